@@ -1,0 +1,3 @@
+from nodevet.cli import main
+
+main()

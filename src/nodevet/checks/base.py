@@ -1,0 +1,76 @@
+"""What a kind of check is made of."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+from nodevet.checks.notes import Notes
+from nodevet.config import Duration
+from nodevet.errors import BadInput
+from nodevet.host import Host
+from nodevet.model import Finding, Outcome, Remedy, Subject
+from nodevet.policy.terms import Terms
+
+Findings = Finding | Sequence[Finding]
+
+
+class Check(Terms, kw_only=True, dict=True, tag_field="kind"):
+    """A kind is a subclass with a `tag`. Its fields are its options; `run` only observes."""
+
+    timeout: Duration = Duration(5)
+    """The deadline for one try."""
+    hosts: str = ""
+    """Runs only on these nodes, such as `gpu[001-064]`."""
+    enabled: bool = True
+    """`false` turns it off."""
+
+    async def run(self, host: Host) -> Findings:
+        """One finding or more for each subject. An exception makes the check `unknown`."""
+        raise NotImplementedError
+
+    async def preflight(self, host: Host) -> str:
+        """For `doctor`: what would keep this check from running, or ""."""
+        return ""
+
+    @cached_property
+    def notes(self) -> Notes:
+        """What this check remembers between runs. The agent stores it with the faults."""
+        return Notes()
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class HostPath(str):
+    """An absolute path of the host, which lies under `agent.root`."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if not isinstance(value, str) or not value.startswith("/"):
+            raise BadInput(f"{value!r} is not an absolute path")
+        return cls(os.path.normpath("/" + value.lstrip("/")))
+
+
+def passed(subject: str, message: str = "") -> Finding:
+    return Finding(subject, Outcome.PASS, message=message)
+
+
+def warned(subject: str, code: str, message: str, remedy: Remedy = Remedy.NONE) -> Finding:
+    return Finding(subject, Outcome.WARN, code, message, remedy)
+
+
+def failed(subject: str, code: str, message: str, remedy: Remedy = Remedy.INVESTIGATE) -> Finding:
+    """The message gives the thing, what was seen and what was expected."""
+    return Finding(subject, Outcome.FAIL, code, message, remedy)
+
+
+def unknown(subject: str, message: str) -> Finding:
+    """Could not tell: neither a reason to drain nor a pass."""
+    return Finding(subject, Outcome.UNKNOWN, message=message)
+
+
+def skipped(message: str, subject: str = Subject.NODE) -> Finding:
+    """Does not apply here."""
+    return Finding(subject, Outcome.SKIP, message=message)

@@ -1,0 +1,89 @@
+import asyncio
+import errno
+
+from msgspec.structs import replace
+
+from nodevet.checks import Check, Findings, HostPath, failed, passed
+from nodevet.checks.storage import guarded
+from nodevet.config import OptionError
+from nodevet.host import Host, mounts
+from nodevet.model import Finding, Subject
+
+
+class Mount(Check, tag="mount"):
+    """A file system is mounted as expected, and answers. An automounted path is mounted by asking.
+
+    Without `path`, it asks each network file system that is mounted now, except users' own and automounted ones.
+
+    Codes: `mount-missing`, `mount-hung`, `mount-stale`, `mount-type`, `mount-source`, `mount-options`,
+    `mount-unwritable`.
+    """
+
+    path: HostPath | None = None
+    """The mount point."""
+    type: tuple[str, ...] = ()
+    """The type, or several that will do. `nfs` also matches `nfs4`."""
+    source: str = ""
+    """The device or export."""
+    options: tuple[str, ...] = ()
+    """Mount options that must all be set, such as `rw`."""
+    alive: bool = True
+    """Asks the file system. With `false`, only the mount table is read, and a hung or stale mount passes."""
+    write: bool = False
+    """Also writes, syncs and removes a small file."""
+    write_in: HostPath | None = None
+    """Makes that write probe in this folder, and not in `path`."""
+    groups: tuple[str, ...] = ("storage",)
+
+    def __post_init__(self) -> None:
+        if not self.path and (self.type or self.source or self.options or self.write or self.write_in):
+            raise OptionError("path", "this key is required with type, source, options or write")
+
+    async def run(self, host: Host) -> Findings:
+        table = await mounts.table(host)
+        found = [path for path, mount in table.items() if mount.network and not (mount.personal or mount.automounted)]
+        paths = [self.path] if self.path else found
+        findings = await asyncio.gather(*(guarded(self, host, path, self._judge) for path in paths))
+        return findings or passed(Subject.NODE, "no network file system is mounted")
+
+    async def _judge(self, host: Host, path: str) -> Finding:
+        subject, types = Subject.mount(path), [kind.lower() for kind in self.type]
+        mount = await self._find(host, path)
+        if not mount:
+            network = any(kind.removeprefix("fuse.") in mounts.NETWORK_TYPES for kind in types)
+            return replace(failed(subject, "mount-missing", f"{path} is not mounted"), shared=network)
+        if mount.type == "autofs":
+            return passed(subject, f"{path} is served by the automounter")
+        if types and mount.type not in types and mount.type.replace("nfs4", "nfs") not in types:
+            return failed(subject, "mount-type", f"{path} is {mount.type}, expected {' or '.join(types)}")
+        if self.source and mount.source.rstrip("/") != self.source.rstrip("/"):
+            return failed(subject, "mount-source", f"{path} is mounted from {mount.source}, expected {self.source}")
+        if lacking := [option for option in self.options if option not in mount.options]:
+            how = "read-only" if "rw" in lacking else f"without {','.join(lacking)}"
+            return failed(subject, "mount-options", f"{path} is mounted {how}, expected {','.join(self.options)}")
+        if self.write or self.write_in:
+            try:
+                await mounts.write(host, self.write_in or path)
+            except OSError as error:
+                if error.errno not in (errno.EROFS, errno.ENOSPC):
+                    raise
+                return failed(subject, "mount-unwritable", f"cannot write to {path}: {error.strerror}")
+        return passed(subject, f"{path} ({mount.type}) is mounted")
+
+    async def _find(self, host: Host, path: str) -> mounts.Mount | None:
+        holder = await mounts.holding(host, path)
+        listed = holder if holder and holder.path == path else None
+        if not self.alive:
+            return holder if holder and holder.type == "autofs" else listed
+        try:
+            real = (await mounts.usage(host, path)).path
+        except (FileNotFoundError, NotADirectoryError):
+            if listed and listed.type != "autofs":
+                raise  # mounted, but not where we can reach it
+            return None
+        if listed and listed.type != "autofs":
+            return listed
+        # A symbolic link, or the asking has just mounted it.
+        mount = (await mounts.table(host.new_round())).get(real)
+        unmounted = mount and mount.type == "autofs" and "indirect" not in mount.options
+        return None if unmounted else mount

@@ -1,0 +1,48 @@
+"""What a check remembers between runs: the hardware that it has seen, and how counters grew."""
+
+from collections.abc import Container
+from functools import cached_property
+
+from msgspec import Struct
+
+
+class Notes(Struct, dict=True, omit_defaults=True):
+    seen: dict[str, str] = {}
+    """Subjects that were once there and well, each with whatever the check cares to recall about it."""
+    rises: dict[str, dict[str, list[tuple[float, int]]]] = {}
+    """By subject and counter: when it rose, and by how much."""
+
+    def missing(self, present: Container[str]) -> list[str]:
+        return [subject for subject in self.seen if subject not in present]
+
+    def growth(self, subject: str, counter: str, value: int, now: float, window: float) -> int:
+        """How much a counter rose within the window. Its first reading, and a reset, count for nothing."""
+        then, before = self._readings.get((subject, counter), (now, value))
+        self._readings[subject, counter] = now, value
+        counters = self.rises.pop(subject, {})
+        rises = [(at, rise) for at, rise in counters.pop(counter, []) if at > now - window]
+        if value > before:
+            rise = value - before
+            if now - then > window:  # only a share of it fell within the window
+                rise = max(1, round(rise * window / (now - then)))
+            if rises and now - rises[-1][0] < window / 60:  # keeps the list short
+                rises[-1] = rises[-1][0], rises[-1][1] + rise
+            else:
+                rises.append((now, rise))
+        if rises:
+            counters[counter] = rises
+        if counters:
+            self.rises[subject] = counters
+        return sum(rise for _, rise in rises)
+
+    def forget(self, subject: str) -> None:
+        self.seen.pop(subject, None)
+        self.rises.pop(subject, None)
+
+    def rebooted(self) -> None:
+        self.rises.clear()
+        self._readings.clear()
+
+    @cached_property
+    def _readings(self) -> dict[tuple[str, str], tuple[float, int]]:
+        return {}

@@ -1,0 +1,33 @@
+"""What the checks that touch a file system have in common: it may hang, go stale, or be shared."""
+
+import errno
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from nodevet.checks.base import Check, failed, unknown
+from nodevet.host import Host, Hung, mounts
+from nodevet.model import Finding, Subject
+
+_STALE = {errno.ESTALE, errno.ENOTCONN, errno.EIO, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ETIMEDOUT}
+_STALE |= {errno.ESHUTDOWN, errno.ECONNABORTED, errno.ECONNREFUSED, errno.ENODEV, errno.EREMOTEIO}
+
+
+async def guarded(
+    check: Check, host: Host, path: str, judge: Callable[[Host, str], Awaitable[Finding]], subject: str = ""
+) -> Finding:
+    """What `judge` finds for `path`, or the failure of the mount under it. `shared` on a network file system."""
+    subject = subject or Subject.mount(path)
+    mount = await mounts.holding(host, path)
+    if mount and mount.network:
+        check.notes.seen[subject] = "network"  # still known when it is no longer mounted
+    try:
+        finding = await judge(host, path)
+    except Hung as hung:
+        finding = failed(subject, "mount-hung", f"{path} hangs: {str(hung) or f'no answer within {check.timeout}'}")
+    except OSError as error:
+        if error.errno in _STALE:
+            finding = failed(subject, "mount-stale", f"{path} is mounted but stale: {error.strerror}")
+        else:
+            finding = unknown(subject, f"{path}: {error.strerror}")
+    return replace(finding, shared=finding.shared or subject in check.notes.seen)

@@ -1,0 +1,109 @@
+"""Child processes that may never end, and that the agent therefore never waits for without a limit."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Sequence
+
+DYING = 0.25  # seconds that a killed child gets to go
+
+
+class Hung(Exception):
+    """The thing asked did not answer by the deadline."""
+
+
+class Child:
+    """A process in a group of its own. Nothing in the group outlives it.
+
+    asyncio's own subprocesses won't do: they wait for pipes that a detached grandchild may hold for ever.
+    """
+
+    def __init__(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, stdin: bool = False) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._process = subprocess.Popen(
+            argv,
+            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            cwd="/",
+            env=env,
+            start_new_session=True,
+        )
+        assert self._process.stdout and self._process.stderr
+        self.pid = self._process.pid
+        self.stdin = self._process.stdin
+        self.stdout = self._process.stdout.fileno()
+        self.stderr = self._process.stderr.fileno()
+        self.status: asyncio.Future[int] = self._loop.create_future()
+        self._closed = False
+        os.set_blocking(self.stdout, False)
+        os.set_blocking(self.stderr, False)
+        threading.Thread(target=self._await_exit, daemon=True).start()
+
+    def _await_exit(self) -> None:
+        # WNOWAIT leaves a zombie, so that the id can't be reused before the group has been killed.
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._reap)
+
+    def _reap(self) -> None:
+        self._kill()
+        self.status.set_result(self._process.wait())
+
+    def _kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        """Kills the group and lets go of it, dead or not."""
+        if self._closed:
+            return
+        self._closed = True
+        if not self.status.done():
+            self._kill()
+        self._loop.remove_reader(self.stdout)
+        self._loop.remove_reader(self.stderr)
+        for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
+            if pipe:
+                pipe.close()
+
+
+class Turns:
+    """Lets one child at a time work on a subject, so that stuck ones can't pile up."""
+
+    def __init__(self) -> None:
+        self._locks: dict[str, asyncio.Lock] = {}
+        self._users: Counter[str] = Counter()
+        self._stuck: dict[str, Child] = {}
+
+    @contextlib.asynccontextmanager
+    async def take(self, subject: str, deadline: float) -> AsyncIterator[None]:
+        """Raises `Hung` at the deadline, or at once while an abandoned child for `subject` lives."""
+        self._users[subject] += 1
+        try:
+            async with asyncio.timeout_at(deadline), self._locks.setdefault(subject, asyncio.Lock()):
+                if stuck := self._stuck.get(subject):
+                    await asyncio.wait([stuck.status], timeout=DYING)
+                    if not stuck.status.done():
+                        raise Hung(f"process {stuck.pid} is still stuck there")
+                yield
+        except TimeoutError:
+            if asyncio.get_running_loop().time() < deadline - 0.01:
+                raise  # the child's own ETIMEDOUT
+            raise Hung("") from None
+        finally:
+            self._users[subject] -= 1
+            if not self._users[subject]:
+                del self._users[subject], self._locks[subject]
+
+    def abandon(self, subject: str, child: Child) -> None:
+        child.close()
+        if not child.status.done():
+            self._stuck[subject] = child
+            child.status.add_done_callback(lambda _: self._stuck.pop(subject, None))

@@ -1,0 +1,55 @@
+"""Runs a program under a deadline, and keeps a bounded part of its output."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nodevet.host.children import Child, Turns
+
+MAX_OUTPUT = 64 * 1024
+# Starting a program on a hung mount would block the agent, so a local shell makes the exec call for us.
+_LAUNCHER = ("/bin/sh", "-c", 'exec "$@"', "nodevet-exec")
+
+
+@dataclass(frozen=True)
+class Completed:
+    status: int  # negative: the signal that ended it
+    stdout: str
+    stderr: str
+
+
+async def run(turns: Turns, subject: str, argv: Sequence[str], env: Mapping[str, str], deadline: float) -> Completed:
+    """Raises `Hung` at the deadline, and `OSError` if the program can't be started."""
+    async with turns.take(subject, deadline):
+        child = Child([*_LAUNCHER, *argv], env={**os.environ, **env}, stdin=False)
+        stdout, stderr = _Capture(child.stdout), _Capture(child.stderr)
+        try:
+            status = await asyncio.shield(child.status)
+            done = Completed(status, stdout.text(), stderr.text())
+        finally:
+            turns.abandon(subject, child)
+    if status in (126, 127) and done.stderr.startswith(_LAUNCHER[-1]):
+        raise OSError(errno.ENOEXEC, done.stderr.rpartition(": ")[2].strip(), argv[0])
+    return done
+
+
+class _Capture:
+    def __init__(self, pipe: int) -> None:
+        self._pipe = pipe
+        self._data = bytearray()
+        asyncio.get_running_loop().add_reader(pipe, self._read)
+
+    def _read(self) -> None:
+        try:
+            chunk = os.read(self._pipe, MAX_OUTPUT)
+        except BlockingIOError:
+            return
+        self._data += chunk[: MAX_OUTPUT - len(self._data)]
+        if not chunk:
+            asyncio.get_running_loop().remove_reader(self._pipe)
+
+    def text(self) -> str:
+        self._read()
+        return self._data.decode("utf-8-sig", "replace")

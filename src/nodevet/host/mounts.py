@@ -1,0 +1,111 @@
+"""The mount table, and probes of one mount at a time."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodevet.config import Size
+from nodevet.host.view import Host, Unreadable
+
+NETWORK_TYPES = frozenset(
+    {"afs", "beegfs", "ceph", "ceph-fuse", "cifs", "daos", "glusterfs", "gpfs", "juicefs", "lustre", "nfs", "nfs4"}
+    | {"panfs", "pvfs2", "quobyte", "smb3", "wekafs"}
+)
+
+
+@dataclass(frozen=True)
+class Mount:
+    path: str
+    source: str
+    type: str
+    options: frozenset[str]
+    id: str = ""  # differs after a remount
+    automounted: bool = False
+
+    @property
+    def network(self) -> bool:
+        return self.type.removeprefix("fuse.") in NETWORK_TYPES
+
+    @property
+    def personal(self) -> bool:
+        """Mounted by or for one user, who may break it or take it away at any time."""
+        by_user = any(option.startswith(("user_id=", "user=")) and option != "user_id=0" for option in self.options)
+        return by_user or self.path.startswith(("/run/user/", "/media/", "/run/media/"))
+
+
+@dataclass(frozen=True)
+class Usage:
+    path: str  # with symbolic links resolved
+    total: Size
+    free: Size  # for users other than root
+    inodes: int
+    free_inodes: int
+
+
+async def table(host: Host) -> dict[str, Mount]:
+    """The topmost mount at each mount point."""
+    return await host.once(_read)
+
+
+async def holding(host: Host, path: str | Path) -> Mount | None:
+    """The mount that `path` lies on."""
+    mounts = await table(host)
+    return next((mounts[str(at)] for at in (Path(path), *Path(path).parents) if str(at) in mounts), None)
+
+
+async def usage(host: Host, path: str | Path) -> Usage:
+    """Asks the file system itself, and no other. Raises `Hung`, or `OSError` if it is stale."""
+    real, total, free, inodes, free_inodes = await host.probe(await _subject(host, path), "statfs", host.path(path))
+    inside = Path("/") / Path(real).relative_to(host.root) if Path(real).is_relative_to(host.root) else path
+    return Usage(str(inside), Size(total), Size(free), inodes, free_inodes)
+
+
+async def write(host: Host, folder: str | Path) -> None:
+    await host.probe(await _subject(host, folder), "write", host.path(folder))
+
+
+async def _subject(host: Host, path: str | Path) -> str:
+    # With the id in it, a child that is stuck on a lazily unmounted file system doesn't speak for its successor.
+    try:
+        mount = await holding(host, path)
+    except Unreadable:
+        mount = None
+    return f"{path} on {mount.id if mount else ''}"
+
+
+async def _read(host: Host) -> dict[str, Mount]:
+    # In a container that is given the host's /proc, `self` is still the container.
+    files = ["/proc/1/mountinfo"] if host.root != Path("/") else []
+    for file in (*files, "/proc/self/mountinfo", "/proc/self/mounts", "/proc/mounts"):
+        try:
+            if mounts := _parse(host.read(file), with_ids=file.endswith("info")):
+                return mounts
+        except OSError:
+            continue
+    raise Unreadable(f"cannot read the mount table under {host.path('/proc')}")
+
+
+def _parse(text: str, *, with_ids: bool) -> dict[str, Mount]:
+    rows = []
+    for line in text.split("\n"):
+        if with_ids:
+            head, _, tail = line.partition(" - ")
+            ours, theirs = head.split(" "), tail.split(" ")
+            if len(ours) >= 6 and len(theirs) >= 3:
+                rows.append((ours[4], theirs[1], theirs[0], f"{ours[5]},{theirs[2]}", f"{ours[0]} {ours[2]}"))
+        elif len(fields := line.split(" ")) >= 4:
+            rows.append((fields[1], fields[0], fields[2], fields[3], ""))
+    automounts = tuple(f"{path}/" for path, _, kind, _, _ in rows if kind == "autofs")
+    mounts = {}
+    for path, source, kind, listed, mount_id in rows:
+        options = frozenset(listed.strip().split(","))
+        if "ro" in options:  # either the mount or the file system under it
+            options -= {"rw"}
+        mount = Mount(_unescape(path), _unescape(source), kind, options, mount_id, f"{path}/".startswith(automounts))
+        if kind != "rootfs" or mount.path not in mounts:
+            mounts[mount.path] = mount
+    return mounts
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field) if "\\" in field else field

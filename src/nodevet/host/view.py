@@ -1,0 +1,99 @@
+"""The machine as a check sees it: under a root, for one round, until a deadline."""
+
+import asyncio
+import copy
+import math
+import os
+import time
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from nodevet.host import commands
+from nodevet.host.children import Hung, Turns
+from nodevet.host.probes import Probes
+
+T = TypeVar("T")
+
+
+class Unreadable(Exception):
+    """A source is missing or makes no sense. That is never a value, and makes a check `unknown`."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder of sysfs, with the files that were asked for and could be read."""
+
+    path: Path
+    target: Path  # with symbolic links resolved
+    files: dict[str, str]
+
+    def number(self, name: str, base: int = 10) -> int | None:
+        try:
+            return int(self.files[name], base)
+        except (KeyError, ValueError):
+            return None
+
+
+def clock() -> float:
+    """Seconds that only go forward, and that compare between processes of one boot."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Host:
+    def __init__(self, root: Path = Path("/"), clock: Callable[[], float] = clock) -> None:
+        self.root = Path(os.path.realpath(root))
+        self.clock = clock
+        self.deadline = math.inf  # on the event loop's clock
+        self._turns = Turns()
+        self._probes = Probes(self._turns)
+        self._round: dict[object, asyncio.Task[Any]] = {}
+
+    def new_round(self) -> Self:
+        """A view that has read nothing yet."""
+        view = copy.copy(self)
+        view._round = {}
+        return view
+
+    def within(self, seconds: float) -> Self:
+        """A view of the same round whose probes and commands raise `Hung` after `seconds`."""
+        view = copy.copy(self)
+        view.deadline = asyncio.get_running_loop().time() + seconds
+        return view
+
+    def path(self, path: str | Path) -> str:
+        """Where a path of the host is, for us."""
+        return os.path.normpath(os.path.join(self.root, str(path).lstrip("/")))
+
+    def read(self, path: str) -> str:
+        """Reads in this process: only for the files of /proc that cannot block."""
+        with open(self.path(path), "rb") as file:
+            return os.fsdecode(file.read())
+
+    async def once(self, source: Callable[[Self], Coroutine[Any, Any, T]]) -> T:
+        """What `source` gives, read once a round however many checks ask."""
+        if source not in self._round:
+            self._round[source] = asyncio.create_task(source(self))
+            self._round[source].add_done_callback(lambda task: task.cancelled() or task.exception())
+        task: asyncio.Task[T] = self._round[source]
+        await asyncio.wait([task], timeout=self.deadline - asyncio.get_running_loop().time())
+        if not task.done():
+            raise Hung("")
+        return task.result()
+
+    async def probe(self, subject: str, function: str, *arguments: Any) -> Any:
+        """Calls a function of `probe_child` in a child. While one is stuck on `subject`, raises `Hung` at once."""
+        return await self._probes.call(subject, self.deadline, function, arguments)
+
+    async def folders(self, pattern: str, *names: str) -> list[Folder]:
+        """Reads sysfs, where a sick driver can block. A `*` may stand in any part of `pattern` and `names`."""
+        found = await self.probe(pattern, "folders", self.path(pattern), names)
+        return [Folder(Path(path), Path(target), files) for path, (target, files) in found.items()]
+
+    async def run(self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "") -> commands.Completed:
+        """Runs a program of this machine, whatever the root."""
+        return await commands.run(self._turns, subject or repr(argv), argv, env, self.deadline)
+
+    def close(self) -> None:
+        self._probes.close()

@@ -1,0 +1,223 @@
+"""The words of nodevet, as plain data. The JSON of these types is public interface."""
+
+import re
+from datetime import datetime
+from enum import StrEnum
+from os import PathLike
+
+from msgspec import Struct
+
+MAX_MESSAGE = 400
+MAX_EVIDENCE = 4096
+OPERATOR = "operator"  # the `check` of a fault that an operator reported
+AGENT = "agent"  # the `check` of a warning about the agent itself
+DEEP = "deep"
+EVERY_QUICK = ("prolog", "epilog")
+GROUPS = ("host", "storage", "network", "gpu", "logs", *EVERY_QUICK, DEEP)
+
+
+class Outcome(StrEnum):
+    """From best to worst."""
+
+    SKIP = "skip"
+    PASS = "pass"
+    UNKNOWN = "unknown"
+    WARN = "warn"
+    FAIL = "fail"
+
+
+class Severity(StrEnum):
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+class Scope(StrEnum):
+    DEVICE = "device"
+    NODE = "node"
+
+
+class Remedy(StrEnum):
+    """From mildest to strongest."""
+
+    NONE = "none"
+    RESTART_JOB = "restart_job"
+    INVESTIGATE = "investigate"
+    RESET_GPU = "reset_gpu"
+    REBOOT = "reboot"
+    REPLACE = "replace"
+
+
+class ClearsOn(StrEnum):
+    PASSES = "passes"
+    RESET = "reset"
+    REBOOT = "reboot"
+    REPLACEMENT = "replacement"
+    VERIFICATION = "verification"  # repaired; now the subject's checks and the deep group must pass
+    OPERATOR = "operator"
+
+
+class State(StrEnum):
+    HEALTHY = "healthy"
+    DEGRADED = "degraded"
+    PENDING = "pending"
+    UNHEALTHY = "unhealthy"
+
+
+class Mode(StrEnum):
+    ENFORCE = "enforce"
+    OBSERVE = "observe"
+
+
+class EventType(StrEnum):
+    OPENED = "opened"
+    CHANGED = "changed"
+    CLEARED = "cleared"
+    RETIRED = "retired"
+    JOB_ERROR = "job_error"
+    ACTION = "action"
+    GAP = "gap"  # only on a stream: events after the cursor are no longer stored
+
+
+class Subject:
+    """How to spell what a finding is about."""
+
+    NODE = "node"
+
+    @staticmethod
+    def mount(path: str | PathLike[str]) -> str:
+        return f"mount:{path}"
+
+    @staticmethod
+    def gpu(address: str) -> str:
+        """A GPU is its PCI slot: `00000000:3B:00.0`, as NVML spells it, and `3b:00` give `gpu:0000:3b:00`."""
+        match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.[0-7])?", address.lower())
+        if not match:
+            return f"gpu:{address}"
+        return f"gpu:{int(match[1] or '0', 16):04x}:{match[2]}:{match[3]}"
+
+    @staticmethod
+    def is_gpu(subject: str) -> bool:
+        return subject.startswith("gpu:")
+
+    @staticmethod
+    def parse(text: str) -> str:
+        """A subject as a person or a script wrote it."""
+        text = one_line(text)
+        kind, colon, name = text.partition(":")
+        return Subject.gpu(name) if colon and kind.lower() == "gpu" else text
+
+
+class Device(Struct, frozen=True):
+    """The hardware that sits in a subject's slot."""
+
+    uuid: str
+    index: int | None = None
+
+
+class Finding(Struct, frozen=True):
+    """One observation of one subject."""
+
+    subject: str
+    outcome: Outcome
+    code: str = ""
+    message: str = ""
+    remedy: Remedy = Remedy.NONE
+    evidence: str = ""
+    shared: bool = False
+    device: Device | None = None
+
+
+class Fault(Struct, frozen=True, kw_only=True):
+    """An open problem."""
+
+    check: str
+    subject: str
+    code: str
+    severity: Severity
+    scope: Scope
+    remedy: Remedy
+    message: str
+    since: datetime
+    clears_on: ClearsOn
+    recovery: str = ""  # `clears_on` as a sentence, with the progress so far
+    shared: bool = False
+    observed: bool = False
+    silenced: bool = False
+    uuid: str = ""
+    evidence: str = ""
+
+    @property
+    def stops_work(self) -> bool:
+        return self.severity is Severity.CRITICAL and not (self.observed or self.silenced)
+
+
+class CheckResult(Struct, frozen=True):
+    name: str
+    outcome: Outcome
+    duration_ms: float = 0.0
+    message: str = ""
+
+
+class Silence(Struct, frozen=True):
+    check: str
+    until: datetime
+    by: str = ""
+    reason: str = ""
+
+
+class Gpu(Struct, frozen=True):
+    subject: str
+    state: State
+    uuid: str = ""
+    index: int | None = None
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """May work start here, and if not, why, and what mends it."""
+
+    schema: int = 1
+    node: str
+    state: State
+    remedy: Remedy = Remedy.NONE
+    reason: str = ""
+    would_be: State | None = None  # the state without observe mode, where that differs
+    faults: tuple[Fault, ...] = ()
+    checks: tuple[CheckResult, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+    waiting_for: tuple[str, ...] = ()  # the checks that keep the node pending
+    silences: tuple[Silence, ...] = ()
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """One line of history. `id` rises by one with each event, and is the cursor of a stream."""
+
+    schema: int = 1
+    id: int = 0
+    time: datetime
+    type: EventType
+    message: str
+    check: str = ""
+    subject: str = ""
+    code: str = ""
+    severity: Severity | None = None
+    scope: Scope | None = None
+    remedy: Remedy = Remedy.NONE
+    observed: bool = False
+    by: str = AGENT
+
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+
+
+def one_line(text: str, limit: int = MAX_MESSAGE) -> str:
+    """Foreign text, made safe for a terminal, a log line and a drain reason."""
+    text = text[: limit * 8]
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else " " for c in _ESCAPES.sub("", text))
+    text = text.strip()
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def as_code(text: str) -> str:
+    """Foreign text as a fault code: lower case, with no spaces."""
+    return re.sub(r"[^a-z0-9_.]+", "-", text[:256].lower()).strip("-")[:64]

@@ -1,0 +1,47 @@
+"""What the configuration tells the policy."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from nodevet.config import Duration
+from nodevet.model import DEEP, Mode, Remedy, Severity
+
+
+class Terms(Struct, kw_only=True):
+    """How the findings of one check are judged."""
+
+    groups: tuple[str, ...] = ("host",)
+    """The groups that it is in. A `deep` check never runs on a timer; every other is also in `prolog` and `epilog`."""
+    every: Duration = Duration(30)
+    """The time between runs."""
+    fail_after: int = 2
+    """Tries, a second apart, that must all fail."""
+    fail_for: Duration = Duration(0)
+    """How long a failure must last before it counts."""
+    recover_after: int = 3
+    """Passes in a row that clear a fault, counted at most once each `every`."""
+    severity: Severity = Severity.CRITICAL
+    """What a `fail` opens. A `warn` always opens a warning."""
+    remedy: Remedy | None = None
+    """Replaces the remedy of its failures, and with it what clears them."""
+    shared: bool | None = None
+    """Whether it watches something that other nodes use too. By default, true for network file systems."""
+    mode: Mode = Mode.ENFORCE
+    """With `observe`, its faults are recorded and shown, but stop no work."""
+
+    @property
+    def deep(self) -> bool:
+        return DEEP in self.groups
+
+
+class Plan(Struct, frozen=True):
+    """The node's checks, by name."""
+
+    node: str
+    checks: Mapping[str, Terms]
+    mode: Mode = Mode.ENFORCE
+    boot_grace: float = 0.0
+
+    def observes(self, check: str) -> bool:
+        return self.mode is Mode.OBSERVE or (check in self.checks and self.checks[check].mode is Mode.OBSERVE)
