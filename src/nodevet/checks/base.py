@@ -3,7 +3,9 @@
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self, dataclass_transform
+
+from msgspec import StructMeta
 
 from nodevet.checks.notes import Notes
 from nodevet.config import Duration
@@ -15,7 +17,15 @@ from nodevet.policy.terms import Terms
 Findings = Finding | Sequence[Finding]
 
 
-class Check(Terms, kw_only=True, dict=True, tag_field="kind"):
+class _KeywordsOnly(StructMeta):
+    """Lets a kind declare its options in any order."""
+
+    def __new__(mcls, name: str, bases: tuple[type, ...], body: dict[str, Any], **options: Any) -> "_KeywordsOnly":
+        return super().__new__(mcls, name, bases, body, **{"kw_only": True, **options})
+
+
+@dataclass_transform(kw_only_default=True)
+class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
     """A kind is a subclass with a `tag`. Its fields are its options; `run` only observes."""
 
     timeout: Duration = Duration(5)
