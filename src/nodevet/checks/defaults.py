@@ -5,4 +5,13 @@ from typing import Any
 DEFAULTS: dict[str, dict[str, Any]] = {
     "mounts": {"kind": "mount"},
     "disk": {"kind": "disk_space", "path": "/", "severity": "warning"},
+    "memory": {"kind": "memory_available"},
+    "edac": {"kind": "edac"},
+    "load": {"kind": "load"},
+    "tasks": {"kind": "stuck_tasks"},
+    "ethernet": {"kind": "ethernet", "severity": "warning"},
+    "infiniband": {"kind": "infiniband"},
+    "pcie": {"kind": "pcie"},
+    # A time service needs some minutes after a boot or a resume.
+    "clock": {"kind": "clock", "required": False, "severity": "warning", "fail_for": "10m"},
 }

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import re
@@ -87,19 +88,20 @@ class Script(Check, tag="script"):
 
     async def preflight(self, host: Host) -> str:
         search = self.env.get("PATH") or os.environ.get("PATH") or os.defpath
-        try:
-            files = [await host.probe(self.command[0], "which", self.command[0], search)]
-        except FileNotFoundError:
+        if not (program := await host.which(self.command[0], search)):
             return f"cannot run {self.command[0]}: no such program"
         if os.geteuid() != 0:
             return ""
-        for word in self.command[1:]:
-            if word == "-c" or not _RUNS_ITS_ARGUMENT.fullmatch(os.path.basename(files[-1])):
+        files = [program]
+        # `env python3 -u /path/to/script`: each of them is code that root would run.
+        for before, word in itertools.pairwise(self.command):
+            if not _RUNS_ITS_ARGUMENT.fullmatch(os.path.basename(files[-1])):
                 break
-            try:  # `env python3 -u /path/to/script`: each of them is code that root would run
-                files.append(await host.probe(word, "which", word, search + ":/"))
-            except FileNotFoundError:
-                continue
+            inline = re.fullmatch(r"-[a-z]*c", before)  # of `sh -c TEXT`, only the first word is known to be a program
+            if file := await host.which(re.split(r"[\s;&|]", word.strip())[0] if inline else word, search + ":/"):
+                files.append(file)
+            if inline:
+                break
         why = await host.probe(self.command[0], "distrust", files)
         return why and f"root refuses to run {self.command[0]}: {why}"
 

@@ -20,7 +20,9 @@ async def guarded(
     subject = subject or Subject.mount(path)
     mount = await mounts.holding(host, path)
     if mount and mount.network:
-        check.notes.seen[subject] = "network"  # still known when it is no longer mounted
+        check.notes.seen[subject] = mount.path  # still known when it is no longer mounted
+    elif mount and mount.type != "autofs" and check.notes.seen.get(subject) == mount.path:
+        check.notes.forget(subject)  # a local file system has taken its place
     try:
         finding = await judge(host, path)
     except Hung as hung:

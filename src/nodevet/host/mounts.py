@@ -60,6 +60,11 @@ async def usage(host: Host, path: str | Path) -> Usage:
     return Usage(str(inside), Size(total), Size(free), inodes, free_inodes)
 
 
+async def mode(host: Host, path: str | Path) -> int:
+    """The `st_mode` of a file, which may lie on a mount that hangs."""
+    return int((await host.probe(await _subject(host, path), "stat", host.path(path)))[0])
+
+
 async def write(host: Host, folder: str | Path) -> None:
     await host.probe(await _subject(host, folder), "write", host.path(folder))
 

@@ -9,6 +9,7 @@ import os
 import sys
 
 MAX_FILE = 1 << 20
+KERNEL_THREAD = 0x200000  # PF_KTHREAD
 
 
 def statfs(path: str) -> tuple[str, int, int, int, int]:
@@ -37,13 +38,15 @@ def stat(path: str) -> tuple[int, int, int]:
     return info.st_mode, info.st_uid, info.st_size
 
 
-def folders(parent: str, names: tuple[str, ...]) -> dict[str, tuple[str, dict[str, str]]]:
+def folders(parent: str, names: tuple[str, ...], physical: bool) -> dict[str, tuple[str, dict[str, str]]]:
     """For each folder that `parent` matches: its real path, and the text of those of `names` that can be read."""
     found = {}
     for folder in _expand(parent):
+        if physical and _is_virtual(folder):
+            continue
         texts = {}
         for name in names:
-            for path in _expand(f"{folder}/{name}"):
+            for path in _expand(f"{folder}/{name}") if "*" in name else [f"{folder}/{name}"]:
                 try:
                     texts[path[len(folder) + 1 :]] = read(path).strip()
                 except OSError:
@@ -52,18 +55,85 @@ def folders(parent: str, names: tuple[str, ...]) -> dict[str, tuple[str, dict[st
     return found
 
 
-def processes(proc: str) -> list[tuple[int, str, str, int]]:
-    """Id, name, state and start time of each process. Unlike `cmdline`, `stat` doesn't wait for its memory."""
-    rows = []
-    for entry in os.listdir(proc):
-        if entry.isdigit():
+def processes(proc: str, pids: list[int] | None) -> list[tuple[int, str, str]]:
+    """Id, name and state of each process, or of `pids`. Unlike `cmdline`, `stat` doesn't wait for its memory."""
+    entries = _ids(proc) if pids is None else map(str, pids)
+    return [(int(pid), task[0], task[1][0]) for pid in entries if (task := _task(f"{proc}/{pid}"))]
+
+
+def blocked(proc: str, threads: bool) -> tuple[int, list[tuple[int, str, int, str, str]]]:
+    """How many processes there are; then id, name, start time, `status` and `wchan` of users' tasks in D state."""
+    pids, rows = _ids(proc), []
+    for pid in pids:
+        leader = _task(f"{proc}/{pid}")
+        if not leader or int(leader[1][6]) & KERNEL_THREAD:
+            continue
+        tasks = {pid: leader}
+        # A killed process whose threads can't end shows as a zombie.
+        if leader[1][17] != "1" and (threads or leader[1][0] == "Z"):
             try:
-                head, _, tail = read(f"{proc}/{entry}/stat").rpartition(")")
-                fields = tail.split(None, 20)
-                rows.append((int(entry), head.partition("(")[2], fields[0], int(fields[19])))
-            except (OSError, IndexError, ValueError):
-                continue  # it has just ended
-    return rows
+                tasks |= {
+                    tid: task for tid in _ids(f"{proc}/{pid}/task") if (task := _task(f"{proc}/{pid}/task/{tid}"))
+                }
+            except OSError:
+                continue
+        for tid, (name, fields) in tasks.items():
+            if fields[0] == "D":
+                folder = f"{proc}/{pid}" if tid == pid else f"{proc}/{pid}/task/{tid}"
+                status, wchan = read_all([f"{folder}/status", f"{folder}/wchan"])
+                rows.append((int(tid), name, int(fields[19]), status or "", wchan or ""))
+    return len(pids), rows
+
+
+def user_id(passwd: str, name: str) -> int | None:
+    """From the host's own file, or else from the name service, which can hang."""
+    for line in (read_all([passwd])[0] or "").splitlines():
+        fields = line.split(":")
+        if fields[0] == name and len(fields) > 2 and fields[2].isdecimal():
+            return int(fields[2])
+    import pwd
+
+    try:
+        return pwd.getpwnam(name).pw_uid
+    except KeyError:
+        return None
+
+
+def clock_error() -> int:
+    """The kernel's bound on the error of the clock, in microseconds."""
+    import ctypes
+
+    timex = (ctypes.c_long * 64)()  # modes, offset, freq, maxerror, ...; with no mode set, nothing is changed
+    if ctypes.CDLL(None, use_errno=True).adjtimex(timex) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), "adjtimex")
+    return int(timex[3])
+
+
+def connect(host: bytes, port: int, seconds: float) -> str:
+    """Why no address of `host` takes a connection, or ""."""
+    import _socket
+
+    try:
+        addresses = _socket.getaddrinfo(host, port, 0, _socket.SOCK_STREAM)
+    except _socket.gaierror as error:
+        return f"cannot resolve the name: {error.strerror}"
+    why = ""
+    for family, kind, protocol, _, address in addresses:
+        try:
+            connection = _socket.socket(family, kind, protocol)
+        except OSError:  # our own trouble, unless it is only this family that is missing
+            if not why and address == addresses[-1][-1]:
+                raise
+            continue
+        try:
+            connection.settimeout(seconds / len(addresses))
+            connection.connect(address)
+            return ""
+        except OSError as error:
+            why = error.strerror or "timed out"
+        finally:
+            connection.close()
+    return why
 
 
 def read(path: str) -> str:
@@ -101,6 +171,27 @@ def which(program: str, search: str) -> str:
         if os.path.isfile(path) and (os.access(path, os.X_OK) or "/" in program):
             return path
     raise FileNotFoundError(2, "no such program", program)
+
+
+def _ids(folder: str) -> list[str]:
+    return [entry for entry in os.listdir(folder) if entry.isdigit()]
+
+
+def _task(folder: str) -> tuple[str, list[str]] | None:
+    """Its name, and the fields of `stat` from the state on. None if it has just ended."""
+    try:
+        head, _, tail = read(f"{folder}/stat").rpartition(")")
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return None
+    fields = tail.split(None, 20)
+    return (head.partition("(")[2], fields) if len(fields) >= 20 else None
+
+
+def _is_virtual(folder: str) -> bool:
+    """Made by software, or a virtual function or subfunction of a real device."""
+    if os.path.islink(folder) and "/virtual/" in os.readlink(folder):
+        return True
+    return any(os.access(f"{folder}/{name}", os.F_OK) for name in ("physfn", "device/physfn", "device/sfnum"))
 
 
 def _expand(pattern: str) -> list[str]:

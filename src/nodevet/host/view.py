@@ -67,7 +67,7 @@ class Host:
         return os.path.normpath(os.path.join(self.root, str(path).lstrip("/")))
 
     def read(self, path: str) -> str:
-        """Reads in this process: only for the files of /proc that cannot block."""
+        """Reads in this process: only for the kernel's files that cannot block."""
         with open(self.path(path), "rb") as file:
             return os.fsdecode(file.read())
 
@@ -86,10 +86,25 @@ class Host:
         """Calls a function of `probe_child` in a child. While one is stuck on `subject`, raises `Hung` at once."""
         return await self._probes.call(subject, self.deadline, function, arguments)
 
-    async def folders(self, pattern: str, *names: str) -> list[Folder]:
-        """Reads sysfs, where a sick driver can block. A `*` may stand in any part of `pattern` and `names`."""
-        found = await self.probe(pattern, "folders", self.path(pattern), names)
+    async def folders(self, pattern: str, *names: str, physical: bool = False) -> list[Folder]:
+        """Reads sysfs, where a sick driver can block. A `*` may stand in any part of `pattern` and `names`.
+
+        `physical` leaves out software devices and virtual functions, of which there can be hundreds.
+        """
+        found = await self.probe(pattern, "folders", self.path(pattern), names, physical)
         return [Folder(Path(path), Path(target), files) for path, (target, files) in found.items()]
+
+    async def require_sysfs(self) -> None:
+        """To call before saying that a device is missing."""
+        if not await self.folders("/sys/*"):
+            raise Unreadable(f"cannot tell which devices there are: {self.path('/sys')} is not mounted")
+
+    async def which(self, program: str, search: str = "") -> str:
+        """Where a program of this machine is, or ""."""
+        try:
+            return str(await self.probe(program, "which", program, search or os.environ.get("PATH") or os.defpath))
+        except FileNotFoundError:
+            return ""
 
     async def run(self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "") -> commands.Completed:
         """Runs a program of this machine, whatever the root."""

@@ -1,0 +1,37 @@
+from nodevet.checks import Check, failed, passed, skipped
+from nodevet.config import Duration
+from nodevet.host import Host, timex
+from nodevet.model import Finding
+
+SUBJECT = "clock"
+
+
+class Clock(Check, tag="clock"):
+    """A time service, such as chrony, ntpd or systemd-timesyncd, keeps the clock synchronised.
+
+    Codes: `clock-unsynchronised`.
+    """
+
+    max_error: Duration = Duration(timex.UNSYNCHRONISED)
+    """The kernel's bound on the error must be below this. It grows by 1.8 s an hour once the time service stops."""
+    required: bool = True
+    """With `false`, it is skipped until the clock has been seen synchronised. Many VMs keep time in other ways."""
+
+    async def run(self, host: Host) -> Finding:
+        expected = self.required or SUBJECT in self.notes.seen
+        try:
+            error = Duration(await timex.max_error(host))
+        except OSError as refusal:  # some sandboxes forbid even asking
+            if expected:
+                raise
+            return skipped(f"cannot ask about the clock: {refusal.strerror}", SUBJECT)
+        if error < timex.UNSYNCHRONISED:
+            self.notes.seen[SUBJECT] = ""
+            if error < self.max_error:
+                return passed(SUBJECT, f"the clock is synchronised to within {error}")
+            return failed(
+                SUBJECT, "clock-unsynchronised", f"the clock may be {error} off, the limit is {self.max_error}"
+            )
+        if not expected:
+            return skipped("the clock has not been seen synchronised", SUBJECT)
+        return failed(SUBJECT, "clock-unsynchronised", "the clock is not synchronised; is a time service running?")

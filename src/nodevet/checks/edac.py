@@ -1,0 +1,38 @@
+from nodevet.checks import Check, Findings, failed, passed, skipped, unknown, warned
+from nodevet.config import Duration
+from nodevet.host import Host, edac
+from nodevet.model import Finding
+
+
+class Edac(Check, tag="edac"):
+    """The memory controllers count no new errors. An uncorrected one fails; many corrected ones are a warning.
+
+    Only growth counts, so errors from before the agent started do not. Without an EDAC driver it is skipped.
+
+    Codes: `memory-uncorrected`, `memory-corrected`.
+    """
+
+    max_corrected: int = 1000
+    """Corrected errors that one controller may count within `window`."""
+    window: Duration = Duration(86400)
+    """How long an error counts. A reboot also ends that."""
+
+    async def run(self, host: Host) -> Findings:
+        controllers = await edac.controllers(host)
+        return [self._judge(each, host.clock()) for each in controllers] or skipped("no EDAC memory controller")
+
+    def _judge(self, controller: edac.Controller, now: float) -> Finding:
+        subject, name = f"memory:{controller.name}", f"memory controller {controller.name}"
+        if controller.uncorrected is None or controller.corrected is None:
+            return unknown(subject, f"cannot read the error counts of {name}")
+        uncorrected = self.notes.growth(subject, "uncorrected", controller.uncorrected, now, self.window)
+        corrected = self.notes.growth(subject, "corrected", controller.corrected, now, self.window)
+        if uncorrected:
+            message = f"{name}: uncorrected errors rose by {uncorrected} in {self.window}, expected none"
+            return failed(subject, "memory-uncorrected", message)
+        if corrected > self.max_corrected:
+            message = (
+                f"{name}: corrected errors rose by {corrected} in {self.window}, the limit is {self.max_corrected}"
+            )
+            return warned(subject, "memory-corrected", message)
+        return passed(subject, f"{name} is within its limits")

@@ -1,0 +1,50 @@
+import stat
+from enum import StrEnum
+
+from nodevet.checks import Check, HostPath, failed, passed
+from nodevet.checks.storage import guarded
+from nodevet.host import Host, mounts
+from nodevet.model import Finding
+
+
+class FileType(StrEnum):
+    FILE = "file"
+    DIR = "dir"
+    CHAR = "char"
+    BLOCK = "block"
+    SOCKET = "socket"
+
+
+_TYPES = {
+    stat.S_IFREG: FileType.FILE,
+    stat.S_IFDIR: FileType.DIR,
+    stat.S_IFCHR: FileType.CHAR,
+    stat.S_IFBLK: FileType.BLOCK,
+    stat.S_IFSOCK: FileType.SOCKET,
+}
+
+
+class File(Check, tag="file"):
+    """A file, folder, device node or socket exists. Symbolic links are followed.
+
+    Codes: `file-missing`, `file-type`, `mount-hung`, `mount-stale`.
+    """
+
+    path: HostPath
+    """Such as `/dev/nvidiactl`."""
+    type: FileType | None = None
+    """What it must be: `file`, `dir`, `char`, `block` or `socket`."""
+    groups: tuple[str, ...] = ("storage",)
+
+    async def run(self, host: Host) -> Finding:
+        return await guarded(self, host, self.path, self._judge, f"file:{self.path}")
+
+    async def _judge(self, host: Host, path: str) -> Finding:
+        subject = f"file:{path}"
+        try:
+            found = _TYPES.get(stat.S_IFMT(await mounts.mode(host, path)), "fifo")
+        except (FileNotFoundError, NotADirectoryError):
+            return failed(subject, "file-missing", f"{path} does not exist")
+        if self.type and found != self.type:
+            return failed(subject, "file-type", f"{path} is of type {found}, expected {self.type}")
+        return passed(subject, f"{path} exists")

@@ -1,0 +1,131 @@
+import re
+from collections.abc import Iterator
+from typing import Self
+
+from nodevet.checks import Check, Findings, failed, passed, skipped, unknown, warned
+from nodevet.config import Duration, OptionError
+from nodevet.errors import BadInput
+from nodevet.host import Host, Unreadable, pci
+from nodevet.model import Finding
+
+
+class Address(str):
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(\.[0-7])?", str(value).lower())
+        if not match:
+            raise BadInput(f'{value!r} is not a PCI address; write it like "0000:3b:00.0"')
+        return cls(f"{int(match[1] or '0', 16):04x}:{match[2]}{match[3] or '.0'}")
+
+
+class Id(str):
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if not (match := re.fullmatch(r"(?:0x)?([0-9a-f]{4}):(?:0x)?([0-9a-f]{4})", str(value).lower())):
+            raise BadInput(f'{value!r} is not a vendor and device id; write it like "10de:2330", as lspci -nn does')
+        return cls(f"{match[1]}:{match[2]}")
+
+
+class Pcie(Check, tag="pcie"):
+    """PCIe devices are present, have all their lanes, and report no new errors (AER). A fatal error fails; others
+    are a warning. Link speed is not judged, as idle devices lower it to save power.
+
+    Without `address` or `id` it only ever warns: of errors on any device, and of a GPU, NIC, NVMe drive or accelerator
+    that has fewer lanes than both ends of its link allow, or that was seen before and is gone. `nodevet clear` forgets
+    a device that was removed on purpose.
+
+    Codes: `pcie-missing`, `pcie-width`, `pcie-fatal`, `pcie-errors`.
+    """
+
+    address: tuple[Address, ...] = ()
+    """One device or several that must be there, such as `0000:3b:00.0`."""
+    id: Id | None = None
+    """The vendor and device, as `lspci -nn` shows them, such as `10de:2330`."""
+    count: int = 1
+    """How many devices with that `id` there must be, at least."""
+    width: int | None = None
+    """The lanes that each must have, such as `16`."""
+    max_corrected: int = 1000
+    """Corrected errors that one device may report within `window`."""
+    window: Duration = Duration(3600)
+    """How long an error counts."""
+    every: Duration = Duration(120)
+    """Longer than usual, as a server has hundreds of devices."""
+
+    def __post_init__(self) -> None:
+        if self.address and self.id:
+            raise OptionError("id", "give this key or address, not both")
+        if self.count != 1 and not self.id:
+            raise OptionError("id", "this key is required with count")
+        if self.count < 1:
+            raise OptionError("count", "must be 1 or more")
+        if self.width and not self._named:
+            raise OptionError("id", "this key or address is required with width")
+
+    @property
+    def _named(self) -> bool:
+        return bool(self.address or self.id)
+
+    async def run(self, host: Host) -> Findings:
+        devices, findings = await (self._find if self._named else self._survey)(host)
+        links = await pci.links(host, [device for device in devices if self._named or device.built_in])
+        for device in devices:
+            subject, link = f"pci:{device.address}", links.get(device.address, pci.Link())
+            problems = [*self._lanes(subject, device, link), *self._errors(subject, device, host.clock())]
+            findings += problems or [
+                passed(subject, f"{device} is present" + (f" at x{link.width}" if link.width else ""))
+            ]
+        return findings or skipped("no PCIe device to watch")
+
+    async def _find(self, host: Host) -> tuple[list[pci.Device], list[Finding]]:
+        everything = await pci.every(host)
+        if not everything:
+            await host.require_sysfs()
+        devices = [device for device in everything if device.address in self.address or device.id == self.id]
+        if not self.id:
+            gone = sorted(set(self.address) - {device.address for device in devices})
+            return devices, [failed(f"pci:{each}", "pcie-missing", f"device {each} is missing") for each in gone]
+        subject, seen = f"pci:{self.id}", f"found {len(devices)} of PCI id {self.id}"
+        if len(devices) >= self.count:
+            return devices, [passed(subject, seen)]
+        if nameless := [device.address for device in everything if not device.id]:
+            raise Unreadable(f"cannot read the id of device {nameless[0]}")
+        return devices, [failed(subject, "pcie-missing", f"{seen}, expected {self.count}")]
+
+    async def _survey(self, host: Host) -> tuple[list[pci.Device], list[Finding]]:
+        devices, seen = await pci.physical(host), self.notes.seen
+        if gone := self.notes.missing({f"pci:{device.address}" for device in devices}):
+            await host.require_sysfs()
+        for device in (device for device in devices if device.built_in):
+            subject, what = f"pci:{device.address}", f"{device.role} {device.id}"
+            # A newcomer just like one that is gone is that one: addresses can change at a boot.
+            if subject not in seen and (moved := next((old for old in gone if seen[old] == what), None)):
+                gone.remove(moved)
+                self.notes.forget(moved)
+            seen[subject] = what
+        findings = [warned(each, "pcie-missing", f"{seen[each]} was at {each[4:]}, and is gone") for each in gone]
+        return [device for device in devices if device.role or device.errors], findings
+
+    def _lanes(self, subject: str, device: pci.Device, link: pci.Link) -> Iterator[Finding]:
+        if link.dead:
+            yield (failed if self._named else warned)(
+                subject, "pcie-missing", f"{device} is listed, but does not answer"
+            )
+        elif self.width and not link.width:
+            yield unknown(subject, f"{device} {'is asleep, and ' if device.asleep else ''}does not tell its link width")
+        elif link.width and link.width < (expected := self.width or link.possible or 0):
+            message = f"{device} has a link of x{link.width}, expected x{expected}"
+            yield (failed if self.width else warned)(subject, "pcie-width", message)
+
+    def _errors(self, subject: str, device: pci.Device, now: float) -> Iterator[Finding]:
+        rises = {
+            name: self.notes.growth(subject, name, value, now, self.window) for name, value in device.errors.items()
+        }
+        if fatal := rises.get("fatal"):
+            message = f"{device}: fatal PCIe errors rose by {fatal} in {self.window}, expected none"
+            yield (failed if self._named else warned)(subject, "pcie-fatal", message)
+        for name, limit in (("non-fatal", 0), ("corrected", self.max_corrected)):
+            if rises.get(name, 0) > limit:
+                message = f"{device}: {name} PCIe errors rose by {rises[name]} in {self.window}, the limit is {limit}"
+                yield warned(subject, "pcie-errors", message)
+                return

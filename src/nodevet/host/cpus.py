@@ -1,0 +1,48 @@
+"""The processors that are online, whatever this process's own cpuset, and their load."""
+
+from dataclasses import dataclass
+
+from nodevet.host.view import Host, Unreadable
+
+_CPUS = "/sys/devices/system/cpu"
+_CORE, _SOCKET = "topology/thread_siblings_list", "topology/physical_package_id"
+
+
+@dataclass(frozen=True)
+class Topology:
+    """None where the kernel doesn't say."""
+
+    sockets: int | None
+    cores: int | None
+    threads: int
+
+
+async def topology(host: Host) -> Topology:
+    folders = await host.folders(f"{_CPUS}/cpu*", "online", _CORE, _SOCKET)
+    # A CPU that can't be taken offline has no `online` file.
+    cpus = [cpu for cpu in folders if cpu.path.name[3:].isdigit() and cpu.number("online") != 0]
+    if not cpus:
+        raise Unreadable(f"{host.path(_CPUS)} lists no CPU")
+
+    def distinct(name: str) -> int | None:
+        values = {cpu.files.get(name, "") for cpu in cpus}
+        return None if values & {"", "-1"} else len(values)
+
+    return Topology(distinct(_SOCKET), distinct(_CORE), len(cpus))
+
+
+def online(host: Host) -> int:
+    """The number of threads, from one read."""
+    try:
+        spans = [span.split("-") for span in host.read(f"{_CPUS}/online").split(",")]
+        return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+    except ValueError:
+        raise Unreadable(f"{host.path(_CPUS)}/online is not a list of CPUs") from None
+
+
+def load(host: Host) -> float:
+    """The average over five minutes."""
+    try:
+        return float(host.read("/proc/loadavg").split()[1])
+    except (ValueError, IndexError):
+        raise Unreadable(f"{host.path('/proc/loadavg')} gives no load") from None

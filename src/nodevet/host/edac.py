@@ -1,0 +1,17 @@
+"""The error counts of the memory controllers."""
+
+from dataclasses import dataclass
+
+from nodevet.host.view import Host
+
+
+@dataclass(frozen=True)
+class Controller:
+    name: str
+    corrected: int | None
+    uncorrected: int | None
+
+
+async def controllers(host: Host) -> list[Controller]:
+    folders = await host.folders("/sys/devices/system/edac/mc/mc*", "ce_count", "ue_count")
+    return [Controller(folder.path.name, folder.number("ce_count"), folder.number("ue_count")) for folder in folders]

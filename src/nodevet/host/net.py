@@ -1,0 +1,45 @@
+"""Network interfaces."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodevet.host.view import Folder, Host
+
+_NET = "/sys/class/net"
+_NO_SPEED = (0xFFFF, 0xFFFFFFFF)  # -1, as old drivers spell it
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    state: str  # empty if it can't be read
+    speed: float | None  # Gb/s
+
+    @property
+    def up(self) -> bool:
+        return self.state == "up"
+
+
+async def interfaces(host: Host, names: Sequence[str] = (), *, speed: bool = False) -> list[Interface]:
+    """Those of `names` that exist, or else the machine's own wired ports. Asking the speed can be a firmware call."""
+    files = ("operstate", "carrier", "speed") if speed else ("operstate", "carrier")
+    if names:
+        return [_interface(folder) for name in names for folder in await host.folders(f"{_NET}/{name}", *files)]
+    kind = ("type", "uevent", "phys_port_name", "device/removable")
+    folders = await host.folders(f"{_NET}/*", *files, *kind, physical=True)
+    return [_interface(folder) for folder in folders if _is_wired_port(folder)]
+
+
+def _is_wired_port(folder: Folder) -> bool:
+    radio = re.search(r"^DEVTYPE=(wlan|wwan|bluetooth)", folder.files.get("uevent", ""), re.MULTILINE)
+    representor = re.search(r"pf\d+[vs]f\d", folder.files.get("phys_port_name", ""))
+    plugged = re.search(r"/usb\d+/", str(folder.target)) or folder.files.get("device/removable") == "removable"
+    return folder.number("type") == 1 and not (radio or representor or plugged)
+
+
+def _interface(folder: Folder) -> Interface:
+    state, megabits = folder.files.get("operstate", ""), folder.number("speed") or 0
+    if state == "unknown":  # the driver doesn't keep it
+        state = {"1": "up", "0": "down"}.get(folder.files.get("carrier", ""), "")
+    return Interface(folder.path.name, state, megabits / 1000 if megabits > 0 and megabits not in _NO_SPEED else None)

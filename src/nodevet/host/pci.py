@@ -1,0 +1,97 @@
+"""PCI devices, their error counts and their links."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodevet.host.view import Folder, Host
+
+_DEVICES = "/sys/bus/pci/devices"
+_ERRORS = {"fatal": "aer_dev_fatal", "non-fatal": "aer_dev_nonfatal", "corrected": "aer_dev_correctable"}
+_FILES = ("vendor", "device", "class", "removable", "power/runtime_status", *_ERRORS.values())
+_ROLES = {  # by class and vendor, so that a management controller's VGA is no GPU
+    "GPU": r"0300..:(10de|1002|8086)|03(02|80)",
+    "NIC": r"020[07]|0c06",
+    "NVMe": r"010802",
+    "accelerator": r"12|0b40|0680..:10de",
+}
+_ALL_ONES = 63  # the width that a device gives when it has fallen off the bus
+
+
+@dataclass(frozen=True)
+class Device:
+    address: str
+    id: str  # vendor:device; empty if it can't be read
+    role: str  # empty for what jobs don't use
+    removable: bool
+    asleep: bool
+    errors: dict[str, int]
+    folder: Folder
+
+    @property
+    def built_in(self) -> bool:
+        """Something that jobs use, and that nobody unplugs."""
+        return bool(self.role) and not self.removable
+
+    def __str__(self) -> str:
+        return f"{self.role or 'device'} {self.address}"
+
+
+@dataclass(frozen=True)
+class Link:
+    """Lanes; None where there is no link, or it can't be read."""
+
+    width: int | None = None
+    possible: int | None = None  # what both ends could do
+    dead: bool = False
+
+
+async def physical(host: Host) -> list[Device]:
+    return await host.once(_physical)
+
+
+async def every(host: Host) -> list[Device]:
+    """Virtual functions too."""
+    return await host.once(_every)
+
+
+async def links(host: Host, devices: Sequence[Device]) -> dict[str, Link]:
+    """By address. Asking would wake a device that sleeps, so those are left out."""
+    awake = [device for device in devices if not device.asleep]
+    names = ("current_link_width", "max_link_width", "../max_link_width")
+    paths = [f"{device.folder.target}/{name}" for device in awake for name in names]
+    texts = await host.probe("PCIe links", "read_all", paths)
+    numbers = [int(text) if text and text.strip().isdigit() else 0 for text in texts]
+    return {device.address: _link(*numbers[3 * at : 3 * at + 3]) for at, device in enumerate(awake)}
+
+
+def _link(width: int, own: int, upstream: int) -> Link:
+    if not 0 < width <= 32:
+        return Link(dead=width == _ALL_ONES)
+    return Link(width, min(own, upstream) if 0 < own <= 32 and 0 < upstream <= 32 else None)
+
+
+async def _physical(host: Host) -> list[Device]:
+    return [_device(folder) for folder in await host.folders(f"{_DEVICES}/*", *_FILES, physical=True)]
+
+
+async def _every(host: Host) -> list[Device]:
+    return [_device(folder) for folder in await host.folders(f"{_DEVICES}/*", *_FILES)]
+
+
+def _device(folder: Folder) -> Device:
+    vendor, model, kind = (folder.files.get(name, "").removeprefix("0x") for name in ("vendor", "device", "class"))
+    totals = {
+        name: re.search(r"TOTAL_ERR_\w+ (\d+)", folder.files[file])
+        for name, file in _ERRORS.items()
+        if file in folder.files
+    }
+    return Device(
+        address=folder.path.name,
+        id=f"{vendor}:{model}" if vendor and model else "",
+        role=next((role for role, pattern in _ROLES.items() if re.match(pattern, f"{kind}:{vendor}")), ""),
+        removable=folder.files.get("removable") == "removable",
+        asleep=folder.files.get("power/runtime_status") in ("suspended", "suspending", "resuming"),
+        errors={name: int(total[1]) for name, total in totals.items() if total},
+        folder=folder,
+    )
