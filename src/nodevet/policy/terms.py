@@ -34,6 +34,10 @@ class Terms(Struct, kw_only=True):
     def deep(self) -> bool:
         return DEEP in self.groups
 
+    @property
+    def observes(self) -> bool:
+        return self.mode is Mode.OBSERVE
+
 
 class Plan(Struct, frozen=True):
     """The node's checks, by name."""
@@ -44,4 +48,4 @@ class Plan(Struct, frozen=True):
     boot_grace: float = 0.0
 
     def observes(self, check: str) -> bool:
-        return self.mode is Mode.OBSERVE or (check in self.checks and self.checks[check].mode is Mode.OBSERVE)
+        return self.mode is Mode.OBSERVE or (check in self.checks and self.checks[check].observes)

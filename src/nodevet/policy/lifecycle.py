@@ -1,0 +1,74 @@
+"""What time, a boot and a new configuration do to the record."""
+
+from nodevet.model import ClearsOn, EventType, Severity
+from nodevet.policy import recovery
+from nodevet.policy.opening import REPAIRS_WITHIN
+from nodevet.policy.record import Change, Draft, Now, Record
+from nodevet.policy.terms import Plan
+
+
+def advance(record: Record, plan: Plan, now: Now) -> Change:
+    """Brings the record up to date with the clock and the plan. Every other function begins with this."""
+    return begin(record, plan, now).change()
+
+
+def begin(record: Record, plan: Plan, now: Now) -> Draft:
+    draft = Draft(record, plan, now)
+    _notice_boot(draft)
+    _retire(draft)
+    _expire(draft)
+    settle(draft)
+    return draft
+
+
+def settle(draft: Draft) -> None:
+    if draft.record.pending and not waiting_for(draft.record, draft.plan):
+        draft.record.pending = False
+        draft.note(EventType.ACTION, "every quick check has reported since the boot", code="first-pass")
+
+
+def waiting_for(record: Record, plan: Plan) -> list[str]:
+    """The quick checks that have not reported since the boot, or that fail but don't count yet."""
+
+    def holds(name: str) -> bool:
+        if name not in record.results:
+            return True
+        critical = [s for s in record.results[name].suspicions if s.severity is Severity.CRITICAL]
+        return any(suspicion.excused or suspicion.tries < plan.checks[name].fail_after for suspicion in critical)
+
+    # When the whole agent observes, they all count: the verdict shows what would have happened.
+    counted = [name for name, terms in plan.checks.items() if not (terms.deep or terms.observes)]
+    return [name for name in counted if name not in record.silences and holds(name)]
+
+
+def _notice_boot(draft: Draft) -> None:
+    record, boot_id = draft.record, draft.now.boot_id
+    if not boot_id or boot_id == record.boot_id:
+        return
+    if record.boot_id:
+        draft.note(EventType.ACTION, "the node has rebooted", code="boot")
+        recovery.rebooted(draft)
+        record.results.clear()
+        record.pending = True
+    record.boot_id = boot_id
+
+
+def _retire(draft: Draft) -> None:
+    """A check that is gone takes its polled faults with it, but not hardware that awaits a remedy."""
+    record, checks = draft.record, draft.plan.checks
+    for name in [name for name in record.results if name not in checks]:
+        del record.results[name]
+    for case in draft.cases():
+        if case.fault.clears_on is ClearsOn.VERIFICATION:
+            recovery.proceed(draft, case)
+        elif case.fault.clears_on is ClearsOn.PASSES and case.fault.check not in checks:
+            draft.drop(case)
+            draft.tell(EventType.RETIRED, case.fault, f"the check {case.fault.check} is no longer configured")
+
+
+def _expire(draft: Draft) -> None:
+    record, time = draft.record, draft.now.time
+    for silence in [silence for silence in record.silences.values() if silence.until <= time]:
+        del record.silences[silence.check]
+        draft.note(EventType.ACTION, f"the silence of {silence.check} is over", check=silence.check, code="unsilence")
+    record.pasts = {name: past for name, past in record.pasts.items() if time - past.cleared < REPAIRS_WITHIN}

@@ -1,0 +1,93 @@
+"""What one try of a polled check does to the record."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodevet.model import CheckResult, EventType, Finding, Outcome, Remedy, Severity, one_line
+from nodevet.policy import lifecycle, recovery
+from nodevet.policy.opening import MAX_FAULTS, open_fault, remedy_of, severity_of
+from nodevet.policy.record import Change, Draft, Now, Record, Result, Suspicion, key
+from nodevet.policy.terms import Plan, Terms
+
+_RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}
+
+
+class Report(Struct, frozen=True):
+    check: str
+    findings: Sequence[Finding]  # never empty
+    duration: float = 0.0
+
+
+def observe(record: Record, plan: Plan, now: Now, report: Report) -> Change:
+    draft = lifecycle.begin(record, plan, now)
+    if report.check not in plan.checks:
+        return draft.change()
+    check, terms, findings = report.check, plan.checks[report.check], report.findings
+    before = draft.record.results.get(check) or Result(CheckResult(check, Outcome.SKIP))
+    for finding in findings:
+        recovery.identify(draft, finding)
+    recovery.weigh(draft, check, findings)
+
+    suspicions: dict[tuple[str, Severity], Suspicion] = {}
+    for finding in findings:
+        if severity := severity_of(finding, terms):
+            suspicion = _suspect(draft, terms, before, finding.subject, severity)
+            if _counts(suspicion, terms, now):
+                open_fault(draft, check, finding, severity, suspicion.since)
+            suspicions[finding.subject, severity] = suspicion
+
+    job_errors = {key(check, f.subject, f.code): f for f in findings if _is_job_error(f, terms)}
+    for name, finding in job_errors.items():
+        if name not in before.job_errors:
+            about = {"check": check, "subject": finding.subject, "code": finding.code}
+            draft.note(EventType.JOB_ERROR, finding.message, remedy=Remedy.RESTART_JOB, **about)
+
+    summary = _summary(report, terms)
+    subjects = {finding.subject for finding in findings if finding.outcome is not Outcome.SKIP}
+    if summary.outcome is Outcome.UNKNOWN:  # it still covers what it covered
+        subjects.update(before.subjects[:MAX_FAULTS])
+    draft.record.results[check] = Result(summary, tuple(sorted(subjects)), (*suspicions.values(),), (*job_errors,))
+    lifecycle.settle(draft)
+    return draft.change()
+
+
+def wants_retry(record: Record, plan: Plan, check: str) -> bool:
+    """Whether the check has just seen something bad that needs more tries to count."""
+    if check not in record.results or check not in plan.checks:
+        return False
+    return any(suspicion.tries < plan.checks[check].fail_after for suspicion in record.results[check].suspicions)
+
+
+def _suspect(draft: Draft, terms: Terms, before: Result, subject: str, severity: Severity) -> Suspicion:
+    now = draft.now
+    # A failure that eases to a warning has been at least a warning all along.
+    earlier = [
+        old for old in before.suspicions if old.subject == subject and old.severity in (severity, Severity.CRITICAL)
+    ]
+    old = earlier[0] if earlier else Suspicion(subject, severity, now.time, now.clock)
+    in_grace = draft.record.pending and now.uptime < draft.plan.boot_grace and not terms.deep
+    tries = min(old.tries + 1, terms.fail_after)
+    return replace(old, severity=severity, tries=tries, excused=in_grace and severity is Severity.CRITICAL)
+
+
+def _counts(suspicion: Suspicion, terms: Terms, now: Now) -> bool:
+    lasted = now.clock - suspicion.clock >= terms.fail_for
+    return suspicion.tries >= terms.fail_after and lasted and not suspicion.excused
+
+
+def _is_job_error(finding: Finding, terms: Terms) -> bool:
+    return finding.outcome in (Outcome.WARN, Outcome.FAIL) and remedy_of(finding, terms) is Remedy.RESTART_JOB
+
+
+def _summary(report: Report, terms: Terms) -> CheckResult:
+    def outcome(finding: Finding) -> Outcome:
+        if _is_job_error(finding, terms):
+            return Outcome.PASS
+        return Outcome.WARN if severity_of(finding, terms) is Severity.WARNING else finding.outcome
+
+    worst = max(map(outcome, report.findings), key=_RANK.__getitem__)
+    messages = [finding.message for finding in report.findings if outcome(finding) is worst and finding.message]
+    more = f" (and {len(messages) - 1} more)" if len(messages) > 1 else ""
+    return CheckResult(report.check, worst, round(report.duration * 1000, 1), one_line("".join(messages[:1]) + more))

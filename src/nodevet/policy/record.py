@@ -1,0 +1,117 @@
+"""All that the policy knows of a node. The agent stores it as JSON, so a new field needs a default."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from nodevet.model import AGENT, CheckResult, Device, Event, EventType, Fault, Outcome, Severity, Silence
+from nodevet.policy.terms import Plan
+
+
+class Now(Struct, frozen=True):
+    time: datetime  # can jump, so it only dates things and measures what outlasts a boot
+    clock: float  # seconds; only goes forward within a boot
+    boot_id: str
+    uptime: float
+
+
+class Suspicion(Struct, frozen=True):
+    """A run of bad findings about one subject, which may not count yet."""
+
+    subject: str
+    severity: Severity
+    since: datetime
+    clock: float
+    tries: int = 0
+    excused: bool = False  # by the boot grace
+
+
+class Result(Struct, frozen=True):
+    """A check's latest try."""
+
+    summary: CheckResult
+    subjects: tuple[str, ...] = ()
+    suspicions: tuple[Suspicion, ...] = ()
+    job_errors: tuple[str, ...] = ()
+
+
+class Case(Struct, frozen=True):
+    """A fault, and how far its recovery has come."""
+
+    fault: Fault
+    passes: int = 0
+    next_pass: float = 0.0  # by the clock: no pass counts sooner
+    returns: int = 0  # how often it came back soon after clearing
+    repairs: tuple[datetime, ...] = ()  # the resets and reboots that it has been through
+    awaiting: dict[str, str] = {}  # after a repair: the checks that have yet to pass, and what each last said
+    deep: bool = False  # those are the deep ones
+
+
+class Past(Struct, frozen=True):
+    """What is remembered of a fault that cleared."""
+
+    cleared: datetime
+    returns: int
+    repairs: tuple[datetime, ...]
+
+
+class Record(Struct):
+    boot_id: str = ""
+    pending: bool = True
+    cases: dict[str, Case] = {}  # by `key`
+    pasts: dict[str, Past] = {}
+    results: dict[str, Result] = {}  # by check; since this boot
+    silences: dict[str, Silence] = {}
+    devices: dict[str, Device] = {}  # by subject
+
+    def durable(self) -> "Record":
+        """Without what differs in every round of a healthy node, which therefore writes nothing."""
+        results = {}
+        for name, result in self.results.items():
+            outcome = result.summary.outcome
+            message = "" if outcome is Outcome.PASS else result.summary.message
+            results[name] = replace(result, summary=CheckResult(name, outcome, message=message))
+        return replace(self, results=results)
+
+
+def key(check: str, subject: str, code: str) -> str:
+    return f"{check} {code} {subject}"
+
+
+class Change(NamedTuple):
+    record: Record
+    events: list[Event]
+
+
+class Draft:
+    """A copy of a record, for one policy function to work on."""
+
+    def __init__(self, record: Record, plan: Plan, now: Now) -> None:
+        fields: dict[str, Any] = {k: v.copy() if isinstance(v, dict) else v for k, v in asdict(record).items()}
+        self.record = Record(**fields)
+        self.plan = plan
+        self.now = now
+        self.events: list[Event] = []
+
+    def cases(self) -> list[Case]:
+        return list(self.record.cases.values())
+
+    def put(self, case: Case) -> None:
+        self.record.cases[key(case.fault.check, case.fault.subject, case.fault.code)] = case
+
+    def drop(self, case: Case) -> str:
+        name = key(case.fault.check, case.fault.subject, case.fault.code)
+        del self.record.cases[name]
+        return name
+
+    def tell(self, kind: EventType, fault: Fault, message: str, by: str = AGENT) -> None:
+        about = {name: getattr(fault, name) for name in ("check", "subject", "code", "severity", "scope", "remedy")}
+        self.note(kind, message, observed=self.plan.observes(fault.check), by=by, **about)
+
+    def note(self, kind: EventType, message: str, **details: Any) -> None:
+        self.events.append(Event(time=self.now.time, type=kind, message=message, **details))
+
+    def change(self) -> Change:
+        return Change(self.record, self.events)

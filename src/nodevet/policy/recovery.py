@@ -1,0 +1,150 @@
+"""Only the right evidence clears a fault."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from nodevet.model import ClearsOn, EventType, Finding, Outcome, Remedy, Severity, Subject
+from nodevet.policy.opening import MAX_FAULTS, REPAIRS, severity_of
+from nodevet.policy.record import Case, Draft, Past, Record
+from nodevet.policy.terms import Plan, Terms
+
+MAX_DOUBLINGS = 5
+JITTER = 0.1  # of `every`: a timer that fires this much early still counts
+
+
+def passes_needed(case: Case, terms: Terms) -> int:
+    """A fault that keeps returning has twice the probation each time."""
+    doublings = case.returns if case.fault.severity is Severity.CRITICAL and not terms.deep else 0
+    return terms.recover_after << min(doublings, MAX_DOUBLINGS)
+
+
+def weigh(draft: Draft, check: str, findings: Sequence[Finding]) -> None:
+    """Takes one try of a check as evidence for or against each fault that waits for that check."""
+    for case in draft.cases():
+        if case.fault.clears_on is ClearsOn.PASSES and case.fault.check == check:
+            _count(draft, case, findings)
+        elif check in case.awaiting:
+            _verify(draft, case, check, findings)
+
+
+def _count(draft: Draft, case: Case, findings: Sequence[Finding]) -> None:
+    fault, terms, clock = case.fault, draft.plan.checks[case.fault.check], draft.now.clock
+    about = _about(fault.subject, findings)
+    warning = next((f for f in about if f.code == fault.code and severity_of(f, terms) is Severity.WARNING), None)
+    if _objection(about, terms) or (warning and fault.severity is Severity.WARNING):
+        draft.put(replace(case, passes=0, next_pass=0.0))
+        return
+    if not terms.deep and clock < case.next_pass - terms.every * JITTER:
+        return
+    case = replace(case, passes=case.passes + 1, next_pass=max(clock, case.next_pass) + terms.every)
+    draft.put(case)
+    if case.passes < passes_needed(case, terms):
+        return
+    if warning and warning.subject == fault.subject:
+        milder = replace(fault, severity=Severity.WARNING, remedy=Remedy.NONE, message=warning.message)
+        draft.put(Case(milder, returns=case.returns))
+        draft.tell(EventType.CHANGED, milder, milder.message)
+    else:
+        _clear(draft, case, f"{fault.check} passed" + (f" {case.passes} times in a row" if case.passes > 1 else ""))
+
+
+def _about(subject: str, findings: Sequence[Finding]) -> Sequence[Finding]:
+    """A check that doesn't name the subject speaks for it only as a whole."""
+    return [finding for finding in findings if finding.subject == subject] or findings
+
+
+def _objection(findings: Sequence[Finding], terms: Terms) -> Finding | None:
+    """What keeps these findings from being a pass."""
+    for finding in findings:
+        if finding.outcome is Outcome.UNKNOWN or (finding.outcome is Outcome.FAIL and severity_of(finding, terms)):
+            return finding
+    return findings[0] if all(finding.outcome is Outcome.SKIP for finding in findings) else None
+
+
+def repaired(draft: Draft, case: Case, how: str) -> None:
+    """After a reset, reboot or replacement, the subject's polled checks must pass, and then the deep group."""
+    fault, results = case.fault, draft.record.results
+    polled = [
+        name
+        for name, terms in draft.plan.checks.items()
+        if not terms.deep and (name == fault.check or (name in results and fault.subject in results[name].subjects))
+    ]
+    repairs = (*case.repairs, draft.now.time) if fault.clears_on is not ClearsOn.REPLACEMENT else ()
+    fault = replace(fault, clears_on=ClearsOn.VERIFICATION)
+    draft.tell(EventType.CHANGED, fault, f"{how}; the checks must now pass")
+    proceed(draft, Case(fault, returns=case.returns, repairs=repairs, awaiting=dict.fromkeys(polled, "")))
+
+
+def _verify(draft: Draft, case: Case, check: str, findings: Sequence[Finding]) -> None:
+    terms, fault = draft.plan.checks[check], case.fault
+    about = _about(fault.subject, findings)
+    if terms.deep:  # all of it must pass, but another GPU's failure says nothing against this one
+        about = [f for f in findings if f.subject == fault.subject or not Subject.is_gpu(f.subject)] or findings
+    objection = _objection(about, terms)
+    if objection and check != fault.check:
+        # Another check holds the fault only if it can't tell, or fails critically: a high load doesn't.
+        harmless = objection.outcome is Outcome.SKIP or severity_of(objection, terms) is Severity.WARNING
+        objection = None if harmless else objection
+    awaiting = {name: said for name, said in case.awaiting.items() if name != check}
+    if objection or any(f.code == fault.code and severity_of(f, terms) for f in about if check == fault.check):
+        said = objection or about[0]
+        awaiting[check] = f"{said.outcome}: {said.message}"
+    proceed(draft, replace(case, awaiting=awaiting))
+
+
+def proceed(draft: Draft, case: Case) -> None:
+    """Moves a verification on as far as it can go."""
+    plan, own = draft.plan, case.fault.check
+
+    def counts(name: str) -> bool:
+        # A check that is only being tried out must not keep a node out.
+        return name in plan.checks and (name == own or plan.observes(own) or not plan.observes(name))
+
+    case = replace(case, awaiting={name: said for name, said in case.awaiting.items() if counts(name)})
+    if not case.awaiting and not case.deep and case.fault.severity is Severity.CRITICAL:
+        deep = {name: "" for name, terms in plan.checks.items() if terms.deep and counts(name)}
+        case = replace(case, awaiting=deep, deep=True)
+    draft.put(case)
+    if not case.awaiting:
+        _clear(draft, case, "repaired, and the checks passed")
+
+
+def deep_checks_due(record: Record, plan: Plan) -> set[str]:
+    """The deep checks that a repaired fault waits for, and that have not run since."""
+    waited = [item for case in record.cases.values() if case.deep for item in case.awaiting.items()]
+    return {name for name, said in waited if not said and name in plan.checks}
+
+
+def rebooted(draft: Draft) -> None:
+    for case in draft.cases():
+        if case.fault.clears_on in (ClearsOn.RESET, ClearsOn.REBOOT, ClearsOn.VERIFICATION):
+            repaired(draft, case, "the node rebooted")
+        else:
+            draft.put(replace(case, passes=0, next_pass=0.0))
+
+
+def identify(draft: Draft, finding: Finding) -> None:
+    """Another device in the slot is a repair, whichever check sees it."""
+    if not finding.device:
+        return
+    subject, uuid = finding.subject, finding.device.uuid
+    if subject in draft.record.devices or len(draft.record.devices) < MAX_FAULTS:
+        draft.record.devices[subject] = finding.device
+    for case in draft.cases():
+        fault = case.fault
+        if fault.subject != subject or not uuid or fault.uuid == uuid:
+            continue
+        draft.put(case := replace(case, fault=replace(fault, uuid=uuid)))
+        worn_out = fault.clears_on is ClearsOn.OPERATOR and case.repairs
+        if fault.uuid and (fault.clears_on in (*REPAIRS.values(), ClearsOn.VERIFICATION) or worn_out):
+            new = replace(case, fault=replace(case.fault, clears_on=ClearsOn.REPLACEMENT))
+            repaired(draft, new, f"{uuid} has replaced {fault.uuid}")
+
+
+def _clear(draft: Draft, case: Case, why: str) -> None:
+    pasts = draft.record.pasts
+    pasts[draft.drop(case)] = Past(draft.now.time, case.returns, case.repairs)
+    if len(pasts) > 4 * MAX_FAULTS:
+        del pasts[next(iter(pasts))]
+    draft.tell(EventType.CLEARED, case.fault, why)
