@@ -1,0 +1,1 @@
+"""Runs checks, stores faults and serves the API."""

@@ -1,0 +1,102 @@
+"""For `doctor`: what is valid in a configuration, but will not do what its author meant."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+
+from msgspec import Struct
+
+from nodevet.agent.runner import RETRY
+from nodevet.agent.server.nvrx import DEADLINE
+from nodevet.agent.settings import Settings
+from nodevet.checks import Check
+from nodevet.config import Duration
+from nodevet.config.trust import distrust
+from nodevet.errors import BadInput
+from nodevet.host import Host, Hung, Unreadable, boot, mounts
+from nodevet.model import Mode
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    PROBLEM = "problem"
+
+
+class Remark(Struct, frozen=True):
+    level: Level
+    about: str
+    message: str
+
+
+async def examine(settings: Settings) -> list[Remark]:
+    files = ", ".join(map(str, settings.files)) or "no file, so the defaults serve"
+    remarks = [Remark(Level.OK, "configuration", f"{files}; {len(settings.checks)} checks on {settings.agent.node}")]
+    host, here = Host(settings.agent.root), Host()
+    try:
+        remarks += _agent(settings, host)
+        remarks += await _state_dir(settings.agent.state_dir, here.within(5))
+        for found in await asyncio.gather(*(_check(name, check, host) for name, check in settings.checks.items())):
+            remarks += found
+    finally:
+        host.close()
+        here.close()
+    return remarks
+
+
+def _agent(settings: Settings, host: Host) -> Iterator[Remark]:
+    if not settings.checks:
+        yield Remark(Level.WARNING, "checks", "there are none, so this node is always healthy")
+    if settings.agent.mode is Mode.OBSERVE:
+        yield Remark(Level.WARNING, "agent.mode", "in observe mode, work starts whatever the faults")
+    if not boot.boot_id(host):
+        yield Remark(Level.WARNING, "agent.root", f"no boot id under {host.path('/proc')}, so reboots go unnoticed")
+    if settings.tls:
+        try:
+            settings.tls.context(server=True)
+        except BadInput as error:
+            yield Remark(Level.PROBLEM, "tls", str(error))
+    for key, folder in (
+        ("state_dir", settings.agent.state_dir),
+        ("endpoint", Path(settings.agent.endpoint.path).parent),
+    ):
+        if key == "endpoint" and settings.agent.endpoint.host:
+            continue
+        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.exists(path))
+        if not (existing.is_dir() and os.access(existing, os.W_OK)):
+            level = Level.WARNING if os.geteuid() and existing.is_dir() else Level.PROBLEM  # it may be meant for root
+            yield Remark(level, f"agent.{key}", f"this user cannot create files in {existing}")
+        elif existing == folder and os.geteuid() == 0 and (why := distrust(str(folder))):
+            yield Remark(Level.WARNING, f"agent.{key}", why)
+
+
+async def _state_dir(folder: Path, host: Host) -> list[Remark]:
+    try:
+        mount = await mounts.holding(host, os.path.realpath(folder))
+    except Unreadable:
+        return []
+    if mount and mount.network:
+        advice = f"it is on {mount.type}, which other nodes share and which can hang; use a local disk"
+        return [Remark(Level.WARNING, "agent.state_dir", advice)]
+    if mount and mount.type in ("tmpfs", "ramfs") and os.geteuid() == 0:
+        return [Remark(Level.WARNING, "agent.state_dir", "it is in memory, so a reboot forgets every fault")]
+    return []
+
+
+async def _check(name: str, check: Check, host: Host) -> list[Remark]:
+    about, remarks = f"checks.{name}", []
+    try:
+        problem = await check.preflight(host.within(min(check.timeout, 5)))
+    except (Hung, Unreadable, OSError) as error:
+        problem = f"cannot look at it: {str(error) or 'no answer'}"
+    if problem:
+        remarks.append(Remark(Level.PROBLEM, about, problem))
+    longest = Duration(check.fail_after * (check.timeout + RETRY) - RETRY)
+    if longest > DEADLINE and not check.deep:
+        advice = f"its tries can take {longest}, but NVRx is answered after {DEADLINE:g}s; shorten it, or make it deep"
+        remarks.append(Remark(Level.WARNING, about, advice))
+    if check.kind == "mount" and str(getattr(check, "path", "")).startswith(("/run/user/", "/run/media/", "/media/")):
+        remarks.append(Remark(Level.WARNING, about, "this mount belongs to a login session, and goes when that ends"))
+    return remarks

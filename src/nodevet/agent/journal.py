@@ -1,0 +1,64 @@
+"""Numbers the events, and reads them back from memory or the store with none lost or doubled."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from nodevet.agent.store import Store
+from nodevet.agent.threads import in_thread
+from nodevet.model import Event, EventType
+
+IN_MEMORY = 1000  # also the most that outlast a full disk
+PAGE = 50
+
+
+class Journal:
+    def __init__(self, store: Store | None, last_id: int) -> None:
+        # A new store counts on from the time, so that its ids lie above any cursor from a lost one.
+        self.last_id = last_id or time.time_ns() // 1000
+        self.saved = self.published = self.last_id
+        self._store = store
+        self._recent: deque[Event] = deque(maxlen=IN_MEMORY)
+        self._reading = asyncio.Semaphore()  # so that a write never queues behind a crowd of readers
+
+    def add(self, events: Sequence[Event]) -> list[Event]:
+        numbered = [replace(event, id=self.last_id + n) for n, event in enumerate(events, 1)]
+        self.last_id += len(numbered)
+        self._recent.extend(numbered)
+        return numbered
+
+    def unsaved(self) -> list[Event]:
+        return [event for event in self._recent if event.id > self.saved] if self.last_id > self.saved else []
+
+    async def after(self, cursor: int) -> list[Event]:
+        """The next events. If some are gone, a `gap` event stands in their place."""
+        if cursor == self.published:
+            return []
+        start = cursor if cursor < self.published else 0  # else it is another store's cursor
+        events = await self._page(start)
+        first = events[0].id if events else self.published + 1
+        if cursor and first != cursor + 1:
+            message = "the events after this cursor are no longer stored"
+            return [Event(id=first - 1, time=datetime.now(UTC), type=EventType.GAP, message=message), *events]
+        return events
+
+    async def between(self, since: float, until: float) -> AsyncIterator[Event]:
+        cursor = 0
+        while events := await self._page(cursor, since, until):
+            cursor = events[-1].id
+            for event in events:
+                yield event
+
+    async def _page(self, cursor: int, since: float = 0, until: float = float("inf")) -> list[Event]:
+        store, events = self._store, []
+        if store and not (self._recent and self._recent[0].id <= cursor + 1):
+            await self._reading.acquire()
+            read = in_thread(lambda: store.events(cursor, PAGE, since, until))
+            read.add_done_callback(lambda _: self._reading.release())
+            events = await asyncio.shield(read)
+        events = events or [e for e in self._recent if e.id > cursor and since <= e.time.timestamp() <= until]
+        return [event for event in events[:PAGE] if event.id <= self.published]

@@ -1,0 +1,36 @@
+"""A verdict with no agent: the same runner and policy, with nothing stored and nothing waited out."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
+
+from nodevet import policy
+from nodevet.agent.ledger import Ledger
+from nodevet.agent.runner import Runner
+from nodevet.agent.settings import AgentOptions
+from nodevet.checks import Check
+from nodevet.config import Duration
+from nodevet.host import Host
+from nodevet.model import Verdict
+
+
+async def check_once(
+    options: AgentOptions, checks: Mapping[str, Check], finished: Callable[[str], object] = lambda name: None
+) -> Verdict:
+    checks = {name: replace(check, fail_for=Duration(0)) for name, check in checks.items()}
+    host = Host(options.root)
+    ledger = Ledger(policy.Plan(options.node, checks, options.mode), host)
+    runner = Runner(host, ledger)
+    runner.configure(checks)
+
+    async def follow(name: str, done: asyncio.Event) -> None:
+        await done.wait()
+        finished(name)
+
+    try:
+        await asyncio.gather(*(follow(*run) for run in runner.start(checks).items()))
+        return policy.verdict(replace(ledger.record, pending=False), ledger.plan)
+    finally:
+        runner.stop()
+        host.close()

@@ -1,0 +1,155 @@
+"""Runs each check on its own: one run at a time, shared by all who asked before it began."""
+
+import asyncio
+import random
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from nodevet import policy
+from nodevet.agent.ledger import Ledger
+from nodevet.checks import Check
+from nodevet.checks.attempt import attempt
+from nodevet.checks.notes import Notes
+from nodevet.config import suggest
+from nodevet.errors import BadInput
+from nodevet.host import Host
+from nodevet.model import DEEP, EVERY_QUICK, GROUPS
+
+RETRY = 1.0  # seconds between the tries of a failing check
+SPACING = 0.1  # the least between the starts of a check's runs, however many ask
+
+
+class Lane:
+    """One check, and its queue of at most one run."""
+
+    def __init__(self, name: str, check: Check, ledger: Ledger) -> None:
+        self.name = name
+        self.check = check
+        self._ledger = ledger
+        self._queued: tuple[asyncio.Event, Host] | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._free_at = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._task and not self._task.done())
+
+    def request(self, round: Host) -> asyncio.Event:
+        """Set when a run that began after this call has been judged."""
+        done = self._queued[0] if self._queued else asyncio.Event()
+        self._queued = done, round
+        if not self.busy:
+            self._task = asyncio.create_task(self._work())
+        return done
+
+    def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+        if self._queued:
+            self._queued[0].set()
+
+    async def _work(self) -> None:
+        loop, waited = asyncio.get_running_loop(), False
+        while self._queued:
+            if (pause := self._free_at - loop.time()) > 0:
+                await asyncio.sleep(pause)
+            (done, round), self._queued = self._queued, None
+            self._free_at = loop.time() + min(SPACING, self.check.every)
+            try:
+                await self._run(round.new_round() if waited else round)
+            finally:
+                done.set()
+            waited = True
+
+    async def _run(self, round: Host) -> None:
+        ledger = self._ledger
+        for tries in range(self.check.fail_after):
+            if tries:
+                await asyncio.sleep(RETRY)
+                round = round.new_round()
+            began = round.clock()
+            findings = await attempt(self.check, round)
+            await ledger.apply(
+                partial(policy.observe, report=policy.Report(self.name, findings, round.clock() - began))
+            )
+            if not policy.wants_retry(ledger.record, ledger.plan, self.name):
+                return
+
+
+class Runner:
+    def __init__(self, host: Host, ledger: Ledger) -> None:
+        self.lanes: dict[str, Lane] = {}
+        self._host = host
+        self._ledger = ledger
+        self._timers: dict[float, asyncio.Task[None]] = {}
+
+    def configure(self, checks: Mapping[str, Check]) -> list[str]:
+        """Returns the checks that are new or changed."""
+        old, self.lanes = self.lanes, {}
+        changed = [name for name, check in checks.items() if name not in old or old[name].check != check]
+        notes = self._ledger.notes
+        self._ledger.notes = {}
+        for name, check in checks.items():
+            lane = self.lanes[name] = old.pop(name) if name in old else Lane(name, check, self._ledger)
+            if name in changed:
+                lane.check = check
+            shelf = f"{name} {check.kind}"
+            lane.check.notes = self._ledger.notes[shelf] = notes.get(shelf) or Notes()
+        for lane in old.values():
+            lane.stop()
+        return changed
+
+    def select(self, names: Iterable[str] = (), groups: Iterable[str] = ()) -> list[str]:
+        return select({name: lane.check for name, lane in self.lanes.items()}, names, groups)
+
+    def start(self, names: Iterable[str]) -> dict[str, asyncio.Event]:
+        """Asks for a fresh run of each. They read each source once between them."""
+        round = self._host.new_round()
+        return {name: self.lanes[name].request(round) for name in names}
+
+    async def run(self, names: Iterable[str]) -> None:
+        for done in self.start(names).values():
+            await done.wait()
+
+    def nudge(self, names: Iterable[str]) -> None:
+        """Starts those that are not running already."""
+        self.start([name for name in names if name in self.lanes and not self.lanes[name].busy])
+
+    def set_timers(self) -> None:
+        """One timer for each interval, so that an idle node is woken once a round."""
+        wanted: set[float] = {lane.check.every for lane in self.lanes.values() if not lane.check.deep}
+        for every in self._timers.keys() - wanted:
+            self._timers.pop(every).cancel()
+        for every in wanted - self._timers.keys():
+            self._timers[every] = asyncio.create_task(self._tick(every))
+
+    async def _tick(self, every: float) -> None:
+        await asyncio.sleep(every * random.uniform(0.1, 1))  # nodes that boot together don't probe in step
+        while True:
+            self.nudge(name for name, lane in self.lanes.items() if lane.check.every == every and not lane.check.deep)
+            await asyncio.sleep(every)
+
+    def stop(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
+        for lane in self.lanes.values():
+            lane.stop()
+
+
+def known_groups(checks: Mapping[str, Check]) -> set[str]:
+    return {*GROUPS, *(group for check in checks.values() for group in check.groups)}
+
+
+def select(checks: Mapping[str, Check], names: Iterable[str] = (), groups: Iterable[str] = ()) -> list[str]:
+    """With no names or groups, every quick check. A deep check runs only by its name, or as `deep`."""
+    named, asked = set(names), {group.strip().lower() for group in groups}
+    for stranger in named - checks.keys():
+        raise BadInput(f"no check is named {stranger[:64]!r}; {suggest(stranger[:64], checks)}")
+    for stranger in asked - known_groups(checks):
+        raise BadInput(f"no group is named {stranger[:64]!r}; {suggest(stranger[:64], known_groups(checks))}")
+    all_quick = not (named or asked) or not asked.isdisjoint(EVERY_QUICK)
+    return [
+        name
+        for name, check in checks.items()
+        if name in named or (DEEP in asked if check.deep else all_quick or not asked.isdisjoint(check.groups))
+    ]

@@ -1,0 +1,117 @@
+"""grpclib with limits. All our use of its private parts is in this file."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from typing import Any
+
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
+from grpclib.config import Configuration
+from grpclib.const import Cardinality, Handler, Status
+from grpclib.exceptions import GRPCError
+from grpclib.protocol import H2Protocol
+from grpclib.server import Server, Stream
+
+from nodevet.agent.store import StoreError
+from nodevet.errors import BadInput, NotPermitted
+
+MAX_MESSAGE = 16 * 1024
+REQUEST_TIMEOUT = 10.0
+_WINDOW = 65535  # HTTP/2's least; it bounds what a client can send that we haven't read
+_Call = Callable[[Stream[Any, Any]], Awaitable[None]]
+_STATUS = {BadInput: Status.INVALID_ARGUMENT, NotPermitted: Status.PERMISSION_DENIED, StoreError: Status.UNAVAILABLE}
+
+
+class Service:
+    """Has a method for each call of `descriptor`, which takes the request and returns or yields the replies."""
+
+    descriptor: ServiceDescriptor
+
+    def __mapping__(self) -> dict[str, Handler]:
+        return {
+            f"/{self.descriptor.full_name}/{method.name}": Handler(
+                _serve(getattr(self, method.name)),
+                Cardinality.UNARY_STREAM if method.server_streaming else Cardinality.UNARY_UNARY,
+                GetMessageClass(method.input_type),
+                GetMessageClass(method.output_type),
+            )
+            for method in self.descriptor.methods
+        }
+
+
+def _serve(method: Callable[[Any], Any]) -> _Call:
+    async def call(stream: Stream[Any, Any]) -> None:
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                request = await stream.recv_message()
+        except TimeoutError:
+            request = None
+        if request is None:
+            raise GRPCError(Status.INVALID_ARGUMENT, "the call came with no request")
+        try:
+            answer = method(request)
+            await stream.send_initial_metadata()  # shows a client that we are alive, and that its stream has begun
+            if isinstance(answer, AsyncIterator):
+                async for reply in answer:
+                    await stream.send_message(reply)
+                    await asyncio.sleep(0)  # a long history takes turns with other callers
+            else:
+                await stream.send_message(await answer)
+        except (BadInput, NotPermitted, StoreError) as error:
+            raise GRPCError(next(_STATUS[kind] for kind in _STATUS if isinstance(error, kind)), str(error)) from None
+
+    return call
+
+
+def _bounded(call: _Call) -> _Call:
+    """grpclib would read a message of any size."""
+
+    async def bounded(stream: Stream[Any, Any]) -> None:
+        receive = stream._stream.recv_data
+
+        async def receive_little(size: int) -> bytes:
+            if size > MAX_MESSAGE:
+                raise GRPCError(Status.RESOURCE_EXHAUSTED, f"a request may have at most {MAX_MESSAGE} bytes")
+            return await receive(size)
+
+        stream._stream.recv_data = receive_little  # type: ignore[method-assign]
+        try:
+            await call(stream)
+        except (DecodeError, NotImplementedError):
+            raise GRPCError(Status.INVALID_ARGUMENT, "the request is malformed or compressed") from None
+        finally:
+            del stream._stream.recv_data  # a reference cycle would keep the stream's buffers
+
+    return bounded
+
+
+class Grpc:
+    def __init__(self, services: Collection[Any]) -> None:
+        config = Configuration(http2_connection_window_size=_WINDOW, http2_stream_window_size=_WINDOW)
+        self._server = Server(services, config=config)
+        for path, handler in self._server._mapping.items():
+            self._server._mapping[path] = handler._replace(func=_bounded(handler.func))
+        logging.getLogger("grpclib.server").addFilter(_Sparingly())
+
+    def protocol(self) -> asyncio.Protocol:
+        return self._server._protocol_factory()
+
+
+def open_calls(protocol: asyncio.Protocol) -> int:
+    if isinstance(protocol, H2Protocol):
+        return len(protocol.processor.streams) if hasattr(protocol, "processor") else 0
+    return int(getattr(protocol, "calls", 0))
+
+
+class _Sparingly(logging.Filter):
+    """grpclib logs each call that a client botches or abandons. One error a minute is enough to show a bug."""
+
+    quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.ERROR or record.created < self.quiet_until:
+            return False
+        self.quiet_until = record.created + 60
+        return True

@@ -1,0 +1,75 @@
+"""Prometheus metrics, worked out from the verdict at each scrape."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from nodevet import __version__, policy
+from nodevet.agent.core import Agent
+from nodevet.model import Outcome, State, Verdict
+
+MAX_REQUEST = 8192
+
+
+class _Metrics(Collector):
+    def __init__(self, verdict: Verdict) -> None:
+        self._verdict = verdict
+
+    def collect(self) -> Iterator[Metric]:
+        verdict = self._verdict
+        yield _gauge("info", "The agent's node and version.", [({"node": verdict.node, "version": __version__}, 1)])
+        yield _gauge("may_start", "Whether work on all GPUs may start.", [({}, policy.may_start(verdict))])
+        yield _gauge("state", "1 for the verdict's state.", [({"state": s}, s is verdict.state) for s in State])
+        keys = ("check", "subject", "code", "severity", "remedy", "shared", "observed", "silenced")
+        faults = [({key: getattr(f, key) for key in keys}, f) for f in verdict.faults]
+        yield _gauge("fault", "1 for each open fault.", [(labels, 1) for labels, _ in faults])
+        since = [({key: labels[key] for key in keys[:3]}, fault.since.timestamp()) for labels, fault in faults]
+        yield _gauge("fault_since_timestamp_seconds", "When each open fault began.", since)
+        outcomes = [({"check": c.name, "outcome": o}, o is c.outcome) for c in verdict.checks for o in Outcome]
+        yield _gauge("check_outcome", "1 for each check's latest outcome.", outcomes)
+        durations = [({"check": check.name}, check.duration_ms / 1000) for check in verdict.checks]
+        yield _gauge("check_duration_seconds", "How long each check's latest try took.", durations)
+        gpus = [({"subject": g.subject, "uuid": g.uuid}, g.state is not State.UNHEALTHY) for g in verdict.gpus]
+        yield _gauge("gpu_usable", "Whether a GPU is free of critical faults.", gpus)
+
+
+def _gauge(name: str, meaning: str, samples: Sequence[tuple[Mapping[str, object], float]]) -> Metric:
+    gauge = Gauge(f"nodevet_{name}", meaning)
+    for labels, value in samples:
+        texts = {key: str(label).lower() if isinstance(label, bool) else str(label) for key, label in labels.items()}
+        gauge.add_sample(gauge.name, texts, float(value))
+    return gauge
+
+
+class MetricsProtocol(asyncio.Protocol):
+    """Just enough HTTP for a scrape. prometheus-client's own server starts a thread for every client."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._request = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.Transport)
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._request += data
+        if len(self._request) > MAX_REQUEST:
+            self._reply("431 Request Header Fields Too Large", b"")
+        elif b"\n\n" in self._request.replace(b"\r", b""):
+            if self._request.replace(b"?", b" ").split()[:2] != [b"GET", b"/metrics"]:
+                self._reply("404 Not Found", b"try GET /metrics\n")
+                return
+            registry = CollectorRegistry()
+            registry.register(_Metrics(self._agent.ledger.verdict))
+            ProcessCollector(registry=registry)
+            self._reply("200 OK", generate_latest(registry))
+
+    def _reply(self, status: str, body: bytes) -> None:
+        head = f"HTTP/1.1 {status}\r\nContent-Type: {CONTENT_TYPE_PLAIN_0_0_4}\r\nContent-Length: {len(body)}\r\n"
+        self._transport.write(f"{head}Connection: close\r\n\r\n".encode() + body)
+        self._transport.close()

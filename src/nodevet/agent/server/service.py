@@ -1,0 +1,111 @@
+"""`nodevet.v1.Agent`."""
+
+from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime
+from enum import StrEnum
+from functools import lru_cache, partial
+from typing import TypeVar
+
+from google.protobuf.timestamp_pb2 import Timestamp
+from msgspec.structs import replace
+
+from nodevet import policy
+from nodevet.agent import callers
+from nodevet.agent.core import Agent
+from nodevet.agent.server.grpc import Service
+from nodevet.api.v1 import agent_pb2 as pb
+from nodevet.api.wire import to_message
+from nodevet.config import suggest
+from nodevet.errors import BadInput
+from nodevet.model import Event, Finding, Outcome, Remedy, Severity, Subject, Verdict, as_code, one_line
+
+Word = TypeVar("Word", bound=StrEnum)
+
+
+class AgentService(Service):
+    descriptor = pb.DESCRIPTOR.services_by_name["Agent"]
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._ledger = agent.ledger
+
+    async def GetVerdict(self, request: pb.GetVerdictRequest) -> pb.Verdict:
+        return _shown(self._ledger.verdict)
+
+    async def RunChecks(self, request: pb.RunChecksRequest) -> pb.Verdict:
+        return _shown(await self._agent.run_checks(callers.CURRENT.get(), request.checks, request.groups))
+
+    async def WatchVerdicts(self, request: pb.WatchVerdictsRequest) -> AsyncIterator[pb.Verdict]:
+        async for verdict in self._ledger.verdicts():
+            yield _shown(verdict)
+
+    def WatchEvents(self, request: pb.WatchEventsRequest) -> AsyncIterator[pb.Event]:
+        after = request.after if request.HasField("after") else self._ledger.journal.published
+        return (to_message(event, pb.Event) async for event in self._ledger.events(after))
+
+    async def GetHistory(self, request: pb.GetHistoryRequest) -> AsyncIterator[pb.Event]:
+        since = _time(request.since).timestamp()
+        until = _time(request.until).timestamp() if request.HasField("until") else float("inf")
+        async for event in self._ledger.journal.between(since, until):
+            yield to_message(event, pb.Event)
+
+    async def Report(self, request: pb.ReportRequest) -> pb.Change:
+        by = await _operator("report a fault")
+        if not one_line(request.message):
+            raise BadInput("a report needs a message that says what is wrong")
+        critical = _word(Severity, request.severity or Severity.CRITICAL) is Severity.CRITICAL
+        finding = Finding(
+            Subject.parse(request.subject) or Subject.NODE,
+            Outcome.FAIL if critical else Outcome.WARN,
+            as_code(request.code) or "reported",
+            one_line(request.message),
+            _word(Remedy, request.remedy or Remedy.INVESTIGATE),
+        )
+        return self._change(await self._ledger.apply(partial(policy.report, finding=finding, by=by)))
+
+    async def Clear(self, request: pb.ClearRequest) -> pb.Change:
+        by = await _operator("clear a fault")
+        if bool(request.matching) == request.all:
+            raise BadInput("name a fault by its check, subject or code, or ask for all; not both")
+        words = tuple(Subject.parse(word) for word in request.matching)
+        return self._change(await self._agent.clear(words, by, one_line(request.reason)))
+
+    async def Silence(self, request: pb.SilenceRequest) -> pb.Change:
+        by = await _operator("silence a check")
+        check, until, reason = one_line(request.check), _time(request.until), one_line(request.reason)
+        step = partial(policy.silence, check=check, until=until, by=by, reason=reason)
+        return self._change(await self._ledger.apply(step))
+
+    def _change(self, events: Sequence[Event]) -> pb.Change:
+        return pb.Change(events=[to_message(event, pb.Event) for event in events], verdict=_shown(self._ledger.verdict))
+
+
+async def _operator(to: str) -> str:
+    caller = callers.CURRENT.get()
+    caller.require_operator(to)
+    return await caller.name()
+
+
+def _shown(verdict: Verdict) -> pb.Verdict:
+    return _message(verdict, callers.CURRENT.get().operator)
+
+
+@lru_cache(maxsize=2)
+def _message(verdict: Verdict, with_evidence: bool) -> pb.Verdict:
+    if not with_evidence:
+        verdict = replace(verdict, faults=tuple(replace(fault, evidence="") for fault in verdict.faults))
+    return to_message(verdict, pb.Verdict)
+
+
+def _word(kind: type[Word], text: str) -> Word:
+    try:
+        return kind(text.strip().lower())
+    except ValueError:
+        raise BadInput(f"unknown {kind.__name__.lower()} {text[:64]!r}; {suggest(text[:64], map(str, kind))}") from None
+
+
+def _time(stamp: Timestamp) -> datetime:
+    try:
+        return stamp.ToDatetime(UTC)
+    except (ValueError, OverflowError):
+        raise BadInput("a time is out of range") from None

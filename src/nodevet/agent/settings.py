@@ -1,0 +1,179 @@
+"""The configuration, read into the agent's options and its checks."""
+
+import grp
+import os
+import re
+import socket
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from nodevet.api import gate
+from nodevet.api.endpoint import Endpoint, Tls, configured
+from nodevet.checks import Check
+from nodevet.checks.defaults import DEFAULTS
+from nodevet.checks.registry import kind_named
+from nodevet.config import Document, Duration, OptionError, Table, decode, suggest
+from nodevet.errors import BadInput
+from nodevet.model import AGENT, GROUPS, OPERATOR, Mode
+from nodevet.policy import Plan
+
+MAX_CHECKS = 1000
+TABLES = ("agent", "checks", "tls", "metrics")
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+_DEEP_DEFAULTS = {"fail_after": 1, "recover_after": 1, "timeout": "30m"}
+
+
+def _default_endpoint() -> Endpoint:
+    return Endpoint(f"{gate.user_folder()}/agent.sock" if os.geteuid() else gate.SYSTEM_SOCKET)
+
+
+def _default_state_dir() -> Path:
+    return Path(gate.user_folder() if os.geteuid() else "/var/lib/nodevet")
+
+
+class Group(int):
+    """A Unix group, given by name or number."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        try:
+            return cls(str(value) if str(value).isdecimal() else grp.getgrnam(str(value)).gr_gid)
+        except KeyError:
+            raise BadInput(f"no group is named {value!r}") from None
+
+
+class AgentOptions(Struct, frozen=True, kw_only=True):
+    node: str = field(default_factory=lambda: socket.gethostname().partition(".")[0])
+    endpoint: Endpoint = field(default_factory=_default_endpoint)
+    listen: Endpoint | None = None
+    state_dir: Path = field(default_factory=_default_state_dir)
+    root: Path = Path("/")
+    driver_root: Path = Path("/")
+    mode: Mode = Mode.ENFORCE
+    default_checks: bool = True
+    boot_grace: Duration = Duration(300)
+    operator_group: Group | None = None
+    history_for: Duration = Duration(90 * 86400)
+    history_events: int = 100_000
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w.-]{1,253}", self.node):
+            raise OptionError("node", f"{self.node!r} is not a node's name")
+        if self.listen and self.listen.path:
+            raise OptionError("listen", "must be IP:PORT; the socket's path is agent.endpoint")
+        if self.history_events < 10:
+            raise OptionError("history_events", "must be at least 10")
+
+
+class MetricsOptions(Struct, frozen=True):
+    endpoint: Endpoint = Endpoint(host="127.0.0.1", port=9477)
+    plain_http: bool = False
+
+    def __post_init__(self) -> None:
+        if self.endpoint.path:
+            raise OptionError("endpoint", "must be IP:PORT")
+
+    @property
+    def needs_tls(self) -> bool:
+        local = self.endpoint.host in ("localhost", "::1") or re.fullmatch(r"127(\.\d+){3}", self.endpoint.host)
+        return not (local or self.plain_http)
+
+
+class Settings(Struct, frozen=True):
+    agent: AgentOptions
+    checks: dict[str, Check]
+    tls: Tls | None = None
+    metrics: MetricsOptions | None = None
+    files: tuple[Path, ...] = ()
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(self.agent.node, self.checks, self.agent.mode, self.agent.boot_grace)
+
+
+def load(file: Path | None, **overrides: object) -> Settings:
+    """`overrides` are keys of `[agent]` that were given on the command line."""
+    document = Document.load(file)
+    for stranger in document.strangers(TABLES):
+        belongs = "; it belongs under [agent]" if stranger in AgentOptions.__struct_fields__ else ""
+        raise document.error(stranger, f"unknown table{belongs or '; ' + suggest(stranger, TABLES)}")
+    agent = decode(document.table("agent"), AgentOptions)
+    given = {"endpoint": configured(document), **{key: value for key, value in overrides.items() if value}}
+    agent = replace(agent, **{key: value for key, value in given.items() if value})
+    if not agent.root.is_dir():
+        raise document.table("agent").error("root", f"{agent.root} is not a folder")
+    tls = decode(document.table("tls"), Tls) if "tls" in document.values else None
+    metrics = decode(document.table("metrics"), MetricsOptions) if "metrics" in document.values else None
+    if not tls and (agent.listen or agent.endpoint.host):
+        key = "listen" if agent.listen else "endpoint"
+        raise document.table("agent").error(key, "TCP needs a [tls] table with ca, cert and key")
+    if not tls and metrics and metrics.needs_tls:
+        raise document.table("metrics").error(
+            "endpoint", "beyond loopback it needs a [tls] table, or plain_http = true"
+        )
+    return Settings(agent, _checks(document.table("checks"), agent), tls, metrics, tuple(document.files))
+
+
+def _checks(tables: Table, agent: AgentOptions) -> dict[str, Check]:
+    if len(tables.values) > MAX_CHECKS:
+        raise tables.error("", f"more than the limit of {MAX_CHECKS} checks")
+    checks = {}
+    for name in dict.fromkeys([*(DEFAULTS if agent.default_checks else ()), *tables.values]):
+        if not _NAME.fullmatch(name) or name in (OPERATOR, AGENT):
+            rule = f"up to 64 letters, digits, _, . and -, and not {OPERATOR!r} or {AGENT!r}"
+            raise tables.error(name, f"a check's name is {rule}")
+        table = tables.table(name)
+        check = _check(name, table)
+        here = not check.hosts or _is_listed(agent.node, check.hosts, table)
+        if here and check.enabled:
+            checks[name] = check
+        elif not here and agent.default_checks and name in DEFAULTS:  # the change was meant for other nodes
+            checks[name] = _check(name, Table(table.name))
+    return checks
+
+
+def _check(name: str, table: Table) -> Check:
+    default = DEFAULTS.get(name, {})
+    key = table.find("kind")
+    kind = str(table.values[key]).strip().lower().replace("-", "_") if key else default.get("kind")
+    if not kind:
+        if stranger := next((key for key in table.values if suggest(key, ["kind"]).startswith("did")), None):
+            raise table.error(stranger, "unknown key; did you mean 'kind'?")
+        raise table.error("kind", f"this key is required, except to change a default check: {suggest(name, DEFAULTS)}")
+    try:
+        into = kind_named(kind)
+    except BadInput as error:
+        raise table.error(key or "kind", str(error)) from None
+    # A table with no kind changes the default check of that name; one with a kind replaces it.
+    check = decode(_filled(table, {} if key else default), into, ignore=["kind"])
+    check.groups = tuple(group.lower() for group in check.groups)
+    if check.deep:
+        check = replace(decode(_filled(table, _DEEP_DEFAULTS), into, ignore=["kind"]), groups=check.groups)
+    for key, least in (("every", 0.05), ("timeout", 0.05), ("fail_after", 1), ("recover_after", 1)):
+        if getattr(check, key) < least:
+            raise table.error(key, f"must be at least {least}{'s' if least < 1 else ''}")
+    for group in check.groups:
+        if not _NAME.fullmatch(group):
+            raise table.error("groups", f"{group!r} is not a group's name; {suggest(group, GROUPS)}")
+    return check
+
+
+def _filled(table: Table, defaults: dict[str, object]) -> Table:
+    table.merge({key: value for key, value in defaults.items() if table.find(key) is None}, None)
+    return table
+
+
+def _is_listed(node: str, hosts: str, table: Table) -> bool:
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    spans = re.findall(r"(?<=[\[,])(\d+)-(\d+)", hosts)
+    if any(len(last) > 12 or int(last) - int(first[:12]) > 200_000 for first, last in spans):
+        raise table.error("hosts", "a range may hold at most 200,000 nodes")
+    try:
+        listed = NodeSet(re.sub(r"[\s,]*\s[\s,]*", ",", hosts.lower()).strip(","), resolver=RESOLVER_NOGROUP)
+        return node.lower() in listed or node.lower().partition(".")[0] in listed
+    except (NodeSetException, ValueError) as error:
+        raise table.error("hosts", f"not a host list such as gpu[001-064]: {error}") from None

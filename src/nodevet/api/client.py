@@ -1,0 +1,194 @@
+"""A small, typed, blocking client of the agent."""
+
+import asyncio
+import os
+import ssl
+import threading
+from collections.abc import AsyncGenerator, Coroutine, Iterable, Iterator
+from datetime import datetime
+from typing import Any, Self, TypeVar
+
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from grpclib.client import Channel
+from grpclib.const import Cardinality, Status
+from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+from msgspec import Struct
+
+from nodevet.api import gate
+from nodevet.api.endpoint import Endpoint, Tls, discover
+from nodevet.api.v1 import agent_pb2 as pb
+from nodevet.api.wire import from_message, to_message
+from nodevet.errors import BadInput, NodevetError, NotPermitted, TimedOut, Unreachable
+from nodevet.model import Event, Remedy, Severity, Subject, Verdict
+from nodevet.policy import may_start
+
+__all__ = ["BadInput", "Change", "Client", "NotPermitted", "TimedOut", "Tls", "Unreachable", "may_start"]
+
+T = TypeVar("T")
+_SERVICE = pb.DESCRIPTOR.services_by_name["Agent"]
+_ERRORS: dict[Status, type[NodevetError]] = {
+    Status.INVALID_ARGUMENT: BadInput,
+    Status.RESOURCE_EXHAUSTED: BadInput,
+    Status.PERMISSION_DENIED: NotPermitted,
+    Status.UNAUTHENTICATED: NotPermitted,
+    Status.DEADLINE_EXCEEDED: TimedOut,
+}
+
+
+class Change(Struct, frozen=True):
+    """What an operator's call did, and the verdict after it."""
+
+    verdict: Verdict
+    events: tuple[Event, ...] = ()
+
+
+class Client:
+    """Calls raise `Unreachable`, `TimedOut`, `NotPermitted` or `BadInput`. Threads may share a client.
+
+    With no `endpoint`, it finds the user's agent or the system's. `HOST:PORT` needs `tls`.
+    """
+
+    def __init__(
+        self,
+        endpoint: str | os.PathLike[str] | None = None,
+        *,
+        tls: Tls | None = None,
+        timeout: float = gate.QUICK_TIMEOUT,
+    ) -> None:
+        self.endpoint = discover() if endpoint is None else Endpoint.parse(endpoint)
+        self.timeout = timeout
+        if self.endpoint.host and not tls:
+            raise BadInput(f"{self.endpoint} is a TCP endpoint, which needs a TLS certificate, its key and a CA")
+        self._context = tls.context(server=False) if tls and self.endpoint.host else None
+        # A loop of its own, so that the client also works where one is running, as in a notebook.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def verdict(self) -> Verdict:
+        return self._call("GetVerdict", {}, Verdict, self.timeout)
+
+    def run(
+        self, checks: Iterable[str] = (), groups: Iterable[str] = (), *, timeout: float | None = gate.FRESH_TIMEOUT
+    ) -> Verdict:
+        """Runs those checks and groups afresh; with neither, every quick check."""
+        return self._call("RunChecks", {"checks": _names(checks), "groups": _names(groups)}, Verdict, timeout)
+
+    def watch(self) -> Iterator[Verdict]:
+        """The current verdict, then each new one."""
+        return self._stream("WatchVerdicts", {}, Verdict, None)
+
+    def events(self, after: int | None = None) -> Iterator[Event]:
+        """Every event after the one with this id, then each new one. 0: from the oldest. None: only new ones."""
+        return self._stream("WatchEvents", {"after": after}, Event, None)
+
+    def history(self, since: datetime | None = None, until: datetime | None = None) -> Iterator[Event]:
+        """Oldest first. A time with no zone is local."""
+        span = {"since": since and since.astimezone(), "until": until and until.astimezone()}
+        return self._stream("GetHistory", span, Event, None, patience=self.timeout)
+
+    def report(
+        self,
+        message: str,
+        *,
+        subject: str = Subject.NODE,
+        code: str = "reported",
+        severity: Severity = Severity.CRITICAL,
+        remedy: Remedy = Remedy.INVESTIGATE,
+    ) -> Change:
+        """Opens a fault that only an operator can clear."""
+        request = {"message": message, "subject": subject, "code": code, "severity": severity, "remedy": remedy}
+        return self._call("Report", request, Change, self.timeout)
+
+    def clear(self, *matching: str, all: bool = False, reason: str = "") -> Change:
+        """Clears each fault that has all of `matching` among its check, subject and code."""
+        return self._call("Clear", {"matching": matching, "all": all, "reason": reason}, Change, self.timeout)
+
+    def silence(self, check: str, until: datetime | None, *, reason: str = "") -> Change:
+        """Until then, the check's faults stop no work. None ends the silence."""
+        request = {"check": check, "until": until and until.astimezone(), "reason": reason}
+        return self._call("Silence", request, Change, self.timeout)
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            self._wait(_hang_up())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, method: str, request: dict[str, Any], kind: type[T], timeout: float | None) -> T:
+        (reply,) = self._stream(method, request, kind, timeout)
+        return reply
+
+    def _stream(
+        self, method: str, request: dict[str, Any], kind: type[T], timeout: float | None, patience: float | None = None
+    ) -> Iterator[T]:
+        replies = self._exchange(method, request, timeout, patience)
+        try:
+            while (reply := self._wait(_next(replies))) is not None:
+                yield from_message(reply, kind)
+        finally:
+            if self._loop.is_running():
+                asyncio.run_coroutine_threadsafe(replies.aclose(), self._loop)
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _exchange(
+        self, name: str, request: dict[str, Any], timeout: float | None, patience: float | None
+    ) -> AsyncGenerator[Message, None]:
+        """`timeout` bounds a whole call, and `patience` the wait for each message."""
+        method, where = _SERVICE.methods_by_name[name], self.endpoint
+        types = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
+        channel = Channel(path=where.path) if where.path else Channel(where.host, where.port, ssl=self._context)
+        cardinality = Cardinality.UNARY_STREAM if method.server_streaming else Cardinality.UNARY_UNARY
+        try:
+            async with channel.request(f"/{_SERVICE.full_name}/{name}", cardinality, *types, timeout=timeout) as stream:
+                async with asyncio.timeout(self.timeout):
+                    await stream.send_message(to_message(request, types[0]), end=True)
+                    await stream.recv_initial_metadata()  # the agent sends it at once, so a frozen one shows
+                while (reply := await asyncio.wait_for(stream.recv_message(), patience)) is not None:
+                    yield reply
+        except GRPCError as error:
+            raise _ERRORS.get(error.status, Unreachable)(error.message or error.status.name) from None
+        except TimeoutError:
+            raise TimedOut(f"the agent at {where} did not answer in time") from None
+        except ssl.SSLError as error:
+            raise NotPermitted(f"TLS with {where} failed: {getattr(error, 'verify_message', error.reason)}") from None
+        except PermissionError:
+            raise NotPermitted(f"this user may not open {where}") from None
+        except (OSError, StreamTerminatedError, ProtocolError) as error:
+            raise Unreachable(unreachable(where, error)) from None
+        finally:
+            channel.close()
+
+
+def unreachable(where: Endpoint, error: Exception) -> str:
+    if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+        return f"no agent listens at {where}; start one with `nodevet serve`, or use `nodevet check`"
+    hint = "; does it trust this client's certificate?" if where.host else ""
+    return f"lost the agent at {where}: {getattr(error, 'strerror', None) or error}{hint}"
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+async def _next(replies: AsyncGenerator[Message, None]) -> Message | None:
+    return await anext(replies, None)
+
+
+async def _hang_up() -> None:
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+    await asyncio.get_running_loop().shutdown_asyncgens()
+    await asyncio.sleep(0)  # lets the transports close

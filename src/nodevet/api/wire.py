@@ -1,0 +1,21 @@
+"""Between the model and protobuf messages, whose fields have the same names."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+
+
+def to_message(value: Any, kind: type[M]) -> M:
+    return json_format.ParseDict(msgspec.json.decode(msgspec.json.encode(value)), kind())
+
+
+def from_message(message: Message, kind: type[T]) -> T:
+    fields = json_format.MessageToDict(
+        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+    )
+    return msgspec.convert(fields, kind, strict=False)
