@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-peers lint bench protos reference clean
+
+run: .venv/.run  ## check this node
+	@$(BIN)/nodevet check
+
+test: .venv/.test
+	$(BIN)/pytest -q -n 3
+
+test-peers: .venv/.test  ## root, on Debian
+	tests/peers/install
+	$(BIN)/pytest -q -m peer tests/peers
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: .venv/.run
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+reference: .venv/.run  ## rewrite the generated pages of docs/
+	$(BIN)/python tools/reference.py
+
+# An old generator on purpose: its code runs on every protobuf from 5.26 on. It needs Python 3.11 or 3.12.
+protos:
+	$(PYTHON) -m venv .venv/protoc && .venv/protoc/bin/pip install -q grpcio-tools==1.64.1 setuptools
+	cd src && ../.venv/protoc/bin/python -m grpc_tools.protoc -I . --python_out=. --pyi_out=. $$(find nodevet -name '*.proto')
+
+clean:
+	rm -rf .venv .peers
+
+# Debian's Python lacks ensurepip until python3-venv is installed. An old pip writes a slow start-up script.
+.venv/.made:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nodevet needs Python 3.11 or later: make PYTHON=python3.11")'
+	@echo "Installing into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install -q --upgrade pip
+	@touch $@
+
+.venv/.run: pyproject.toml .venv/.made
+	@$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/.test .venv/.lint: .venv/.%: .venv/.run
+	@$(BIN)/pip install -q -e '.[$*]'
+	@touch $@

@@ -1,0 +1,60 @@
+"""Finds the command's module, and turns errors into a line and an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+from nodevet import __version__
+from nodevet.errors import NodevetError
+
+COMMANDS = ("check", "init", "serve", "status", "watch", "history", "gate", "report", "clear", "silence", "doctor")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            from nodevet.config import suggest
+
+            raise click.UsageError(f"no command is named {cmd_name!r}; {suggest(cmd_name, COMMANDS)}", ctx)
+        command: click.Command = getattr(importlib.import_module(f"nodevet.cli.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="nodevet", message="%(prog)s %(version)s")
+def nodevet() -> None:
+    """One health verdict for this node. Start with `nodevet check`.
+
+    Exit status: 0, work may start or the command succeeded; 1, work may not start; 2, bad usage, configuration or
+    input; 3, no answer from the agent, or not permitted.
+    """
+
+
+def run() -> None:
+    # click's own handling would give status 1, which here means an unhealthy node.
+    try:
+        with nodevet.make_context("nodevet", sys.argv[1:]) as context:
+            status = nodevet.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        status = done.exit_code
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except NodevetError as error:
+        from nodevet.model import one_line
+
+        click.echo(f"nodevet: {one_line(str(error), 2000)}", err=True)
+        status = error.exit_status
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        status = 128 + signal.SIGPIPE
+    sys.exit(status)

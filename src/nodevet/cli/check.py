@@ -1,0 +1,34 @@
+import asyncio
+import signal
+from pathlib import Path
+
+import click
+
+from nodevet import policy
+from nodevet.agent import settings
+from nodevet.agent.once import check_once
+from nodevet.agent.runner import select
+from nodevet.cli import options, output
+
+
+@click.command()
+@options.groups
+@options.root
+@options.config
+@options.as_json
+def check(groups: list[str], root: Path | None, config: Path | None, as_json: bool) -> int:
+    """Run the checks once, with no agent.
+
+    Nothing is stored, and neither the boot grace nor `fail_for` is waited out.
+    """
+    loaded = settings.load(config, root=root)
+    checks = {name: loaded.checks[name] for name in select(loaded.checks, groups=groups)}
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that no script outlives us
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    with output.progress(list(checks)) as finished:
+        verdict = asyncio.run(check_once(loaded.agent, checks, finished))
+    if as_json:
+        output.json(verdict)
+    else:
+        output.verdict(verdict, stored=False)
+    return 0 if policy.may_start(verdict) else 1

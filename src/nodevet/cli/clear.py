@@ -1,0 +1,23 @@
+import click
+
+from nodevet.api.client import Client
+from nodevet.cli import options, output
+
+
+@click.command()
+@click.argument("matching", nargs=-1, metavar="[CHECK] [SUBJECT] [CODE]")
+@click.option("--all", "everything", is_flag=True, help="Clear every open fault.")
+@click.option("--reason", default="", help="For the history.")
+@options.as_json
+@options.with_client
+def clear(client: Client, matching: tuple[str, ...], everything: bool, reason: str, as_json: bool) -> None:
+    """Clear the faults that match every word given.
+
+    It also forgets that their hardware was seen before. A check that still fails opens its fault again; to stop
+    that for a time, use `nodevet silence`.
+    """
+    if bool(matching) == everything:
+        raise click.UsageError(
+            "name a fault by its check, subject or code, as `nodevet status` shows them, or use --all"
+        )
+    output.change(client.clear(*matching, all=everything, reason=reason), as_json)

@@ -1,0 +1,56 @@
+import asyncio
+from pathlib import Path
+
+import click
+
+from nodevet.agent import diagnosis, settings
+from nodevet.agent.diagnosis import Level, Remark
+from nodevet.api.client import Client
+from nodevet.api.endpoint import Endpoint
+from nodevet.cli import options, output
+from nodevet.errors import BadInput, NodevetError
+from nodevet.model import AGENT, Outcome
+
+
+@click.command()
+@options.config
+@options.endpoint
+@options.as_json
+def doctor(config: Path | None, endpoint: Endpoint | None, as_json: bool) -> int:
+    """Find mistakes in the set-up. It needs no agent, and runs no check.
+
+    The exit status is 2 if there is a problem, and 0 if there are only warnings.
+    """
+    try:
+        loaded = settings.load(config, endpoint=endpoint)
+    except BadInput as error:
+        if not as_json:
+            raise
+        remarks = [Remark(Level.PROBLEM, "configuration", str(error))]
+    else:
+        remarks = [*asyncio.run(diagnosis.examine(loaded)), *_ask_agent(loaded, bool(config or endpoint))]
+    sound = all(remark.level is not Level.PROBLEM for remark in remarks)
+    if as_json:
+        output.json({"schema": 1, "ok": sound, "remarks": remarks})
+    else:
+        output.table(("RESULT", "ABOUT", "MESSAGE"), [(r.level, r.about, r.message) for r in remarks])
+    return 0 if sound else 2
+
+
+def _ask_agent(loaded: settings.Settings, named: bool) -> list[Remark]:
+    try:
+        with Client(str(loaded.agent.endpoint) if named else None, tls=loaded.tls, timeout=3) as client:
+            verdict = client.verdict()
+    except NodevetError as error:
+        return [Remark(Level.WARNING, "agent", str(error))]
+    remarks = [Remark(Level.OK, "agent", f"answers at {client.endpoint}; {verdict.node} is {verdict.state}")]
+    remarks += [Remark(Level.WARNING, "agent", fault.message) for fault in verdict.faults if fault.check == AGENT]
+    for check in verdict.checks:
+        if check.outcome is Outcome.UNKNOWN:
+            remarks.append(Remark(Level.WARNING, f"checks.{check.name}", f"cannot tell: {check.message}"))
+    running = {*(check.name for check in verdict.checks), *verdict.waiting_for}
+    quick = {name for name, check in loaded.checks.items() if not check.deep}
+    if differ := sorted((quick - running) | (running - loaded.checks.keys())):
+        advice = f"the agent and this configuration differ in {', '.join(differ)}; reload it with SIGHUP"
+        remarks.append(Remark(Level.WARNING, "agent", advice))
+    return remarks

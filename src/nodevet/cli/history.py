@@ -1,0 +1,25 @@
+from datetime import datetime
+
+import click
+
+from nodevet.api.client import Client
+from nodevet.cli import options, output
+from nodevet.errors import BadInput
+
+
+@click.command()
+@click.option("--since", type=options.PAST, help="Such as 2h, '2026-03-02 11:00', RFC 3339 or epoch seconds.")
+@click.option("--until", type=options.PAST, help="Likewise. Default: now.")
+@options.as_json
+@options.with_client
+def history(client: Client, since: datetime | None, until: datetime | None, as_json: bool) -> None:
+    """List past events, oldest first."""
+    if since and until and since > until:
+        raise BadInput(f"--since ({output.when(since)}) is later than --until ({output.when(until)})")
+    events = list(client.history(since, until))
+    if as_json:
+        output.json({"schema": 1, "events": events})
+    elif events:
+        output.events(events)
+    else:
+        click.echo("no events in that time", err=True)

@@ -1,0 +1,82 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nodevet.api import gate
+from nodevet.api.endpoint import Endpoint, Tls, discover
+from nodevet.config import Document, Duration, decode
+from nodevet.config.units import parse_time
+from nodevet.errors import BadInput
+
+Command = Callable[..., Any]
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in recent releases
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except BadInput as error:
+            self.fail(str(error), param, ctx)
+
+
+FILE = click.Path(path_type=Path, readable=False)
+DURATION = Parsed("duration", Duration.parse)
+PAST = Parsed("time", lambda text: parse_time(text, datetime.now(UTC)))
+FUTURE = Parsed("time", lambda text: parse_time(text, datetime.now(UTC), ahead=True))
+
+config = click.option("--config", type=FILE, metavar="FILE", help="Default: /etc/nodevet/nodevet.toml, if it exists.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+root = click.option(
+    "--root",
+    type=click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=True),
+    help="Where the host's /proc, /sys and /dev are.",
+)
+endpoint = click.option(
+    "--endpoint", type=Parsed("endpoint", Endpoint.parse), help="A socket's path, unix://PATH, IP:PORT or NAME:PORT."
+)
+groups = click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    metavar="G",
+    callback=lambda _, __, values: [name.strip() for value in values for name in value.split(",") if name.strip()],
+    help="Run only this group; may be repeated.",
+)
+
+
+def with_client(command: Command) -> Command:
+    """Adds the options that find an agent, and passes the command a `Client`."""
+
+    @config
+    @endpoint
+    @click.option("--timeout", type=DURATION, help="How long to wait for the agent. Default: 10s; 5m for fresh runs.")
+    @click.option("--tls-ca", type=FILE, metavar="FILE", help="For TCP: the CA that signed the agent's certificate.")
+    @click.option("--tls-cert", type=FILE, metavar="FILE", help="For TCP: this client's certificate.")
+    @click.option("--tls-key", type=FILE, metavar="FILE", help="For TCP: its key. Default for all three: [tls].")
+    @functools.wraps(command)
+    def connected(config: Path | None, endpoint: Endpoint | None, timeout: float | None, **others: Any) -> Any:
+        from nodevet.api.client import Client
+
+        files = [others.pop(f"tls_{name}") for name in ("ca", "cert", "key")]
+        if any(files) and not all(files):
+            raise BadInput("--tls-ca, --tls-cert and --tls-key go together")
+        where = endpoint or discover(config)
+        tls = Tls(*files) if all(files) else None
+        if where.host and not tls and "tls" in (document := Document.load(config, trusted=False)).values:
+            tls = decode(document.table("tls"), Tls)
+        with Client(
+            str(where) if where.host else f"unix://{where}", tls=tls, timeout=timeout or gate.QUICK_TIMEOUT
+        ) as client:
+            return command(client, **others)
+
+    return connected

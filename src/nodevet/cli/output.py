@@ -1,0 +1,163 @@
+"""Tables on a terminal, plain lines in a pipe, JSON on request. Foreign text is never markup."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from nodevet.config import Duration
+from nodevet.model import Event, Fault, Remedy, State, Verdict, one_line
+
+if TYPE_CHECKING:
+    from nodevet.api.client import Change
+
+_COLOURS = {
+    **dict.fromkeys(["healthy", "pass", "cleared", "ok"], "green"),
+    **dict.fromkeys(["degraded", "warn", "warning", "unknown", "changed"], "yellow"),
+    **dict.fromkeys(["unhealthy", "fail", "critical", "opened", "problem"], "bold red"),
+    "pending": "cyan",
+    "skip": "dim",
+}
+
+
+def say(line: str = "") -> None:
+    sys.stdout.buffer.write(f"{line}\n".encode(sys.stdout.encoding, "replace"))
+    sys.stdout.flush()
+
+
+def json(value: Any) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.flush()
+
+
+def table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    rows = [[one_line(cell, 2000) for cell in row] for row in rows]
+    if not sys.stdout.isatty():
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    elif rows:
+        from rich.console import Console
+        from rich.table import Column, Table
+        from rich.text import Text
+
+        *short, last = heads or [""] * len(rows[0])
+        columns = *(Column(head, no_wrap=True, max_width=28) for head in short), Column(last, overflow="fold")
+        grid = Table(*columns, box=None, pad_edge=False, header_style="bold dim", show_header=bool(heads))
+        for row in rows:
+            grid.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in row))
+        Console(highlight=False).print(grid)
+
+
+@contextlib.contextmanager
+def progress(names: Sequence[str]) -> Iterator[Callable[[str], None]]:
+    """On a terminal, shows which checks are still running. Yields the function that ticks one off."""
+    if not sys.stderr.isatty():
+        yield lambda name: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    left = list(names)
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("running checks")
+
+        def finished(name: str) -> None:
+            left.remove(name)
+            bar.update(
+                task, description=f"{len(names) - len(left)} of {len(names)} done; waiting for {', '.join(left[:4])}"
+            )
+
+        yield finished
+
+
+def when(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def headline(verdict: Verdict) -> str:
+    may = "work may start" if verdict.state in (State.HEALTHY, State.DEGRADED) else "work may not start"
+    observing = f" (observe mode: it would be {verdict.would_be})" if verdict.would_be else ""
+    return f"{verdict.node} is {verdict.state}: {may}{observing}"
+
+
+def verdict(verdict: Verdict, *, stored: bool = True) -> None:
+    """The checks first, so that the answer is what stays on the screen."""
+    rows = [(c.name, c.outcome, f"{c.duration_ms:.0f} ms", c.message) for c in verdict.checks]
+    table(("CHECK", "OUTCOME", "TOOK", "MESSAGE"), rows)
+    if verdict.gpus:
+        say()
+        gpus = [("-" if g.index is None else str(g.index), g.subject, g.state, g.uuid) for g in verdict.gpus]
+        table(("GPU", "SUBJECT", "STATE", "UUID"), gpus)
+    for fault in verdict.faults:
+        say()
+        table((), _facts(fault, stored))
+    for silence in verdict.silences:
+        why = silence.reason and f": {silence.reason}"
+        say(f"\n{silence.check} is silenced until {when(silence.until)} by {silence.by}{why}")
+    if verdict.checks or verdict.faults:
+        say()
+    if verdict.state is State.PENDING:
+        say(verdict.reason)
+    _highlight(headline(verdict), verdict.state)
+
+
+def _facts(fault: Fault, stored: bool) -> list[tuple[str, str]]:
+    marks = [mark for mark in ("shared", "observed", "silenced") if getattr(fault, mark)]
+    age = Duration(max(0, int((datetime.now(UTC) - fault.since).total_seconds())))
+    facts = [
+        (fault.severity.value, fault.message),
+        ("  fault", " ".join([fault.check, fault.subject, fault.code, *(f"({mark})" for mark in marks)])),
+    ]
+    if fault.remedy is not Remedy.NONE:
+        facts.append(("  remedy", fault.remedy))
+    if stored:
+        facts += [("  since", f"{when(fault.since)} ({age} ago)"), ("  clears on", fault.recovery)]
+    return facts
+
+
+def _highlight(line: str, word: str) -> None:
+    if sys.stdout.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        Console(highlight=False).print(Text(line, _COLOURS.get(word, "")), soft_wrap=True)
+    else:
+        say(line)
+
+
+def verdict_line(verdict: Verdict) -> None:
+    reason = f"; {one_line(verdict.reason)}" if verdict.reason else ""
+    _highlight(f"{when(datetime.now(UTC))}  {headline(verdict)}{reason}", verdict.state)
+
+
+def event_row(event: Event) -> tuple[str, ...]:
+    about = " ".join(filter(None, (event.check, event.subject, event.code)))
+    notes = [
+        event.severity if event.type in ("opened", "changed") else "",
+        f"remedy {event.remedy}"
+        if event.remedy is not Remedy.NONE and event.type not in ("cleared", "retired")
+        else "",
+        "observed" if event.observed else "",
+        f"by {event.by}" if event.by != "agent" else "",
+    ]
+    remarks = ", ".join(filter(None, notes))
+    return when(event.time), event.type, f"{about}: {event.message}" + (remarks and f" ({remarks})")
+
+
+def events(events: Sequence[Event]) -> None:
+    table(("TIME", "EVENT", "WHAT"), [event_row(event) for event in events])
+
+
+def change(change: "Change", as_json: bool) -> None:
+    """What an operator's command did, and where that leaves the node."""
+    if as_json:
+        json(change)
+        return
+    for event in change.events:
+        say(" ".join(event_row(event)[1:]))
+    _highlight(headline(change.verdict), change.verdict.state)
