@@ -1,0 +1,27 @@
+import subprocess
+
+import pytest
+
+
+@pytest.fixture
+def spawn():
+    """Starts real processes, and ends them after the test."""
+    children = []
+
+    def start(*argv, **options):
+        children.append(subprocess.Popen(argv, **options))
+        return children[-1]
+
+    yield start
+    for child in children:
+        child.kill()
+        child.wait()
+
+
+@pytest.fixture
+def programs(tmp_path, monkeypatch):
+    """The only folder on the PATH."""
+    folder = tmp_path / "bin"
+    folder.mkdir(mode=0o755)
+    monkeypatch.setenv("PATH", str(folder))
+    return folder

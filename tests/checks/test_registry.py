@@ -1,0 +1,66 @@
+import inspect
+import re
+import sys
+
+import pytest
+from machine import brief, make, run
+
+from nodevet.checks.registry import built_in_kinds, kind_named
+from nodevet.errors import BadInput
+
+PLUG_IN = """
+from nodevet.checks import Check, failed
+
+class Fans(Check, tag="fans"):
+    count: int
+
+    async def run(self, host):
+        return failed("fan:1", "fan-stopped", f"expected {self.count}")
+"""
+ENTRY_POINTS = """
+[nodevet.checks]
+fans = site_checks:Fans
+mount = site_checks:Fans
+broken = site_checks:Absent
+stranger = site_checks:failed
+"""
+
+
+@pytest.fixture(autouse=True)
+def package(tmp_path, monkeypatch):
+    (tmp_path / "site_checks.py").write_text(PLUG_IN)
+    (info := tmp_path / "site_checks-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: site-checks\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(ENTRY_POINTS)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    sys.modules.pop("site_checks", None)
+
+
+def test_another_package_adds_a_kind_but_replaces_none():
+    assert brief(run(make("fans", count=4))) == ["fail fan:1 fan-stopped"]
+    assert kind_named("mount").__module__ == "nodevet.checks.mount"
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [
+        ("mout", "did you mean 'mount'"),
+        ("fan", "did you mean 'fans'"),
+        ("defaults", "unknown kind"),
+        ("../model", "unknown kind"),
+        ("broken", "failed to load"),
+        ("stranger", "not a subclass"),
+    ],
+)
+def test_a_kind_that_cannot_be_had(name, problem):
+    with pytest.raises(BadInput, match=problem):
+        kind_named(name)
+
+
+@pytest.mark.parametrize("kind", built_in_kinds().values(), ids=built_in_kinds())
+def test_each_kind_documents_its_codes(kind):
+    listed = kind.__doc__.partition("Codes:")[2]
+    used = re.findall(r'(?:failed|warned)\)?\(\s*[\w.]+, "([a-z-]+)"', inspect.getsource(kind))
+    assert used
+    assert [code for code in used if f"`{code}`" not in listed] == []

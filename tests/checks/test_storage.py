@@ -1,0 +1,147 @@
+"""mount, disk_space and file."""
+
+import errno
+
+import pytest
+from checks.parts import GIB, file_systems, mount, space, unmount
+from machine import brief, make, run
+
+from nodevet.errors import BadInput
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"type": "nfs", "source": "server:/home/", "options": "ro,hard"}, "pass mount:/my home"),
+        ({"type": ["lustre", "gpfs"]}, "fail mount:/my home mount-type"),
+        ({"source": "other:/home"}, "fail mount:/my home mount-source"),
+        ({"options": "rw"}, "fail mount:/my home mount-options"),
+    ],
+)
+def test_a_mount_is_compared_with_the_table(machine, options, expected):
+    mount(machine, "/my home", "nfs4", "server:/home", "ro,hard")
+    assert brief(machine.run(make("mount", path="/my home/", **options))) == [expected]
+
+
+def test_a_folder_is_not_a_mount_but_a_link_to_one_is(machine):
+    mount(machine, "/data")
+    machine.path("/data/inside").mkdir()
+    machine.path("/link").symlink_to("data")
+    for path, outcome in [("/data/inside", "fail"), ("/nowhere", "fail"), ("/link", "pass")]:
+        assert [finding.outcome for finding in machine.run(make("mount", path=path))] == [outcome]
+
+
+def test_a_network_mount_stays_shared_while_it_is_missing(machine):
+    check = make("mount", path="/data", options="noexec")
+    mount(machine, "/data", "lustre")
+    assert machine.run(check)[0].shared
+    unmount(machine, "/data")
+    [finding] = machine.run(check)
+    assert (finding.code, finding.shared) == ("mount-missing", True)
+    mount(machine, "/data", "xfs")
+    assert not machine.run(check)[0].shared
+
+
+def test_automounts(machine):
+    mount(machine, "/home", "autofs", "auto.home", "rw,indirect")
+    mount(machine, "/apps", "autofs", "auto.direct", "rw,direct")
+    for path, outcome in [("/home", "pass"), ("/home/nobody", "fail"), ("/apps", "fail")]:
+        assert [finding.outcome for finding in machine.run(make("mount", path=path))] == [outcome]
+    mount(machine, "/apps", "nfs", "server:/apps")
+    assert brief(machine.run(make("mount", path="/apps", type="nfs"))) == ["pass mount:/apps"]
+
+
+def test_with_no_path_the_nodes_own_network_mounts_are_asked(machine, monkeypatch):
+    assert brief(machine.run(make("mount"))) == ["pass node"]
+    mount(machine, "/home", "autofs", "auto.home", "rw,indirect")
+    for path in ("/good", "/hung", "/home/ann", "/run/user/1000/share"):
+        mount(machine, path, "nfs4")
+    file_systems(monkeypatch, machine, {"/hung": "hang"})
+    assert brief(machine.run(make("mount", timeout="2s"))) == ["pass mount:/good", "fail mount:/hung mount-hung"]
+
+
+def test_the_write_probe_leaves_nothing(machine):
+    mount(machine, "/data")
+    assert brief(machine.run(make("mount", path="/data", write=True))) == ["pass mount:/data"]
+    assert not list(machine.path("/data").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (errno.EROFS, "fail mount:/data mount-unwritable"),
+        (errno.EIO, "fail mount:/data mount-stale"),
+        (errno.EACCES, "unknown mount:/data"),
+    ],
+)
+def test_a_write_that_is_refused(machine, monkeypatch, answer, expected):
+    mount(machine, "/data")
+    file_systems(monkeypatch, machine, {"/data/*": answer})
+    assert brief(machine.run(make("mount", path="/data", write=True))) == [expected]
+
+
+def test_no_mount_table_is_unknown(machine):
+    machine.write("/proc/self/mountinfo", "")
+    assert brief(machine.run(make("mount", path="/data"))) == ["unknown node"]
+
+
+@pytest.mark.parametrize("options", [{"path": "data"}, {"type": "nfs"}])
+def test_a_mount_needs_an_absolute_path(options):
+    with pytest.raises(BadInput, match=r"checks\.test\.path: "):
+        make("mount", **options)
+
+
+@pytest.mark.parametrize(
+    ("answer", "options", "expected"),
+    [
+        (space(), {}, "pass mount:/data"),
+        (space(free=GIB), {}, "fail mount:/data disk-full"),
+        (space(), {"min_free": "60GiB"}, "fail mount:/data disk-full"),
+        (space(free_inodes=19), {}, "fail mount:/data inodes-full"),
+        (space(inodes=0, free_inodes=0), {"min_free_inodes": 100}, "pass mount:/data"),
+        (space(total=0, free=0), {}, "skip mount:/data"),
+        (errno.ENOENT, {}, "unknown mount:/data"),
+    ],
+)
+def test_disk_space(machine, monkeypatch, answer, options, expected):
+    mount(machine, "/data")
+    file_systems(monkeypatch, machine, {"/data": answer})
+    assert brief(machine.run(make("disk_space", path="/data", **options))) == [expected]
+
+
+def test_a_read_only_file_system_is_never_full(machine):
+    mount(machine, "/image", "squashfs", options="ro")
+    assert brief(machine.run(make("disk_space", path="/image", min_free="100%"))) == ["skip mount:/image"]
+
+
+def test_real_file_systems(tmp_path):
+    assert brief(run(make("mount", path="/proc", type="proc"))) == ["pass mount:/proc"]
+    assert run(make("disk_space", path=str(tmp_path), min_free="1000PiB"))[0].code == "disk-full"
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "expected"),
+    [
+        ("/dev/null", {"type": "char"}, "pass file:/dev/null"),
+        ("/dev/null", {"type": "block"}, "fail file:/dev/null file-type"),
+        ("/dev", {"type": "dir"}, "pass file:/dev"),
+        ("/dev/null/x", {}, "fail file:/dev/null/x file-missing"),
+    ],
+)
+def test_real_files(path, options, expected):
+    assert brief(run(make("file", path=path, **options))) == [expected]
+
+
+def test_a_dangling_link_is_missing(machine):
+    machine.path("/link").symlink_to("nowhere")
+    assert brief(machine.run(make("file", path="/link"))) == ["fail file:/link file-missing"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "code"), [("hang", "mount-hung"), (errno.ESTALE, "mount-stale"), (errno.EACCES, "")]
+)
+def test_a_file_that_cannot_be_reached_is_not_missing(machine, monkeypatch, answer, code):
+    mount(machine, "/apps", "nfs")
+    file_systems(monkeypatch, machine, {"/apps/ready": answer})
+    [finding] = machine.run(make("file", path="/apps/ready", timeout="2s"))
+    assert (finding.subject, finding.code, finding.shared) == ("file:/apps/ready", code, True)
