@@ -14,6 +14,7 @@ AGENT = "agent"  # the `check` of a warning about the agent itself
 DEEP = "deep"
 EVERY_QUICK = ("prolog", "epilog")
 GROUPS = ("host", "storage", "network", "gpu", "logs", *EVERY_QUICK, DEEP)
+PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.[0-7])?")
 
 
 class Outcome(StrEnum):
@@ -90,7 +91,7 @@ class Subject:
     @staticmethod
     def gpu(address: str) -> str:
         """A GPU is its PCI slot: `00000000:3B:00.0`, as NVML spells it, and `3b:00` give `gpu:0000:3b:00`."""
-        match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.[0-7])?", address.lower())
+        match = PCI_ADDRESS.fullmatch(address.lower())
         if not match:
             return f"gpu:{address}"
         return f"gpu:{int(match[1] or '0', 16):04x}:{match[2]}:{match[3]}"

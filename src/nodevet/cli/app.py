@@ -57,4 +57,10 @@ def run() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         status = 128 + signal.SIGPIPE
+    except OSError as error:  # such as a full disk under the output
+        click.echo(f"nodevet: {error}", err=True)
+        status = 2
+    except Exception:  # our own bug is not the node's fault
+        sys.excepthook(*sys.exc_info())
+        status = 2
     sys.exit(status)

@@ -5,7 +5,20 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from nodevet.model import ClearsOn, Fault, Gpu, Mode, Outcome, Remedy, Scope, Severity, State, Subject, Verdict
+from nodevet.model import (
+    PCI_ADDRESS,
+    ClearsOn,
+    Fault,
+    Gpu,
+    Mode,
+    Outcome,
+    Remedy,
+    Scope,
+    Severity,
+    State,
+    Subject,
+    Verdict,
+)
 from nodevet.policy.lifecycle import waiting_for
 from nodevet.policy.record import Case, Record
 from nodevet.policy.recovery import passes_needed
@@ -73,7 +86,7 @@ def _subjects(verdict: Verdict, gpus: Collection[str] | None) -> set[str] | None
     known = {name.lower(): gpu.subject for gpu in verdict.gpus for name in (gpu.uuid, str(gpu.index))}
     subjects = set()
     for name in (gpu.strip().lower().removeprefix("gpu:") for gpu in gpus):
-        if name not in known and ":" not in name:
+        if name not in known and not PCI_ADDRESS.fullmatch(name):
             return None
         subjects.add(known.get(name) or Subject.gpu(name))
     return subjects

@@ -1,0 +1,144 @@
+"""The agent's timers, boots, reloads and signals."""
+
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from agents import until
+
+
+def test_a_fault_opens_and_clears_on_timers_alone(agent):
+    switch = agent.switch(every="0.1s", recover_after=3)
+    assert agent.start().verdict().state == "healthy"
+    switch.fail("no licence")
+    assert agent.becomes("unhealthy").reason == "no licence"
+    switch.mend()
+    agent.becomes("healthy")
+    assert [event.message for event in agent.events("opened", "cleared")] == [
+        "no licence",
+        "probe passed 3 times in a row",
+    ]
+
+
+def test_a_fresh_run_includes_its_retries(agent):
+    switch = agent.switch(fail_after=2)
+    agent.start()
+    switch.fail()
+    assert agent.client.run().state == "unhealthy"
+    assert switch.runs == 3
+
+
+def test_concurrent_requests_share_a_run_but_never_one_that_began_before_them(agent):
+    switch, release = agent.switch(), agent.folder / "release"
+    agent.start()
+    switch.does(f"touch {release}.waiting; until [ -e {release} ]; do sleep 0.02; done")
+    with ThreadPoolExecutor() as pool:
+        early = pool.submit(agent.client.run)
+        until(release.with_suffix(".waiting").exists)
+        switch.fail()
+        late = [socket.socket(socket.AF_UNIX) for _ in range(30)]
+        for connection in late:
+            connection.connect(str(agent.socket))
+            connection.sendall(b"NODEVET/1 gate fresh\n")
+        agent.verdict()  # asked after them, so they have all been read
+        agent.verdict()
+        release.touch()
+        early.result()
+    for connection in late:
+        with connection:
+            assert connection.recv(100).startswith(b"1 ")
+    assert switch.runs == 3
+
+
+def test_a_stuck_check_delays_no_other_nor_the_exit(agent):
+    stuck, other = agent.switch("stuck", every="0.1s", timeout="5m"), agent.switch("other", every="0.1s")
+    agent.start()
+    pid = agent.folder / "pid"
+    stuck.does(f"echo $$ > {pid}; exec sleep 300")
+    until(lambda: pid.exists() and pid.read_text())
+    runs = stuck.runs
+    other.fail()
+    agent.becomes("unhealthy")
+    assert stuck.runs == runs
+    assert agent.stop() == 0
+    status = Path(f"/proc/{pid.read_text().strip()}/cmdline")
+    until(lambda: not status.exists() or not status.read_text(), "the script to be killed")
+
+
+def test_the_boot_grace_and_a_repair_by_reboot(agent, machine):
+    agent.options |= {"root": machine.root, "boot_grace": "5m"}
+    site, diag = agent.switch("site"), agent.switch("diag", groups=["deep"], every="0.1s")
+    site.finds({"outcome": "fail", "code": "bios", "remedy": "reboot"})
+    assert agent.start().verdict().faults[0].clears_on == "reboot"
+    site.mend()
+    assert agent.client.run().state == "unhealthy"
+    agent.stop()
+
+    machine.reboot(uptime=10)
+    site.fail("not up yet")
+    verdict = agent.start(settled=False).client.run()
+    assert [fault.code for fault in verdict.faults] == ["bios"] and verdict.waiting_for == ("site",)
+    assert diag.runs == 0
+    site.mend()
+    agent.becomes("healthy")
+    assert diag.runs == 1
+
+
+def test_a_silence_ends_with_no_check_running(agent):
+    agent.switch().fail()
+    change = agent.start().client.silence("probe", datetime.now(UTC) + timedelta(seconds=1))
+    assert change.verdict.state == "degraded"
+    agent.becomes("unhealthy")
+
+
+def test_clear_forgets_hardware_that_was_seen_before(agent, machine):
+    port = "/sys/class/infiniband/mlx5_0/ports/1"
+    for name, text in {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}.items():
+        machine.write(f"{port}/{name}", text)
+    agent.options["root"] = machine.root
+    agent.check("ib", "infiniband")
+    agent.start().stop()
+    machine.path("/sys/class/infiniband/mlx5_0").rename(machine.path("/removed"))
+    agent.start().becomes("unhealthy")
+    agent.client.clear("ib")
+    assert agent.client.run().state == "healthy"
+
+
+def test_a_reload_adds_and_retires_checks_without_pending(agent):
+    agent.switch("old").fail()
+    agent.start()
+    del agent.checks["old"]
+    agent.switch("new").does("sleep 10")
+    assert agent.reload().code == "reloaded"
+    assert agent.verdict().state == "healthy"
+    assert [event.check for event in agent.events("retired")] == ["old"]
+
+
+def test_a_bad_reload_keeps_the_old_configuration(agent):
+    switch = agent.switch()
+    agent.start().checks["probe"]["timeuot"] = "1s"
+    event = agent.reload()
+    assert event.code == "reload-failed" and "did you mean 'timeout'" in event.message
+    switch.fail()
+    assert agent.client.run().state == "unhealthy"
+
+
+def test_a_reload_says_what_needs_a_restart(agent):
+    agent.start().options["endpoint"] = agent.folder / "other.sock"
+    assert "agent.endpoint needs a restart" in agent.reload().message
+
+
+def test_systemd_hears_of_readiness_the_verdict_and_life(agent):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(address := str(agent.folder / "notify"))
+        systemd.settimeout(20)
+        agent.env = {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "600000"}
+        agent.switch().does('echo "the script sees [$NOTIFY_SOCKET]"; exit 1')
+        agent.start()
+        heard = []
+        while heard.count("WATCHDOG=1") < 2 or "STATUS=unhealthy: the script sees []" not in heard:
+            heard.append(systemd.recv(999).decode())
+        assert heard[0] == "READY=1"
+        assert agent.stop(signal.SIGINT) == 0

@@ -1,0 +1,77 @@
+"""Writes the pages of docs/ that come from the source. `make reference` runs it, and a test holds them current."""
+
+import ast
+import inspect
+import itertools
+import json
+from pathlib import Path
+
+import msgspec
+
+from nodevet.checks import Check
+from nodevet.checks.defaults import DEFAULTS
+from nodevet.checks.registry import built_in_kinds
+from nodevet.config import Amount, Duration, Size
+
+DOCS = Path(__file__).parent.parent / "docs"
+NOTICE = "<!-- Written by `make reference` from the source. -->"
+
+
+def pages():
+    return {DOCS / "checks.md": checks_page()}
+
+
+def checks_page():
+    common = {field.name: field for field in msgspec.structs.fields(Check)}
+    defaults = [
+        (f"`{name}`", f"[`{options['kind']}`](#{options['kind']})", settings({**options, "kind": None}))
+        for name, options in DEFAULTS.items()
+    ]
+    parts = [
+        f"{NOTICE}\n\n# Checks",
+        "A check is a `[checks.NAME]` table with a `kind`. [Configuration](configuration.md) says how to write one.",
+        "## Default checks",
+        "These run with no configuration. Counters are judged by their growth, which only the agent can see.",
+        table(("Name", "Kind", "Options"), defaults),
+        "## Options of every kind",
+        options_table(Check, common.values()),
+        'A `deep` check has other defaults: `timeout = "30m"`, `fail_after = 1` and `recover_after = 1`.',
+    ]
+    for name, kind in built_in_kinds().items():
+        fields = msgspec.structs.fields(kind)
+        differing = {f.name: f.default for f in fields if f.name in common and f.default != common[f.name].default}
+        own = [field for field in fields if field.name not in common]
+        parts += [f"## {name}", inspect.cleandoc(kind.__doc__), options_table(kind, own) if own else ""]
+        parts.append(f"Its defaults: {settings(differing)}." if differing else "")
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def options_table(kind, fields):
+    meanings = {}
+    for base in reversed(kind.__mro__):
+        if base.__module__.startswith("nodevet"):
+            for first, second in itertools.pairwise(ast.parse(inspect.getsource(base)).body[0].body):
+                if isinstance(first, ast.AnnAssign) and isinstance(second, ast.Expr):
+                    meanings[first.target.id] = " ".join(second.value.value.split())
+    rows = [(f"`{f.name}`", "required" if f.required else spell(f.default), meanings[f.name]) for f in fields]
+    return table(("Option", "Default", "Meaning"), rows)
+
+
+def spell(value):
+    if value in (None, "", (), msgspec.NODEFAULT):
+        return ""
+    return f"`{json.dumps(str(value) if isinstance(value, Duration | Size | Amount | Path) else value)}`"
+
+
+def settings(options):
+    return ", ".join(f"`{key} = {spell(value)[1:]}" for key, value in options.items() if spell(value))
+
+
+def table(heads, rows):
+    lines = [heads, ["---"] * len(heads), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text)
