@@ -75,7 +75,7 @@ class Script(Check, tag="script"):
         try:
             if problem := await self.preflight(host):
                 return unknown(Subject.NODE, problem)
-            done = await host.run(self.command, self.env, subject=repr((self.command, self.env)))
+            done = await host.run(self.command, self.env, subject=f"script {id(self.notes)}")
         except Hung as hung:
             why = str(hung) or f"it did not end within {self.timeout}"
             return failed(Subject.NODE, "script-timeout", f"{name} hangs: {why}")

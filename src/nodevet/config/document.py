@@ -98,7 +98,8 @@ def _parse(path: Path) -> dict[str, Any]:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
     try:
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        # A no-break space comes with text that was copied from a web page.
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " "))
     except (ValueError, RecursionError) as error:
         hint = '; text, sizes and durations need straight quotes, as in "30s"' if "olumn" in str(error) else ""
         raise BadInput(f"{path}: not valid TOML: {error}{hint if 'twice' not in str(error) else ''}") from None
