@@ -54,6 +54,8 @@ class ClearsOn(StrEnum):
     REBOOT = "reboot"
     REPLACEMENT = "replacement"
     VERIFICATION = "verification"  # repaired; now the subject's checks and the deep group must pass
+    RECOVERY = "recovery"  # a line in the log that says so
+    EXPIRY = "expiry"  # only a warning can
     OPERATOR = "operator"
 
 
@@ -113,6 +115,23 @@ class Device(Struct, frozen=True):
 
     uuid: str
     index: int | None = None
+    product: str = ""
+    serial: str = ""
+    slot: str = ""  # as the chassis or the board labels it
+    vbios: str = ""
+
+
+class Occurrence(Struct, frozen=True):
+    """Marks a finding as something that happened once, such as a log line, and not a condition that can be polled.
+
+    It counts at once. A reboot clears it, unless its remedy is `replace`; so does each of the things below.
+    """
+
+    time: datetime
+    recovers: bool = False  # a later occurrence with the outcome `pass` and the same subject and code
+    cleared_by: str = ""  # passes of the check with this name
+    lasts: float = 0.0  # for a warning: this many seconds with no repeat
+    unconfirmed: bool = False  # a failure that a reset may have mended since; a warning until another check agrees
 
 
 class Finding(Struct, frozen=True):
@@ -126,6 +145,9 @@ class Finding(Struct, frozen=True):
     evidence: str = ""
     shared: bool = False
     device: Device | None = None
+    occurrence: Occurrence | None = None
+    secondary: bool = False  # usually follows from another error, which is then shown first
+    reset: bool = False  # proof that the subject has just been reset
 
 
 class Fault(Struct, frozen=True, kw_only=True):
@@ -144,6 +166,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     shared: bool = False
     observed: bool = False
     silenced: bool = False
+    secondary: bool = False
     uuid: str = ""
     evidence: str = ""
 
@@ -171,6 +194,16 @@ class Gpu(Struct, frozen=True):
     state: State
     uuid: str = ""
     index: int | None = None
+    product: str = ""
+    serial: str = ""
+    slot: str = ""
+    vbios: str = ""
+
+
+class Maintenance(Struct, frozen=True):
+    until: datetime
+    by: str = ""
+    reason: str = ""
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -187,6 +220,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...] = ()
     waiting_for: tuple[str, ...] = ()  # the checks that keep the node pending
     silences: tuple[Silence, ...] = ()
+    maintenance: Maintenance | None = None
 
 
 class Event(Struct, frozen=True, kw_only=True):

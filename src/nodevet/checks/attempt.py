@@ -3,11 +3,11 @@
 import asyncio
 import logging
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from nodevet.checks.base import Check, skipped, unknown
 from nodevet.host import Host, Hung, Unreadable
-from nodevet.model import MAX_EVIDENCE, Finding, Outcome, Subject, as_code, one_line
+from nodevet.model import MAX_EVIDENCE, Device, Finding, Outcome, Subject, as_code, one_line
 
 MAX_FINDINGS = 256
 OVERRUN = 1.0  # seconds past its deadline for a check to turn a hang into a finding
@@ -22,7 +22,7 @@ async def attempt(check: Check, host: Host) -> list[Finding]:
         findings = [result] if isinstance(result, Finding) else list(result)
         if len(findings) > MAX_FINDINGS:
             findings.sort(key=lambda finding: list(Outcome).index(finding.outcome), reverse=True)
-        return [_safe(finding) for finding in findings[:MAX_FINDINGS]] or [skipped("nothing to check")]
+        return [safe(finding) for finding in findings[:MAX_FINDINGS]] or [skipped("nothing to check")]
     except (Hung, TimeoutError):
         problem = f"no answer within {check.timeout}"
     except Unreadable as error:
@@ -35,12 +35,19 @@ async def attempt(check: Check, host: Host) -> list[Finding]:
     return [unknown(Subject.NODE, one_line(problem))]
 
 
-def _safe(finding: Finding) -> Finding:
+def safe(finding: Finding) -> Finding:
     lines = finding.evidence[:MAX_EVIDENCE].splitlines()
     return replace(
         finding,
         subject=one_line(str(finding.subject)),
         code=as_code(finding.code),
         message=one_line(str(finding.message)),
+        device=finding.device and _safe_device(finding.device),
         evidence="\n".join(one_line(line, MAX_EVIDENCE) for line in lines),
     )
+
+
+def _safe_device(device: Device) -> Device:
+    texts = {name: one_line(value, 96) for name, value in asdict(device).items() if isinstance(value, str)}
+    numbered = device.index is not None and 0 <= device.index < 65536
+    return replace(device, index=device.index if numbered else None, **texts)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from msgspec import StructMeta
 
@@ -35,9 +35,26 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
     enabled: bool = True
     """`false` turns it off."""
 
+    runs_in_maintenance: ClassVar[bool] = False
+
     async def run(self, host: Host) -> Findings:
         """One finding or more for each subject. An exception makes the check `unknown`."""
         raise NotImplementedError
+
+    async def watch(self, host: Host) -> None:
+        """For a kind that follows a stream: returns when there is news, which `run` is then called to read."""
+        raise NotImplementedError
+
+    async def release(self) -> None:
+        """Lets go of whatever it holds open between runs. A later `run` takes it up again."""
+
+    def labels(self) -> dict[str, str]:
+        """What it knows of the node that a scheduler could place work by."""
+        return {}
+
+    def devices_in_use(self) -> bool:
+        """Whether it last saw work on the devices, which keeps the deep group from running."""
+        return False
 
     async def preflight(self, host: Host) -> str:
         """For `doctor`: what would keep this check from running, or ""."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from functools import cached_property
+from typing import Any
 
 from msgspec import Struct
 
@@ -11,6 +12,8 @@ class Notes(Struct, dict=True, omit_defaults=True):
     """Subjects that were once there and well, each with whatever the check cares to recall about it."""
     rises: dict[str, dict[str, list[tuple[float, int]]]] = {}
     """By subject and counter: when it rose, and by how much."""
+    data: dict[str, Any] = {}
+    """Anything else, as JSON. Each change costs a write to disk."""
 
     def missing(self, present: Container[str]) -> list[str]:
         return [subject for subject in self.seen if subject not in present]
@@ -41,6 +44,10 @@ class Notes(Struct, dict=True, omit_defaults=True):
 
     def rebooted(self) -> None:
         self.rises.clear()
+        self.look_away()
+
+    def look_away(self) -> None:
+        """What the counters do until their next reading doesn't count."""
         self._readings.clear()
 
     @cached_property

@@ -42,7 +42,11 @@ def clock() -> float:
 
 
 class Host:
-    def __init__(self, root: Path = Path("/"), clock: Callable[[], float] = clock) -> None:
+    def __init__(
+        self, root: Path = Path("/"), clock: Callable[[], float] = clock, driver_root: Path = Path("/")
+    ) -> None:
+        self.driver_root = driver_root  # where the NVIDIA driver's libraries and IMEX files are
+        self.reset_wanted = False  # an open fault waits for a GPU reset, which any attached client would block
         self.root = Path(os.path.realpath(root))
         self.clock = clock
         self.deadline = math.inf  # on the event loop's clock

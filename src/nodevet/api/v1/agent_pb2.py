@@ -15,43 +15,55 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1anodevet/api/v1/agent.proto\x12\nnodevet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x02\n\x07Verdict\x12\x0e\n\x06schema\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\t\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x15\n\x08would_be\x18\x06 \x01(\tH\x00\x88\x01\x01\x12!\n\x06\x66\x61ults\x18\x07 \x03(\x0b\x32\x11.nodevet.v1.Fault\x12\'\n\x06\x63hecks\x18\x08 \x03(\x0b\x32\x17.nodevet.v1.CheckResult\x12\x1d\n\x04gpus\x18\t \x03(\x0b\x32\x0f.nodevet.v1.Gpu\x12\x13\n\x0bwaiting_for\x18\n \x03(\t\x12+\n\x08silences\x18\x0b \x03(\x0b\x32\x19.nodevet.v1.ActiveSilenceB\x0b\n\t_would_be\"\x9b\x02\n\x05\x46\x61ult\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\x10\n\x08severity\x18\x04 \x01(\t\x12\r\n\x05scope\x18\x05 \x01(\t\x12\x0e\n\x06remedy\x18\x06 \x01(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\x12)\n\x05since\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tclears_on\x18\t \x01(\t\x12\x10\n\x08recovery\x18\n \x01(\t\x12\x0e\n\x06shared\x18\x0b \x01(\x08\x12\x10\n\x08observed\x18\x0c \x01(\x08\x12\x10\n\x08silenced\x18\r \x01(\x08\x12\x0c\n\x04uuid\x18\x0e \x01(\t\x12\x10\n\x08\x65vidence\x18\x0f \x01(\t\"R\n\x0b\x43heckResult\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07outcome\x18\x02 \x01(\t\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x01\x12\x0f\n\x07message\x18\x04 \x01(\t\"Q\n\x03Gpu\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0c\n\x04uuid\x18\x03 \x01(\t\x12\x12\n\x05index\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_index\"e\n\rActiveSilence\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\x8a\x02\n\x05\x45vent\x12\x0e\n\x06schema\x18\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\x04\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04type\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\r\n\x05\x63heck\x18\x06 \x01(\t\x12\x0f\n\x07subject\x18\x07 \x01(\t\x12\x0c\n\x04\x63ode\x18\x08 \x01(\t\x12\x15\n\x08severity\x18\t \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05scope\x18\n \x01(\tH\x01\x88\x01\x01\x12\x0e\n\x06remedy\x18\x0b \x01(\t\x12\x10\n\x08observed\x18\x0c \x01(\x08\x12\n\n\x02\x62y\x18\r \x01(\tB\x0b\n\t_severityB\x08\n\x06_scope\"Q\n\x06\x43hange\x12!\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x11.nodevet.v1.Event\x12$\n\x07verdict\x18\x02 \x01(\x0b\x32\x13.nodevet.v1.Verdict\"\x13\n\x11GetVerdictRequest\"2\n\x10RunChecksRequest\x12\x0e\n\x06\x63hecks\x18\x01 \x03(\t\x12\x0e\n\x06groups\x18\x02 \x03(\t\"\x16\n\x14WatchVerdictsRequest\"2\n\x12WatchEventsRequest\x12\x12\n\x05\x61\x66ter\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_after\"i\n\x11GetHistoryRequest\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"a\n\rReportRequest\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\x10\n\x08severity\x18\x04 \x01(\t\x12\x0e\n\x06remedy\x18\x05 \x01(\t\"=\n\x0c\x43learRequest\x12\x10\n\x08matching\x18\x01 \x03(\t\x12\x0b\n\x03\x61ll\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"Z\n\x0eSilenceRequest\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06reason\x18\x03 \x01(\t2\x84\x04\n\x05\x41gent\x12@\n\nGetVerdict\x12\x1d.nodevet.v1.GetVerdictRequest\x1a\x13.nodevet.v1.Verdict\x12>\n\tRunChecks\x12\x1c.nodevet.v1.RunChecksRequest\x1a\x13.nodevet.v1.Verdict\x12H\n\rWatchVerdicts\x12 .nodevet.v1.WatchVerdictsRequest\x1a\x13.nodevet.v1.Verdict0\x01\x12\x42\n\x0bWatchEvents\x12\x1e.nodevet.v1.WatchEventsRequest\x1a\x11.nodevet.v1.Event0\x01\x12@\n\nGetHistory\x12\x1d.nodevet.v1.GetHistoryRequest\x1a\x11.nodevet.v1.Event0\x01\x12\x37\n\x06Report\x12\x19.nodevet.v1.ReportRequest\x1a\x12.nodevet.v1.Change\x12\x35\n\x05\x43lear\x12\x18.nodevet.v1.ClearRequest\x1a\x12.nodevet.v1.Change\x12\x39\n\x07Silence\x12\x1a.nodevet.v1.SilenceRequest\x1a\x12.nodevet.v1.Changeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1anodevet/api/v1/agent.proto\x12\nnodevet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdb\x02\n\x07Verdict\x12\x0e\n\x06schema\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\t\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x15\n\x08would_be\x18\x06 \x01(\tH\x00\x88\x01\x01\x12!\n\x06\x66\x61ults\x18\x07 \x03(\x0b\x32\x11.nodevet.v1.Fault\x12\'\n\x06\x63hecks\x18\x08 \x03(\x0b\x32\x17.nodevet.v1.CheckResult\x12\x1d\n\x04gpus\x18\t \x03(\x0b\x32\x0f.nodevet.v1.Gpu\x12\x13\n\x0bwaiting_for\x18\n \x03(\t\x12+\n\x08silences\x18\x0b \x03(\x0b\x32\x19.nodevet.v1.ActiveSilence\x12\x32\n\x0bmaintenance\x18\x0c \x01(\x0b\x32\x1d.nodevet.v1.ActiveMaintenanceB\x0b\n\t_would_be\"\xae\x02\n\x05\x46\x61ult\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\x10\n\x08severity\x18\x04 \x01(\t\x12\r\n\x05scope\x18\x05 \x01(\t\x12\x0e\n\x06remedy\x18\x06 \x01(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\x12)\n\x05since\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tclears_on\x18\t \x01(\t\x12\x10\n\x08recovery\x18\n \x01(\t\x12\x0e\n\x06shared\x18\x0b \x01(\x08\x12\x10\n\x08observed\x18\x0c \x01(\x08\x12\x10\n\x08silenced\x18\r \x01(\x08\x12\x0c\n\x04uuid\x18\x0e \x01(\t\x12\x10\n\x08\x65vidence\x18\x0f \x01(\t\x12\x11\n\tsecondary\x18\x10 \x01(\x08\"R\n\x0b\x43heckResult\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07outcome\x18\x02 \x01(\t\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x01\x12\x0f\n\x07message\x18\x04 \x01(\t\"\x8f\x01\n\x03Gpu\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0c\n\x04uuid\x18\x03 \x01(\t\x12\x12\n\x05index\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07product\x18\x05 \x01(\t\x12\x0e\n\x06serial\x18\x06 \x01(\t\x12\x0c\n\x04slot\x18\x07 \x01(\t\x12\r\n\x05vbios\x18\x08 \x01(\tB\x08\n\x06_index\"Z\n\x11\x41\x63tiveMaintenance\x12)\n\x05until\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\n\n\x02\x62y\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"g\n\x06Labels\x12.\n\x06labels\x18\x01 \x03(\x0b\x32\x1e.nodevet.v1.Labels.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"e\n\rActiveSilence\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\x8a\x02\n\x05\x45vent\x12\x0e\n\x06schema\x18\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\x04\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04type\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\r\n\x05\x63heck\x18\x06 \x01(\t\x12\x0f\n\x07subject\x18\x07 \x01(\t\x12\x0c\n\x04\x63ode\x18\x08 \x01(\t\x12\x15\n\x08severity\x18\t \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05scope\x18\n \x01(\tH\x01\x88\x01\x01\x12\x0e\n\x06remedy\x18\x0b \x01(\t\x12\x10\n\x08observed\x18\x0c \x01(\x08\x12\n\n\x02\x62y\x18\r \x01(\tB\x0b\n\t_severityB\x08\n\x06_scope\"Q\n\x06\x43hange\x12!\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x11.nodevet.v1.Event\x12$\n\x07verdict\x18\x02 \x01(\x0b\x32\x13.nodevet.v1.Verdict\"\x13\n\x11GetVerdictRequest\"2\n\x10RunChecksRequest\x12\x0e\n\x06\x63hecks\x18\x01 \x03(\t\x12\x0e\n\x06groups\x18\x02 \x03(\t\"\x16\n\x14WatchVerdictsRequest\"2\n\x12WatchEventsRequest\x12\x12\n\x05\x61\x66ter\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_after\"i\n\x11GetHistoryRequest\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"a\n\rReportRequest\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\x10\n\x08severity\x18\x04 \x01(\t\x12\x0e\n\x06remedy\x18\x05 \x01(\t\"=\n\x0c\x43learRequest\x12\x10\n\x08matching\x18\x01 \x03(\t\x12\x0b\n\x03\x61ll\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"Z\n\x0eSilenceRequest\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x12\n\x10GetLabelsRequest\"R\n\x15SetMaintenanceRequest\x12)\n\x05until\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06reason\x18\x02 \x01(\t2\x8c\x05\n\x05\x41gent\x12@\n\nGetVerdict\x12\x1d.nodevet.v1.GetVerdictRequest\x1a\x13.nodevet.v1.Verdict\x12>\n\tRunChecks\x12\x1c.nodevet.v1.RunChecksRequest\x1a\x13.nodevet.v1.Verdict\x12H\n\rWatchVerdicts\x12 .nodevet.v1.WatchVerdictsRequest\x1a\x13.nodevet.v1.Verdict0\x01\x12\x42\n\x0bWatchEvents\x12\x1e.nodevet.v1.WatchEventsRequest\x1a\x11.nodevet.v1.Event0\x01\x12@\n\nGetHistory\x12\x1d.nodevet.v1.GetHistoryRequest\x1a\x11.nodevet.v1.Event0\x01\x12=\n\tGetLabels\x12\x1c.nodevet.v1.GetLabelsRequest\x1a\x12.nodevet.v1.Labels\x12\x37\n\x06Report\x12\x19.nodevet.v1.ReportRequest\x1a\x12.nodevet.v1.Change\x12\x35\n\x05\x43lear\x12\x18.nodevet.v1.ClearRequest\x1a\x12.nodevet.v1.Change\x12\x39\n\x07Silence\x12\x1a.nodevet.v1.SilenceRequest\x1a\x12.nodevet.v1.Change\x12G\n\x0eSetMaintenance\x12!.nodevet.v1.SetMaintenanceRequest\x1a\x12.nodevet.v1.Changeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'nodevet.api.v1.agent_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_LABELS_LABELSENTRY']._loaded_options = None
+  _globals['_LABELS_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_VERDICT']._serialized_start=76
-  _globals['_VERDICT']._serialized_end=371
-  _globals['_FAULT']._serialized_start=374
-  _globals['_FAULT']._serialized_end=657
-  _globals['_CHECKRESULT']._serialized_start=659
-  _globals['_CHECKRESULT']._serialized_end=741
-  _globals['_GPU']._serialized_start=743
-  _globals['_GPU']._serialized_end=824
-  _globals['_ACTIVESILENCE']._serialized_start=826
-  _globals['_ACTIVESILENCE']._serialized_end=927
-  _globals['_EVENT']._serialized_start=930
-  _globals['_EVENT']._serialized_end=1196
-  _globals['_CHANGE']._serialized_start=1198
-  _globals['_CHANGE']._serialized_end=1279
-  _globals['_GETVERDICTREQUEST']._serialized_start=1281
-  _globals['_GETVERDICTREQUEST']._serialized_end=1300
-  _globals['_RUNCHECKSREQUEST']._serialized_start=1302
-  _globals['_RUNCHECKSREQUEST']._serialized_end=1352
-  _globals['_WATCHVERDICTSREQUEST']._serialized_start=1354
-  _globals['_WATCHVERDICTSREQUEST']._serialized_end=1376
-  _globals['_WATCHEVENTSREQUEST']._serialized_start=1378
-  _globals['_WATCHEVENTSREQUEST']._serialized_end=1428
-  _globals['_GETHISTORYREQUEST']._serialized_start=1430
-  _globals['_GETHISTORYREQUEST']._serialized_end=1535
-  _globals['_REPORTREQUEST']._serialized_start=1537
-  _globals['_REPORTREQUEST']._serialized_end=1634
-  _globals['_CLEARREQUEST']._serialized_start=1636
-  _globals['_CLEARREQUEST']._serialized_end=1697
-  _globals['_SILENCEREQUEST']._serialized_start=1699
-  _globals['_SILENCEREQUEST']._serialized_end=1789
-  _globals['_AGENT']._serialized_start=1792
-  _globals['_AGENT']._serialized_end=2308
+  _globals['_VERDICT']._serialized_end=423
+  _globals['_FAULT']._serialized_start=426
+  _globals['_FAULT']._serialized_end=728
+  _globals['_CHECKRESULT']._serialized_start=730
+  _globals['_CHECKRESULT']._serialized_end=812
+  _globals['_GPU']._serialized_start=815
+  _globals['_GPU']._serialized_end=958
+  _globals['_ACTIVEMAINTENANCE']._serialized_start=960
+  _globals['_ACTIVEMAINTENANCE']._serialized_end=1050
+  _globals['_LABELS']._serialized_start=1052
+  _globals['_LABELS']._serialized_end=1155
+  _globals['_LABELS_LABELSENTRY']._serialized_start=1110
+  _globals['_LABELS_LABELSENTRY']._serialized_end=1155
+  _globals['_ACTIVESILENCE']._serialized_start=1157
+  _globals['_ACTIVESILENCE']._serialized_end=1258
+  _globals['_EVENT']._serialized_start=1261
+  _globals['_EVENT']._serialized_end=1527
+  _globals['_CHANGE']._serialized_start=1529
+  _globals['_CHANGE']._serialized_end=1610
+  _globals['_GETVERDICTREQUEST']._serialized_start=1612
+  _globals['_GETVERDICTREQUEST']._serialized_end=1631
+  _globals['_RUNCHECKSREQUEST']._serialized_start=1633
+  _globals['_RUNCHECKSREQUEST']._serialized_end=1683
+  _globals['_WATCHVERDICTSREQUEST']._serialized_start=1685
+  _globals['_WATCHVERDICTSREQUEST']._serialized_end=1707
+  _globals['_WATCHEVENTSREQUEST']._serialized_start=1709
+  _globals['_WATCHEVENTSREQUEST']._serialized_end=1759
+  _globals['_GETHISTORYREQUEST']._serialized_start=1761
+  _globals['_GETHISTORYREQUEST']._serialized_end=1866
+  _globals['_REPORTREQUEST']._serialized_start=1868
+  _globals['_REPORTREQUEST']._serialized_end=1965
+  _globals['_CLEARREQUEST']._serialized_start=1967
+  _globals['_CLEARREQUEST']._serialized_end=2028
+  _globals['_SILENCEREQUEST']._serialized_start=2030
+  _globals['_SILENCEREQUEST']._serialized_end=2120
+  _globals['_GETLABELSREQUEST']._serialized_start=2122
+  _globals['_GETLABELSREQUEST']._serialized_end=2140
+  _globals['_SETMAINTENANCEREQUEST']._serialized_start=2142
+  _globals['_SETMAINTENANCEREQUEST']._serialized_end=2224
+  _globals['_AGENT']._serialized_start=2227
+  _globals['_AGENT']._serialized_end=2879
 # @@protoc_insertion_point(module_scope)

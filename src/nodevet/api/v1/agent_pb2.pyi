@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Verdict(_message.Message):
-    __slots__ = ("schema", "node", "state", "remedy", "reason", "would_be", "faults", "checks", "gpus", "waiting_for", "silences")
+    __slots__ = ("schema", "node", "state", "remedy", "reason", "would_be", "faults", "checks", "gpus", "waiting_for", "silences", "maintenance")
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -19,6 +19,7 @@ class Verdict(_message.Message):
     GPUS_FIELD_NUMBER: _ClassVar[int]
     WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
     SILENCES_FIELD_NUMBER: _ClassVar[int]
+    MAINTENANCE_FIELD_NUMBER: _ClassVar[int]
     schema: int
     node: str
     state: str
@@ -30,10 +31,11 @@ class Verdict(_message.Message):
     gpus: _containers.RepeatedCompositeFieldContainer[Gpu]
     waiting_for: _containers.RepeatedScalarFieldContainer[str]
     silences: _containers.RepeatedCompositeFieldContainer[ActiveSilence]
-    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., state: _Optional[str] = ..., remedy: _Optional[str] = ..., reason: _Optional[str] = ..., would_be: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., checks: _Optional[_Iterable[_Union[CheckResult, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., waiting_for: _Optional[_Iterable[str]] = ..., silences: _Optional[_Iterable[_Union[ActiveSilence, _Mapping]]] = ...) -> None: ...
+    maintenance: ActiveMaintenance
+    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., state: _Optional[str] = ..., remedy: _Optional[str] = ..., reason: _Optional[str] = ..., would_be: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., checks: _Optional[_Iterable[_Union[CheckResult, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., waiting_for: _Optional[_Iterable[str]] = ..., silences: _Optional[_Iterable[_Union[ActiveSilence, _Mapping]]] = ..., maintenance: _Optional[_Union[ActiveMaintenance, _Mapping]] = ...) -> None: ...
 
 class Fault(_message.Message):
-    __slots__ = ("check", "subject", "code", "severity", "scope", "remedy", "message", "since", "clears_on", "recovery", "shared", "observed", "silenced", "uuid", "evidence")
+    __slots__ = ("check", "subject", "code", "severity", "scope", "remedy", "message", "since", "clears_on", "recovery", "shared", "observed", "silenced", "uuid", "evidence", "secondary")
     CHECK_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +51,7 @@ class Fault(_message.Message):
     SILENCED_FIELD_NUMBER: _ClassVar[int]
     UUID_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    SECONDARY_FIELD_NUMBER: _ClassVar[int]
     check: str
     subject: str
     code: str
@@ -64,7 +67,8 @@ class Fault(_message.Message):
     silenced: bool
     uuid: str
     evidence: str
-    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., message: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., clears_on: _Optional[str] = ..., recovery: _Optional[str] = ..., shared: bool = ..., observed: bool = ..., silenced: bool = ..., uuid: _Optional[str] = ..., evidence: _Optional[str] = ...) -> None: ...
+    secondary: bool
+    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., message: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., clears_on: _Optional[str] = ..., recovery: _Optional[str] = ..., shared: bool = ..., observed: bool = ..., silenced: bool = ..., uuid: _Optional[str] = ..., evidence: _Optional[str] = ..., secondary: bool = ...) -> None: ...
 
 class CheckResult(_message.Message):
     __slots__ = ("name", "outcome", "duration_ms", "message")
@@ -79,16 +83,47 @@ class CheckResult(_message.Message):
     def __init__(self, name: _Optional[str] = ..., outcome: _Optional[str] = ..., duration_ms: _Optional[float] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Gpu(_message.Message):
-    __slots__ = ("subject", "state", "uuid", "index")
+    __slots__ = ("subject", "state", "uuid", "index", "product", "serial", "slot", "vbios")
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     UUID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
+    PRODUCT_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    VBIOS_FIELD_NUMBER: _ClassVar[int]
     subject: str
     state: str
     uuid: str
     index: int
-    def __init__(self, subject: _Optional[str] = ..., state: _Optional[str] = ..., uuid: _Optional[str] = ..., index: _Optional[int] = ...) -> None: ...
+    product: str
+    serial: str
+    slot: str
+    vbios: str
+    def __init__(self, subject: _Optional[str] = ..., state: _Optional[str] = ..., uuid: _Optional[str] = ..., index: _Optional[int] = ..., product: _Optional[str] = ..., serial: _Optional[str] = ..., slot: _Optional[str] = ..., vbios: _Optional[str] = ...) -> None: ...
+
+class ActiveMaintenance(_message.Message):
+    __slots__ = ("until", "by", "reason")
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    until: _timestamp_pb2.Timestamp
+    by: str
+    reason: str
+    def __init__(self, until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Labels(_message.Message):
+    __slots__ = ("labels",)
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ActiveSilence(_message.Message):
     __slots__ = ("check", "until", "by", "reason")
@@ -203,3 +238,15 @@ class SilenceRequest(_message.Message):
     until: _timestamp_pb2.Timestamp
     reason: str
     def __init__(self, check: _Optional[str] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class GetLabelsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SetMaintenanceRequest(_message.Message):
+    __slots__ = ("until", "reason")
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    until: _timestamp_pb2.Timestamp
+    reason: str
+    def __init__(self, until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., reason: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,11 @@
+"""Whether this process has the whole node, or only what a scheduler or a container gave it."""
+
+import os
+
+_MARKS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
+
+def confined() -> bool:
+    """If so, a GPU that it can't see is somebody else's, and not missing."""
+    some = os.environ.get("NVIDIA_VISIBLE_DEVICES", "all") != "all"
+    return os.geteuid() != 0 or some or any(mark in os.environ for mark in _MARKS)
