@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+from peers.sandbox import Sandbox
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "may_skip(condition): with the condition true, its program can't be installed")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.peer)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    excused = any(marker.args[0] for marker in item.iter_markers("may_skip"))
+    if report.skipped and os.environ.get("CI") == "true" and not excused:
+        report.outcome, report.longrepr = "failed", f"a peer test may not skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _root():
+    if os.geteuid():
+        pytest.skip("needs root, to make namespaces")
+
+
+@pytest.fixture
+def sandbox():
+    with Sandbox() as sandbox:
+        yield sandbox
