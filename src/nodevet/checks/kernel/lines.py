@@ -1,0 +1,209 @@
+"""From the bytes of a log to the kernel's records. Only lines that a prefilter matches are ever parsed."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import accumulate, islice
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from nodevet.checks.kernel.dates import parse_date
+from nodevet.checks.kernel.formats import Line, parse_kmsg_line, parse_line
+
+MAX_LINE = 8192  # bytes; a kernel record has at most 1024
+MAX_LINES = 32  # of one record
+MAX_SNIFFED = 200  # lines in which to look for the first time stamp
+# dmesg and journalctl indent a record's later lines by the width of their prefix. A pasted block is indented less.
+HANGING_INDENT = 12
+
+_BANNER = re.compile(r"Linux version \d+\.\d+")  # longer than a process name can be
+_JOURNAL_BOOT = re.compile(r"-- (?:Boot [0-9a-f-]+|Reboot) --")
+_HEADING = re.compile(rb"-{15,16}\r?\n(\w[\w.,\[\]-]{0,252})(?: \(\d+\))?\r?\n-{15,16}\r?\n")  # clush -b, dshbak
+_MINUTE = re.compile(rb" \d\d:\d\d\]")  # dmesg -H
+_MAY_CONTINUE = re.compile(rb"[ \t>|]|[^ \n]{1,300}  ")  # spares parsing most next lines
+_DICTIONARY = re.compile(r"[A-Z_]+=")  # /dev/kmsg
+_NOISE = re.compile(rb"\x1b\[[0-9;]*[mK]|\0+|\xef\xbb\xbf")
+_NO_BREAK_SPACE = b"\xc2\xa0"
+
+
+class Prefilter(Protocol):
+    def search(self, text: bytes, pos: int, endpos: int, /) -> Any: ...
+
+
+class Record(Struct, frozen=True):
+    host: str = ""
+    message: str = ""
+    uptime: float | None = None
+    time: datetime | None = None
+    boot: bool = False  # it marks the start of a new boot
+    offset: int = 0  # of its first byte in the stream
+    count: int = 1  # syslog's "message repeated N times"
+
+
+def parse_kmsg(record: bytes) -> tuple[int, Record | None]:
+    """One read of /dev/kmsg: its sequence number (-1 if it has none), and the record unless user space wrote it."""
+    parsed = parse_kmsg_line(record.partition(b"\n")[0].decode(errors="replace"))
+    if not parsed:
+        return -1, None
+    sequence, line = parsed
+    if not line.kernel:
+        return sequence, None
+    return sequence, Record(message=line.message, uptime=line.uptime, boot=bool(_BANNER.match(line.message)))
+
+
+class LogReader:
+    """Reads a text log piece by piece, in constant memory.
+
+    With `strict`, for a live log, a record is returned as soon as its line is whole, and an indented line never starts
+    one. Without, for a pasted log, the last few lines wait for what follows them, or for `flush`.
+    """
+
+    def __init__(self, prefilter: Prefilter, *, strict: bool) -> None:
+        self.consumed = 0  # bytes, up to the end of the last whole line
+        self.ignored = 0  # lines that the prefilter matched, but that are not the kernel's
+        self.stamped = False  # one of the first lines has the prefix of a log
+        self._prefilter, self._strict = prefilter, strict
+        self._fed = 0
+        self._held, self._held_at = b"", 0  # whole lines
+        self._partial, self._cut = b"", False
+        self._sniffed = self._margin = 0
+        self._heading = self._minute = ""
+
+    def feed(self, data: bytes) -> list[Record]:
+        self._fed += len(data)
+        records = []
+        if self._cut:
+            _, newline, data = data.partition(b"\n")
+            if not newline:
+                return []
+            records = self._finish(self._fed - len(data))
+        data = self._partial + data
+        whole = data.rfind(b"\n") + 1
+        rest = data[whole:]
+        if whole:
+            self.consumed = self._fed - len(rest)
+            records += self._read(self._held + data[:whole], hold=0 if self._strict else MAX_LINES)
+        if rest.startswith(b"\0"):  # a crash or a truncation leaves a hole of any length, and a good line after it
+            records += self._read(self._held, hold=0)
+            rest = rest.lstrip(b"\0")
+            self._held_at = self._fed - len(rest)
+        self._partial, self._cut = rest[:MAX_LINE], len(rest) > MAX_LINE
+        return records
+
+    def flush(self) -> list[Record]:
+        """The end of the input also ends its last line."""
+        return self._finish(self._fed)
+
+    def _finish(self, end: int) -> list[Record]:
+        records = self._read(self._held + self._partial + b"\n", hold=0)
+        self._partial, self._cut = b"", False
+        self.consumed = self._held_at = end
+        return records
+
+    def _read(self, raw: bytes, hold: int) -> list[Record]:
+        """The records that start in these whole lines, but for the last `hold`, which are kept for next time."""
+        block = _cleaned(raw)
+        limit, raw_limit = _before_last(hold, block), _before_last(hold, raw)
+        offsets = dict(zip(_line_starts(block), _line_starts(raw), strict=True)) if len(block) != len(raw) else {}
+        self._sniff(block, limit)
+        records, done = [], 0
+        matched = set(_matches(self._prefilter, block, limit))
+        for start in sorted(matched.union(self._marks(block, limit))):
+            if start >= done and (record := self._record(block, start, start in matched)):
+                line, done = record
+                time = parse_date(line.date) if line.date else None
+                offset = self._held_at + offsets.get(start, start)
+                records.append(Record(line.host, line.message, line.uptime, time, _is_boot(line), offset, line.count))
+        self._held, self._held_at = raw[raw_limit:], self._held_at + raw_limit
+        return records
+
+    def _sniff(self, block: bytes, limit: int) -> None:
+        """The first stamped line shows how far the whole log is indented."""
+        for line, _ in _lines(block, 0, limit):
+            if self.stamped or self._sniffed >= MAX_SNIFFED:
+                return
+            self._sniffed += 1
+            if line.stamped:
+                self.stamped, self._margin = True, 0 if self._strict else line.indent
+
+    def _marks(self, block: bytes, limit: int) -> Iterator[int]:
+        """Lines that say something about the lines after them. Plain searches are several times faster than a regex."""
+        for word in (b"Linux version ", b"-- Boot ", b"-- Reboot ", b"-" * 15):
+            at = block.find(word, 0, limit)
+            while at >= 0:
+                yield block.rfind(b"\n", 0, at) + 1
+                at = block.find(word, block.index(b"\n", at), limit)
+        if self._minute or b"[  +" in block:
+            yield from _matches(_MINUTE, block, limit)
+
+    def _record(self, block: bytes, start: int, matched: bool) -> tuple[Line, int] | None:
+        """The record that starts here, if it is wanted, and where it ends."""
+        if not self._strict and (heading := _HEADING.match(block, start)):
+            self._heading = heading[1].decode()
+            return None
+        lines = _lines(block, start, len(block))
+        head, end = next(lines)
+        if self._continues(head):
+            return None
+        if head.relative:
+            head.date = self._minute
+        elif head.date.count(":") == 1:
+            self._minute = head.date
+        if not head.kernel:
+            self.ignored += matched
+            return None
+        if not (matched or _is_boot(head)):
+            return None
+        if _JOURNAL_BOOT.fullmatch(head.message):  # it is about the host of the next line
+            head.host = head.host or next(lines, (head, end))[0].host
+        elif _MAY_CONTINUE.match(block, end) or head.label:
+            for line, line_end in islice(lines, MAX_LINES - 1):
+                if not self._continues(line) or line.label != head.label or _DICTIONARY.match(line.message):
+                    break
+                head.message, end = f"{head.message}\n{line.message}", line_end
+        head.host = head.host or self._heading
+        return head, end
+
+    def _continues(self, line: Line) -> bool:
+        """Such a line may be a part of a user's file name, whatever it looks like."""
+        plainly = self._strict or (self.stamped and not line.stamped)
+        return line.indent >= self._margin + (1 if plainly else HANGING_INDENT)
+
+
+def _is_boot(line: Line) -> bool:
+    return bool(_BANNER.match(line.message) or (not line.stamped and _JOURNAL_BOOT.fullmatch(line.message)))
+
+
+def _cleaned(raw: bytes) -> bytes:
+    """Colour codes can split the words that the prefilter looks for, so they go first."""
+    if any(byte in raw for byte in b"\x1b\0\xef"):
+        raw = _NOISE.sub(b"", raw)
+    return raw.replace(_NO_BREAK_SPACE, b" ") if _NO_BREAK_SPACE[0] in raw else raw
+
+
+def _before_last(count: int, block: bytes) -> int:
+    at = len(block)
+    for _ in range(count):
+        at = block.rfind(b"\n", 0, max(0, at - 1)) + 1
+    return at
+
+
+def _line_starts(block: bytes) -> Iterator[int]:
+    return accumulate((len(line) + 1 for line in block.split(b"\n")), initial=0)
+
+
+def _matches(pattern: Prefilter, block: bytes, limit: int) -> Iterator[int]:
+    """Where each line starts in which the pattern is found."""
+    at = 0
+    while at < limit and (match := pattern.search(block, at, limit)) and (found := match.start()) < limit:
+        yield block.rfind(b"\n", 0, found) + 1
+        at = block.index(b"\n", found) + 1
+
+
+def _lines(block: bytes, start: int, limit: int) -> Iterator[tuple[Line, int]]:
+    """Each line from `start`, and where it ends."""
+    while start < limit:
+        end = block.index(b"\n", start)
+        yield parse_line(block[start : min(end, start + MAX_LINE)].decode(errors="replace")), end + 1
+        start = end + 1
