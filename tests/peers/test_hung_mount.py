@@ -1,6 +1,8 @@
 """Real FUSE mounts whose server stops or dies."""
 
+import contextlib
 import json
+import re
 import signal
 import time
 from pathlib import Path
@@ -42,6 +44,11 @@ def state(pid):
         return None
 
 
+def waits_for_fuse(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return re.search("request_wait_answer|fuse", Path(f"/proc/{pid}/wchan").read_text())
+
+
 def faults(verdict):
     return {fault.check: fault.code for fault in verdict.faults}
 
@@ -70,7 +77,7 @@ def scratch(request, new_fuse):
         mount = new_fuse("scratch", *cached)
     else:
         below = new_fuse("below")
-        mount = new_fuse("scratch", *cached, source=below.path)
+        mount = new_fuse("scratch", *cached, "--multithreaded", source=below.path)  # takes every request
         mount.freeze, mount.thaw = below.freeze, below.thaw
     mount.unkillable = request.param == "taken"
     return mount
@@ -108,8 +115,7 @@ def test_other_checks_and_the_api_do_not_wait_for_it(watched, scratch, sandbox):
     watched.client.run()
     scratch.freeze()
     waiting = sandbox.start(*NODEVET, "gate", "--fresh", "--endpoint", watched.socket)
-    wchans = lambda: "".join(Path(f"/proc/{pid}/wchan").read_text() for pid in watched.children())  # noqa: E731
-    until(lambda: "request_wait_answer" in wchans() or "fuse" in wchans(), "the probe to hang")
+    until(lambda: any(map(waits_for_fuse, watched.children())), "the probe to hang")
     for _ in range(3):
         verdict, seconds = timed(watched.client.run, ["home", "disk"])
         assert verdict.state == "healthy" and seconds < SLACK
@@ -120,9 +126,9 @@ def test_other_checks_and_the_api_do_not_wait_for_it(watched, scratch, sandbox):
 
 
 def test_children_do_not_pile_up(watched, scratch):
+    scratch.freeze()
     watched.checks["scratch"]["timeout"] = "0.3s"
     watched.reload()
-    scratch.freeze()
     until(lambda: faults(watched.client.run()))
     process = Path(f"/proc/{watched.process.pid}")
     held = []
@@ -150,17 +156,20 @@ def test_the_agent_exits_on_sigterm_and_its_successor_starts(watched, scratch, s
     until(lambda: set(map(state, children)) <= {None, "Z"}, "the old children to end")
 
 
-def test_a_script_on_the_mount_fails_without_hanging_the_agent(agent, sandbox, scratch):
+@pytest.mark.parametrize("hangs_in", ["stat", "exec"])
+def test_a_script_on_the_mount_fails_without_hanging_the_agent(agent, sandbox, scratch, hangs_in):
     (agent.folder / "export/site.sh").write_text("#!/bin/sh\n")
     (agent.folder / "export/site.sh").chmod(0o755)
     agent.check("site", "script", command=[scratch.path / "site.sh"], timeout=f"{TIMEOUT}s")
     other = agent.switch("other")
     assert agent.start(prefix=sandbox.prefix).verdict().state == "healthy"
+    if hangs_in == "exec":
+        sandbox.output("stat", scratch.path, scratch.path / "site.sh")  # running it had emptied the cache
     scratch.freeze()
-    for _ in range(3):
+    for _ in range(2):
         verdict, seconds = timed(agent.client.run)
         assert faults(verdict) == {"site": "script-timeout"} and seconds < TIMEOUT + SLACK
-    assert other.runs == 4 and len(agent.children()) <= 2
+    assert other.runs == 3 and len(agent.children()) <= 2
     assert agent.reload().code == "reloaded"
     scratch.thaw()
     until(lambda: agent.client.run().state == "healthy", "the fault to clear")
