@@ -1,0 +1,133 @@
+"""What a rule file can say about a message."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+from nodevet.checks.kernel.patterns import Patterns, compiled, group_names
+from nodevet.config import Duration, OptionError, suggest
+from nodevet.model import MAX_EVIDENCE, Finding, Occurrence, Outcome, Remedy, Subject, as_code, one_line
+
+MAX_COUNT = 1000
+FAILED_GPU = "failed_gpu"  # every rule has this placeholder
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+class Level(StrEnum):
+    HARMLESS = "harmless"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+class Meaning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The keys that rules and Xids share."""
+
+    message: str = ""
+    """What happened. Anyone on the node can read it, so leave out text that a user chose."""
+    severity: Level = Level.CRITICAL
+    """`critical`, `warning`, or `harmless` for a line that means nothing."""
+    remedy: Remedy = Remedy.INVESTIGATE
+    """`restart_job` makes it a job's error: an event, and no fault."""
+    lasts: Duration = Duration(86400)
+    """A warning expires after this long with no repeat."""
+    cleared_by: str = ""
+    """The name of a polled check whose passes clear the fault."""
+    shared: bool = False
+    """It is about something that other nodes use too."""
+    secondary: bool = False
+    """It usually follows from another error, which is then shown first."""
+    enabled: bool = True
+    """`false` turns it off."""
+
+    def __post_init__(self) -> None:
+        if not self.lasts:
+            raise OptionError("lasts", "must be longer than 0s")
+
+    def finding(self, subject: str, code: str, message: str, time: datetime, evidence: str, recovers: bool) -> Finding:
+        critical = self.severity is Level.CRITICAL and self.remedy is not Remedy.RESTART_JOB
+        return Finding(
+            subject,
+            Outcome.FAIL if critical else Outcome.WARN,
+            code,
+            one_line(message),
+            self.remedy,
+            evidence[:MAX_EVIDENCE],
+            shared=self.shared,
+            secondary=self.secondary,
+            occurrence=Occurrence(time, recovers, self.cleared_by, 0.0 if critical else float(self.lasts)),
+        )
+
+
+class Xid(Meaning, frozen=True, kw_only=True):
+    """One of NVIDIA's numbered errors."""
+
+    by_text: bool = False
+    """The line's text can change the meaning. Setting `severity` or `remedy` turns this off."""
+
+
+class Rule(Meaning, frozen=True, kw_only=True):
+    """One family of messages."""
+
+    pattern: Patterns
+    """Matches the start of a record's first line. A list means any of them."""
+    subject: str = Subject.NODE
+    """What it is about, such as `disk:{disk}`. It is `node` if the line lacks the group."""
+    code: str = ""
+    """The fault's code. By default the rule's name."""
+    count: int = 1
+    """It takes this many lines within `within`, for one subject."""
+    within: Duration = Duration(600)
+    """The window for `count`, by the records' own times."""
+    per: str = ""
+    """Counts apart for each value of this, such as `{cpu}`."""
+    warn_early: bool = False
+    """Fewer lines than `count` are a warning, where they would be nothing."""
+    recovery: Patterns = Patterns()
+    """A line that clears the fault. If it lacks the subject's groups, it clears what the rule saw within `within`."""
+    then: Patterns = Patterns()
+    """The rule applies only when this line follows within 10 s, in the same record or another."""
+    until: Patterns = Patterns()
+    """A line that ends the wait for `then`."""
+    excuses: tuple[str, ...] = ()
+    """For `lasts`, lines with these codes mean nothing if they have the same values in this pattern's groups."""
+    also: bool = False
+    """Later rules are tried too."""
+    first: bool = False
+    """It is tried before all rules without this key."""
+    example: str = ""
+    """A message that `pattern` must match, or the file is refused."""
+
+    def subject_of(self, values: Mapping[str, str]) -> str | None:
+        """None if the line does not say."""
+        known = all(name in values for name in _PLACEHOLDER.findall(self.subject))
+        return Subject.parse(filled(self.subject, values)) if known else None
+
+    def code_of(self, values: Mapping[str, str]) -> str:
+        return as_code(filled(self.code, values))
+
+    def verify(self) -> None:
+        """Finds mistakes that involve several keys. It compiles the patterns, so built-in rules leave it to tests."""
+        if not self.pattern:
+            raise OptionError("pattern", "needs at least one pattern")
+        if not 1 <= self.count <= MAX_COUNT:
+            raise OptionError("count", f"must be from 1 to {MAX_COUNT}")
+        if not self.message and self.severity is not Level.HARMLESS:
+            raise OptionError("message", "this key is required")
+        if self.until and not self.then:
+            raise OptionError("until", "has no effect without `then`")
+        known = {FAILED_GPU}.union(*map(group_names, self.pattern + self.then))
+        for key in ("subject", "code", "message", "per"):
+            for name in set(_PLACEHOLDER.findall(getattr(self, key))) - known:
+                raise OptionError(key, f"the pattern has no group (?P<{name}>...); {suggest(name, known)}")
+        for key in ("subject", "code"):
+            if not as_code(getattr(self, key)):
+                raise OptionError(key, "needs a letter or a digit")
+        if self.example and not any(compiled(each).match(self.example.encode()) for each in self.pattern):
+            raise OptionError("example", "the pattern does not match the start of it")
+
+
+def filled(template: str, values: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda name: values.get(name[1], "?"), template)

@@ -1,0 +1,43 @@
+"""What the interpreter remembers between records. It is bounded, and is stored as JSON beside the log's cursor."""
+
+from typing import TypeVar
+
+from msgspec import Struct
+
+MAX_ENTRIES = 128  # of each kind
+
+_Entry = TypeVar("_Entry")
+
+
+class Tally(Struct, array_like=True):
+    """When a rule last matched, for one subject."""
+
+    rule: str
+    subject: str
+    code: str
+    times: list[float]
+
+
+class Sighting(Struct, array_like=True):
+    """A line that bears on later ones."""
+
+    rule: str
+    seconds: float
+    groups: dict[str, str]
+    text: str = ""
+
+
+class Memory(Struct, omit_defaults=True):
+    tallies: dict[str, Tally] = {}
+    waiting: dict[str, Sighting] = {}  # for a rule's `then`
+    excuses: dict[str, Sighting] = {}
+    failed_gpu: str = ""  # the subject that last needed a repair: some lines name no GPU
+    failed_at: float = 0.0
+
+
+def keep(entries: dict[str, _Entry], key: str, entry: _Entry) -> None:
+    """Stores an entry as the newest, and forgets the oldest if there are too many."""
+    entries.pop(key, None)
+    entries[key] = entry
+    if len(entries) > MAX_ENTRIES:
+        del entries[next(iter(entries))]

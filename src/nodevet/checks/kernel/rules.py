@@ -1,0 +1,167 @@
+"""The built-in rules and Xids, with a site's changes."""
+
+import os
+import tomllib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+import msgspec
+import re2
+
+from nodevet.checks.kernel import patterns
+from nodevet.checks.kernel.meaning import Level, Rule, Xid
+from nodevet.checks.kernel.patterns import Patterns, Regex
+from nodevet.config import Duration, OptionError, Table, decode, suggest
+from nodevet.config.document import _parse, normal
+from nodevet.config.trust import distrust
+from nodevet.errors import BadInput
+from nodevet.model import Remedy, as_code
+
+DATA = Path(__file__).with_name("data")
+TOPICS = ("processes", "nvidia", "amdgpu", "network", "hardware", "disks", "filesystems", "kernel")
+XID_LINE = r"%{xid}(?P<number>\d{1,6})\b"
+UNKNOWN_XID = "default"
+
+Role = Literal["pattern", "recovery", "then", "until"]
+_ROLES: tuple[Role, ...] = ("recovery", "until", "then", "pattern")
+_Values = dict[str, dict[str, Any]]
+
+
+class Hit(NamedTuple):
+    """One of a rule's patterns matches a line."""
+
+    name: str
+    rule: Rule
+    role: Role
+    groups: dict[str, str]
+
+
+class Rules:
+    """`rules` are in the order in which they are tried."""
+
+    def __init__(self, rules: dict[str, Rule], xids: dict[str, Xid]) -> None:
+        self.rules = {name: rule for name, rule in rules.items() if rule.enabled}
+        self.xids = xids
+        self._patterns = [
+            (name, role, pattern)
+            for role in _ROLES
+            for name, rule in self.rules.items()
+            for pattern in getattr(rule, role)
+        ]
+        self.prefilter: Regex = patterns.prefilter([XID_LINE, *(pattern for _, _, pattern in self._patterns)])
+
+    @classmethod
+    def load(cls, files: Sequence[Path] = ()) -> Self:
+        site, built_in = _read(files), _built_in_rules()
+        changes = _by_name(site.table("rules"), built_in)
+        rules = {name: _site_rule(name, table, built_in) for name, table in changes.items()}
+        for name, values in built_in.items():
+            # Put last, so that a site's new rules come first and a changed rule keeps its place.
+            rules[name] = rules.pop(name) if name in changes else msgspec.convert(values, Rule, dec_hook=_trusted)
+        codes = {rule.code for rule in rules.values()}
+        for name, table in changes.items():
+            for code in set(rules[name].excuses) - codes:
+                raise table.error("excuses", f"no rule has the code {code!r}; {suggest(code, codes)}")
+        ordered = dict(sorted(rules.items(), key=lambda item: not item[1].first))
+        try:
+            return cls(ordered, _xids(site.table("xids")))
+        except re2.error:
+            raise BadInput(f"{', '.join(map(str, files))}: the patterns together are too large") from None
+
+    def xid(self, number: int) -> Xid:
+        return self.xids.get(str(number)) or self.xids[UNKNOWN_XID]
+
+    def hits(self, line: bytes) -> list[Hit]:
+        """What matches the start of one line: at most one hit for each rule and role."""
+        found: dict[tuple[str, Role], Hit] = {}
+        for index in sorted(self._selector.Match(line) or ()):
+            name, role, pattern = self._patterns[index]
+            if (name, role) not in found and (match := patterns.compiled(pattern).match(line)):
+                found[name, role] = Hit(name, self.rules[name], role, patterns.groups(match))
+        return list(found.values())
+
+    @cached_property
+    def _selector(self) -> Regex:
+        return patterns.selector(pattern for _, _, pattern in self._patterns)
+
+
+def _built_in_rules() -> _Values:
+    text = "\n".join((DATA / f"{topic}.toml").read_text() for topic in TOPICS)
+    return {name: {"code": name, **values} for name, values in tomllib.loads(text)["rules"].items()}
+
+
+def _trusted(wanted: type, value: Any) -> Any:
+    """Reads a built-in value without compiling it."""
+    return Duration.parse(value) if wanted is Duration else Patterns([value] if isinstance(value, str) else value)
+
+
+def _read(files: Sequence[Path]) -> Table:
+    site = Table()
+    for path in files:
+        try:
+            if os.geteuid() == 0 and (why := distrust(str(path))):
+                raise BadInput(f"{path}: root refuses these rules: {why}")
+            site.merge({normal(key): value for key, value in _parse(path).items()}, path)
+        except OSError as error:
+            raise BadInput(f"{path}: cannot read the rules: {error.strerror}") from None
+    for stranger in site.strangers(("rules", "xids")):
+        raise site.error(stranger, f"unknown key; {suggest(stranger, ('rules', 'xids'))}")
+    return site
+
+
+def _by_name(site: Table, defaults: _Values) -> dict[str, Table]:
+    """Each of the site's tables, on top of the built-in values of that name."""
+    tables: dict[str, Table] = {}
+    for key in site.values:
+        name, own = normal(key).replace("_", "-"), site.table(key)
+        if name not in tables:
+            tables[name] = Table(own.name, own.file)
+            tables[name].merge(defaults.get(name, {}), None)
+        tables[name].values.update(own.values)
+        tables[name].origins.update(own.origins)
+    return tables
+
+
+def _site_rule(name: str, table: Table, built_in: _Values) -> Rule:
+    if not any(map(table.find, ("pattern", "message"))):
+        raise table.error(
+            "", f"a new rule needs a pattern, and no built-in one has this name; {suggest(name, built_in)}"
+        )
+    if not table.find("code"):
+        table.merge({"code": as_code(name)}, None)
+    rule = decode(table, Rule)
+    try:
+        rule.verify()
+    except OptionError as error:
+        raise table.error(error.key, str(error)) from None
+    return rule
+
+
+def _xids(site: Table) -> dict[str, Xid]:
+    xids = {}
+    for row in (DATA / "xids.tsv").read_text().splitlines():
+        if not row.startswith("#"):
+            numbers, severity, remedy, flags, message = row.split("\t")
+            marks: dict[str, Any] = dict.fromkeys(flags.strip("-").split(), True)
+            xid = Xid(severity=Level(severity), remedy=Remedy(remedy), message=message, **marks)
+            xids.update(dict.fromkeys(numbers.split(), xid))
+    for name, table in _by_name(site, {}).items():
+        if name != UNKNOWN_XID and not (name.isascii() and name.isdigit() and len(name) < 7):
+            raise table.error("", f"expected an Xid's number, as in [xids.63], or [xids.{UNKNOWN_XID}]")
+        name = str(int(name)) if name.isdigit() else name
+        xids[name] = _site_xid(table, xids.get(name) or xids[UNKNOWN_XID])
+    return xids
+
+
+def _site_xid(table: Table, old: Xid) -> Xid:
+    new = decode(table, Xid)
+    changes = {key: getattr(new, key) for key in Xid.__struct_fields__ if table.find(key)}
+    implied: dict[str, Any] = {"by_text": False} if changes.keys() & {"severity", "remedy"} else {}
+    # Either key alone must take effect on an Xid that was harmless, or a job's error.
+    if "severity" in changes and old.remedy in (Remedy.RESTART_JOB, Remedy.NONE):
+        implied["remedy"] = Remedy.INVESTIGATE
+    if "remedy" in changes and (old.severity is Level.HARMLESS or old.remedy is Remedy.RESTART_JOB):
+        implied["severity"] = Level.WARNING if new.remedy is Remedy.NONE else Level.CRITICAL
+    return msgspec.structs.replace(old, **implied | changes)
