@@ -68,7 +68,7 @@ _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})")
 _MARGIN = re.compile(r"[\s>|`]*")
 _GREP = re.compile(r"(?:[\w./~+@-]{1,255}:(?:\d+:)?|[\w./~+@-]{1,255}-\d+-|\d+-)")
 _SURELY_GREP = re.compile(r"[\w~+@-]*[./][\w./~+@-]*(?::(?:\d+:|(?! \S))|-\d+-)|[1-9]\d*(?::|-(?= ))")
-_PDSH = re.compile(r"(\w[\w.-]{0,252}): ")
+_PDSH = re.compile(r"(?!kernel:)(\w[\w.-]{0,252}): ")
 # With no time stamp after it, a word is a host only if it is numbered like one, and is not a device.
 _SURELY_HOST = re.compile(
     r"(?!(?:nvme|nvidia|nvswitch|mlx|dm-|md|loop|nbd|rbd|sr|fd|ata|scsi|usb|eth|en[ops]|ib|ib[ops]|bond|br|hsn|"
@@ -103,7 +103,7 @@ def _labelled(text: str) -> Line:
     """pdsh and grep, in either order, before any format."""
     if line := _stamped(text):
         return line
-    if _CRASH.match(text) and not _SURELY_GREP.match(text) and not _is_host(text):
+    if _CRASH.match(text) and not _SURELY_GREP.match(text):
         return _bare(text)
     after_grep = text[_end(_GREP, text) :]
     label = ""
@@ -112,7 +112,7 @@ def _labelled(text: str) -> Line:
         body = after_label.lstrip()
         indent = len(after_label) - len(body)
         line = _stamped(body) or _stamped(body[_end(_GREP, body) :])
-        if not line and (indent > 8 or _is_host(match.string)):
+        if not line and (indent > 8 or _SURELY_HOST.fullmatch(label)):
             line = _bare(body[_end(_SURELY_GREP, body) :])
     else:
         indent = len(after_grep) - len(after_grep.lstrip())
@@ -122,13 +122,6 @@ def _labelled(text: str) -> Line:
     line.label, line.host = label, label or line.host
     line.indent += indent
     return line
-
-
-def _is_host(text: str) -> bool:
-    match = _PDSH.match(text)
-    if not match or not _SURELY_HOST.fullmatch(match[1]):
-        return False
-    return not _CRASH.match(text)
 
 
 def _bare(text: str) -> Line:

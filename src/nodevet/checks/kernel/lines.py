@@ -63,6 +63,7 @@ class LogReader:
         self.consumed = 0  # bytes, up to the end of the last whole line
         self.ignored = 0  # lines that the prefilter matched, but that are not the kernel's
         self.stamped = False  # one of the first lines has the prefix of a log
+        self.first_host = ""  # of that line
         self._prefilter, self._strict = prefilter, strict
         self._fed = 0
         self._held, self._held_at = b"", 0  # whole lines
@@ -126,6 +127,7 @@ class LogReader:
             self._sniffed += 1
             if line.stamped:
                 self.stamped, self._margin = True, 0 if self._strict else line.indent
+                self.first_host = line.host
 
     def _marks(self, block: bytes, limit: int) -> Iterator[int]:
         """Lines that say something about the lines after them. Plain searches are several times faster than a regex."""
@@ -155,11 +157,12 @@ class LogReader:
             return None
         if not (matched or _is_boot(head)):
             return None
-        if _JOURNAL_BOOT.fullmatch(head.message):  # it is about the host of the next line
-            head.host = head.host or next(lines, (head, end))[0].host
+        if _JOURNAL_BOOT.fullmatch(head.message):  # it has the host and date of the next line
+            following, _ = next(lines, (head, end))
+            head.host, head.date = head.host or following.host, following.date
         elif _MAY_CONTINUE.match(block, end) or head.label:
             for line, line_end in islice(lines, MAX_LINES - 1):
-                if not self._continues(line) or line.label != head.label or _DICTIONARY.match(line.message):
+                if not self._continues(line) or head.label not in ("", line.label) or _DICTIONARY.match(line.message):
                     break
                 head.message, end = f"{head.message}\n{line.message}", line_end
         head.host = head.host or self._heading
