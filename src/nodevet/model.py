@@ -100,7 +100,7 @@ class Subject:
 
     @staticmethod
     def is_gpu(subject: str) -> bool:
-        return subject.startswith("gpu:")
+        return subject.startswith("gpu:") and bool(PCI_ADDRESS.fullmatch(subject, 4))
 
     @staticmethod
     def parse(text: str) -> str:
@@ -221,6 +221,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     waiting_for: tuple[str, ...] = ()  # the checks that keep the node pending
     silences: tuple[Silence, ...] = ()
     maintenance: Maintenance | None = None
+    reload_error: str = ""  # why the agent runs on an older configuration than its files hold
 
 
 class Event(Struct, frozen=True, kw_only=True):

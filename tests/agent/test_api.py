@@ -152,7 +152,15 @@ def test_anyone_may_ask_but_only_an_operator_may_change(agent):
     asked = as_user(agent, "status", "--json")
     assert json.loads(asked.stdout)["state"] == "unhealthy" and "secret" not in asked.stdout
     assert as_user(agent, "gate", "--fresh").returncode == 1
-    for args in ("report x", "clear --all", "silence probe --for 1h", "gate --group deep", "gate --group Deep --json"):
+    for args in (
+        "report x",
+        "maintenance --for 1h",
+        "bundle -o /tmp/none",
+        "clear --all",
+        "silence probe --for 1h",
+        "gate --group deep",
+        "gate --group Deep --json",
+    ):
         refused = as_user(agent, *args.split())
         assert refused.returncode == 3 and "only an operator" in refused.stderr, refused
     assert diag.runs == 0 and len(agent.verdict().faults) == 1
@@ -197,3 +205,19 @@ def test_metrics_keep_foreign_text_as_text(agent):
     assert families["nodevet_may_start"][0].value == 0
     assert [sample.labels["state"] for sample in families["nodevet_state"] if sample.value] == ["unhealthy"]
     assert families["nodevet_fault"][0].labels["subject"] == hostile
+
+
+def test_a_stream_begins_when_it_is_asked_for_and_notices_a_frozen_agent(agent):
+    with Client(agent.start().socket, timeout=1) as client:
+        events = client.events()
+        agent.client.report("early", code="early")
+        assert next(events).code == "early"
+        agent.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(Unreachable):
+            next(events)
+
+
+def test_the_client_works_after_a_fork(agent):
+    program = "import os, sys; from nodevet.api.client import Client; c = Client(sys.argv[1]); c.verdict(); "
+    program += "os.wait() if os.fork() else print(c.verdict().state)"
+    assert subprocess.check_output([sys.executable, "-c", program, agent.start().socket], timeout=60) == b"healthy\n"

@@ -71,6 +71,6 @@ def test_a_check_that_outlasts_the_deadline_still_gets_an_answer(agent, monkeypa
         try:
             return await nvrx.NvrxService(core).RunHealthCheck(pb.HealthCheckRequest())
         finally:
-            core.stop()
+            await core.stop()
 
     assert asyncio.run(call()).success == success

@@ -121,6 +121,7 @@ def test_a_bad_reload_keeps_the_old_configuration(agent):
     agent.start().checks["probe"]["timeuot"] = "1s"
     event = agent.reload()
     assert event.code == "reload-failed" and "did you mean 'timeout'" in event.message
+    assert "The last reload failed" in agent.cli("status").stdout
     switch.fail()
     assert agent.client.run().state == "unhealthy"
 

@@ -82,7 +82,7 @@ def test_a_store_that_is_damaged_or_deleted_under_a_running_agent_loses_no_fault
     agent.start().client.report("first", code="first")
     (agent.state_dir / "state.db").write_bytes(b"no database" * 999)
     agent.client.report("second", code="second")
-    until(lambda: agent.events("store-corrupt"))
+    until(lambda: len(agent.verdict().faults) == 3)
     (agent.state_dir / "state.db").unlink()
     agent.client.report("third", code="third")
     agent.stop(signal.SIGKILL)

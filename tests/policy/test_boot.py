@@ -53,3 +53,9 @@ def test_observed_and_silenced_checks_hold_nothing():
     node = Node(trial=terms(mode=Mode.OBSERVE), noisy=terms(), boot_grace=300)
     assert node.sees("noisy", fail()) == "pending"
     assert node.silences("noisy", 60) == "healthy"
+
+
+def test_fail_for_does_not_ride_out_a_mount_that_never_came_up():
+    node = Node(gpfs=terms(fail_for=180), boot_grace=60)
+    assert node.at(10).sees("gpfs", fail()) == node.at(100).sees("gpfs", fail()) == "pending"
+    assert node.at(190).sees("gpfs", fail()) == "unhealthy"

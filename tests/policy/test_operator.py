@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 from timeline import GPU0, Node, fail, ok, terms, warn
 
 from nodevet.errors import BadInput
@@ -54,3 +55,20 @@ def test_one_check_can_observe_and_later_enforce():
     node = Node(trial=terms(mode=Mode.OBSERVE))
     assert node.sees("trial", fail()) == "degraded"
     assert node.reloads(trial=terms()) == "unhealthy"
+
+
+def test_a_second_report_does_not_replace_the_first():
+    node = Node()
+    for message in ("fan", "cable", "fan"):
+        node.reports(replace(fail(code="reported"), message=message))
+    assert [(f.code, f.message) for f in node.verdict.faults] == [("reported", "fan"), ("reported-2", "cable")]
+
+
+def test_a_report_may_name_a_gpu_by_index_or_uuid():
+    node = Node(gpu=terms())
+    node.sees("gpu", ok(GPU0, uuid="GPU-a"))
+    node.reports(fail("gpu:0"))
+    node.reports(fail("gpu:GPU-a"))
+    assert node.fault.subject == GPU0 and not node.may_start([0])
+    with pytest.raises(BadInput, match="no GPU is known as 7"):
+        node.reports(fail("gpu:7"))

@@ -131,3 +131,9 @@ def test_a_check_with_ever_new_codes_opens_a_bounded_number_of_faults():
     for round in range(4):
         node.sees("site", *(fail(code=f"c{round}-{n}") for n in range(100)))
     assert len(node.verdict.faults) == 256
+
+
+def test_making_a_check_a_warning_releases_the_node():
+    node = Node(site=terms())
+    node.sees("site", fail())
+    assert node.reloads(site=terms(severity=Severity.WARNING)) == node.sees("site", fail()) == "degraded"

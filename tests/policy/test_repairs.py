@@ -13,9 +13,9 @@ def test_a_reboot_then_the_subjects_checks_then_the_deep_group(remedy):
     assert node.at(600).sees("gpu", ok(GPU0)) == node.restarts() == "unhealthy"
     assert node.reboots() == node.sees("gpu", ok(GPU0)) == node.sees("pcie", unknown()) == "unhealthy"
     assert node.fault.recovery == "repaired; waiting for a pass of pcie (unknown: node unknown)"
-    assert not policy.deep_checks_due(node.record, node.plan)
+    assert not policy.checks_due(node.record, node.plan)
     assert node.sees("pcie", ok(GPU0)) == "unhealthy"
-    assert policy.deep_checks_due(node.record, node.plan) == {"diag"}
+    assert policy.checks_due(node.record, node.plan) == {"diag"}
     assert node.sees("diag", ok()) == "healthy"
 
 
@@ -25,7 +25,7 @@ def test_deep_runs_once_and_unknown_holds_the_fault():
     node.reboots()
     node.sees("gpu", ok(GPU0))
     assert node.sees("diag", unknown()) == node.restarts() == "unhealthy"
-    assert not policy.deep_checks_due(node.record, node.plan)
+    assert not policy.checks_due(node.record, node.plan)
     assert "diag (unknown" in node.fault.recovery
     assert node.sees("diag", ok()) == "healthy"
 

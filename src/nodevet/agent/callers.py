@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nodevet.agent.threads import in_thread
 from nodevet.errors import NotPermitted
+from nodevet.host.threads import in_thread
 from nodevet.model import one_line
 
 _SO_PEERGROUPS = 59

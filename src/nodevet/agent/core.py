@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -14,21 +15,26 @@ from nodevet.agent.runner import Runner
 from nodevet.agent.settings import Settings
 from nodevet.agent.store import Store
 from nodevet.host import Host
-from nodevet.model import DEEP, Event, EventType, Verdict
+from nodevet.model import DEEP, Event, EventType, Subject, Verdict
 
 RECHECK = 5.0  # seconds between runs of a check that keeps the node pending, and between tries of a full disk
-_NEED_A_RESTART = ("endpoint", "listen", "state_dir", "root")
+BURST = 20  # fresh runs
+_NEED_A_RESTART = ("endpoint", "listen", "state_dir", "root", "driver_root")
 
 
 class Agent:
     def __init__(self, settings: Settings) -> None:
         options = settings.agent
         self.settings = settings
-        self.host = Host(options.root)
+        self.host = Host(options.root, driver_root=options.driver_root)
         self.store = Store(options.state_dir, options.history_for, options.history_events)
         self.ledger = Ledger(settings.plan, self.host, self.store)
         self.runner = Runner(self.host, self.ledger)
         self.runner.configure(settings.checks)
+        self._gpu_troubles: set[str] = set()
+        self._in_maintenance = False
+        self._spent_until = -float(BURST)
+        self._letting_go: asyncio.Future[list[None]] | None = None
 
     async def prepare(self) -> None:
         """Makes the stored verdict fit to be served: the node may have rebooted since."""
@@ -45,9 +51,12 @@ class Agent:
         recheck_at = loop.time() + RECHECK
         while True:
             changed = ledger.next_change()
-            self.runner.nudge(policy.deep_checks_due(ledger.record, ledger.plan))
-            waits = [(silence.until - datetime.now(UTC)).total_seconds() for silence in ledger.verdict.silences]
-            if ledger.record.pending or ledger.trouble:
+            await self._follow_maintenance()
+            self._run_what_is_due()
+            verdict = ledger.verdict
+            ends = [each.until for each in (*verdict.silences, verdict.maintenance) if each]
+            waits = [(end - datetime.now(UTC)).total_seconds() for end in ends]
+            if verdict.waiting_for or ledger.trouble or policy.checks_due(ledger.record, ledger.plan):
                 waits.append(recheck_at - loop.time())
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), max(0.01, min(*waits, 60)) if waits else None)
@@ -56,6 +65,39 @@ class Agent:
                 recheck_at = loop.time() + RECHECK
                 self.runner.nudge(ledger.verdict.waiting_for)
 
+    def _run_what_is_due(self) -> None:
+        record, lanes = self.ledger.record, self.runner.lanes
+        idle = not record.maintenance and not any(lane.check.devices_in_use() for lane in lanes.values())
+        self.runner.nudge(
+            name for name in policy.checks_due(record, self.ledger.plan) if idle or not lanes[name].check.deep
+        )
+        self.runner.nudge(name for name in self.ledger.verdict.waiting_for if name not in record.results)
+        # A look right now catches the driver's recovery action before a quick reset undoes it, and lets go of the GPUs.
+        troubles = {name for name, case in record.cases.items() if Subject.is_gpu(case.fault.subject)}
+        wanted = policy.reset_wanted(record)
+        if troubles - self._gpu_troubles or wanted != self.host.reset_wanted:
+            self.runner.start(name for name, lane in lanes.items() if lane.check.kind == "gpu")
+        self._gpu_troubles, self.host.reset_wanted = troubles, wanted
+
+    async def _follow_maintenance(self) -> None:
+        if bool(self.ledger.record.maintenance) != self._in_maintenance:
+            self._in_maintenance = not self._in_maintenance
+            paused = [lane for lane in self.runner.lanes.values() if lane.paused]
+            for lane in paused:
+                lane.check.notes.look_away()
+            self._letting_go = asyncio.gather(*(lane.release() for lane in paused))
+        if self._letting_go:
+            await asyncio.shield(self._letting_go)
+
+    async def maintain(self, until: datetime, by: str, reason: str) -> list[Event]:
+        """Returns once the checks have let go of the GPUs."""
+        events = await self.ledger.apply(partial(policy.maintain, until=until, by=by, reason=reason))
+        await self._follow_maintenance()
+        return events
+
+    def labels(self) -> dict[str, str]:
+        return {key: value for lane in self.runner.lanes.values() for key, value in lane.check.labels().items()}
+
     async def reload(self, new: Settings) -> None:
         old = self.settings
         kept = {key: getattr(old.agent, key) for key in _NEED_A_RESTART}
@@ -63,7 +105,7 @@ class Agent:
         waiting += [table for table in ("tls", "metrics") if getattr(new, table) != getattr(old, table)]
         self.settings = replace(new, agent=replace(new.agent, **kept), tls=old.tls, metrics=old.metrics)
         self.store.keep_for, self.store.keep_events = new.agent.history_for, new.agent.history_events
-        self.ledger.plan = self.settings.plan
+        self.ledger.plan, self.ledger.reload_error = self.settings.plan, ""
         changed = self.runner.configure(new.checks)
         self.runner.set_timers()
         self.runner.start(name for name in changed if not new.checks[name].deep)
@@ -76,8 +118,18 @@ class Agent:
         chosen = self.runner.select(names, groups)
         if DEEP in groups or any(self.settings.checks[name].deep for name in chosen):
             caller.require_operator("run deep checks")
-        await self.runner.run(chosen)
+        await self.pace(caller)
+        await self.runner.run(name for name in chosen if name in self.runner.lanes)
         return self.ledger.verdict
+
+    async def pace(self, caller: Caller) -> None:
+        """After a burst, other users get one fresh run a second between them: a check may ask a licence server."""
+        if caller.operator:
+            return
+        now = asyncio.get_running_loop().time()
+        self._spent_until = min(max(self._spent_until, now - BURST) + 1, now + 1)
+        if self._spent_until > now:
+            await asyncio.sleep(1 - now % 1)  # all who wait wake together, and share the run
 
     async def clear(self, words: tuple[str, ...], by: str, reason: str) -> list[Event]:
         def step(record: policy.Record, plan: policy.Plan, now: policy.Now) -> policy.Change:
@@ -89,7 +141,7 @@ class Agent:
 
         return await self.ledger.apply(step)
 
-    def stop(self) -> None:
-        self.runner.stop()
+    async def stop(self) -> None:
+        await self.runner.stop()
         self.host.close()
         self.store.close()

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from nodevet.agent.store import Store
-from nodevet.agent.threads import in_thread
+from nodevet.host.threads import in_thread
 from nodevet.model import Event, EventType
 
 IN_MEMORY = 1000  # also the most that outlast a full disk

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from nodevet import policy
 from nodevet.agent.journal import Journal
 from nodevet.agent.store import Snapshot, Store
-from nodevet.agent.threads import in_thread
 from nodevet.checks import warned
 from nodevet.checks.notes import Notes
 from nodevet.host import Host, boot
+from nodevet.host.threads import in_thread
 from nodevet.model import AGENT, ClearsOn, Event, EventType, Fault, Remedy, Scope, Severity, Subject, Verdict
 from nodevet.policy import Change, Now, Plan, Record
 
@@ -32,6 +32,7 @@ class Ledger:
         self.notes: dict[str, Notes] = snapshot.notes
         self.journal = Journal(store, last_id)
         self.trouble: Fault | None = None  # why the store is behind
+        self.reload_error = ""
         self.verdict = policy.verdict(self.record, plan)
         self._host = host
         self._store = store
@@ -100,6 +101,7 @@ class Ledger:
             record, plan, last_id = self.record, self.plan, self.journal.last_id
             await self._save(record, last_id)
             verdict = policy.verdict(record, plan, [self.trouble] if self.trouble else [])
+            verdict = replace(verdict, reload_error=self.reload_error)
             news = last_id > self.journal.published or _gist(verdict) != _gist(self.verdict)
             self.verdict, self.journal.published = verdict, last_id
             if news:
@@ -110,12 +112,17 @@ class Ledger:
         store = self._store
         if not store or (self._write and not self._write.done()):
             return
-        snapshot, events = msgspec.json.encode(Snapshot(record.durable(), self.notes)), self.journal.unsaved()
-        if snapshot == self._saved and not events and not self.trouble:
-            return
-        self._write = in_thread(lambda: store.save(snapshot, events))
-        await asyncio.wait([self._write], timeout=STALL)
-        problem = self._write.exception() if self._write.done() else "the disk does not answer"
+        problem: object
+        try:
+            snapshot, events = msgspec.json.encode(Snapshot(record.durable(), self.notes)), self.journal.unsaved()
+        except (TypeError, ValueError, OverflowError) as error:  # a check's notes must not freeze the verdict
+            problem = f"a check's notes are not JSON ({error!a})"
+        else:
+            if snapshot == self._saved and not events and not self.trouble:
+                return
+            self._write = in_thread(lambda: store.save(snapshot, events))
+            await asyncio.wait([self._write], timeout=STALL)
+            problem = self._write.exception() if self._write.done() else "the disk does not answer"
         if not problem:
             self._saved, self.journal.saved, self.trouble = snapshot, last_id, None
         elif not self.trouble:

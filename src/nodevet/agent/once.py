@@ -11,16 +11,17 @@ from nodevet.agent.runner import Runner
 from nodevet.agent.settings import AgentOptions
 from nodevet.checks import Check
 from nodevet.config import Duration
-from nodevet.host import Host
+from nodevet.host import Host, allocation
 from nodevet.model import Verdict
 
 
 async def check_once(
     options: AgentOptions, checks: Mapping[str, Check], finished: Callable[[str], object] = lambda name: None
 ) -> Verdict:
-    checks = {name: replace(check, fail_for=Duration(0)) for name, check in checks.items()}
-    host = Host(options.root)
-    ledger = Ledger(policy.Plan(options.node, checks, options.mode), host)
+    for check in checks.values():
+        check.fail_for = Duration(0)
+    host = Host(options.root, driver_root=options.driver_root)
+    ledger = Ledger(policy.Plan(options.node, checks, options.mode, confined=allocation.confined()), host)
     runner = Runner(host, ledger)
     runner.configure(checks)
 
@@ -32,5 +33,5 @@ async def check_once(
         await asyncio.gather(*(follow(*run) for run in runner.start(checks).items()))
         return policy.verdict(replace(ledger.record, pending=False), ledger.plan)
     finally:
-        runner.stop()
+        await runner.stop()
         host.close()

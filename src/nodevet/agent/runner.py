@@ -1,6 +1,7 @@
 """Runs each check on its own: one run at a time, shared by all who asked before it began."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -17,49 +18,92 @@ from nodevet.model import DEEP, EVERY_QUICK, GROUPS
 
 RETRY = 1.0  # seconds between the tries of a failing check
 SPACING = 0.1  # the least between the starts of a check's runs, however many ask
+NEWS_SPACING = 0.005  # likewise, for news from a stream
+RELEASE = 5.0  # seconds that a check gets to let go
+log = logging.getLogger(__name__)
 
 
 class Lane:
     """One check, and its queue of at most one run."""
 
-    def __init__(self, name: str, check: Check, ledger: Ledger) -> None:
+    def __init__(self, name: str, check: Check, host: Host, ledger: Ledger) -> None:
         self.name = name
         self.check = check
+        self.finished = 0.0  # when its latest run ended, by the loop's clock
+        self._host = host
         self._ledger = ledger
         self._queued: tuple[asyncio.Event, Host] | None = None
         self._task: asyncio.Task[None] | None = None
+        self._watcher: asyncio.Task[None] | None = None
         self._free_at = 0.0
+        self._closing: asyncio.Task[None] | None = None
 
     @property
     def busy(self) -> bool:
         return bool(self._task and not self._task.done())
 
+    @property
+    def paused(self) -> bool:
+        return bool(self._ledger.record.maintenance) and not (self.check.runs_in_maintenance or self.check.deep)
+
     def request(self, round: Host) -> asyncio.Event:
         """Set when a run that began after this call has been judged."""
         done = self._queued[0] if self._queued else asyncio.Event()
+        if self.paused:
+            done.set()
+            return done
         self._queued = done, round
         if not self.busy:
             self._task = asyncio.create_task(self._work())
         return done
 
-    def stop(self) -> None:
-        if self._task:
-            self._task.cancel()
+    def release(self) -> asyncio.Task[None]:
+        """Ends what is running, and has the check let go of what it holds."""
+        tasks = [task for task in (self._task, self._watcher) if task]
+        for task in tasks:
+            task.cancel()
         if self._queued:
             self._queued[0].set()
+        self._task = self._watcher = self._queued = None
+        self._closing = asyncio.create_task(_released(self.check, [*tasks, *filter(None, [self._closing])]))
+        return self._closing
+
+    def change(self, check: Check) -> None:
+        """Whoever waits for a run of the old check gets one of the new."""
+        if not self.check.watches:
+            self.check = check
+            return
+        queued, self._queued = self._queued, None
+        self.release()
+        self.check, self._queued = check, queued
 
     async def _work(self) -> None:
         loop, waited = asyncio.get_running_loop(), False
+        if self._closing:
+            await asyncio.shield(self._closing)
         while self._queued:
             if (pause := self._free_at - loop.time()) > 0:
                 await asyncio.sleep(pause)
             (done, round), self._queued = self._queued, None
-            self._free_at = loop.time() + min(SPACING, self.check.every)
+            self._free_at = loop.time() + min(NEWS_SPACING if self.check.watches else SPACING, self.check.every)
             try:
                 await self._run(round.new_round() if waited else round)
+                self.finished = loop.time()
             finally:
                 done.set()
             waited = True
+            if self.check.watches and not self._watcher:
+                self._watcher = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        while True:
+            try:
+                await self.check.watch(self._host)
+            except Exception:
+                log.debug("%s cannot watch; its timer goes on", self.name, exc_info=True)
+                self._watcher = None
+                return
+            await self.request(self._host.new_round()).wait()
 
     async def _run(self, round: Host) -> None:
         ledger = self._ledger
@@ -67,13 +111,21 @@ class Lane:
             if tries:
                 await asyncio.sleep(RETRY)
                 round = round.new_round()
-            began = round.clock()
+            began, round.reset_wanted = round.clock(), policy.reset_wanted(ledger.record)
             findings = await attempt(self.check, round)
             await ledger.apply(
                 partial(policy.observe, report=policy.Report(self.name, findings, round.clock() - began))
             )
             if not policy.wants_retry(ledger.record, ledger.plan, self.name):
                 return
+
+
+async def _released(check: Check, tasks: list[asyncio.Task[None]]) -> None:
+    await asyncio.gather(*tasks, return_exceptions=True)
+    try:
+        await asyncio.wait_for(check.release(), RELEASE)
+    except Exception:
+        log.debug("a %s check did not let go", check.kind, exc_info=True)
 
 
 class Runner:
@@ -86,17 +138,17 @@ class Runner:
     def configure(self, checks: Mapping[str, Check]) -> list[str]:
         """Returns the checks that are new or changed."""
         old, self.lanes = self.lanes, {}
-        changed = [name for name, check in checks.items() if name not in old or old[name].check != check]
+        changed = [name for name, check in checks.items() if name not in old or not check.same_as(old[name].check)]
         notes = self._ledger.notes
         self._ledger.notes = {}
         for name, check in checks.items():
-            lane = self.lanes[name] = old.pop(name) if name in old else Lane(name, check, self._ledger)
-            if name in changed:
-                lane.check = check
+            lane = self.lanes[name] = old.pop(name) if name in old else Lane(name, check, self._host, self._ledger)
+            if name in changed and lane.check is not check:
+                lane.change(check)
             shelf = f"{name} {check.kind}"
             lane.check.notes = self._ledger.notes[shelf] = notes.get(shelf) or Notes()
         for lane in old.values():
-            lane.stop()
+            lane.release()
         return changed
 
     def select(self, names: Iterable[str] = (), groups: Iterable[str] = ()) -> list[str]:
@@ -129,11 +181,10 @@ class Runner:
             self.nudge(name for name, lane in self.lanes.items() if lane.check.every == every and not lane.check.deep)
             await asyncio.sleep(every)
 
-    def stop(self) -> None:
+    async def stop(self) -> None:
         for timer in self._timers.values():
             timer.cancel()
-        for lane in self.lanes.values():
-            lane.stop()
+        await asyncio.gather(*(lane.release() for lane in self.lanes.values()))
 
 
 def known_groups(checks: Mapping[str, Check]) -> set[str]:

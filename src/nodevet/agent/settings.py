@@ -17,7 +17,8 @@ from nodevet.checks.defaults import DEFAULTS
 from nodevet.checks.registry import kind_named
 from nodevet.config import Document, Duration, OptionError, Table, decode, suggest
 from nodevet.errors import BadInput
-from nodevet.model import AGENT, GROUPS, OPERATOR, Mode
+from nodevet.host import allocation
+from nodevet.model import AGENT, GROUPS, OPERATOR, Mode, Remedy
 from nodevet.policy import Plan
 
 MAX_CHECKS = 1000
@@ -56,6 +57,7 @@ class AgentOptions(Struct, frozen=True, kw_only=True):
     default_checks: bool = True
     boot_grace: Duration = Duration(300)
     operator_group: Group | None = None
+    nfd_file: Path | None = None
     history_for: Duration = Duration(90 * 86400)
     history_events: int = 100_000
 
@@ -91,7 +93,7 @@ class Settings(Struct, frozen=True):
 
     @property
     def plan(self) -> Plan:
-        return Plan(self.agent.node, self.checks, self.agent.mode, self.agent.boot_grace)
+        return Plan(self.agent.node, self.checks, self.agent.mode, self.agent.boot_grace, allocation.confined())
 
 
 def load(file: Path | None, **overrides: object) -> Settings:
@@ -155,6 +157,8 @@ def _check(name: str, table: Table) -> Check:
     for key, least in (("every", 0.05), ("timeout", 0.05), ("fail_after", 1), ("recover_after", 1)):
         if getattr(check, key) < least:
             raise table.error(key, f"must be at least {least}{'s' if least < 1 else ''}")
+    if check.remedy is Remedy.RESTART_JOB:
+        raise table.error("remedy", 'restart_job opens no fault; for a mild check, write severity = "warning"')
     for group in check.groups:
         if not _NAME.fullmatch(group):
             raise table.error("groups", f"{group!r} is not a group's name; {suggest(group, GROUPS)}")

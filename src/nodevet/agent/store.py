@@ -53,6 +53,7 @@ class Store:
         self.keep_events = keep_events
         self.set_aside: list[Path] = []  # corrupt stores that nobody has been told of yet
         self._db: sqlite3.Connection | None = None
+        self._inode: int | None = None
         self._lock: int | None = None
         self._mutex = threading.Lock()
 
@@ -84,7 +85,7 @@ class Store:
                     self._set_aside()
                     self._write(snapshot, events)
             except (sqlite3.Error, OSError, BadInput, Corrupt) as error:
-                self._disconnect()  # a fresh connection also gets over a file that was moved or deleted
+                self._disconnect()
                 raise StoreError(_reason(error)) from None
 
     def events(self, after: int, limit: int, since: float = 0, until: float = float("inf")) -> list[Event]:
@@ -112,8 +113,9 @@ class Store:
                 db.execute("DELETE FROM events WHERE id <= ?", (max(aged, last - self.keep_events),))
 
     def _connect(self) -> sqlite3.Connection:
-        if self._db:
+        if self._db and _inode(self.path) == self._inode:
             return self._db
+        self._disconnect()  # the file may have been moved or deleted
         locks.make_folder(self.path.parent, 0o700)
         if self._lock is None:
             self._lock = locks.hold(self.path.with_name("state.lock"), f"the store in {self.path.parent}")
@@ -133,7 +135,7 @@ class Store:
         except BaseException:
             db.close()
             raise
-        self._db = db
+        self._db, self._inode = db, _inode(self.path)
         return db
 
     def _set_aside(self) -> None:
@@ -156,6 +158,13 @@ class Store:
                 os.close(self._lock)
             self._lock = None
             self._mutex.release()
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _code(error: Exception) -> int:

@@ -4,13 +4,14 @@ import asyncio
 import os
 import ssl
 import threading
-from collections.abc import AsyncGenerator, Coroutine, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from grpclib.client import Channel
+from grpclib.config import Configuration
 from grpclib.const import Cardinality, Status
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from msgspec import Struct
@@ -27,6 +28,7 @@ __all__ = ["BadInput", "Change", "Client", "NotPermitted", "TimedOut", "Tls", "U
 
 T = TypeVar("T")
 _SERVICE = pb.DESCRIPTOR.services_by_name["Agent"]
+_LOOPS: dict[int, asyncio.AbstractEventLoop] = {}
 _ERRORS: dict[Status, type[NodevetError]] = {
     Status.INVALID_ARGUMENT: BadInput,
     Status.RESOURCE_EXHAUSTED: BadInput,
@@ -41,6 +43,11 @@ class Change(Struct, frozen=True):
 
     verdict: Verdict
     events: tuple[Event, ...] = ()
+
+
+class _File(Struct):
+    name: str
+    data: bytes
 
 
 class Client:
@@ -61,10 +68,7 @@ class Client:
         if self.endpoint.host and not tls:
             raise BadInput(f"{self.endpoint} is a TCP endpoint, which needs a TLS certificate, its key and a CA")
         self._context = tls.context(server=False) if tls and self.endpoint.host else None
-        # A loop of its own, so that the client also works where one is running, as in a notebook.
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
+        self._channels: set[Channel] = set()
 
     def verdict(self) -> Verdict:
         return self._call("GetVerdict", {}, Verdict, self.timeout)
@@ -110,12 +114,24 @@ class Client:
         request = {"check": check, "until": until and until.astimezone(), "reason": reason}
         return self._call("Silence", request, Change, self.timeout)
 
+    def maintenance(self, until: datetime | None, *, reason: str = "") -> Change:
+        """Until then, no work starts and no fault opens. Returns once the GPUs are let go. None ends it."""
+        return self._call(
+            "SetMaintenance", {"until": until and until.astimezone(), "reason": reason}, Change, self.timeout
+        )
+
+    def labels(self) -> dict[str, str]:
+        return self._call("GetLabels", {}, dict[str, dict[str, str]], self.timeout)["labels"]
+
+    def evidence(self) -> dict[str, bytes]:
+        """Raw files by name, such as the kernel's latest lines."""
+        files = self._stream("GetEvidence", {}, _File, None, patience=self.timeout)
+        return {file.name: file.data for file in files}
+
     def close(self) -> None:
-        if not self._loop.is_closed():
-            self._wait(_hang_up())
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        """Ends the streams that are still open."""
+        for channel in list(self._channels):
+            _loop().call_soon_threadsafe(channel.close)
 
     def __enter__(self) -> Self:
         return self
@@ -131,29 +147,33 @@ class Client:
         self, method: str, request: dict[str, Any], kind: type[T], timeout: float | None, patience: float | None = None
     ) -> Iterator[T]:
         replies = self._exchange(method, request, timeout, patience)
-        try:
-            while (reply := self._wait(_next(replies))) is not None:
-                yield from_message(reply, kind)
-        finally:
-            if self._loop.is_running():
-                asyncio.run_coroutine_threadsafe(replies.aclose(), self._loop)
-
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        _next(replies)  # a stream begins now, and not when it is first read
+        return (from_message(reply, kind) for reply in iter(lambda: _next(replies), None))
 
     async def _exchange(
         self, name: str, request: dict[str, Any], timeout: float | None, patience: float | None
-    ) -> AsyncGenerator[Message, None]:
+    ) -> AsyncGenerator[Message | None, None]:
         """`timeout` bounds a whole call, and `patience` the wait for each message."""
         method, where = _SERVICE.methods_by_name[name], self.endpoint
         types = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
-        channel = Channel(path=where.path) if where.path else Channel(where.host, where.port, ssl=self._context)
+        pings = Configuration(  # so that a stream notices an agent that has frozen
+            _keepalive_time=max(self.timeout, 1.0),
+            _keepalive_timeout=max(self.timeout, 1.0),
+            _http2_max_pings_without_data=0,
+            _http2_min_sent_ping_interval_without_data=0.5,
+        )
+        if where.path:
+            channel = Channel(path=where.path, config=pings)
+        else:
+            channel = Channel(where.host, where.port, ssl=self._context, config=pings)
+        self._channels.add(channel)
         cardinality = Cardinality.UNARY_STREAM if method.server_streaming else Cardinality.UNARY_UNARY
         try:
             async with channel.request(f"/{_SERVICE.full_name}/{name}", cardinality, *types, timeout=timeout) as stream:
                 async with asyncio.timeout(self.timeout):
                     await stream.send_message(to_message(request, types[0]), end=True)
                     await stream.recv_initial_metadata()  # the agent sends it at once, so a frozen one shows
+                yield None
                 while (reply := await asyncio.wait_for(stream.recv_message(), patience)) is not None:
                     yield reply
         except GRPCError as error:
@@ -167,6 +187,7 @@ class Client:
         except (OSError, StreamTerminatedError, ProtocolError) as error:
             raise Unreachable(unreachable(where, error)) from None
         finally:
+            self._channels.discard(channel)
             channel.close()
 
 
@@ -181,14 +202,16 @@ def _names(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-async def _next(replies: AsyncGenerator[Message, None]) -> Message | None:
-    return await anext(replies, None)
+def _next(replies: AsyncGenerator[Message | None, None]) -> Message | None:
+    async def step() -> Message | None:
+        return await anext(replies, None)
+
+    return asyncio.run_coroutine_threadsafe(step(), _loop()).result()
 
 
-async def _hang_up() -> None:
-    others = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in others:
-        task.cancel()
-    await asyncio.gather(*others, return_exceptions=True)
-    await asyncio.get_running_loop().shutdown_asyncgens()
-    await asyncio.sleep(0)  # lets the transports close
+def _loop() -> asyncio.AbstractEventLoop:
+    """One for each process, a forked one too, in a thread of its own: the caller may be running another."""
+    made = asyncio.new_event_loop() if os.getpid() not in _LOOPS else None
+    if made and _LOOPS.setdefault(os.getpid(), made) is made:
+        threading.Thread(target=made.run_forever, daemon=True).start()
+    return _LOOPS[os.getpid()]

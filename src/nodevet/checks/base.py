@@ -48,6 +48,14 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
     async def release(self) -> None:
         """Lets go of whatever it holds open between runs. A later `run` takes it up again."""
 
+    async def evidence(self, host: Host) -> bytes:
+        """Raw text for `nodevet bundle`, at most 2 MiB."""
+        return b""
+
+    def same_as(self, other: "Check") -> bool:
+        """Whether a reload may keep `other` running in its place."""
+        return self == other
+
     def labels(self) -> dict[str, str]:
         """What it knows of the node that a scheduler could place work by."""
         return {}
@@ -64,6 +72,10 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
     def notes(self) -> Notes:
         """What this check remembers between runs. The agent stores it with the faults."""
         return Notes()
+
+    @property
+    def watches(self) -> bool:
+        return type(self).watch is not Check.watch
 
     @property
     def kind(self) -> str:

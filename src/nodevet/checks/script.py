@@ -28,7 +28,8 @@ _OUTCOMES = {  # by exit status; the last serves for all higher ones
     Convention.NPD: (Outcome.PASS, Outcome.FAIL, Outcome.UNKNOWN),
 }
 _CODES = {Outcome.WARN: "script-warning", Outcome.FAIL: "script-failed"}
-_RUNS_ITS_ARGUMENT = re.compile(r"(ba|da|k|z|t?c)?sh|(python|perl|ruby|lua)[\d.]*|node|env|nice|timeout|sudo|runuser")
+_INTERPRETER = re.compile(r"(ba|da|k|z|t?c)?sh|(python|perl|ruby|lua)[\d.]*|node|[gm]?awk|php|tclsh")
+_NOT_STARTED = re.compile(r"not found|No such file|Permission denied|bad interpreter")
 
 
 class Command(tuple[str, ...]):
@@ -84,26 +85,41 @@ class Script(Check, tag="script"):
             return unknown(Subject.NODE, f"cannot run {self.command[0]}: {error.strerror}; {hint}")
         if done.status < 0:
             return unknown(Subject.NODE, f"{name} was ended by signal {-done.status}")
-        return self._judge(name, done)
+        if done.status in (126, 127) and _NOT_STARTED.search(done.stderr):  # how shells and env say so
+            return unknown(Subject.NODE, f"{name} lacks a program: {done.stderr.strip().splitlines()[-1]}")
+        return self._recall(self._judge(name, done))
 
     async def preflight(self, host: Host) -> str:
         search = self.env.get("PATH") or os.environ.get("PATH") or os.defpath
         if not (program := await host.which(self.command[0], search)):
             return f"cannot run {self.command[0]}: no such program"
-        if os.geteuid() != 0:
-            return ""
-        files = [program]
-        # `env python3 -u /path/to/script`: each of them is code that root would run.
+        code = [program]
         for before, word in itertools.pairwise(self.command):
-            if not _RUNS_ITS_ARGUMENT.fullmatch(os.path.basename(files[-1])):
+            interpreted = _INTERPRETER.fullmatch(os.path.basename(code[-1]))
+            if interpreted and re.fullmatch(r"-[a-z]*c", before):  # of `sh -c TEXT`, only the first word is a program
+                code += filter(None, [await host.which(re.split(r"[\s;&|]", word.strip())[0], search)])
                 break
-            inline = re.fullmatch(r"-[a-z]*c", before)  # of `sh -c TEXT`, only the first word is known to be a program
-            if file := await host.which(re.split(r"[\s;&|]", word.strip())[0] if inline else word, search + ":/"):
-                files.append(file)
-            if inline:
-                break
-        why = await host.probe(self.command[0], "distrust", files)
+            if file := await host.which(word, search + ":/" if interpreted else search):
+                # `python3 FILE`, or `taskset -c 0 FILE`; but `test -e FILE` runs nothing of it.
+                if interpreted or (await host.probe(file, "stat", file))[0] & 0o111:
+                    code.append(file)
+            elif interpreted and word.startswith("/") and not re.search(r"\s|/$", word):
+                return f"cannot run {word}: no such file"
+        why = await host.probe(self.command[0], "distrust", code) if os.geteuid() == 0 else ""
         return why and f"root refuses to run {self.command[0]}: {why}"
+
+    def _recall(self, findings: list[Finding]) -> list[Finding]:
+        """A script that lists what passes has not cleared a subject by leaving it out."""
+        seen, named = self.notes.seen, {finding.subject for finding in findings}
+        passing = {finding.subject for finding in findings if finding.outcome is Outcome.PASS}
+        silent = self.notes.missing(named) if passing and Subject.NODE not in passing else []
+        for subject in list(seen) if Subject.NODE in passing else passing:
+            seen.pop(subject, None)
+        for finding in findings:
+            if finding.outcome in _CODES and finding.remedy is not Remedy.RESTART_JOB and len(seen) < 256:
+                seen[finding.subject] = ""
+        seen.pop(Subject.NODE, None)
+        return [*findings, *(unknown(subject, f"{subject} was bad, and is no longer reported") for subject in silent)]
 
     def _judge(self, name: str, done: Completed) -> list[Finding]:
         outcomes = _OUTCOMES[self.convention]
@@ -114,8 +130,8 @@ class Script(Check, tag="script"):
         except Unreadable as error:
             findings, problem = [], f"{name} printed {error}"
         # The exit status speaks too, unless the findings already explain it.
-        explained = any(finding.outcome in (Outcome.WARN, Outcome.FAIL, Outcome.UNKNOWN) for finding in findings)
-        if explained or (findings and outcome is Outcome.PASS):
+        as_bad = list(Outcome)[list(Outcome).index(outcome) :]
+        if any(finding.outcome in as_bad for finding in findings) or (findings and outcome is Outcome.PASS):
             return findings
         if problem and outcome is Outcome.PASS:
             return [unknown(Subject.NODE, problem)]

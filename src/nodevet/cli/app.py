@@ -10,7 +10,23 @@ import click
 from nodevet import __version__
 from nodevet.errors import NodevetError
 
-COMMANDS = ("check", "init", "serve", "status", "watch", "history", "gate", "report", "clear", "silence", "doctor")
+COMMANDS = (
+    "check",
+    "init",
+    "serve",
+    "status",
+    "watch",
+    "history",
+    "gate",
+    "report",
+    "clear",
+    "silence",
+    "maintenance",
+    "scan",
+    "labels",
+    "doctor",
+    "bundle",
+)
 
 
 class _Commands(click.Group):

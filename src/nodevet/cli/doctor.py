@@ -1,4 +1,5 @@
 import asyncio
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -41,6 +42,9 @@ def _ask_agent(loaded: settings.Settings, named: bool) -> list[Remark]:
     try:
         with Client(str(loaded.agent.endpoint) if named else None, tls=loaded.tls, timeout=3) as client:
             verdict = client.verdict()
+            changed = max((file.stat().st_mtime for file in loaded.files), default=0)
+            since = client.history(datetime.fromtimestamp(changed, UTC)) if changed else ()
+            stale = bool(changed) and not any(event.code in ("started", "reloaded") for event in since)
     except NodevetError as error:
         return [Remark(Level.WARNING, "agent", str(error))]
     remarks = [Remark(Level.OK, "agent", f"answers at {client.endpoint}; {verdict.node} is {verdict.state}")]
@@ -48,9 +52,9 @@ def _ask_agent(loaded: settings.Settings, named: bool) -> list[Remark]:
     for check in verdict.checks:
         if check.outcome is Outcome.UNKNOWN:
             remarks.append(Remark(Level.WARNING, f"checks.{check.name}", f"cannot tell: {check.message}"))
-    running = {*(check.name for check in verdict.checks), *verdict.waiting_for}
-    quick = {name for name, check in loaded.checks.items() if not check.deep}
-    if differ := sorted((quick - running) | (running - loaded.checks.keys())):
-        advice = f"the agent and this configuration differ in {', '.join(differ)}; reload it with SIGHUP"
+    if verdict.reload_error:
+        remarks.append(Remark(Level.WARNING, "agent", f"its last reload failed: {verdict.reload_error}"))
+    if stale:
+        advice = "the configuration has changed since the agent read it; reload it with SIGHUP"
         remarks.append(Remark(Level.WARNING, "agent", advice))
     return remarks

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -80,3 +80,20 @@ def with_client(command: Command) -> Command:
             return command(client, **others)
 
     return connected
+
+
+def period(command: Command) -> Command:
+    """Passes the command `until`: when something is to end, or None for now."""
+
+    @click.option("--for", "span", type=DURATION, help="Such as 30m or 2d.")
+    @click.option("--until", type=FUTURE, help="Such as '2026-03-02 11:00'.")
+    @click.option("--end", is_flag=True, help="End it now.")
+    @functools.wraps(command)
+    def timed(span: float | None, until: datetime | None, end: bool, **others: Any) -> Any:
+        if [span is not None, until is not None, end].count(True) != 1:
+            raise click.UsageError("give one of --for, --until and --end")
+        if until and until <= datetime.now(UTC):
+            raise BadInput(f"{until.astimezone():%Y-%m-%d %H:%M:%S} has passed; to end it now, use --end")
+        return command(until=datetime.now(UTC) + timedelta(seconds=span) if span else until, **others)
+
+    return timed

@@ -101,8 +101,12 @@ def verdict(verdict: Verdict, *, stored: bool = True) -> None:
         say(f"\n{silence.check} is silenced until {when(silence.until)} by {silence.by}{why}")
     if verdict.checks or verdict.faults:
         say()
+    if verdict.reload_error:
+        say(f"The last reload failed, and a restart would too: {verdict.reload_error}")
     if verdict.state is State.PENDING:
         say(verdict.reason)
+    elif verdict.maintenance:
+        say(f"in maintenance until {when(verdict.maintenance.until)}")
     _highlight(headline(verdict), verdict.state)
 
 

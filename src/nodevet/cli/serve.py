@@ -9,14 +9,14 @@ from pathlib import Path
 
 import click
 
-from nodevet.agent import settings
+from nodevet.agent import feature_file, settings
 from nodevet.agent.core import Agent
 from nodevet.agent.server import serving
 from nodevet.agent.systemd import Systemd
-from nodevet.agent.threads import in_thread
 from nodevet.api.endpoint import Endpoint
 from nodevet.cli import options
 from nodevet.errors import BadInput
+from nodevet.host.threads import in_thread
 from nodevet.model import one_line
 
 log = logging.getLogger(__name__)
@@ -54,14 +54,14 @@ async def _serve(first: settings.Settings, load: Callable[[], settings.Settings]
             log.info("listening on %s", first.agent.endpoint)
             systemd.notify("READY=1")
             gc.freeze()  # what is loaded by now stays, so no collection need walk it
-            duties = agent.attend(), _reload(agent, load, hangup, systemd)
+            duties = agent.attend(), feature_file.keep(agent), _reload(agent, load, hangup, systemd)
             tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog(), systemd.show_status(agent.ledger)))]
             await stop.wait()
             systemd.notify("STOPPING=1")
             for task in tasks:
                 task.cancel()
     finally:
-        agent.stop()
+        await agent.stop()
 
 
 async def _reload(agent: Agent, load: Callable[[], settings.Settings], hangup: asyncio.Event, systemd: Systemd) -> None:
@@ -72,6 +72,7 @@ async def _reload(agent: Agent, load: Callable[[], settings.Settings], hangup: a
             new = await in_thread(load)
         except Exception as error:  # a plug-in may raise anything, and must not end the agent
             why = one_line(str(error) if isinstance(error, BadInput) else repr(error), 1000)
+            agent.ledger.reload_error = why
             await agent.ledger.tell("reload-failed", f"kept the old configuration: {why}")
         else:
             await agent.reload(new)

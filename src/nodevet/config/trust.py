@@ -6,7 +6,7 @@ import stat
 
 def distrust(path: str) -> str:
     """How a user other than root could change what `path` holds, or "" if none can."""
-    here, todo, links = "/", os.path.join(os.getcwd(), path).split("/"), 0
+    here, todo, links = "/", os.path.join("/" if os.path.isabs(path) else os.getcwd(), path).split("/"), 0
     while todo:
         step = os.path.normpath(os.path.join(here, todo.pop(0)))
         info = os.lstat(step)

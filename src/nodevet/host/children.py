@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import signal
 import subprocess
@@ -24,6 +25,16 @@ class Child:
 
     def __init__(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, stdin: bool = False) -> None:
         self._loop = asyncio.get_running_loop()
+        theirs, self._lifeline = os.pipe()
+        try:
+            self._start(argv, env, stdin, theirs)
+        except BaseException:
+            os.close(self._lifeline)
+            raise
+        finally:
+            os.close(theirs)
+
+    def _start(self, argv: Sequence[str], env: Mapping[str, str] | None, stdin: bool, lifeline: int) -> None:
         self._process = subprocess.Popen(
             argv,
             stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
@@ -33,7 +44,13 @@ class Child:
             cwd="/",
             env=env,
             start_new_session=True,
+            pass_fds=[lifeline],
         )
+        # When our end of this pipe closes, even by kill -9, the kernel kills the group.
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._process.pid)
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
         assert self._process.stdout and self._process.stderr
         self.pid = self._process.pid
         self.stdin = self._process.stdin
@@ -67,6 +84,7 @@ class Child:
         self._closed = True
         if not self.status.done():
             self._kill()
+        os.close(self._lifeline)
         self._loop.remove_reader(self.stdout)
         self._loop.remove_reader(self.stderr)
         for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
@@ -107,3 +125,12 @@ class Turns:
         if not child.status.done():
             self._stuck[subject] = child
             child.status.add_done_callback(lambda _: self._stuck.pop(subject, None))
+
+
+async def readable(descriptor: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)

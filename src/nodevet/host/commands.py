@@ -27,9 +27,10 @@ async def run(turns: Turns, subject: str, argv: Sequence[str], env: Mapping[str,
         stdout, stderr = _Capture(child.stdout), _Capture(child.stderr)
         try:
             status = await asyncio.shield(child.status)
-            done = Completed(status, stdout.text(), stderr.text())
         finally:
+            texts = stdout.close(), stderr.close()
             turns.abandon(subject, child)
+    done = Completed(status, *texts)
     if status in (126, 127) and done.stderr.startswith(_LAUNCHER[-1]):
         raise OSError(errno.ENOEXEC, done.stderr.rpartition(": ")[2].strip(), argv[0])
     return done
@@ -39,7 +40,8 @@ class _Capture:
     def __init__(self, pipe: int) -> None:
         self._pipe = pipe
         self._data = bytearray()
-        asyncio.get_running_loop().add_reader(pipe, self._read)
+        self._loop = asyncio.get_running_loop()
+        self._pause = self._loop.call_soon(self._loop.add_reader, pipe, self._read)
 
     def _read(self) -> None:
         try:
@@ -47,9 +49,13 @@ class _Capture:
         except BlockingIOError:
             return
         self._data += chunk[: MAX_OUTPUT - len(self._data)]
-        if not chunk:
-            asyncio.get_running_loop().remove_reader(self._pipe)
+        if not chunk or len(self._data) == MAX_OUTPUT:
+            self._loop.remove_reader(self._pipe)
+            if chunk:  # the rest is thrown away, slowly enough to cost little
+                self._pause = self._loop.call_later(0.001, self._loop.add_reader, self._pipe, self._read)
 
-    def text(self) -> str:
+    def close(self) -> str:
+        self._pause.cancel()
         self._read()
+        self._pause.cancel()
         return self._data.decode("utf-8-sig", "replace")

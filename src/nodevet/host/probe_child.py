@@ -38,6 +38,12 @@ def stat(path: str) -> tuple[int, int, int]:
     return info.st_mode, info.st_uid, info.st_size
 
 
+def kind_of(path: str) -> tuple[int, int]:
+    """Mode and device number."""
+    info = os.stat(path)
+    return info.st_mode, info.st_rdev
+
+
 def folders(parent: str, names: tuple[str, ...], physical: bool) -> dict[str, tuple[str, dict[str, str]]]:
     """For each folder that `parent` matches: its real path, and the text of those of `names` that can be read."""
     found = {}
@@ -159,9 +165,7 @@ def read_all(paths: list[str]) -> list[str | None]:
 
 def distrust(paths: list[str]) -> str:
     """Why root must not run one of these files, or ""."""
-    if "trust" not in sys.modules:
-        sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "config"))
-    check = __import__("trust").distrust
+    check = _sibling("config", "trust").distrust
     return next((why for path in paths if os.path.isfile(path) and (why := check(path))), "")
 
 
@@ -207,6 +211,23 @@ def _expand(pattern: str) -> list[str]:
         return []
     matches = [f"{folder}/{name}" for name in names if name.startswith(prefix) and name.endswith(suffix)]
     return [path for match in matches for path in _expand(f"{match}/{rest}")] if slash else matches
+
+
+def read_on(*arguments: object) -> object:
+    return _sibling("host", "log_files").read_on(*arguments)
+
+
+def last_lines(path: str) -> object:
+    return _sibling("host", "log_files").last_lines(path)
+
+
+def _sibling(package: str, name: str):  # type: ignore[no-untyped-def]  # typing is too heavy to import
+    """A module of ours that imports nothing of ours."""
+    sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), package))
+    try:
+        return __import__(name)
+    finally:
+        sys.path.pop()
 
 
 def serve() -> None:

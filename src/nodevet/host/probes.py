@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from nodevet.host.children import Child, Turns
+from nodevet.host.children import Child, Turns, readable
 
 PATIENCE = 0.2  # seconds to wait for a busy child before starting another
 _COMMAND = (sys.executable, "-I", "-S", str(Path(__file__).with_name("probe_child.py")))
@@ -76,17 +76,12 @@ class Probes:
 
 
 async def _receive(pipe: int, size: int) -> bytes:
-    loop, data = asyncio.get_running_loop(), bytearray()
+    data = bytearray()
     while len(data) < size:
         try:
             chunk = os.read(pipe, size - len(data))
         except BlockingIOError:
-            ready = asyncio.Event()
-            loop.add_reader(pipe, ready.set)
-            try:
-                await ready.wait()
-            finally:
-                loop.remove_reader(pipe)
+            await readable(pipe)
             continue
         if not chunk:
             raise ChildProcessError(errno.ECHILD, "the probe child died")

@@ -2,9 +2,9 @@
 
 from nodevet.policy.lifecycle import advance
 from nodevet.policy.observation import Report, observe, wants_retry
-from nodevet.policy.operator import clear, report, silence
+from nodevet.policy.operator import clear, maintain, report, silence
 from nodevet.policy.record import Change, Now, Record
-from nodevet.policy.recovery import deep_checks_due
+from nodevet.policy.recovery import checks_due, reset_wanted
 from nodevet.policy.terms import Plan, Terms
 from nodevet.policy.verdict import may_start, obstacle, verdict
 
@@ -16,12 +16,14 @@ __all__ = [
     "Report",
     "Terms",
     "advance",
+    "checks_due",
     "clear",
-    "deep_checks_due",
+    "maintain",
     "may_start",
     "observe",
     "obstacle",
     "report",
+    "reset_wanted",
     "silence",
     "verdict",
     "wants_retry",

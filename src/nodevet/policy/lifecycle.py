@@ -1,6 +1,9 @@
 """What time, a boot and a new configuration do to the record."""
 
-from nodevet.model import ClearsOn, EventType, Severity
+from msgspec.structs import replace
+
+from nodevet.config import Duration
+from nodevet.model import AGENT, ClearsOn, EventType, Severity
 from nodevet.policy import recovery
 from nodevet.policy.opening import REPAIRS_WITHIN
 from nodevet.policy.record import Change, Draft, Now, Record
@@ -22,9 +25,9 @@ def begin(record: Record, plan: Plan, now: Now) -> Draft:
 
 
 def settle(draft: Draft) -> None:
-    if draft.record.pending and not waiting_for(draft.record, draft.plan):
+    if draft.record.pending and not draft.record.maintenance and not waiting_for(draft.record, draft.plan):
         draft.record.pending = False
-        draft.note(EventType.ACTION, "every quick check has reported since the boot", code="first-pass")
+        draft.note(EventType.ACTION, "every quick check has reported", code="first-pass")
 
 
 def waiting_for(record: Record, plan: Plan) -> list[str]:
@@ -34,11 +37,25 @@ def waiting_for(record: Record, plan: Plan) -> list[str]:
         if name not in record.results:
             return True
         critical = [s for s in record.results[name].suspicions if s.severity is Severity.CRITICAL]
-        return any(suspicion.excused or suspicion.tries < plan.checks[name].fail_after for suspicion in critical)
+        terms = plan.checks[name]
+        # `fail_for` rides out a failover; it must not let work onto a node whose mount never came up.
+        waited_out = (
+            plan.boot_grace and terms.fail_for and not any(c.fault.check == name for c in record.cases.values())
+        )
+        return any(suspicion.excused or suspicion.tries < terms.fail_after or waited_out for suspicion in critical)
 
     # When the whole agent observes, they all count: the verdict shows what would have happened.
     counted = [name for name, terms in plan.checks.items() if not (terms.deep or terms.observes)]
     return [name for name in counted if name not in record.silences and holds(name)]
+
+
+def end_maintenance(draft: Draft, by: str = AGENT) -> None:
+    """The node stays pending until a full pass."""
+    draft.record.maintenance = None
+    draft.record.results.clear()
+    draft.note(
+        EventType.ACTION, "the maintenance is over; every quick check must now report", code="maintenance-end", by=by
+    )
 
 
 def _notice_boot(draft: Draft) -> None:
@@ -56,14 +73,22 @@ def _notice_boot(draft: Draft) -> None:
 def _retire(draft: Draft) -> None:
     """A check that is gone takes its polled faults with it, but not hardware that awaits a remedy."""
     record, checks = draft.record, draft.plan.checks
-    for name in [name for name in record.results if name not in checks]:
-        del record.results[name]
+    for name in {*record.results, *record.covers} - checks.keys():
+        record.results.pop(name, None)
+        record.covers.pop(name, None)
     for case in draft.cases():
         if case.fault.clears_on is ClearsOn.VERIFICATION:
             recovery.proceed(draft, case)
-        elif case.fault.clears_on is ClearsOn.PASSES and case.fault.check not in checks:
+        elif case.fault.clears_on in (ClearsOn.PASSES, ClearsOn.RECOVERY) and case.fault.check not in checks:
             draft.drop(case)
             draft.tell(EventType.RETIRED, case.fault, f"the check {case.fault.check} is no longer configured")
+        elif (
+            case.fault.stops_work
+            and case.fault.check in checks
+            and checks[case.fault.check].severity is Severity.WARNING
+        ):
+            draft.put(milder := replace(case, fault=replace(case.fault, severity=Severity.WARNING)))
+            draft.tell(EventType.CHANGED, milder.fault, f"the check {case.fault.check} now gives only warnings")
 
 
 def _expire(draft: Draft) -> None:
@@ -71,4 +96,10 @@ def _expire(draft: Draft) -> None:
     for silence in [silence for silence in record.silences.values() if silence.until <= time]:
         del record.silences[silence.check]
         draft.note(EventType.ACTION, f"the silence of {silence.check} is over", check=silence.check, code="unsilence")
+    if record.maintenance and record.maintenance.until <= time:
+        end_maintenance(draft)
+    for case in draft.cases():
+        lasts = case.occurrence.lasts if case.occurrence and case.fault.severity is Severity.WARNING else 0
+        if case.occurrence and lasts and (time - case.occurrence.time).total_seconds() >= lasts:
+            recovery.close(draft, case, f"it has not happened again for {Duration(lasts)}")
     record.pasts = {name: past for name, past in record.pasts.items() if time - past.cleared < REPAIRS_WITHIN}

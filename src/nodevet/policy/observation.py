@@ -1,12 +1,12 @@
-"""What one try of a polled check does to the record."""
+"""What one try of a check does to the record."""
 
 from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodevet.model import CheckResult, EventType, Finding, Outcome, Remedy, Severity, one_line
-from nodevet.policy import lifecycle, recovery
+from nodevet.model import CheckResult, EventType, Finding, Outcome, Remedy, Severity, Subject, one_line
+from nodevet.policy import lifecycle, occurrences, recovery
 from nodevet.policy.opening import MAX_FAULTS, open_fault, remedy_of, severity_of
 from nodevet.policy.record import Change, Draft, Now, Record, Result, Suspicion, key
 from nodevet.policy.terms import Plan, Terms
@@ -24,17 +24,40 @@ def observe(record: Record, plan: Plan, now: Now, report: Report) -> Change:
     draft = lifecycle.begin(record, plan, now)
     if report.check not in plan.checks:
         return draft.change()
-    check, terms, findings = report.check, plan.checks[report.check], report.findings
-    before = draft.record.results.get(check) or Result(CheckResult(check, Outcome.SKIP))
-    for finding in findings:
+    polled = [finding for finding in report.findings if not finding.occurrence] or [Finding(Subject.NODE, Outcome.PASS)]
+    _cover(draft, report.check, polled)
+    for finding in report.findings:
         recovery.identify(draft, finding)
+        if finding.reset:
+            recovery.was_reset(draft, finding.subject)
+        if finding.occurrence:
+            occurrences.take(draft, report.check, finding)
+    if not draft.record.maintenance:
+        _poll(draft, replace(report, findings=polled))
+    occurrences.confirm(draft)
+    lifecycle.settle(draft)
+    return draft.change()
+
+
+def _cover(draft: Draft, check: str, findings: Sequence[Finding]) -> None:
+    subjects = {finding.subject for finding in findings if finding.outcome is not Outcome.SKIP}
+    if any(
+        finding.subject == Subject.NODE and finding.outcome in (Outcome.UNKNOWN, Outcome.FAIL) for finding in findings
+    ):
+        subjects.update(draft.record.covers.get(check, ())[:MAX_FAULTS])  # it didn't get as far as them
+    draft.record.covers[check] = tuple(sorted(subjects))
+
+
+def _poll(draft: Draft, report: Report) -> None:
+    check, terms, findings = report.check, draft.plan.checks[report.check], report.findings
+    before = draft.record.results.get(check) or Result(CheckResult(check, Outcome.SKIP))
     recovery.weigh(draft, check, findings)
 
     suspicions: dict[tuple[str, Severity], Suspicion] = {}
     for finding in findings:
         if severity := severity_of(finding, terms):
             suspicion = _suspect(draft, terms, before, finding.subject, severity)
-            if _counts(suspicion, terms, now):
+            if _counts(suspicion, terms, draft.now):
                 open_fault(draft, check, finding, severity, suspicion.since)
             suspicions[finding.subject, severity] = suspicion
 
@@ -43,14 +66,7 @@ def observe(record: Record, plan: Plan, now: Now, report: Report) -> Change:
         if name not in before.job_errors:
             about = {"check": check, "subject": finding.subject, "code": finding.code}
             draft.note(EventType.JOB_ERROR, finding.message, remedy=Remedy.RESTART_JOB, **about)
-
-    summary = _summary(report, terms)
-    subjects = {finding.subject for finding in findings if finding.outcome is not Outcome.SKIP}
-    if summary.outcome is Outcome.UNKNOWN:  # it still covers what it covered
-        subjects.update(before.subjects[:MAX_FAULTS])
-    draft.record.results[check] = Result(summary, tuple(sorted(subjects)), (*suspicions.values(),), (*job_errors,))
-    lifecycle.settle(draft)
-    return draft.change()
+    draft.record.results[check] = Result(_summary(report, terms), (*suspicions.values(),), (*job_errors,))
 
 
 def wants_retry(record: Record, plan: Plan, check: str) -> bool:

@@ -1,10 +1,11 @@
 """A finding that counts opens a fault, or changes the one that is open."""
 
+from collections.abc import Container
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from nodevet.model import ClearsOn, EventType, Fault, Finding, Outcome, Remedy, Scope, Severity, Subject
+from nodevet.model import ClearsOn, EventType, Fault, Finding, Occurrence, Outcome, Remedy, Scope, Severity, Subject
 from nodevet.policy.record import Case, Draft, key
 from nodevet.policy.terms import Terms
 
@@ -33,19 +34,38 @@ def scope_of(subject: str, remedy: Remedy) -> Scope:
 
 def open_fault(draft: Draft, check: str, finding: Finding, severity: Severity, since: datetime) -> None:
     fault = _fault(draft, check, finding, severity, since)
-    name = key(check, fault.subject, fault.code)
+    name = _name(draft, draft.record.cases, fault)
     if old := draft.record.cases.get(name):
-        _change(draft, old, fault)
+        _change(draft, old, replace(fault, check=old.fault.check), finding.occurrence)
         return
     if sum(case.fault.check == check and case.fault.severity is severity for case in draft.cases()) >= MAX_FAULTS:
         return
-    case = Case(fault)
-    if past := draft.record.pasts.pop(name, None):
+    case = Case(fault, occurrence=finding.occurrence)
+    if past := draft.record.pasts.pop(_name(draft, draft.record.pasts, fault), None):
         returned = draft.now.time - past.cleared < RETURNS_WITHIN
-        case = Case(fault, returns=past.returns + 1 if returned else 0, repairs=past.repairs)
+        case = replace(case, returns=past.returns + 1 if returned else 0, repairs=past.repairs)
     case = _escalated(draft, case)
     draft.put(case)
     draft.tell(EventType.OPENED, case.fault, case.fault.message)
+
+
+def _name(draft: Draft, known: Container[str], fault: Fault) -> str:
+    """An Xid that both the log and NVML report is one fault, which belongs to whichever was first."""
+    checks = [fault.check]
+    if fault.code.startswith("xid-"):  # an observed check must not take over what another would enforce
+        checks += [name for name in draft.plan.checks if draft.plan.observes(name) == draft.plan.observes(fault.check)]
+    names = [key(check, fault.subject, fault.code) for check in checks]
+    return next((name for name in names if name in known), names[0])
+
+
+def _clears_on(remedy: Remedy, severity: Severity, occurrence: Occurrence | None) -> ClearsOn:
+    if remedy in REPAIRS or not occurrence:
+        return REPAIRS.get(remedy, ClearsOn.PASSES)
+    if occurrence.recovers:
+        return ClearsOn.RECOVERY
+    if occurrence.cleared_by:
+        return ClearsOn.PASSES
+    return ClearsOn.EXPIRY if occurrence.lasts and severity is Severity.WARNING else ClearsOn.REBOOT
 
 
 def _fault(draft: Draft, check: str, finding: Finding, severity: Severity, since: datetime) -> Fault:
@@ -64,14 +84,15 @@ def _fault(draft: Draft, check: str, finding: Finding, severity: Severity, since
         remedy=remedy,
         message=finding.message,
         since=since.replace(microsecond=0),
-        clears_on=REPAIRS.get(remedy, ClearsOn.PASSES),
+        clears_on=_clears_on(remedy, severity, finding.occurrence),
+        secondary=finding.secondary,
         shared=shared,
         uuid=device.uuid if device else "",
         evidence=finding.evidence,
     )
 
 
-def _change(draft: Draft, case: Case, new: Fault) -> None:
+def _change(draft: Draft, case: Case, new: Fault, occurrence: Occurrence | None) -> None:
     """A fault can get worse here. It gets better only on evidence, which is `recovery`'s business."""
     old = case.fault
     if old.severity is Severity.CRITICAL and new.severity is Severity.WARNING:
@@ -81,7 +102,9 @@ def _change(draft: Draft, case: Case, new: Fault) -> None:
     stronger = list(Remedy).index(old.remedy) > list(Remedy).index(new.remedy)
     if old.clears_on is ClearsOn.OPERATOR or (old.clears_on in REPAIRS.values() and stronger):
         new = replace(new, remedy=old.remedy, scope=old.scope, clears_on=old.clears_on)
-    case = _escalated(draft, Case(new, returns=case.returns, repairs=case.repairs))
+    if occurrence and old.evidence and (stronger or not new.evidence):  # keep the line that says most
+        new = replace(new, message=old.message, evidence=old.evidence)
+    case = _escalated(draft, Case(new, returns=case.returns, repairs=case.repairs, occurrence=occurrence))
     draft.put(case)
     new = case.fault
     if (old.severity, old.remedy, old.clears_on) != (new.severity, new.remedy, new.clears_on):

@@ -1,16 +1,41 @@
 """What an operator may do to the record."""
 
+import itertools
 from datetime import datetime
 
 from msgspec.structs import replace
 
 from nodevet.config import suggest
 from nodevet.errors import BadInput
-from nodevet.model import OPERATOR, ClearsOn, EventType, Fault, Finding, Outcome, Remedy, Severity, Silence
+from nodevet.model import (
+    OPERATOR,
+    ClearsOn,
+    EventType,
+    Fault,
+    Finding,
+    Maintenance,
+    Outcome,
+    Remedy,
+    Severity,
+    Silence,
+    Subject,
+)
 from nodevet.policy import lifecycle
 from nodevet.policy.opening import MAX_FAULTS, scope_of
 from nodevet.policy.record import Case, Change, Now, Record, key
 from nodevet.policy.terms import Plan
+
+REPORTED = "reported"  # the code of a report that names none
+
+
+def _resolved(subject: str, record: Record) -> str:
+    """`gpu:3` and `gpu:GPU-uuid`, as the slot that they stand for."""
+    if not subject.startswith("gpu:") or Subject.is_gpu(subject):
+        return subject
+    for slot, device in record.devices.items():
+        if subject[4:].lower() in (device.uuid.lower(), str(device.index)):
+            return slot
+    raise BadInput(f"no GPU is known as {subject[4:]}; give its PCI address, as in gpu:0000:3b:00")
 
 
 def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, check: str = OPERATOR) -> Change:
@@ -18,7 +43,12 @@ def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, chec
     draft = lifecycle.begin(record, plan, now)
     if finding.remedy is Remedy.RESTART_JOB:
         raise BadInput("restart_job is the remedy for a job's error, which is no fault of the node")
-    old = draft.record.cases.get(key(check, finding.subject, finding.code))
+    finding = replace(finding, subject=_resolved(finding.subject, record))
+    for number in itertools.count(2):  # one person's report must not replace another's
+        old = draft.record.cases.get(key(check, finding.subject, finding.code))
+        if not old or not finding.code.startswith(REPORTED) or old.fault.message == finding.message:
+            break
+        finding = replace(finding, code=f"{REPORTED}-{number}")
     if not old and sum(case.fault.check == check for case in draft.cases()) >= MAX_FAULTS:
         raise BadInput(f"{MAX_FAULTS} reports are open, which is the limit; clear some first")
     fault = Fault(
@@ -74,5 +104,18 @@ def silence(record: Record, plan: Plan, now: Now, check: str, until: datetime, b
         draft.note(EventType.ACTION, message, check=check, code="silence", by=by)
     elif draft.record.silences.pop(check, None):
         draft.note(EventType.ACTION, f"ended the silence of {check}{why}", check=check, code="unsilence", by=by)
+    lifecycle.settle(draft)
+    return draft.change()
+
+
+def maintain(record: Record, plan: Plan, now: Now, until: datetime, by: str, reason: str = "") -> Change:
+    """Until then the node is pending, and no check opens a fault. A time that has come ends it."""
+    draft = lifecycle.begin(record, plan, now)
+    if until > now.time:
+        draft.record.maintenance, draft.record.pending = Maintenance(until, by, reason), True
+        message = f"in maintenance until {until:%Y-%m-%dT%H:%M:%SZ}{reason and ': '}{reason}"
+        draft.note(EventType.ACTION, message, code="maintenance", by=by)
+    elif draft.record.maintenance:
+        lifecycle.end_maintenance(draft, by)
     lifecycle.settle(draft)
     return draft.change()

@@ -6,7 +6,19 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from nodevet.model import AGENT, CheckResult, Device, Event, EventType, Fault, Outcome, Severity, Silence
+from nodevet.model import (
+    AGENT,
+    CheckResult,
+    Device,
+    Event,
+    EventType,
+    Fault,
+    Maintenance,
+    Occurrence,
+    Outcome,
+    Severity,
+    Silence,
+)
 from nodevet.policy.terms import Plan
 
 
@@ -32,7 +44,6 @@ class Result(Struct, frozen=True):
     """A check's latest try."""
 
     summary: CheckResult
-    subjects: tuple[str, ...] = ()
     suspicions: tuple[Suspicion, ...] = ()
     job_errors: tuple[str, ...] = ()
 
@@ -47,6 +58,7 @@ class Case(Struct, frozen=True):
     repairs: tuple[datetime, ...] = ()  # the resets and reboots that it has been through
     awaiting: dict[str, str] = {}  # after a repair: the checks that have yet to pass, and what each last said
     deep: bool = False  # those are the deep ones
+    occurrence: Occurrence | None = None  # the latest, if the fault comes from a log or an event
 
 
 class Past(Struct, frozen=True):
@@ -65,6 +77,9 @@ class Record(Struct):
     results: dict[str, Result] = {}  # by check; since this boot
     silences: dict[str, Silence] = {}
     devices: dict[str, Device] = {}  # by subject
+    covers: dict[str, tuple[str, ...]] = {}  # by check: the subjects that it reports on
+    noted: dict[str, datetime] = {}  # errors that have just been put into the history
+    maintenance: Maintenance | None = None
 
     def durable(self) -> "Record":
         """Without what differs in every round of a healthy node, which therefore writes nothing."""

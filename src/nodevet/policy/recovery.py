@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from nodevet.model import ClearsOn, EventType, Finding, Outcome, Remedy, Severity, Subject
 from nodevet.policy.opening import MAX_FAULTS, REPAIRS, severity_of
@@ -19,17 +19,24 @@ def passes_needed(case: Case, terms: Terms) -> int:
     return terms.recover_after << min(doublings, MAX_DOUBLINGS)
 
 
+def witness(case: Case) -> str:
+    """The check whose passes clear this fault, or ""."""
+    if case.occurrence:
+        return "" if case.fault.clears_on in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR) else case.occurrence.cleared_by
+    return case.fault.check if case.fault.clears_on is ClearsOn.PASSES else ""
+
+
 def weigh(draft: Draft, check: str, findings: Sequence[Finding]) -> None:
     """Takes one try of a check as evidence for or against each fault that waits for that check."""
     for case in draft.cases():
-        if case.fault.clears_on is ClearsOn.PASSES and case.fault.check == check:
-            _count(draft, case, findings)
+        if check == witness(case):
+            _count(draft, case, check, findings)
         elif check in case.awaiting:
             _verify(draft, case, check, findings)
 
 
-def _count(draft: Draft, case: Case, findings: Sequence[Finding]) -> None:
-    fault, terms, clock = case.fault, draft.plan.checks[case.fault.check], draft.now.clock
+def _count(draft: Draft, case: Case, check: str, findings: Sequence[Finding]) -> None:
+    fault, terms, clock = case.fault, draft.plan.checks[check], draft.now.clock
     about = _about(fault.subject, findings)
     warning = next((f for f in about if f.code == fault.code and severity_of(f, terms) is Severity.WARNING), None)
     if _objection(about, terms) or (warning and fault.severity is Severity.WARNING):
@@ -46,12 +53,16 @@ def _count(draft: Draft, case: Case, findings: Sequence[Finding]) -> None:
         draft.put(Case(milder, returns=case.returns))
         draft.tell(EventType.CHANGED, milder, milder.message)
     else:
-        _clear(draft, case, f"{fault.check} passed" + (f" {case.passes} times in a row" if case.passes > 1 else ""))
+        close(draft, case, f"{check} passed" + (f" {case.passes} times in a row" if case.passes > 1 else ""))
 
 
 def _about(subject: str, findings: Sequence[Finding]) -> Sequence[Finding]:
     """A check that doesn't name the subject speaks for it only as a whole."""
-    return [finding for finding in findings if finding.subject == subject] or findings
+    if named := [finding for finding in findings if finding.subject == subject]:
+        return named
+    if Subject.is_gpu(subject) and any(finding.device for finding in findings):  # it lists GPUs, and not this one
+        return [Finding(subject, Outcome.SKIP, message=f"it does not see {subject}")]
+    return findings
 
 
 def _objection(findings: Sequence[Finding], terms: Terms) -> Finding | None:
@@ -64,16 +75,18 @@ def _objection(findings: Sequence[Finding], terms: Terms) -> Finding | None:
 
 def repaired(draft: Draft, case: Case, how: str) -> None:
     """After a reset, reboot or replacement, the subject's polled checks must pass, and then the deep group."""
-    fault, results = case.fault, draft.record.results
+    fault, covers = case.fault, draft.record.covers
     polled = [
         name
         for name, terms in draft.plan.checks.items()
-        if not terms.deep and (name == fault.check or (name in results and fault.subject in results[name].subjects))
+        if not terms.deep and (fault.subject in covers.get(name, ()) or (name == fault.check and not case.occurrence))
     ]
-    repairs = (*case.repairs, draft.now.time) if fault.clears_on is not ClearsOn.REPLACEMENT else ()
+    tried = (draft.now.time,) if fault.severity is Severity.CRITICAL else ()
+    repairs = (*case.repairs, *tried) if fault.clears_on is not ClearsOn.REPLACEMENT else ()
     fault = replace(fault, clears_on=ClearsOn.VERIFICATION)
     draft.tell(EventType.CHANGED, fault, f"{how}; the checks must now pass")
-    proceed(draft, Case(fault, returns=case.returns, repairs=repairs, awaiting=dict.fromkeys(polled, "")))
+    awaiting = dict.fromkeys(polled, "")
+    proceed(draft, Case(fault, returns=case.returns, repairs=repairs, awaiting=awaiting, occurrence=case.occurrence))
 
 
 def _verify(draft: Draft, case: Case, check: str, findings: Sequence[Finding]) -> None:
@@ -82,18 +95,17 @@ def _verify(draft: Draft, case: Case, check: str, findings: Sequence[Finding]) -
     if terms.deep:  # all of it must pass, but another GPU's failure says nothing against this one
         about = [f for f in findings if f.subject == fault.subject or not Subject.is_gpu(f.subject)] or findings
     objection = _objection(about, terms)
-    if objection and check != fault.check:
+    if objection and (check != fault.check or case.occurrence):
         # Another check holds the fault only if it can't tell, or fails critically: a high load doesn't.
         harmless = objection.outcome is Outcome.SKIP or severity_of(objection, terms) is Severity.WARNING
         objection = None if harmless else objection
     awaiting = {name: said for name, said in case.awaiting.items() if name != check}
-    if objection or any(f.code == fault.code and severity_of(f, terms) for f in about if check == fault.check):
-        said = objection or about[0]
-        awaiting[check] = f"{said.outcome}: {said.message}"
-    proceed(draft, replace(case, awaiting=awaiting))
+    if objection:
+        awaiting[check] = f"{objection.outcome}: {objection.message}"
+    proceed(draft, replace(case, awaiting=awaiting), "repaired, and the checks passed")
 
 
-def proceed(draft: Draft, case: Case) -> None:
+def proceed(draft: Draft, case: Case, how: str = "repaired, and no check is left to pass") -> None:
     """Moves a verification on as far as it can go."""
     plan, own = draft.plan, case.fault.check
 
@@ -107,30 +119,51 @@ def proceed(draft: Draft, case: Case) -> None:
         case = replace(case, awaiting=deep, deep=True)
     draft.put(case)
     if not case.awaiting:
-        _clear(draft, case, "repaired, and the checks passed")
+        close(draft, case, how)
 
 
-def deep_checks_due(record: Record, plan: Plan) -> set[str]:
-    """The deep checks that a repaired fault waits for, and that have not run since."""
-    waited = [item for case in record.cases.values() if case.deep for item in case.awaiting.items()]
+def checks_due(record: Record, plan: Plan) -> set[str]:
+    """The checks that a repaired fault waits for, and that have not run since."""
+    waited = [item for case in record.cases.values() for item in case.awaiting.items()]
     return {name for name, said in waited if not said and name in plan.checks}
+
+
+def reset_wanted(record: Record) -> bool:
+    """Whether somebody may be about to reset a GPU, which an attached agent would block."""
+    faults = [case.fault for case in record.cases.values()]
+    return any(f.remedy is Remedy.RESET_GPU and f.clears_on is not ClearsOn.VERIFICATION for f in faults)
 
 
 def rebooted(draft: Draft) -> None:
     for case in draft.cases():
+        lasting = case.fault.clears_on in (ClearsOn.REPLACEMENT, ClearsOn.OPERATOR)
         if case.fault.clears_on in (ClearsOn.RESET, ClearsOn.REBOOT, ClearsOn.VERIFICATION):
             repaired(draft, case, "the node rebooted")
+        elif case.occurrence and not lasting:
+            close(draft, case, "the node rebooted")
         else:
             draft.put(replace(case, passes=0, next_pass=0.0))
+
+
+def was_reset(draft: Draft, subject: str) -> None:
+    """A reset counts for its subject, whichever check sees it."""
+    for case in draft.cases():
+        if case.fault.subject == subject and case.fault.clears_on is ClearsOn.RESET:
+            repaired(draft, case, "the GPU was reset")
 
 
 def identify(draft: Draft, finding: Finding) -> None:
     """Another device in the slot is a repair, whichever check sees it."""
     if not finding.device:
+        if finding.outcome is Outcome.SKIP:
+            draft.record.devices.pop(finding.subject, None)
         return
     subject, uuid = finding.subject, finding.device.uuid
-    if subject in draft.record.devices or len(draft.record.devices) < MAX_FAULTS:
-        draft.record.devices[subject] = finding.device
+    device, known = finding.device, draft.record.devices.get(subject)
+    if known and uuid in (known.uuid, ""):  # what was read while it was healthy stays
+        device = replace(known, **{name: value for name, value in asdict(device).items() if value not in (None, "")})
+    if known or len(draft.record.devices) < MAX_FAULTS:
+        draft.record.devices[subject] = device
     for case in draft.cases():
         fault = case.fault
         if fault.subject != subject or not uuid or fault.uuid == uuid:
@@ -142,7 +175,7 @@ def identify(draft: Draft, finding: Finding) -> None:
             repaired(draft, new, f"{uuid} has replaced {fault.uuid}")
 
 
-def _clear(draft: Draft, case: Case, why: str) -> None:
+def close(draft: Draft, case: Case, why: str) -> None:
     pasts = draft.record.pasts
     pasts[draft.drop(case)] = Past(draft.now.time, case.returns, case.repairs)
     if len(pasts) > 4 * MAX_FAULTS:

@@ -46,6 +46,7 @@ class Plan(Struct, frozen=True):
     checks: Mapping[str, Terms]
     mode: Mode = Mode.ENFORCE
     boot_grace: float = 0.0
+    confined: bool = False  # the agent has only some of the node's GPUs
 
     def observes(self, check: str) -> bool:
         return self.mode is Mode.OBSERVE or (check in self.checks and self.checks[check].observes)

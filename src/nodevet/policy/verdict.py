@@ -3,10 +3,13 @@
 import shlex
 from collections.abc import Collection, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from nodevet.config import Duration
 from nodevet.model import (
+    OPERATOR,
     PCI_ADDRESS,
+    CheckResult,
     ClearsOn,
     Fault,
     Gpu,
@@ -20,8 +23,9 @@ from nodevet.model import (
     Verdict,
 )
 from nodevet.policy.lifecycle import waiting_for
+from nodevet.policy.opening import REPAIRS
 from nodevet.policy.record import Case, Record
-from nodevet.policy.recovery import passes_needed
+from nodevet.policy.recovery import passes_needed, witness
 from nodevet.policy.terms import Plan
 
 _STRENGTH = {remedy: rank for rank, remedy in enumerate(Remedy)}
@@ -29,10 +33,13 @@ _STRENGTH = {remedy: rank for rank, remedy in enumerate(Remedy)}
 
 def verdict(record: Record, plan: Plan, notices: Sequence[Fault] = ()) -> Verdict:
     """`notices` are warnings about the agent itself, which last only as long as their cause."""
-    faults = [*(_shown(case, record, plan) for case in record.cases.values()), *notices]
-    faults.sort(key=lambda f: (not f.stops_work, f.severity is not Severity.CRITICAL, -_STRENGTH[f.remedy], f.since))
-    checks = tuple(record.results[name].summary for name in plan.checks if name in record.results)
-    waiting = tuple(waiting_for(record, plan)) if record.pending else ()
+    cases = [case for case in record.cases.values() if _ours(case.fault, record, plan)]
+    faults = sorted([*(_shown(case, record, plan) for case in cases), *notices], key=_root_cause_first)
+    worst = [f.remedy for f in faults if (f.stops_work, f.severity) == (faults[0].stops_work, faults[0].severity)]
+    checks = tuple(
+        _with_log_faults(record.results[name].summary, cases) for name in plan.checks if name in record.results
+    )
+    waiting = tuple(waiting_for(record, plan)) if record.pending and not record.maintenance else ()
     doubts = [check for check in checks if check.outcome is Outcome.UNKNOWN and check.name not in record.silences]
 
     mild = State.DEGRADED if faults or doubts else State.HEALTHY
@@ -43,14 +50,11 @@ def verdict(record: Record, plan: Plan, notices: Sequence[Fault] = ()) -> Verdic
     elif record.pending and plan.mode is Mode.ENFORCE:
         state, reason = State.PENDING, _starting(waiting, record)
     else:
-        state, reason = (
-            mild,
-            faults[0].message if faults else f"{doubts[0].name}: {doubts[0].message}" if doubts else "",
-        )
+        state, reason = mild, "".join([*(f.message for f in faults), *(f"{c.name}: {c.message}" for c in doubts)][:1])
     return Verdict(
         node=plan.node,
         state=state,
-        remedy=faults[0].remedy if faults else Remedy.NONE,
+        remedy=max(worst, key=_STRENGTH.__getitem__, default=Remedy.NONE),
         reason=reason,
         would_be=enforced if enforced is not state else None,
         faults=tuple(faults),
@@ -58,15 +62,41 @@ def verdict(record: Record, plan: Plan, notices: Sequence[Fault] = ()) -> Verdic
         gpus=_gpus(record, faults),
         waiting_for=waiting,
         silences=tuple(record.silences.values()),
+        maintenance=record.maintenance,
     )
 
 
-def may_start(verdict: Verdict, gpus: Collection[str] | None = None) -> bool:
+def _root_cause_first(fault: Fault) -> tuple[object, ...]:
+    gravity = not fault.stops_work, fault.severity is not Severity.CRITICAL
+    return *gravity, fault.secondary, -_STRENGTH[fault.remedy], not Subject.is_gpu(fault.subject), fault.since
+
+
+def _ours(fault: Fault, record: Record, plan: Plan) -> bool:
+    """The kernel's log tells of every GPU, but an agent inside an allocation judges only those that it can see."""
+    if not plan.confined or fault.scope is Scope.NODE or fault.check == OPERATOR:
+        return True
+    visible = [subject for subject, device in record.devices.items() if device.index is not None]
+    return not visible or fault.subject in visible
+
+
+def _with_log_faults(result: CheckResult, cases: Sequence[Case]) -> CheckResult:
+    """A log that has gone quiet has not thereby passed."""
+    faults = [case.fault for case in cases if case.occurrence and case.fault.check == result.name]
+    faults = [fault for fault in faults if fault.clears_on is not ClearsOn.VERIFICATION]
+    if not faults or result.outcome is Outcome.FAIL:
+        return result
+    first = min(faults, key=_root_cause_first)
+    if first.severity is Severity.CRITICAL:
+        return replace(result, outcome=Outcome.FAIL, message=first.message)
+    return replace(result, outcome=Outcome.WARN, message=first.message) if result.outcome is Outcome.PASS else result
+
+
+def may_start(verdict: Verdict, gpus: Collection[str | int] | None = None) -> bool:
     """`gpus` are those that the work will use, by index, UUID or PCI address. None means all."""
     return not obstacle(verdict, gpus)
 
 
-def obstacle(verdict: Verdict, gpus: Collection[str] | None = None) -> str:
+def obstacle(verdict: Verdict, gpus: Collection[str | int] | None = None) -> str:
     """Why such work may not start, or ""."""
     subjects = _subjects(verdict, gpus)
     for fault in verdict.faults:
@@ -74,18 +104,18 @@ def obstacle(verdict: Verdict, gpus: Collection[str] | None = None) -> str:
             return f"{fault.check}: {fault.message}"
     if verdict.state is State.PENDING:
         return verdict.reason
-    if verdict.state is State.UNHEALTHY and verdict.waiting_for:  # another GPU's fault hides that it is pending
-        return "starting"
+    if verdict.state is State.UNHEALTHY and (verdict.waiting_for or verdict.maintenance):
+        return "in maintenance" if verdict.maintenance else "starting"  # another GPU's fault hides that it is pending
     return ""
 
 
-def _subjects(verdict: Verdict, gpus: Collection[str] | None) -> set[str] | None:
+def _subjects(verdict: Verdict, gpus: Collection[str | int] | None) -> set[str] | None:
     """None for all, which is also the safe reading of a name that we don't know."""
     if gpus is None:
         return None
     known = {name.lower(): gpu.subject for gpu in verdict.gpus for name in (gpu.uuid, str(gpu.index))}
     subjects = set()
-    for name in (gpu.strip().lower().removeprefix("gpu:") for gpu in gpus):
+    for name in (str(gpu).strip().lower().removeprefix("gpu:") for gpu in gpus):
         if name not in known and not PCI_ADDRESS.fullmatch(name):
             return None
         subjects.add(known.get(name) or Subject.gpu(name))
@@ -93,6 +123,8 @@ def _subjects(verdict: Verdict, gpus: Collection[str] | None) -> set[str] | None
 
 
 def _starting(waiting: Sequence[str], record: Record) -> str:
+    if plan := record.maintenance:
+        return f"in maintenance until {plan.until:%Y-%m-%dT%H:%M:%SZ}{plan.reason and ': '}{plan.reason}"
     failing = next((record.results[name].summary for name in waiting if name in record.results), None)
     if failing:
         return f"starting: waiting for {failing.name} to pass: {failing.message}"
@@ -105,7 +137,7 @@ def _gpus(record: Record, faults: Sequence[Fault]) -> tuple[Gpu, ...]:
         own = [fault for fault in faults if fault.subject == subject]
         state = State.UNHEALTHY if any(f.stops_work for f in own) else State.DEGRADED if own else State.HEALTHY
         device = record.devices.get(subject)
-        gpus.append(Gpu(subject, state, device.uuid, device.index) if device else Gpu(subject, state))
+        gpus.append(Gpu(subject, state, **asdict(device)) if device else Gpu(subject, state))
     return tuple(gpus)
 
 
@@ -116,16 +148,34 @@ def _shown(case: Case, record: Record, plan: Plan) -> Fault:
 
 
 def _recovery(case: Case, plan: Plan) -> str:
+    ways = [_main_way(case, plan)]
+    if (once := case.occurrence) and case.fault.clears_on not in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR):
+        ways.append("a line in the log that says it has recovered" if once.recovers else "")
+        ways.append(_passes(case, plan))
+        if once.lasts and case.fault.severity is Severity.WARNING:
+            ways.append(f"{Duration(once.lasts)} with no repeat")
+        if case.fault.clears_on not in REPAIRS.values():
+            ways.append("a reboot")
+    return "; or ".join(filter(None, ways))
+
+
+def _passes(case: Case, plan: Plan) -> str:
+    if not (terms := plan.checks.get(check := witness(case))):
+        return ""
+    needed = passes_needed(case, terms)
+    passes = f"{needed} passes of {check} in a row" if needed > 1 else f"a pass of {check}"
+    if terms.deep:
+        return f"{passes}, which runs only on request: nodevet gate --fresh --group deep"
+    longer = ", more than usual as it keeps returning" if needed > terms.recover_after else ""
+    return f"{passes}, {terms.every} apart{longer} ({case.passes} so far)" if needed > 1 else passes
+
+
+def _main_way(case: Case, plan: Plan) -> str:
     fault = case.fault
     by_hand = f"nodevet clear {shlex.join([fault.check, fault.subject, fault.code])}"
     match fault.clears_on:
-        case ClearsOn.PASSES if terms := plan.checks.get(fault.check):
-            needed = passes_needed(case, terms)
-            passes = f"{needed} passes of {fault.check} in a row" if needed > 1 else f"a pass of {fault.check}"
-            if terms.deep:
-                return f"{passes}, which runs only on request: nodevet gate --fresh --group deep"
-            longer = ", more than usual as it keeps returning" if needed > terms.recover_after else ""
-            return f"{passes}, {terms.every} apart{longer} ({case.passes} so far)" if needed > 1 else passes
+        case ClearsOn.PASSES | ClearsOn.RECOVERY | ClearsOn.EXPIRY:
+            return "" if case.occurrence else _passes(case, plan)
         case ClearsOn.RESET:
             return "a reset of the GPU or a reboot, then passing checks"
         case ClearsOn.REBOOT:
@@ -137,7 +187,8 @@ def _recovery(case: Case, plan: Plan) -> str:
             again = (
                 "; to try again: nodevet gate --fresh --group deep" if case.deep and any(case.awaiting.values()) else ""
             )
-            return f"repaired; waiting for a pass of {waits}{again}"
+            idle = ", run once the GPUs are idle" if case.deep and not again else ""
+            return f"repaired; waiting for a pass of {waits}{idle}{again}"
         case ClearsOn.OPERATOR if case.repairs:
             return f"an operator, as it outlived {len(case.repairs)} resets or reboots: {by_hand}"
         case _:

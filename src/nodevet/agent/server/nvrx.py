@@ -28,13 +28,16 @@ class NvrxService(Service):
 
     async def RunHealthCheck(self, request: pb.HealthCheckRequest) -> pb.HealthCheckResponse:
         agent, now = self._agent, asyncio.get_running_loop().time()
+        await agent.pace(callers.CURRENT.get())
         groups = named_groups(request.args, known_groups(agent.settings.checks))
         runs = agent.runner.start(agent.runner.select(groups=groups))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DEADLINE):
                 for done in runs.values():
                     await done.wait()
-        reply = self._reply([name for name, done in runs.items() if not done.is_set()])
+        # A slow check that waited behind its own earlier run is not hung, if that run has ended meanwhile.
+        late = [agent.runner.lanes.get(name) for name, done in runs.items() if not done.is_set()]
+        reply = self._reply([lane.name for lane in late if lane and lane.finished < now])
         if now >= self._quiet_until:  # anyone may call, so not every call is logged
             self._quiet_until = now + 1
             log.info(

@@ -17,6 +17,7 @@ from nodevet.api.v1 import agent_pb2 as pb
 from nodevet.api.wire import to_message
 from nodevet.config import suggest
 from nodevet.errors import BadInput
+from nodevet.host import Hung
 from nodevet.model import Event, Finding, Outcome, Remedy, Severity, Subject, Verdict, as_code, one_line
 
 Word = TypeVar("Word", bound=StrEnum)
@@ -75,6 +76,23 @@ class AgentService(Service):
         check, until, reason = one_line(request.check), _time(request.until), one_line(request.reason)
         step = partial(policy.silence, check=check, until=until, by=by, reason=reason)
         return self._change(await self._ledger.apply(step))
+
+    async def SetMaintenance(self, request: pb.SetMaintenanceRequest) -> pb.Change:
+        by = await _operator("take the node for maintenance")
+        return self._change(await self._agent.maintain(_time(request.until), by, one_line(request.reason)))
+
+    async def GetLabels(self, request: pb.GetLabelsRequest) -> pb.Labels:
+        return pb.Labels(labels=self._agent.labels())
+
+    async def GetEvidence(self, request: pb.GetEvidenceRequest) -> AsyncIterator[pb.EvidenceFile]:
+        callers.CURRENT.get().require_operator("see raw evidence")
+        for name, check in self._agent.settings.checks.items():
+            try:
+                data = await check.evidence(self._agent.host.new_round().within(5))
+            except (OSError, Hung) as error:
+                data = f"could not be read: {error}\n".encode(errors="replace")
+            if data:
+                yield pb.EvidenceFile(name=f"{name}.log", data=data)
 
     def _change(self, events: Sequence[Event]) -> pb.Change:
         return pb.Change(events=[to_message(event, pb.Event) for event in events], verdict=_shown(self._ledger.verdict))

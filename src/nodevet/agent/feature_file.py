@@ -1,0 +1,47 @@
+"""The labels as a file for Node Feature Discovery."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from nodevet.agent.core import Agent
+from nodevet.host.threads import in_thread
+
+EVERY = 30.0  # seconds; a label can change while the verdict doesn't
+log = logging.getLogger(__name__)
+
+
+def write(path: Path, labels: Mapping[str, str]) -> None:
+    """Atomically, and only if it differs. NFD passes over the dot file that it is written to first."""
+    text = "".join(f"{key}={value}\n" for key, value in sorted(labels.items()))
+    if path.is_file() and path.read_text(errors="replace") == text:
+        return
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with draft.open("x") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(text)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+async def keep(agent: Agent) -> None:
+    """For ever, while `agent.nfd_file` is set."""
+    complaint = ""
+    while True:
+        changed, path = agent.ledger.next_change(), agent.settings.agent.nfd_file
+        labels = agent.labels()
+        if path and (labels or not agent.ledger.record.pending):
+            try:
+                await in_thread(partial(write, path, labels))
+                complaint = ""
+            except OSError as error:
+                if complaint != (complaint := f"cannot write {path}: {error.strerror}"):
+                    log.warning("%s", complaint)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(changed.wait(), EVERY if path else None)

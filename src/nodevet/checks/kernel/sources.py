@@ -1,0 +1,101 @@
+"""The two things that the agent can follow. Each gives the records that may matter, and says where it has got to."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from nodevet.checks.kernel.lines import LogReader, Record, parse_kmsg
+from nodevet.checks.kernel.rules import Rules
+from nodevet.host import Host
+from nodevet.host.inotify import FileWatch
+from nodevet.host.kmsg import Kmsg
+
+RECORDS = 500  # read from the device before others get a turn
+BACKLOG = 16 << 20  # bytes at the end of a text log that a first start reads
+QUIET = 0.015  # seconds of rest after text that held nothing of interest
+
+
+@dataclass
+class Batch:
+    records: list[Record] = field(default_factory=list)
+    more: bool = False
+    lost: str = ""  # what was missed, if anything
+
+
+class KmsgSource:
+    """Its position is the sequence number of the last record read."""
+
+    def __init__(self, kmsg: Kmsg, rules: Rules, position: Any) -> None:
+        self.position: int | None = position if isinstance(position, int) else None
+        self._kmsg = kmsg
+        self._rules = rules
+        self._ready = Batch()
+
+    async def read(self, host: Host) -> Batch:
+        self._collect()
+        batch, self._ready = self._ready, Batch()
+        return batch
+
+    async def news(self) -> None:
+        """Ordinary records are dealt with here, and cost no run."""
+        while not (self._ready.records or self._ready.lost):
+            await self._kmsg.news()
+            self._collect()
+
+    def _collect(self) -> None:
+        count, booted = 0, datetime.now(UTC) - timedelta(seconds=time.monotonic())
+        for raw in itertools.islice(self._kmsg.records(), RECORDS):
+            count += 1
+            number, record = parse_kmsg(raw)
+            if self.position is not None and number <= self.position:
+                continue
+            if self.position is not None and number > self.position + 1:
+                self._ready.lost = f"the kernel overwrote {number - self.position - 1} records before they were read"
+            self.position = number
+            if record and self._rules.prefilter.search(raw):
+                self._ready.records.append(replace(record, time=booted + timedelta(seconds=record.uptime or 0)))
+        self._ready.more = count == RECORDS
+
+    def close(self) -> None:
+        self._kmsg.close()
+
+
+class TextSource:
+    """Its position is a place, as `host.log_files` describes."""
+
+    def __init__(self, path: str, rules: Rules, position: Any) -> None:
+        self.position: list[Any] | None = position if isinstance(position, list) else None
+        self._path = path
+        self._reader = LogReader(rules.prefilter, strict=True)
+        self._watch: FileWatch | None = None
+        self._following = False
+        self._dull = False
+
+    async def read(self, host: Host) -> Batch:
+        place = self.position and (*self.position[:2], bytes.fromhex(self.position[2]))
+        data, (inode, offset, mark), more, lost = await host.probe(self._path, "read_on", self._path, place, BACKLOG)
+        self.position = [inode, offset, mark.hex()]
+        # While we follow it, we have read it all by the time that it is truncated or replaced.
+        missed = lost and not self._following and place and place[1]
+        batch = Batch(
+            self._reader.feed(data), more, f"{self._path} was cut or replaced while no agent read it" if missed else ""
+        )
+        self._following, self._dull = True, bool(data and not batch.records)
+        return batch
+
+    async def news(self) -> None:
+        self._watch = self._watch or FileWatch(self._path)
+        if self._dull:
+            await asyncio.sleep(QUIET)
+        await self._watch.news()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._watch:
+                self._watch.close()

@@ -1,0 +1,142 @@
+import asyncio
+import os
+import stat
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+import msgspec
+
+from nodevet.checks import Check, Findings, HostPath, passed, skipped, unknown
+from nodevet.checks.kernel.follower import Cursor, Follower
+from nodevet.checks.kernel.rules import Rules
+from nodevet.checks.kernel.sources import KmsgSource, TextSource
+from nodevet.config import Duration, OptionError
+from nodevet.errors import BadInput
+from nodevet.host import Host, Unreadable, boot
+from nodevet.host.kmsg import Kmsg, is_kmsg
+from nodevet.model import Subject
+
+KMSG = "/dev/kmsg"
+SAVE_EVERY = 25.0  # seconds. Past harmless records the stored cursor lags, as reading them again does no harm
+
+
+@dataclass
+class _Reading:
+    follower: Follower | None = None
+    saved_at: float = 0.0
+    rules: Rules | None = None
+    ran: asyncio.Event = field(default_factory=asyncio.Event)
+    waiter: asyncio.Task[None] | None = None
+
+
+class KernelLog(Check, tag="kernel_log"):
+    """The kernel reports no fault of a GPU, adapter, disk, memory or file system. See [the kernel log](kernel-log.md).
+
+    Without `path`, it is skipped where there is no `/dev/kmsg`, or where only root may read it.
+
+    Codes: `log-overrun`, and those of [the rules](kernel-rules.md).
+    """
+
+    path: HostPath | None = None
+    """`/dev/kmsg`, or a text log to follow."""
+    rules: tuple[Path, ...] = ()
+    """Files of rules that extend or override the built-in ones."""
+    groups: tuple[str, ...] = ("logs",)
+    timeout: Duration = Duration(15)
+    runs_in_maintenance: ClassVar[bool] = True  # so that what is logged meanwhile is passed over
+
+    def __post_init__(self) -> None:
+        if self.rules:
+            try:
+                self._reading.rules = Rules.load(self.rules)
+            except BadInput as error:
+                raise OptionError("rules", str(error)) from None
+
+    @cached_property
+    def _reading(self) -> _Reading:
+        return _Reading()
+
+    async def run(self, host: Host) -> Findings:
+        reading, path = self._reading, self.path or KMSG
+        await self._stop_waiting()
+        try:
+            if reading.follower and boot.boot_id(host) not in ("", reading.follower.cursor.boot_id):
+                await self.release()
+            follower = reading.follower = reading.follower or await self._open(host, path)
+            before = msgspec.json.encode(follower.cursor.memory), follower.cursor.old
+            findings = await follower.read(host)
+        except BaseException as error:
+            self._close()  # what was read but not reported is read again, from the stored cursor
+            absent = isinstance(error, FileNotFoundError | Unreadable)
+            if not self.path and (absent or (isinstance(error, PermissionError) and os.geteuid() != 0)):
+                return skipped(f"{KMSG} is not there" if absent else f"only root may read {KMSG} here")
+            raise
+        finally:
+            reading.ran.set()
+        # Nothing is awaited from here on, so the cursor is stored in one transaction with these findings' faults.
+        moved = before != (msgspec.json.encode(follower.cursor.memory), follower.cursor.old)
+        if findings or moved or host.clock() - reading.saved_at > SAVE_EVERY:
+            self.notes.data["cursor"] = msgspec.json.decode(msgspec.json.encode(follower.cursor))
+            reading.saved_at = host.clock()
+        if follower.cursor.old:
+            return [*findings, unknown(Subject.NODE, f"still reading the earlier lines of {path}")]
+        return [*findings, passed(Subject.NODE, f"nothing is wrong in {path}")]
+
+    async def _open(self, host: Host, path: str) -> Follower:
+        mode, device = await host.probe(path, "kind_of", host.path(path))
+        if not (stat.S_ISREG(mode) or is_kmsg(mode, device)):
+            raise Unreadable(f"{path} is neither the kernel's log device nor a text file")
+        rules = self._reading.rules = self._reading.rules or Rules.load()
+        cursor = self._cursor(path, boot.boot_id(host), text=stat.S_ISREG(mode))
+        if stat.S_ISREG(mode):
+            return Follower(TextSource(host.path(path), rules, cursor.position), rules, cursor)
+        return Follower(KmsgSource(Kmsg.open(host.path(path)), rules, cursor.position), rules, cursor)
+
+    def _cursor(self, path: str, boot_id: str, *, text: bool) -> Cursor:
+        try:
+            stored = msgspec.convert(self.notes.data.get("cursor"), Cursor)
+        except msgspec.ValidationError:
+            return Cursor(path, boot_id)
+        if stored.path != path:
+            return Cursor(path, boot_id)
+        if boot_id in ("", stored.boot_id):
+            return stored
+        return Cursor(path, boot_id, stored.position if text else None, first=False)
+
+    def same_as(self, other: Check) -> bool:
+        return self == other and not self.rules  # their files may have changed
+
+    async def evidence(self, host: Host) -> bytes:
+        path = host.path(self.path or KMSG)
+        return bytes(await host.probe(f"the end of {path}", "last_lines", path))
+
+    async def watch(self, host: Host) -> None:
+        reading = self._reading
+        while True:
+            reading.ran.clear()
+            if not reading.follower:
+                await reading.ran.wait()
+            elif reading.follower.more:
+                return None
+            else:
+                waiter = reading.waiter = asyncio.create_task(reading.follower.source.news())
+                await asyncio.wait([waiter])
+                if not waiter.cancelled():
+                    return waiter.result()
+                await reading.ran.wait()
+
+    async def _stop_waiting(self) -> None:
+        """One reader at a time: a run on the timer takes the source from `watch`."""
+        if (waiter := self._reading.waiter) and waiter.cancel():
+            await asyncio.wait([waiter])
+
+    async def release(self) -> None:
+        await self._stop_waiting()
+        self._close()
+
+    def _close(self) -> None:
+        follower, self._reading.follower = self._reading.follower, None
+        if follower:
+            follower.source.close()
