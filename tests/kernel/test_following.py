@@ -156,7 +156,8 @@ def test_a_bundle_holds_the_fault_the_history_and_the_log(agent, log, tmp_path):
     agent.start()
     log.write("the line before", XID_79)
     agent.becomes("unhealthy")
-    assert agent.cli("bundle", "-o", target := tmp_path / "b.tar.gz").returncode == 0
+    target = tmp_path / "b.tar.gz"
+    assert agent.cli("bundle", "-o", target).returncode == 0
     with tarfile.open(target) as archive:
         files = {os.path.basename(entry.name): archive.extractfile(entry).read().decode() for entry in archive}
     assert XID_79 in files["summary.txt"] and "the line before" in files["kernel.log"]

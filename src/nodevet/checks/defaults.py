@@ -3,6 +3,7 @@
 from typing import Any
 
 DEFAULTS: dict[str, dict[str, Any]] = {
+    "kernel": {"kind": "kernel_log"},
     "mounts": {"kind": "mount"},
     "disk": {"kind": "disk_space", "path": "/", "severity": "warning"},
     "memory": {"kind": "memory_available"},
