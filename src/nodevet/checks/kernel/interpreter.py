@@ -14,6 +14,7 @@ from nodevet.model import MAX_EVIDENCE, Finding, Occurrence, Outcome, Remedy, Su
 __all__ = ["Interpreter", "Memory"]
 
 THEN_WITHIN = 10.0
+RECOVERY_WITHIN = 60.0  # for a line that does not say what has recovered
 BLAME_WITHIN = 86400.0
 MAX_RECORD = 16384
 
@@ -100,7 +101,7 @@ class Interpreter:
         named = rule.subject_of(values)
         mended = [(named, rule.code_of(values))] if named else []
         for key, tally in list(self.memory.tallies.items()):
-            meant = tally.subject == named if named else self._within(tally.times[-1], rule.within)
+            meant = tally.subject == named if named else self._within(tally.times[-1], RECOVERY_WITHIN)
             if tally.rule == name and meant:
                 mended.append((tally.subject, self.memory.tallies.pop(key).code))
         for subject, code in mended:

@@ -86,7 +86,7 @@ class Rule(Meaning, frozen=True, kw_only=True):
     warn_early: bool = False
     """Fewer lines than `count` are a warning, where they would be nothing."""
     recovery: Patterns = Patterns()
-    """A line that clears the fault. If it lacks the subject's groups, it clears what the rule saw within `within`."""
+    """A line that clears the fault. Without the subject's groups, it clears what the rule saw in the last minute."""
     then: Patterns = Patterns()
     """The rule applies only when this line follows within 10 s, in the same record or another."""
     until: Patterns = Patterns()

@@ -28,8 +28,13 @@ def reading(xid: Xid, number: int, text: bytes) -> Xid:
         return replace(xid, remedy=Remedy.RESTART_JOB, message=f"a job's {message}")
     if number == 149 and unit in _LINK_DOWN and (info >> 20) & 0x3F in _IGNORED_REASONS:
         return replace(xid, message=f"{message} that needs no action")
-    if number == 145 and unit == "RLW_RXPIPE" and status & 0x7 and info & 0x80:
+    if number == 145 and unit == "RLW_RXPIPE" and status & 0x7 and info & _reset_bit(info):
         fatal = True
     if fatal:
         return replace(xid, severity=Level.CRITICAL, remedy=Remedy.RESET_GPU, message=f"fatal {message}")
     return replace(xid, message=f"non-fatal {message}")
+
+
+def _reset_bit(info: int) -> int:
+    """It lies just above the unit's number, which drivers before 575 spell with more bits."""
+    return 1 << 10 if info & 0x3FF == 0xC2 else 1 << 7

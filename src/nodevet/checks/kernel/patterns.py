@@ -26,6 +26,7 @@ PIECES = {
     "block": r"(?:(?:blk_update_request|print_req_error|end_request): )?",
     "disk": rf"(?P<disk>{_DISKS})",
     "volume": rf"(?P<volume>(?:{_DISKS}|md\d+|dm-\d+|bcache\d+)p?\d*)",
+    "process": r"(?:\\x[0-9a-f]{2}|#[0-7]{3}|\xef\xbf\xbd|.){0,15}",  # 15 bytes, however a log spells them
     "frame": r"\s*(?:\[<[0-9a-f]+>\] )?",
     "offset": r"\+0x[0-9a-f]+/0x[0-9a-f]+",
 }
@@ -98,7 +99,7 @@ def selector(patterns: Iterable[str]) -> Regex:
 
 def prefilter(patterns: Iterable[str]) -> Regex:
     """Finds any of the patterns in raw lines, whatever comes before and after the message."""
-    either = "|".join(f"(?:{_loosened(expanded(pattern))})" for pattern in dict.fromkeys(patterns))
+    either = "|".join(f"(?:{_loosened(pattern)})" for pattern in dict.fromkeys(patterns))
     return re2.compile(either.encode(), _options(many=True))
 
 
@@ -108,5 +109,5 @@ def _loosened(pattern: str) -> str:
     def loosen(token: re.Match[str]) -> str:
         return "(?:" if token[0][0] == "(" else "(?:)" if token[0] in ("^", "$", r"\A", r"\z") else token[0]
 
-    pattern = re.sub(r"\A\^?(?:\.\*|\.\{0,\d+\}|\\s\*)\??", "", pattern)
+    pattern = expanded(re.sub(r"\A\^?(?:\.\*|\\s\*|%\{process\}|%\{frame\})\??", "", pattern))
     return re.sub(r"\\Q.*?\\E|\\[pP]\{.*?\}|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\(\?P?<\w+>|[$^]", loosen, pattern)
