@@ -5,11 +5,16 @@ import inspect
 import itertools
 import json
 from pathlib import Path
+from string import Template
 
 import msgspec
 
 from nodevet.checks import Check
 from nodevet.checks.defaults import DEFAULTS
+from nodevet.checks.kernel.meaning import Meaning, Rule, Xid
+from nodevet.checks.kernel.patterns import PIECES
+from nodevet.checks.kernel.rules import UNKNOWN_XID, Rules
+from nodevet.checks.kernel.xids import ACTIONS
 from nodevet.checks.registry import built_in_kinds
 from nodevet.config import Amount, Duration, Size
 
@@ -18,7 +23,7 @@ NOTICE = "<!-- Written by `make reference` from the source. -->"
 
 
 def pages():
-    return {DOCS / "checks.md": checks_page()}
+    return {DOCS / "checks.md": checks_page(), DOCS / "kernel-rules.md": kernel_rules_page()}
 
 
 def checks_page():
@@ -44,6 +49,68 @@ def checks_page():
         parts += [f"## {name}", inspect.cleandoc(kind.__doc__), options_table(kind, own) if own else ""]
         parts.append(f"Its defaults: {settings(differing)}." if differing else "")
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def kernel_rules_page():
+    rules, shared = Rules.load(), msgspec.structs.fields(Meaning)
+    numbers = {}
+    for number, xid in rules.xids.items():
+        numbers.setdefault(xid, []).append("any other" if number == UNKNOWN_XID else number)
+
+    def own_keys(kind):
+        return options_table(kind, [f for f in msgspec.structs.fields(kind) if f.name not in Meaning.__struct_fields__])
+
+    text = Template(Path(__file__).with_name("kernel-rules.md.in").read_text()).substitute(
+        shared_keys=options_table(Meaning, shared),
+        rule_keys=own_keys(Rule),
+        xid_keys=own_keys(Xid),
+        pieces=table(("Piece", "Stands for"), [(f"`%{{{name}}}`", f"`{text}`") for name, text in PIECES.items()]),
+        rules=table(
+            ("Rule", "Subject", "Message", "Is", "Remedy", "Also clears on"),
+            [rule_row(name, rule) for name, rule in rules.rules.items() if rule.severity != "harmless"],
+        ),
+        harmless=table(
+            ("Rule", "Excuses", "For"),
+            [
+                (f"`{name}`", ", ".join(f"`{code}`" for code in rule.excuses), str(rule.lasts) if rule.excuses else "")
+                for name, rule in rules.rules.items()
+                if rule.severity == "harmless"
+            ],
+        ),
+        xids=table(
+            ("Xid", "Message", "Is", "Remedy"),
+            [(", ".join(each), xid.message, weight(xid), f"`{xid.remedy}`") for xid, each in numbers.items()],
+        ),
+        actions=table(
+            ("Action", "The driver asks for", "Remedy"),
+            [(f"{action:#x}", wish, f"`{remedy}`") for action, (remedy, wish) in ACTIONS.items()],
+        ),
+    )
+    return f"{NOTICE}\n\n{text}"
+
+
+def rule_row(name, rule):
+    count = f" at {rule.count} in {rule.within}" * (rule.count > 1) + ", else a warning" * rule.warn_early
+    expires = rule.remedy != "restart_job" and (rule.severity == "warning" or rule.warn_early)
+    clears = [
+        "a recovery line" * bool(rule.recovery),
+        f"passes of `{rule.cleared_by}`" * bool(rule.cleared_by),
+        f"{rule.lasts} without a repeat, as a warning" * expires,
+    ]
+    title = f"`{name}`" + f" (code `{rule.code}`)" * (rule.code != name)
+    ends = "; ".join(filter(None, clears))
+    return title, f"`{rule.subject}`", rule.message, weight(rule) + count, f"`{rule.remedy}`", ends
+
+
+def weight(meaning):
+    word = "a job's error" if meaning.remedy == "restart_job" else meaning.severity
+    return ", ".join(
+        [
+            word,
+            *["shared"] * meaning.shared,
+            *["or [by its text](#xids-that-go-by-their-text)"] * getattr(meaning, "by_text", False),
+        ]
+    )
 
 
 def options_table(kind, fields):
