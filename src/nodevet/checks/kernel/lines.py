@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import accumulate, islice
-from typing import Any, Protocol
 
+import re2
 from msgspec import Struct
 
 from nodevet.checks.kernel.dates import parse_date
 from nodevet.checks.kernel.formats import Line, parse_kmsg_line, parse_line
+from nodevet.checks.kernel.patterns import Regex
 
 MAX_LINE = 8192  # bytes; a kernel record has at most 1024
 MAX_LINES = 32  # of one record
@@ -20,15 +21,12 @@ HANGING_INDENT = 12
 _BANNER = re.compile(r"Linux version \d+\.\d+")  # longer than a process name can be
 _JOURNAL_BOOT = re.compile(r"-- (?:Boot [0-9a-f-]+|Reboot) --")
 _HEADING = re.compile(rb"-{15,16}\r?\n(\w[\w.,\[\]-]{0,252})(?: \(\d+\))?\r?\n-{15,16}\r?\n")  # clush -b, dshbak
-_MINUTE = re.compile(rb" \d\d:\d\d\]")  # dmesg -H
+# Lines that say something about the lines after them: a boot, a heading, the minute in `dmesg -H`.
+_MARKS = re.compile(rb"Linux version |-- Boot |-- Reboot |-{15}| \d\d:\d\d\]")
 _MAY_CONTINUE = re.compile(rb"[ \t>|]|[^ \n]{1,300}  ")  # spares parsing most next lines
 _DICTIONARY = re.compile(r"[A-Z_]+=")  # /dev/kmsg
 _NOISE = re.compile(rb"\x1b\[[0-9;]*[mK]|\0+|\xef\xbb\xbf")
 _NO_BREAK_SPACE = b"\xc2\xa0"
-
-
-class Prefilter(Protocol):
-    def search(self, text: bytes, pos: int, endpos: int, /) -> Any: ...
 
 
 class Record(Struct, frozen=True):
@@ -59,17 +57,23 @@ class LogReader:
     one. Without, for a pasted log, the last few lines wait for what follows them, or for `flush`.
     """
 
-    def __init__(self, prefilter: Prefilter, *, strict: bool) -> None:
+    def __init__(self, prefilter: Regex, *, strict: bool) -> None:
         self.consumed = 0  # bytes, up to the end of the last whole line
         self.ignored = 0  # lines that the prefilter matched, but that are not the kernel's
         self.stamped = False  # one of the first lines has the prefix of a log
         self.first_host = ""  # of that line
-        self._prefilter, self._strict = prefilter, strict
+        self._strict = strict
         self._fed = 0
         self._held, self._held_at = b"", 0  # whole lines
         self._partial, self._cut = b"", False
         self._sniffed = self._margin = 0
         self._heading = self._minute = ""
+        self.use(prefilter)
+
+    def use(self, prefilter: Regex) -> None:
+        self._prefilter = prefilter
+        # One pattern, as a second pass over the bytes would cost as much as the first.
+        self._wanted = re2.compile(b"%b|%b" % (_MARKS.pattern, prefilter.pattern), prefilter.options)
 
     def feed(self, data: bytes) -> list[Record]:
         self._fed += len(data)
@@ -109,9 +113,8 @@ class LogReader:
         offsets = dict(zip(_line_starts(block), _line_starts(raw), strict=True)) if len(block) != len(raw) else {}
         self._sniff(block, limit)
         records, done = [], 0
-        matched = set(_matches(self._prefilter, block, limit))
-        for start in sorted(matched.union(self._marks(block, limit))):
-            if start >= done and (record := self._record(block, start, start in matched)):
+        for start, matched in self._candidates(block, limit):
+            if start >= done and (record := self._record(block, start, matched)):
                 line, done = record
                 time = parse_date(line.date) if line.date else None
                 offset = self._held_at + offsets.get(start, start)
@@ -129,15 +132,12 @@ class LogReader:
                 self.stamped, self._margin = True, 0 if self._strict else line.indent
                 self.first_host = line.host
 
-    def _marks(self, block: bytes, limit: int) -> Iterator[int]:
-        """Lines that say something about the lines after them. Plain searches are several times faster than a regex."""
-        for word in (b"Linux version ", b"-- Boot ", b"-- Reboot ", b"-" * 15):
-            at = block.find(word, 0, limit)
-            while at >= 0:
-                yield block.rfind(b"\n", 0, at) + 1
-                at = block.find(word, block.index(b"\n", at), limit)
-        if self._minute or b"[  +" in block:
-            yield from _matches(_MINUTE, block, limit)
+    def _candidates(self, block: bytes, limit: int) -> Iterator[tuple[int, bool]]:
+        """Where each line starts that is worth parsing, and whether the prefilter matches it or it is only a mark."""
+        at = 0
+        while (match := self._wanted.search(block, at, limit)) and (found := match.start()) < limit:
+            start, at = block.rfind(b"\n", 0, found) + 1, block.index(b"\n", found) + 1
+            yield start, not _MARKS.match(block, found) or bool(self._prefilter.search(block, start, at))
 
     def _record(self, block: bytes, start: int, matched: bool) -> tuple[Line, int] | None:
         """The record that starts here, if it is wanted, and where it ends."""
@@ -194,14 +194,6 @@ def _before_last(count: int, block: bytes) -> int:
 
 def _line_starts(block: bytes) -> Iterator[int]:
     return accumulate((len(line) + 1 for line in block.split(b"\n")), initial=0)
-
-
-def _matches(pattern: Prefilter, block: bytes, limit: int) -> Iterator[int]:
-    """Where each line starts in which the pattern is found."""
-    at = 0
-    while at < limit and (match := pattern.search(block, at, limit)) and (found := match.start()) < limit:
-        yield block.rfind(b"\n", 0, found) + 1
-        at = block.index(b"\n", found) + 1
 
 
 def _lines(block: bytes, start: int, limit: int) -> Iterator[tuple[Line, int]]:

@@ -1,0 +1,85 @@
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from nodevet.agent import settings
+from nodevet.checks.kernel import scan as logs
+from nodevet.checks.kernel.rules import Rules
+from nodevet.checks.kernel.unpack import unpack
+from nodevet.cli import options, output
+from nodevet.errors import BadInput
+from nodevet.model import Fault, State, one_line
+
+
+@click.command()
+@click.argument("file", type=click.Path(readable=False, allow_dash=True))
+@click.option("--rules", type=options.FILE, multiple=True, metavar="FILE", help="More rules; may be repeated.")
+@options.config
+@options.as_json
+def scan(file: str, rules: tuple[Path, ...], config: Path | None, as_json: bool) -> int:
+    """Give the verdict that a kernel log implies.
+
+    FILE is from dmesg, journalctl, syslog or /dev/kmsg, of one host or many, and may be gzipped; - is standard input.
+    """
+    checks = [check for check in settings.load(config).checks.values() if check.kind == "kernel_log"]
+    configured = [path for check in checks for path in getattr(check, "rules", ())]
+    loaded = Rules.load((*dict.fromkeys([*configured, *rules]),))
+    name = "standard input" if file == "-" else file
+    try:
+        with _open(file) as stream:
+            result = logs.scan(unpack(stream), loaded)
+    except (OSError, BadInput) as error:
+        raise BadInput(f"can't scan {name}: {getattr(error, 'strerror', None) or error}") from None
+    for number, verdict in enumerate(sorted(result.verdicts, key=lambda v: list(State).index(v.state), reverse=True)):
+        if as_json:
+            output.json(verdict)
+            continue
+        if number:
+            output.say()
+        _show(verdict, result.undated)
+    for note in result.notes:
+        click.echo(f"nodevet: {one_line(name)}: {note}", err=True)
+    return int(any(verdict.state is State.UNHEALTHY for verdict in result.verdicts))
+
+
+def _open(file: str) -> BinaryIO:
+    if file == "-" and not sys.stdin:
+        raise BadInput("it is closed")
+    stream = sys.stdin.buffer if file == "-" else Path(file).open("rb")  # noqa: SIM115
+    if stream.isatty():
+        click.echo("Paste the log, then press Ctrl-D.", err=True)
+    elif file != "-" and Path(file).is_char_device():
+        raise BadInput("it is a device, which may never end; try: dmesg | nodevet scan -")
+    return stream
+
+
+def _show(verdict: logs.HostVerdict, undated: datetime) -> None:
+    if not (verdict.faults or verdict.job_errors or verdict.earlier):
+        output.table((), [(verdict.state, verdict.reason or "nothing in this log is a fault")])
+        return
+    host = "" if verdict.node == logs.NAMELESS else f"{verdict.node}: "
+    cause = verdict.reason or ("only jobs had errors" if verdict.job_errors else "no fault since the last boot")
+    output.table((), [(verdict.state, host + cause), ("remedy", verdict.remedy)])
+    _faults("Faults, the root cause first" if verdict.faults[1:] else "Fault", verdict.faults, undated)
+    if verdict.job_errors:
+        output.say("\nJob errors, which are not the node's fault:")
+        rows = [(f"{error.count}x", error.subject, error.code, error.message) for error in verdict.job_errors]
+        output.table((), rows)
+    _faults("Earlier boots", verdict.earlier, undated)
+
+
+def _faults(title: str, faults: Sequence[Fault], undated: datetime) -> None:
+    if faults:
+        output.say(f"\n{title}:")
+    for fault in faults:
+        facts = [(fault.severity.value, fault.message), ("fault", f"{fault.subject} {fault.code}")]
+        facts.append(("remedy", fault.remedy))
+        if fault.since != undated:
+            facts.append(("since", output.when(fault.since)))
+        if fault is not faults[0]:
+            output.say()
+        output.table((), [*facts, *(("line", line) for line in fault.evidence.splitlines()[:3])])
