@@ -11,6 +11,7 @@ from nodevet.checks.kernel import scan as logs
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.unpack import unpack
 from nodevet.cli import options, output
+from nodevet.config import Document
 from nodevet.errors import BadInput
 from nodevet.model import Fault, State, one_line
 
@@ -25,9 +26,7 @@ def scan(file: str, rules: tuple[Path, ...], config: Path | None, as_json: bool)
 
     FILE is from dmesg, journalctl, syslog or /dev/kmsg, of one host or many, and may be gzipped; - is standard input.
     """
-    checks = [check for check in settings.load(config).checks.values() if check.kind == "kernel_log"]
-    configured = [path for check in checks for path in getattr(check, "rules", ())]
-    loaded = Rules.load((*dict.fromkeys([*configured, *rules]),))
+    loaded = Rules.load((*dict.fromkeys([*_configured_rules(config), *rules]),))
     name = "standard input" if file == "-" else file
     try:
         with _open(file) as stream:
@@ -44,6 +43,13 @@ def scan(file: str, rules: tuple[Path, ...], config: Path | None, as_json: bool)
     for note in result.notes:
         click.echo(f"nodevet: {one_line(name)}: {note}", err=True)
     return int(any(verdict.state is State.UNHEALTHY for verdict in result.verdicts))
+
+
+def _configured_rules(config: Path | None) -> list[Path]:
+    if not Document.load(config).files:  # spares importing every default check
+        return []
+    checks = settings.load(config).checks.values()
+    return [path for check in checks if check.kind == "kernel_log" for path in getattr(check, "rules", ())]
 
 
 def _open(file: str) -> BinaryIO:

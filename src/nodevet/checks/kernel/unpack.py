@@ -9,7 +9,7 @@ from typing import BinaryIO
 from nodevet.checks.kernel.formats import parse_line
 from nodevet.errors import BadInput
 
-PIECE = 1 << 18
+PIECE = 1 << 16  # larger pieces cost more in page faults than they save
 _GZIP = b"\x1f\x8b"
 _OTHERS = {
     b"\xfd7zXZ\0": "it is compressed with xz; try: xzcat FILE | nodevet scan -",
