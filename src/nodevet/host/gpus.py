@@ -1,0 +1,53 @@
+"""What the machine says about its GPUs without their driver's library."""
+
+import os
+from dataclasses import dataclass
+
+from nodevet.host import pci
+from nodevet.host.view import Host
+
+_ROLES = {"10de": ("GPU",), "1002": ("GPU", "accelerator")}  # by vendor; an NVSwitch is an accelerator
+_CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/run/host/container-manager", "/.singularity.d")
+
+
+@dataclass(frozen=True)
+class Card:
+    address: str
+    id: str  # vendor:device
+    driver: str
+    removable: bool
+
+
+async def on_the_bus(host: Host) -> list[Card]:
+    cards = []
+    for device in await pci.physical(host):
+        vendor = device.folder.files.get("vendor", "").removeprefix("0x")
+        if device.role in _ROLES.get(vendor, ()):
+            bound = await host.folders(f"/sys/bus/pci/devices/{device.address}/driver")
+            model = device.id or vendor
+            cards.append(Card(device.address, model, bound[0].target.name if bound else "", device.removable))
+    return cards
+
+
+async def all_asleep(host: Host) -> bool:
+    """Whether there are NVIDIA GPUs, and each is powered down, as a laptop's is."""
+    bound = await host.folders("/sys/bus/pci/drivers/nvidia/0*", "power/runtime_status")
+    return bool(bound) and all(folder.files.get("power/runtime_status") == "suspended" for folder in bound)
+
+
+async def in_container(host: Host) -> bool:
+    """If so, the bus also shows GPUs that we were not given."""
+    return any([await host.folders(mark) for mark in _CONTAINER_MARKS])
+
+
+def share(variable: str) -> list[str] | None:
+    """The GPUs that a variable such as `CUDA_VISIBLE_DEVICES` names; None if it isn't set."""
+    value = os.environ.get(variable)
+    return None if value in (None, "all") else [name.strip() for name in str(value).split(",") if name.strip()]
+
+
+async def imex_nodes(host: Host, path: str) -> str | None:
+    """The text of the IMEX nodes file, which may lie on a network file system."""
+    file = str(host.driver_root.absolute() / path.lstrip("/"))
+    text: str | None = (await host.probe(file, "read_all", [file]))[0]
+    return text

@@ -1,0 +1,41 @@
+"""Where NVML may be, and whether it is worth starting a child to look for it again."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+
+from nodevet.host.view import Host
+
+NAME = "libnvidia-ml.so.1"
+LONGEST_PAUSE = 600.0
+_FOLDERS = ("usr/lib64", "usr/lib/{}-linux-gnu", "usr/lib", "lib64", "lib/{}-linux-gnu", "lib", "")
+
+
+def candidates(host: Host) -> list[str]:
+    """The bare name comes last, and leaves it to the loader."""
+    root, machine = host.driver_root.absolute(), os.uname().machine
+    folders = _FOLDERS if root != root.parent else ()
+    return [*(str(root / folder.format(machine) / NAME) for folder in folders), NAME]
+
+
+async def traces(host: Host) -> dict[str, object]:
+    """The files that installing or loading a driver changes."""
+    searched = [f"{folder}/{NAME}" for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+    found = {}
+    for path in ("/etc/ld.so.cache", host.path("/proc/driver/nvidia/version"), *searched, *candidates(host)[:-1]):
+        with contextlib.suppress(OSError):
+            found[path] = await host.probe("NVML's files", "stat", path)
+    return found
+
+
+@dataclass
+class Absence:
+    """NVML had no GPU to show. A child costs more than a whole round, so we look again ever less often."""
+
+    error: int
+    traces: dict[str, object]
+    since: float
+    checked: float
+
+    def holds(self, traces: dict[str, object], now: float) -> bool:
+        return traces == self.traces and now - self.checked < min(self.checked - self.since, LONGEST_PAUSE)

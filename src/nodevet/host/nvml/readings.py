@@ -1,0 +1,112 @@
+"""What NVML said, as plain data. None always means that it didn't say, and never zero."""
+
+from datetime import datetime
+from enum import IntEnum
+
+from msgspec import Struct
+
+
+class Status(IntEnum):
+    """The return codes that we tell apart."""
+
+    NOT_SUPPORTED = 3
+    NO_PERMISSION = 4
+    INSUFFICIENT_POWER = 8
+    DRIVER_NOT_LOADED = 9
+    TIMEOUT = 10
+    IRQ_ISSUE = 11
+    LIBRARY_NOT_FOUND = 12
+    FUNCTION_NOT_FOUND = 13
+    CORRUPTED_INFOROM = 14
+    GPU_IS_LOST = 15
+    RESET_REQUIRED = 16
+    OPERATING_SYSTEM = 17
+    LIB_RM_VERSION_MISMATCH = 18
+    NOT_READY = 27
+    GPU_NOT_FOUND = 28
+    UNKNOWN = 999
+
+    @classmethod
+    def spell(cls, code: int) -> str:
+        return next((f"NVML_ERROR_{status.name}" for status in cls if status == code), f"NVML error {code}")
+
+
+class Fabric(Struct):
+    state: int  # 0 no fabric, 1 not started, 2 in progress, 3 completed
+    status: int
+    cluster: str  # empty for the all-zero UUID of a fabric within one node
+    clique: int
+    mask: int = 0
+    summary: int = 0
+
+
+class Slice(Struct):
+    """A MIG device."""
+
+    uuid: str = ""
+    name: str = ""
+    attributes: dict[str, int] = {}
+
+
+class Reading(Struct):
+    """One GPU, in one poll."""
+
+    index: int
+    answered: bool = False
+    hung: bool = False  # with neither, the poll ended before its turn
+    refusal: int = 0  # the code with which NVML would not even say which GPU this is
+    errors: dict[str, int] = {}  # by call; a feature that the card or library lacks is no error
+    address: str = ""
+    uuid: str = ""
+    product: str = ""
+    serial: str = ""
+    slot: str = ""
+    vbios: str = ""
+    memory: int = 0  # bytes
+    capability: tuple[int, int] = (0, 0)
+    action: int | None = None
+    corrected: int | None = None
+    uncorrected: int | None = None
+    remap_pending: int | None = None
+    remap_failed: int | None = None
+    repair_pending: int | None = None
+    retired: int | None = None
+    retire_pending: int | None = None
+    sram_exceeded: int | None = None
+    clock_reasons: int | None = None
+    width: int | None = None
+    max_width: int | None = None
+    cpu_links: int | None = None  # NVLink-C2C
+    links: int | None = None  # those that are up
+    link_errors: dict[str, int] = {}
+    fabric: Fabric | None = None
+    mig: bool | None = None  # None if it can't do MIG
+    slices: list[Slice] = []
+    busy: bool = False
+
+    @property
+    def usable(self) -> bool:
+        return self.answered and not self.refusal and Status.GPU_IS_LOST not in self.errors.values()
+
+
+class Snapshot(Struct):
+    """One poll."""
+
+    error: int = 0  # the code with which NVML would not start
+    hung: str = ""  # how, if no one GPU is to blame
+    crash: str = ""
+    driver: str = ""
+    cuda: int = 0  # 12040 is 12.4
+    gpus: list[Reading] = []
+
+    @property
+    def counted(self) -> bool:
+        """Whether `gpus` is all that there is for this process, even if that is none."""
+        nothing = (Status.LIBRARY_NOT_FOUND, Status.DRIVER_NOT_LOADED, Status.GPU_NOT_FOUND)
+        return bool(self.gpus) or self.error in nothing or not (self.error or self.hung or self.crash)
+
+
+class Event(Struct, frozen=True):
+    address: str
+    xid: int
+    time: datetime
