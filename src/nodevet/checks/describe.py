@@ -48,7 +48,7 @@ async def describe(host: Host) -> list[Suggestion]:
         names = (f"{stem}_{n}" if n > 1 else stem for n in itertools.count(1))
         taken.add(name := next(name for name in names if name not in taken))
         suggestions.append(Suggestion(name, one_line(suggestion.comment), suggestion.options))
-    return suggestions
+    return suggestions + await _gpus(host)
 
 
 async def _ask(source: Callable[[Host], Awaitable[list[Suggestion]]], host: Host) -> list[Suggestion]:
@@ -139,6 +139,19 @@ async def _pcie(host: Host) -> list[Suggestion]:
             options["width"] = min(each)
         suggestions.append(Suggestion(f"{role} {model}", f"Each {role} with the PCI id {model}.", options))
     return suggestions
+
+
+async def _gpus(host: Host) -> list[Suggestion]:
+    """Named as the default check, which it replaces. Attaching is slow, so it gets the usual deadline."""
+    check = kind_named("gpu")()
+    try:
+        findings = await attempt(check, host)
+    finally:
+        await check.release()
+    count = len({finding.subject for finding in findings if finding.device})
+    if not count or any(finding.outcome in (Outcome.FAIL, Outcome.UNKNOWN) for finding in findings):
+        return []
+    return [Suggestion("gpu", "The GPUs that answer.", {"kind": "gpu", "count": count})]
 
 
 async def _daemons(host: Host) -> list[Suggestion]:

@@ -1,0 +1,160 @@
+import asyncio
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from nodevet.checks import Findings, skipped, warned
+from nodevet.checks.gpu import fabric, labels
+from nodevet.checks.gpu.options import Options
+from nodevet.checks.gpu.roster import Roster
+from nodevet.checks.gpu.survey import Survey
+from nodevet.errors import BadInput
+from nodevet.host import Host, Hung, allocation, amdgpu, boot, gpus, nvml
+from nodevet.model import Finding, Remedy, Subject
+
+if TYPE_CHECKING:
+    from nodevet.checks.kernel.rules import Rules
+
+BUS_EVERY = 20  # rounds between readings of the PCI bus, which has hundreds of devices, while nothing changes
+
+
+@dataclass
+class _State:
+    """What needn't outlive the agent."""
+
+    session: nvml.Session = field(default_factory=nvml.Session)
+    busy: bool = False
+    amiss: bool = False  # a GPU was missing or didn't answer
+    slow_since: dict[str, float] = field(default_factory=dict)
+    bus: Sequence[gpus.Card] = ()
+    in_container: bool = False
+    bus_read: tuple[object, float] = (None, 0.0)  # with which GPUs listed, and when
+    domain: str = ""
+
+
+class Gpu(Options, tag="gpu"):
+    """GPUs are present, answer, and are well: NVIDIA's through NVML, in a child process, and AMD's through sysfs.
+    [GPUs](gpus.md) says what each code means and what clears it. It also makes the node's [labels](labels.md).
+
+    Codes: `gpu-missing`, `gpu-count`, `gpu-lost`, `gpu-hung`, `gpu-error`, `gpu-power`, `gpu-interrupts`,
+    `driver-hung`, `driver-mismatch`, `recovery-action`, `reset-required`, `xid-N`, `ecc-uncorrected`, `ecc-corrected`,
+    `remap-failed`, `remap-pending`, `repair-pending`, `retired-pages`, `retire-pending`, `sram-threshold`,
+    `inforom-corrupt`, `gpu-slowdown`, `pcie-width`, `nvlink-down`, `nvlink-errors`, `fabric-not-ready`,
+    `fabric-failed`, `fabric-unhealthy`, `fabric-degraded`, `fabric-split`, `imex-nodes`, `ras-uncorrected`,
+    `ras-corrected`, `ras-bad-pages`.
+    """
+
+    async def run(self, host: Host) -> Findings:
+        state, roster = self._state, Roster(self.notes, boot.boot_id(host))
+        cards, asleep = None, False
+        with contextlib.suppress(Hung, OSError):
+            quickly = host.within(self.timeout / 4)
+            asleep = not self.count and await gpus.all_asleep(quickly)
+            cards = await amdgpu.cards(quickly)
+        if asleep:
+            await state.session.close(0)
+            why = "the GPU is asleep, and asking would wake it"
+            return [*(skipped(why, subject) for subject in (Subject.NODE, *roster.known)), *self._xids(roster, False)]
+
+        seen = any(not known.amd and subject in self.notes.seen for subject, known in roster.known.items())
+        expected = (seen and not allocation.confined()) or (self.count or 0) > len(cards or ())
+        snapshot = await state.session.poll(host, expected=expected, afresh=state.amiss)
+        # A hang has used up the deadline, and the findings are still wanted.
+        host_after = host.within(max(host.deadline - asyncio.get_running_loop().time(), 0.3))
+        await self._read_bus(host_after, snapshot, cards or (), roster)
+
+        survey = Survey(self, roster, snapshot, cards, state.bus)
+        findings = [*survey.listed(state.slow_since, host.clock()), *survey.absent(state.in_container)]
+        missing = sum(finding.code == "gpu-missing" for finding in findings)
+        findings = [node := survey.node(missing), *findings, *await self._label(host_after, survey, missing)]
+        if snapshot.counted and all(gpu.address for gpu in snapshot.gpus):
+            findings += roster.farewells({finding.subject for finding in findings})
+        roster.save()
+        state.busy = any(gpu.busy for gpu in survey.nvidia.values())
+        state.amiss = bool(missing) or node.code == "gpu-count" or not all(g.usable for g in survey.nvidia.values())
+
+        findings += self._xids(roster, survey.confined)
+        if host.reset_wanted or any(finding.remedy is Remedy.RESET_GPU for finding in findings):
+            await state.session.let_go(host.deadline)
+            findings += self._xids(roster, survey.confined)
+        return findings
+
+    async def watch(self, host: Host) -> None:
+        await self._state.session.news()
+
+    async def release(self) -> None:
+        self._state.busy = False
+        self._state.slow_since.clear()
+        await self._state.session.close()
+
+    def labels(self) -> dict[str, str]:
+        return {name: value for part in self.notes.data.get("labels", {}).values() for name, value in part.items()}
+
+    def devices_in_use(self) -> bool:
+        return self._state.busy
+
+    @cached_property
+    def _state(self) -> _State:
+        return _State()
+
+    @cached_property
+    def _rules(self) -> "Rules":
+        from nodevet.checks.kernel.rules import Rules
+
+        return Rules.load()
+
+    async def _read_bus(
+        self, host: Host, snapshot: nvml.Snapshot, cards: Sequence[amdgpu.Card], roster: Roster
+    ) -> None:
+        state, listed = self._state, [gpu.address for gpu in snapshot.gpus] + [card.address for card in cards]
+        before, then = state.bus_read
+        due = state.amiss or listed != before or host.clock() - then > BUS_EVERY * self.every
+        if due and (listed or roster.known):
+            with contextlib.suppress(Hung, OSError):
+                state.bus, state.in_container = await gpus.on_the_bus(host), await gpus.in_container(host)
+                state.bus_read = listed, host.clock()
+
+    def _xids(self, roster: Roster, confined: bool) -> Iterator[Finding]:
+        for event in self._state.session.take_events():
+            from nodevet.checks.kernel.xids import judge_xid
+
+            known = roster.known.get(subject := Subject.gpu(event.address))
+            if confined and not (known and known.device.index is not None):
+                continue
+            if finding := judge_xid(self._rules, subject, event.xid, event.time):
+                # With no evidence of its own, it doesn't displace the kernel's line, which says more.
+                yield replace(finding, device=known.device if known else None, evidence="")
+
+    async def _label(self, host: Host, survey: Survey, missing: int) -> list[Finding]:
+        """Each part of the labels stays unless this poll could tell. Returns what is wrong with the fabric."""
+        parts, snapshot = dict(self.notes.data.get("labels", {})), survey.snapshot
+        usable = [gpu for gpu in survey.nvidia.values() if gpu.usable]
+        unreadable = len(survey.nvidia) - len(usable) + missing
+        whole, findings = not (unreadable or any(gpu.errors for gpu in usable)), []
+        if usable:
+            parts["driver"] = labels.of_driver(snapshot)
+            if whole or "gpus" not in parts:
+                parts["gpus"] = labels.of_gpus(usable, unreadable, self.mig_strategy)
+            clique, split = fabric.clique(usable)
+            findings += [split] if split else await self._read_domain(host) if clique else []
+            if whole or any(gpu.fabric for gpu in usable):
+                parts["fabric"] = labels.of_fabric(clique, self._state.domain)
+        elif snapshot.counted and not unreadable:
+            parts = {}
+        if parts or "labels" in self.notes.data:
+            self.notes.data["labels"] = parts
+        return findings
+
+    async def _read_domain(self, host: Host) -> list[Finding]:
+        try:
+            self._state.domain = fabric.imex_domain(await gpus.imex_nodes(host, self.imex_nodes) or "")
+        except BadInput as error:
+            self._state.domain = ""
+            return [warned(Subject.NODE, "imex-nodes", f"{self.imex_nodes}: {error}")]
+        except (Hung, OSError):
+            pass
+        return []

@@ -1,0 +1,207 @@
+"""What one reading says about an NVIDIA GPU."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from nodevet.checks import failed, passed, unknown, warned
+from nodevet.checks.gpu import fabric
+from nodevet.checks.gpu.options import Options
+from nodevet.checks.gpu.roster import Known, called
+from nodevet.config import Duration
+from nodevet.host.nvml import Reading, Status
+from nodevet.model import Finding, Occurrence, Remedy
+
+ACTIONS = {
+    1: ("a reset", Remedy.RESET_GPU),
+    2: ("a reboot", Remedy.REBOOT),
+    3: ("its peer traffic to be drained", Remedy.RESET_GPU),
+    4: ("a reset once it is idle", Remedy.RESET_GPU),
+    5: ("its IMEX domain to be recovered", Remedy.INVESTIGATE),
+    6: ("a bus reset", Remedy.RESET_GPU),
+    7: ("a reboot", Remedy.REBOOT),
+}
+SLOWDOWNS = {0x40: "too hot", 0x80: "power brake", 0x8: "heat or power"}  # the last is set with each of the others
+FAILURES: dict[int, tuple[str, str, Remedy]] = {
+    Status.GPU_IS_LOST: ("gpu-lost", "is lost: it has fallen off the bus", Remedy.REBOOT),
+    Status.RESET_REQUIRED: ("reset-required", "does not answer until it is reset", Remedy.RESET_GPU),
+    Status.INSUFFICIENT_POWER: ("gpu-power", "has too little power; check its cables", Remedy.INVESTIGATE),
+    Status.IRQ_ISSUE: ("gpu-interrupts", "has trouble with its interrupts", Remedy.INVESTIGATE),
+}
+
+
+def silence(subject: str, name: str, gpu: Reading, timeout: Duration) -> Finding:
+    """About a GPU that could not be read."""
+    if gpu.hung:
+        return failed(subject, "gpu-hung", f"{name} hangs: NVML gave no answer about it within {timeout}")
+    if not gpu.answered:
+        return unknown(subject, f"NVML did not get as far as {name}")
+    code = gpu.refusal or Status.GPU_IS_LOST
+    if code in FAILURES:
+        return _failure(subject, name, code)
+    message = f"{name} cannot be reached: {Status.spell(code)}"
+    ours = (Status.NOT_SUPPORTED, Status.NO_PERMISSION, Status.FUNCTION_NOT_FOUND, Status.OPERATING_SYSTEM)
+    return unknown(subject, message) if code in (*ours, Status.NOT_READY) else failed(subject, "gpu-error", message)
+
+
+def _failure(subject: str, name: str, code: int) -> Finding:
+    word, what, remedy = FAILURES[code]
+    return failed(subject, word, f"{name} {what}", remedy)
+
+
+@dataclass
+class Examination:
+    """Each signal is a method, which is called only if the GPU gave a value for it."""
+
+    options: Options
+    subject: str
+    gpu: Reading
+    known: Known
+    peer_links: int  # the most that any GPU of this model has up
+    slow_since: dict[str, float]
+    now: float
+
+    def findings(self) -> list[Finding]:
+        gpu, known = self.gpu, self.known
+        if reset := bool(known.action and gpu.action == 0):
+            self.options.notes.rises.pop(self.subject, None)
+        signals: dict[str, tuple[object, Callable[[], Iterator[Finding]]]] = {
+            "recovery action": (gpu.action, self._action),
+            "uncorrected errors": (gpu.uncorrected, self._uncorrected),
+            "corrected errors": (gpu.corrected, self._corrected),
+            "remapping failures": (gpu.remap_failed, self._remap_failed),
+            "pending remappings": (gpu.remap_pending, self._remap_pending),
+            "pending repairs": (gpu.repair_pending, self._repair_pending),
+            "retired pages": (gpu.retired, self._retired),
+            "pending retirements": (gpu.retire_pending, self._retire_pending),
+            "SRAM status": (gpu.sram_exceeded, self._sram),
+            "clock reasons": (gpu.clock_reasons, self._slowdown),
+            "PCIe width": (gpu.width and gpu.max_width, self._width),
+            "NVLinks": (0 if self.options.nvlinks and gpu.mig else gpu.links, self._links),
+            "NVLink errors": (gpu.link_errors or None, self._link_errors),
+            "fabric state": (gpu.fabric, self._fabric),
+        }
+        findings, complaints = list(self._errors()), []
+        for signal, (value, judge) in signals.items():
+            if value is not None:
+                found = list(judge())
+            elif signal in known.complaints or (signal == "NVLinks" and self.options.nvlinks):
+                found = [
+                    unknown(self.subject, f"{self.name} does not tell its {signal}")
+                ]  # which is no proof of health
+            else:
+                continue
+            findings += found
+            if any(not finding.occurrence for finding in found):
+                complaints.append(signal)
+        known.complaints = complaints
+        if all(finding.occurrence for finding in findings):
+            findings.insert(0, passed(self.subject))
+        findings[0] = replace(findings[0], reset=reset)
+        return findings
+
+    @property
+    def name(self) -> str:
+        return called(self.subject, self.known.device)
+
+    def _fail(self, code: str, what: str, remedy: Remedy = Remedy.INVESTIGATE) -> Finding:
+        return failed(self.subject, code, f"{self.name} {what}", remedy)
+
+    def _warn(self, code: str, what: str) -> Finding:
+        return warned(self.subject, code, f"{self.name} {what}")
+
+    def _growth(self, counter: str, value: int | None) -> int:
+        return self.options.notes.growth(self.subject, counter, value or 0, self.now, self.options.window)
+
+    def _errors(self) -> Iterator[Finding]:
+        for code, call in {code: call for call, code in self.gpu.errors.items()}.items():
+            if code in FAILURES:
+                yield _failure(self.subject, self.name, code)
+            elif code == Status.CORRUPTED_INFOROM:
+                yield self._warn("inforom-corrupt", "has a corrupt InfoROM")
+            else:
+                yield unknown(self.subject, f"{self.name} answers {call} with {Status.spell(code)}")
+
+    def _action(self) -> Iterator[Finding]:
+        action = self.known.action = self.gpu.action or 0
+        if action:
+            what, remedy = ACTIONS.get(action, ("a recovery that we don't know", Remedy.RESET_GPU))
+            finding = self._fail("recovery-action", f"needs {what}, says its driver (recovery action {action})", remedy)
+            yield replace(finding, secondary=True)
+
+    def _uncorrected(self) -> Iterator[Finding]:
+        if rise := self._growth("uncorrected", self.gpu.uncorrected):
+            # Told once, as a thing that happened: it is a reset that mends it, and not the end of a window.
+            del self.options.notes.rises[self.subject]["uncorrected"]
+            what = f"has had {rise} more uncorrected memory errors, expected none"
+            yield replace(
+                self._fail("ecc-uncorrected", what, Remedy.RESET_GPU), occurrence=Occurrence(datetime.now(UTC))
+            )
+
+    def _corrected(self) -> Iterator[Finding]:
+        limit, window = self.options.max_corrected, self.options.window
+        if (rise := self._growth("corrected", self.gpu.corrected)) > limit:
+            yield self._warn("ecc-corrected", f"corrected {rise} memory errors in {window}, the limit is {limit}")
+
+    def _remap_failed(self) -> Iterator[Finding]:
+        if self.gpu.remap_failed:
+            yield self._fail("remap-failed", "has failed to remap a bad row of its memory", Remedy.REPLACE)
+
+    def _remap_pending(self) -> Iterator[Finding]:
+        if self.gpu.remap_pending:
+            yield self._warn("remap-pending", "will remap a bad row of its memory at its next reset")
+
+    def _repair_pending(self) -> Iterator[Finding]:
+        if self.gpu.repair_pending:
+            yield self._warn("repair-pending", "has a repair of a memory channel or a TPC pending")
+
+    def _retired(self) -> Iterator[Finding]:
+        if (pages := self.gpu.retired or 0) > (limit := self.options.max_retired_pages):
+            yield self._fail("retired-pages", f"has retired {pages} pages, the limit is {limit}", Remedy.REPLACE)
+
+    def _retire_pending(self) -> Iterator[Finding]:
+        if self.gpu.retire_pending:
+            yield self._warn("retire-pending", "will retire a bad page of its memory at the next reboot")
+
+    def _sram(self) -> Iterator[Finding]:
+        if self.gpu.sram_exceeded:
+            yield self._fail("sram-threshold", "is past the threshold for uncorrected SRAM errors", Remedy.REPLACE)
+
+    def _slowdown(self) -> Iterator[Finding]:
+        why = next((why for bit, why in SLOWDOWNS.items() if bit & (self.gpu.clock_reasons or 0)), "")
+        if not why:
+            self.slow_since.pop(self.subject, None)
+            return
+        lasted = self.now - self.slow_since.setdefault(self.subject, self.now)
+        limit = 2 * self.options.every if self.options.slowdown_for is None else self.options.slowdown_for
+        if lasted >= limit or "clock reasons" in self.known.complaints:
+            yield self._warn("gpu-slowdown", f"is being slowed down by its hardware ({why})")
+
+    def _width(self) -> Iterator[Finding]:
+        gpu = self.gpu
+        # A consumer card gives up lanes when it is idle, and a GPU with NVLink to its CPU hardly uses PCIe.
+        steady = (gpu.uncorrected is not None or gpu.mig is not None) and not gpu.cpu_links
+        if steady and 0 < (gpu.width or 0) < (gpu.max_width or 0):
+            yield self._warn("pcie-width", f"has a PCIe link of x{gpu.width}, expected x{gpu.max_width}")
+
+    def _links(self) -> Iterator[Finding]:
+        if self.gpu.mig:  # which may turn NVLink off
+            return
+        up, configured = self.gpu.links or 0, self.options.nvlinks
+        self.known.links = max(self.known.links, up)
+        if up < (expected := self.known.links if configured is None else configured):
+            yield self._fail("nvlink-down", f"has {up} NVLinks up, expected {expected}")
+        elif configured is None and 0 < up < self.peer_links:  # with none, it may be a card that has no bridge
+            yield self._warn("nvlink-down", f"has {up} NVLinks up, while another has {self.peer_links}")
+
+    def _link_errors(self) -> Iterator[Finding]:
+        limit, window = self.options.max_link_errors, self.options.window
+        rise, counter = max((self._growth(name, value), name) for name, value in self.gpu.link_errors.items())
+        if rise > limit:
+            yield self._warn("nvlink-errors", f"has had {rise} {counter} in {window}, the limit is {limit}")
+
+    def _fabric(self) -> Iterator[Finding]:
+        assert self.gpu.fabric
+        return fabric.problems(self.subject, self.name, self.gpu.fabric)

@@ -1,0 +1,41 @@
+from enum import StrEnum
+
+from nodevet.checks import Check, HostPath
+from nodevet.config import Duration, OptionError
+
+
+class MigStrategy(StrEnum):
+    NONE = "none"
+    SINGLE = "single"
+    MIXED = "mixed"
+
+
+class Options(Check):
+    """The options of `Gpu`, for the modules that judge by them."""
+
+    count: int | None = None
+    """How many GPUs there must be, at least. By default, those seen before and those on the PCI bus."""
+    nvlinks: int | None = None
+    """How many NVLinks must be up on each GPU. By default, as many as it has had before."""
+    max_corrected: int = 1000
+    """Corrected memory errors that one GPU may report within `window`."""
+    max_link_errors: int = 100
+    """How much each error counter of an NVLink may grow within `window`."""
+    window: Duration = Duration(3600)
+    """How long an error counts."""
+    max_retired_pages: int = 59
+    """Memory pages that a GPU older than Ampere may have retired."""
+    slowdown_for: Duration | None = None
+    """How long the hardware must keep slowing the clocks before it is a warning. By default, twice `every`."""
+    imex_nodes: HostPath = HostPath("/etc/nvidia-imex/nodes_config.cfg")
+    """The IMEX nodes file, under `agent.driver_root`, for the label `nvidia.com/gpu.imex-domain`."""
+    mig_strategy: MigStrategy = MigStrategy.NONE
+    """How the labels describe MIG devices, as in GPU Feature Discovery: `none`, `single` or `mixed`."""
+    timeout: Duration = Duration(19)
+    """Two tries end just before NVRx must be answered."""
+    groups: tuple[str, ...] = ("gpu",)
+
+    def __post_init__(self) -> None:
+        for name in ("count", "nvlinks", "max_corrected", "max_link_errors", "max_retired_pages"):
+            if (getattr(self, name) or 0) < 0:
+                raise OptionError(name, "must be 0 or more")

@@ -1,0 +1,125 @@
+"""One run of the check: from what was read to findings."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from nodevet.checks import failed, passed, skipped, unknown
+from nodevet.checks.gpu import amd, health, presence
+from nodevet.checks.gpu.options import Options
+from nodevet.checks.gpu.roster import NAMELESS, Roster, called
+from nodevet.host import allocation, amdgpu, gpus
+from nodevet.host.nvml import Reading, Snapshot, Status
+from nodevet.model import Device, Finding, Remedy, Subject
+
+_REASONS: dict[int, str] = {
+    Status.LIBRARY_NOT_FOUND: "libnvidia-ml.so.1 cannot be loaded",
+    Status.DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
+}
+
+
+class Survey:
+    def __init__(
+        self,
+        options: Options,
+        roster: Roster,
+        snapshot: Snapshot,
+        cards: Sequence[amdgpu.Card] | None,
+        bus: Sequence[gpus.Card],
+    ) -> None:
+        """`cards` is None if they could not be read."""
+        self.options, self.roster, self.snapshot, self.cards, self.bus = options, roster, snapshot, cards, bus
+        open_to_us = [gpu for gpu in snapshot.gpus if gpu.refusal != Status.NO_PERMISSION]
+        self.confined = allocation.confined() or len(open_to_us) < len(snapshot.gpus)
+        slots = [Subject.gpu(c.address) for c in bus if c.id.startswith("10de") and c.driver in ("", "nvidia")]
+        named = {subject: gpu for subject, gpu in roster.name(snapshot.gpus, slots).items() if gpu in open_to_us}
+        devices = [(gpu.index, self._uuids(subject, gpu)) for subject, gpu in named.items()]
+        ours = presence.allotted(gpus.share("CUDA_VISIBLE_DEVICES"), devices)
+        self.nvidia = {subject: gpu for subject, gpu in named.items() if gpu.index in ours}
+
+        # Beside NVIDIA's GPUs, one of AMD's with no error counters is for the display, and has no index that jobs use.
+        self._mixed = bool(snapshot.gpus) or any(not known.amd for known in roster.known.values())
+        cards = [card for card in cards or () if card.errors or not self._mixed or self._knows(card)]
+        ours = presence.allotted(gpus.share("ROCR_VISIBLE_DEVICES"), [(n, [c.uuid]) for n, c in enumerate(cards)])
+        self.amd = {Subject.gpu(card.address): (n, card) for n, card in enumerate(cards) if n in ours}
+
+    def _uuids(self, subject: str, gpu: Reading) -> list[str]:
+        known = self.roster.known.get(subject)
+        return [gpu.uuid or (known.device.uuid if known else ""), *(part.uuid for part in gpu.slices)]
+
+    def _knows(self, card: amdgpu.Card) -> bool:
+        return Subject.gpu(card.address) in self.roster.known
+
+    def listed(self, slow_since: dict[str, float], now: float) -> Iterator[Finding]:
+        """About each GPU that its driver lists."""
+        for subject, gpu in self.nvidia.items():
+            if gpu.usable:
+                device = Device(gpu.uuid, gpu.index, gpu.product, gpu.serial, gpu.slot, gpu.vbios)
+                known = self.roster.meet(subject, device)
+                most = max(peer.links or 0 for peer in self.nvidia.values() if peer.product == gpu.product)
+                exam = health.Examination(self.options, subject, gpu, known, most, slow_since, now)
+                yield from _about(known.device, exam.findings())
+            else:
+                device = self.roster.device(subject, gpu)
+                yield from _about(device, [health.silence(subject, called(subject, device), gpu, self.options.timeout)])
+        for subject, (index, card) in self.amd.items():
+            device = Device(card.uuid, None if self._mixed else index, card.product, card.serial, vbios=card.vbios)
+            known = self.roster.meet(subject, device, amd=True)
+            yield from _about(known.device, amd.examine(self.options, subject, card, known, now))
+        for subject in (Subject.gpu(card.address) for card in self.bus if card.removable):
+            if subject in self.nvidia or subject in self.amd:
+                self.roster.notes.seen[subject] = "removable"
+
+    def absent(self, in_container: bool) -> list[Finding]:
+        """About each GPU that its driver doesn't list. To be called after `listed`."""
+        present, findings, absent = {*self.nvidia, *self.amd}, [], []
+        # A GPU that doesn't tell its address may be any of those that seem absent.
+        told = self.snapshot.counted and not any(subject.startswith(NAMELESS) for subject in present)
+        for subject, known in self.roster.known.items():
+            if subject in present:
+                continue
+            sure = self.cards is not None if known.amd else told
+            if sure or (self.confined and known.device.index is None):
+                absent.append(subject)
+            else:
+                findings.append(unknown(subject, f"cannot tell how {called(subject, known.device)} is"))
+        if self.confined:
+            return [*findings, *presence.out_of_sight(self.roster, absent)]
+        findings += presence.gone(self.roster, absent, self.bus, self._why)
+        if told and self.cards is not None and not in_container:
+            named = {finding.subject for finding in findings}
+            findings += [each for each in presence.unlisted(present, self.bus) if each.subject not in named]
+        return findings
+
+    @property
+    def _why(self) -> str:
+        return f": {_REASONS[self.snapshot.error]}" if self.snapshot.error in _REASONS else ""
+
+    def node(self, missing: int) -> Finding:
+        """About the driver and the count. `missing` GPUs have findings of their own, which spare the others."""
+        snapshot, node, count = self.snapshot, Subject.NODE, self.options.count or 0
+        found = len(self.nvidia) + len(self.amd)
+        if snapshot.hung:
+            how = f"no answer within {self.options.timeout}" if snapshot.hung == "no answer" else snapshot.hung
+            return failed(node, "driver-hung", f"the NVIDIA driver hangs: {how}")
+        if snapshot.crash:
+            return unknown(node, f"the NVML child crashed: {snapshot.crash}")
+        if snapshot.error == Status.LIB_RM_VERSION_MISMATCH:
+            message = "NVIDIA's libraries are of another version than its kernel module; reload the module or reboot"
+            return failed(node, "driver-mismatch", message)
+        if snapshot.error == Status.GPU_IS_LOST:
+            return failed(node, "gpu-lost", "NVML cannot start, as a GPU has fallen off the bus", Remedy.REBOOT)
+        barred = snapshot.error in (Status.NO_PERMISSION, Status.OPERATING_SYSTEM)
+        if not snapshot.counted and not (barred and self.confined and not count):
+            return unknown(node, f"NVML cannot start: {Status.spell(snapshot.error)}")
+        if self.cards is None:
+            return unknown(node, "cannot read /sys/class/drm")
+        if found + missing < count and not presence.given_a_share():
+            return failed(node, "gpu-count", f"found {found} GPUs, expected {count}{self._why}")
+        if found or missing or count:
+            return passed(node, f"{found} GPU{'s' * (found != 1)}")
+        return skipped("no GPU to watch")
+
+
+def _about(device: Device, findings: Iterable[Finding]) -> Iterator[Finding]:
+    return (replace(finding, device=device) for finding in findings)
