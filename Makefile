@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-peers lint bench protos reference clean
+.PHONY: run demo test test-peers lint bench protos reference clean
 
 run: .venv/.run  ## check this node
 	@$(BIN)/nodevet check
+
+demo: .venv/.run  ## a simulated node loses a GPU and gets it back
+	@$(BIN)/python tools/demo.py
 
 test: .venv/.test
 	$(BIN)/pytest -q -n 3
