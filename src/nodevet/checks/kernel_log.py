@@ -40,7 +40,7 @@ class KernelLog(Check, tag="kernel_log"):
     """
 
     path: HostPath | None = None
-    """`/dev/kmsg`, or a text log to follow."""
+    """`/dev/kmsg`, or a text log to follow. That is looked for under `agent.root`, and then as it is written."""
     rules: tuple[Path, ...] = ()
     """Files of rules that extend or override the built-in ones."""
     groups: tuple[str, ...] = ("logs",)
@@ -59,7 +59,7 @@ class KernelLog(Check, tag="kernel_log"):
         return _Reading()
 
     async def run(self, host: Host) -> Findings:
-        reading, path = self._reading, self.path or KMSG
+        reading, path = self._reading, str(self.path or KMSG)
         await self._stop_waiting()
         try:
             if reading.follower and boot.boot_id(host) not in ("", reading.follower.cursor.boot_id):
@@ -85,14 +85,14 @@ class KernelLog(Check, tag="kernel_log"):
         return [*findings, passed(Subject.NODE, f"nothing is wrong in {path}")]
 
     async def _open(self, host: Host, path: str) -> Follower:
-        mode, device = await host.probe(path, "kind_of", host.path(path))
+        where, mode, device = await _locate(host, path)
         if not (stat.S_ISREG(mode) or is_kmsg(mode, device)):
             raise Unreadable(f"{path} is neither the kernel's log device nor a text file")
         rules = self._reading.rules = self._reading.rules or Rules.load()
         cursor = self._cursor(path, boot.boot_id(host), text=stat.S_ISREG(mode))
         if stat.S_ISREG(mode):
-            return Follower(TextSource(host.path(path), rules, cursor.position), rules, cursor)
-        return Follower(KmsgSource(Kmsg.open(host.path(path)), rules, cursor.position), rules, cursor)
+            return Follower(TextSource(where, rules, cursor.position), rules, cursor)
+        return Follower(KmsgSource(Kmsg.open(where), rules, cursor.position), rules, cursor)
 
     def _cursor(self, path: str, boot_id: str, *, text: bool) -> Cursor:
         try:
@@ -109,7 +109,7 @@ class KernelLog(Check, tag="kernel_log"):
         return self == other and not self.rules  # their files may have changed
 
     async def evidence(self, host: Host) -> bytes:
-        path = host.path(self.path or KMSG)
+        path, _, _ = await _locate(host, str(self.path or KMSG))
         return bytes(await host.probe(f"the end of {path}", "last_lines", path))
 
     async def watch(self, host: Host) -> None:
@@ -140,3 +140,13 @@ class KernelLog(Check, tag="kernel_log"):
         follower, self._reading.follower = self._reading.follower, None
         if follower:
             follower.source.close()
+
+
+async def _locate(host: Host, path: str) -> tuple[str, int, int]:
+    """Where the log is for us, its mode and its device number."""
+    try:
+        return host.path(path), *await host.probe(path, "kind_of", host.path(path))
+    except FileNotFoundError:
+        if path.startswith("/dev/"):
+            raise
+    return path, *await host.probe(path, "kind_of", path)  # a container may be given the log apart from the root
