@@ -77,8 +77,16 @@ class EventType(StrEnum):
     CLEARED = "cleared"
     RETIRED = "retired"
     JOB_ERROR = "job_error"
+    JOB = "job"  # a job's outcome, as its guard or its scheduler told it
     ACTION = "action"
     GAP = "gap"  # only on a stream: events after the cursor are no longer stored
+
+
+class Culprit(StrEnum):
+    NODE = "node"
+    SHARED = "shared"  # something that other nodes use too
+    JOB = "job"
+    UNKNOWN = "unknown"
 
 
 class Subject:
@@ -222,6 +230,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     silences: tuple[Silence, ...] = ()
     maintenance: Maintenance | None = None
     reload_error: str = ""  # why the agent runs on an older configuration than its files hold
+    repair: str = ""  # what the repair loop is doing, or waiting for
 
 
 class Event(Struct, frozen=True, kw_only=True):
@@ -240,6 +249,39 @@ class Event(Struct, frozen=True, kw_only=True):
     remedy: Remedy = Remedy.NONE
     observed: bool = False
     by: str = AGENT
+    job: str = ""
+    status: int | None = None
+    culprit: Culprit | None = None
+
+
+class Spell(Struct, frozen=True, kw_only=True):
+    """A span of time in which a fault stopped work."""
+
+    check: str
+    subject: str
+    code: str
+    scope: Scope
+    message: str
+    shared: bool = False
+    secondary: bool = False
+    since: datetime
+    until: datetime | None = None
+
+
+class Blame(Struct, frozen=True, kw_only=True):
+    """Whose fault it was that a job failed."""
+
+    schema: int = 1
+    node: str
+    culprit: Culprit
+    reason: str
+    faults: tuple[Spell, ...] = ()
+
+    @property
+    def sentence(self) -> str:
+        if self.culprit is Culprit.UNKNOWN:
+            return f"cannot tell whether the node is at fault: {self.reason}"
+        return f"the node is {'at' if self.faults else 'not at'} fault: {self.reason}"
 
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")

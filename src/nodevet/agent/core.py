@@ -10,10 +10,12 @@ from msgspec.structs import replace
 
 from nodevet import __version__, policy
 from nodevet.agent.callers import Caller
+from nodevet.agent.jobs import Jobs
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.runner import Runner
 from nodevet.agent.settings import Settings
 from nodevet.agent.store import Store
+from nodevet.checks.notes import Notes
 from nodevet.host import Host
 from nodevet.model import DEEP, Event, EventType, Subject, Verdict
 
@@ -29,6 +31,7 @@ class Agent:
         self.host = Host(options.root, driver_root=options.driver_root)
         self.store = Store(options.state_dir, options.history_for, options.history_events)
         self.ledger = Ledger(settings.plan, self.host, self.store)
+        self.jobs = Jobs(self.ledger)
         self.runner = Runner(self.host, self.ledger)
         self.runner.configure(settings.checks)
         self._gpu_troubles: set[str] = set()
@@ -95,6 +98,10 @@ class Agent:
         await self._follow_maintenance()
         return events
 
+    def notes(self, part: str) -> Notes:
+        """What a scheduler remembers. It is stored, and mirrored, at the next `ledger.apply`."""
+        return self.ledger.notes.setdefault(part, Notes())
+
     def labels(self) -> dict[str, str]:
         return {key: value for lane in self.runner.lanes.values() for key, value in lane.check.labels().items()}
 
@@ -105,21 +112,27 @@ class Agent:
         waiting += [table for table in ("tls", "metrics") if getattr(new, table) != getattr(old, table)]
         self.settings = replace(new, agent=replace(new.agent, **kept), tls=old.tls, metrics=old.metrics)
         self.store.keep_for, self.store.keep_events = new.agent.history_for, new.agent.history_events
-        self.ledger.plan, self.ledger.reload_error = self.settings.plan, ""
+        self.ledger.plan = self.settings.plan
         changed = self.runner.configure(new.checks)
         self.runner.set_timers()
         self.runner.start(name for name in changed if not new.checks[name].deep)
         await self.ledger.apply(policy.advance)
+        await self.ledger.remark(reload_error="")
         later = f"; a change of {', '.join(waiting)} needs a restart" if waiting else ""
         await self.ledger.tell("reloaded", f"reloaded the configuration, with {len(new.checks)} checks{later}")
 
-    async def run_checks(self, caller: Caller, names: Iterable[str] = (), groups: Iterable[str] = ()) -> Verdict:
+    async def run_checks(
+        self, caller: Caller, names: Iterable[str] = (), groups: Iterable[str] = (), within: float | None = None
+    ) -> Verdict:
+        """The verdict after a fresh run, or as it stands after `within` seconds."""
         groups = [group.strip().lower() for group in groups]
         chosen = self.runner.select(names, groups)
         if DEEP in groups or any(self.settings.checks[name].deep for name in chosen):
             caller.require_operator("run deep checks")
-        await self.pace(caller)
-        await self.runner.run(name for name in chosen if name in self.runner.lanes)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(within):
+                await self.pace(caller)
+                await self.runner.run(name for name in chosen if name in self.runner.lanes)
         return self.ledger.verdict
 
     async def pace(self, caller: Caller) -> None:

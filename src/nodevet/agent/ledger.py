@@ -16,7 +16,7 @@ from nodevet.checks import warned
 from nodevet.checks.notes import Notes
 from nodevet.host import Host, boot
 from nodevet.host.threads import in_thread
-from nodevet.model import AGENT, ClearsOn, Event, EventType, Fault, Remedy, Scope, Severity, Subject, Verdict
+from nodevet.model import AGENT, ClearsOn, Event, EventType, Fault, Remedy, Scope, Severity, Subject, Verdict, one_line
 from nodevet.policy import Change, Now, Plan, Record
 
 STALL = 2.0  # seconds that a verdict waits for a slow disk
@@ -25,14 +25,15 @@ log = logging.getLogger(__name__)
 
 
 class Ledger:
-    def __init__(self, plan: Plan, host: Host, store: Store | None = None) -> None:
-        snapshot, last_id = store.load() if store else (Snapshot(), 0)
+    def __init__(self, plan: Plan, host: Host, store: Store | None = None, start: Snapshot | None = None) -> None:
+        snapshot, last_id = store.load() if store else (start or Snapshot(), 0)
         self.plan = plan
         self.record = snapshot.record
         self.notes: dict[str, Notes] = snapshot.notes
         self.journal = Journal(store, last_id)
         self.trouble: Fault | None = None  # why the store is behind
-        self.reload_error = ""
+        self._remarks: dict[str, str] = {}
+        self._warnings: dict[str, Fault] = {}
         self.verdict = policy.verdict(self.record, plan)
         self._host = host
         self._store = store
@@ -57,6 +58,22 @@ class Ledger:
     async def tell(self, code: str, message: str) -> None:
         """Puts an action of the agent into the history."""
         await self.apply(lambda record, _, now: Change(record, [_action(now.time, code, message)]))
+
+    async def remark(self, **texts: str) -> None:
+        """Sets text fields of the verdict that are not the policy's business."""
+        if any(self._remarks.get(name, "") != one_line(text, 1000) for name, text in texts.items()):
+            self._remarks |= {name: one_line(text, 1000) for name, text in texts.items()}
+            await self.apply(policy.advance)
+
+    async def warn(self, code: str, message: str) -> None:
+        """A warning about the agent itself, which stands until it is given again with no message."""
+        if bool(message) == (code in self._warnings):
+            return
+        if message:
+            self._warnings[code] = _unwritable(one_line(message), code)
+        else:
+            del self._warnings[code]
+        await self.tell(code, one_line(message) or "it is mended")
 
     def next_change(self) -> asyncio.Event:
         """Set at the next event, or the next verdict that differs in more than its figures."""
@@ -86,7 +103,7 @@ class Ledger:
             for notes in self.notes.values():
                 notes.rebooted()
         self.record = record
-        for event in events if self._store else ():
+        for event in [event for event in events if self._store and event.type is not EventType.JOB]:
             level = logging.WARNING if event.type is EventType.OPENED else logging.INFO
             about = " ".join(filter(None, (event.type, event.check, event.subject, event.code)))
             log.log(level, "%s: %s", about, event.message)
@@ -100,8 +117,8 @@ class Ledger:
                 self._take(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
             record, plan, last_id = self.record, self.plan, self.journal.last_id
             await self._save(record, last_id)
-            verdict = policy.verdict(record, plan, [self.trouble] if self.trouble else [])
-            verdict = replace(verdict, reload_error=self.reload_error)
+            verdict = policy.verdict(record, plan, [*filter(None, [self.trouble]), *self._warnings.values()])
+            verdict = replace(verdict, **self._remarks)
             news = last_id > self.journal.published or _gist(verdict) != _gist(self.verdict)
             self.verdict, self.journal.published = verdict, last_id
             if news:
@@ -136,11 +153,11 @@ def _action(time: datetime, code: str, message: str) -> Event:
     return Event(time=time, type=EventType.ACTION, code=code, message=message)
 
 
-def _unwritable(message: str) -> Fault:
+def _unwritable(message: str, code: str = "store-unwritable") -> Fault:
     return Fault(
         check=AGENT,
         subject=Subject.NODE,
-        code="store-unwritable",
+        code=code,
         severity=Severity.WARNING,
         scope=Scope.NODE,
         remedy=Remedy.INVESTIGATE,

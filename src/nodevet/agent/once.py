@@ -1,27 +1,64 @@
 """A verdict with no agent: the same runner and policy, with nothing stored and nothing waited out."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
 from nodevet import policy
+from nodevet.agent import mirror
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.runner import Runner
-from nodevet.agent.settings import AgentOptions
+from nodevet.agent.settings import AgentOptions, Settings
+from nodevet.agent.store import Snapshot, StoreError, peek
 from nodevet.checks import Check
 from nodevet.config import Duration
+from nodevet.errors import NoAnswer
 from nodevet.host import Host, allocation
+from nodevet.host.threads import in_thread
 from nodevet.model import Verdict
 
 
 async def check_once(
     options: AgentOptions, checks: Mapping[str, Check], finished: Callable[[str], object] = lambda name: None
 ) -> Verdict:
+    plan = policy.Plan(options.node, checks, options.mode, confined=allocation.confined())
+    ledger = await _run(options, plan, checks, Snapshot(), None, finished)
+    return policy.verdict(replace(ledger.record, pending=False), plan)
+
+
+async def check_in_place_of_agent(settings: Settings, within: float) -> Verdict:
+    """For when the agent is down: its stored faults, and a run of every quick check for up to `within` seconds."""
+    options, deadline = settings.agent, asyncio.get_running_loop().time() + within
+    try:
+        stored = await asyncio.wait_for(in_thread(partial(_stored, options)), within / 2)
+    except (OSError, ValueError, StoreError) as error:
+        raise NoAnswer(f"cannot read the agent's stored faults: {str(error) or 'no answer'}") from None
+    return (await _run(options, settings.plan, settings.checks, stored, deadline)).verdict
+
+
+def _stored(options: AgentOptions) -> Snapshot:
+    snapshot = peek(options.state_dir)
+    if not snapshot.record.boot_id and options.mirror:
+        copy = mirror.read(mirror.mirror_path(options.mirror, options.node), options.node)
+        return Snapshot(copy.record) if copy else snapshot
+    return snapshot
+
+
+async def _run(
+    options: AgentOptions,
+    plan: policy.Plan,
+    checks: Mapping[str, Check],
+    start: Snapshot,
+    deadline: float | None,
+    finished: Callable[[str], object] = lambda name: None,
+) -> Ledger:
     for check in checks.values():
         check.fail_for = Duration(0)
     host = Host(options.root, driver_root=options.driver_root)
-    ledger = Ledger(policy.Plan(options.node, checks, options.mode, confined=allocation.confined()), host)
+    ledger = Ledger(plan, host, start=start)
     runner = Runner(host, ledger)
     runner.configure(checks)
 
@@ -30,8 +67,12 @@ async def check_once(
         finished(name)
 
     try:
-        await asyncio.gather(*(follow(*run) for run in runner.start(checks).items()))
-        return policy.verdict(replace(ledger.record, pending=False), ledger.plan)
+        await ledger.apply(policy.advance)
+        runs = runner.start(checks if deadline is None else runner.select())
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await asyncio.gather(*(follow(*run) for run in runs.items()))
+        return ledger
     finally:
         await runner.stop()
         host.close()

@@ -1,9 +1,10 @@
 """Runs each check on its own: one run at a time, shared by all who asked before it began."""
 
 import asyncio
+import contextlib
 import logging
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from functools import partial
 
 from nodevet import policy
@@ -29,6 +30,7 @@ class Lane:
     def __init__(self, name: str, check: Check, host: Host, ledger: Ledger) -> None:
         self.name = name
         self.check = check
+        self.held_off = False
         self.finished = 0.0  # when its latest run ended, by the loop's clock
         self._host = host
         self._ledger = ledger
@@ -44,7 +46,8 @@ class Lane:
 
     @property
     def paused(self) -> bool:
-        return bool(self._ledger.record.maintenance) and not (self.check.runs_in_maintenance or self.check.deep)
+        maintenance = self._ledger.record.maintenance and not (self.check.runs_in_maintenance or self.check.deep)
+        return self.held_off or bool(maintenance)
 
     def request(self, round: Host) -> asyncio.Event:
         """Set when a run that began after this call has been judged."""
@@ -140,7 +143,7 @@ class Runner:
         old, self.lanes = self.lanes, {}
         changed = [name for name, check in checks.items() if name not in old or not check.same_as(old[name].check)]
         notes = self._ledger.notes
-        self._ledger.notes = {}
+        self._ledger.notes = {name: kept for name, kept in notes.items() if " " not in name}  # the schedulers'
         for name, check in checks.items():
             lane = self.lanes[name] = old.pop(name) if name in old else Lane(name, check, self._host, self._ledger)
             if name in changed and lane.check is not check:
@@ -166,6 +169,19 @@ class Runner:
     def nudge(self, names: Iterable[str]) -> None:
         """Starts those that are not running already."""
         self.start([name for name in names if name in self.lanes and not self.lanes[name].busy])
+
+    @contextlib.asynccontextmanager
+    async def holding_off(self, group: str) -> AsyncIterator[None]:
+        """Meanwhile, that group's checks have let go and don't run."""
+        lanes = [lane for lane in self.lanes.values() if group in lane.check.groups or lane.check.kind == group]
+        try:
+            for lane in lanes:
+                lane.held_off = True
+            await asyncio.gather(*(lane.release() for lane in lanes))
+            yield
+        finally:
+            for lane in lanes:
+                lane.held_off = False
 
     def set_timers(self) -> None:
         """One timer for each interval, so that an idle node is woken once a round."""

@@ -4,8 +4,9 @@ import grp
 import os
 import re
 import socket
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from nodevet.api.endpoint import Endpoint, Tls, configured
 from nodevet.checks import Check
 from nodevet.checks.defaults import DEFAULTS
 from nodevet.checks.registry import kind_named
+from nodevet.checks.script import Command
 from nodevet.config import Document, Duration, OptionError, Table, decode, suggest
 from nodevet.errors import BadInput
 from nodevet.host import allocation
@@ -22,7 +24,7 @@ from nodevet.model import AGENT, GROUPS, OPERATOR, Mode, Remedy
 from nodevet.policy import Plan
 
 MAX_CHECKS = 1000
-TABLES = ("agent", "checks", "tls", "metrics")
+TABLES = ("agent", "checks", "tls", "metrics", "repair")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 _DEEP_DEFAULTS = {"fail_after": 1, "recover_after": 1, "timeout": "30m"}
 
@@ -57,6 +59,8 @@ class AgentOptions(Struct, frozen=True, kw_only=True):
     default_checks: bool = True
     boot_grace: Duration = Duration(300)
     operator_group: Group | None = None
+    mirror: Path | None = None
+    volatile_state: bool | None = None
     nfd_file: Path | None = None
     history_for: Duration = Duration(90 * 86400)
     history_events: int = 100_000
@@ -84,24 +88,41 @@ class MetricsOptions(Struct, frozen=True):
         return not (local or self.plain_http)
 
 
+class RepairOptions(Struct, frozen=True, kw_only=True):
+    reset_gpu: bool = True
+    reboot: bool = True
+    reset_command: Command = Command(("nvidia-smi", "--gpu-reset", "--id={gpu}"))
+    reboot_command: Command | None = None
+    idle_command: Command | None = None
+    before: Command | None = None
+    timeout: Duration = Duration(600)
+    every: Duration = Duration(30)
+
+    def __post_init__(self) -> None:
+        if self.every < 0.05:
+            raise OptionError("every", "must be at least 0.05s")
+
+
 class Settings(Struct, frozen=True):
     agent: AgentOptions
     checks: dict[str, Check]
     tls: Tls | None = None
     metrics: MetricsOptions | None = None
     files: tuple[Path, ...] = ()
+    repair: RepairOptions | None = None
+    parts: dict[str, Any] = {}  # the options of each scheduler that is turned on
 
     @property
     def plan(self) -> Plan:
         return Plan(self.agent.node, self.checks, self.agent.mode, self.agent.boot_grace, allocation.confined())
 
 
-def load(file: Path | None, **overrides: object) -> Settings:
-    """`overrides` are keys of `[agent]` that were given on the command line."""
-    document = Document.load(file)
-    for stranger in document.strangers(TABLES):
+def load(file: Path | None, parts: Mapping[str, Callable[[Table], Any]] | None = {}, **overrides: object) -> Settings:
+    """`parts` reads the tables of the layers above; None passes over them. `overrides` are keys of `[agent]`."""
+    document, known = Document.load(file), (*TABLES, *(parts or ()))
+    for stranger in document.strangers(known) if parts is not None else ():
         belongs = "; it belongs under [agent]" if stranger in AgentOptions.__struct_fields__ else ""
-        raise document.error(stranger, f"unknown table{belongs or '; ' + suggest(stranger, TABLES)}")
+        raise document.error(stranger, f"unknown table{belongs or '; ' + suggest(stranger, known)}")
     agent = decode(document.table("agent"), AgentOptions)
     given = {"endpoint": configured(document), **{key: value for key, value in overrides.items() if value}}
     agent = replace(agent, **{key: value for key, value in given.items() if value})
@@ -116,7 +137,12 @@ def load(file: Path | None, **overrides: object) -> Settings:
         raise document.table("metrics").error(
             "endpoint", "beyond loopback it needs a [tls] table, or plain_http = true"
         )
-    return Settings(agent, _checks(document.table("checks"), agent), tls, metrics, tuple(document.files))
+    chosen = {name: read(document.table(name)) for name, read in (parts or {}).items() if name in document.values}
+    repair = decode(document.table("repair"), RepairOptions) if "repair" in document.values else None
+    if repair and not (chosen or repair.idle_command or parts is None):
+        raise document.table("repair").error("idle_command", "with no scheduler, this must say when the node is idle")
+    checks = _checks(document.table("checks"), agent)
+    return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen)
 
 
 def _checks(tables: Table, agent: AgentOptions) -> dict[str, Check]:

@@ -160,6 +160,20 @@ class Store:
             self._mutex.release()
 
 
+def peek(folder: Path) -> Snapshot:
+    """What is stored, for somebody who is not the agent. It changes nothing."""
+    if not (path := folder.absolute() / FILE).exists() or not path.stat().st_size:
+        return Snapshot()
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=2)) as db:
+            if db.execute("PRAGMA user_version").fetchone()[0] > SCHEMA:
+                raise StoreError(f"{path} was written by a newer nodevet")
+            row = db.execute("SELECT json FROM state").fetchone()
+        return msgspec.json.decode(row[0], type=Snapshot) if row else Snapshot()
+    except (sqlite3.Error, msgspec.DecodeError) as error:
+        raise StoreError(f"{path}: {error}") from None
+
+
 def _inode(path: Path) -> int | None:
     try:
         return path.stat().st_ino

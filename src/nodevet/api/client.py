@@ -21,7 +21,7 @@ from nodevet.api.endpoint import Endpoint, Tls, discover
 from nodevet.api.v1 import agent_pb2 as pb
 from nodevet.api.wire import from_message, to_message
 from nodevet.errors import BadInput, NodevetError, NotPermitted, TimedOut, Unreachable
-from nodevet.model import Event, Remedy, Severity, Subject, Verdict
+from nodevet.model import Blame, Event, Remedy, Severity, Subject, Verdict
 from nodevet.policy import may_start
 
 __all__ = ["BadInput", "Change", "Client", "NotPermitted", "TimedOut", "Tls", "Unreachable", "may_start"]
@@ -119,6 +119,12 @@ class Client:
         return self._call(
             "SetMaintenance", {"until": until and until.astimezone(), "reason": reason}, Change, self.timeout
         )
+
+    def blame(self, since: datetime, until: datetime | None = None, gpus: Iterable[str | int] | None = None) -> Blame:
+        """Whether a critical fault overlapped a job. With no `until`, the checks run afresh first."""
+        span = {"since": since.astimezone(), "until": until and until.astimezone()}
+        listed = None if gpus is None else ",".join(map(str, gpus))
+        return self._call("GetBlame", {**span, "gpus": listed}, Blame, gate.FRESH_TIMEOUT)
 
     def labels(self) -> dict[str, str]:
         return self._call("GetLabels", {}, dict[str, dict[str, str]], self.timeout)["labels"]

@@ -1,7 +1,7 @@
 """The job gates' way in: one line each way on the agent's socket, with next to nothing imported.
 
-The request is `NODEVET/1 gate`, then any of `fresh`, `group=A,B` and `gpus=0,1`. The reply is the exit status, a
-space and a sentence.
+A request is `NODEVET/1`, a verb, and words such as `fresh` or `gpus=0,1`. The reply is an exit status, a space and a
+sentence. docs/api.md lists the verbs.
 """
 
 import _socket
@@ -46,17 +46,17 @@ def socket_path(endpoint: str) -> str:
     return endpoint if "/" in endpoint or ":" not in endpoint else ""
 
 
-def request(fresh: bool, groups: str, gpus: str | None) -> bytes:
-    words = ["gate", "fresh" if fresh else "", groups and f"group={groups}", "" if gpus is None else f"gpus={gpus}"]
-    return GREETING + " ".join("".join(word.split()) for word in words if word).encode(errors="replace") + b"\n"
+def sockets(endpoints: list[str]) -> list[str]:
+    """Where to ask, given the `--endpoint` options."""
+    return [socket_path(endpoints[-1])] if endpoints else default_sockets()
 
 
-def connect(path: str, timeout: float) -> _socket.socket:
+def connect(path: str, timeout: float | None) -> _socket.socket:
     """Raises `OSError`."""
     connection = _socket.socket(_socket.AF_UNIX)
     try:
         # Python's own timeout would fail at once on a full backlog; the kernel's waits for room.
-        limit = int(min(timeout + 1, QUICK_TIMEOUT)).to_bytes(8, "little") + bytes(8)
+        limit = int(min((timeout or QUICK_TIMEOUT) + 1, QUICK_TIMEOUT)).to_bytes(8, "little") + bytes(8)
         connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDTIMEO, limit)
         connection.connect(path)
         connection.settimeout(timeout)
@@ -66,15 +66,25 @@ def connect(path: str, timeout: float) -> _socket.socket:
     return connection
 
 
-def ask(connection: _socket.socket, line: bytes) -> tuple[int, str]:
-    """The exit status and the sentence. Raises `OSError` unless a whole answer comes."""
-    reply = b""
-    try:
-        connection.sendall(line)
-        while not reply.endswith(b"\n") and len(reply) < 65536 and (chunk := connection.recv(4096)):
-            reply += chunk
-    finally:
-        connection.close()
-    if not (reply[:2] in (b"0 ", b"1 ", b"2 ", b"3 ") and reply.endswith(b"\n")):
-        raise ConnectionError(0, "the connection ended with no answer")
-    return int(reply[:1]), reply[2:-1].decode(errors="replace")
+def ask_first(paths: list[str], words: list[str], timeout: float | None = QUICK_TIMEOUT) -> tuple[int, str] | None:
+    """The status and sentence of the first agent that listens; None if none does. No answer is status 3."""
+    line = GREETING + " ".join("".join(word.split()) for word in words if word).encode(errors="replace") + b"\n"
+    for path in paths:
+        try:
+            connection = connect(path, timeout)
+        except OSError:
+            continue
+        reply, why = b"", "the connection ended"
+        try:
+            connection.sendall(line)
+            while not reply.endswith(b"\n") and len(reply) < 65536 and (chunk := connection.recv(4096)):
+                reply += chunk
+        except OSError as error:
+            why = error.strerror or str(error)
+        finally:
+            connection.close()
+        status, _, sentence = reply.partition(b" ")
+        if status.isdigit() and len(status) < 3 and reply.endswith(b"\n"):
+            return int(status), sentence[:-1].decode(errors="replace")
+        return 3, f"no answer from the agent at {path}: {why}"
+    return None

@@ -144,9 +144,12 @@ class KernelLog(Check, tag="kernel_log"):
 
 async def _locate(host: Host, path: str) -> tuple[str, int, int]:
     """Where the log is for us, its mode and its device number."""
+    where = host.path(path)
     try:
-        return host.path(path), *await host.probe(path, "kind_of", host.path(path))
+        mode, device = await host.probe(path, "kind_of", where)
     except FileNotFoundError:
         if path.startswith("/dev/"):
             raise
-    return path, *await host.probe(path, "kind_of", path)  # a container may be given the log apart from the root
+        where = path  # a container may be given the log apart from the root
+        mode, device = await host.probe(path, "kind_of", where)
+    return where, mode, device

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from enum import StrEnum
+from pathlib import Path
 from typing import Self
 
 import msgspec
@@ -69,6 +70,8 @@ class Script(Check, tag="script"):
     """What the exit status means: `plain`, `nagios` or `npd`."""
     env: dict[str, str] = {}
     """Variables to add to its environment."""
+    folder: Path = Path("/")
+    """The folder that it runs in."""
     timeout: Duration = Duration(15)
 
     async def run(self, host: Host) -> Findings:
@@ -76,7 +79,7 @@ class Script(Check, tag="script"):
         try:
             if problem := await self.preflight(host):
                 return unknown(Subject.NODE, problem)
-            done = await host.run(self.command, self.env, subject=f"script {id(self.notes)}")
+            done = await host.run(self.command, self.env, f"script {id(self.notes)}", self.folder)
         except Hung as hung:
             why = str(hung) or f"it did not end within {self.timeout}"
             return failed(Subject.NODE, "script-timeout", f"{name} hangs: {why}")

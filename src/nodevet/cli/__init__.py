@@ -2,13 +2,41 @@
 
 import sys
 
+# The commands that start once for every job, and where their `fast(args)` is. It returns None to leave it to click.
+_FAST = {
+    "gate": "nodevet.cli.fast_gate",
+    "run": "nodevet.cli.fast_run",
+}
+
 
 def main() -> None:
-    if sys.argv[1:2] == ["gate"]:
-        from nodevet.cli.fast import gate
-
-        if (status := gate(sys.argv[2:])) is not None:
+    if module := _FAST.get("".join(sys.argv[1:2])):
+        __import__(module)
+        try:
+            status = sys.modules[module].fast(sys.argv[2:])
+        except KeyboardInterrupt:
+            status = 130
+        if status is not None:
             sys.exit(status)
     from nodevet.cli.app import run
 
     run()
+
+
+def parse(
+    args: list[str], valued: tuple[str, ...], flags: tuple[str, ...] = ()
+) -> tuple[dict[str, list[str]], list[str]] | None:
+    """The options, and the words after them or after `--`. None if there is anything unusual."""
+    options: dict[str, list[str]] = {}
+    words = iter(args)
+    for word in words:
+        name, equals, value = word.partition("=")
+        if word == "--" or not word.startswith("-"):
+            return options, [*words] if word == "--" else [word, *words]
+        if name in valued:
+            if not equals and (value := next(words, "-")).startswith("-"):
+                return None
+        elif word not in flags:
+            return None
+        options.setdefault(name, []).append(value)
+    return options, []

@@ -24,6 +24,8 @@ COMMANDS = (
     "maintenance",
     "scan",
     "labels",
+    "run",
+    "blame",
     "doctor",
     "bundle",
 )

@@ -5,10 +5,9 @@ from pathlib import Path
 import click
 
 from nodevet import policy
-from nodevet.agent import settings
 from nodevet.agent.once import check_once
 from nodevet.agent.runner import select
-from nodevet.cli import options, output
+from nodevet.cli import options, output, wiring
 
 
 @click.command()
@@ -21,7 +20,7 @@ def check(groups: list[str], root: Path | None, config: Path | None, as_json: bo
 
     Nothing is stored, and neither the boot grace nor `fail_for` is waited out.
     """
-    loaded = settings.load(config, root=root)
+    loaded = wiring.load(config, root=root)
     checks = {name: loaded.checks[name] for name in select(loaded.checks, groups=groups)}
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that no script outlives us
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))

@@ -8,7 +8,7 @@ from nodevet.agent import diagnosis, settings
 from nodevet.agent.diagnosis import Level, Remark
 from nodevet.api.client import Client
 from nodevet.api.endpoint import Endpoint
-from nodevet.cli import options, output
+from nodevet.cli import options, output, wiring
 from nodevet.errors import BadInput, NodevetError
 from nodevet.model import AGENT, Outcome
 
@@ -23,19 +23,26 @@ def doctor(config: Path | None, endpoint: Endpoint | None, as_json: bool) -> int
     The exit status is 2 if there is a problem, and 0 if there are only warnings.
     """
     try:
-        loaded = settings.load(config, endpoint=endpoint)
+        loaded = wiring.load(config, endpoint=endpoint)
     except BadInput as error:
         if not as_json:
             raise
         remarks = [Remark(Level.PROBLEM, "configuration", str(error))]
     else:
-        remarks = [*asyncio.run(diagnosis.examine(loaded)), *_ask_agent(loaded, bool(config or endpoint))]
+        remarks = [*asyncio.run(_examine(loaded)), *_ask_agent(loaded, bool(config or endpoint))]
     sound = all(remark.level is not Level.PROBLEM for remark in remarks)
     if as_json:
         output.json({"schema": 1, "ok": sound, "remarks": remarks})
     else:
         output.table(("RESULT", "ABOUT", "MESSAGE"), [(r.level, r.about, r.message) for r in remarks])
     return 0 if sound else 2
+
+
+async def _examine(loaded: settings.Settings) -> list[Remark]:
+    remarks = await diagnosis.examine(loaded)
+    for name, chosen in loaded.parts.items():
+        remarks += await wiring.part(name).examine(loaded, chosen)
+    return remarks
 
 
 def _ask_agent(loaded: settings.Settings, named: bool) -> list[Remark]:

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import click
 
-from nodevet.agent import feature_file, settings
+from nodevet.agent import feature_file
 from nodevet.agent.once import check_once
 from nodevet.api.client import Client, Unreachable
 from nodevet.checks.registry import kind_named
-from nodevet.cli import options, output
+from nodevet.cli import options, output, wiring
 from nodevet.errors import BadInput, NoAnswer
 from nodevet.model import Outcome
 
@@ -42,7 +42,7 @@ def labels(client: Client, nfd: Path | None, root: Path | None, as_json: bool) -
 
 
 def _from_gpus(config: Path | None, root: Path | None) -> dict[str, str]:
-    loaded = settings.load(config, root=root)
+    loaded = wiring.load(config, root=root)
     checks = {name: check for name, check in loaded.checks.items() if check.kind == "gpu"}
     checks = checks or {"gpu": kind_named("gpu")()}
     verdict = asyncio.run(check_once(loaded.agent, checks))

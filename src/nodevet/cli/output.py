@@ -101,6 +101,8 @@ def verdict(verdict: Verdict, *, stored: bool = True) -> None:
         say(f"\n{silence.check} is silenced until {when(silence.until)} by {silence.by}{why}")
     if verdict.checks or verdict.faults:
         say()
+    if verdict.repair:
+        say(f"Repair: {verdict.repair}")
     if verdict.reload_error:
         say(f"The last reload failed, and a restart would too: {verdict.reload_error}")
     if verdict.state is State.PENDING:

@@ -11,10 +11,13 @@ import click
 
 from nodevet.agent import feature_file, settings
 from nodevet.agent.core import Agent
+from nodevet.agent.mirror import Mirror
+from nodevet.agent.repair import Repairer
+from nodevet.agent.seams import Scheduler
 from nodevet.agent.server import serving
 from nodevet.agent.systemd import Systemd
 from nodevet.api.endpoint import Endpoint
-from nodevet.cli import options
+from nodevet.cli import options, wiring
 from nodevet.errors import BadInput
 from nodevet.host.threads import in_thread
 from nodevet.model import one_line
@@ -36,7 +39,7 @@ def serve(
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s")
     logging.getLogger("nodevet").setLevel(logging.DEBUG if debug else logging.INFO)
-    load = partial(settings.load, config, endpoint=endpoint, root=root, state_dir=state_dir)
+    load = partial(wiring.load, config, endpoint=endpoint, root=root, state_dir=state_dir)
     asyncio.run(_serve(load(), load))
     return 0
 
@@ -47,14 +50,18 @@ async def _serve(first: settings.Settings, load: Callable[[], settings.Settings]
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup)):
         loop.add_signal_handler(number, event.set)
     agent = Agent(first)
+    mirror = Mirror(agent.ledger, lambda: agent.settings)
+    repairer = Repairer(agent, mirror)
     try:
+        await mirror.restore()
         await agent.prepare()
         async with serving(agent), asyncio.TaskGroup() as group:
             await agent.start()
             log.info("listening on %s", first.agent.endpoint)
             systemd.notify("READY=1")
             gc.freeze()  # what is loaded by now stays, so no collection need walk it
-            duties = agent.attend(), feature_file.keep(agent), _reload(agent, load, hangup, systemd)
+            duties = [agent.attend(), _schedule(agent, repairer), mirror.attend(), repairer.attend()]
+            duties += [feature_file.keep(agent), _reload(agent, load, hangup, systemd)]
             tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog(), systemd.show_status(agent.ledger)))]
             await stop.wait()
             systemd.notify("STOPPING=1")
@@ -62,6 +69,30 @@ async def _serve(first: settings.Settings, load: Callable[[], settings.Settings]
                 task.cancel()
     finally:
         await agent.stop()
+
+
+async def _schedule(agent: Agent, repairer: Repairer) -> None:
+    """For ever: runs the schedulers that are configured, and starts them afresh when a reload changes them."""
+    while True:
+        parts = agent.settings.parts
+        schedulers: list[Scheduler] = [wiring.part(name).scheduler(agent, chosen) for name, chosen in parts.items()]
+        repairer.scheduler = schedulers[0] if schedulers else None
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(_persist(scheduler)) for scheduler in schedulers]
+            while agent.settings.parts == parts:
+                await agent.ledger.next_change().wait()
+            for task in tasks:
+                task.cancel()
+
+
+async def _persist(scheduler: Scheduler) -> None:
+    """Trouble with a scheduler, even a bug of ours, never costs the node its verdict."""
+    while True:
+        try:
+            await scheduler.reconcile()
+        except Exception:
+            log.exception("the scheduler's integration failed, and starts again")
+        await asyncio.sleep(10)
 
 
 async def _reload(agent: Agent, load: Callable[[], settings.Settings], hangup: asyncio.Event, systemd: Systemd) -> None:
@@ -72,7 +103,7 @@ async def _reload(agent: Agent, load: Callable[[], settings.Settings], hangup: a
             new = await in_thread(load)
         except Exception as error:  # a plug-in may raise anything, and must not end the agent
             why = one_line(str(error) if isinstance(error, BadInput) else repr(error), 1000)
-            agent.ledger.reload_error = why
+            await agent.ledger.remark(reload_error=why)
             await agent.ledger.tell("reload-failed", f"kept the old configuration: {why}")
         else:
             await agent.reload(new)

@@ -77,7 +77,7 @@ class Document(Table):
             for path in document.files:
                 if trusted and os.geteuid() == 0 and (why := distrust(str(path))):
                     raise BadInput(f"{path}: root refuses this configuration: {why}")
-                document.merge({normal(key): value for key, value in _parse(path).items()}, path)
+                document.merge({normal(key): value for key, value in read_toml(path).items()}, path)
         except OSError as error:
             raise BadInput(f"{error.filename or main}: cannot read the configuration: {error.strerror}") from None
         return document
@@ -87,7 +87,7 @@ def normal(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:

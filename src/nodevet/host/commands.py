@@ -10,7 +10,7 @@ from nodevet.host.children import Child, Turns
 
 MAX_OUTPUT = 64 * 1024
 # Starting a program on a hung mount would block the agent, so a local shell makes the exec call for us.
-_LAUNCHER = ("/bin/sh", "-c", 'exec "$@"', "nodevet-exec")
+_LAUNCHER = ("/bin/sh", "-c", 'cd "$1" || exit 126; shift; exec "$@"', "nodevet-exec")
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,12 @@ class Completed:
     stderr: str
 
 
-async def run(turns: Turns, subject: str, argv: Sequence[str], env: Mapping[str, str], deadline: float) -> Completed:
+async def run(
+    turns: Turns, subject: str, argv: Sequence[str], env: Mapping[str, str], deadline: float, folder: str = "/"
+) -> Completed:
     """Raises `Hung` at the deadline, and `OSError` if the program can't be started."""
     async with turns.take(subject, deadline):
-        child = Child([*_LAUNCHER, *argv], env={**os.environ, **env}, stdin=False)
+        child = Child([*_LAUNCHER, folder, *argv], env={**os.environ, **env}, stdin=False)
         stdout, stderr = _Capture(child.stdout), _Capture(child.stderr)
         try:
             status = await asyncio.shield(child.status)

@@ -110,9 +110,11 @@ class Host:
         except FileNotFoundError:
             return ""
 
-    async def run(self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "") -> commands.Completed:
+    async def run(
+        self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "", folder: Path = Path("/")
+    ) -> commands.Completed:
         """Runs a program of this machine, whatever the root."""
-        return await commands.run(self._turns, subject or repr(argv), argv, env, self.deadline)
+        return await commands.run(self._turns, subject or repr(argv), argv, env, self.deadline, str(folder))
 
     def close(self) -> None:
         self._probes.close()

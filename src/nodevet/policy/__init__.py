@@ -6,7 +6,7 @@ from nodevet.policy.operator import clear, maintain, report, silence
 from nodevet.policy.record import Change, Now, Record
 from nodevet.policy.recovery import checks_due, reset_wanted
 from nodevet.policy.terms import Plan, Terms
-from nodevet.policy.verdict import may_start, obstacle, verdict
+from nodevet.policy.verdict import disruptions, may_start, obstacle, verdict
 
 __all__ = [
     "Change",
@@ -18,6 +18,7 @@ __all__ = [
     "advance",
     "checks_due",
     "clear",
+    "disruptions",
     "maintain",
     "may_start",
     "observe",

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from nodevet.config import suggest
 from nodevet.errors import BadInput
 from nodevet.model import (
+    AGENT,
     OPERATOR,
     ClearsOn,
     EventType,
@@ -61,6 +62,7 @@ def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, chec
         message=finding.message,
         since=old.fault.since if old else now.time.replace(microsecond=0),
         clears_on=ClearsOn.OPERATOR,
+        shared=finding.shared,
     )
     if old and old.fault.severity is Severity.CRITICAL and fault.severity is Severity.WARNING:
         raise BadInput(f"a critical report is open with this subject and code ({old.fault.message}); clear it first")
@@ -87,6 +89,8 @@ def clear(record: Record, plan: Plan, now: Now, words: tuple[str, ...], by: str,
             draft.record.results[fault.check] = replace(result, suspicions=kept)
         if fault.check != OPERATOR:  # if the device is still there, its check will say so again
             draft.record.devices.pop(fault.subject, None)
+        if by != AGENT:  # an operator's clear also gives the repair loop a fresh start
+            draft.record.attempts = tuple(each for each in draft.record.attempts if each.subject != fault.subject)
         draft.tell(EventType.CLEARED, fault, reason or "cleared by an operator", by)
     return draft.change()
 

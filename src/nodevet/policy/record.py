@@ -1,6 +1,6 @@
 """All that the policy knows of a node. The agent stores it as JSON, so a new field needs a default."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -16,10 +16,14 @@ from nodevet.model import (
     Maintenance,
     Occurrence,
     Outcome,
+    Remedy,
     Severity,
     Silence,
+    Spell,
 )
 from nodevet.policy.terms import Plan
+
+MAX_SPELLS = 100  # that have ended
 
 
 class Now(Struct, frozen=True):
@@ -69,6 +73,16 @@ class Past(Struct, frozen=True):
     repairs: tuple[datetime, ...]
 
 
+class Attempt(Struct, frozen=True):
+    """A repair that the agent began."""
+
+    time: datetime
+    boot_id: str
+    remedy: Remedy
+    subject: str
+    reason: str
+
+
 class Record(Struct):
     boot_id: str = ""
     pending: bool = True
@@ -80,6 +94,10 @@ class Record(Struct):
     covers: dict[str, tuple[str, ...]] = {}  # by check: the subjects that it reports on
     noted: dict[str, datetime] = {}  # errors that have just been put into the history
     maintenance: Maintenance | None = None
+    began: datetime | None = None  # nothing is known of the time before
+    spells: dict[str, Spell] = {}  # by `key`: the faults that stop work now
+    ended_spells: tuple[Spell, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
 
     def durable(self) -> "Record":
         """Without what differs in every round of a healthy node, which therefore writes nothing."""
@@ -129,4 +147,18 @@ class Draft:
         self.events.append(Event(time=self.now.time, type=kind, message=message, **details))
 
     def change(self) -> Change:
+        self._time_spells()
         return Change(self.record, self.events)
+
+    def _time_spells(self) -> None:
+        record, now = self.record, self.now.time
+        record.began = record.began or now
+        faults = {name: case.fault for name, case in record.cases.items() if case.fault.stops_work}
+        faults = {n: f for n, f in faults.items() if not (self.plan.observes(f.check) or f.check in record.silences)}
+        for name in [name for name in record.spells if name not in faults]:
+            record.ended_spells = (*record.ended_spells[1 - MAX_SPELLS :], replace(record.spells.pop(name), until=now))
+        for name, fault in faults.items():
+            about = {name: getattr(fault, name) for name in Spell.__struct_fields__ if name not in ("since", "until")}
+            # A fault's `since` is cut to the second, which must not make it overlap a job that ended before it.
+            since = record.spells[name].since if name in record.spells else min(now, fault.since + timedelta(seconds=1))
+            record.spells[name] = Spell(**about, since=since)

@@ -98,7 +98,7 @@ def may_start(verdict: Verdict, gpus: Collection[str | int] | None = None) -> bo
 
 def obstacle(verdict: Verdict, gpus: Collection[str | int] | None = None) -> str:
     """Why such work may not start, or ""."""
-    subjects = _subjects(verdict, gpus)
+    subjects = subjects_of(verdict, gpus)
     for fault in verdict.faults:
         if fault.stops_work and (fault.scope is Scope.NODE or subjects is None or fault.subject in subjects):
             return f"{fault.check}: {fault.message}"
@@ -109,16 +109,24 @@ def obstacle(verdict: Verdict, gpus: Collection[str | int] | None = None) -> str
     return ""
 
 
-def _subjects(verdict: Verdict, gpus: Collection[str | int] | None) -> set[str] | None:
+def disruptions(verdict: Verdict, gpus: Collection[str | int] | None = None) -> list[Fault]:
+    """The faults that work which is already running should be taken away from. A shared one is as bad elsewhere."""
+    subjects = subjects_of(verdict, gpus)
+    hits = [fault for fault in verdict.faults if fault.stops_work and not fault.shared]
+    return [fault for fault in hits if fault.scope is Scope.NODE or subjects is None or fault.subject in subjects]
+
+
+def subjects_of(verdict: Verdict, gpus: Collection[str | int] | None) -> set[str] | None:
     """None for all, which is also the safe reading of a name that we don't know."""
     if gpus is None:
         return None
-    known = {name.lower(): gpu.subject for gpu in verdict.gpus for name in (gpu.uuid, str(gpu.index))}
     subjects = set()
     for name in (str(gpu).strip().lower().removeprefix("gpu:") for gpu in gpus):
-        if name not in known and not PCI_ADDRESS.fullmatch(name):
+        # Two can share an index: a lost GPU keeps its own, while those after it move down.
+        known = {gpu.subject for gpu in verdict.gpus if name in (gpu.uuid.lower(), str(gpu.index))}
+        if not known and not PCI_ADDRESS.fullmatch(name):
             return None
-        subjects.add(known.get(name) or Subject.gpu(name))
+        subjects |= known or {Subject.gpu(name)}
     return subjects
 
 

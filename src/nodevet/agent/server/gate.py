@@ -1,15 +1,20 @@
 """The agent's side of the job gates' one-line protocol, which `nodevet.api.gate` describes."""
 
 import asyncio
+import re
+from datetime import UTC, datetime
 
 from nodevet import policy
 from nodevet.agent import callers
 from nodevet.agent.core import Agent
 from nodevet.api.gate import GREETING
 from nodevet.errors import BadInput, NodevetError
-from nodevet.model import one_line
+from nodevet.model import Culprit, one_line
 
 MAX_REQUEST = 4096
+NODE_AT_FAULT = 75
+Options = dict[str, str]
+_OPTIONS = {"fresh", "group", "within", "gpus", "node_gpus", "since", "job", "status"}
 
 
 class GateProtocol(asyncio.Protocol):
@@ -30,7 +35,8 @@ class GateProtocol(asyncio.Protocol):
                 self.calls, self._task = 1, asyncio.create_task(self._answer())
 
     def eof_received(self) -> bool:
-        return bool(self._task)  # as from `echo ... | nc -U`, which still reads
+        # It may still be reading, as after `echo ... | nc -U`; but a wait would then hold its place for ever.
+        return bool(self._task) and b" wait" not in self._request
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._task:
@@ -47,16 +53,52 @@ class GateProtocol(asyncio.Protocol):
     async def _decide(self, line: bytes) -> tuple[int, str]:
         if len(line) > MAX_REQUEST:
             raise BadInput(f"a request may have at most {MAX_REQUEST} bytes")
-        words = line.decode(errors="replace").split()
-        if words[:2] != [GREETING.decode().strip(), "gate"]:
+        greeting, verb, *words = [*line.decode(errors="replace").split(), "", ""]
+        handlers = {"gate": self._gate, "blame": self._blame, "wait": self._wait, "job": self._job}
+        if greeting != GREETING.decode().strip() or verb not in handlers:
             raise BadInput("not a request that this agent knows")
-        options = {
-            key: [*filter(None, value.split(","))] for key, _, value in (word.partition("=") for word in words[2:])
-        }
-        for stranger in options.keys() - {"fresh", "group", "gpus"}:
+        options = {key: value for key, _, value in (word.partition("=") for word in words if word)}
+        for stranger in options.keys() - _OPTIONS:
             raise BadInput(f"this agent does not know the option {stranger[:64]!r}")
-        verdict = self._agent.ledger.verdict
         if "fresh" in options or "group" in options:
-            verdict = await self._agent.run_checks(callers.CURRENT.get(), groups=options.get("group", ()))
-        obstacle = policy.obstacle(verdict, options.get("gpus"))
+            within = _number(options, "within") if "within" in options else None
+            await self._agent.run_checks(callers.CURRENT.get(), groups=_listed(options.get("group", "")), within=within)
+        return await handlers[verb](options)
+
+    async def _gate(self, options: Options) -> tuple[int, str]:
+        verdict = self._agent.ledger.verdict
+        obstacle = policy.obstacle(verdict, self._gpus(options))
         return (1, f"{verdict.node} is {verdict.state}: {obstacle}") if obstacle else (0, verdict.state)
+
+    async def _blame(self, options: Options) -> tuple[int, str]:
+        since = datetime.fromtimestamp(_number(options, "since"), UTC)
+        answer = await self._agent.jobs.blame(since, None, self._gpus(options))
+        if "status" in options:
+            await self._job(options, answer.culprit)
+        return NODE_AT_FAULT if answer.faults else 0, answer.sentence
+
+    async def _wait(self, options: Options) -> tuple[int, str]:
+        """Answers once a fault hits the job. A shared one never disrupts it."""
+        async for verdict in self._agent.ledger.verdicts():
+            if hits := policy.disruptions(verdict, self._gpus(options)):
+                break
+        return NODE_AT_FAULT, f"the node is at fault: {hits[0].check}: {hits[0].message}"
+
+    async def _job(self, options: Options, culprit: Culprit | None = None) -> tuple[int, str]:
+        status = int(min(_number(options, "status"), 65535))
+        await self._agent.jobs.record(callers.CURRENT.get(), options.get("job", ""), status, culprit)
+        return 0, "noted"
+
+    def _gpus(self, options: Options) -> list[str] | None:
+        key = "node_gpus" if "node_gpus" in options and not self._agent.ledger.plan.confined else "gpus"
+        return _listed(options[key]) if key in options else None
+
+
+def _listed(text: str) -> list[str]:
+    return [*filter(None, text.split(","))]
+
+
+def _number(options: Options, key: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,9})?", options.get(key, "")):
+        raise BadInput(f"{key} must be a number")
+    return float(options[key])

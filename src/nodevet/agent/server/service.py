@@ -50,6 +50,13 @@ class AgentService(Service):
         async for event in self._ledger.journal.between(since, until):
             yield to_message(event, pb.Event)
 
+    async def GetBlame(self, request: pb.GetBlameRequest) -> pb.Blame:
+        until = _time(request.until) if request.HasField("until") else None
+        if not until:
+            await self._agent.run_checks(callers.CURRENT.get(), within=120)
+        gpus = [*filter(None, request.gpus.split(","))] if request.HasField("gpus") else None
+        return to_message(await self._agent.jobs.blame(_time(request.since), until, gpus), pb.Blame)
+
     async def Report(self, request: pb.ReportRequest) -> pb.Change:
         by = await _operator("report a fault")
         if not one_line(request.message):

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Verdict(_message.Message):
-    __slots__ = ("schema", "node", "state", "remedy", "reason", "would_be", "faults", "checks", "gpus", "waiting_for", "silences", "maintenance", "reload_error")
+    __slots__ = ("schema", "node", "state", "remedy", "reason", "would_be", "faults", "checks", "gpus", "waiting_for", "silences", "maintenance", "reload_error", "repair")
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -21,6 +21,7 @@ class Verdict(_message.Message):
     SILENCES_FIELD_NUMBER: _ClassVar[int]
     MAINTENANCE_FIELD_NUMBER: _ClassVar[int]
     RELOAD_ERROR_FIELD_NUMBER: _ClassVar[int]
+    REPAIR_FIELD_NUMBER: _ClassVar[int]
     schema: int
     node: str
     state: str
@@ -34,7 +35,8 @@ class Verdict(_message.Message):
     silences: _containers.RepeatedCompositeFieldContainer[ActiveSilence]
     maintenance: ActiveMaintenance
     reload_error: str
-    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., state: _Optional[str] = ..., remedy: _Optional[str] = ..., reason: _Optional[str] = ..., would_be: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., checks: _Optional[_Iterable[_Union[CheckResult, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., waiting_for: _Optional[_Iterable[str]] = ..., silences: _Optional[_Iterable[_Union[ActiveSilence, _Mapping]]] = ..., maintenance: _Optional[_Union[ActiveMaintenance, _Mapping]] = ..., reload_error: _Optional[str] = ...) -> None: ...
+    repair: str
+    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., state: _Optional[str] = ..., remedy: _Optional[str] = ..., reason: _Optional[str] = ..., would_be: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., checks: _Optional[_Iterable[_Union[CheckResult, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., waiting_for: _Optional[_Iterable[str]] = ..., silences: _Optional[_Iterable[_Union[ActiveSilence, _Mapping]]] = ..., maintenance: _Optional[_Union[ActiveMaintenance, _Mapping]] = ..., reload_error: _Optional[str] = ..., repair: _Optional[str] = ...) -> None: ...
 
 class Fault(_message.Message):
     __slots__ = ("check", "subject", "code", "severity", "scope", "remedy", "message", "since", "clears_on", "recovery", "shared", "observed", "silenced", "uuid", "evidence", "secondary")
@@ -140,7 +142,7 @@ class ActiveSilence(_message.Message):
     def __init__(self, check: _Optional[str] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("schema", "id", "time", "type", "message", "check", "subject", "code", "severity", "scope", "remedy", "observed", "by")
+    __slots__ = ("schema", "id", "time", "type", "message", "check", "subject", "code", "severity", "scope", "remedy", "observed", "by", "job", "status", "culprit")
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
@@ -154,6 +156,9 @@ class Event(_message.Message):
     REMEDY_FIELD_NUMBER: _ClassVar[int]
     OBSERVED_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    CULPRIT_FIELD_NUMBER: _ClassVar[int]
     schema: int
     id: int
     time: _timestamp_pb2.Timestamp
@@ -167,7 +172,10 @@ class Event(_message.Message):
     remedy: str
     observed: bool
     by: str
-    def __init__(self, schema: _Optional[int] = ..., id: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., type: _Optional[str] = ..., message: _Optional[str] = ..., check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., observed: bool = ..., by: _Optional[str] = ...) -> None: ...
+    job: str
+    status: int
+    culprit: str
+    def __init__(self, schema: _Optional[int] = ..., id: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., type: _Optional[str] = ..., message: _Optional[str] = ..., check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., observed: bool = ..., by: _Optional[str] = ..., job: _Optional[str] = ..., status: _Optional[int] = ..., culprit: _Optional[str] = ...) -> None: ...
 
 class Change(_message.Message):
     __slots__ = ("events", "verdict")
@@ -264,3 +272,49 @@ class EvidenceFile(_message.Message):
     name: str
     data: bytes
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class GetBlameRequest(_message.Message):
+    __slots__ = ("since", "until", "gpus")
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    since: _timestamp_pb2.Timestamp
+    until: _timestamp_pb2.Timestamp
+    gpus: str
+    def __init__(self, since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., gpus: _Optional[str] = ...) -> None: ...
+
+class Blame(_message.Message):
+    __slots__ = ("schema", "node", "culprit", "reason", "faults")
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    CULPRIT_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    FAULTS_FIELD_NUMBER: _ClassVar[int]
+    schema: int
+    node: str
+    culprit: str
+    reason: str
+    faults: _containers.RepeatedCompositeFieldContainer[Spell]
+    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., culprit: _Optional[str] = ..., reason: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Spell, _Mapping]]] = ...) -> None: ...
+
+class Spell(_message.Message):
+    __slots__ = ("check", "subject", "code", "scope", "message", "shared", "secondary", "since", "until")
+    CHECK_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
+    SECONDARY_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    check: str
+    subject: str
+    code: str
+    scope: str
+    message: str
+    shared: bool
+    secondary: bool
+    since: _timestamp_pb2.Timestamp
+    until: _timestamp_pb2.Timestamp
+    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., scope: _Optional[str] = ..., message: _Optional[str] = ..., shared: bool = ..., secondary: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...

@@ -14,7 +14,7 @@ from nodevet.checks.kernel import patterns
 from nodevet.checks.kernel.meaning import Level, Rule, Xid
 from nodevet.checks.kernel.patterns import Patterns, Regex
 from nodevet.config import Duration, OptionError, Table, decode, suggest
-from nodevet.config.document import _parse, normal
+from nodevet.config.document import normal, read_toml
 from nodevet.config.trust import distrust
 from nodevet.errors import BadInput
 from nodevet.model import Remedy, as_code
@@ -103,7 +103,7 @@ def _read(files: Sequence[Path]) -> Table:
         try:
             if os.geteuid() == 0 and (why := distrust(str(path))):
                 raise BadInput(f"{path}: root refuses these rules: {why}")
-            site.merge({normal(key): value for key, value in _parse(path).items()}, path)
+            site.merge({normal(key): value for key, value in read_toml(path).items()}, path)
         except OSError as error:
             raise BadInput(f"{path}: cannot read the rules: {error.strerror}") from None
     for stranger in site.strangers(("rules", "xids")):

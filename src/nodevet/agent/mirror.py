@@ -1,0 +1,154 @@
+"""For diskless nodes: a copy of the open faults and repair attempts on shared storage, restored at boot."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from nodevet import policy
+from nodevet.agent.ledger import Ledger
+from nodevet.agent.settings import Settings
+from nodevet.checks import failed
+from nodevet.checks.notes import Notes
+from nodevet.host.threads import in_thread
+from nodevet.model import AGENT, ClearsOn, Subject
+from nodevet.policy import Record, repairs
+
+SCHEMA = 1
+UNREAD = "mirror-unread"
+PATIENCE = 5.0
+T = TypeVar("T")
+
+
+class Copy(msgspec.Struct):
+    schema: int
+    node: str
+    record: Record
+    notes: dict[str, Notes] = {}  # the schedulers'
+
+
+class Mirror:
+    def __init__(self, ledger: Ledger, settings: Callable[[], Settings]) -> None:
+        self._ledger = ledger
+        self._settings = settings
+        self._wanted = not ledger.record.boot_id  # the store is empty: it is new, or was wiped
+        self._written: tuple[Path, bytes] | None = None
+        self._io: asyncio.Future[object] | None = None
+        self._lock = asyncio.Lock()
+
+    @property
+    def _path(self) -> Path | None:
+        options = self._settings().agent
+        return options.mirror and mirror_path(options.mirror, options.node)
+
+    @property
+    def _unread(self) -> bool:
+        return any(case.fault.code == UNREAD for case in self._ledger.record.cases.values())
+
+    async def restore(self) -> None:
+        """Until it has been read, a fault keeps work out: the node may have been out before the boot."""
+        ledger, path, wanted, self._wanted = self._ledger, self._path, self._wanted or self._unread, False
+        if not wanted:
+            return
+        try:
+            copy = await self._off_loop(partial(read, path, ledger.plan.node)) if path else None
+        except (OSError, ValueError) as error:
+            message = f"cannot read {path}, so earlier faults are not known: {_reason(error)}"
+            if not self._unread:
+                finding = replace(failed(Subject.NODE, UNREAD, message), shared=True)
+                await ledger.apply(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
+            return
+        if copy:
+            for name, notes in copy.notes.items():
+                ledger.notes.setdefault(name, notes).data.update(notes.data)
+            await ledger.apply(partial(repairs.restore, mirrored=copy.record))
+        if self._unread:
+            await ledger.apply(partial(policy.clear, words=(AGENT, UNREAD), by=AGENT, reason="the mirror was read"))
+
+    async def attend(self) -> None:
+        """For ever."""
+        while True:
+            changed = self._ledger.next_change()
+            await self.restore()
+            problem = await self.flush()
+            await self._ledger.warn("mirror-unwritable", "" if self._unread else problem)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), PATIENCE if problem else None)
+
+    async def flush(self) -> str:
+        """Why the mirror is behind, or ""."""
+        async with self._lock:
+            if not (path := self._path):
+                return ""
+            if self._unread:
+                return f"{path} has not been read yet"
+            data = self._encode()
+            if (path, data) != self._written:
+                try:
+                    await self._off_loop(partial(_write, path, data))
+                except OSError as error:
+                    self._written = None
+                    return f"cannot write {path}: {_reason(error)}"
+                self._written = path, data
+            return ""
+
+    def _encode(self) -> bytes:
+        """Only what a boot must not forget, so that a steady node never writes to shared storage."""
+        record = self._ledger.record
+        cases = {name: case for name, case in record.cases.items() if case.fault.clears_on is not ClearsOn.EXPIRY}
+        cases = {name: replace(case, passes=0, next_pass=0.0) for name, case in cases.items()}
+        kept = replace(record, pending=True, cases=cases, results={}, noted={}, spells={}, ended_spells=())
+        notes = {name: notes for name, notes in self._ledger.notes.items() if " " not in name}
+        return msgspec.json.encode(Copy(SCHEMA, self._ledger.plan.node, kept, notes))
+
+    async def _off_loop(self, work: Callable[[], T]) -> T:
+        if not self._io or self._io.done():  # else the last one is still stuck, and no second one starts
+            self._io = io = in_thread(work)  # type: ignore[assignment]
+            await asyncio.wait([io], timeout=PATIENCE)
+            if io.done():
+                return io.result()
+            io.add_done_callback(lambda late: late.exception())
+        raise TimeoutError(0, "the file system does not answer")
+
+
+def mirror_path(pattern: Path, node: str) -> Path:
+    return Path(str(pattern).replace("{node}", node))
+
+
+def read(path: Path, node: str) -> Copy | None:
+    """None if there is none yet. A missing folder is an error: the file system may not be mounted."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        os.listdir(path.parent)
+        return None
+    try:
+        copy = msgspec.json.decode(data, type=Copy)
+    except msgspec.DecodeError as error:
+        raise ValueError(f"it is damaged ({error})") from None
+    if copy.schema > SCHEMA or copy.node != node:
+        raise ValueError(f"it is of {copy.node}" if copy.node != node else "it is from a newer nodevet")
+    return copy
+
+
+def _write(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{path.name}.new")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    with contextlib.suppress(OSError):  # not every file system can
+        os.fsync(folder)
+    os.close(folder)
+
+
+def _reason(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error)

@@ -1,0 +1,120 @@
+"""Carries out a reset or a reboot, once the node holds no jobs. It is off unless there is a `[repair]` table."""
+
+import asyncio
+import contextlib
+import os
+from functools import partial
+
+from nodevet.agent.core import Agent
+from nodevet.agent.mirror import Mirror
+from nodevet.agent.seams import Scheduler
+from nodevet.agent.settings import RepairOptions
+from nodevet.checks.attempt import attempt as try_check
+from nodevet.checks.script import Command, Script
+from nodevet.config import Duration
+from nodevet.host import Host, Unreadable, mounts
+from nodevet.model import Outcome, Remedy
+from nodevet.policy import repairs
+from nodevet.policy.record import Attempt
+
+_VOLATILE = ("tmpfs", "ramfs", "rootfs", "overlay")
+
+
+class Repairer:
+    def __init__(self, agent: Agent, mirror: Mirror) -> None:
+        self.scheduler: Scheduler | None = None
+        self._agent = agent
+        self._ledger = agent.ledger
+        self._mirror = mirror
+
+    async def attend(self) -> None:
+        """For ever. The verdict's `repair` says what it is waiting for."""
+        while True:
+            changed, options = self._ledger.next_change(), self._agent.settings.repair
+            status = await self._step(options) if options else ""
+            await self._ledger.remark(repair=status)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), options.every if options and status else None)
+
+    async def _step(self, options: RepairOptions) -> str:
+        if isinstance(attempt := await self._ready(options), str):
+            return attempt
+        await self._ledger.remark(repair=f"{attempt.remedy} of {attempt.subject} is under way")
+        if options.before and (problem := await self._run(options.before, attempt, options)):
+            await self._ledger.tell("repair-hook-failed", f"repair.before: {problem}; repairing all the same")
+        # The hook may have taken long enough for an operator to step in.
+        if options.before and isinstance(attempt := await self._ready(options), str):
+            return attempt
+        await self._ledger.apply(partial(repairs.begin, attempt=attempt))
+        if problem := await self._unrecorded(attempt):
+            problem = f"no {attempt.remedy}, as the attempt could not be stored: {problem}"
+        elif attempt.remedy is Remedy.RESET_GPU:
+            problem = await self._reset(attempt, options)
+        elif self.scheduler:
+            problem = await self.scheduler.reboot(attempt.reason)
+        else:
+            problem = await self._run(options.reboot_command, attempt, options)
+        await self._ledger.apply(partial(repairs.finish, attempt=attempt, problem=problem))
+        if problem:
+            await self._ledger.remark(repair=problem)
+            await asyncio.sleep(options.every)  # what blocked it, such as a process that is ending, may pass
+        return problem
+
+    async def _ready(self, options: RepairOptions) -> Attempt | str:
+        if isinstance(attempt := self._due(options), str):
+            return attempt
+        if self._ledger.trouble:
+            return "none while the store can't be written"
+        if attempt.remedy is Remedy.REBOOT:
+            if not self.scheduler and not options.reboot_command:
+                return "a reboot is needed, but there is no repair.reboot_command"
+            if self._agent.settings.agent.mirror and (problem := await self._mirror.flush()):
+                return f"a reboot is needed, but {problem}"
+            if not self._agent.settings.agent.mirror and await self._volatile():
+                return "a reboot is needed, but it would wipe the agent's state; set agent.mirror"
+        if self._agent.settings.parts and not self.scheduler:
+            return "waiting: the scheduler has not been asked yet"
+        if self.scheduler and (obstacle := await self.scheduler.obstacle()):
+            return f"waiting: {obstacle}"
+        if options.idle_command and (busy := await self._run(options.idle_command, attempt, options)):
+            return f"waiting: {busy}"
+        again = self._due(options)  # the asking took time
+        return again if isinstance(again, str) or again.remedy is attempt.remedy else "waiting: the remedy has changed"
+
+    def _due(self, options: RepairOptions) -> Attempt | str:
+        allowed = [remedy for remedy in (Remedy.RESET_GPU, Remedy.REBOOT) if getattr(options, remedy)]
+        return repairs.due(self._ledger.record, self._ledger.verdict, self._ledger.now(), allowed)
+
+    async def _unrecorded(self, attempt: Attempt) -> str:
+        if self._ledger.trouble:
+            return self._ledger.trouble.message
+        return await self._mirror.flush() if attempt.remedy is Remedy.REBOOT else ""
+
+    async def _volatile(self) -> bool:
+        options = self._agent.settings.agent
+        if options.volatile_state is not None:
+            return options.volatile_state
+        try:
+            mount = await mounts.holding(Host().within(5), os.path.realpath(options.state_dir))
+        except Unreadable:
+            return True
+        return not mount or mount.type in _VOLATILE
+
+    async def _reset(self, attempt: Attempt, options: RepairOptions) -> str:
+        async with self._agent.runner.holding_off("gpu"):  # even a brief look would make the reset refuse
+            return await self._run(options.reset_command, attempt, options)
+
+    async def _run(self, command: Command | None, attempt: Attempt, options: RepairOptions) -> str:
+        """Why it did not succeed, or "". It is held to the same rules as a site's script."""
+        assert command
+        address = f"{attempt.subject.removeprefix('gpu:')}.0"
+        words = Command(word.replace("{gpu}", address) for word in command)
+        facts = {
+            "NODEVET_REMEDY": attempt.remedy.value,
+            "NODEVET_SUBJECT": attempt.subject,
+            "NODEVET_REASON": attempt.reason,
+        }
+        script = Script(command=words, env=facts, timeout=Duration(options.timeout))
+        script.notes = self._agent.notes("repair")  # never two at once
+        findings = await try_check(script, self._agent.host.new_round())
+        return next((finding.message for finding in findings if finding.outcome is not Outcome.PASS), "")

@@ -1,0 +1,23 @@
+"""Reads the configuration together with the parts that lie above the agent. Each is imported only if configured."""
+
+import importlib
+from pathlib import Path
+from types import ModuleType
+
+from nodevet.agent import settings
+from nodevet.config import Table, decode
+
+SCHEDULERS = ("slurm",)
+
+
+def part(name: str) -> ModuleType:
+    """It has `Options`, `scheduler(agent, options)` and `async examine(settings, options)`."""
+    return importlib.import_module(f"nodevet.schedulers.{name}.part")
+
+
+def load(file: Path | None, **overrides: object) -> settings.Settings:
+    return settings.load(file, parts=dict.fromkeys(SCHEDULERS, _options), **overrides)
+
+
+def _options(table: Table) -> object:
+    return decode(table, part(table.name).Options)

@@ -1,0 +1,1 @@
+"""What acts on the verdict. The job gates import this package, so it imports nothing."""

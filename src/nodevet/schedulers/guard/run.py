@@ -1,0 +1,83 @@
+"""`nodevet run`: keeps a job off a bad node, and says whose fault it was when the job fails."""
+
+import posix
+import sys
+import time
+
+from nodevet.api import gate
+from nodevet.schedulers.guard import environment
+from nodevet.schedulers.guard.command import NODE_AT_FAULT, OWN_75, Command
+
+MAX_REQUEUES = 3
+FRESH = 120  # seconds for the checks after a failure
+INTERRUPTED = 130
+CANNOT_TELL = "cannot tell whether the node is at fault: "
+
+
+class Guard:
+    """Asks the agent only. `extras.FullGuard` adds what needs more to be loaded."""
+
+    def __init__(self, sockets: list[str], gpus: str | None = None, max_requeues: int = MAX_REQUEUES) -> None:
+        self.sockets = sockets
+        self.gpus = environment.gpu_words(gpus)
+        self.max_requeues = max_requeues
+
+    def run(self, argv: list[str]) -> int:
+        began = time.time()  # before the gate, so that no fault can slip in between
+        if obstacle := self.obstacle():
+            return _say(NODE_AT_FAULT, f"the job was not started: {obstacle}")
+        command = Command(argv)
+        started = bool(command.pid)
+        status, ended_for = self.wait(command)
+        own = OWN_75 if status == NODE_AT_FAULT else status
+        outcome = [f"job={environment.job_id()}", f"status={status}"]
+        if not ended_for and (not status or command.interrupted):
+            if not command.interrupted:
+                gate.ask_first(self.sockets, ["job", *outcome], 2)
+            elif status == INTERRUPTED:  # a shell stops its script only if we die of the same signal
+                posix.kill(posix.getpid(), status - 128)
+            return own
+        at_fault, why = self.blame([f"since={began:.3f}", *outcome])
+        how = "was ended" if ended_for else f"failed with status {status}" if started else "could not start"
+        if ended_for and not at_fault:
+            at_fault, why = True, ended_for
+        if not at_fault:
+            return _say(own, f"the job {how}{f', given as {own}' if own != status else ''}; {why}")
+        if (count := environment.requeues()) >= self.max_requeues:
+            return _say(own or 1, f"the job {how}; {why}; but it has been requeued {count} times, so its status stands")
+        return _say(NODE_AT_FAULT, f"the job {how}; {why}")
+
+    def obstacle(self) -> str:
+        status, sentence = gate.ask_first(self.sockets, ["gate", *self.gpus]) or (0, "")
+        if status > 1:
+            _say(status, f"{sentence}; starting all the same")
+        return sentence if status == 1 else ""
+
+    def wait(self, command: Command) -> tuple[int, str]:
+        """Its status, and why we ended it, if we did."""
+        return command.wait(), ""
+
+    def blame(self, words: list[str]) -> tuple[bool, str]:
+        answer = self.ask_blame(words)
+        if answer is None:
+            from nodevet.schedulers.guard.extras import blame_alone
+
+            return blame_alone(None)
+        return answer
+
+    def ask_blame(self, words: list[str]) -> tuple[bool, str] | None:
+        answer = gate.ask_first(
+            self.sockets, ["blame", "fresh", f"within={FRESH}", *words, *self.gpus], FRESH + gate.QUICK_TIMEOUT
+        )
+        if answer is None:
+            return None
+        status, sentence = answer
+        return status == NODE_AT_FAULT, sentence if status in (0, NODE_AT_FAULT) else f"{CANNOT_TELL}{sentence}"
+
+
+def _say(status: int, sentence: str) -> int:
+    try:  # noqa: SIM105 - contextlib is too slow to load
+        sys.stderr.write(f"nodevet: {sentence}\n")
+    except (OSError, AttributeError):  # the job's status matters more than a closed stream
+        pass
+    return status
