@@ -33,7 +33,7 @@ def free_port():
 def as_user(agent, *args, groups=()):
     """The command line as another user. It is loaded first, since that user may not be able to read it."""
     program = f"""
-import os, importlib, _strptime, nodevet.cli.app as app, nodevet.cli.fast, nodevet.api.client, nodevet.cli
+import os, importlib, _strptime, nodevet.cli.app as app, nodevet.cli.fast_gate, nodevet.api.client, nodevet.cli
 [importlib.import_module("nodevet.cli." + name) for name in app.COMMANDS]
 os.setgroups({list(groups)}); os.setgid(54321); os.setuid(54321)
 nodevet.cli.main()"""

@@ -193,3 +193,18 @@ def test_the_demo_runs_and_says_that_it_is_simulated(library, outside_any_job):
     output = subprocess.run([sys.executable, demo], capture_output=True, text=True, check=True, timeout=90).stdout
     assert "simulated" in output.splitlines()[0]
     assert output.index("is unhealthy") < output.rindex("is healthy")
+
+
+def test_a_user_with_other_libraries_cannot_drain_the_node(node):
+    with node.machine.path("/var/log/kern.log").open("a") as log:
+        log.write("[90000.000000] NVRM: API mismatch: the client has the version 550.127.05, but\n")
+    assert until(lambda: node.agent.events("driver-mismatch"))[0].severity == "warning"
+
+
+def test_a_sites_word_on_an_xid_holds_for_nvml_too(node):
+    (rules := node.agent.folder / "rules.toml").write_text('[xids.109]\nremedy = "restart_job"\n')
+    node.agent.checks["kernel"]["rules"] = [rules]
+    node.agent.reload()
+    node.nvml.xid(3, 109)
+    until(lambda: node.agent.events("job_error"))
+    assert node.faults() == []

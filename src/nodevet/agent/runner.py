@@ -150,6 +150,9 @@ class Runner:
                 lane.change(check)
             shelf = f"{name} {check.kind}"
             lane.check.notes = self._ledger.notes[shelf] = notes.get(shelf) or Notes()
+        running = [lane.check for lane in self.lanes.values()]
+        for check in running:
+            check.neighbours = running
         for lane in old.values():
             lane.release()
         return changed

@@ -52,6 +52,11 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         """Raw text for `nodevet bundle`, at most 2 MiB."""
         return b""
 
+    @cached_property
+    def neighbours(self) -> "list[Check]":
+        """The node's checks, for the few kinds that look at the same thing from two sides."""
+        return []
+
     def same_as(self, other: "Check") -> bool:
         """Whether a reload may keep `other` running in its place."""
         return self == other

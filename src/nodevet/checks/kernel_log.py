@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import msgspec
+from msgspec.structs import replace
 
 from nodevet.checks import Check, Findings, HostPath, passed, skipped, unknown
 from nodevet.checks.kernel.follower import Cursor, Follower
@@ -16,7 +17,7 @@ from nodevet.config import Duration, OptionError
 from nodevet.errors import BadInput
 from nodevet.host import Host, Unreadable, boot
 from nodevet.host.kmsg import Kmsg, is_kmsg
-from nodevet.model import Subject
+from nodevet.model import Finding, Outcome, Remedy, Subject
 
 KMSG = "/dev/kmsg"
 SAVE_EVERY = 25.0  # seconds. Past harmless records the stored cursor lags, as reading them again does no harm
@@ -58,6 +59,10 @@ class KernelLog(Check, tag="kernel_log"):
     def _reading(self) -> _Reading:
         return _Reading()
 
+    @property
+    def site_rules(self) -> Rules | None:
+        return self._reading.rules if self.rules else None
+
     async def run(self, host: Host) -> Findings:
         reading, path = self._reading, str(self.path or KMSG)
         await self._stop_waiting()
@@ -80,6 +85,8 @@ class KernelLog(Check, tag="kernel_log"):
         if findings or moved or host.clock() - reading.saved_at > SAVE_EVERY:
             self.notes.data["cursor"] = msgspec.json.decode(msgspec.json.encode(follower.cursor))
             reading.saved_at = host.clock()
+        if any(check.kind == "gpu" and check.labels() for check in self.neighbours):
+            findings = [_hearsay(finding) if finding.code == "driver-mismatch" else finding for finding in findings]
         if follower.cursor.old:
             return [*findings, unknown(Subject.NODE, f"still reading the earlier lines of {path}")]
         return [*findings, passed(Subject.NODE, f"nothing is wrong in {path}")]
@@ -140,6 +147,11 @@ class KernelLog(Check, tag="kernel_log"):
         follower, self._reading.follower = self._reading.follower, None
         if follower:
             follower.source.close()
+
+
+def _hearsay(finding: Finding) -> Finding:
+    """Any user can cause this line with libraries of their own. The `gpu` check fails by itself if it is the node's."""
+    return replace(finding, outcome=Outcome.WARN, remedy=Remedy.NONE)
 
 
 async def _locate(host: Host, path: str) -> tuple[str, int, int]:

@@ -46,11 +46,7 @@ class Child:
             start_new_session=True,
             pass_fds=[lifeline],
         )
-        # When our end of this pipe closes, even by kill -9, the kernel kills the group.
-        with contextlib.suppress(OSError):
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._process.pid)
-            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        _die_with_pipe(lifeline, self._process.pid)
         assert self._process.stdout and self._process.stderr
         self.pid = self._process.pid
         self.stdin = self._process.stdin
@@ -90,6 +86,14 @@ class Child:
         for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
             if pipe:
                 pipe.close()
+
+
+def _die_with_pipe(read_end: int, group: int) -> None:
+    """When our end of this pipe closes, even by kill -9, the kernel kills the group."""
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(read_end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
 
 
 class Turns:

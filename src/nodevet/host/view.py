@@ -50,8 +50,8 @@ class Host:
         self.root = Path(os.path.realpath(root))
         self.clock = clock
         self.deadline = math.inf  # on the event loop's clock
-        self._turns = Turns()
-        self._probes = Probes(self._turns)
+        self.turns = Turns()
+        self._probes = Probes(self.turns)
         self._round: dict[object, asyncio.Task[Any]] = {}
 
     def new_round(self) -> Self:
@@ -114,7 +114,7 @@ class Host:
         self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "", folder: Path = Path("/")
     ) -> commands.Completed:
         """Runs a program of this machine, whatever the root."""
-        return await commands.run(self._turns, subject or repr(argv), argv, env, self.deadline, str(folder))
+        return await commands.run(self.turns, subject or repr(argv), argv, env, self.deadline, str(folder))
 
     def close(self) -> None:
         self._probes.close()

@@ -42,6 +42,8 @@ def _doubt(record: Record, plan: Plan, since: datetime, until: datetime | None) 
     known = record.ended_spells[0].until if len(record.ended_spells) == MAX_SPELLS else record.began
     if known and since < known:
         return f"the agent's record begins at {known:%Y-%m-%dT%H:%M:%SZ}"
+    if record.rebooted and since < record.rebooted <= (until or record.rebooted):
+        return f"the node rebooted at {record.rebooted:%Y-%m-%dT%H:%M:%SZ}"
     if until:
         return ""
     if record.maintenance:

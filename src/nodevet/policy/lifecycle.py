@@ -1,5 +1,7 @@
 """What time, a boot and a new configuration do to the record."""
 
+from datetime import timedelta
+
 from msgspec.structs import replace
 
 from nodevet.config import Duration
@@ -66,7 +68,7 @@ def _notice_boot(draft: Draft) -> None:
         draft.note(EventType.ACTION, "the node has rebooted", code="boot")
         recovery.rebooted(draft)
         record.results.clear()
-        record.pending = True
+        record.pending, record.rebooted = True, draft.now.time - timedelta(seconds=draft.now.uptime)
     record.boot_id = boot_id
 
 

@@ -95,6 +95,7 @@ class Record(Struct):
     noted: dict[str, datetime] = {}  # errors that have just been put into the history
     maintenance: Maintenance | None = None
     began: datetime | None = None  # nothing is known of the time before
+    rebooted: datetime | None = None  # when the latest boot began, if we knew the one before
     spells: dict[str, Spell] = {}  # by `key`: the faults that stop work now
     ended_spells: tuple[Spell, ...] = ()
     attempts: tuple[Attempt, ...] = ()

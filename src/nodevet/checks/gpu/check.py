@@ -101,8 +101,14 @@ class Gpu(Options, tag="gpu"):
     def _state(self) -> _State:
         return _State()
 
-    @cached_property
+    @property
     def _rules(self) -> "Rules":
+        """A site's word on an Xid holds for NVML's events as for the log's lines."""
+        theirs = (getattr(check, "site_rules", None) for check in self.neighbours)
+        return next(filter(None, theirs), None) or self._built_in_rules
+
+    @cached_property
+    def _built_in_rules(self) -> "Rules":
         from nodevet.checks.kernel.rules import Rules
 
         return Rules.load()

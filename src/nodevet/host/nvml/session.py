@@ -98,7 +98,7 @@ class Session:
             await self.close(max(deadline - asyncio.get_running_loop().time(), DYING))
 
     async def _poll(self, host: Host) -> Snapshot:
-        loop, self._turns, self._upgraded = asyncio.get_running_loop(), host._turns, False
+        loop, self._turns, self._upgraded = asyncio.get_running_loop(), host.turns, False
         allowed = host.deadline - loop.time()
         if self._ended and not self._ended[0].status.done():  # slow to go is not yet stuck
             await asyncio.wait([self._ended[0].status], timeout=self._ended[1] + allowed / 2 - loop.time())

@@ -1,5 +1,7 @@
 """Runs a job's command as if we were not there: the same streams, terminal, process group and signals."""
 
+import _socket
+import fcntl
 import posix
 import sys
 
@@ -39,6 +41,13 @@ class Command:
     def _spawn(self, argv: list[str]) -> None:
         python_ignores = signal.SIGPIPE, signal.SIGXFSZ
         self.pid = posix.posix_spawnp(argv[0], argv, _environment(), setsigmask=self._mask, setsigdef=python_ignores)
+        # SIGKILL can't be passed on. But when we die, one end of this pair closes before the other, and the kernel
+        # sends the survivor's signal.
+        for end in _socket.socketpair():
+            fcntl.fcntl(end, fcntl.F_SETOWN, self.pid)
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, posix.O_ASYNC)
+            end.detach()
 
     def wait(self) -> int:
         """Its status as a shell gives it: 128 plus the number, for a signal."""
