@@ -26,6 +26,7 @@ COMMANDS = (
     "labels",
     "run",
     "blame",
+    "hq",
     "doctor",
     "bundle",
 )

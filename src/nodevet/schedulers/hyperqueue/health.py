@@ -1,0 +1,155 @@
+"""What the wrapper knows of its node: from the agent, from the user's script, or with neither from its own checks."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from nodevet import policy
+from nodevet.agent import settings
+from nodevet.agent.once import check_once
+from nodevet.agent.runner import select
+from nodevet.api import gate
+from nodevet.errors import BadInput
+from nodevet.model import Outcome, Verdict
+from nodevet.schedulers.guard.command import NODE_AT_FAULT
+from nodevet.schedulers.guard.local import HealthCheck
+from nodevet.schedulers.guard.run import CANNOT_TELL, FRESH
+
+log = logging.getLogger(__name__)
+RECONNECT = 1.0
+_FRESH = ("fresh", f"within={FRESH}")
+
+
+class Health:
+    """GPUs are given as words of the gate's protocol; none means the worker's."""
+
+    def __init__(
+        self, sockets: list[str], script: HealthCheck | None, config: Path | None, gpus: list[str], cache: float
+    ) -> None:
+        self._sockets, self._script, self._config, self._gpus, self._cache = sockets, script, config, gpus, cache
+        self._alarm: Callable[[str], None] | None = None
+        self._turn = asyncio.Lock()
+        self._latest: Verdict | None = None
+        self._began = self._ended = -math.inf
+        self._last_bad: tuple[float, Verdict] | None = None
+        self._said = ""
+
+    @property
+    def doubt(self) -> str:
+        """Why the user's script could not tell, the last time."""
+        return _doubt(self._latest) if self._script and self._latest else ""
+
+    async def obstacle(self, gpus: list[str] | None = None, *, fresh: bool = False) -> str:
+        """Why work may not start, or ""."""
+        gpus = gpus or self._gpus
+        words, patience = (_FRESH, FRESH) if fresh else ((), 0)
+        answer = await self._ask(["gate", *words, *gpus], patience + gate.QUICK_TIMEOUT)
+        if answer and answer[0] == 1:
+            return answer[1]
+        if answer and answer[0]:
+            self._warn(answer[1])
+        verdict = await self._check(fresh) if self._script or not answer else None
+        return policy.obstacle(verdict, _listed(gpus)) if verdict else ""
+
+    async def blame(self, since: float, gpus: list[str], outcome: list[str]) -> tuple[bool, str]:
+        """Whether a fault has overlapped a task that began then, and a sentence."""
+        gpus = gpus or self._gpus
+        answer = await self._ask(["blame", *_FRESH, f"since={since:.3f}", *outcome, *gpus], FRESH + gate.QUICK_TIMEOUT)
+        if answer and answer[0] == NODE_AT_FAULT:
+            return True, answer[1]
+        verdict = await self._check(fresh=True) if self._script or not answer else None
+        if self._last_bad and self._last_bad[0] >= since and (why := policy.obstacle(self._last_bad[1], _listed(gpus))):
+            return True, f"the node is at fault: {why}"
+        if verdict and (doubt := _doubt(verdict)):
+            return False, CANNOT_TELL + doubt
+        if answer:
+            return False, (CANNOT_TELL if answer[0] else "") + answer[1]
+        return False, "the node is not at fault: its checks pass" if verdict else f"{CANNOT_TELL}no check ran"
+
+    async def note(self, outcome: list[str]) -> None:
+        await self._ask(["job", *outcome], gate.QUICK_TIMEOUT)
+
+    async def watch(self, every: float, alarm: Callable[[str], None]) -> None:
+        """Raises the alarm at a fault that running tasks should be taken away from, whichever run finds it."""
+        self._alarm = alarm
+        try:
+            await asyncio.gather(self._watch_agent(alarm), self._poll(every))
+        finally:
+            self._alarm = None
+
+    async def _watch_agent(self, alarm: Callable[[str], None]) -> None:
+        while not (answer := await self._ask(["wait", *self._gpus], None)) or answer[0] != NODE_AT_FAULT:
+            await asyncio.sleep(RECONNECT)
+        alarm(answer[1])
+
+    async def _poll(self, every: float) -> None:
+        while True:
+            await asyncio.sleep(every)
+            if self._script or not await self._ask(["gate"], gate.QUICK_TIMEOUT):
+                await self._check(fresh=True)
+
+    async def _check(self, fresh: bool) -> Verdict | None:
+        """One run at a time. A fresh one is shared only by those who asked before it began."""
+        asked = time.monotonic()
+        if not fresh and asked - self._ended < self._cache:
+            return self._latest
+        async with self._turn:
+            if self._began < asked and (fresh or self._ended < asked - self._cache or not self._cache):
+                began = time.monotonic()
+                self._latest = verdict = await self._run()
+                self._began, self._ended = began, time.monotonic()
+                if verdict:
+                    self._notice(verdict)
+            return self._latest
+
+    async def _run(self) -> Verdict | None:
+        if self._script:
+            return await self._script.run()
+        try:  # anew, as a check that follows a log would otherwise not see the same line again
+            loaded = settings.load(self._config, parts=None)
+        except BadInput as error:
+            self._warn(str(error))
+            return None
+        return await check_once(loaded.agent, {name: loaded.checks[name] for name in select(loaded.checks)})
+
+    def _notice(self, verdict: Verdict) -> None:
+        if doubt := _doubt(verdict):
+            self._warn(doubt)
+        if policy.obstacle(verdict):
+            self._last_bad = time.time(), verdict
+        if self._alarm and (hits := policy.disruptions(verdict, _listed(self._gpus))):
+            self._alarm(f"the node is at fault: {hits[0].check}: {hits[0].message}")
+
+    async def _ask(self, words: list[str], timeout: float | None) -> tuple[int, str] | None:
+        """As `gate.ask_first`, but it can be cancelled."""
+        for path in self._sockets:
+            try:
+                reader, writer = await asyncio.open_unix_connection(path)
+            except OSError:
+                continue
+            try:
+                writer.write(gate.GREETING + " ".join("".join(word.split()) for word in words).encode() + b"\n")
+                status, sentence = (await asyncio.wait_for(reader.readline(), timeout)).decode().split(" ", 1)
+                return int(status), sentence.strip()
+            except (OSError, ValueError):
+                return 3, f"no answer from the agent at {path}"
+            finally:
+                writer.close()
+        return None
+
+    def _warn(self, doubt: str) -> None:
+        """A broken check is not a broken node."""
+        if doubt != self._said:
+            log.warning("%s; going on all the same", doubt)
+        self._said = doubt
+
+
+def _listed(gpus: list[str]) -> list[str] | None:
+    return next(([*filter(None, word[5:].split(","))] for word in gpus if word.startswith("gpus=")), None)
+
+
+def _doubt(verdict: Verdict) -> str:
+    return next((f"{check.name}: {check.message}" for check in verdict.checks if check.outcome is Outcome.UNKNOWN), "")

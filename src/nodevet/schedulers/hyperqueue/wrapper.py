@@ -1,0 +1,91 @@
+"""`hq worker`: keeps a worker running only while its node is well."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodevet.schedulers.guard.command import NODE_AT_FAULT, OWN_75
+from nodevet.schedulers.hyperqueue.arguments import Commands
+from nodevet.schedulers.hyperqueue.health import Health
+from nodevet.schedulers.hyperqueue.server import serving
+from nodevet.schedulers.hyperqueue.shift import Shift
+from nodevet.schedulers.hyperqueue.worker import Worker
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    commands: Commands
+    health: Health
+    rejoin: bool
+    recover_after: int
+    every: float
+    grace: float
+    stop_timeout: float
+    max_requeues: int
+
+    async def run(self) -> int:
+        """The exit status. A signal to us becomes a stop request, which unlike a signal to the worker is no crash."""
+        work = asyncio.create_task(self._work())
+
+        def end() -> None:
+            if not work.cancelling():  # a second would cut the stop short
+                work.cancel()
+
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, end)
+        await asyncio.wait([work])
+        return 0 if work.cancelled() else work.result()
+
+    async def _work(self) -> int:
+        if obstacle := await self.health.obstacle(fresh=True):
+            log.warning("the worker was not started: %s", obstacle)
+        status = NODE_AT_FAULT if obstacle else await self._shift()
+        while status == NODE_AT_FAULT and self.rejoin:
+            await self._recovery()
+            status = await self._shift()
+        return status
+
+    async def _recovery(self) -> None:
+        log.info("waiting for the node to pass %d times in a row", self.recover_after)
+        passes = 0
+        while passes < self.recover_after:
+            await asyncio.sleep(self.every)
+            passes = 0 if await self.health.obstacle(fresh=True) or self.health.doubt else passes + 1
+
+    async def _shift(self) -> int:
+        with _private_socket() as (path, listener):
+            worker = Worker(self.commands, path, self.stop_timeout)
+            shift = Shift(worker, self.health, self.grace)
+            async with serving(listener, shift, self.max_requeues), worker.started():
+                watching = asyncio.create_task(self.health.watch(self.every, shift.alarm))
+                ended, due = asyncio.create_task(worker.wait()), asyncio.create_task(shift.until_stop_is_due())
+                try:
+                    await asyncio.wait([ended, due], return_when=asyncio.FIRST_COMPLETED)
+                    status = NODE_AT_FAULT if shift.reason else OWN_75 if ended.result() == 75 else ended.result()
+                except asyncio.CancelledError:
+                    shift.close("told to end")
+                    raise
+                finally:
+                    for task in (watching, ended, due):
+                        task.cancel()
+        return status
+
+
+@contextlib.contextmanager
+def _private_socket() -> Iterator[tuple[Path, socket.socket]]:
+    # Not under TMPDIR, which may be shared between hosts, or too long for a socket.
+    with (
+        tempfile.TemporaryDirectory(prefix="nodevet-hq-", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        socket.socket(socket.AF_UNIX) as listener,
+    ):
+        listener.bind(f"{folder}/guards.sock")
+        yield Path(folder, "guards.sock"), listener
