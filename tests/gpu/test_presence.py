@@ -196,3 +196,27 @@ def test_a_display_card_of_amd_does_not_make_up_the_count(rig, nvml, machine):
     link(machine, "/sys/class/drm/card0/device", card(machine, "0000:01:00", "amdgpu", "0x1002"))
     rig.restart(count=9)
     assert rig.poll() == ["fail node gpu-count"]
+
+
+def test_gpus_on_the_bus_with_no_driver_are_a_warning(rig, nvml, bus):
+    nvml.driver(error=9)
+    assert rig.poll() == ["warn node gpu-count"]
+
+
+def test_nvml_that_cannot_start_is_a_fault_where_gpus_were_seen(rig, nvml):
+    assert rig.poll() == []
+    nvml.driver(error=999)
+    rig.restart()
+    assert rig.poll()[0] == "fail node driver-error"
+
+
+def test_a_call_that_worked_and_keeps_failing_is_a_fault(rig, nvml):
+    assert rig.poll() == []
+    nvml.set(3, error=999, fails="Ecc")
+    assert [rig.poll()[0].split()[0] for _ in range(3)] == ["unknown", "unknown", "fail"]
+
+
+def test_a_half_attached_node_has_a_fault_and_no_clique(rig, nvml):
+    for index in range(8):
+        nvml.set(index, cluster=bytes(range(16)), **({"fabric_state": None} if index > 3 else {}))
+    assert rig.poll() == ["fail node fabric-split"] and "nvidia.com/gpu.clique" not in rig.check.labels()

@@ -208,3 +208,17 @@ def test_a_sites_word_on_an_xid_holds_for_nvml_too(node):
     node.nvml.xid(3, 109)
     until(lambda: node.agent.events("job_error"))
     assert node.faults() == []
+
+
+def test_clearing_one_fault_does_not_forgive_dead_links(node):
+    node.nvml.set(3, links=(0,) * 18, remap_pending=1)
+    assert f"{THIRD} nvlink-down" in node.faults()
+    node.agent.client.clear("remap-pending")
+    assert f"{THIRD} nvlink-down" in node.faults()
+
+
+def test_uncorrected_errors_count_across_a_restart(node):
+    node.agent.stop(signal.SIGKILL)
+    node.nvml.set(3, uncorrected=5)
+    node.agent.start()
+    assert node.faults() == [f"{THIRD} ecc-uncorrected"]

@@ -228,3 +228,15 @@ def test_the_device_by_its_sequence_numbers(machine, monkeypatch):
     asyncio.run(main())
     for kernel in kernels:
         kernel.close()
+
+
+def test_an_empty_log_that_was_filled_copied_and_cut_loses_nothing(agent, log):
+    agent.start().stop()
+    log.write(lost(1))
+    shutil.copy(log.path, log.path.with_name("kern.log.1"))
+    os.truncate(log.path, 0)
+    agent.start().client.run()
+    agent.client.clear(all=True)
+    log.write(lost(2))
+    agent.client.run()
+    assert slots(agent) == [1, 2]

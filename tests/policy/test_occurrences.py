@@ -30,7 +30,7 @@ def test_a_line_counts_at_once_and_a_quiet_log_clears_nothing():
         == "unhealthy"
     )
     assert node.verdict.checks[0].outcome == "fail"
-    assert policy.reset_wanted(node.record)
+    assert policy.reset_wanted(node.record, node.plan)
 
 
 def test_a_reset_counts_for_its_gpu_whichever_check_sees_it_but_is_no_reboot():
@@ -128,3 +128,20 @@ def test_maintenance_opens_nothing_outlasts_a_reboot_and_ends_with_a_full_pass()
     assert node.at(600).waits() == node.sees("kernel", ok()) == "pending"
     assert node.sees("gpu", ok(GPU0)) == "healthy"
     assert node.history == []
+
+
+def test_a_reset_also_answers_a_line_that_named_no_gpu():
+    node = gpu_node()
+    node.sees("kernel", *(logged(node, fail(subject, "x", "reset_gpu")) for subject in ("node", GPU0, GPU1)))
+    node.sees("gpu", ok(GPU0, reset=True), ok(GPU1))
+    assert {(f.subject, f.clears_on) for f in node.verdict.faults} == {("node", "reset"), (GPU1, "reset")}
+    node.sees("gpu", ok(GPU0), ok(GPU1, reset=True))
+    assert node.sees("kernel", ok()) == "healthy"
+
+
+def test_for_a_warning_the_gpus_are_let_go_only_while_the_log_is_heard():
+    node = gpu_node(log=terms(groups=("logs",)))
+    node.sees("gpu", logged(node, warn(GPU0, "xid-63", remedy="reset_gpu")))
+    assert not policy.reset_wanted(node.record, node.plan)
+    node.sees("log", ok())
+    assert policy.reset_wanted(node.record, node.plan)

@@ -77,7 +77,7 @@ class Agent:
         self.runner.nudge(name for name in self.ledger.verdict.waiting_for if name not in record.results)
         # A look right now catches the driver's recovery action before a quick reset undoes it, and lets go of the GPUs.
         troubles = {name for name, case in record.cases.items() if Subject.is_gpu(case.fault.subject)}
-        wanted = policy.reset_wanted(record)
+        wanted = policy.reset_wanted(record, self.ledger.plan)
         if troubles - self._gpu_troubles or wanted != self.host.reset_wanted:
             self.runner.start(name for name, lane in lanes.items() if lane.check.kind == "gpu")
         self._gpu_troubles, self.host.reset_wanted = troubles, wanted
@@ -147,8 +147,14 @@ class Agent:
     async def clear(self, words: tuple[str, ...], by: str, reason: str) -> list[Event]:
         def step(record: policy.Record, plan: policy.Plan, now: policy.Now) -> policy.Change:
             change = policy.clear(record, plan, now, words, by, reason)
+            # What a fault that stays open rests on, such as the links that a GPU once had, is not forgotten.
+            left = {(case.fault.check, case.fault.subject) for case in change.record.cases.values()}
             for event in change.events:
-                if event.type is EventType.CLEARED and event.check in self.runner.lanes:
+                if (
+                    event.type is EventType.CLEARED
+                    and event.check in self.runner.lanes
+                    and (event.check, event.subject) not in left
+                ):
                     self.runner.lanes[event.check].check.notes.forget(event.subject)
             return change
 

@@ -114,7 +114,7 @@ class Lane:
             if tries:
                 await asyncio.sleep(RETRY)
                 round = round.new_round()
-            began, round.reset_wanted = round.clock(), policy.reset_wanted(ledger.record)
+            began, round.reset_wanted = round.clock(), policy.reset_wanted(ledger.record, ledger.plan)
             findings = await attempt(self.check, round)
             await ledger.apply(
                 partial(policy.observe, report=policy.Report(self.name, findings, round.clock() - began))

@@ -1,6 +1,7 @@
 """Reads on in a text log, through rotation and truncation. It runs in a probe child, so it imports nothing of ours.
 
-A place is an inode, an offset, and the bytes before that offset, by which a rewritten or copied file is told.
+A place is an inode, an offset, and the bytes before that offset, by which a rewritten or copied file is told. At
+offset 0 there are none, and the time of its last change stands in.
 """
 
 import os
@@ -17,6 +18,9 @@ def read_on(path: str, place: Place | None, backlog: int) -> tuple[bytes, Place,
     """
     if place is None:
         return *_lines(path, max(0, os.stat(path).st_size - backlog), skip_first=True), False
+    if not place[1] and os.path.exists(path) and os.stat(path).st_ino == place[0]:
+        for copy in (file for file in _rotated(path) if os.stat(file).st_mtime_ns > int(place[2] or 2**63)):
+            return *_lines(copy, 0)[:2], True, False  # it was written to, copied and cut, all since we looked
     if _holds(path, place) and os.stat(path).st_ino == place[0]:
         return *_lines(path, place[1]), False
     rotated = _rotated(path)
@@ -57,7 +61,8 @@ def _lines(path: str, offset: int, skip_first: bool = False) -> tuple[bytes, Pla
         more = len(data) == CHUNK
         data = data[: data.rfind(b"\n") + 1] or (data if more else b"")
         end = offset + len(data)
-        return data, (os.fstat(file.fileno()).st_ino, end, _before(file.fileno(), end)), more
+        info = os.fstat(file.fileno())
+        return data, (info.st_ino, end, _before(file.fileno(), end) or b"%d" % info.st_mtime_ns), more
 
 
 def _before(file: int, offset: int) -> bytes:
@@ -67,7 +72,7 @@ def _before(file: int, offset: int) -> bytes:
 def _holds(path: str, place: Place) -> bool:
     try:
         with open(path, "rb") as file:
-            return _before(file.fileno(), place[1]) == place[2]
+            return not place[1] or _before(file.fileno(), place[1]) == place[2]
     except FileNotFoundError:
         return False
 

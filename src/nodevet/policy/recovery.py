@@ -128,9 +128,14 @@ def checks_due(record: Record, plan: Plan) -> set[str]:
     return {name for name, said in waited if not said and name in plan.checks}
 
 
-def reset_wanted(record: Record) -> bool:
-    """Whether somebody may be about to reset a GPU, which an attached agent would block."""
-    faults = [case.fault for case in record.cases.values()]
+def reset_wanted(record: Record, plan: Plan) -> bool:
+    """Whether somebody may be about to reset a GPU, which an attached agent would block.
+
+    For a mere warning, that is not worth NVML's events unless the kernel's log is there to tell of Xids instead.
+    """
+    logs = [record.results.get(name) for name, terms in plan.checks.items() if "logs" in terms.groups]
+    hears = any(result and result.summary.outcome is Outcome.PASS for result in logs)
+    faults = [case.fault for case in record.cases.values() if hears or case.fault.severity is Severity.CRITICAL]
     return any(f.remedy is Remedy.RESET_GPU and f.clears_on is not ClearsOn.VERIFICATION for f in faults)
 
 
@@ -150,6 +155,11 @@ def was_reset(draft: Draft, subject: str) -> None:
     for case in draft.cases():
         if case.fault.subject == subject and case.fault.clears_on is ClearsOn.RESET:
             repaired(draft, case, "the GPU was reset")
+    # Some lines ask for a reset without saying of which GPU.
+    waiting = [case for case in draft.cases() if case.fault.clears_on is ClearsOn.RESET]
+    if all(case.fault.subject == Subject.NODE for case in waiting):
+        for case in waiting:
+            repaired(draft, case, f"{subject} was reset, and no other GPU asks for that")
 
 
 def identify(draft: Draft, finding: Finding) -> None:

@@ -1,10 +1,14 @@
 """What sysfs says about an AMD GPU."""
 
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
 from nodevet.checks import failed, passed, unknown, warned
 from nodevet.checks.gpu.options import Options
 from nodevet.checks.gpu.roster import Known, called
 from nodevet.host.amdgpu import Card
-from nodevet.model import Finding
+from nodevet.model import Finding, Occurrence
 
 
 def examine(options: Options, subject: str, card: Card, known: Known, now: float) -> list[Finding]:
@@ -15,8 +19,11 @@ def examine(options: Options, subject: str, card: Card, known: Known, now: float
         return ", ".join(f"{n} in {block}" for (block, kind), n in rises.items() if kind == wanted and n > limit)
 
     if where := grown("ue", 0):
-        message = f"{name} has had uncorrected errors in {window}: {where}; expected none"
-        findings.append(failed(subject, "ras-uncorrected", message))
+        # Told once, as a thing that happened: it is a reboot that mends it, and not the end of a window.
+        for key in [key for key in rises if key[1] == "ue"]:
+            options.notes.rises.get(subject, {}).pop(" ".join(key), None)
+        finding = failed(subject, "ras-uncorrected", f"{name} has had uncorrected errors: {where}; expected none")
+        findings.append(replace(finding, occurrence=Occurrence(datetime.now(UTC))))
     if where := grown("ce", options.max_corrected):
         message = f"{name} has had corrected errors in {window}: {where}; the limit is {options.max_corrected}"
         findings.append(warned(subject, "ras-corrected", message))
@@ -25,5 +32,6 @@ def examine(options: Options, subject: str, card: Card, known: Known, now: float
         findings.append(warned(subject, "ras-bad-pages", message))
     if known.complaints and not card.errors:
         findings.append(unknown(subject, f"{name} does not tell its error counts"))
-    known.complaints = ["RAS"] if findings else []
-    return findings or [passed(subject)]
+    lasting = [finding for finding in findings if not finding.occurrence]
+    known.complaints = ["RAS"] if lasting else []
+    return findings if lasting else [passed(subject), *findings]

@@ -14,7 +14,7 @@ from nodevet.checks.gpu.roster import Roster
 from nodevet.checks.gpu.survey import Survey
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, allocation, amdgpu, boot, gpus, nvml
-from nodevet.model import Finding, Remedy, Subject
+from nodevet.model import Finding, Outcome, Remedy, Subject
 
 if TYPE_CHECKING:
     from nodevet.checks.kernel.rules import Rules
@@ -41,7 +41,8 @@ class Gpu(Options, tag="gpu"):
     [GPUs](gpus.md) says what each code means and what clears it. It also makes the node's [labels](labels.md).
 
     Codes: `gpu-missing`, `gpu-count`, `gpu-lost`, `gpu-hung`, `gpu-error`, `gpu-power`, `gpu-interrupts`,
-    `driver-hung`, `driver-mismatch`, `recovery-action`, `reset-required`, `xid-N`, `ecc-uncorrected`, `ecc-corrected`,
+    `driver-hung`, `driver-error`, `driver-mismatch`, `recovery-action`, `reset-required`, `xid-N`,
+    `ecc-uncorrected`, `ecc-corrected`,
     `remap-failed`, `remap-pending`, `repair-pending`, `retired-pages`, `retire-pending`, `sram-threshold`,
     `inforom-corrupt`, `gpu-slowdown`, `pcie-width`, `nvlink-down`, `nvlink-errors`, `fabric-not-ready`,
     `fabric-failed`, `fabric-unhealthy`, `fabric-degraded`, `fabric-split`, `imex-nodes`, `ras-uncorrected`,
@@ -70,12 +71,20 @@ class Gpu(Options, tag="gpu"):
         survey = Survey(self, roster, snapshot, cards, state.bus)
         findings = [*survey.listed(state.slow_since, host.clock()), *survey.absent(state.in_container)]
         missing = sum(finding.code == "gpu-missing" for finding in findings)
-        findings = [node := survey.node(missing), *findings, *await self._label(host_after, survey, missing)]
+        findings = [
+            node := survey.node(missing, state.in_container),
+            *findings,
+            *await self._label(host_after, survey, missing),
+        ]
         if snapshot.counted and all(gpu.address for gpu in snapshot.gpus):
             findings += roster.farewells({finding.subject for finding in findings})
         roster.save()
         state.busy = any(gpu.busy for gpu in survey.nvidia.values())
-        state.amiss = bool(missing) or node.code == "gpu-count" or not all(g.usable for g in survey.nvidia.values())
+        state.amiss = (
+            bool(missing)
+            or (node.code, node.outcome) == ("gpu-count", Outcome.FAIL)
+            or not all(g.usable for g in survey.nvidia.values())
+        )
 
         findings += self._xids(roster, survey.confined)
         if host.reset_wanted or any(finding.remedy is Remedy.RESET_GPU for finding in findings):
@@ -119,7 +128,7 @@ class Gpu(Options, tag="gpu"):
         state, listed = self._state, [gpu.address for gpu in snapshot.gpus] + [card.address for card in cards]
         before, then = state.bus_read
         due = state.amiss or listed != before or host.clock() - then > BUS_EVERY * self.every
-        if due and (listed or roster.known):
+        if due and (listed or roster.known or not allocation.confined()):
             with contextlib.suppress(Hung, OSError):
                 state.bus, state.in_container = await gpus.on_the_bus(host), await gpus.in_container(host)
                 state.bus_read = listed, host.clock()

@@ -50,12 +50,13 @@ def clique(gpus: Sequence[Reading]) -> tuple[str, Finding | None]:
     places: dict[str, list[str]] = {}
     joining = False
     for gpu in gpus:
-        if not gpu.fabric:
+        if not gpu.fabric and gpu.errors:  # it could not say
             continue
-        if gpu not in joined and has_fabric(gpu.fabric):
+        if gpu not in joined and gpu.fabric and has_fabric(gpu.fabric):
             joining = True  # which is that GPU's own fault
         elif gpu.product in models:  # a card for the display is in no fabric
-            place = f"{gpu.fabric.cluster}.{gpu.fabric.clique}" if gpu in joined and gpu.fabric.cluster else "none"
+            fabric = gpu.fabric if gpu in joined else None
+            place = f"{fabric.cluster}.{fabric.clique}" if fabric and fabric.cluster else "none"
             places.setdefault(place, []).append(str(gpu.index))
     if len(places) > 1:
         where = "; ".join(f"GPU {','.join(indices)} in {place}" for place, indices in places.items())

@@ -67,6 +67,7 @@ class Examination:
         gpu, known = self.gpu, self.known
         if reset := bool(known.action and gpu.action == 0):
             self.options.notes.rises.pop(self.subject, None)
+            known.uncorrected = None
         signals: dict[str, tuple[object, Callable[[], Iterator[Finding]]]] = {
             "recovery action": (gpu.action, self._action),
             "uncorrected errors": (gpu.uncorrected, self._uncorrected),
@@ -81,7 +82,7 @@ class Examination:
             "PCIe width": (gpu.width and gpu.max_width, self._width),
             "NVLinks": (0 if self.options.nvlinks and gpu.mig else gpu.links, self._links),
             "NVLink errors": (gpu.link_errors or None, self._link_errors),
-            "fabric state": (gpu.fabric, self._fabric),
+            "fabric state": (gpu.fabric if gpu.fabric and fabric.has_fabric(gpu.fabric) else None, self._fabric),
         }
         findings, complaints = list(self._errors()), []
         for signal, (value, judge) in signals.items():
@@ -116,11 +117,19 @@ class Examination:
         return self.options.notes.growth(self.subject, counter, value or 0, self.now, self.options.window)
 
     def _errors(self) -> Iterator[Finding]:
+        if not self.gpu.errors:
+            self.known.flawless, self.known.erring_since = True, None
+        elif self.known.erring_since is None:
+            self.known.erring_since = self.now
+        # A call that has never worked may be one that this library lacks.
+        persists = self.known.flawless and self.now - (self.known.erring_since or self.now) >= 2 * self.options.every
         for code, call in {code: call for call, code in self.gpu.errors.items()}.items():
             if code in FAILURES:
                 yield _failure(self.subject, self.name, code)
             elif code == Status.CORRUPTED_INFOROM:
                 yield self._warn("inforom-corrupt", "has a corrupt InfoROM")
+            elif code == Status.UNKNOWN and persists:
+                yield self._fail("gpu-error", f"keeps answering {call} with {Status.spell(code)}")
             else:
                 yield unknown(self.subject, f"{self.name} answers {call} with {Status.spell(code)}")
 
@@ -132,9 +141,10 @@ class Examination:
             yield replace(finding, secondary=True)
 
     def _uncorrected(self) -> Iterator[Finding]:
-        if rise := self._growth("uncorrected", self.gpu.uncorrected):
+        before, count = self.known.uncorrected, self.gpu.uncorrected or 0
+        self.known.uncorrected = count  # stored, so that what happens while the agent is down counts too
+        if before is not None and (rise := count - before) > 0:
             # Told once, as a thing that happened: it is a reset that mends it, and not the end of a window.
-            del self.options.notes.rises[self.subject]["uncorrected"]
             what = f"has had {rise} more uncorrected memory errors, expected none"
             yield replace(
                 self._fail("ecc-uncorrected", what, Remedy.RESET_GPU), occurrence=Occurrence(datetime.now(UTC))

@@ -23,6 +23,9 @@ class Known(Struct, omit_defaults=True):
     amd: bool = False
     links: int = 0  # the most NVLinks that it has had up
     action: int = 0  # the last recovery action read since this boot
+    uncorrected: int | None = None  # the last count read since this boot
+    flawless: bool = False  # every call has worked at some time
+    erring_since: float | None = None
     complaints: list[str] = []  # the signals that were bad when they could last be read, since this boot
 
 
@@ -52,6 +55,7 @@ class Roster:
             known.links, known.complaints = 0, []
         if self.boot_id and known.boot_id != self.boot_id:
             known.boot_id, known.action, known.complaints = self.boot_id, 0, []
+            known.uncorrected = known.erring_since = None
         known.device = replace(known.device, **{key: value for key, value in asdict(device).items() if value != ""})
         self.notes.seen[subject] = ""
         return known

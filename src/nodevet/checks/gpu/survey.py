@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from nodevet.checks import failed, passed, skipped, unknown
+from nodevet.checks import failed, passed, skipped, unknown, warned
 from nodevet.checks.gpu import amd, health, presence
 from nodevet.checks.gpu.options import Options
 from nodevet.checks.gpu.roster import NAMELESS, Roster, called
@@ -16,6 +16,7 @@ _REASONS: dict[int, str] = {
     Status.LIBRARY_NOT_FOUND: "libnvidia-ml.so.1 cannot be loaded",
     Status.DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
 }
+_BROKEN = (Status.UNKNOWN, Status.INSUFFICIENT_POWER, Status.IRQ_ISSUE, Status.RESET_REQUIRED)
 
 
 class Survey:
@@ -31,7 +32,8 @@ class Survey:
         self.options, self.roster, self.snapshot, self.cards, self.bus = options, roster, snapshot, cards, bus
         open_to_us = [gpu for gpu in snapshot.gpus if gpu.refusal != Status.NO_PERMISSION]
         self.confined = allocation.confined() or len(open_to_us) < len(snapshot.gpus)
-        slots = [Subject.gpu(c.address) for c in bus if c.id.startswith("10de") and c.driver in ("", "nvidia")]
+        self._cards_of_nvidia = [card for card in bus if card.id.startswith("10de") and card.driver in ("", "nvidia")]
+        slots = [Subject.gpu(card.address) for card in self._cards_of_nvidia]
         named = {subject: gpu for subject, gpu in roster.name(snapshot.gpus, slots).items() if gpu in open_to_us}
         devices = [(gpu.index, self._uuids(subject, gpu)) for subject, gpu in named.items()]
         ours = presence.allotted(gpus.share("CUDA_VISIBLE_DEVICES"), devices)
@@ -95,7 +97,7 @@ class Survey:
     def _why(self) -> str:
         return f": {_REASONS[self.snapshot.error]}" if self.snapshot.error in _REASONS else ""
 
-    def node(self, missing: int) -> Finding:
+    def node(self, missing: int, in_container: bool) -> Finding:
         """About the driver and the count. `missing` GPUs have findings of their own, which spare the others."""
         snapshot, node, count = self.snapshot, Subject.NODE, self.options.count or 0
         found = len(self.nvidia) + len(self.amd)
@@ -110,6 +112,12 @@ class Survey:
         if snapshot.error == Status.GPU_IS_LOST:
             return failed(node, "gpu-lost", "NVML cannot start, as a GPU has fallen off the bus", Remedy.REBOOT)
         barred = snapshot.error in (Status.NO_PERMISSION, Status.OPERATING_SYSTEM)
+        if (
+            snapshot.error in _BROKEN
+            and (count or self.roster.notes.seen or (self._cards_of_nvidia and not in_container))
+            and not self.confined
+        ):
+            return failed(node, "driver-error", f"NVML cannot start: {Status.spell(snapshot.error)}")
         if not snapshot.counted and not (barred and self.confined and not count):
             return unknown(node, f"NVML cannot start: {Status.spell(snapshot.error)}")
         if self.cards is None:
@@ -118,7 +126,11 @@ class Survey:
             return failed(node, "gpu-count", f"found {found} GPUs, expected {count}{self._why}")
         if found or missing or count:
             return passed(node, f"{found} GPU{'s' * (found != 1)}")
-        return skipped("no GPU to watch")
+        if self._cards_of_nvidia and not (self.confined or in_container):
+            # Only a warning: this may be a laptop, or a host that lends its GPUs to virtual machines.
+            message = f"found 0 GPUs, while the PCI bus has {len(self._cards_of_nvidia)}{self._why}"
+            return warned(node, "gpu-count", message)
+        return passed(node, "no GPU is this host's") if self.bus and not self.confined else skipped("no GPU to watch")
 
 
 def _about(device: Device, findings: Iterable[Finding]) -> Iterator[Finding]:
