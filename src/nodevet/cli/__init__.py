@@ -6,6 +6,7 @@ import sys
 _FAST = {
     "gate": "nodevet.cli.fast_gate",
     "run": "nodevet.cli.fast_run",
+    "slurm": "nodevet.cli.fast_slurm",
     "hq": "nodevet.cli.fast_hq",
 }
 

@@ -26,6 +26,7 @@ COMMANDS = (
     "labels",
     "run",
     "blame",
+    "slurm",
     "hq",
     "doctor",
     "bundle",

@@ -1,0 +1,92 @@
+import os
+import threading
+import time
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from nodevet.agent.settings import AgentOptions, Settings
+from nodevet.api.endpoint import Endpoint
+from nodevet.cli import fast_slurm, options, wiring
+from nodevet.errors import BadInput
+from nodevet.schedulers.slurm import install as scripts
+from nodevet.schedulers.slurm.hooks import Hook, say
+
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_OF_THE_JOB = ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+_HOOKS = {
+    "prolog": "Check the node before a job. If it is bad, drain it and exit 1, so that the job is requeued.",
+    "epilog": "Check the node after a job, and drain it if it is bad. Always exits 0.",
+    "healthcheck": "Check the node, and drain or resume it. Always exits 0.",
+}
+
+
+@click.group()
+def slurm() -> None:
+    """Slurm's hooks. In their --config and --endpoint, %n is the node's name."""
+
+
+@slurm.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@options.config
+@options.endpoint
+def install(folder: Path, config: Path | None, endpoint: Endpoint | None) -> int:
+    """Write the hook scripts into DIR, and print the lines for slurm.conf."""
+    if "%n" not in str(config):
+        loaded = wiring.load(config)
+        if "slurm" not in loaded.parts:
+            say("the configuration has no [slurm] table, so only the hooks will drain and resume")
+        if loaded.agent.endpoint != AgentOptions().endpoint:
+            endpoint = endpoint or loaded.agent.endpoint
+    words = [f"--config={config.absolute()}"] if config else []
+    words += [f"--endpoint={os.path.abspath(endpoint.path) if endpoint.path else endpoint}"] if endpoint else []
+    click.echo(scripts.install(folder, words), nl=False)
+    return 0
+
+
+def _add_hook(name: str, help: str) -> None:
+    @slurm.command(name, help=help)
+    @options.config
+    @options.endpoint
+    @click.option("--timeout", type=options.DURATION, default=f"{fast_slurm.TIMEOUT}s", help="Default: 45s in all.")
+    def command(config: Path | None, endpoint: Endpoint | None, timeout: float) -> NoReturn:
+        _run(name, config, endpoint, fast_slurm.BEGAN + timeout)
+
+
+def _run(name: str, config: Path | None, endpoint: Endpoint | None, deadline: float) -> NoReturn:
+    hook = Hook(name, deadline, fast_slurm.asked)
+    # A thread, as a signal's handler would not run while a read hangs.
+    threading.Timer(deadline - time.monotonic(), _end, (hook, "ran out of time")).start()
+    try:
+        config = config and Path(fast_slurm.for_this_node(str(config)))
+        endpoint = endpoint and Endpoint.parse(fast_slurm.for_this_node(str(endpoint)))
+        settings, sound = _load(config, endpoint)
+        if name == "epilog" and fast_slurm.asked is None:
+            fast_slurm.tell_outcome([settings.agent.endpoint.path])
+        os.environ.setdefault("PATH", _PATH)
+        for variable in _OF_THE_JOB:  # the checks are of the whole node
+            os.environ.pop(variable, None)
+        hook.run(settings, os.environ.get("SLURMD_NODENAME", ""), alone=sound)
+    except Exception as error:  # our own bug must not drain a cluster
+        _end(hook, f"failed: {error!r}")
+    _end(hook)
+
+
+def _load(config: Path | None, endpoint: Endpoint | None) -> tuple[Settings, bool]:
+    """A mistake in the file is no fault of the node, and the agent may still run on the last good one."""
+    try:
+        return wiring.load(config, endpoint=endpoint), True
+    except BadInput as error:
+        say(str(error))
+        return Settings(AgentOptions(endpoint=endpoint) if endpoint else AgentOptions(), {}), False
+
+
+def _end(hook: Hook, how: str = "") -> NoReturn:
+    if how:
+        say(f"the hook {how}")
+    os._exit(hook.status())  # it waits for no stuck thread, and the children die with us
+
+
+for _name, _help in _HOOKS.items():
+    _add_hook(_name, _help)

@@ -1,0 +1,62 @@
+"""For `doctor`: the settings of Slurm that would hold or lose jobs, or keep a node out."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from nodevet.agent.diagnosis import Level, Remark
+
+NO_LIMIT = 65534
+HOOK_TAKES = 45
+
+
+def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]:
+    """`config` is what `state.parse_config` gives; `reboots`, whether the agent may ask for one."""
+
+    def value(key: str) -> str:
+        return config.get(key.lower(), "").lower()
+
+    def number(key: str) -> int:
+        return int(match[0]) if (match := re.match(r"\d+", value(key))) else 0
+
+    prolog, states = value("Prolog"), value("HealthCheckNodeState")
+    limit_key = "PrologTimeout" if value("PrologTimeout") else "PrologEpilogTimeout"
+    limit = number(limit_key) % NO_LIMIT if number(limit_key) <= NO_LIMIT else 0
+    problems = {
+        "SchedulerParameters": prolog
+        and "nohold_on_prolog_fail" not in value("SchedulerParameters")
+        and "a job whose Prolog fails is held until somebody releases it; add nohold_on_prolog_fail",
+        "RequeueExitHold": _holds(value("RequeueExitHold"), 75)
+        and "a job that the node failed is held; move 75 to RequeueExit",
+        "RebootProgram": reboots and not value("RebootProgram") and "it is not set, so repair cannot reboot the node",
+    }
+    warnings = {
+        "Prolog": not prolog and "there is none, so a job can start on a bad node; see `nodevet slurm install`",
+        "Epilog": not value("Epilog") and "there is none, so what a job broke is found only by the next round",
+        "PrologFlags": prolog
+        and not re.search("alloc|contain", value("PrologFlags"))
+        and "a job starts before its other nodes have been checked; add Alloc",
+        limit_key: prolog
+        and (
+            (not limit and "there is no limit, so a Prolog that hangs holds its job for ever; set 120")
+            or (limit <= HOOK_TAKES and f"a hook may take {HOOK_TAKES}s, and be ended with `Prolog error`; set 120")
+        ),
+        "RequeueExit": not _holds(value("RequeueExit"), 75)
+        and "it lacks 75, so a job that `nodevet run` sends elsewhere is lost",
+        "JobRequeue": value("JobRequeue") in ("0", "no")
+        and "it is off, so a job that meets a bad node is lost unless it has --requeue",
+        "HealthCheckProgram": not value("HealthCheckProgram")
+        and "there is none, so nothing checks the node as slurmd starts, or while the agent is down",
+        "HealthCheckInterval": value("HealthCheckProgram")
+        and not number("HealthCheckInterval")
+        and "it is 0, so the health check never runs; set 300",
+        "HealthCheckNodeState": re.search("nondrained_idle|_only", states)
+        and not re.search(r"\b(any|idle)\b", states)
+        and "the health check skips drained nodes, so it cannot resume one while the agent is down; set ANY",
+    }
+    for level, found in ((Level.PROBLEM, problems), (Level.WARNING, warnings)):
+        yield from (Remark(level, f"slurm.conf {key}", str(message)) for key, message in found.items() if message)
+
+
+def _holds(codes: str, code: int) -> bool:
+    """`codes` is such as `1-9,75`."""
+    return any(int(low) <= code <= int(high or low) for low, high in re.findall(r"(\d+)(?:-(\d+))?", codes))

@@ -1,0 +1,96 @@
+"""What Slurm shows of a node and its jobs. It is read from text, as the JSON differs between releases."""
+
+import re
+
+from msgspec import Struct
+
+NODE_FORMAT = "NodeList:|,StateComplete:|,Features:|,features_act:|,Gres:|,TimeStamp:|,Reason:"
+JOB_FORMAT = "JobArrayID:|,State:|,BatchFlag:|,Requeue:|,RestartCnt:"
+_BASES = {"idle", "mixed", "allocated", "down", "error", "future", "unknown"}
+_NOT_WHOLE_GPUS = re.compile(r"\b(shard|mps)\b|\dg\.\d+gb")
+
+
+class Trouble(Exception):
+    """Slurm could not be asked, refused, or said something that makes no sense."""
+
+
+class Node(Struct, frozen=True):
+    state: frozenset[str]  # the base state and its flags, known to us or not
+    reason: str = ""
+    since: int = 0  # when the reason was set
+    available: tuple[str, ...] = ()
+    active: tuple[str, ...] = ()
+    gres: str = ""
+
+    def has(self, *words: str) -> bool:
+        return not self.state.isdisjoint(words)
+
+    @property
+    def out(self) -> bool:
+        return self.has("drain", "down", "fail")
+
+    @property
+    def rebooting(self) -> bool:
+        return self.has("reboot_requested", "reboot_issued")
+
+    @property
+    def counts_gpus(self) -> bool:
+        """Whether Slurm's numbers for this node's GPUs stand for whole devices."""
+        return bool(re.search(r"(^|,)gpu\b", self.gres)) and not _NOT_WHOLE_GPUS.search(self.gres)
+
+
+class Job(Struct, frozen=True):
+    id: str
+    state: str
+    requeueable: bool
+    restarts: int
+
+
+def parse_node(text: str, name: str) -> Node:
+    """There is a row for each partition, and somebody's reason may run over several lines."""
+    row = next((line for line in text.split("\n") if line.startswith(f"{name}|")), "")
+    if not row:
+        raise Trouble(f"sinfo shows no node {name}; agent.node must be its NodeName, and in a partition")
+    fields = [field.strip() for field in row.split("|", 6)]
+    if len(fields) < 7 or not _BASES & (state := frozenset(re.findall(r"[a-z_]+", fields[1].lower()))):
+        raise Trouble(f"cannot make sense of sinfo's {row[:200]!r}")
+    available, active, gres, since, reason = ("" if field in ("(null)", "none") else field for field in fields[2:])
+    return Node(state, reason, int(since) if since.isdecimal() else 0, _listed(available), _listed(active), gres)
+
+
+def parse_jobs(text: str) -> list[Job]:
+    jobs = []
+    for line in text.split():
+        if not (match := re.fullmatch(r"(\d+(?:[_+]\d+)?)\|(\w+)\|(\d+)\|(\d+)\|(\d+)", line)):
+            raise Trouble(f"cannot make sense of squeue's {line[:200]!r}")
+        jobs.append(Job(match[1], match[2], bool(int(match[3]) and int(match[4])), int(match[5])))
+    return jobs
+
+
+def parse_job_gpus(text: str, name: str) -> list[str] | None:
+    """The indexes of a job's GPUs on this node, from `scontrol -d show job`. None if it doesn't say."""
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+    from ClusterShell.RangeSet import RangeSet, RangeSetException
+
+    lines = re.findall(r"^\s+Nodes=(\S+) CPU_IDs=.* GRES\w*=(.*)$", text, re.MULTILINE)
+    try:
+        here = [gres for nodes, gres in lines if name in NodeSet(nodes, resolver=RESOLVER_NOGROUP)]
+        spans = re.findall(r"\bgpu[^(,]*\(IDX:([\d,-]{1,99})\)", ",".join(here))
+        if not here or (not spans and "gpu" in ",".join(here)):
+            return None
+        return [str(index) for span in spans for index in RangeSet(span)]
+    except (NodeSetException, RangeSetException):
+        return None
+
+
+def parse_config(text: str) -> dict[str, str]:
+    """`scontrol show config`, with keys in lower case. `Prolog[0]` and `Prolog[1]` are joined."""
+    config: dict[str, str] = {}
+    for key, value in re.findall(r"^(\w+)(?:\[\d+\])? *= *(.*)$", text, re.MULTILINE):
+        if value.strip() not in ("", "(null)"):
+            config[key.lower()] = ",".join(filter(None, (config.get(key.lower()), value.strip())))
+    return config
+
+
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, text.split(",")))
