@@ -20,7 +20,7 @@ def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]
 
     prolog, states = value("Prolog"), value("HealthCheckNodeState")
     limit_key = "PrologTimeout" if value("PrologTimeout") else "PrologEpilogTimeout"
-    limit = number(limit_key) % NO_LIMIT if number(limit_key) <= NO_LIMIT else 0
+    limit = number(limit_key) if number(limit_key) < NO_LIMIT else 0
     problems = {
         "SchedulerParameters": prolog
         and "nohold_on_prolog_fail" not in value("SchedulerParameters")

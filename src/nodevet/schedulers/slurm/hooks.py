@@ -71,15 +71,17 @@ class Hook:
 
     async def _act(self, settings: Settings, name: str, answer: Verdict | None) -> None:
         verdict, complete = (answer, True) if answer else await self._check_alone(settings)
-        deep = [name for name, check in settings.checks.items() if check.deep]
+        deep = [key for key, check in settings.checks.items() if check.deep]
         reason = drains.reason_for(verdict, deep)
         kept = bool(answer) and "slurm" in settings.parts  # the agent words, marks and lifts the drain
         self.refuses = bool(reason)
         if reason and not kept:
             self._leave(traces.DRAINED)
         lifts = self._name == "healthcheck" and complete and not kept
+        if kept:
+            self._erase(traces.DRAINED)
         if settings.agent.mode is Mode.OBSERVE or not (reason or lifts):
-            return self._erase(traces.DRAINED) if kept else None
+            return
         host = Host()
         try:
             controller = Controller(host, name or verdict.node, settings.parts.get("slurm") or Options())
@@ -98,7 +100,8 @@ class Hook:
             say(str(trouble))
         finally:
             host.close()
-        return say(reason.removeprefix(drains.PREFIX)) if reason else None
+        if reason:
+            say(reason.removeprefix(drains.PREFIX))
 
     def _hands_off(self, node: Node, kept: bool, answered: bool) -> bool:
         """Only an agent knows whether a repair was made; and only one that was there knows of the fault at all."""

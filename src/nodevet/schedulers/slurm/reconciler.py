@@ -41,26 +41,27 @@ class Reconciler:
         self._options = options
         self._controller = Controller(agent.host, agent.settings.agent.node, options)
         self._evictor = Evictor(agent.ledger, self._controller, options.max_requeues)
+        self._seen = Wish()
         self._worded: tuple[object, str] = (None, "")
         self._troubles = 0  # in a row
         self._waits = 0  # looks in a row at a node that Slurm may return by itself
 
     async def reconcile(self) -> None:
-        loop, seen = asyncio.get_running_loop(), self._wish()._replace(reason="", faults=frozenset())
+        loop, self._seen = asyncio.get_running_loop(), self._wish()._replace(reason="", faults=frozenset())
         due = loop.time() + random.uniform(0, min(SPREAD_AT_START, self._options.every))
         unsettled = False
         while True:
             changed, wish = self._ledger.next_change(), self._wish()
-            if wish != seen:
-                delay = 0 if wish.faults - seen.faults else random.uniform(0, SPREAD)
-                due, seen, unsettled = min(due, loop.time() + delay), wish, True
+            if wish != self._seen:
+                delay = 0 if wish.faults - self._seen.faults else random.uniform(0, SPREAD)
+                due, self._seen, unsettled = min(due, loop.time() + delay), wish, True
             if loop.time() < due:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout_at(due):
                         await changed.wait()
                 continue
             pause = await self._look()
-            if unsettled and not self._troubles:
+            if (unsettled or self._seen != wish) and not self._troubles:
                 pause, unsettled = min(pause, SECOND_LOOK), False
             due = loop.time() + pause * random.uniform(0.5, 1.5)
 
@@ -130,6 +131,7 @@ class Reconciler:
         await self._inherit(node)
         await self._follow_maintenance(node)
         verdict, wish = self._ledger.verdict, self._wish()
+        self._seen = wish  # it may be newer than the one that woke us
         hands_off = drains.is_marked(node) and (not self._remembers or drains.is_open(verdict, drains.INHERITED))
         refused_at = traces.time_of(self._agent.settings.agent.endpoint.path, traces.REFUSED)
         step = drains.decide(node, wish.reason, refused_at)
