@@ -1,0 +1,173 @@
+"""A real Slurm cluster in namespaces of its own, with an agent for each node."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from agents import NODEVET, Agent, nodevet, until
+from machine import Machine
+
+SANDBOX = Path(__file__).with_name("slurm-sandbox")
+# A requeued job waits out its credential, and then for a scheduling pass: minutes, by default.
+HASTE = (
+    "AuthInfo=cred_expire=5",
+    "SchedulerParameters=nohold_on_prolog_fail,sched_interval=1,batch_sched_delay=0",
+    "EpilogMsgTime=1",
+)
+REBOOT = """#!/bin/sh
+here={folder}/$(/bin/hostname)
+: >"$here/going-down"
+while [ -e "$here/going-down" ]; do /bin/sleep 0.05; done
+exec /run/slurm-sandbox/reboot
+"""
+
+
+class Node(Agent):
+    def __init__(self, cluster, name):
+        (folder := cluster.folder / name).mkdir()
+        super().__init__(folder)
+        self.cluster, self.name = cluster, name
+        self.machine = Machine(folder / "root")
+        self.options |= {"node": name, "root": self.machine.root}
+        self.tables["slurm"] = {"every": "2s"}
+        self.probe = self.switch(every="0.5s")
+
+    def start(self, *, settled=True):
+        return super().start(settled=settled, prefix=self.cluster.prefix)
+
+    def show(self, field):
+        return self.cluster.run("sinfo", "-h", "-N", "-n", self.name, "-O", f"{field}:").strip()
+
+    @property
+    def flags(self):
+        return set(self.show("StateComplete").split("+"))
+
+    @property
+    def reason(self):
+        return self.show("Reason")
+
+    def is_drained(self, reason):
+        until(lambda: self.reason.startswith(reason), f"{self.name} to be drained with {reason!r}")
+        assert "drain" in self.flags
+
+    def is_in_service(self):
+        until(lambda: not self.flags & {"drain", "down", "not_responding"}, f"{self.name} to be in service")
+
+    def update(self, *changes):
+        self.cluster.run("scontrol", "update", f"nodename={self.name}", *changes)
+
+    def has_looked(self):
+        """Returns after a whole look by the agent, which shows in its mending of a feature."""
+        for _ in range(2):
+            self.update("availablefeatures=nodevet_gpu_stale")
+            until(lambda: "stale" not in self.show("Features"), "the agent to look")
+
+    def go_down(self):
+        """Waits for Slurm's RebootProgram, and does to the agent what a reboot would."""
+        until((self.folder / "going-down").exists, "the RebootProgram")
+        self.stop()
+        self.machine.reboot()
+
+    def come_up(self, *, wiped=False):
+        if wiped:
+            shutil.rmtree(self.state_dir)
+        self.start(settled=False)
+        (self.folder / "going-down").unlink()
+        until(lambda: not self.flags & {"reboot_issued", "down"}, "slurmd to register")
+
+
+class Cluster:
+    def __init__(self, stack):
+        if not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
+            pytest.skip("Slurm is not installed; run tests/peers/install")
+        self._stack = stack
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nv", dir="/tmp")))
+        self.folder.chmod(0o755)
+        self.nodes = [Node(self, name) for name in ("n1", "n2", "n3")]
+
+    def boot(self, count, *lines, hooks=True, files=()):
+        """With the lines that `slurm install` prints. Returns the nodes, whose agents are not started."""
+        self.nodes = self.nodes[:count]
+        for node in self.nodes:
+            node.write()
+        paths = "--config", self.folder / "%n/nodevet.toml", "--endpoint", self.folder / "%n/agent.sock"
+        printed = nodevet("slurm", "install", self.folder / "hooks", *paths).stdout.splitlines() if hooks else []
+        (reboot := self.folder / "reboot").write_text(REBOOT.format(folder=self.folder))
+        reboot.chmod(0o755)
+        conf = {line.partition("=")[0]: line for line in (*printed, *HASTE, f"RebootProgram={reboot}", *lines)}
+        command = [SANDBOX, "-n", str(count), *(word for file in files for word in ("-f", file))]
+        env = {**os.environ, "SLURM_SANDBOX_CONF": "\n".join(conf.values())}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        holder = self._stack.enter_context(
+            subprocess.Popen([*command, "sh", "-c", "echo ready; exec cat"], env=env, **pipes)
+        )
+        assert holder.stdout.readline() == b"ready\n"
+        self._init = _child(_child(holder.pid))
+        # Outside its process namespace, so that a test can signal what it starts; hence the /proc of our own.
+        self.prefix = ("nsenter", f"--target={self._init}", "--net", "--mount", "--uts", "unshare", "--mount-proc")
+        for node in self.nodes:
+            self._stack.callback(node.close)
+        return self.nodes
+
+    def start(self, count, *lines, **options):
+        for node in self.boot(count, *lines, **options):
+            node.start()
+        for node in self.nodes:
+            node.is_in_service()
+        return self.nodes
+
+    def attempt(self, *command):
+        env = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM_", "SBATCH_"))}
+        return subprocess.run([*self.prefix, *map(str, command)], env=env, capture_output=True, text=True, timeout=60)
+
+    def run(self, *command):
+        done = self.attempt(*command)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def submit(self, script, *options, guarded=False):
+        """The script runs in the cluster's folder."""
+        file = Path(tempfile.mkstemp(dir=self.folder)[1])
+        file.write_text(script)
+        guard = f"{NODEVET[0]} run --endpoint {self.folder}/$SLURMD_NODENAME/agent.sock --" if guarded else ""
+        words = "--parsable", "-D", self.folder, "--open-mode=append", *options
+        return self.run("sbatch", *words, "--wrap", f"exec {guard} sh {file}").strip()
+
+    def jobs(self, field="State"):
+        rows = self.run("squeue", "-h", "-t", "all", "-O", f"JobID:|,{field}:").split()
+        return dict(row.split("|") for row in rows)
+
+    def job_becomes(self, job, state):
+        until(lambda: self.jobs()[job] == state, f"job {job} to be {state}", 60)
+
+    def job_begins(self, job):
+        """A job is RUNNING while its Prolog still runs; its output comes after that."""
+        until((self.folder / f"slurm-{job}.out").exists, f"job {job} to begin")
+
+    def lines(self, name):
+        return (self.folder / name).read_text().splitlines() if (self.folder / name).exists() else []
+
+    @contextlib.contextmanager
+    def frozen_controller(self):
+        inner = Path(f"/proc/{self._init}/root/run/slurm-sandbox/slurmctld.pid").read_text().strip()
+        kill = "nsenter", f"--target={self._init}", "--pid", "sh", "-c", 'kill -"$0" "$1"'
+        subprocess.run([*kill, str(signal.SIGSTOP.value), inner], check=True)
+        try:
+            yield
+        finally:
+            subprocess.run([*kill, str(signal.SIGCONT.value), inner], check=True)
+
+
+def _child(pid):
+    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+
+
+@contextlib.contextmanager
+def new_cluster():
+    with contextlib.ExitStack() as stack:
+        yield Cluster(stack)

@@ -1,0 +1,81 @@
+"""The whole repair loop on a real Slurm: drain, wait for the job, reboot, the deep group, return."""
+
+import shutil
+
+import pytest
+from agents import until
+from peers.slurm import new_cluster
+
+LOST = {"outcome": "fail", "code": "lost", "message": "GPU 3 fell off the bus", "remedy": "reboot"}
+DRAINED = "nodevet: probe: GPU 3 fell off the bus [needs repair]"
+
+
+@pytest.fixture
+def cluster():
+    with new_cluster() as cluster:
+        node = cluster.nodes[0]
+        node.tables["repair"] = {"every": "0.5s"}
+        node.burn_in = node.switch("burn_in", groups=["deep"])
+        node.burn_in.does(f"until [ -e {cluster.folder}/burnt ]; do sleep 0.1; done")
+        yield cluster
+
+
+@pytest.mark.parametrize("diskless", [False, True], ids=["disk", "mirror"])
+def test_a_node_is_rebooted_checked_and_returned(cluster, diskless):
+    cluster.nodes[0].options |= {"volatile_state": diskless}
+    if diskless:
+        cluster.nodes[0].options["mirror"] = cluster.folder / "{node}.json"
+    (node,) = cluster.start(1)
+    job = cluster.submit("until [ -e go ]; do sleep 0.1; done; touch finished")
+    cluster.job_begins(job)
+    node.probe.finds(LOST)
+    node.is_drained(DRAINED)
+    until(lambda: f"still holds job {job}" in node.verdict().repair)
+    assert "reboot_requested" not in node.flags
+
+    (cluster.folder / "go").touch()
+    node.go_down()
+    assert (cluster.folder / "finished").exists()
+    node.probe.mend()
+    node.come_up(wiped=diskless)
+    until(lambda: node.burn_in.runs, "the deep group")
+    node.has_looked()
+    node.is_drained(DRAINED)
+
+    (cluster.folder / "burnt").touch()
+    node.is_in_service()
+    assert cluster.run("srun", "hostname") == "n1\n"
+    assert (node.burn_in.runs, node.verdict().faults) == (1, ())
+
+
+def test_with_no_mirror_a_diskless_node_is_left_to_an_operator(cluster):
+    cluster.nodes[0].options["volatile_state"] = True
+    (node,) = cluster.start(1, "HealthCheckInterval=2")
+    node.probe.finds(LOST)
+    node.is_drained(DRAINED)
+    until(lambda: "would wipe" in node.verdict().repair)
+    assert "reboot_requested" not in node.flags
+
+    cluster.run("scontrol", "reboot", "n1")
+    node.go_down()
+    node.probe.mend()
+    node.come_up(wiped=True)
+    for end in (lambda: node.cli("clear", "inherited-drain"), lambda: node.update("state=resume")):
+        until(lambda: [fault.code for fault in node.verdict().faults] == ["inherited-drain"])
+        node.has_looked()
+        node.is_drained(DRAINED)
+        node.stop()
+        shutil.rmtree(node.state_dir)  # another boot, with the hooks alone for a while
+        runs = node.probe.runs
+        until(lambda runs=runs: node.probe.runs >= runs + 2, "two health checks")
+        node.start()
+        node.becomes("unhealthy")
+        assert node.reason.startswith(DRAINED)
+        end()
+        node.becomes("healthy")
+        node.is_in_service()
+
+        node.stop()
+        shutil.rmtree(node.state_dir)
+        node.update("state=drain", f"reason={DRAINED}")
+        node.start()

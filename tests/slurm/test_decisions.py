@@ -1,0 +1,154 @@
+import pytest
+
+from nodevet.schedulers.slurm import drains, features, state
+from nodevet.schedulers.slurm.diagnosis import examine_config
+from nodevet.schedulers.slurm.state import Job, Trouble
+
+OURS = "nodevet: gpu: it is gone"
+DRAIN = ("state=drain", f"reason={OURS}")
+FLAGS = (
+    *("completing", "maintenance", "reserved", "planned", "not_responding", "cloud", "dynamic_norm", "blocked"),
+    *("power_down", "powered_down", "powering_up", "reboot_requested", "perfctrs", "of_a_later_release"),
+)
+
+
+def node(flags, reason="none", since="Unknown", available="(null)", active="(null)", gres="(null)"):
+    return state.parse_node(f"n1|{flags}|{available}|{active}|{gres}|{since}|{reason}\n" * 2, "n1")
+
+
+@pytest.mark.parametrize("flags", ["idle", "allocated", "mixed-", "idle*", *(f"mixed+{flag}" for flag in FLAGS)])
+def test_a_bad_node_is_drained_whatever_its_flags(flags):
+    """github.com/mej/nhc/issues/170: a node planned for backfill was never drained."""
+    assert drains.decide(node(flags), OURS).changes == DRAIN
+    assert drains.decide(node(flags), "") == ("the node is in service", ())
+
+
+@pytest.mark.parametrize("wish", [OURS, ""])
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ("idle+drain", "ADMIN SHUTDOWN"),
+        ("idle+drain", "see nodevet: it said so"),
+        ("idle+drain", "none"),
+        ("idle+drain", "Prolog error"),
+        ("idle+drain", "Epilog error"),
+        ("idle+fail", "fan"),
+        ("down+not_responding", "Not responding"),
+        ("mixed+drain+reboot_requested", "Reboot ASAP"),
+        ("mixed+reboot_requested", "swap a DIMM"),
+        ("down+drain", f"{OURS} : reboot issued : reboot complete"),
+    ],
+)
+def test_somebody_elses_reason_is_never_touched(flags, reason, wish):
+    step = drains.decide(node(flags, reason), wish)
+    assert (step.why.partition(":")[0], step.changes) == ("somebody else has taken the node out", ())
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason", "wish", "why", "changes"),
+    [
+        ("idle+drain", OURS, OURS, "the node is drained already", ()),
+        ("idle+drain", f"{OURS} : reboot issued", OURS, "the node is drained already", ()),
+        ("idle+drain", drains.STARTING, OURS, "drained the node: gpu: it is gone", DRAIN),
+        ("mixed+drain", OURS, "", "resumed the node", ("state=undrain",)),
+        ("down+drain", OURS, "", "resumed the node", ("state=resume",)),
+        ("mixed+drain+reboot_requested", OURS, "", "a reboot is pending, which a resume would cancel", ()),
+        ("down+drain+reboot_issued", OURS, "", "a reboot is pending, which a resume would cancel", ()),
+        ("idle+drain+invalid_reg", OURS, "", "Slurm refuses the node's registration", ()),
+        ("future", "none", OURS, "the node is not in service yet", ()),
+    ],
+)
+def test_our_own_drain(flags, reason, wish, why, changes):
+    assert drains.decide(node(flags, reason), wish) == (why, changes)
+
+
+def test_a_prolog_error_is_ours_only_just_after_our_prolog_refused():
+    drained = node("idle+drain", "Prolog error", since=5000)
+    assert [drains.is_ours(drained, at) for at in (0, 4000, 4999.5, 6000)] == [False, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason", "jobs", "obstacle"),
+    [
+        ("idle+drain", OURS, [], ""),
+        ("idle", "none", [], "the node is not drained yet"),
+        ("idle+drain+completing", OURS, [], "the node still holds jobs"),
+        ("idle+drain", OURS, [Job("7", "SUSPENDED", True, 0)], "the node still holds job 7"),
+        ("idle+drain+reboot_requested", OURS, [], "a reboot is pending in Slurm"),
+        ("idle+drain", "fan", [], "somebody else has taken the node out: fan"),
+    ],
+)
+def test_what_keeps_a_repair_waiting(flags, reason, jobs, obstacle):
+    assert drains.repair_obstacle(node(flags, reason), jobs) == obstacle
+
+
+@pytest.mark.parametrize("text", ["", "n10|idle|a|a||0|none", "n1|idle", "n1||a|a||0|none", "n1|n/a|a|a||0|none"])
+def test_an_answer_that_makes_no_sense_is_no_state(text):
+    with pytest.raises(Trouble):
+        state.parse_node(text, "n1")
+
+
+def test_a_reason_may_hold_anything():
+    assert node("idle+drain", "a|b = ü\nn1|idle|||||none").reason == "a|b = ü"
+
+
+def test_jobs():
+    jobs = state.parse_jobs("7|RUNNING|1|1|2\n8_3|RUNNING|1|0|0\n9+1|COMPLETING|0|1|0\n")
+    assert [(job.id, job.requeueable, job.restarts) for job in jobs] == [("7", 1, 2), ("8_3", 0, 0), ("9+1", 0, 0)]
+    with pytest.raises(Trouble):
+        state.parse_jobs("slurm_load_jobs error")
+
+
+def test_a_jobs_gpus():
+    text = """
+     Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:h100:3(IDX:0-1,5),nic:1(IDX:7)
+     Nodes=n3 CPU_IDs=0 Mem=0 GRES=
+     Nodes=n4 CPU_IDs=0 Mem=0 GRES=gpu(CNT:2)
+    """
+    assert [state.parse_job_gpus(text, f"n{n}") for n in (2, 3, 4, 5)] == [["0", "1", "5"], [], None, None]
+    kinds = "gpu:h100:8(S:0-1)", "(null)", "gpu:1g.10gb:7", "gpu:2,shard:8"
+    assert [node("idle", gres=gres).counts_gpus for gres in kinds] == [True, False, False, False]
+
+
+def test_features_leave_the_sites_own_as_they_are():
+    shown = node("idle", available="knl,flat,nodevet_gpu_A100", active="knl,nodevet_gpu_A100")
+    assert features.changes(shown, ("nodevet_gpu_A100",)) == ()
+    assert features.changes(shown, features.of_labels({"nvidia.com/gpu.product": "H100"})) == (
+        "availablefeatures=knl,flat,nodevet_gpu_H100",
+        "activefeatures=knl,nodevet_gpu_H100",
+    )
+
+
+SOUND = """
+Epilog[0]               = /e
+HealthCheckInterval     = 300 sec
+HealthCheckNodeState    = ANY
+HealthCheckProgram      = /h
+JobRequeue              = 1
+Prolog[0]               = /p
+PrologEpilogTimeout     = 120
+PrologFlags             = Alloc
+RebootProgram           = /r
+RequeueExit             = 1,70-79
+RequeueExitHold         = (null)
+SchedulerParameters     = bf_continue,nohold_on_prolog_fail
+"""
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *((key, "") for key in ("Prolog", "Epilog", "HealthCheckProgram", "PrologFlags", "RebootProgram")),
+        ("SchedulerParameters", "bf_continue"),
+        ("RequeueExit", "175"),
+        ("RequeueExitHold", "75"),
+        ("JobRequeue", "0"),
+        ("HealthCheckInterval", "0 sec"),
+        ("HealthCheckNodeState", "NONDRAINED_IDLE"),
+        ("PrologEpilogTimeout", "65534"),
+        ("PrologTimeout", "30"),
+    ],
+)
+def test_doctor_names_the_one_setting_that_is_wrong(key, value):
+    config = state.parse_config(SOUND) | {key.lower(): value}
+    assert [remark.about for remark in examine_config(config, reboots=True)] == [f"slurm.conf {key}"]

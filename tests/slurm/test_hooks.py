@@ -1,0 +1,168 @@
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from agents import NODEVET, nodevet, until
+
+BROKEN = "nodevet: probe: it is broken"
+MARKED = "nodevet: kernel: GPU 3 fell off the bus [needs repair]"
+ENV = {"SLURMD_NODENAME": "gpu017"}
+
+
+@pytest.fixture
+def probe(agent, slurm):
+    """With no timers, so that what happens is a hook's doing."""
+    agent.tables["slurm"]["every"] = "1h"
+    probe = agent.switch(timeout="60s")
+    agent.write()
+    return probe
+
+
+def command(agent, name, *options):
+    return [*NODEVET, "slurm", name, "--config", agent.config, "--endpoint", agent.socket, *options]
+
+
+def hook(agent, name, *options, **env):
+    return subprocess.run(command(agent, name, *options), env=ENV | env, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize("name", ["prolog", "epilog", "healthcheck"])
+def test_the_good_case_checks_afresh_and_loads_next_to_nothing(agent, probe, name):
+    agent.start()
+    runs = probe.runs
+    done = hook(agent, name, PYTHONPROFILEIMPORTTIME="1")
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, probe.runs, "nodevet.api.gate" in loaded) == (0, runs + 1, True)
+    assert not loaded & {"click", "asyncio", "msgspec", "subprocess", "tomllib", "nodevet.model"}
+
+
+@pytest.mark.parametrize("up", [True, False], ids=["agent", "no agent"])
+@pytest.mark.parametrize(("name", "status"), [("prolog", 1), ("epilog", 0), ("healthcheck", 0)])
+def test_a_bad_node_is_drained_before_the_hook_ends(agent, slurm, probe, name, status, up):
+    if up:
+        agent.env = {"ONLY_THE_HOOK_CAN": "exit 1"}
+        slurm.set(before="$ONLY_THE_HOOK_CAN")
+        agent.start()
+    probe.fail()
+    done = hook(agent, name)
+    assert (done.returncode, done.stderr, slurm.reason) == (status, f"{BROKEN}\n", BROKEN)
+
+
+def test_a_foreign_drain_stands_and_the_job_is_still_refused(agent, slurm, probe):
+    slurm.set(state="mixed+drain", reason="fan")
+    assert [hook(agent, name).returncode for name in ("prolog", "healthcheck")] == [0, 0]
+    probe.fail()
+    assert (hook(agent, "prolog").returncode, slurm.calls("scontrol")) == (1, [])
+
+
+def test_with_no_agent_stored_faults_count_and_a_marked_drain_stands(agent, slurm, probe):
+    slurm.set(state="idle+drain", reason=MARKED)
+    hook(agent, "healthcheck")
+    probe.fail()
+    assert (hook(agent, "prolog").returncode, slurm.reason) == (1, MARKED)
+    probe.mend()
+    slurm.set(state="idle", reason="none")
+    agent.start().client.report("the fan rattles")
+    agent.stop()
+    slurm.set(state="idle", reason="none")
+    assert (hook(agent, "prolog").returncode, slurm.reason) == (1, "nodevet: operator: the fan rattles [needs repair]")
+
+
+def test_an_unreadable_store_still_drains_but_never_resumes(agent, slurm, probe):
+    agent.options["mirror"] = agent.folder / "unmounted/{node}.json"
+    agent.write()
+    probe.fail()
+    assert hook(agent, "prolog").returncode == 1
+    probe.mend()
+    assert (hook(agent, "healthcheck").returncode, slurm.reason) == (0, BROKEN)
+
+
+def test_the_health_check_resumes_for_an_agent_that_knows_no_slurm(agent, slurm, probe):
+    del agent.tables["slurm"]
+    agent.start()
+    env = {"PATH": str(slurm.folder), "SLURM_CONF": str(slurm.folder / "slurm.conf")}
+    for change, reason in ((probe.fail, BROKEN), (probe.mend, "none")):
+        change()
+        hook(agent, "healthcheck", **env)
+        assert slurm.reason == reason
+    calls = slurm.calls()
+    hook(agent, "healthcheck", **env)
+    assert slurm.calls() == calls
+
+
+def test_slurms_prolog_error_is_lifted_if_our_prolog_caused_it(agent, slurm, probe):
+    slurm.set(before="exit 1")
+    probe.fail()
+    assert hook(agent, "prolog").returncode == 1
+    slurm.set(before="", state="idle+drain", reason="Prolog error", since=int(time.time()))
+    probe.mend()
+    agent.start()
+    slurm.shows("none")
+
+
+def test_an_operators_resume_ends_an_inherited_drain_before_the_agent_looks(agent, slurm, probe):
+    slurm.set(state="idle+drain", reason=MARKED)
+    agent.env = {"AGENT": "yes"}
+    agent.start().becomes("unhealthy")
+    slurm.set(before='[ -z "$AGENT" ] || exit 1', state="idle", reason="none")
+    assert (hook(agent, "prolog").returncode, agent.verdict().state, slurm.reason) == (0, "healthy", "none")
+
+
+def test_one_deadline_covers_a_frozen_agent_and_a_hung_controller(agent, slurm, probe):
+    agent.start().process.send_signal(signal.SIGSTOP)
+    slurm.set(before="sleep 60")
+    probe.fail()
+    began = time.monotonic()
+    done = hook(agent, "prolog", "--timeout", "8")
+    assert (done.returncode, "ran out of time" in done.stderr) == (1, True)
+    assert time.monotonic() - began < 14  # a command alone may take 15
+
+
+def test_health_checks_do_not_pile_up(agent, slurm, probe):
+    probe.does(f"until [ -e {agent.folder}/go ]; do sleep 0.05; done")
+    with subprocess.Popen(command(agent, "healthcheck"), env=ENV):
+        until(lambda: probe.runs)
+        second = hook(agent, "healthcheck")
+        (agent.folder / "go").touch()
+    assert (second.returncode, "still at work" in second.stderr, probe.runs) == (0, True, 1)
+
+
+def test_a_mistake_in_the_configuration_costs_no_job(agent, slurm, probe):
+    agent.config.write_text("[agent\n")
+    done = hook(agent, "prolog")
+    assert (done.returncode, "nodevet.toml" in done.stderr) == (0, True)
+
+
+def test_observe_mode_refuses_and_writes_nothing(agent, slurm, probe):
+    agent.options["mode"] = "observe"
+    agent.write()
+    slurm.set(state="idle+drain", reason=BROKEN)
+    probe.fail()
+    assert ([hook(agent, name).returncode for name in ("prolog", "healthcheck")], slurm.calls()) == ([0, 0], [])
+
+
+def test_the_epilog_records_how_the_job_ended(agent, probe):
+    agent.start()
+    for job, code in (("7", "3:0"), ("8", "0:9")):
+        hook(agent, "epilog", SLURM_JOB_ID=job, SLURM_JOB_EXIT_CODE2=code)
+    assert [(event.job, event.status) for event in agent.events("job")] == [("7", 3), ("8", 137)]
+
+
+def test_installed_hooks_need_no_environment(agent, slurm, probe):
+    config = agent.config.rename(agent.folder / "it's $(gpu017).toml")
+    done = nodevet("slurm", "install", agent.folder / "hooks", "--config", str(config).replace("gpu017", "%n"))
+    lines = dict(line.split("=", 1) for line in done.stdout.splitlines() if "=" in line)
+    probe.fail()
+    statuses = [subprocess.call([lines[key]], env=ENV) for key in ("Prolog", "Epilog", "HealthCheckProgram")]
+    assert (statuses, slurm.reason, lines["RequeueExit"]) == ([1, 0, 0], BROKEN, "75")
+
+
+def test_install_names_the_socket_and_spares_a_sites_script(agent, probe):
+    arguments = "slurm", "install", agent.folder / "hooks", "--config", agent.config
+    assert [nodevet(*arguments).returncode for _ in range(2)] == [0, 0]
+    prolog = agent.folder / "hooks/nodevet-prolog"
+    assert f"--endpoint={agent.socket}" in prolog.read_text()
+    prolog.write_text(own := f"#!{sys.executable}\n")
+    assert (nodevet(*arguments).returncode, prolog.read_text()) == (2, own)
