@@ -1,1 +1,1 @@
-"""HyperQueue: a wrapper for its worker, and a guard for each task. `guard` loads for every task, and must stay light."""
+"""HyperQueue: a wrapper for its worker, and a guard for each task. `guard` loads for every task, so stays light."""

@@ -1,7 +1,6 @@
 """The `hq` command lines that start and stop a worker."""
 
 import itertools
-import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,20 +8,16 @@ from typing import Self
 
 from nodevet.errors import BadInput
 
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-
 
 @dataclass(frozen=True)
 class Commands:
     start: list[str]
     stop: list[str]  # lacks only the worker's id
-    variables: dict[str, str]
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> Self:
-        """Takes the worker's options alone, or a whole `[NAME=VALUE] /path/hq worker start ...` as autoalloc gives."""
-        assignments = list(itertools.takewhile(_ASSIGNMENT.match, words))
-        modes, rest = _take("--output-mode", words[len(assignments) :])
+        """Takes the worker's options alone, or a whole `/path/hq worker start ...` as autoalloc gives."""
+        modes, rest = _take("--output-mode", words)
         if set(modes) - {"json"}:
             raise BadInput("leave out --output-mode: the worker's id is read from its JSON")
         folders, _ = _take("--server-dir", rest)
@@ -43,7 +38,6 @@ class Commands:
             # The flag, as tasks would inherit HQ_OUTPUT_MODE.
             start=[*head, "--output-mode", "json", "worker", "start", *tail],
             stop=[*_take("--server-dir", head)[1], *server, "worker", "stop"],
-            variables={name: value for name, _, value in (word.partition("=") for word in assignments)},
         )
 
 

@@ -132,7 +132,8 @@ class Health:
                 continue
             try:
                 writer.write(gate.GREETING + " ".join("".join(word.split()) for word in words).encode() + b"\n")
-                status, sentence = (await asyncio.wait_for(reader.readline(), timeout)).decode().split(" ", 1)
+                async with asyncio.timeout(timeout):
+                    status, sentence = (await reader.readline()).decode().split(" ", 1)
                 return int(status), sentence.strip()
             except (OSError, ValueError):
                 return 3, f"no answer from the agent at {path}"

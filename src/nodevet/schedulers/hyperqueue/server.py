@@ -38,10 +38,9 @@ async def _talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, shif
             verb, *words = line.removeprefix(GREETING).decode(errors="replace").split()
             options = {key: value for key, _, value in (word.partition("=") for word in words)}
             if verb == "gate" and not task:
-                requeues = int(options["requeues"])
-                last_chance = requeues >= int(options.get("max_requeues", max_requeues))
+                requeues, limit = int(options["requeues"]), int(options.get("max_requeues", max_requeues))
                 gpus = [word for word in words if word.startswith(("gpus=", "node_gpus="))]
-                task = Task(one_line(options["job"], 64), _peer(writer), gpus, requeues, last_chance)
+                task = Task(one_line(options["job"], 64), _peer(writer), gpus, requeues, limit)
                 _reply(writer, await shift.admit(task))
             elif verb == "blame" and task:
                 _reply(writer, await shift.judge(task, int(options["status"])))

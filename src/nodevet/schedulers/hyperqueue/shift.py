@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from nodevet.schedulers.guard.command import NODE_AT_FAULT
 from nodevet.schedulers.hyperqueue.health import Health
+from nodevet.schedulers.hyperqueue.tally import Tally, job_of
 from nodevet.schedulers.hyperqueue.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -25,17 +26,23 @@ class Task:
     pid: int
     gpus: list[str]
     requeues: int
-    last_chance: bool  # it may be what breaks the nodes, and is not to be requeued again
+    max_requeues: int
     since: float = 0.0
+
+    @property
+    def last_chance(self) -> bool:
+        """It may be what breaks the nodes, and is not to be requeued again."""
+        return self.requeues >= self.max_requeues
 
     def outcome(self, status: int) -> list[str]:
         return [f"job={self.name}", f"status={status}"]
 
 
 class Shift:
-    def __init__(self, worker: Worker, health: Health, grace: float) -> None:
+    def __init__(self, worker: Worker, health: Health, tally: Tally, grace: float) -> None:
         self.reason = ""  # why the worker has to go; once set, no task starts
-        self._worker, self._health, self._grace = worker, health, grace
+        self._worker, self._health, self._tally, self._grace = worker, health, tally, grace
+        self._jobs: set[str] = set()
         self._running: set[Task] = set()
         self._changed = asyncio.Event()
         self._hit = False  # by a fault of the node's own, and not a shared one
@@ -43,6 +50,8 @@ class Shift:
 
     async def admit(self, task: Task) -> Answer:
         """A task that has not started has broken nothing, so here its requeues don't count."""
+        task.requeues = self._tally.count(task.name, task.requeues)
+        self._jobs.add(job_of(task.name))
         await self._worker.named()
         deadline = time.monotonic() + self._grace
         while not self.reason:
@@ -65,8 +74,8 @@ class Shift:
             log.warning("task %s has been requeued %d times, so its failure stands", task.name, task.requeues)
             return 0, f"{why}; but it has been requeued {task.requeues} times, so its status stands"
         log.info("task %s failed with status %d, and will be requeued", task.name, status)
-        self._running.discard(task)
         self.close(why)  # HyperQueue has no other way to requeue it
+        self._running.discard(task)
         return NODE_AT_FAULT, why
 
     async def succeed(self, task: Task) -> None:
@@ -86,6 +95,7 @@ class Shift:
     def close(self, reason: str, deadline: float = math.inf) -> None:
         if not self.reason:
             log.warning("%s; stopping the worker", reason)
+            self._tally.note_stop(self._jobs, (task.name for task in self._running))
             self.reason, self._deadline = reason, min(deadline, time.monotonic() + self._grace)
         self._changed.set()
 
@@ -93,7 +103,8 @@ class Shift:
         while not self.reason or any(map(self._is_waited_for, self._running)):
             self._changed.clear()
             try:
-                await asyncio.wait_for(self._changed.wait(), self._deadline - time.monotonic() if self.reason else None)
+                async with asyncio.timeout(self._deadline - time.monotonic() if self.reason else None):
+                    await self._changed.wait()
             except TimeoutError:
                 await asyncio.gather(*(self._fail(task) for task in self._running if task.last_chance and self._hit))
                 break

@@ -38,7 +38,7 @@ class Worker:
     def __init__(self, commands: Commands, socket: Path, timeout: float) -> None:
         self.id: int | None = None
         self._commands, self._socket, self._timeout = commands, socket, timeout
-        self._env = {**os.environ, **commands.variables, SOCKET_VARIABLE: str(socket)}
+        self._env = {**os.environ, SOCKET_VARIABLE: str(socket)}
         self._named = asyncio.Event()
 
     @contextlib.asynccontextmanager
@@ -78,7 +78,8 @@ class Worker:
     async def named(self) -> None:
         """A task can arrive before the id does."""
         try:
-            await asyncio.wait_for(self._named.wait(), self._timeout)
+            async with asyncio.timeout(self._timeout):
+                await self._named.wait()
         except TimeoutError:
             log.warning("the worker has not printed its id, so only a signal can stop it")
             self._named.set()
@@ -134,7 +135,8 @@ class Worker:
             try:
                 request = await self._spawn([*self._commands.stop, str(self.id)])
                 try:
-                    status = await asyncio.wait_for(request.wait(), self._timeout / 2)
+                    async with asyncio.timeout(self._timeout / 2):
+                        status = await request.wait()
                 finally:
                     await _kill(request)
                 problem = f"status {status}" if status else ""
@@ -146,7 +148,8 @@ class Worker:
 
     async def _ends_within(self, seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._process.wait()
         return self._process.returncode is not None
 
 
@@ -154,7 +157,8 @@ async def _kill(process: Process) -> None:
     if process.returncode is None:
         with contextlib.suppress(OSError):  # also a TimeoutError, from one that is stuck in the kernel
             os.killpg(process.pid, signal.SIGKILL)
-            await asyncio.wait_for(process.wait(), RETRY)
+            async with asyncio.timeout(RETRY):
+                await process.wait()
 
 
 def _record(text: str) -> dict[str, object]:

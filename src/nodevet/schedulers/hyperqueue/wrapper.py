@@ -7,7 +7,7 @@ import signal
 import socket
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodevet.schedulers.guard.command import NODE_AT_FAULT, OWN_75
@@ -15,6 +15,7 @@ from nodevet.schedulers.hyperqueue.arguments import Commands
 from nodevet.schedulers.hyperqueue.health import Health
 from nodevet.schedulers.hyperqueue.server import serving
 from nodevet.schedulers.hyperqueue.shift import Shift
+from nodevet.schedulers.hyperqueue.tally import Tally
 from nodevet.schedulers.hyperqueue.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class Wrapper:
     grace: float
     stop_timeout: float
     max_requeues: int
+    tally: Tally = field(default_factory=Tally)
 
     async def run(self) -> int:
         """The exit status. A signal to us becomes a stop request, which unlike a signal to the worker is no crash."""
@@ -64,7 +66,7 @@ class Wrapper:
     async def _shift(self) -> int:
         with _private_socket() as (path, listener):
             worker = Worker(self.commands, path, self.stop_timeout)
-            shift = Shift(worker, self.health, self.grace)
+            shift = Shift(worker, self.health, self.tally, self.grace)
             async with serving(listener, shift, self.max_requeues), worker.started():
                 watching = asyncio.create_task(self.health.watch(self.every, shift.alarm))
                 ended, due = asyncio.create_task(worker.wait()), asyncio.create_task(shift.until_stop_is_due())

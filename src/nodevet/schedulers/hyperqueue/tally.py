@@ -1,0 +1,27 @@
+"""How many of a task's requeues count against it.
+
+HQ_INSTANCE_ID also rises for a task that was only held or queued on a worker that stopped. A wrapper that rejoins knows
+which of its own stops those were. Of other wrappers' stops it knows nothing, so they all count.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._stops = Counter[str]()  # by job
+        self._strikes = Counter[str]()  # by task, named JOB.TASK
+
+    def note_stop(self, jobs: Iterable[str], running: Iterable[str]) -> None:
+        self._stops.update(jobs)
+        self._strikes.update(running)
+
+    def count(self, task: str, requeues: int) -> int:
+        strikes = self._strikes[task]
+        excused = self._stops[job_of(task)] - strikes
+        return min(requeues, max(strikes, requeues - excused))
+
+
+def job_of(task: str) -> str:
+    return task.partition(".")[0]
