@@ -12,7 +12,7 @@ from nodevet.host import Host
 
 
 def outcomes(machine, but=""):
-    checks = {name: make(**options) for name, options in DEFAULTS.items() if name not in ("clock", "disk")}
+    checks = {name: make(**options) for name, options in DEFAULTS.items() if name not in ("clock", "disk", but)}
     for _ in range(2):
         found = {finding.outcome for check in checks.values() for finding in machine.run(check)}
         machine.time += 600
@@ -40,7 +40,7 @@ def test_a_busy_node_with_old_errors_and_spare_ports_has_no_complaint(machine):
 
 
 def test_this_machine_has_no_critical_failure():
-    for name, options in DEFAULTS.items() if name != but:
+    for options in DEFAULTS.values():
         check = make(**options)
         for finding in run(check):
             assert finding.outcome != "fail" or check.severity == "warning", finding
