@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from nodevet.agent import settings
+from nodevet.cli import wiring
 from nodevet.cli.app import COMMANDS
 
 ROOT = Path(__file__).parent.parent
@@ -29,4 +30,4 @@ def test_links_lead_somewhere_and_examples_load(page, tmp_path):
         assert (page.parent / link).exists(), link
     for example in re.findall(r"```toml\n(?!# pyproject|# rules)(.*?)```", text, re.DOTALL):
         (tmp_path / "nodevet.toml").write_text(example)
-        settings.load(tmp_path / "nodevet.toml")
+        wiring.load(tmp_path / "nodevet.toml")

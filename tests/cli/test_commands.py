@@ -33,7 +33,9 @@ def test_every_command_has_help(command):
 
 
 def test_this_machine_is_not_unhealthy_and_passes_its_own_description(tmp_path):
-    (tmp_path / "n.toml").write_text(nodevet("init").stdout)
+    (tmp_path / "n.toml").write_text(  # other tests start and end programs with daemons' names
+        nodevet("init").stdout.replace('kind = "process"', 'kind = "process"\nenabled = false')
+    )
     bare, described = nodevet("check", "--json"), nodevet("check", "--json", "--config", tmp_path / "n.toml")
     assert (bare.returncode, described.returncode) == (0, 0), described
     assert len(json.loads(described.stdout)["checks"]) > len(json.loads(bare.stdout)["checks"]) > 5

@@ -17,15 +17,22 @@ from nodevet.checks import Check
 from nodevet.config import Duration
 from nodevet.errors import NoAnswer
 from nodevet.host import Host, allocation
+from nodevet.host.children import Turns
 from nodevet.host.threads import in_thread
 from nodevet.model import Verdict
 
 
 async def check_once(
-    options: AgentOptions, checks: Mapping[str, Check], finished: Callable[[str], object] = lambda name: None
+    options: AgentOptions,
+    checks: Mapping[str, Check],
+    finished: Callable[[str], object] = lambda name: None,
+    turns: Turns | None = None,
 ) -> Verdict:
+    """Whoever calls this again and again on one loop passes the same `turns`, so that stuck children can't pile up."""
     plan = policy.Plan(options.node, checks, options.mode, confined=allocation.confined())
-    ledger = await _run(options, plan, checks, Snapshot(), None, finished)
+    ledger = await _run(
+        Host(options.root, driver_root=options.driver_root, turns=turns), plan, checks, Snapshot(), None, finished
+    )
     return policy.verdict(replace(ledger.record, pending=False), plan)
 
 
@@ -36,7 +43,11 @@ async def check_in_place_of_agent(settings: Settings, within: float) -> Verdict:
         stored = await asyncio.wait_for(in_thread(partial(_stored, options)), within / 2)
     except (OSError, ValueError, StoreError) as error:
         raise NoAnswer(f"cannot read the agent's stored faults: {str(error) or 'no answer'}") from None
-    return (await _run(options, settings.plan, settings.checks, stored, deadline)).verdict
+    return (
+        await _run(
+            Host(options.root, driver_root=options.driver_root), settings.plan, settings.checks, stored, deadline
+        )
+    ).verdict
 
 
 def _stored(options: AgentOptions) -> Snapshot:
@@ -48,7 +59,7 @@ def _stored(options: AgentOptions) -> Snapshot:
 
 
 async def _run(
-    options: AgentOptions,
+    host: Host,
     plan: policy.Plan,
     checks: Mapping[str, Check],
     start: Snapshot,
@@ -57,7 +68,6 @@ async def _run(
 ) -> Ledger:
     for check in checks.values():
         check.fail_for = Duration(0)
-    host = Host(options.root, driver_root=options.driver_root)
     ledger = Ledger(plan, host, start=start)
     runner = Runner(host, ledger)
     runner.configure(checks)

@@ -115,6 +115,6 @@ class Repairer:
             "NODEVET_REASON": attempt.reason,
         }
         script = Script(command=words, env=facts, timeout=Duration(options.timeout))
-        script.notes = self._agent.notes("repair")  # never two at once
+        script.identity = "of the repair"  # never two at once
         findings = await try_check(script, self._agent.host.new_round())
         return next((finding.message for finding in findings if finding.outcome is not Outcome.PASS), "")

@@ -148,7 +148,7 @@ class Runner:
             lane = self.lanes[name] = old.pop(name) if name in old else Lane(name, check, self._host, self._ledger)
             if name in changed and lane.check is not check:
                 lane.change(check)
-            shelf = f"{name} {check.kind}"
+            lane.check.identity, shelf = name, f"{name} {check.kind}"
             lane.check.notes = self._ledger.notes[shelf] = notes.get(shelf) or Notes()
         running = [lane.check for lane in self.lanes.values()]
         for check in running:

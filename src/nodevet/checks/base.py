@@ -53,6 +53,11 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         return b""
 
     @cached_property
+    def identity(self) -> str:
+        """Its name in the configuration, which the runner sets."""
+        return str(id(self))
+
+    @cached_property
     def neighbours(self) -> "list[Check]":
         """The node's checks, for the few kinds that look at the same thing from two sides."""
         return []

@@ -79,7 +79,7 @@ class Script(Check, tag="script"):
         try:
             if problem := await self.preflight(host):
                 return unknown(Subject.NODE, problem)
-            done = await host.run(self.command, self.env, f"script {id(self.notes)}", self.folder)
+            done = await host.run(self.command, self.env, f"script {self.identity}", self.folder)
         except Hung as hung:
             why = str(hung) or f"it did not end within {self.timeout}"
             return failed(Subject.NODE, "script-timeout", f"{name} hangs: {why}")

@@ -43,14 +43,18 @@ def clock() -> float:
 
 class Host:
     def __init__(
-        self, root: Path = Path("/"), clock: Callable[[], float] = clock, driver_root: Path = Path("/")
+        self,
+        root: Path = Path("/"),
+        clock: Callable[[], float] = clock,
+        driver_root: Path = Path("/"),
+        turns: Turns | None = None,
     ) -> None:
         self.driver_root = driver_root  # where the NVIDIA driver's libraries and IMEX files are
         self.reset_wanted = False  # an open fault waits for a GPU reset, which any attached client would block
         self.root = Path(os.path.realpath(root))
         self.clock = clock
         self.deadline = math.inf  # on the event loop's clock
-        self.turns = Turns()
+        self.turns = turns or Turns()
         self._probes = Probes(self.turns)
         self._round: dict[object, asyncio.Task[Any]] = {}
 

@@ -11,6 +11,7 @@ from nodevet.agent.once import check_once
 from nodevet.checks.script import Command, Script
 from nodevet.config import Duration
 from nodevet.errors import BadInput
+from nodevet.host.children import Turns
 from nodevet.model import Verdict
 
 TIMEOUT = Duration(60)
@@ -31,9 +32,9 @@ class HealthCheck:
         command = Command((os.path.abspath(found), *arguments))
         self._check = Script(command=command, timeout=Duration(timeout), fail_after=1, folder=Path.cwd())
 
-    async def run(self) -> Verdict:
+    async def run(self, turns: Turns | None = None) -> Verdict:
         """`degraded` with an `unknown` check if the script could not be run."""
-        return await check_once(settings.AgentOptions(), {self.name: self._check})
+        return await check_once(settings.AgentOptions(), {self.name: self._check}, turns=turns)
 
     async def obstacle(self) -> str:
         """Why work may not start, or ""."""

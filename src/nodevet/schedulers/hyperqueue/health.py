@@ -13,6 +13,7 @@ from nodevet.agent.once import check_once
 from nodevet.agent.runner import select
 from nodevet.api import gate
 from nodevet.errors import BadInput
+from nodevet.host.children import Turns
 from nodevet.model import Outcome, Verdict
 from nodevet.schedulers.guard.command import NODE_AT_FAULT
 from nodevet.schedulers.guard.local import HealthCheck
@@ -32,6 +33,7 @@ class Health:
         self._sockets, self._script, self._config, self._gpus, self._cache = sockets, script, config, gpus, cache
         self._alarm: Callable[[str], None] | None = None
         self._turn = asyncio.Lock()
+        self._children = Turns()
         self._latest: Verdict | None = None
         self._began = self._ended = -math.inf
         self._last_bad: tuple[float, Verdict] | None = None
@@ -107,13 +109,15 @@ class Health:
 
     async def _run(self) -> Verdict | None:
         if self._script:
-            return await self._script.run()
+            return await self._script.run(self._children)
         try:  # anew, as a check that follows a log would otherwise not see the same line again
             loaded = settings.load(self._config, parts=None)
         except BadInput as error:
             self._warn(str(error))
             return None
-        return await check_once(loaded.agent, {name: loaded.checks[name] for name in select(loaded.checks)})
+        return await check_once(
+            loaded.agent, {name: loaded.checks[name] for name in select(loaded.checks)}, turns=self._children
+        )
 
     def _notice(self, verdict: Verdict) -> None:
         if doubt := _doubt(verdict):
