@@ -91,6 +91,19 @@ def test_the_prolog_saves_a_job_from_a_fault_that_no_round_has_seen(cluster):
     assert [(event.job, event.status) for event in until(lambda: second.events("job"))] == [(job, 0)]  # the Epilog's
 
 
+def test_slurms_prolog_error_is_taken_over_when_our_prolog_could_not_drain(cluster):
+    cluster.nodes[0].tables["slurm"]["bin_dir"] = cluster.folder / "unmounted"
+    cluster.nodes[0].probe.fail()
+    (node,) = cluster.boot(1)
+    job = cluster.submit("true")
+    node.is_drained("Prolog error")
+    del node.tables["slurm"]["bin_dir"]
+    node.start()
+    node.is_drained("nodevet: probe: it is broken")
+    node.probe.mend()
+    cluster.job_becomes(job, "COMPLETED")
+
+
 def test_features_stand_beside_the_sites_and_outlast_a_reconfigure(cluster, tmp_path):
     nvml, clique = StandIn(tmp_path / "nvml", count=2), uuid.uuid4()
     nvml.set_all(cluster=clique.bytes, clique=4)

@@ -48,6 +48,19 @@ def test_a_node_is_rebooted_checked_and_returned(cluster, diskless):
     assert (node.burn_in.runs, node.verdict().faults) == (1, ())
 
 
+def test_a_fault_that_outlives_reboots_causes_no_loop_though_each_wipes_the_state(cluster):
+    cluster.nodes[0].options |= {"volatile_state": True, "mirror": cluster.folder / "{node}.json"}
+    (node,) = cluster.start(1)
+    node.probe.finds(LOST)
+    for _ in range(2):
+        node.go_down()
+        node.come_up(wiped=True)
+    until(lambda: [fault.clears_on for fault in node.verdict().faults] == ["operator"], "the agent to give up")
+    node.has_looked()
+    node.is_drained(DRAINED)
+    assert not node.flags & {"reboot_requested", "reboot_issued"}
+
+
 def test_with_no_mirror_a_diskless_node_is_left_to_an_operator(cluster):
     cluster.nodes[0].options["volatile_state"] = True
     (node,) = cluster.start(1, "HealthCheckInterval=2")

@@ -48,7 +48,8 @@ def test_somebody_elses_reason_is_never_touched(flags, reason, wish):
     ("flags", "reason", "wish", "why", "changes"),
     [
         ("idle+drain", OURS, OURS, "the node is drained already", ()),
-        ("idle+drain", f"{OURS} : reboot issued", OURS, "the node is drained already", ()),
+        ("down+drain+reboot_issued", f"{OURS} : reboot issued", OURS, "the node is drained, and rebooting", ()),
+        ("idle+drain", f"{OURS} : reboot issued", OURS, "drained the node: gpu: it is gone", DRAIN),
         ("idle+drain", drains.STARTING, OURS, "drained the node: gpu: it is gone", DRAIN),
         ("mixed+drain", OURS, "", "resumed the node", ("state=undrain",)),
         ("down+drain", OURS, "", "resumed the node", ("state=resume",)),
@@ -75,6 +76,7 @@ def test_a_prolog_error_is_ours_only_just_after_our_prolog_refused():
         ("idle+drain+completing", OURS, [], "the node still holds jobs"),
         ("idle+drain", OURS, [Job("7", "SUSPENDED", True, 0)], "the node still holds job 7"),
         ("idle+drain+reboot_requested", OURS, [], "a reboot is pending in Slurm"),
+        ("idle+drain", f"{OURS} : reboot issued", [], "the drain's reason is not renewed since the last reboot"),
         ("idle+drain", "fan", [], "somebody else has taken the node out: fan"),
     ],
 )

@@ -155,9 +155,9 @@ def test_only_the_maintenance_that_slurm_began_ends_with_its_flag(agent, slurm, 
 
 
 def test_the_mark_is_for_any_lasting_fault_and_no_message_can_forge_it(agent, slurm, probe):
-    probe.fail("it says [needs repair]")
+    probe.fail("it says [needs repair], reboot issued")
     agent.start()
-    slurm.shows("nodevet: probe: it says (needs repair)")
+    slurm.shows("nodevet: probe: it says (needs repair), reboot-issued")
     agent.client.report("the fan rattles")
     until(lambda: slurm.reason.endswith(" [needs repair]"))
 

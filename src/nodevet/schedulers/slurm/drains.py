@@ -12,6 +12,7 @@ PREFIX = "nodevet:"
 STARTING = f"{PREFIX} starting"
 MARK = " [needs repair]"  # tells an agent that has lost its state that passing checks prove nothing
 INHERITED = "inherited-drain"
+_ISSUED = "reboot issued"  # Slurm appends it at a reboot, but replaces a whole reason that has it already
 _MENDS_ITSELF = (ClearsOn.PASSES, ClearsOn.RECOVERY, ClearsOn.EXPIRY)
 
 
@@ -30,6 +31,7 @@ def reason_for(verdict: Verdict, deep: Collection[str] = ()) -> str:
     if not faults and verdict.maintenance:
         obstacle = ": ".join(filter(None, ("in maintenance", verdict.maintenance.reason)))
     text = one_line(obstacle.replace('"', "'"), 180).replace(MARK.strip(), "(needs repair)")
+    text = text.replace(_ISSUED, "reboot-issued")
     return f"{PREFIX} {text}{MARK if any(_lasts(fault, deep) for fault in faults) else ''}"
 
 
@@ -43,7 +45,7 @@ def is_open(verdict: Verdict, code: str) -> bool:
 
 def is_ours(node: Node, refused_at: float = 0) -> bool:
     """Slurm's `Prolog error` is ours only if our Prolog had just refused a job: the site may have others."""
-    if node.has("down") and node.reason.endswith(": reboot complete"):
+    if node.has("down") and node.reason.endswith(f"{_ISSUED} : reboot complete"):
         return False  # somebody asked for `nextstate=down`
     just_refused = refused_at and -5 <= node.since - refused_at <= 30
     return node.reason.startswith(PREFIX) or bool(just_refused and node.reason == "Prolog error")
@@ -65,7 +67,7 @@ def decide(node: Node, reason: str, refused_at: float = 0) -> Step:
     if node.has("future"):
         return Step("the node is not in service yet")
     if reason:
-        if node.has("drain") and (node.reason == reason or node.reason.startswith(f"{reason} : reboot")):
+        if node.has("drain") and node.reason == reason:
             return Step("the node is drained already")
         if node.has("reboot_issued") and node.has("drain"):
             return Step("the node is drained, and rebooting")
@@ -87,6 +89,8 @@ def repair_obstacle(node: Node, jobs: Collection[Job]) -> str:
         return f"somebody else has taken the node out: {node.reason or 'no reason is given'}"
     if not node.has("drain"):
         return "the node is not drained yet"
+    if _ISSUED in node.reason:
+        return "the drain's reason is not renewed since the last reboot"
     if jobs or node.has("allocated", "mixed", "completing"):
         return f"the node still holds {f'job {next(iter(jobs)).id}' if len(jobs) == 1 else 'jobs'}"
     return ""
