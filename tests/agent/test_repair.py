@@ -1,10 +1,14 @@
 """The repair loop with no scheduler, on a made-up host whose boots the test performs."""
 
+import asyncio
 import shutil
 import signal
 
 import pytest
 from agents import Switch, nodevet, until
+
+from nodevet.agent.mirror import forgets_at_boot
+from nodevet.agent.settings import AgentOptions
 
 GPU = "gpu:0000:3b:00"
 
@@ -42,6 +46,8 @@ class Site:
         until(lambda: words in self.agent.verdict().repair, f"repair to say {words!r}")
 
     def mirrors(self):
+        if asyncio.run(forgets_at_boot(AgentOptions(state_dir=self.agent.folder))):
+            pytest.skip("a mirror needs a disk, and the tests' folder is in memory")
         (shared := self.agent.folder / "shared").mkdir()
         self.agent.options |= {"mirror": shared / "{node}.json", "volatile_state": True}
         return shared
@@ -115,8 +121,11 @@ def test_a_diskless_node_returns_only_after_the_deep_group(site, agent):
     assert site.diag.runs == 1
 
 
-def test_with_volatile_state_and_no_mirror_it_never_reboots(site, agent):
+@pytest.mark.parametrize("mirror", [{}, {"mirror": "/dev/shm/nodevet-absent/{node}.json"}])
+def test_with_volatile_state_and_no_lasting_mirror_it_never_reboots(site, agent, mirror):
     agent.options["volatile_state"] = True
+    agent.start().stop()
+    agent.options |= mirror
     agent.start()
     site.breaks("reboot")
     site.says("set agent.mirror")

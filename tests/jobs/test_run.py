@@ -203,3 +203,37 @@ def test_the_guard_imports_next_to_nothing(agent):
     command = [sys.executable, "-c", f"{program}; import nodevet.cli; nodevet.cli.main()", "run", "--endpoint"]
     loaded = subprocess.check_output([*command, agent.start().socket, "--", "true"], text=True).split()
     assert {name for name in loaded if not name.startswith("nodevet")} <= {"_socket", "fcntl"}
+
+
+def test_a_script_beside_the_job_gets_its_signals_and_orphans_are_reaped(agent):
+    script, masks = Switch(agent.folder, "mine"), agent.folder / "masks"
+    script.does(f"exec grep SigBlk /proc/self/status >> {masks}")
+    options = "--health-check", script.script, "--kill-on-fault", *SLOW
+    with start(agent, "(true & echo $!); read x", *options) as guard:
+        until(lambda: script.runs > 2 and not Path(f"/proc/{guard.first_line}").exists())
+        guard.communicate("\n")
+    assert guard.returncode == 0 and set(masks.read_text().split()) == {"SigBlk:", "0" * 16}
+
+
+def test_under_nohup_a_hang_up_does_not_turn_the_blame_off(agent):
+    switch = agent.switch()
+    command = [
+        "nohup",
+        *NODEVET,
+        "run",
+        "--endpoint",
+        agent.start().socket,
+        "--",
+        "sh",
+        "-c",
+        "kill -HUP $PPID; echo; read x",
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as guard:
+        guard.stdout.readline()
+        switch.fail()
+    assert guard.returncode == 75
+
+
+def test_a_named_agent_that_is_absent_is_worth_a_word(agent, way):
+    done = run(agent, "true", *way)
+    assert done.returncode == 0 and "no agent listens" in done.stderr

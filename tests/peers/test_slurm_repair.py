@@ -92,3 +92,32 @@ def test_with_no_mirror_a_diskless_node_is_left_to_an_operator(cluster):
         shutil.rmtree(node.state_dir)
         node.update("state=drain", f"reason={DRAINED}")
         node.start()
+
+
+def test_a_mirror_that_is_older_than_the_drain_does_not_resume_the_node(cluster):
+    (shared := cluster.folder / "shared").mkdir()
+    cluster.nodes[0].options |= {"volatile_state": True, "mirror": shared / "{node}.json"}
+    (node,) = cluster.start(1)
+    node.has_looked()
+    until(lambda: b'"seen"' in (shared / "n1.json").read_bytes())
+    away = shared.rename(cluster.folder / "unmounted")
+    node.probe.finds({**LOST, "remedy": "replace"})
+    node.is_drained(DRAINED)
+    node.stop()
+    node.machine.reboot()
+    shutil.rmtree(node.state_dir)
+    away.rename(shared)
+    node.probe.mend()
+    assert node.start().becomes("unhealthy").faults[0].code == "inherited-drain"
+    node.is_drained(DRAINED)
+
+
+def test_a_reboot_that_outlasts_the_resume_timeout_keeps_its_drain(cluster):
+    (node,) = cluster.start(1, "ResumeTimeout=5", "ReturnToService=2")
+    node.probe.finds(LOST)
+    node.go_down()
+    until(lambda: "reboot_issued" not in node.flags, "Slurm to give up", timeout=90)
+    assert "drain" not in node.flags
+    (node.folder / "going-down").unlink()  # slurmd starts, and the agent has not yet
+    until(lambda: "drain" in node.flags, "the health check")
+    assert node.reason.startswith(DRAINED)

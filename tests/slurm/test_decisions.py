@@ -35,7 +35,6 @@ def test_a_bad_node_is_drained_whatever_its_flags(flags):
         ("idle+fail", "fan"),
         ("down+not_responding", "Not responding"),
         ("mixed+drain+reboot_requested", "Reboot ASAP"),
-        ("mixed+reboot_requested", "swap a DIMM"),
         ("down+drain", f"{OURS} : reboot issued : reboot complete"),
     ],
 )
@@ -154,3 +153,10 @@ SchedulerParameters     = bf_continue,nohold_on_prolog_fail
 def test_doctor_names_the_one_setting_that_is_wrong(key, value):
     config = state.parse_config(SOUND) | {key.lower(): value}
     assert [remark.about for remark in examine_config(config, reboots=True)] == [f"slurm.conf {key}"]
+
+
+def test_a_bad_node_with_a_plain_reboot_pending_is_drained_and_the_reboots_reason_is_kept():
+    both = f"{OURS}; to be rebooted for: swap a DIMM"
+    assert drains.decide(node("mixed+reboot_requested", "swap a DIMM"), OURS).changes[1] == f"reason={both}"
+    assert drains.decide(node("mixed+drain+reboot_requested", both), OURS).changes == ()
+    assert drains.decide(node("mixed+reboot_requested", "swap a DIMM"), "").changes == ()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from nodevet.agent.mirror import forgets_at_boot
 from nodevet.agent.runner import RETRY
 from nodevet.agent.server.nvrx import DEADLINE
 from nodevet.agent.settings import Settings
@@ -37,6 +38,9 @@ async def examine(settings: Settings) -> list[Remark]:
     host, here = Host(settings.agent.root), Host()
     try:
         remarks += _agent(settings, host)
+        if os.geteuid() == 0 and await forgets_at_boot(settings.agent):
+            advice = "a reboot forgets every fault; put it on a disk, or set agent.mirror to shared storage"
+            remarks.append(Remark(Level.WARNING, "agent.state_dir", advice))
         remarks += await _state_dir(settings.agent.state_dir, here.within(5))
         for found in await asyncio.gather(*(_check(name, check, host) for name, check in settings.checks.items())):
             remarks += found
@@ -53,6 +57,8 @@ def _agent(settings: Settings, host: Host) -> Iterator[Remark]:
         yield Remark(Level.WARNING, "agent.mode", "in observe mode, work starts whatever the faults")
     if not boot.boot_id(host):
         yield Remark(Level.WARNING, "agent.root", f"no boot id under {host.path('/proc')}, so reboots go unnoticed")
+    if (mirror := str(settings.agent.mirror or "")) and "{node}" not in mirror and settings.agent.node not in mirror:
+        yield Remark(Level.WARNING, "agent.mirror", "each node needs a file of its own; put {node} into the path")
     if settings.tls:
         try:
             settings.tls.context(server=True)
@@ -80,8 +86,6 @@ async def _state_dir(folder: Path, host: Host) -> list[Remark]:
     if mount and mount.network:
         advice = f"it is on {mount.type}, which other nodes share and which can hang; use a local disk"
         return [Remark(Level.WARNING, "agent.state_dir", advice)]
-    if mount and mount.type in ("tmpfs", "ramfs") and os.geteuid() == 0:
-        return [Remark(Level.WARNING, "agent.state_dir", "it is in memory, so a reboot forgets every fault")]
     return []
 
 

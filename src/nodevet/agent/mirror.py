@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from nodevet import policy
 from nodevet.agent.ledger import Ledger
-from nodevet.agent.settings import Settings
+from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.checks import failed
 from nodevet.checks.notes import Notes
+from nodevet.host import Host, Unreadable, mounts
 from nodevet.host.threads import in_thread
 from nodevet.model import AGENT, ClearsOn, Subject
 from nodevet.policy import Record, repairs
@@ -23,6 +24,7 @@ from nodevet.policy import Record, repairs
 SCHEMA = 1
 UNREAD = "mirror-unread"
 PATIENCE = 5.0
+_PASSING = (ClearsOn.PASSES, ClearsOn.RECOVERY)
 T = TypeVar("T")
 
 
@@ -65,7 +67,11 @@ class Mirror:
                 await ledger.apply(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
             return
         if copy:
-            for name, notes in copy.notes.items():
+            # A copy with no lasting fault may be older than a drain for one, which must then count as inherited.
+            deep = {name for name, terms in ledger.plan.checks.items() if terms.deep}
+            faults = [case.fault for case in copy.record.cases.values() if case.fault.stops_work]
+            explains = any(fault.clears_on not in _PASSING or fault.check in deep for fault in faults)
+            for name, notes in copy.notes.items() if explains else ():
                 ledger.notes.setdefault(name, notes).data.update(notes.data)
             await ledger.apply(partial(repairs.restore, mirrored=copy.record))
         if self._unread:
@@ -115,6 +121,21 @@ class Mirror:
                 return io.result()
             io.add_done_callback(lambda late: late.exception())
         raise TimeoutError(0, "the file system does not answer")
+
+
+async def forgets_at_boot(options: AgentOptions) -> bool:
+    """Whether neither the store nor the mirror outlasts a reboot. A mount that failed leaves the mirror in memory."""
+    volatile = await _in_memory(options.state_dir) if options.volatile_state is None else options.volatile_state
+    return volatile and (not options.mirror or await _in_memory(options.mirror.parent))
+
+
+async def _in_memory(folder: Path) -> bool:
+    try:
+        real = await asyncio.wait_for(in_thread(partial(os.path.realpath, folder)), PATIENCE)
+        mount = await mounts.holding(Host().within(PATIENCE), real)
+    except (Unreadable, TimeoutError):
+        return True
+    return not mount or mount.type in ("tmpfs", "ramfs", "rootfs", "overlay")
 
 
 def mirror_path(pattern: Path, node: str) -> Path:

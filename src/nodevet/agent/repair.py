@@ -2,22 +2,18 @@
 
 import asyncio
 import contextlib
-import os
 from functools import partial
 
 from nodevet.agent.core import Agent
-from nodevet.agent.mirror import Mirror
+from nodevet.agent.mirror import Mirror, forgets_at_boot
 from nodevet.agent.seams import Scheduler
 from nodevet.agent.settings import RepairOptions
 from nodevet.checks.attempt import attempt as try_check
 from nodevet.checks.script import Command, Script
 from nodevet.config import Duration
-from nodevet.host import Host, Unreadable, mounts
 from nodevet.model import Outcome, Remedy
 from nodevet.policy import repairs
 from nodevet.policy.record import Attempt
-
-_VOLATILE = ("tmpfs", "ramfs", "rootfs", "overlay")
 
 
 class Repairer:
@@ -68,10 +64,10 @@ class Repairer:
         if attempt.remedy is Remedy.REBOOT:
             if not self.scheduler and not options.reboot_command:
                 return "a reboot is needed, but there is no repair.reboot_command"
-            if self._agent.settings.agent.mirror and (problem := await self._mirror.flush()):
+            if await forgets_at_boot(self._agent.settings.agent):
+                return "a reboot is needed, but it would wipe the agent's state; set agent.mirror to shared storage"
+            if problem := await self._mirror.flush():
                 return f"a reboot is needed, but {problem}"
-            if not self._agent.settings.agent.mirror and await self._volatile():
-                return "a reboot is needed, but it would wipe the agent's state; set agent.mirror"
         if self._agent.settings.parts and not self.scheduler:
             return "waiting: the scheduler has not been asked yet"
         if self.scheduler and (obstacle := await self.scheduler.obstacle()):
@@ -89,16 +85,6 @@ class Repairer:
         if self._ledger.trouble:
             return self._ledger.trouble.message
         return await self._mirror.flush() if attempt.remedy is Remedy.REBOOT else ""
-
-    async def _volatile(self) -> bool:
-        options = self._agent.settings.agent
-        if options.volatile_state is not None:
-            return options.volatile_state
-        try:
-            mount = await mounts.holding(Host().within(5), os.path.realpath(options.state_dir))
-        except Unreadable:
-            return True
-        return not mount or mount.type in _VOLATILE
 
     async def _reset(self, attempt: Attempt, options: RepairOptions) -> str:
         async with self._agent.runner.holding_off("gpu"):  # even a brief look would make the reset refuse

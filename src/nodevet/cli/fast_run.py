@@ -19,4 +19,6 @@ def fast(args: list[str]) -> int | None:
         and posix.access("/etc/nodevet", posix.F_OK)
     ):
         return None  # the configuration may name another socket
-    return Guard(sockets, options["--gpus"][-1] if "--gpus" in options else None, int(limit)).run(command)
+    guard = Guard(sockets, options["--gpus"][-1] if "--gpus" in options else None, int(limit))
+    guard.expects_agent = "--endpoint" in options
+    return guard.run(command)

@@ -60,4 +60,5 @@ def run(
         every=max(every, 0.1),
         grace=grace,
     )
+    guard.expects_agent = bool(endpoint) and not script
     return guard.run(list(command))

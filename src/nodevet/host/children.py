@@ -45,6 +45,7 @@ class Child:
             env=env,
             start_new_session=True,
             pass_fds=[lifeline],
+            preexec_fn=_unblock if signal.pthread_sigmask(signal.SIG_BLOCK, ()) else None,
         )
         _die_with_pipe(lifeline, self._process.pid)
         assert self._process.stdout and self._process.stderr
@@ -86,6 +87,11 @@ class Child:
         for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
             if pipe:
                 pipe.close()
+
+
+def _unblock() -> None:
+    """A job's guard blocks the signals that it passes on, which a script must not inherit."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
 def _die_with_pipe(read_end: int, group: int) -> None:

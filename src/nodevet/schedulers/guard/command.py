@@ -14,6 +14,7 @@ else:
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _PASSED_ON = {*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG, signal.SIGWINCH, signal.SIGXCPU}
 _FROM_KERNEL = 0x80  # a terminal's signals reach the whole group, and so the command, without our help
+_THIS_THREADS = 0x20000000  # __WNOTHREAD
 NODE_AT_FAULT = 75
 OWN_75 = 76
 
@@ -25,6 +26,7 @@ class Command:
         self.interrupted = False  # somebody told us to end, so a failure says nothing about the node
         self.pid = 0
         self._status = 0
+        self._ending = [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was ignored, there would be no status to wait for
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
         try:
@@ -54,21 +56,27 @@ class Command:
         while self.pid:
             info = signal.sigwaitinfo({*_PASSED_ON, signal.SIGCHLD})
             if info.si_signo != signal.SIGCHLD:
-                self.interrupted |= info.si_signo in _ENDING
+                self.interrupted |= info.si_signo in self._ending
                 # But a hang-up reaches only the leader of the session.
                 if info.si_code != _FROM_KERNEL or (
                     info.si_signo == signal.SIGHUP and posix.getsid(0) == posix.getpid()
                 ):
                     posix.kill(self.pid, info.si_signo)
-            elif (ended := posix.waitpid(self.pid, posix.WNOHANG))[0]:
-                code = posix.waitstatus_to_exitcode(ended[1])
-                self.pid, self._status = 0, code if code >= 0 else 128 - code
+            else:
+                self._reap()
         while late := signal.sigtimedwait(_PASSED_ON, 0):
-            self.interrupted |= late.si_signo in _ENDING
+            self.interrupted |= late.si_signo in self._ending
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         # The warnings that schedulers send to a job must not end us while we ask who is to blame.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {*_ENDING, signal.SIGCHLD})
         return self._status
+
+    def _reap(self) -> None:
+        """Also the orphans that we have adopted, but not a script that another thread is waiting for."""
+        while self.pid and (ended := posix.waitpid(-1, posix.WNOHANG | _THIS_THREADS))[0]:
+            if ended[0] == self.pid:
+                code = posix.waitstatus_to_exitcode(ended[1])
+                self.pid, self._status = 0, code if code >= 0 else 128 - code
 
 
 def _environment() -> dict[bytes, bytes]:

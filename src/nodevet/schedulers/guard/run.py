@@ -17,6 +17,8 @@ CANNOT_TELL = "cannot tell whether the node is at fault: "
 class Guard:
     """Asks the agent only. `extras.FullGuard` adds what needs more to be loaded."""
 
+    expects_agent = False  # its endpoint was named, so its absence is worth a word
+
     def __init__(self, sockets: list[str], gpus: str | None = None, max_requeues: int = MAX_REQUEUES) -> None:
         self.sockets = sockets
         self.gpus = environment.gpu_words(gpus)
@@ -48,7 +50,8 @@ class Guard:
         return _say(NODE_AT_FAULT, f"the job {how}; {why}")
 
     def obstacle(self) -> str:
-        status, sentence = gate.ask_first(self.sockets, ["gate", *self.gpus]) or (0, "")
+        absent = (3, f"no agent listens at {self.sockets[0]}") if self.expects_agent else (0, "")
+        status, sentence = gate.ask_first(self.sockets, ["gate", *self.gpus]) or absent
         if status > 1:
             _say(status, f"{sentence}; starting all the same")
         return sentence if status == 1 else ""

@@ -42,6 +42,9 @@ def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]
         ),
         "RequeueExit": not _holds(value("RequeueExit"), 75)
         and "it lacks 75, so a job that `nodevet run` sends elsewhere is lost",
+        "ResumeTimeout": reboots
+        and 0 < number("ResumeTimeout") < 600
+        and "a reboot that takes longer loses its drain; set it above your longest boot",
         "JobRequeue": value("JobRequeue") in ("0", "no")
         and "it is off, so a job that meets a bad node is lost unless it has --requeue",
         "HealthCheckProgram": not value("HealthCheckProgram")

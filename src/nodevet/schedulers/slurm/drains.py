@@ -13,6 +13,7 @@ STARTING = f"{PREFIX} starting"
 MARK = " [needs repair]"  # tells an agent that has lost its state that passing checks prove nothing
 INHERITED = "inherited-drain"
 _ISSUED = "reboot issued"  # Slurm appends it at a reboot, but replaces a whole reason that has it already
+_THEIRS = "; to be rebooted for: "
 _MENDS_ITSELF = (ClearsOn.PASSES, ClearsOn.RECOVERY, ClearsOn.EXPIRY)
 
 
@@ -62,11 +63,13 @@ def may_return(node: Node) -> bool:
 
 def decide(node: Node, reason: str, refused_at: float = 0) -> Step:
     """`reason` is what `reason_for` gave."""
-    if not is_ours(node, refused_at) and (node.out or (node.rebooting and node.reason)):
+    if not is_ours(node, refused_at) and node.out:
         return Step(f"somebody else has taken the node out: {node.reason or 'no reason is given'}")
     if node.has("future"):
         return Step("the node is not in service yet")
     if reason:
+        if node.rebooting and (theirs := node.reason.partition(_THEIRS)[2] if is_ours(node) else node.reason):
+            reason += _THEIRS + one_line(theirs.replace('"', "'"), 80)  # a plain reboot's reason drains nothing
         if node.has("drain") and node.reason == reason:
             return Step("the node is drained already")
         if node.has("reboot_issued") and node.has("drain"):
@@ -80,6 +83,13 @@ def decide(node: Node, reason: str, refused_at: float = 0) -> Step:
         return Step("Slurm refuses the node's registration")
     # `undrain` touches nothing else, and succeeds even if somebody was quicker.
     return Step("resumed the node", ("state=resume" if node.has("down", "fail") else "state=undrain",))
+
+
+def keep_out(node: Node) -> tuple[str, ...]:
+    """For a drain that is otherwise left alone. A reboot that outlasts `ResumeTimeout` turns it into a bare `down`,
+    which Slurm may lift by itself."""
+    lapsed = node.out and is_ours(node) and not node.has("drain") and not node.rebooting
+    return ("state=drain", f"reason={node.reason}") if lapsed else ()
 
 
 def repair_obstacle(node: Node, jobs: Collection[Job]) -> str:

@@ -94,6 +94,8 @@ class Hook:
                 step = drains.decide(node, reason, traces.time_of(self._socket, traces.REFUSED))
                 if step.changes:
                     await controller.update(*step.changes)
+            elif changes := drains.keep_out(node):
+                await controller.update(*changes)
             if not reason and not node.rebooting:
                 self._erase(traces.DRAINED)
         except Trouble as trouble:

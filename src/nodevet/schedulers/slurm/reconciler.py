@@ -138,6 +138,8 @@ class Reconciler:
         if step.changes and not hands_off:
             await self._controller.update(*step.changes)
             await self._ledger.tell("slurm-drained" if wish.reason else "slurm-resumed", step.why)
+        elif hands_off and (changes := drains.keep_out(node)):
+            await self._controller.update(*changes)
         if self._options.evict and wish.faults and (node.out or step.changes):
             await self._evictor.evict(node)
         if wish.features is not None and features.changes(node, wish.features):
