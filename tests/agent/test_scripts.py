@@ -31,6 +31,7 @@ def test_a_script_does_not_outlive_kill_9(agent):
     agent.start(settled=False)
     grandchild = Path(f"/proc/{until(lambda: pid.exists() and pid.read_text().strip())}/cmdline")
     until(grandchild.read_text)
+    agent.verdict()  # so the agent has finished starting it
     agent.stop(signal.SIGKILL)
     until(lambda: not grandchild.exists() or not grandchild.read_text())
 

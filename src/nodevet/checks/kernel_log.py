@@ -20,6 +20,7 @@ from nodevet.host.kmsg import Kmsg, is_kmsg
 from nodevet.model import Finding, Outcome, Remedy, Subject
 
 KMSG = "/dev/kmsg"
+LOOK_AGAIN = 2.0
 SAVE_EVERY = 25.0  # seconds. Past harmless records the stored cursor lags, as reading them again does no harm
 
 
@@ -123,6 +124,8 @@ class KernelLog(Check, tag="kernel_log"):
         reading = self._reading
         while True:
             reading.ran.clear()
+            if not reading.follower and self.path:  # a log that was named and can't be read may be there soon
+                return await asyncio.sleep(LOOK_AGAIN)
             if not reading.follower:
                 await reading.ran.wait()
             elif reading.follower.more:

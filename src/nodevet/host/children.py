@@ -6,9 +6,10 @@ import fcntl
 import os
 import signal
 import subprocess
-import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
+
+from nodevet.host.threads import start_thread
 
 DYING = 0.25  # seconds that a killed child gets to go
 
@@ -57,7 +58,7 @@ class Child:
         self._closed = False
         os.set_blocking(self.stdout, False)
         os.set_blocking(self.stderr, False)
-        threading.Thread(target=self._await_exit, daemon=True).start()
+        start_thread(self._await_exit)
 
     def _await_exit(self) -> None:
         # WNOWAIT leaves a zombie, so that the id can't be reused before the group has been killed.

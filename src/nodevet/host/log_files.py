@@ -5,6 +5,7 @@ offset 0 there are none, and the time of its last change stands in.
 """
 
 import os
+import time
 
 CHUNK = 128 * 1024
 MARK = 256
@@ -16,24 +17,40 @@ def read_on(path: str, place: Place | None, backlog: int) -> tuple[bytes, Place,
 
     With no place, it begins at most `backlog` bytes before the end.
     """
+    for _ in range(3):
+        try:
+            return _read_on(path, place, backlog)
+        except FileNotFoundError:  # a rotation is under way
+            time.sleep(0.01)
+    return _read_on(path, place, backlog)
+
+
+def _read_on(path: str, place: Place | None, backlog: int) -> tuple[bytes, Place, bool, bool]:
     if place is None:
-        return *_lines(path, max(0, os.stat(path).st_size - backlog), skip_first=True), False
-    if not place[1] and os.path.exists(path) and os.stat(path).st_ino == place[0]:
-        for copy in (file for file in _rotated(path) if os.stat(file).st_mtime_ns > int(place[2] or 2**63)):
+        return *_lines(path, max(0, os.stat(path).st_size - backlog), skip_first=True)[:3], False
+    inode, offset, mark = place
+    current = os.stat(path) if os.path.exists(path) else None
+    if current and not offset and current.st_ino == inode:
+        for copy in (file for file in _rotated(path) if os.stat(file).st_mtime_ns > int(mark or 2**63)):
             return *_lines(copy, 0)[:2], True, False  # it was written to, copied and cut, all since we looked
-    if _holds(path, place) and os.stat(path).st_ino == place[0]:
-        return *_lines(path, place[1]), False
-    rotated = _rotated(path)
-    same = [file for file in rotated if _holds(file, place) and (place[1] or os.stat(file).st_ino == place[0])]
-    if not same:
-        return *_lines(path, 0), True
-    data, after, more = _lines(same[-1], place[1])
-    if data:
-        return data, after, True, False
-    successor = [*rotated, path][rotated.index(same[-1]) + 1]
-    if successor == path and after[0] == place[0] and not (os.path.exists(path) and os.stat(path).st_size):
-        return b"", after, more, False  # its writer may still have the old file open
-    return b"", (os.stat(successor).st_ino, 0, b""), True, False
+    if current and (found := _from(path, place)) and found[1][0] == inode:
+        return *found, False
+    # Sized before the old file is drained: once the writer is at the new one, the old one is complete.
+    begun, rotated = os.path.exists(path) and os.stat(path).st_size, _rotated(path)
+    for file, successor in reversed(list(zip(rotated, [*rotated[1:], path], strict=False))):
+        if not (found := _from(file, place)) or not (offset or found[1][0] == inode):
+            continue
+        data, after, _ = found
+        if data or (successor == path and not begun and after[0] == inode):  # its writer may still have it open
+            return data, after, bool(data), False
+        return b"", (os.stat(successor).st_ino, 0, b""), True, False
+    return *_lines(path, 0)[:3], True
+
+
+def _from(path: str, place: Place) -> tuple[bytes, Place, bool] | None:
+    """The lines after the place, if this file holds what came before it."""
+    data, after, more, before = _lines(path, place[1])
+    return (data, after, more) if not place[1] or before == place[2] else None
 
 
 def last_lines(path: str, size: int = 2 << 20) -> bytes:
@@ -52,29 +69,16 @@ def last_lines(path: str, size: int = 2 << 20) -> bytes:
     return bytes(data)
 
 
-def _lines(path: str, offset: int, skip_first: bool = False) -> tuple[bytes, Place, bool]:
-    with open(path, "rb") as file:
-        file.seek(offset)
-        if skip_first and offset:
-            offset += len(file.readline(CHUNK))
-        data = file.read(CHUNK)
-        more = len(data) == CHUNK
-        data = data[: data.rfind(b"\n") + 1] or (data if more else b"")
-        end = offset + len(data)
-        info = os.fstat(file.fileno())
-        return data, (info.st_ino, end, _before(file.fileno(), end) or b"%d" % info.st_mtime_ns), more
-
-
-def _before(file: int, offset: int) -> bytes:
-    return os.pread(file, min(offset, MARK), max(0, offset - MARK))
-
-
-def _holds(path: str, place: Place) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return not place[1] or _before(file.fileno(), place[1]) == place[2]
-    except FileNotFoundError:
-        return False
+def _lines(path: str, offset: int, skip_first: bool = False) -> tuple[bytes, Place, bool, bytes]:
+    """Also the bytes before `offset`. One read gives both, as the file may be cut or renamed at any moment."""
+    with open(path, "rb", buffering=0) as file:
+        info, start = os.fstat(file.fileno()), max(0, offset - MARK)
+        block = os.pread(file.fileno(), offset - start + CHUNK, start)
+    before, data = block[: offset - start], block[offset - start :]
+    more = len(data) == CHUNK
+    data = data[: data.rfind(b"\n") + 1] or (data if more else b"")
+    after = info.st_ino, offset + len(data), (before + data)[-MARK:] or b"%d" % info.st_mtime_ns
+    return data.partition(b"\n")[2] if skip_first and offset else data, after, more, before
 
 
 def _rotated(path: str) -> list[str]:

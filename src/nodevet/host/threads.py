@@ -2,11 +2,21 @@
 
 import asyncio
 import concurrent.futures
+import signal
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def start_thread(work: Callable[[], None]) -> None:
+    """It takes no signals: one that it swallowed would be lost to a job's guard, which waits for them."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        threading.Thread(target=work, daemon=True).start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
@@ -20,5 +30,5 @@ def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
         except Exception as error:
             result.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    start_thread(run)
     return asyncio.wrap_future(result)
