@@ -191,7 +191,9 @@ def test_with_no_agent_it_checks_for_itself_and_says_what_it_cannot_tell(agent):
 
 
 def test_the_job_does_not_outlive_a_killed_guard(agent):
-    with start(agent.start(), "echo $$; exec sleep 60") as guard:
+    # Once a signal has come back through the guard, it has finished starting the job.
+    job = "trap 'echo $$; exec sleep 60' USR1; kill -USR1 $PPID; while :; do sleep 0.05; done"
+    with start(agent.start(), job) as guard:
         guard.kill()
     until(lambda: gone(guard.first_line))
 
