@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nodevet import __version__, policy
 from nodevet.agent.callers import Caller
 from nodevet.agent.jobs import Jobs
-from nodevet.agent.ledger import Ledger
+from nodevet.agent.ledger import Ledger, set_or_after
 from nodevet.agent.runner import Runner
 from nodevet.agent.settings import Settings
 from nodevet.agent.store import Store
@@ -61,8 +61,7 @@ class Agent:
             waits = [(end - datetime.now(UTC)).total_seconds() for end in ends]
             if verdict.waiting_for or ledger.trouble or policy.checks_due(ledger.record, ledger.plan):
                 waits.append(recheck_at - loop.time())
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), max(0.01, min(*waits, 60)) if waits else None)
+            await set_or_after(changed, max(0.01, min(*waits, 60)) if waits else None)
             await ledger.apply(policy.advance)
             if loop.time() >= recheck_at:
                 recheck_at = loop.time() + RECHECK

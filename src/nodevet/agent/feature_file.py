@@ -1,7 +1,5 @@
 """The labels as a file for Node Feature Discovery."""
 
-import asyncio
-import contextlib
 import logging
 import os
 from collections.abc import Mapping
@@ -9,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from nodevet.agent.core import Agent
+from nodevet.agent.ledger import set_or_after
 from nodevet.host.threads import in_thread
 
 EVERY = 30.0  # seconds; a label can change while the verdict doesn't
@@ -43,5 +42,4 @@ async def keep(agent: Agent) -> None:
             except OSError as error:
                 if complaint != (complaint := f"cannot write {path}: {error.strerror}"):
                     log.warning("%s", complaint)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(changed.wait(), EVERY if path else None)
+        await set_or_after(changed, EVERY if path else None)

@@ -1,6 +1,7 @@
 """Applies the policy, stores the result, and only then lets anyone see it."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
@@ -147,6 +148,13 @@ class Ledger:
             self.trouble = _unwritable(message)
             self.journal.add([_action(self.trouble.since, self.trouble.code, message)])
             log.error("%s", message)
+
+
+async def set_or_after(event: asyncio.Event, seconds: float | None) -> None:
+    """Not `asyncio.wait_for`, which before Python 3.12 can swallow a cancellation, and with it a SIGTERM."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 def _action(time: datetime, code: str, message: str) -> Event:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet import policy
-from nodevet.agent.ledger import Ledger
+from nodevet.agent.ledger import Ledger, set_or_after
 from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.checks import failed
 from nodevet.checks.notes import Notes
@@ -84,8 +84,7 @@ class Mirror:
             await self.restore()
             problem = await self.flush()
             await self._ledger.warn("mirror-unwritable", "" if self._unread else problem)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), PATIENCE if problem else None)
+            await set_or_after(changed, PATIENCE if problem else None)
 
     async def flush(self) -> str:
         """Why the mirror is behind, or ""."""
@@ -131,7 +130,8 @@ async def forgets_at_boot(options: AgentOptions) -> bool:
 
 async def _in_memory(folder: Path) -> bool:
     try:
-        real = await asyncio.wait_for(in_thread(partial(os.path.realpath, folder)), PATIENCE)
+        async with asyncio.timeout(PATIENCE):
+            real = await in_thread(partial(os.path.realpath, folder))
         mount = await mounts.holding(Host().within(PATIENCE), real)
     except (Unreadable, TimeoutError):
         return True

@@ -1,10 +1,10 @@
 """Carries out a reset or a reboot, once the node holds no jobs. It is off unless there is a `[repair]` table."""
 
 import asyncio
-import contextlib
 from functools import partial
 
 from nodevet.agent.core import Agent
+from nodevet.agent.ledger import set_or_after
 from nodevet.agent.mirror import Mirror, forgets_at_boot
 from nodevet.agent.seams import Scheduler
 from nodevet.agent.settings import RepairOptions
@@ -29,8 +29,7 @@ class Repairer:
             changed, options = self._ledger.next_change(), self._agent.settings.repair
             status = await self._step(options) if options else ""
             await self._ledger.remark(repair=status)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), options.every if options and status else None)
+            await set_or_after(changed, options.every if options and status else None)
 
     async def _step(self, options: RepairOptions) -> str:
         if isinstance(attempt := await self._ready(options), str):

@@ -22,6 +22,7 @@ from nodevet.errors import BadInput
 from nodevet.host.threads import in_thread
 from nodevet.model import one_line
 
+LAST_WORD = 9  # seconds after which a stop that is stuck ends the process; nothing stored is lost by that
 log = logging.getLogger(__name__)
 
 
@@ -65,6 +66,7 @@ async def _serve(first: settings.Settings, load: Callable[[], settings.Settings]
             tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog(), systemd.show_status(agent.ledger)))]
             await stop.wait()
             systemd.notify("STOPPING=1")
+            signal.alarm(LAST_WORD)
             for task in tasks:
                 task.cancel()
     finally:
