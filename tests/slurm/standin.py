@@ -14,8 +14,9 @@ _BODIES = {
     "squeue": "cat jobs",
     "scontrol": """
         case "$1 $3" in
-        "update state=drain") put reason "${4#reason=}"; put since "$(date +%s)"
-            grep -q drain state || put state "$(cat state)+drain" ;;
+        "update state=drain") put since "$(date +%s)"
+            grep -q drain state || put state "$(cat state)+drain"
+            put reason "${4#reason=}" ;;  # last, as it is what tests wait for
         "update state="*) put state idle; put reason none ;;
         requeue*) sed -i "/^$2|/d" jobs ;;
         esac
