@@ -1,0 +1,1 @@
+"""Kubernetes: the Node object follows the verdict, and a device plugin follows each GPU."""
