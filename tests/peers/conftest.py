@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from peers.kube import Kube
 from peers.sandbox import Sandbox
 
 
@@ -35,3 +36,16 @@ def _root():
 def sandbox():
     with Sandbox() as sandbox:
         yield sandbox
+
+
+@pytest.fixture(scope="module")
+def kube_cluster():
+    with Kube() as kube:
+        yield kube
+
+
+@pytest.fixture
+def kube(kube_cluster):
+    """Name it before an agent's fixture, so that the agent has stopped when the cluster is tidied."""
+    yield kube_cluster
+    kube_cluster.tidy()
