@@ -34,6 +34,7 @@ class Agent:
         self.jobs = Jobs(self.ledger)
         self.runner = Runner(self.host, self.ledger)
         self.runner.configure(settings.checks)
+        self.withholds_gpus = False  # a device plugin keeps faulty GPUs from new work, and the node goes on
         self._gpu_troubles: set[str] = set()
         self._in_maintenance = False
         self._spent_until = -float(BURST)

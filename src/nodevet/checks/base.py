@@ -74,6 +74,10 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         """Whether it last saw work on the devices, which keeps the deep group from running."""
         return False
 
+    def driver_missing(self) -> bool:
+        """Whether its devices' driver is not there, or has not been seen since the start. It may yet be installed."""
+        return False
+
     async def preflight(self, host: Host) -> str:
         """For `doctor`: what would keep this check from running, or ""."""
         return ""

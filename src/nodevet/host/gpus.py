@@ -16,6 +16,7 @@ class Card:
     id: str  # vendor:device
     driver: str
     removable: bool
+    numa: int | None = None
 
 
 async def on_the_bus(host: Host) -> list[Card]:
@@ -23,9 +24,11 @@ async def on_the_bus(host: Host) -> list[Card]:
     for device in await pci.physical(host):
         vendor = device.folder.files.get("vendor", "").removeprefix("0x")
         if device.role in _ROLES.get(vendor, ()):
-            bound = await host.folders(f"/sys/bus/pci/devices/{device.address}/driver")
-            model = device.id or vendor
-            cards.append(Card(device.address, model, bound[0].target.name if bound else "", device.removable))
+            path = f"/sys/bus/pci/devices/{device.address}"
+            driver = "".join(folder.target.name for folder in await host.folders(f"{path}/driver"))
+            nodes = [folder.number("numa_node") for folder in await host.folders(path, "numa_node")]
+            numa = next((node for node in nodes if node is not None and node >= 0), None)
+            cards.append(Card(device.address, device.id or vendor, driver, device.removable, numa))
     return cards
 
 

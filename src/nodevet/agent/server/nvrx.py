@@ -7,12 +7,13 @@ import logging
 import re
 from collections.abc import Container, Sequence
 
+from nodevet import policy
 from nodevet.agent import callers
 from nodevet.agent.core import Agent
 from nodevet.agent.runner import known_groups
 from nodevet.agent.server.grpc import Service
 from nodevet.api import nvhcd_pb2 as pb
-from nodevet.model import DEEP, Severity, State, one_line
+from nodevet.model import DEEP, Scope, Severity, one_line
 
 DEADLINE = 40.0  # the client gives up at 60 s
 MAX_LISTED = 10  # the launcher logs the whole reply
@@ -47,9 +48,11 @@ class NvrxService(Service):
 
     def _reply(self, unfinished: Sequence[str]) -> pb.HealthCheckResponse:
         verdict, plan = self._agent.ledger.verdict, self._agent.ledger.plan
-        failures = {fault.check: fault.message for fault in reversed(verdict.faults) if fault.stops_work}
-        if verdict.state is State.PENDING:
-            failures["pending"] = verdict.reason
+        gpus = () if self._agent.withholds_gpus else None  # those that count: the caller's were well when it got them
+        grave = [f for f in verdict.faults if f.stops_work and (gpus is None or f.scope is Scope.NODE)]
+        failures = {fault.check: fault.message for fault in reversed(grave)}
+        if not failures and (pending := policy.obstacle(verdict, gpus)):
+            failures["pending"] = pending
         silenced = {silence.check for silence in verdict.silences}
         for name in unfinished:  # a hang is a failure, of this call at least
             terms = plan.checks.get(name)
@@ -63,7 +66,7 @@ class NvrxService(Service):
             "node": verdict.node,
             "state": verdict.state,
             "remedy": verdict.remedy,
-            "warnings": sorted({fault.check for fault in verdict.faults if not fault.stops_work})[:MAX_LISTED],
+            "warnings": sorted({fault.check for fault in verdict.faults if fault not in grave})[:MAX_LISTED],
         }
         error = "; ".join(one_line(f"{name}: {failures[name]}", 200) for name in failed)
         return pb.HealthCheckResponse(

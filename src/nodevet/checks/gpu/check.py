@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from nodevet.checks import Findings, skipped, warned
 from nodevet.checks.gpu import fabric, labels
+from nodevet.checks.gpu.inventory import Unit
 from nodevet.checks.gpu.options import Options
 from nodevet.checks.gpu.roster import Roster
 from nodevet.checks.gpu.survey import Survey
@@ -28,6 +29,7 @@ class _State:
 
     session: nvml.Session = field(default_factory=nvml.Session)
     busy: bool = False
+    driver_missing: bool = True
     amiss: bool = False  # a GPU was missing or didn't answer
     slow_since: dict[str, float] = field(default_factory=dict)
     bus: Sequence[gpus.Card] = ()
@@ -57,6 +59,7 @@ class Gpu(Options, tag="gpu"):
             asleep = not self.count and await gpus.all_asleep(quickly)
             cards = await amdgpu.cards(quickly)
         if asleep:
+            state.driver_missing = False
             await state.session.close(0)
             why = "the GPU is asleep, and asking would wake it"
             return [*(skipped(why, subject) for subject in (Subject.NODE, *roster.known)), *self._xids(roster, False)]
@@ -79,6 +82,8 @@ class Gpu(Options, tag="gpu"):
         if snapshot.counted and all(gpu.address for gpu in snapshot.gpus):
             findings += roster.farewells({finding.subject for finding in findings})
         roster.save()
+        if not snapshot.crash:
+            state.driver_missing = snapshot.error in (nvml.Status.LIBRARY_NOT_FOUND, nvml.Status.DRIVER_NOT_LOADED)
         state.busy = any(gpu.busy for gpu in survey.nvidia.values())
         state.amiss = (
             bool(missing)
@@ -105,6 +110,12 @@ class Gpu(Options, tag="gpu"):
 
     def devices_in_use(self) -> bool:
         return self._state.busy
+
+    def driver_missing(self) -> bool:
+        return self._state.driver_missing
+
+    def inventory(self) -> list[Unit]:
+        return Roster(self.notes, "").inventory()
 
     @cached_property
     def _state(self) -> _State:

@@ -68,10 +68,10 @@ def of_fabric(clique: str, domain: str) -> dict[str, str]:
 
 def _mig(gpus: Sequence[Reading], strategy: MigStrategy) -> Raw:
     profiles: dict[str, Raw] = {}
-    counts = Counter(_profile(part) for gpu in gpus for part in gpu.slices)
+    counts = Counter(profile(part) for gpu in gpus for part in gpu.slices)
     for gpu in gpus:
         for part in gpu.slices:
-            name = _profile(part)
+            name = profile(part)
             sizes = {label: part.attributes[key] for label, key in MIG_ATTRIBUTES.items() if key in part.attributes}
             profiles[name] = {"product": f"{gpu.product} MIG {name}", "count": counts[name], **sizes}
     labels: Raw = {}
@@ -85,7 +85,7 @@ def _mig(gpus: Sequence[Reading], strategy: MigStrategy) -> Raw:
     return labels
 
 
-def _profile(part: Slice) -> str:
+def profile(part: Slice) -> str:
     """Such as `1g.10gb`."""
     if named := re.search(r"(?:\d+c\.)?\d+g\.\d+gb[a-z+.-]*$", part.name):
         return named[0].replace("+", ".")

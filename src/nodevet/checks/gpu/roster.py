@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from nodevet.checks import passed, skipped
+from nodevet.checks.gpu.inventory import Layout, Unit
 from nodevet.checks.notes import Notes
 from nodevet.host.nvml import Reading
 from nodevet.model import Device, Finding, Subject
@@ -27,6 +28,7 @@ class Known(Struct, omit_defaults=True):
     flawless: bool = False  # every call has worked at some time
     erring_since: float | None = None
     complaints: list[str] = []  # the signals that were bad when they could last be read, since this boot
+    layout: Layout | None = None
 
 
 class Roster:
@@ -42,6 +44,14 @@ class Roster:
         for key, value in (("gpus", self.known), ("vacated", self._vacated[-MAX_VACATED:])):
             if value or key in self.notes.data:
                 self.notes.data[key] = msgspec.json.decode(msgspec.json.encode(value))
+
+    def inventory(self) -> list[Unit]:
+        """NVIDIA's GPUs, in the order of their slots."""
+        return [
+            Unit(subject, known.device.uuid, known.device.index, known.layout)
+            for subject, known in sorted(self.known.items())
+            if known.layout and known.device.uuid
+        ]
 
     def meet(self, subject: str, device: Device, *, amd: bool = False) -> Known:
         """Notes that this GPU answers in this slot."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from nodevet.checks import failed, passed, skipped, unknown, warned
-from nodevet.checks.gpu import amd, health, presence
+from nodevet.checks.gpu import amd, health, inventory, presence
 from nodevet.checks.gpu.options import Options
 from nodevet.checks.gpu.roster import NAMELESS, Roster, called
 from nodevet.host import allocation, amdgpu, gpus
@@ -54,10 +54,12 @@ class Survey:
 
     def listed(self, slow_since: dict[str, float], now: float) -> Iterator[Finding]:
         """About each GPU that its driver lists."""
+        numa = {Subject.gpu(card.address): card.numa for card in self.bus}
         for subject, gpu in self.nvidia.items():
             if gpu.usable:
                 device = Device(gpu.uuid, gpu.index, gpu.product, gpu.serial, gpu.slot, gpu.vbios)
                 known = self.roster.meet(subject, device)
+                known.layout = inventory.updated(known.layout or inventory.Layout(), gpu, numa.get(subject))
                 most = max(peer.links or 0 for peer in self.nvidia.values() if peer.product == gpu.product)
                 exam = health.Examination(self.options, subject, gpu, known, most, slow_since, now)
                 yield from _about(known.device, exam.findings())

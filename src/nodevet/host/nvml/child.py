@@ -81,6 +81,7 @@ class Gpu:
     def __init__(self, handle: Any) -> None:
         self.handle = handle
         self.errors: dict[str, int] = {}
+        self.up: list[int] = []  # its NVLinks, once `links` has asked
 
     def ask(self, what: str, *arguments: Any) -> Any:
         if LOST in self.errors.values():  # each further call may wait out a timeout
@@ -154,7 +155,7 @@ class Gpu:
         for link, field in enumerate(self.fields([(LINK_STATE, link) for link in range(count)])):
             active = self.ask("NvLinkState", link)
             states.append(field if active is None or field == 2 else active)  # only the field tells asleep from down
-        up = [link for link, state in enumerate(states) if state]
+        up = self.up = [link for link, state in enumerate(states) if state]
         errors: dict[str, int] = {}
         values = iter(self.fields([(field, link) for link in up for field in LINK_FIELDS.values()]))
         for link in up:
@@ -163,6 +164,10 @@ class Gpu:
                 counts |= {name: self.ask("NvLinkErrorCounter", link, n) for name, n in LINK_COUNTERS.items()}
             errors |= {f"{name} on NVLink {link}": value for name, value in counts.items() if value is not None}
         return {"links": None if set(states) == {None} else len(up), "link_errors": errors}
+
+    def wiring(self, links: Sequence[int]) -> dict[str, Any]:
+        minor, ends = self.ask("MinorNumber"), [self.ask("NvLinkRemotePciInfo", link) for link in links]
+        return {"minor": minor, "peers": None if self.errors else [end.busId for end in ends if end]}
 
     def fabric(self) -> dict[str, Any] | None:
         for version in (nv.c_nvmlGpuFabricInfo_v3_t, nv.c_nvmlGpuFabricInfo_v2_t):
@@ -183,7 +188,9 @@ class Gpu:
         for part in map(Gpu, filter(None, handles)):
             sizes = part.ask("Attributes")
             attributes = {name: getattr(sizes, name) for name, _ in sizes._fields_} if sizes else {}
-            slices.append({"uuid": part.ask("UUID") or "", "name": part.ask("Name") or "", "attributes": attributes})
+            names = {"uuid": part.ask("UUID") or "", "name": part.ask("Name") or ""}
+            ids = {"gpu_instance": part.ask("GpuInstanceId"), "compute_instance": part.ask("ComputeInstanceId")}
+            slices.append({**names, **ids, "attributes": attributes})
         return slices
 
 
@@ -193,6 +200,7 @@ class Driver:
         self.files: dict[str, int | None] = {}  # where the library came from
         self.about: dict[str, Any] = {}
         self.identities: dict[str, dict[str, Any]] = {}  # by UUID
+        self.wirings: dict[str, tuple[list[int], dict[str, Any]]] = {}  # by UUID, with the links that were up
         self.addresses: dict[int | None, str] = {}  # by the value of a handle
         self.events: Any = None
         self.listening = False
@@ -262,7 +270,12 @@ class Driver:
         found |= (identity := self.identities.get(uuid) or gpu.identity())
         if not gpu.errors:
             self.identities[uuid] = identity
-        return send("gpu", {**found, **gpu.health(), "errors": gpu.errors, "answered": True})
+        found |= gpu.health()
+        up, wiring = self.wirings.get(uuid, ([], {}))
+        if (up != gpu.up or wiring.get("peers") is None) and LOST not in gpu.errors.values():
+            wiring = Gpu(gpu.handle).wiring(gpu.up)  # apart, as an error in this says nothing of its health
+            self.wirings[uuid] = gpu.up, wiring
+        return send("gpu", {**found, **wiring, "errors": gpu.errors, "answered": True})
 
     def listen(self) -> None:
         failing = False

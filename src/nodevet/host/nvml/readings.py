@@ -46,6 +46,8 @@ class Slice(Struct):
     uuid: str = ""
     name: str = ""
     attributes: dict[str, int] = {}
+    gpu_instance: int | None = None
+    compute_instance: int | None = None
 
 
 class Reading(Struct):
@@ -62,6 +64,7 @@ class Reading(Struct):
     serial: str = ""
     slot: str = ""
     vbios: str = ""
+    minor: int | None = None
     memory: int = 0  # bytes
     capability: tuple[int, int] = (0, 0)
     action: int | None = None
@@ -78,6 +81,7 @@ class Reading(Struct):
     max_width: int | None = None
     cpu_links: int | None = None  # NVLink-C2C
     links: int | None = None  # those that are up
+    peers: list[str] | None = None  # the PCI address at the far end of each
     link_errors: dict[str, int] = {}
     fabric: Fabric | None = None
     mig: bool | None = None  # None if it can't do MIG

@@ -1,0 +1,65 @@
+"""What a container is given, so that it sees its GPUs and no others."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from nodevet.api.kubelet import plugin_pb2 as pb
+from nodevet.errors import BadInput
+from nodevet.host import Host, Hung
+from nodevet.schedulers.kubernetes.plugin.offers import Offer
+from nodevet.schedulers.kubernetes.plugin.options import PluginOptions, Way
+
+PATIENCE = 5.0
+_COMMON = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
+_MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
+
+
+async def grant(host: Host, options: PluginOptions, offers: Sequence[Offer]) -> pb.Grants.Grant:
+    uuids = list(dict.fromkeys(offer.uuid for offer in offers))
+    # CUDA images set this to `all`, which NVIDIA's runtime would honour.
+    visible = ",".join(uuids) if uuids and Way.ENV in options.allocate_by else "void"
+    granted = pb.Grants.Grant(env={"NVIDIA_VISIBLE_DEVICES": visible})
+    if Way.CDI in options.allocate_by:
+        granted.cdi.extend(pb.Grants.Cdi(name=f"{options.cdi_kind}={uuid}") for uuid in uuids)
+    if Way.DEVICE_NODES in options.allocate_by:
+        try:
+            folder, names = await _nodes(host.within(PATIENCE), offers)
+        except Hung:
+            raise BadInput(f"cannot look for NVIDIA's device nodes: no answer within {PATIENCE:g}s") from None
+        for name in names:
+            granted.nodes.add(container_path=f"/dev/{name}", host_path=str(folder / name), permissions="rw")
+    return granted
+
+
+async def _nodes(host: Host, offers: Sequence[Offer]) -> tuple[Path, list[str]]:
+    """The host's folder of device nodes, and the names in it. A driver in a container keeps them under its root."""
+    for folder in (host.root / "dev", host.driver_root.absolute() / "dev"):
+        if "nvidiactl" in (common := [name for name in _COMMON if await _exists(host, folder / name)]):
+            break
+    else:
+        raise BadInput("there is no dev/nvidiactl under agent.root or agent.driver_root")
+    minors = {}
+    if any(offer.part for offer in offers):
+        text = (await host.probe(_MIG_MINORS, "read_all", [host.path(_MIG_MINORS)]))[0] or ""
+        minors = {words[0]: words[1] for words in map(str.split, text.splitlines()) if len(words) == 2}
+    own = dict.fromkeys(name for offer in offers for name in _own_nodes(offer, minors))
+    return "/" / (folder.relative_to(host.root) if folder.is_relative_to(host.root) else folder), [*common, *own]
+
+
+def _own_nodes(offer: Offer, mig_minors: dict[str, str]) -> Iterator[str]:
+    if (minor := offer.gpu.layout.minor) is None:
+        raise BadInput(f"NVML has not told the device node of {offer.gpu.uuid}")
+    yield f"nvidia{minor}"
+    if part := offer.part:
+        instance = f"gpu{minor}/gi{part.gpu_instance}"
+        for right in (f"{instance}/access", f"{instance}/ci{part.compute_instance}/access"):
+            if right not in mig_minors:
+                raise BadInput(f"{_MIG_MINORS} does not list {right}, which {part.uuid} needs")
+            yield f"nvidia-caps/nvidia-cap{mig_minors[right]}"
+
+
+async def _exists(host: Host, path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(await host.probe("NVIDIA's device nodes", "stat", str(path)))
+    return False

@@ -1,0 +1,132 @@
+"""Keeps one resource's socket in the kubelet's folder, and the kubelet listening to it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+from pathlib import Path
+
+from grpclib.server import Server
+
+from nodevet.agent.ledger import set_or_after
+from nodevet.schedulers.kubernetes.plugin import kubelet
+from nodevet.schedulers.kubernetes.plugin.kubelet import Unanswered
+from nodevet.schedulers.kubernetes.plugin.service import PluginService
+
+FIRST_PAUSE = 0.25  # seconds before registering again: the kubelet must have finished dropping the last registration
+LONGEST_PAUSE = 2.0
+LOOK_EVERY = 2.0
+AUDIT_EVERY = 5  # looks
+log = logging.getLogger(__name__)
+
+
+class Registration:
+    def __init__(self, service: PluginService, kubelet_dir: Path) -> None:
+        self._service = service
+        self._kubelet_dir = kubelet_dir
+        name = service.resource.partition("/")[2]
+        self._namesakes = f"nodevet-{name[:24]}@", f"nvidia-{name}.sock"
+        # A name of its own, so that no instance ever has to replace or remove another's socket.
+        self._path = kubelet_dir / kubelet.PLUGINS / f"{self._namesakes[0]}{os.urandom(4).hex()}.sock"
+        self._server: Server | None = None
+
+    async def keep(self) -> None:
+        """For ever."""
+        service, pause, complaint = self._service, FIRST_PAUSE, ""
+        try:
+            while True:
+                try:
+                    rivals = await self._register()
+                except Unanswered as error:
+                    if complaint != (complaint := str(error)):
+                        log.warning("%s is not offered yet: %s", service.resource, complaint)
+                    pause = min(2 * pause, LONGEST_PAUSE)
+                else:
+                    log.info("registered %s with the kubelet", service.resource)
+                    pause, complaint = FIRST_PAUSE, ""
+                    log.info("%s must be registered again: %s", service.resource, await self._dropped(rivals))
+                service.hang_up()
+                await asyncio.sleep(pause)
+        finally:
+            self._close()
+
+    async def _register(self) -> set[str]:
+        """Returns the rivals that there were before."""
+        try:
+            if not (self._server and self._path.exists()):  # a kubelet that starts empties the folder
+                await self._listen()
+        except OSError as error:
+            raise Unanswered(f"cannot listen in {self._path.parent}: {error.strerror or error}") from None
+        rivals = self._rivals()
+        await kubelet.register(self._kubelet_dir, self._path.name, self._service.resource)
+        await set_or_after(self._service.watched, LOOK_EVERY)
+        return rivals
+
+    async def _dropped(self, rivals: set[str]) -> str:
+        """Returns, with the reason, once the kubelet no longer uses us.
+
+        When any plugin of a resource leaves, the kubelet drops the one that registered last, and goes back to no
+        other. If we were last, our stream ends. If not, it stays open, and tells us nothing.
+        """
+        service, looks = self._service, 0
+        while True:
+            await set_or_after(service.unwatched, LOOK_EVERY)
+            looks += 1
+            if service.unwatched.is_set():
+                return "the kubelet is not watching"
+            if not os.path.exists(self._path):
+                return "its socket was removed"
+            if rivals - (rivals := self._rivals()):
+                return "another plugin for it has left"
+            if not looks % AUDIT_EVERY and await self._forgotten():
+                return "the kubelet counts none of its devices"
+
+    async def _forgotten(self) -> bool:
+        """For a rival that we never saw. Asks twice, as the kubelet may not have read our latest list yet."""
+        service, offers = self._service, self._service.offers
+        if not any(offer.healthy for offer in offers.values()):
+            return False
+        with contextlib.suppress(Unanswered):
+            if service.resource not in await kubelet.allocatable(self._kubelet_dir):
+                await asyncio.sleep(1)
+                known = await kubelet.allocatable(self._kubelet_dir)
+                return service.resource not in known and service.offers is offers
+        return False
+
+    def _rivals(self) -> set[str]:
+        """The sockets of other live plugins for this resource, ours or NVIDIA's."""
+        folder = self._path.parent
+        try:
+            names = {name for name in os.listdir(folder) if name.startswith(self._namesakes)} - {self._path.name}
+        except OSError:
+            return set()
+        return {name for name in names if _is_served(folder / name)}
+
+    async def _listen(self) -> None:
+        self._close()
+        listener, server = socket.socket(socket.AF_UNIX), Server([self._service])
+        try:
+            listener.bind(str(self._path))
+            self._path.chmod(0o600)
+            await server.start(sock=listener)
+        except BaseException:
+            listener.close()
+            raise
+        self._server = server
+
+    def _close(self) -> None:
+        if self._server:
+            self._server.close()
+            self._server = None
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+
+
+def _is_served(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+        try:
+            probe.connect(str(path))
+        except OSError as error:
+            return isinstance(error, BlockingIOError)  # alive, with a full backlog
+        return True
