@@ -25,3 +25,17 @@ class NotPermitted(NodevetError):
     """The call is for operators."""
 
     exit_status = 3
+
+
+class extra:
+    """Around the import of an optional part. Not a `contextmanager`: the gates import this module."""
+
+    def __init__(self, name: str, feature: str) -> None:
+        self._advice = f"{feature} needs an optional part: pip install 'nodevet[{name}]'"
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, ModuleNotFoundError) and not (error.name or "").startswith("nodevet"):
+            raise BadInput(f"{self._advice} ({error.name} is missing)") from None

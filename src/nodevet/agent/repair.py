@@ -6,7 +6,7 @@ from functools import partial
 from nodevet.agent.core import Agent
 from nodevet.agent.ledger import set_or_after
 from nodevet.agent.mirror import Mirror, forgets_at_boot
-from nodevet.agent.seams import Scheduler
+from nodevet.agent.seams import Rebooter, Scheduler
 from nodevet.agent.settings import RepairOptions
 from nodevet.checks.attempt import attempt as try_check
 from nodevet.checks.script import Command, Script
@@ -18,10 +18,14 @@ from nodevet.policy.record import Attempt
 
 class Repairer:
     def __init__(self, agent: Agent, mirror: Mirror) -> None:
-        self.scheduler: Scheduler | None = None
+        self.schedulers: list[Scheduler] = []
         self._agent = agent
         self._ledger = agent.ledger
         self._mirror = mirror
+
+    @property
+    def _rebooter(self) -> Rebooter | None:
+        return next((scheduler.rebooter for scheduler in self.schedulers if scheduler.rebooter), None)
 
     async def attend(self) -> None:
         """For ever. The verdict's `repair` says what it is waiting for."""
@@ -45,8 +49,8 @@ class Repairer:
             problem = f"no {attempt.remedy}, as the attempt could not be stored: {problem}"
         elif attempt.remedy is Remedy.RESET_GPU:
             problem = await self._reset(attempt, options)
-        elif self.scheduler:
-            problem = await self.scheduler.reboot(attempt.reason)
+        elif self._rebooter:
+            problem = await self._rebooter.reboot(attempt)
         else:
             problem = await self._run(options.reboot_command, attempt, options)
         await self._ledger.apply(partial(repairs.finish, attempt=attempt, problem=problem))
@@ -61,24 +65,24 @@ class Repairer:
         if self._ledger.trouble:
             return "none while the store can't be written"
         if attempt.remedy is Remedy.REBOOT:
-            if not self.scheduler and not options.reboot_command:
+            if not self._rebooter and not options.reboot_command:
                 return "a reboot is needed, but there is no repair.reboot_command"
             if await forgets_at_boot(self._agent.settings.agent):
                 return "a reboot is needed, but it would wipe the agent's state; set agent.mirror to shared storage"
             if problem := await self._mirror.flush():
                 return f"a reboot is needed, but {problem}"
-        if self._agent.settings.parts and not self.scheduler:
+        if self._agent.settings.parts and not self.schedulers:
             return "waiting: the scheduler has not been asked yet"
-        if self.scheduler and (obstacle := await self.scheduler.obstacle()):
-            return f"waiting: {obstacle}"
+        for scheduler in self.schedulers:
+            if obstacle := await scheduler.obstacle(attempt):
+                return f"waiting: {obstacle}"
         if options.idle_command and (busy := await self._run(options.idle_command, attempt, options)):
             return f"waiting: {busy}"
         again = self._due(options)  # the asking took time
         return again if isinstance(again, str) or again.remedy is attempt.remedy else "waiting: the remedy has changed"
 
     def _due(self, options: RepairOptions) -> Attempt | str:
-        allowed = [remedy for remedy in (Remedy.RESET_GPU, Remedy.REBOOT) if getattr(options, remedy)]
-        return repairs.due(self._ledger.record, self._ledger.verdict, self._ledger.now(), allowed)
+        return repairs.due(self._ledger.record, self._ledger.verdict, self._ledger.now(), options.allowed)
 
     async def _unrecorded(self, attempt: Attempt) -> str:
         if self._ledger.trouble:

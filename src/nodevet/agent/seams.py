@@ -2,14 +2,16 @@
 
 from typing import Protocol
 
+from nodevet.policy.record import Attempt
+
 
 class Workloads(Protocol):
-    async def obstacle(self) -> str:
-        """Why a repair must wait, or "": the node holds jobs, may still get some, or its state can't be read."""
+    async def obstacle(self, attempt: Attempt) -> str:
+        """Why this repair must wait, or "": it would hit jobs, more may still come, or their state can't be read."""
 
 
 class Rebooter(Protocol):
-    async def reboot(self, reason: str) -> str:
+    async def reboot(self, attempt: Attempt) -> str:
         """Asks for a reboot after which the node stays out of service. Returns why it could not, or ""."""
 
 
@@ -18,5 +20,7 @@ class Reconciler(Protocol):
         """For ever: mends the difference between the verdict and what a scheduler shows."""
 
 
-class Scheduler(Reconciler, Workloads, Rebooter, Protocol):
-    pass
+class Scheduler(Reconciler, Workloads, Protocol):
+    @property
+    def rebooter(self) -> Rebooter | None:
+        """None if it has no way of its own, so that `repair.reboot_command` serves."""

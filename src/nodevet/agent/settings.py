@@ -102,6 +102,10 @@ class RepairOptions(Struct, frozen=True, kw_only=True):
         if self.every < 0.05:
             raise OptionError("every", "must be at least 0.05s")
 
+    @property
+    def allowed(self) -> list[Remedy]:
+        return [remedy for remedy in (Remedy.RESET_GPU, Remedy.REBOOT) if getattr(self, remedy)]
+
 
 class Settings(Struct, frozen=True):
     agent: AgentOptions

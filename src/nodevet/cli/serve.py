@@ -31,16 +31,22 @@ log = logging.getLogger(__name__)
 @options.endpoint
 @options.root
 @click.option("--state-dir", type=options.FILE, metavar="DIR", help="Where faults and history are stored.")
+@click.option("--node", metavar="NAME", help="The node's name in its scheduler. Default: the short host name.")
 @click.option("--debug", is_flag=True, help="Log more, such as the traceback of a check that crashed.")
 def serve(
-    config: Path | None, endpoint: Endpoint | None, root: Path | None, state_dir: Path | None, debug: bool
+    config: Path | None,
+    endpoint: Endpoint | None,
+    root: Path | None,
+    state_dir: Path | None,
+    node: str | None,
+    debug: bool,
 ) -> int:
     """Run the agent. SIGHUP reloads its configuration."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until we can reload
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s")
     logging.getLogger("nodevet").setLevel(logging.DEBUG if debug else logging.INFO)
-    load = partial(wiring.load, config, endpoint=endpoint, root=root, state_dir=state_dir)
+    load = partial(wiring.load, config, endpoint=endpoint, root=root, state_dir=state_dir, node=node)
     asyncio.run(_serve(load(), load))
     return 0
 
@@ -78,7 +84,7 @@ async def _schedule(agent: Agent, repairer: Repairer) -> None:
     while True:
         parts = agent.settings.parts
         schedulers: list[Scheduler] = [wiring.part(name).scheduler(agent, chosen) for name, chosen in parts.items()]
-        repairer.scheduler = schedulers[0] if schedulers else None
+        repairer.schedulers = schedulers
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(_persist(scheduler)) for scheduler in schedulers]
             while agent.settings.parts == parts:

@@ -6,13 +6,15 @@ from types import ModuleType
 
 from nodevet.agent import settings
 from nodevet.config import Table, decode
+from nodevet.errors import extra
 
-SCHEDULERS = ("slurm",)
+SCHEDULERS = ("slurm", "kubernetes")
 
 
 def part(name: str) -> ModuleType:
     """It has `Options`, `scheduler(agent, options)` and `async examine(settings, options)`."""
-    return importlib.import_module(f"nodevet.schedulers.{name}.part")
+    with extra(name, f"[{name}]"):
+        return importlib.import_module(f"nodevet.schedulers.{name}.part")
 
 
 def load(file: Path | None, **overrides: object) -> settings.Settings:

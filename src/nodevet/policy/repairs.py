@@ -48,6 +48,13 @@ def due(record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy])
     return Attempt(now.time, now.boot_id, Remedy.REBOOT, first.subject, first.message)
 
 
+def reboot_ahead(record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy]) -> bool:
+    """Whether a reboot is the next repair, or has been asked for."""
+    if isinstance(step := due(record, verdict, now, allowed), Attempt):
+        return step.remedy is Remedy.REBOOT
+    return bool(step) and any(a.remedy is Remedy.REBOOT and a.boot_id == now.boot_id for a in record.attempts[-1:])
+
+
 def begin(record: Record, plan: Plan, now: Now, attempt: Attempt) -> Change:
     draft = lifecycle.begin(record, plan, now)
     # Not pruned by age, which a wrong clock at boot would get wrong.

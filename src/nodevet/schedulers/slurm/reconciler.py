@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import random
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
 from nodevet import policy
 from nodevet.agent.core import Agent
 from nodevet.agent.mirror import UNREAD
+from nodevet.agent.planned import LEASE, follow_planned_work
 from nodevet.checks import failed
 from nodevet.model import AGENT, Mode, Remedy, Subject, one_line
+from nodevet.policy.record import Attempt
 from nodevet.schedulers.slurm import drains, features, traces
 from nodevet.schedulers.slurm.controller import Controller
 from nodevet.schedulers.slurm.eviction import Evictor
@@ -22,7 +23,6 @@ SLURM = "slurm"
 SPREAD = 0.5  # seconds over which nodes spread a change that many may see at once
 SPREAD_AT_START = 5.0
 SECOND_LOOK = 2.0  # after a change, for what a hook that raced us wrote
-LEASE = 3600.0  # of a maintenance that Slurm's flag began
 
 
 class Wish(NamedTuple):
@@ -65,7 +65,7 @@ class Reconciler:
                 pause, unsettled = min(pause, SECOND_LOOK), False
             due = loop.time() + pause * random.uniform(0.5, 1.5)
 
-    async def obstacle(self) -> str:
+    async def obstacle(self, attempt: Attempt) -> str:
         if self._wish().observing:
             return "nothing is repaired in observe mode"
         if not self._remembers:
@@ -76,10 +76,14 @@ class Reconciler:
         except Trouble as trouble:
             return str(trouble)
 
-    async def reboot(self, reason: str) -> str:
+    @property
+    def rebooter(self) -> "Reconciler":
+        return self
+
+    async def reboot(self, attempt: Attempt) -> str:
         """The drain's own reason stands, with its mark."""
         try:
-            if not (obstacle := await self.obstacle()):
+            if not (obstacle := await self.obstacle(attempt)):
                 await self._controller.reboot()
         except Trouble as trouble:
             obstacle = str(trouble)
@@ -166,13 +170,6 @@ class Reconciler:
             await self._ledger.apply(policy.advance)
 
     async def _follow_maintenance(self, node: Node) -> None:
-        """It is a lease, so that it lapses if we lose sight of Slurm. An operator's own is left alone."""
-        current, now = self._ledger.verdict.maintenance, datetime.now(UTC)
-        lease = timedelta(seconds=max(LEASE, 4 * self._options.every))
-        if current and current.by != SLURM:
-            return
-        if self._options.maintenance and node.has("maintenance", "maint"):
-            if not current or current.until - now < lease / 2:
-                await self._agent.maintain(now + lease, SLURM, "a maintenance reservation in Slurm")
-        elif current:
-            await self._agent.maintain(now, SLURM, "")
+        planned = self._options.maintenance and node.has("maintenance", "maint")
+        reason = "a maintenance reservation in Slurm" if planned else ""
+        await follow_planned_work(self._agent, SLURM, reason, max(LEASE, 4 * self._options.every))

@@ -1,0 +1,168 @@
+"""The calls that we make to the API server, each with a deadline and one kind of error."""
+
+import asyncio
+import contextlib
+import os
+import random
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, TypeVar
+
+import httpx2
+import msgspec
+from lightkube import ConfigError, KubeConfig, SingleConfig
+from lightkube.config import client_adapter
+
+from nodevet import __version__
+from nodevet.host.threads import in_thread
+from nodevet.model import one_line
+from nodevet.schedulers.kubernetes.objects import Node, Pod, Pods
+from nodevet.schedulers.kubernetes.options import Options
+
+NOT_FOUND, CONFLICT, TOO_MANY = 404, 409, 429
+WATCH_FOR = 300  # seconds, and up to as many again
+T = TypeVar("T")
+
+
+class Trouble(Exception):
+    def __init__(self, message: str, status: int = 0, retry_after: float = 0) -> None:
+        super().__init__(one_line(message))
+        self.status = status
+        self.retry_after = retry_after
+
+
+class _Change(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Refusal(msgspec.Struct):
+    message: str = ""
+
+
+class Cluster:
+    """lightkube finds the credentials. Its typed objects would drop fields that it doesn't know from others' taints."""
+
+    def __init__(self, node: str, options: Options) -> None:
+        self.name = node.lower()  # as the kubelet registers a host name
+        self._options = options
+        self._client: httpx2.AsyncClient | None = None
+
+    async def node(self) -> Node:
+        try:
+            return await self._call("GET", f"nodes/{self.name}", Node)
+        except Trouble as trouble:
+            if trouble.status == NOT_FOUND:
+                raise Trouble(f"Kubernetes has no Node named {self.name}; set agent.node to its name") from None
+            raise
+
+    async def watch(self) -> AsyncIterator[Node]:
+        """The Node now, and after each change, for some minutes."""
+        seconds = random.randint(WATCH_FOR, 2 * WATCH_FOR)
+        query = {"watch": "1", "fieldSelector": f"metadata.name={self.name}", "timeoutSeconds": str(seconds)}
+        client, patience = await self._connect(), httpx2.Timeout(self._options.timeout, read=seconds + 30)
+        with self._translated():
+            async with client.stream("GET", "api/v1/nodes", params=query, timeout=patience) as response:
+                await self._accept(response)
+                async for line in response.aiter_lines():
+                    change = msgspec.json.decode(line, type=_Change)
+                    if change.type not in ("ADDED", "MODIFIED"):
+                        return
+                    yield msgspec.json.decode(change.object, type=Node)
+
+    async def patch_node(self, patch: dict[str, Any]) -> Node:
+        return await self._call("PATCH", f"nodes/{self.name}{'/status' if 'status' in patch else ''}", Node, patch)
+
+    async def record(self, event: dict[str, Any]) -> None:
+        await self._call("POST", "namespaces/default/events", msgspec.Raw, event)
+
+    async def pods(self) -> list[Pod]:
+        """Those on this node that have not finished."""
+        fields = f"spec.nodeName={self.name},status.phase!=Succeeded,status.phase!=Failed"
+        return (await self._call("GET", "pods", Pods, fieldSelector=fields)).items
+
+    async def set_condition(self, pod: Pod, condition: dict[str, str]) -> None:
+        patch = {"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [condition]}}
+        await self._call("PATCH", "namespaces/{}/pods/{}/status".format(*pod.key), msgspec.Raw, patch)
+
+    async def evict(self, pod: Pod) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.metadata.namespace, "name": pod.metadata.name},
+            "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},  # a StatefulSet reuses the name elsewhere
+        }
+        await self._call("POST", "namespaces/{}/pods/{}/eviction".format(*pod.key), msgspec.Raw, eviction)
+
+    async def may(self, verb: str, resource: str) -> bool:
+        kind, _, part = resource.partition("/")
+        what = {"verb": verb, "resource": kind, "subresource": part, "namespace": "default" if kind == "events" else ""}
+        review = {"spec": {"resourceAttributes": what | ({"name": self.name} if kind == "nodes" else {})}}
+        answer = await self._call("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", dict, review)
+        return bool(answer["status"]["allowed"])
+
+    async def aclose(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            await client.aclose()
+
+    async def _call(self, method: str, path: str, into: type[T], body: object = None, **query: str) -> T:
+        client = await self._connect()
+        kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        url = path if path.startswith("/") else f"/api/v1/{path}"
+        content = None if body is None else msgspec.json.encode(body)
+        with self._translated():
+            async with asyncio.timeout(self._options.timeout):
+                response = await client.request(
+                    method, url, params=query, content=content, headers={"Content-Type": kind}
+                )
+                await self._accept(response)
+            return msgspec.json.decode(response.content, type=into)
+
+    async def _accept(self, response: httpx2.Response) -> None:
+        if response.is_success:
+            return
+        status, said, wait = response.status_code, await response.aread(), response.headers.get("Retry-After", "")
+        try:
+            why = msgspec.json.decode(said, type=_Refusal).message
+        except msgspec.DecodeError:
+            why = said[:200].decode(errors="replace")
+        if status == 401:  # a kubeconfig's certificate or token may have been renewed
+            await self.aclose()
+        raise Trouble(
+            f"the API server answered {status}: {why}", status, min(float(wait), 300) if wait.isdecimal() else 0
+        )
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (TimeoutError, httpx2.TimeoutException):
+            raise Trouble(f"the API server did not answer within {self._options.timeout}") from None
+        except (httpx2.HTTPError, OSError, ConfigError) as error:
+            raise Trouble(f"cannot reach the API server: {error or type(error).__name__}") from None
+        except msgspec.DecodeError as error:
+            raise Trouble(f"the API server's answer makes no sense: {error}") from None
+
+    async def _connect(self) -> httpx2.AsyncClient:
+        if not self._client:
+            client = await in_thread(self._new_client)
+            self._client = self._client or client
+        return self._client
+
+    def _new_client(self) -> httpx2.AsyncClient:
+        file = self._options.kubeconfig or os.environ.get("KUBECONFIG", "").split(os.pathsep)[0]
+        if not file and "KUBERNETES_SERVICE_HOST" not in os.environ:
+            raise Trouble("no credentials for Kubernetes: not in a pod, and neither KUBECONFIG nor kubeconfig is set")
+        try:
+            found: SingleConfig | None = (
+                KubeConfig.from_file(file) if file else KubeConfig.from_service_account()
+            ).get()
+            assert found
+            client = client_adapter.AsyncClient(found, client_adapter.ConnectionParams(httpx2.Timeout(None)))
+        except Exception as error:  # it raises whatever a wrong file leads it into
+            where = file or "the pod's service account"
+            # A YAML error quotes the line, which may hold a token.
+            why = error if isinstance(error, ConfigError | OSError) else f"it is not valid ({type(error).__name__})"
+            raise Trouble(f"cannot use {where} as credentials for Kubernetes: {why}") from None
+        client.headers["User-Agent"] = f"nodevet/{__version__}"
+        return client

@@ -1,0 +1,74 @@
+"""Repeats what matters in the node's history as Events, which `kubectl describe node` shows."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from nodevet.agent.core import Agent
+from nodevet.model import Event, EventType, Mode
+from nodevet.schedulers.kubernetes.cluster import CONFLICT, Cluster, Trouble
+from nodevet.schedulers.kubernetes.marks import camel, stamp
+from nodevet.schedulers.kubernetes.objects import Node
+from nodevet.schedulers.kubernetes.retries import Retries
+
+BURST, THEN_EVERY = 25, 10.0  # Events, and seconds
+STALE = timedelta(hours=1)  # Kubernetes would have dropped it by then
+_ACTIONS = {"repair": "Normal", "repair-failed": "Warning", "maintenance": "Normal"}
+_ACTIONS |= {"kubernetes-evicted": "Normal", "kubernetes-not-evicted": "Warning"}
+
+
+def as_event(event: Event, node: Node) -> dict[str, Any] | None:
+    about = f"{event.check}: {event.message} ({event.code} on {event.subject})"
+    if event.type in (EventType.OPENED, EventType.CHANGED):
+        kind, reason, message = "Warning", camel(event.code), about
+    elif event.type in (EventType.CLEARED, EventType.RETIRED):
+        kind, reason, message = "Normal", "FaultCleared", about
+    elif event.type is EventType.ACTION and event.code in _ACTIONS:
+        kind, reason, message = _ACTIONS[event.code], camel(event.code.removeprefix("kubernetes-")), event.message
+    else:
+        return None
+    name = node.metadata.name
+    return {
+        # The same on each try, so that a lost answer doubles nothing.
+        "metadata": {"name": f"{name[:200].rstrip('.-')}.nodevet-{int(event.time.timestamp()):x}-{event.id}"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.metadata.uid},
+        "source": {"component": "nodevet", "host": name},
+        "type": kind,
+        "reason": reason,
+        "message": message,
+        "count": 1,
+        **dict.fromkeys(("firstTimestamp", "lastTimestamp"), stamp(event.time)),
+    }
+
+
+class Recorder:
+    def __init__(self, agent: Agent, cluster: Cluster, node: Callable[[], Awaitable[Node]]) -> None:
+        self._agent = agent
+        self._cluster = cluster
+        self._node = node
+        self._after = agent.ledger.journal.published
+        self._retries = Retries(agent.ledger, "record Events")
+
+    async def attend(self) -> None:
+        loop = asyncio.get_running_loop()
+        spent_until = -BURST * THEN_EVERY
+        async for event in self._agent.ledger.events(self._after):
+            if not event.observed and await self._send(event):
+                spent_until = max(spent_until, loop.time() - BURST * THEN_EVERY) + THEN_EVERY
+                await asyncio.sleep(spent_until - loop.time())
+            self._after = event.id
+
+    async def _send(self, event: Event) -> bool:
+        while body := as_event(event, await self._node()):
+            if self._agent.settings.agent.mode is Mode.OBSERVE or datetime.now(UTC) - event.time > STALE:
+                break
+            try:
+                await self._cluster.record(body)
+            except Trouble as trouble:
+                if trouble.status not in (CONFLICT, 400, 422):  # those would be refused for ever
+                    await asyncio.sleep(await self._retries.failed(trouble))
+                    continue
+            await self._retries.succeeded()
+            return True
+        return False

@@ -1,0 +1,102 @@
+"""Evicts the pods that a fault hits, within their disruption budgets, and marked so that a Job doesn't count it."""
+
+from datetime import UTC, datetime, timedelta
+
+from nodevet.agent.core import Agent
+from nodevet.model import Fault, Scope
+from nodevet.schedulers.kubernetes.cluster import CONFLICT, NOT_FOUND, TOO_MANY, Cluster, Trouble
+from nodevet.schedulers.kubernetes.marks import HARD, camel, stamp
+from nodevet.schedulers.kubernetes.objects import Node, Pod
+from nodevet.schedulers.kubernetes.options import Options
+from nodevet.schedulers.kubernetes.plugin.holders import Unanswered, holders
+
+MARK = "NodevetFault"
+KUBELET_TELLS_WITHIN = timedelta(seconds=30)  # three times its usual period
+
+
+def keeps_pods_away(node: Node, faults: list[Fault], options: Options, now: datetime) -> bool:
+    """Until it does, a replacement could land here again, be refused by the kubelet, and count against its Job."""
+    if node.effect_of(options.taint) == HARD:
+        return True
+    if not options.device_plugin or any(fault.scope is Scope.NODE for fault in faults):
+        return False
+    capacity, allocatable = node.status.capacity, node.status.allocatable
+    ours = [name for name in capacity if name.startswith((options.resource, "nvidia.com/mig-"))]
+    out = sum(
+        int(capacity[n]) - int(allocatable.get(n, 0))
+        for n in ours
+        if (capacity[n] + allocatable.get(n, "")).isdecimal()
+    )
+    gpus = {fault.subject for fault in faults}
+    return (len(gpus) == 1 and out > 0) or now - max(fault.since for fault in faults) > KUBELET_TELLS_WITHIN
+
+
+class Evictor:
+    def __init__(self, agent: Agent, cluster: Cluster, options: Options) -> None:
+        self._agent = agent
+        self._cluster = cluster
+        self._options = options
+        self._told: set[tuple[str, str]] = set()
+        self._present: set[str] = set()  # the pods that were here before our first eviction
+        self._owners: set[str] = set()  # of those that we evicted
+
+    async def look(self, node: Node, faults: list[Fault], everything: bool) -> bool:
+        """Marks and evicts what `faults` hit, and unmarks the rest. Returns whether a pod that is hit remains."""
+        pods = [pod for pod in await self._cluster.pods() if pod.is_workload]
+        if not faults:
+            self._told, self._owners = set(), set()
+        if not self._owners:
+            self._present = {pod.metadata.uid for pod in pods}
+        hits = await self._hits(pods, faults, everything)
+        waiting = [pod for pod in pods if not pod.metadata.deletionTimestamp]
+        for pod in waiting:  # all first: a pod that dies of the fault meanwhile is then not blamed either
+            await self._mark(pod, hits.get(pod.key))
+        if hits and keeps_pods_away(node, faults, self._options, datetime.now(UTC)):
+            for pod in waiting:
+                if fault := hits.get(pod.key):
+                    await self._evict(pod, fault)
+        return bool(hits)
+
+    async def _hits(self, pods: list[Pod], faults: list[Fault], everything: bool) -> dict[tuple[str, str], Fault]:
+        if not faults or not pods:
+            return {}
+        if whole := [fault for fault in faults if everything or fault.scope is Scope.NODE]:
+            return {pod.key: whole[0] for pod in pods}
+        try:
+            held = await holders(self._agent, self._options)
+        except Unanswered as error:
+            raise Trouble(str(error)) from None
+        return {pod.key: fault for pod in pods for fault in reversed(faults) if fault.subject in held.get(pod.key, ())}
+
+    async def _mark(self, pod: Pod, fault: Fault | None) -> None:
+        shown = pod.status.condition(MARK)
+        if bool(fault) == bool(shown and shown.status == "True"):
+            return
+        condition = {"type": MARK, "status": str(bool(fault)), "lastTransitionTime": stamp(datetime.now(UTC))}
+        condition["reason"] = camel(fault.code) if fault else "FaultCleared"
+        condition["message"] = f"{fault.check}: {fault.message}" if fault else ""
+        try:
+            await self._cluster.set_condition(pod, condition)
+        except Trouble as trouble:
+            if trouble.status not in (NOT_FOUND, CONFLICT, 422):  # it has gone, or another has its name
+                raise
+
+    async def _evict(self, pod: Pod, fault: Fault) -> None:
+        owners = {owner.uid for owner in pod.metadata.ownerReferences}
+        if pod.metadata.uid not in self._present and owners & self._owners:
+            return await self._spare(pod, "it came back to this node in spite of the taint")
+        try:
+            await self._cluster.evict(pod)
+        except Trouble as trouble:
+            if not trouble.status or (trouble.status == TOO_MANY and "disruption budget" not in str(trouble)):
+                raise
+            if trouble.status not in (NOT_FOUND, CONFLICT):
+                await self._spare(pod, f"{trouble}; trying again")
+        else:
+            self._owners |= owners
+            await self._agent.ledger.tell("kubernetes-evicted", f"evicted pod {pod}: {fault.check}: {fault.message}")
+
+    async def _spare(self, pod: Pod, why: str) -> None:
+        if (pod.metadata.uid, why) not in self._told:
+            self._told.add((pod.metadata.uid, why))
+            await self._agent.ledger.tell("kubernetes-not-evicted", f"left pod {pod} running: {why}")

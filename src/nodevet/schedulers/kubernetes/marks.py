@@ -1,0 +1,101 @@
+"""What a Node should show, as patches that touch only what is ours. Pure functions."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from nodevet import policy
+from nodevet.model import Remedy, State, Verdict, one_line
+from nodevet.schedulers.kubernetes.objects import Node, Taint
+from nodevet.schedulers.kubernetes.options import Options
+
+CONDITION = "NodevetHealthy"
+OUR_TAINT, OUR_LABELS = "nodevet.io/taint", "nodevet.io/labels"  # annotations: what we wrote
+NFD_LABELS = "nfd.node.kubernetes.io/feature-labels"
+HARD, SOFT = "NoSchedule", "PreferNoSchedule"
+Patch = dict[str, Any]
+
+
+class Health(NamedTuple):
+    status: str
+    reason: str
+    message: str
+
+
+def camel(code: str) -> str:
+    """`xid-79` as Kubernetes spells a reason: `Xid79`."""
+    return "".join(word.capitalize() for word in re.findall(r"[A-Za-z0-9]+", code)) or "Fault"
+
+
+def stamp(time: datetime) -> str:
+    return f"{time:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def health(verdict: Verdict) -> Health:
+    if stops := [fault for fault in verdict.faults if fault.stops_work]:
+        first, more = stops[0], f"; and {len(stops) - 1} more" if stops[1:] else ""
+        remedy = "" if verdict.remedy is Remedy.NONE else f"; remedy: {verdict.remedy}"
+        message = f"{first.check}: {first.message} ({first.code} on {first.subject}{remedy}{more})"
+        return Health("False", camel(first.code), one_line(message, 1000))
+    if verdict.state is State.PENDING:
+        return Health("Unknown", "Maintenance" if verdict.maintenance else "Starting", verdict.reason)
+    return Health("True", camel(verdict.state), verdict.reason or "all checks pass")
+
+
+def taint_for(verdict: Verdict, options: Options, rebooting: bool = False) -> str:
+    """The key, or "" if pods may be placed here. Our device plugin keeps them off a single faulty GPU."""
+    gpus: list[str] | None = [] if options.device_plugin else None
+    if policy.may_start(verdict, gpus) and not rebooting:
+        return ""
+    settled = msgspec.structs.replace(verdict, state=State.HEALTHY)
+    return options.pending_taint if policy.may_start(settled, gpus) and not rebooting else options.taint
+
+
+def taint_patch(node: Node, key: str, effect: str, options: Options) -> Patch:
+    """The list is replaced whole, so the patch holds only for the version that was read."""
+    recorded = node.metadata.annotations.get(OUR_TAINT)
+    ours = {options.taint, options.pending_taint, recorded, *options.startup_taints}
+    staying = {key, *options.startup_taints} if key else set()  # those stay until the node has passed
+    taints: list[Taint] = []
+    for taint in node.spec.taints:
+        if taint["key"] not in ours:
+            taints.append(taint)
+        elif taint["key"] in staying:
+            staying.remove(taint["key"])
+            taints.append(taint | {"effect": effect})
+    if key and all(taint["key"] != key for taint in taints):
+        taints.append({"key": key, "effect": effect})
+    if taints == list(node.spec.taints):
+        return {}
+    metadata = {"resourceVersion": node.metadata.resourceVersion, "annotations": {OUR_TAINT: key or None}}
+    return {"metadata": metadata, "spec": {"taints": taints}}
+
+
+def condition_patch(node: Node, wanted: Health, now: datetime) -> Patch:
+    """Conditions merge by type, so the kubelet's are safe. There is no heartbeat: a steady node writes nothing."""
+    shown = node.status.condition(CONDITION)
+    if shown and (shown.status, shown.reason, shown.message) == wanted:
+        return {}
+    since = shown.lastTransitionTime if shown and shown.status == wanted.status else None
+    times = {"lastHeartbeatTime": stamp(now), "lastTransitionTime": since or stamp(now)}
+    return {"status": {"conditions": [{"type": CONDITION, **wanted._asdict(), **times}]}}
+
+
+def label_patch(node: Node, wanted: Mapping[str, str]) -> Patch:
+    """A label is ours while it has the value that we wrote, and Node Feature Discovery doesn't claim it."""
+    shown, annotations, recorded = node.metadata.labels, node.metadata.annotations, dict[str, str]()
+    with contextlib.suppress(msgspec.DecodeError):
+        recorded = msgspec.json.decode(annotations.get(OUR_LABELS, "{}"), type=dict[str, str])
+    claimed = annotations.get(NFD_LABELS, "").split(",")
+    ours = {name for name, value in recorded.items() if shown.get(name) == value and name not in claimed}
+    kept = {name: value for name, value in wanted.items() if name in ours or name not in shown}
+    changes = {name: kept.get(name) for name in (*ours, *kept) if kept.get(name) != shown.get(name)}
+    if not changes and kept == recorded:
+        return {}
+    record = msgspec.json.encode(kept, order="sorted").decode() if kept else None
+    metadata = {"labels": changes, "annotations": {OUR_LABELS: record}}
+    return {"metadata": {"resourceVersion": node.metadata.resourceVersion, **metadata}}

@@ -1,0 +1,81 @@
+"""The few fields of Kubernetes' objects that we read. The rest is skipped unparsed, which keeps the agent small."""
+
+from typing import Any
+
+from msgspec import Struct
+
+Taint = dict[str, Any]  # whole, since other owners' are written back as they came
+
+
+class Condition(Struct):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    lastTransitionTime: str | None = None
+
+
+class Owner(Struct):
+    kind: str = ""
+    uid: str = ""
+
+
+class Metadata(Struct):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resourceVersion: str = ""
+    deletionTimestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    ownerReferences: list[Owner] = []
+
+
+class Spec(Struct, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class Status(Struct, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    capacity: dict[str, str] = {}
+    allocatable: dict[str, str] = {}
+
+    def condition(self, name: str) -> Condition | None:
+        return next((each for each in self.conditions if each.type == name), None)
+
+
+class Node(Struct):
+    metadata: Metadata
+    spec: Spec = Spec()
+    status: Status = Status()
+
+    def effect_of(self, key: str) -> str:
+        return next((str(taint["effect"]) for taint in self.spec.taints if taint["key"] == key), "")
+
+    def older_than(self, other: "Node") -> bool:
+        """A watch may deliver a version after the answer to our own write has shown a later one."""
+        ours, theirs = self.metadata.resourceVersion, other.metadata.resourceVersion
+        return ours.isdecimal() and theirs.isdecimal() and int(ours) < int(theirs)
+
+
+class Pod(Struct):
+    metadata: Metadata
+    status: Status = Status()
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.metadata.namespace, self.metadata.name
+
+    @property
+    def is_workload(self) -> bool:
+        """A DaemonSet's pods and static pods belong to the node, and would only come back to it."""
+        owners = {owner.kind for owner in self.metadata.ownerReferences}
+        return "DaemonSet" not in owners and "kubernetes.io/config.mirror" not in self.metadata.annotations
+
+    def __str__(self) -> str:
+        return "/".join(self.key)
+
+
+class Pods(Struct):
+    items: list[Pod] = []

@@ -1,0 +1,195 @@
+"""Keeps the Node true to the verdict. It watches its own Node, so while nothing changes it asks and writes nothing."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from nodevet import policy
+from nodevet.agent.core import Agent
+from nodevet.agent.ledger import set_or_after
+from nodevet.agent.planned import follow_planned_work
+from nodevet.model import Mode, Outcome, Remedy, Subject
+from nodevet.policy import repairs
+from nodevet.policy.record import Attempt
+from nodevet.schedulers.kubernetes import gpu_operator, marks
+from nodevet.schedulers.kubernetes.cluster import CONFLICT, Cluster, Trouble
+from nodevet.schedulers.kubernetes.events import Recorder
+from nodevet.schedulers.kubernetes.eviction import Evictor
+from nodevet.schedulers.kubernetes.objects import Node
+from nodevet.schedulers.kubernetes.options import Options
+from nodevet.schedulers.kubernetes.plugin.holders import Unanswered, holders
+from nodevet.schedulers.kubernetes.retries import Retries
+
+GPU_OPERATOR = "gpu-operator"
+EVERY = 5.0  # seconds between looks that cost no request: a label can change while the verdict doesn't
+EVICT_EVERY, EVICT_AT_LEAST_EVERY = 2.0, 60.0
+PACE = 1.0  # seconds between writes after a burst: another controller may be undoing them
+BURST = 30
+
+
+class Reconciler:
+    rebooter = None
+
+    def __init__(self, agent: Agent, options: Options) -> None:
+        self._agent = agent
+        self._ledger = agent.ledger
+        self._options = options
+        self._cluster = Cluster(agent.settings.agent.node, options)
+        self._recorder = Recorder(agent, self._cluster, self._known_node)
+        self._node: Node | None = None
+        self._known, self._stirred, self._mended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._worded: tuple[object, marks.Health] | None = None
+        self._spent_until = -BURST * PACE
+
+    async def reconcile(self) -> None:
+        duties = [self._watch(), self._listen(), self._keep(), self._recorder.attend()]
+        if self._options.evict:
+            duties.append(self._evict())
+        if self._options.device_plugin:
+            from nodevet.schedulers.kubernetes.plugin.server import serve
+
+            duties.append(serve(self._agent, self._options))
+        async with contextlib.aclosing(self._cluster), asyncio.TaskGroup() as group:
+            for duty in duties:
+                group.create_task(duty)
+
+    async def obstacle(self, attempt: Attempt) -> str:
+        if self._observing:
+            return "nothing is repaired in observe mode"
+        try:
+            node = await self._cluster.node()
+            if node.spec.unschedulable:
+                return "somebody has cordoned the node"
+            alone = attempt.remedy is Remedy.RESET_GPU
+            if not (node.effect_of(self._options.taint) or (alone and self._options.device_plugin)):
+                return "the node is not tainted yet"
+            if alone:
+                held = await holders(self._agent, self._options)
+                doubtful = {key for key, gpus in held.items() if not all(map(Subject.is_gpu, gpus))}
+                users = ["/".join(key) for key, gpus in held.items() if attempt.subject in gpus or key in doubtful]
+            else:
+                users = [str(pod) for pod in await self._cluster.pods() if pod.is_workload]
+        except (Trouble, Unanswered) as trouble:
+            return str(trouble)
+        more = f" and {len(users) - 3} more" if len(users) > 3 else ""
+        return (
+            f"pods still use {attempt.subject if alone else 'the node'}: {', '.join(users[:3])}{more}" if users else ""
+        )
+
+    @property
+    def _observing(self) -> bool:
+        return self._agent.settings.agent.mode is Mode.OBSERVE
+
+    @property
+    def _rebooting(self) -> bool:
+        """Also true of one GPU's fault, once resets have failed."""
+        options, ledger = self._agent.settings.repair, self._ledger
+        if not options or not options.reboot_command:
+            return False
+        return repairs.reboot_ahead(ledger.record, ledger.verdict, ledger.now(), options.allowed)
+
+    async def _known_node(self) -> Node:
+        await self._known.wait()
+        assert self._node
+        return self._node
+
+    def _see(self, node: Node) -> None:
+        self._node = node
+        self._known.set()
+        self._stirred.set()
+
+    async def _watch(self) -> None:
+        retries = Retries(self._ledger, "watch the Node")
+        while True:
+            try:
+                self._see(await self._cluster.node())
+                async for node in self._cluster.watch():
+                    await retries.succeeded()
+                    if not node.older_than(await self._known_node()):
+                        self._see(node)
+                await asyncio.sleep(PACE)
+            except Trouble as trouble:
+                await asyncio.sleep(await retries.failed(trouble))
+
+    async def _listen(self) -> None:
+        async for _ in self._ledger.verdicts():
+            self._stirred.set()
+
+    async def _keep(self) -> None:
+        retries = Retries(self._ledger, "update the Node")
+        while True:
+            node = await self._known_node()
+            self._stirred.clear()
+            work = gpu_operator.work_under_way(node.metadata.labels) if self._options.gpu_operator else ""
+            await follow_planned_work(self._agent, GPU_OPERATOR, work)  # when observing too: we hold the driver open
+            try:
+                for patch in (self._taints, self._condition, self._labels):
+                    await self._write(patch)
+            except Trouble as trouble:
+                pause = await retries.failed(trouble)
+                await asyncio.sleep(trouble.retry_after or PACE / 2)
+                await set_or_after(self._stirred, pause - trouble.retry_after)
+            else:
+                await retries.succeeded()
+                self._mended.set()
+                await set_or_after(self._stirred, EVERY)
+
+    async def _write(self, make: Callable[[Node], marks.Patch]) -> None:
+        loop = asyncio.get_running_loop()
+        while not self._observing and (patch := make(await self._known_node())):
+            self._spent_until = max(self._spent_until, loop.time() - BURST * PACE) + PACE
+            try:
+                self._node, conflict = await self._cluster.patch_node(patch), False
+            except Trouble as trouble:
+                if trouble.status != CONFLICT:
+                    raise
+                conflict = True
+            await asyncio.sleep(self._spent_until - loop.time())
+            if not conflict:
+                return
+            self._node = await self._cluster.node()
+
+    def _taints(self, node: Node) -> marks.Patch:
+        verdict, lanes = self._ledger.verdict, self._agent.runner.lanes
+        ailing = [check.name for check in verdict.checks if check.outcome not in (Outcome.SKIP, Outcome.PASS)]
+        driverless = [name for name in ailing if name in lanes and lanes[name].check.driver_missing()]
+        soft = self._options.gpu_operator and gpu_operator.needs_the_node(node.metadata.labels, verdict, driverless)
+        key = marks.taint_for(verdict, self._options, self._rebooting)
+        return marks.taint_patch(node, key, marks.SOFT if soft else marks.HARD, self._options)
+
+    def _condition(self, node: Node) -> marks.Patch:
+        verdict = self._ledger.verdict
+        # A message's figures change with every round, which is no news to Kubernetes.
+        faults = [(fault.check, fault.subject, fault.code, fault.stops_work) for fault in verdict.faults]
+        gist = verdict.state, verdict.remedy, faults, verdict.waiting_for, verdict.maintenance
+        if not self._worded or self._worded[0] != gist:
+            self._worded = gist, marks.health(verdict)
+        return marks.condition_patch(node, self._worded[1], datetime.now(UTC))
+
+    def _labels(self, node: Node) -> marks.Patch:
+        if not self._options.labels or self._agent.settings.agent.nfd_file:
+            return marks.label_patch(node, {})
+        labels = self._agent.labels()
+        return marks.label_patch(node, labels) if labels or not self._ledger.record.pending else {}
+
+    async def _evict(self) -> None:
+        evictor, retries = Evictor(self._agent, self._cluster, self._options), Retries(self._ledger, "evict pods")
+        loop = asyncio.get_running_loop()
+        seen: object = None
+        due, pause = 0.0, EVICT_EVERY
+        while await self._mended.wait():
+            self._mended.clear()
+            node, verdict, rebooting = await self._known_node(), self._ledger.verdict, self._rebooting
+            faults = [] if verdict.maintenance else policy.disruptions(verdict)
+            gist = [(f.subject, f.code) for f in faults], faults and (rebooting, node.spec, node.status.allocatable)
+            if self._observing or (gist == seen and (not faults or loop.time() < due)):
+                continue
+            try:
+                busy = await evictor.look(node, faults, rebooting)
+            except Trouble as trouble:
+                await asyncio.sleep(await retries.failed(trouble))
+                continue
+            await retries.succeeded()
+            pause = EVICT_EVERY if gist != seen else min(2 * pause, EVICT_AT_LEAST_EVERY / (4 if busy else 1))
+            seen, due = gist, loop.time() + pause
