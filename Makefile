@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PEER_WORKERS ?= 4
 BIN := .venv/bin
 
 .PHONY: run demo test test-peers lint bench protos reference clean
@@ -12,9 +13,10 @@ demo: .venv/.run  ## a simulated node loses a GPU and gets it back
 test: .venv/.test
 	$(BIN)/pytest -q -n 3
 
+# They mostly wait, so there are more workers than cores. A file's tests share its cluster; conftest.py orders the files.
 test-peers: .venv/.test  ## root, on Debian
 	tests/peers/install
-	$(BIN)/pytest -q -m peer tests/peers
+	$(BIN)/pytest -q -m peer -n $(PEER_WORKERS) --dist loadfile --no-loadscope-reorder --durations 10 tests/peers
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -5,6 +5,8 @@ import pytest
 from peers.kube import Kube
 from peers.sandbox import Sandbox
 
+SLOW = "test_slurm", "test_kube", "test_ft_launcher"
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "may_skip(condition): with the condition true, its program can't be installed")
@@ -15,6 +17,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.peer)
+    items.sort(key=lambda item: not item.path.name.startswith(SLOW))  # or one worker is left with them at the end
 
 
 @pytest.hookimpl(wrapper=True)

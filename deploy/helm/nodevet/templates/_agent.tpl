@@ -1,0 +1,58 @@
+{{- define "agent.name" -}}
+{{ include "nodevet.name" . }}-agent
+{{- end }}
+
+{{- define "agent.selector" -}}
+app.kubernetes.io/name: nodevet
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: agent
+{{- end }}
+
+{{- define "agent.labels" -}}
+{{ include "agent.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* These two give "true" or nothing. */}}
+{{- define "agent.seesPods" -}}
+{{ if or .Values.agent.config.kubernetes.evict (kindIs "map" .Values.agent.config.repair) }}true{{ end }}
+{{- end }}
+
+{{- define "agent.servesMetrics" -}}
+{{ if or .Values.agent.metrics.enabled .Values.agent.podMonitor.enabled }}true{{ end }}
+{{- end }}
+
+{{/* nodevet.toml: the values, over what follows from the pod's layout. */}}
+{{- define "agent.toml" -}}
+{{- $driver := clean (printf "/host/%s" .Values.agent.driverRoot) }}
+{{- $ours := dict "agent" (dict "root" "/host" "driver_root" $driver) }}
+{{- if include "agent.servesMetrics" . }}
+  {{- $_ := set $ours "metrics" (dict "endpoint" (printf "0.0.0.0:%d" (int .Values.agent.metrics.port)) "plain_http" true) }}
+{{- end }}
+{{- if kindIs "map" .Values.agent.config.repair }}
+  {{- $reset := list "chroot" $driver "nvidia-smi" "--gpu-reset" "--id={gpu}" }}
+  {{- $reboot := list "nsenter" "--target=1" "--mount" "--" "systemctl" "reboot" }}
+  {{- $_ := set $ours "repair" (dict "reset_command" $reset "reboot_command" $reboot) }}
+{{- end }}
+{{- include "nodevet.toml" (mergeOverwrite $ours (deepCopy .Values.agent.config)) | trim }}
+{{ end }}
+
+{{/* The key of one of `agent.files` in the ConfigMap, where no slash is allowed. */}}
+{{- define "agent.fileKey" -}}
+{{ replace "/" ".." . }}
+{{- end }}
+
+{{/* The host's folders that are mounted at their own paths, by the volume's name. */}}
+{{- define "agent.hostFolders" -}}
+{{- $config := .Values.agent.config }}
+{{- if $config.kubernetes.device_plugin }}
+device-plugins: {path: {{ printf "%s/device-plugins" $config.kubernetes.kubelet_dir | clean | quote }}, type: Directory}
+{{- end }}
+{{- if include "agent.seesPods" . }}
+pod-resources: {path: {{ printf "%s/pod-resources" $config.kubernetes.kubelet_dir | clean | quote }}, type: Directory}
+{{- end }}
+{{- with ($config.agent | default dict).nfd_file }}
+features: {path: {{ dir . | quote }}, type: DirectoryOrCreate}
+{{- end }}
+{{- end }}

@@ -1,0 +1,66 @@
+{{- /* RBAC can't say "its own node". From 1.30 on, a pod's token names its node, and a policy can compare. */}}
+{{- define "agent.policy" }}
+failurePolicy: Fail
+matchConditions:
+  - name: the-agent
+    expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "agent.name" . }}"
+variables:
+  - name: own
+    expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"].orValue([])
+{{- end }}
+
+{{- if and .Values.agent.admissionPolicy (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}
+{{- $name := include "agent.name" . }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "agent.labels" . | nindent 4 }}
+spec:
+  {{- include "agent.policy" . | trim | nindent 2 }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status, pods/status]}
+  validations:
+    - expression: '(request.resource.resource == "nodes" ? request.name : dyn(oldObject.spec).?nodeName.orValue("")) in variables.own'
+      message: nodevet's agent may change only its own node and that node's pods
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "agent.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- if .Values.agent.config.kubernetes.evict }}
+---
+# An Eviction names its pod but no node, so the pods of its namespace are this policy's parameters.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-eviction
+  labels: {{- include "agent.labels" . | nindent 4 }}
+spec:
+  {{- include "agent.policy" . | trim | nindent 2 }}
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
+  validations:
+    - expression: params.metadata.name != request.name || params.spec.?nodeName.orValue("") in variables.own
+      message: nodevet's agent may evict only the pods of its own node
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}-eviction
+  labels: {{- include "agent.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}-eviction
+  validationActions: [Deny]
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+{{- end }}
+{{- end }}

@@ -1,0 +1,64 @@
+# docs/helm.md explains these.
+
+image:
+  repository: ""  # required: where you pushed the image
+  tag: ""         # default: the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+agent:
+  # The tables of nodevet.toml. The agent's rights, mounts and tolerations follow them.
+  config:
+    kubernetes:
+      taint: nodevet.io/unhealthy
+      pending_taint: nodevet.io/pending
+      startup_taints: []
+      evict: false
+      device_plugin: false
+      kubelet_dir: /var/lib/kubelet
+
+  # More files for /etc/nodevet, by name: scripts, log rules, or conf.d/NAME.toml.
+  files: {}
+
+  # Folders of the host.
+  driverRoot: /run/nvidia/driver  # the GPU Operator's; "/" if the driver is installed on the host
+  stateDir: /var/lib/nodevet
+  socketDir: /run/nodevet
+
+  # Confines each agent to its own node. Left out before Kubernetes 1.30.
+  admissionPolicy: true
+
+  metrics:
+    enabled: false  # plain HTTP, on the node's addresses
+    port: 9477
+  podMonitor:
+    enabled: false  # needs the Prometheus Operator; turns the metrics on
+    interval: 30s
+    labels: {}
+
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  # A node in trouble gathers taints. If you narrow this, the agent still tolerates its own.
+  tolerations:
+    - operator: Exists
+  priorityClassName: system-node-critical
+  maxUnavailable: 10%
+
+  # No limits: a throttled agent would take its own slowness for a hang.
+  resources:
+    requests:
+      cpu: 20m
+      memory: 128Mi
+
+  # Only a privileged container may open the host's /dev/kmsg, and GPUs that weren't allocated to it.
+  securityContext:
+    privileged: true
+    runAsUser: 0
+    readOnlyRootFilesystem: true
+
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
