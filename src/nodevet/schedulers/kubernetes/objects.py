@@ -54,7 +54,6 @@ class Node(Struct):
         return next((str(taint["effect"]) for taint in self.spec.taints if taint["key"] == key), "")
 
     def older_than(self, other: "Node") -> bool:
-        """A watch may deliver a version after the answer to our own write has shown a later one."""
         ours, theirs = self.metadata.resourceVersion, other.metadata.resourceVersion
         return ours.isdecimal() and theirs.isdecimal() and int(ours) < int(theirs)
 

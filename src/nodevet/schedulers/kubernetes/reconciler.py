@@ -95,6 +95,9 @@ class Reconciler:
         return self._node
 
     def _see(self, node: Node) -> None:
+        """The watch and the answers to our own writes can overtake each other."""
+        if self._node and node.older_than(self._node):
+            return
         self._node = node
         self._known.set()
         self._stirred.set()
@@ -103,11 +106,11 @@ class Reconciler:
         retries = Retries(self._ledger, "watch the Node")
         while True:
             try:
-                self._see(await self._cluster.node())
+                self._node = await self._cluster.node()  # whatever its version: etcd may have been restored
+                self._see(self._node)
                 async for node in self._cluster.watch():
                     await retries.succeeded()
-                    if not node.older_than(await self._known_node()):
-                        self._see(node)
+                    self._see(node)
                 await asyncio.sleep(PACE)
             except Trouble as trouble:
                 await asyncio.sleep(await retries.failed(trouble))
@@ -140,15 +143,13 @@ class Reconciler:
         while not self._observing and (patch := make(await self._known_node())):
             self._spent_until = max(self._spent_until, loop.time() - BURST * PACE) + PACE
             try:
-                self._node, conflict = await self._cluster.patch_node(patch), False
+                self._see(await self._cluster.patch_node(patch))
+                return await asyncio.sleep(self._spent_until - loop.time())
             except Trouble as trouble:
                 if trouble.status != CONFLICT:
                     raise
-                conflict = True
             await asyncio.sleep(self._spent_until - loop.time())
-            if not conflict:
-                return
-            self._node = await self._cluster.node()
+            self._see(await self._cluster.node())
 
     def _taints(self, node: Node) -> marks.Patch:
         verdict, lanes = self._ledger.verdict, self._agent.runner.lanes

@@ -1,0 +1,64 @@
+"""An agent with `[kubernetes]` and eight stand-in GPUs, on the real cluster's node."""
+
+from agents import until
+from gpu.standin import StandIn
+
+UNHEALTHY, PENDING = "nodevet.io/unhealthy", "nodevet.io/pending"
+
+
+class Site:
+    def __init__(self, kube, agent, machine):
+        self.kube, self.agent, self.machine = kube, agent, machine
+        self.probe = agent.switch("probe")
+        self.options = agent.tables["kubernetes"] = {}
+        agent.options |= {"node": kube.node_name, "root": machine.root}
+        agent.env |= kube.agent_env
+
+    def with_gpus(self, **options):
+        self.nvml = StandIn(self.agent.folder / "nvml")
+        self.agent.env |= self.nvml.env
+        self.agent.check("gpu", "gpu", **options)
+        return self.nvml
+
+    def start(self, **options):
+        self.options |= options
+        self.agent.start(prefix=self.kube.prefix, settled=False)
+
+    def breaks(self):
+        self.probe.fail("the fan has stopped")
+        self.agent.client.run()
+
+    def mends(self):
+        self.probe.mend()
+        self.agent.client.run()
+
+    def shows(self, status):
+        return until(lambda: (c := self.kube.condition("NodevetHealthy")) and c["status"] == status and c, status)
+
+    def tainted(self, taints):
+        until(lambda: self.kube.taints() == taints, f"the taints {taints}")
+
+    def labels(self):
+        return self.kube.node()["metadata"]["labels"]
+
+    def label(self, labels):
+        self.kube.patch("node", self.kube.node_name, {"metadata": {"labels": labels}})
+
+    def add_taint(self, key, **more):
+        """As a careful controller does it."""
+        while True:
+            node = self.kube.node()
+            taints = [*node["spec"].get("taints", ()), {"key": key, "effect": "NoSchedule", **more}]
+            patch = {"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": taints}}
+            url = self.kube.url("node", self.kube.node_name)
+            status, answer = self.kube.request("PATCH", url, patch, content="merge-patch+json")
+            if status != 409:
+                assert status == 200, answer
+                return
+
+    def is_refused(self, pod, why):
+        def refused():
+            conditions = self.kube.get("pod", pod)["status"].get("conditions", ())
+            return any(each.get("reason") == "Unschedulable" and why in each["message"] for each in conditions)
+
+        until(refused, f"the scheduler to refuse {pod} for {why}")

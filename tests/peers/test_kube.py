@@ -1,0 +1,172 @@
+"""The Node's condition, taints, labels and Events, on a real API server, scheduler and kubelet."""
+
+import json
+import signal
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from agents import NODEVET, until
+from gpu.standin import NOT_LOADED
+from peers.kube_site import PENDING, UNHEALTHY, Site
+
+CLIQUE = "nvidia.com/gpu.clique"
+CLUSTER = uuid.UUID("7b00ff6d-c0aa-45e1-9e07-e1e14be99c00")
+HARD, SOFT = "NoSchedule", "PreferNoSchedule"
+
+
+@pytest.fixture
+def site(kube, agent, machine):
+    return Site(kube, agent, machine)
+
+
+def test_a_fault_keeps_pods_away_until_it_is_mended(kube, site):
+    site.start()
+    site.shows("True")
+    site.breaks()
+    site.tainted({UNHEALTHY: HARD})
+    assert "probe: the fan has stopped" in site.shows("False")["message"]
+    kube.apply(kube.pod("train"))
+    site.is_refused("train", "taint")
+    site.agent.stop(signal.SIGKILL)
+    site.probe.mend()
+    site.start()
+    kube.pod_becomes("train", "Running")
+    site.shows("True")
+    until(lambda: {"FaultCleared"} <= {event["reason"] for event in kube.list("event")}, "the Events")
+    described = kube.kubectl("describe", "node", kube.node_name).partition("Events:")[2]
+    assert "the fan has stopped" in described
+    assert "FaultCleared" in described
+    assert kube.condition("Ready")["status"] == "True"
+
+
+def test_what_others_wrote_survives_their_writing_at_the_same_time(kube, site):
+    site.start()
+    site.shows("True")
+    theirs = {"type": "TheirCondition", "status": "True"}
+    kube.patch("node", kube.node_name, {"status": {"conditions": [theirs]}}, "status")
+    kube.patch("node", kube.node_name, {"spec": {"unschedulable": True}})
+    keys = [f"example.org/t{n}" for n in range(40)]
+    with ThreadPoolExecutor(2) as pool:
+        writes = [pool.submit(site.add_taint, key, value="x") for key in keys]
+        flips = 0
+        while flips < 3 or not all(write.done() for write in writes):
+            site.breaks()
+            until(lambda: UNHEALTHY in kube.taints(), "our taint")
+            site.mends()
+            until(lambda: UNHEALTHY not in kube.taints(), "our taint to go")
+            flips += 1
+        assert [write.result() for write in writes] == [None] * 40
+    site.tainted(dict.fromkeys([*keys, "node.kubernetes.io/unschedulable"], HARD))
+    assert kube.node()["spec"]["unschedulable"]
+    assert kube.condition("TheirCondition")["status"] == "True"
+
+
+def test_a_start_up_taint_stays_until_the_node_has_passed(kube, site):
+    preset = "startup-taint.cluster-autoscaler.kubernetes.io/nodevet"
+    ours = "status-taint.cluster-autoscaler.kubernetes.io/nodevet"
+    site.add_taint(preset)
+    site.machine.reboot(uptime=1)
+    site.agent.options["boot_grace"] = "1h"
+    site.probe.fail()
+    site.start(startup_taints=[preset], taint=ours)
+    site.tainted({preset: HARD, PENDING: HARD})
+    assert site.shows("Unknown")["reason"] == "Starting"
+    site.mends()
+    site.tainted({})
+    site.breaks()
+    site.tainted({ours: HARD})
+    site.options["taint"] = UNHEALTHY
+    site.agent.reload()
+    site.tainted({UNHEALTHY: HARD})
+
+
+def test_pods_follow_the_clique_label_and_labels_of_others_stay(kube, site):
+    nvml = site.with_gpus()
+    site.label({"nvidia.com/gpu.product": "from-GFD"})
+    wanted = {"key": CLIQUE, "operator": "In", "values": [f"{CLUSTER}.4"]}
+    required = {"nodeSelectorTerms": [{"matchExpressions": [wanted]}]}
+    together = {"labelSelector": {"matchLabels": {"app": "ring"}}, "topologyKey": CLIQUE}
+    for name, rule in (("first", {"nodeAffinity": required}), ("second", {"podAffinity": [together]})):
+        affinity = {kind: {"requiredDuringSchedulingIgnoredDuringExecution": terms} for kind, terms in rule.items()}
+        kube.apply(kube.pod(name, labels={"app": "ring"} if name == "first" else {}, affinity=affinity))
+    site.start()
+    until(lambda: site.labels().get("nvidia.com/gpu.count") == "8", "our labels")
+    site.is_refused("first", "affinity")
+    site.is_refused("second", "affinity")
+    nvml.set_all(cluster=CLUSTER.bytes, clique=4)
+    site.agent.client.run()
+    kube.pod_becomes("first", "Running")
+    kube.pod_becomes("second", "Running")
+    nvml.set_all(cluster=bytes(16), clique=0)
+    site.agent.client.run()
+    until(lambda: CLIQUE not in site.labels(), "the label to go")
+    site.options["labels"] = False
+    site.agent.reload()
+    until(lambda: [name for name in site.labels() if "nvidia" in name] == ["nvidia.com/gpu.product"], "ours to go")
+    assert site.labels()["nvidia.com/gpu.product"] == "from-GFD"
+
+
+def test_the_gpu_operator_can_install_and_upgrade_its_driver(kube, site):
+    nvml = site.with_gpus(count=8, every="0.2s")
+    nvml.driver(error=NOT_LOADED)
+    site.label({"nvidia.com/gpu.deploy.driver": "true"})
+    site.start()
+    site.tainted({UNHEALTHY: SOFT})
+    kube.apply(kube.pod("driver"))  # like the Operator's, it tolerates nothing of ours
+    kube.pod_becomes("driver", "Running")
+    nvml.driver(error=None)
+    site.shows("True")
+    site.tainted({})
+    for label, busy, done in (
+        ("nvidia.com/gpu-driver-upgrade-state", "pod-restart-required", "upgrade-done"),
+        ("nvidia.com/mig.config.state", "pending", "success"),
+    ):
+        site.label({label: busy})
+        assert site.shows("Unknown")["reason"] == "Maintenance"
+        site.tainted({PENDING: SOFT})
+        until(lambda: not nvml.attached, "the agent to let go of the driver")
+        site.label({label: done})
+        site.shows("True")
+        site.tainted({})
+    assert len(site.agent.events("opened")) == 1
+
+
+def test_a_steady_node_asks_and_writes_nothing(kube, site):
+    site.agent.checks["probe"]["every"] = "0.05s"
+    site.probe.does('echo "the fan turns at $$ rpm"; exit 1')
+    site.start()
+    site.shows("False")
+    until(lambda: "create events 201" in kube.requests(), "the Event")
+    before, runs = kube.requests(), site.probe.runs
+    until(lambda: site.probe.runs > runs + 110, "more than one period of the reconciler")
+    assert kube.requests() == before
+
+
+def test_an_api_server_that_is_down_changes_no_verdict(kube, site):
+    site.start(timeout="1s")
+    site.shows("True")
+    with kube.stopped_api():
+        until(lambda: site.agent.events("kubernetes-trouble"), "the trouble to be told")
+        assert site.agent.client.run().state == "healthy"
+        site.breaks()
+        assert site.agent.verdict().state == "unhealthy"
+    site.tainted({UNHEALTHY: HARD})
+    with kube.frozen_api():
+        site.mends()
+        until(lambda: "did not answer" in site.agent.log or len(site.agent.events("kubernetes-trouble")) > 1, "a try")
+        assert site.agent.verdict().state == "healthy"
+    site.tainted({})
+
+
+def test_observe_mode_writes_nothing_and_doctor_finds_a_wrong_name(kube, site):
+    site.agent.options["mode"] = "observe"
+    site.start(evict=True)
+    until(lambda: "watch nodes 200" in kube.requests(), "the watch")
+    site.breaks()
+    site.agent.stop()
+    assert kube.writes() == []
+    for name, expected in ((kube.node_name, "is there"), ("gpu999", "no Node named gpu999; set agent.node")):
+        site.agent.options["node"] = name
+        said = json.loads(kube.attempt(*NODEVET, "doctor", "--json", "--config", site.agent.write()).stdout)
+        assert expected in json.dumps(said)

@@ -1,0 +1,100 @@
+"""Eviction and repair, with real pods, Jobs and disruption budgets."""
+
+import pytest
+from agents import Switch, until
+from peers.kube_site import UNHEALTHY, Site
+
+POLICY = {
+    "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}, {"type": "NodevetFault"}]}],
+}
+
+
+@pytest.fixture
+def site(kube, agent, machine):
+    return Site(kube, agent, machine)
+
+
+def job(kube, name, script, **spec):
+    template = {"spec": kube.pod(name, script, **spec)["spec"]}
+    rules = {"backoffLimit": 0, "podFailurePolicy": POLICY, "template": template}
+    kube.apply({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": rules})
+
+
+def running(kube, name):
+    pods = kube.list("pod", labelSelector=f"job-name={name}")
+    return [p for p in pods if p["status"]["phase"] == "Running" and "deletionTimestamp" not in p["metadata"]]
+
+
+def test_a_job_survives_the_loss_of_its_gpu_which_is_then_reset(kube, site):
+    nvml = site.with_gpus()
+    reset = Switch(site.agent.folder, "reset")
+    site.agent.tables["repair"] = {"reset_command": [reset.script], "every": "0.2s"}
+    site.start(device_plugin=True, evict=True)
+    until(lambda: kube.node()["status"]["allocatable"].get("nvidia.com/gpu") == "8", "eight GPUs")
+    kube.apply(kube.pod("neighbour", gpus=2))
+    job(kube, "train", "echo $NVIDIA_VISIBLE_DEVICES; sleep 3600", gpus=1)
+    kube.pod_becomes("neighbour", "Running")
+    first = until(lambda: running(kube, "train"), "the Job's pod", 60)[0]["metadata"]["name"]
+    held = until(lambda: kube.logs(first).strip(), "its GPU")
+    nvml.xid([gpu["uuid"] for gpu in nvml.gpus].index(held), 95)
+    until(lambda: [p for p in running(kube, "train") if p["metadata"]["name"] != first], "its replacement", 60)
+    site.agent.becomes("healthy")
+    assert reset.runs == 1
+    assert [event.code for event in site.agent.events("kubernetes-evicted", "repair")] == ["kubernetes-evicted", "repair"]
+    assert "failed" not in kube.get("job", "train")["status"]
+    neighbour = kube.get("pod", "neighbour")
+    assert neighbour["status"]["phase"] == "Running"
+    assert "deletionTimestamp" not in neighbour["metadata"]
+
+
+def test_a_budget_holds_off_eviction_and_a_cordon_the_reboot(kube, site):
+    reboot = Switch(site.agent.folder, "reboot")
+    site.agent.options["volatile_state"] = False
+    site.agent.tables["repair"] = {"reboot_command": [reboot.script], "every": "0.2s"}
+    site.start(evict=True)
+    site.shows("True")
+    selector = {"matchLabels": {"app": "logger"}}
+    template = {"metadata": {"labels": {"app": "logger"}}, "spec": kube.pod("x", restartPolicy="Always")["spec"]}
+    daemons = {"selector": selector, "template": template}
+    kube.apply({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "logger"}, "spec": daemons})
+    budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "db"}}}
+    kube.apply({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": budget})
+    kube.apply(kube.pod("db", labels={"app": "db"}))
+    kube.apply(kube.pod("web"))
+    until(lambda: [pod["status"]["phase"] for pod in kube.list("pod")] == ["Running"] * 3, "three pods", 60)
+    until(lambda: kube.get("poddisruptionbudget", "db")["status"]["currentHealthy"], "the budget")
+
+    site.probe.finds({"outcome": "fail", "code": "wedged", "remedy": "reboot"})
+    site.agent.client.run()
+    until(lambda: not kube.get("pod", "web"), "the eviction")
+    assert "disruption budget" in until(lambda: site.agent.events("kubernetes-not-evicted"), "a refusal")[0].message
+    until(lambda: site.agent.verdict().repair == "waiting: pods still use the node: default/db", "repair to wait")
+    kube.patch("node", kube.node_name, {"spec": {"unschedulable": True}})
+    kube.delete("poddisruptionbudget", "db")
+    until(lambda: not kube.get("pod", "db"), "the second eviction")
+    until(lambda: "cordoned" in site.agent.verdict().repair, "repair to see the cordon")
+    assert not reboot.runs
+    kube.patch("node", kube.node_name, {"spec": {"unschedulable": False}})
+    until(lambda: reboot.runs, "the reboot")
+    assert [pod["metadata"]["labels"]["app"] for pod in kube.list("pod")] == ["logger"]
+
+    site.agent.stop()
+    assert UNHEALTHY in kube.taints()
+    site.probe.mend()
+    site.machine.reboot(uptime=1000)
+    site.start()
+    site.tainted({})
+
+
+def test_a_shared_fault_keeps_new_pods_out_and_evicts_none(kube, site):
+    site.agent.checks["probe"]["shared"] = True
+    site.start(evict=True)
+    kube.apply(kube.pod("train"))
+    kube.pod_becomes("train", "Running")
+    site.breaks()
+    site.shows("False")
+    kube.apply(kube.pod("next"))
+    site.is_refused("next", "taint")
+    site.mends()
+    kube.pod_becomes("next", "Running")
+    assert not [write for write in kube.writes() if "pods" in write]
