@@ -24,7 +24,7 @@ lint: .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/.run
+bench: .venv/.test
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 reference: .venv/.run  ## rewrite the generated pages of docs/

@@ -51,9 +51,9 @@ def test_what_others_wrote_survives_their_writing_at_the_same_time(kube, site):
         writes = [pool.submit(site.add_taint, key, value="x") for key in keys]
         flips = 0
         while flips < 3 or not all(write.done() for write in writes):
-            site.breaks()
+            site.agent.client.report("fan rattles")
             until(lambda: UNHEALTHY in kube.taints(), "our taint")
-            site.mends()
+            site.agent.client.clear(all=True)
             until(lambda: UNHEALTHY not in kube.taints(), "our taint to go")
             flips += 1
         assert [write.result() for write in writes] == [None] * 40
@@ -152,9 +152,10 @@ def test_an_api_server_that_is_down_changes_no_verdict(kube, site):
         site.breaks()
         assert site.agent.verdict().state == "unhealthy"
     site.tainted({UNHEALTHY: HARD})
+    until(lambda: "can update the Node again" in site.agent.log, "the end of the trouble")
     with kube.frozen_api():
         site.mends()
-        until(lambda: "did not answer" in site.agent.log or len(site.agent.events("kubernetes-trouble")) > 1, "a try")
+        until(lambda: "did not answer within 1s" in site.agent.log, "a try")
         assert site.agent.verdict().state == "healthy"
     site.tainted({})
 

@@ -40,7 +40,10 @@ def test_a_job_survives_the_loss_of_its_gpu_which_is_then_reset(kube, site):
     until(lambda: [p for p in running(kube, "train") if p["metadata"]["name"] != first], "its replacement", 60)
     site.agent.becomes("healthy")
     assert reset.runs == 1
-    assert [event.code for event in site.agent.events("kubernetes-evicted", "repair")] == ["kubernetes-evicted", "repair"]
+    assert [event.code for event in site.agent.events("kubernetes-evicted", "repair")] == [
+        "kubernetes-evicted",
+        "repair",
+    ]
     assert "failed" not in kube.get("job", "train")["status"]
     neighbour = kube.get("pod", "neighbour")
     assert neighbour["status"]["phase"] == "Running"
