@@ -1,8 +1,10 @@
-# A glibc image, since the agent loads the host's NVIDIA library.
+# This file has never been built; see docs/helm.md. A glibc image, since the agent loads the host's NVIDIA library.
 FROM python:3.11-slim
 COPY . /tmp/nodevet
-RUN pip install --no-cache-dir --upgrade pip \
+RUN apt-get update && apt-get install -y --no-install-recommends tini \
+    && pip install --no-cache-dir --upgrade pip \
     && pip install --no-cache-dir '/tmp/nodevet[kubernetes]' \
-    && rm -r /tmp/nodevet
-ENTRYPOINT ["nodevet"]
+    && rm -r /tmp/nodevet /var/lib/apt/lists/*
+# As process 1, the agent would not reap what its scripts leave behind.
+ENTRYPOINT ["tini", "-s", "--", "nodevet"]
 CMD ["serve"]

@@ -21,7 +21,33 @@ def distrust(path: str) -> str:
             continue
         # In a sticky folder such as /tmp, others can add files but not replace root's.
         sticky = stat.S_ISDIR(info.st_mode) and info.st_mode & stat.S_ISVTX and todo
-        if info.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not sticky and not stat.S_ISCHR(info.st_mode):
+        writable = info.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not sticky and not stat.S_ISCHR(info.st_mode)
+        if writable and not (todo and _is_config_map(step)):
             return f"other users can write {step}; run chmod go-w on it"
         here = step
     return ""
+
+
+def _is_config_map(folder: str) -> bool:
+    """A pod's view of one has mode 0777, but is read-only, and on the host only root can reach it.
+
+    Read-only alone proves nothing: the same folder may be open to all through another mount.
+    """
+    try:
+        handle = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            with open(f"/proc/self/fdinfo/{handle}", "rb") as file:
+                ids = [line.split()[1] for line in file if line.startswith(b"mnt_id:")]
+        finally:
+            os.close(handle)
+        with open("/proc/self/mountinfo", "rb") as file:
+            mounts = [line.split(b" ") for line in file]
+    except OSError:
+        return False
+    return any(
+        number in ids
+        and point == os.fsencode(folder).replace(b" ", rb"\040")
+        and os.path.dirname(source).endswith(b"/volumes/kubernetes.io~configmap")
+        and b"ro" in options.split(b",")
+        for number, _, _, source, point, options, *_ in mounts
+    )

@@ -14,7 +14,15 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* These two give "true" or nothing. */}}
+{{/* These four give "true" or nothing. */}}
+{{- define "agent.writes" -}}
+{{ if ne (dig "agent" "mode" "" .Values.agent.config) "observe" }}true{{ end }}
+{{- end }}
+
+{{- define "agent.evicts" -}}
+{{ if and (include "agent.writes" .) .Values.agent.config.kubernetes.evict }}true{{ end }}
+{{- end }}
+
 {{- define "agent.seesPods" -}}
 {{ if or .Values.agent.config.kubernetes.evict (kindIs "map" .Values.agent.config.repair) }}true{{ end }}
 {{- end }}
@@ -28,6 +36,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $driver := clean (printf "/host/%s" .Values.agent.driverRoot) }}
 {{- $ours := dict "agent" (dict "root" "/host" "driver_root" $driver) }}
 {{- if include "agent.servesMetrics" . }}
+  {{- if .Values.agent.config.metrics }}
+    {{- fail "agent.metrics and agent.podMonitor write the [metrics] table; use them or agent.config.metrics, not both" }}
+  {{- end }}
   {{- $_ := set $ours "metrics" (dict "endpoint" (printf "0.0.0.0:%d" (int .Values.agent.metrics.port)) "plain_http" true) }}
 {{- end }}
 {{- if kindIs "map" .Values.agent.config.repair }}

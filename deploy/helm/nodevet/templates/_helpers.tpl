@@ -16,6 +16,12 @@
     {{- end }}
   {{- end }}
   {{- printf "{%s}" (join ", " $pairs) }}
+{{- else if kindIs "slice" . }}
+  {{- $items := list }}
+  {{- range . }}
+    {{- $items = append $items (include "nodevet.tomlValue" .) }}
+  {{- end }}
+  {{- printf "[%s]" (join ", " $items) }}
 {{- else }}
   {{- toRawJson . }}
 {{- end }}

@@ -25,7 +25,7 @@ spec:
       priorityClassName: {{ $agent.priorityClassName | quote }}
       hostNetwork: true  # it must start, and be heard, on a node whose pod network is broken
       dnsPolicy: ClusterFirstWithHostNet
-      hostPID: true  # so the agent is not process 1, and the host reaps what its scripts leave behind
+      hostPID: true  # so the agent is not process 1, and the runtime reaps what its scripts leave behind
       enableServiceLinks: false
       terminationGracePeriodSeconds: 15
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
@@ -54,7 +54,7 @@ spec:
             - {name: metrics, containerPort: {{ int $agent.metrics.port }}}
           {{- end }}
           # Status 1 is a verdict, from an agent that works. Only silence fails a probe.
-          {{- $answers := list "sh" "-c" "nodevet gate; [ $? -le 1 ]" | toJson }}
+          {{- $answers := list "sh" "-c" "nodevet gate --endpoint /run/nodevet/agent.sock; [ $? -le 1 ]" | toJson }}
           startupProbe:
             exec: {command: {{ $answers }}}
             periodSeconds: 2
@@ -74,10 +74,7 @@ spec:
             - {name: state, mountPath: /var/lib/nodevet}
             - {name: socket, mountPath: /run/nodevet}
             - {name: tmp, mountPath: /tmp}
-            # File by file: a ConfigMap's folder has mode 0777, and root refuses what lies in such a folder.
-            {{- range keys $agent.files | sortAlpha | concat (list "nodevet.toml") }}
-            - {name: config, mountPath: "/etc/nodevet/{{ . }}", subPath: {{ include "agent.fileKey" . | quote }}, readOnly: true}
-            {{- end }}
+            - {name: config, mountPath: /etc/nodevet, readOnly: true}
             {{- range $name, $folder := $folders }}
             - {name: {{ $name }}, mountPath: {{ quote $folder.path }}}
             {{- end }}
@@ -89,7 +86,14 @@ spec:
         - {name: state, hostPath: {path: {{ quote $agent.stateDir }}, type: DirectoryOrCreate}}
         - {name: socket, hostPath: {path: {{ quote $agent.socketDir }}, type: DirectoryOrCreate}}
         - {name: tmp, emptyDir: {}}
-        - {name: config, configMap: {name: {{ include "agent.name" . }}, defaultMode: 0555}}
+        - name: config
+          configMap:
+            name: {{ include "agent.name" . }}
+            defaultMode: 0555
+            items:
+              {{- range keys $agent.files | sortAlpha | concat (list "nodevet.toml") }}
+              - {key: {{ include "agent.fileKey" . | quote }}, path: {{ quote . }}}
+              {{- end }}
         {{- range $name, $folder := $folders }}
         - {name: {{ $name }}, hostPath: {{ toJson $folder }}}
         {{- end }}

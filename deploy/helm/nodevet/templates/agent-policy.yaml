@@ -21,8 +21,13 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status, pods/status]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events]}
   validations:
-    - expression: '(request.resource.resource == "nodes" ? request.name : dyn(oldObject.spec).?nodeName.orValue("")) in variables.own'
+    - expression: >-
+        (request.resource.resource == "nodes" ? request.name
+        : request.resource.resource == "pods" ? dyn(oldObject).spec.?nodeName.orValue("")
+        : dyn(object).involvedObject.?kind.orValue("") == "Node" ? dyn(object).involvedObject.?name.orValue("")
+        : "") in variables.own
       message: nodevet's agent may change only its own node and that node's pods
       reason: Forbidden
 ---
@@ -34,7 +39,7 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
-{{- if .Values.agent.config.kubernetes.evict }}
+{{- if include "agent.evicts" . }}
 ---
 # An Eviction names its pod but no node, so the pods of its namespace are this policy's parameters.
 apiVersion: admissionregistration.k8s.io/v1

@@ -12,12 +12,14 @@ metadata:
   name: {{ $name }}
   labels: {{- include "agent.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  {{- if include "agent.seesPods" . }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, watch]}
+  {{- if include "agent.writes" . }}
+  - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
+  {{- end }}
+  {{- if and (include "agent.writes" .) (include "agent.seesPods" .) }}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   {{- end }}
-  {{- if .Values.agent.config.kubernetes.evict }}
+  {{- if include "agent.evicts" . }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
@@ -30,6 +32,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- if include "agent.writes" . }}
 ---
 # Events about a node belong in the namespace `default`.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -50,3 +53,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
