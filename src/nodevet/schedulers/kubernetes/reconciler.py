@@ -144,7 +144,8 @@ class Reconciler:
             self._spent_until = max(self._spent_until, loop.time() - BURST * PACE) + PACE
             try:
                 self._see(await self._cluster.patch_node(patch))
-                return await asyncio.sleep(self._spent_until - loop.time())
+                await asyncio.sleep(self._spent_until - loop.time())
+                return
             except Trouble as trouble:
                 if trouble.status != CONFLICT:
                     raise
