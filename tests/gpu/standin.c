@@ -184,6 +184,7 @@ STRING(nvmlDeviceGetName, "name")
 STRING(nvmlDeviceGetSerial, "serial")
 STRING(nvmlDeviceGetVbiosVersion, "vbios")
 SMALL(nvmlDeviceGetModuleId, "module")
+SMALL(nvmlDeviceGetMinorNumber, "minor")
 PAIR(nvmlDeviceGetCudaComputeCapability, "capability")
 
 typedef struct { char short_id[16]; unsigned domain, bus, device, model, subsystem; char id[32]; } Pci;
@@ -258,6 +259,14 @@ int nvmlDeviceGetNvLinkState(Device *gpu, unsigned link, unsigned *active) {
     return code;
 }
 
+/* "peers" lists the PCI bus at the far end of each. */
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(Device *gpu, unsigned link, Pci *pci) {
+    ENTER(gpu);
+    int code = small(gpu, "peers", link, &pci->bus);
+    if (!code) snprintf(pci->id, sizeof pci->id, "00000000:%02X:00.0", pci->bus);
+    return code;
+}
+
 int nvmlDeviceGetNvLinkErrorCounter(Device *gpu, unsigned link, unsigned counter, u64 *out) {
     ENTER(gpu);
     return counter > 2 ? UNSUPPORTED : nth(gpu, (const char *[]){"replays", "recoveries", "crc"}[counter], link, out);
@@ -315,6 +324,9 @@ int nvmlDeviceGetFieldValues(Device *gpu, int count, Field *fields) {
 }
 
 /* MIG */
+
+SMALL(nvmlDeviceGetGpuInstanceId, "gpu_instance")
+SMALL(nvmlDeviceGetComputeInstanceId, "compute_instance")
 
 int nvmlDeviceGetMigMode(Device *gpu, unsigned *current, unsigned *pending) {
     ENTER(gpu);

@@ -42,6 +42,7 @@ H100 = {
     **dict.fromkeys(("action", "corrected", "uncorrected", "remap_pending", "remap_failed", "sram_exceeded"), 0),
     **dict.fromkeys(("repair_pending", "mig", "processes", "fabric_status", "clique"), 0),
     "links": (1,) * 18,
+    "peers": tuple(5 + link % 4 for link in range(18)),  # four switches
     **dict.fromkeys(("replays", "recoveries", "crc"), (0,) * 18),
     "fabric_state": 3,
     "fabric_mask": 0x1AA,
@@ -80,7 +81,7 @@ class StandIn:
     def new_gpu(slot, model=H100):
         own = uuid.uuid4()
         label = {"serial": f"165{own.int % 10**10:010}", "module": slot + 1} if model is H100 else {}
-        return {**model, "address": f"0000:{BUSES[slot]:02x}:00", "uuid": f"GPU-{own}", **label}
+        return {**model, "address": f"0000:{BUSES[slot]:02x}:00", "uuid": f"GPU-{own}", "minor": slot, **label}
 
     def write(self):
         """Call it after changing `gpus` itself."""

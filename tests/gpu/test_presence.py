@@ -220,3 +220,19 @@ def test_a_half_attached_node_has_a_fault_and_no_clique(rig, nvml):
     for index in range(8):
         nvml.set(index, cluster=bytes(range(16)), **({"fabric_state": None} if index > 3 else {}))
     assert rig.poll() == ["fail node fabric-split"] and "nvidia.com/gpu.clique" not in rig.check.labels()
+
+
+def test_the_driver_is_missing_until_its_library_and_its_module_are_there(rig, nvml):
+    assert rig.check.driver_missing()
+    hidden = nvml.library.rename(nvml.folder / "hidden")
+    rig.poll()
+    assert rig.check.driver_missing()
+    nvml.driver(error=NOT_LOADED)
+    hidden.rename(nvml.library)
+    rig.poll()
+    assert rig.check.driver_missing()
+    nvml.driver(error=None)
+    rig.machine.write("/proc/driver/nvidia/version", "NVRM version: 580.65.06\n")
+    assert (rig.poll(after=1), len(rig.gpus()), rig.check.driver_missing()) == ([], 8, False)
+    nvml.set(3, error=LOST)
+    assert rig.poll() and not rig.check.driver_missing()

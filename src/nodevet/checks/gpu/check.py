@@ -29,7 +29,7 @@ class _State:
 
     session: nvml.Session = field(default_factory=nvml.Session)
     busy: bool = False
-    driver_missing: bool = True
+    driver_missing: bool | None = None  # None until a poll has told
     amiss: bool = False  # a GPU was missing or didn't answer
     slow_since: dict[str, float] = field(default_factory=dict)
     bus: Sequence[gpus.Card] = ()
@@ -112,7 +112,10 @@ class Gpu(Options, tag="gpu"):
         return self._state.busy
 
     def driver_missing(self) -> bool:
-        return self._state.driver_missing
+        return self._state.driver_missing is not False
+
+    def has_polled(self) -> bool:
+        return self._state.driver_missing is not None
 
     def inventory(self) -> list[Unit]:
         return Roster(self.notes, "").inventory()

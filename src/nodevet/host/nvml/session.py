@@ -65,9 +65,10 @@ class Session:
         if not (snapshot.gpus or self._reprieve):
             await self.close(DYING)
             if snapshot.counted or snapshot.error in (Status.NO_PERMISSION, Status.OPERATING_SYSTEM):
-                # A library can't arrive without a trace, so there is no need to begin with short pauses.
-                since = now - library.LONGEST_PAUSE * (snapshot.error == Status.LIBRARY_NOT_FOUND)
                 traces = await library.traces(host.within(2 * DYING))
+                # A library can't arrive without a trace, so short pauses are only for one that came as the child left.
+                awaited = snapshot.error == Status.LIBRARY_NOT_FOUND and not any(library.NAME in p for p in traces)
+                since = now - library.LONGEST_PAUSE * awaited
                 self._absence = library.Absence(
                     snapshot.error, traces, min(since, absence.since if absence else now), now
                 )

@@ -10,6 +10,7 @@ from nodevet.agent.core import Agent
 from nodevet.checks.gpu.check import Gpu
 from nodevet.checks.gpu.inventory import Part, Unit
 from nodevet.checks.gpu.options import MigStrategy
+from nodevet.model import Mode
 from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
 
 
@@ -37,16 +38,17 @@ def mig_resource(options: PluginOptions, profile: str) -> str:
     return f"{options.resource.partition('/')[0]}/mig-{profile}"
 
 
-def offers(agent: Agent, options: PluginOptions) -> dict[str, Offers]:
+def offers(agent: Agent, options: PluginOptions, driver_missing: bool) -> dict[str, Offers]:
     """By resource."""
     found: dict[str, Offers] = {options.resource: {}}
     if not (check := gpu_check(agent)):
         return found
     units, ledger = check.inventory(), agent.ledger
     suffixes = [f"::{n}" for n in range(options.replicas)] if options.replicas > 1 else [""]
+    observing = agent.settings.agent.mode is Mode.OBSERVE
     for resource, unit, part in _shares(units, check.mig_strategy, options):
-        # No fault need say so yet, or ever, where the agent is taken to have only a share of the node.
-        out_of_reach = check.driver_missing() or (ledger.plan.confined and unit.index is None)
+        # No fault need say so yet, or ever: it may be a mere warning, or the agent may have only a share of the node.
+        out_of_reach = not observing and (driver_missing or unit.index is None)
         offer = Offer(unit, part, not out_of_reach and policy.may_start(ledger.verdict, [unit.subject]))
         found.setdefault(resource, {}).update({offer.uuid + suffix: offer for suffix in suffixes})
     return found

@@ -27,7 +27,7 @@ class Registration:
         self._kubelet_dir = kubelet_dir
         name = service.resource.partition("/")[2]
         self._namesakes = f"nodevet-{name[:24]}@", f"nvidia-{name}.sock"
-        # A name of its own, so that no instance ever has to replace or remove another's socket.
+        # A name of its own, so that no instance ever has to replace or remove a live one's socket.
         self._path = kubelet_dir / kubelet.PLUGINS / f"{self._namesakes[0]}{os.urandom(4).hex()}.sock"
         self._server: Server | None = None
 
@@ -105,6 +105,9 @@ class Registration:
 
     async def _listen(self) -> None:
         self._close()
+        for other in self._path.parent.glob(f"{self._namesakes[0]}*"):
+            if not _is_served(other):  # left by an instance that was killed
+                other.unlink(missing_ok=True)
         listener, server = socket.socket(socket.AF_UNIX), Server([self._service])
         try:
             listener.bind(str(self._path))
