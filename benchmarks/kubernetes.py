@@ -1,7 +1,7 @@
 """On a real Kubernetes: from an Xid in the log to the taint, and the idle agent with everything on.
 
-The agent has the default checks, eight simulated GPUs, the device plugin, labels, eviction and repair. The time includes
-the request that sees the taint. Memory is measured as `idle` does.
+The agent has the default checks, eight simulated GPUs, the device plugin, labels, eviction and repair. The time
+includes the request that sees the taint. Memory is measured as `idle` does.
 """
 
 import os

@@ -221,3 +221,12 @@ def test_the_client_works_after_a_fork(agent):
     program = "import os, sys; from nodevet.api.client import Client; c = Client(sys.argv[1]); c.verdict(); "
     program += "os.wait() if os.fork() else print(c.verdict().state)"
     assert subprocess.check_output([sys.executable, "-c", program, agent.start().socket], timeout=60) == b"healthy\n"
+
+
+def test_on_the_guests_socket_not_even_the_agents_user_is_an_operator(agent):
+    agent.options["guest_endpoint"] = path = agent.folder / "guests/agent.sock"
+    agent.start()
+    with Client(path) as guest:
+        assert guest.verdict().state == "healthy"
+        with pytest.raises(NotPermitted, match="guest_endpoint"):
+            guest.report("let me out")

@@ -173,7 +173,7 @@ def test_a_training_pod_that_is_not_root_gets_nvrxs_answer(cluster):
         ".unary_unary('/nvhcd.HealthCheckService/RunHealthCheck');"
         "import os; os.setuid(1000); print(Answer.FromString(call(b'')).success)"  # only root may read this Python
     )
-    socket = {"name": "nodevet", "hostPath": {"path": "/run/nodevet", "type": "Directory"}}
+    socket = {"name": "nodevet", "hostPath": {"path": "/run/nodevet/guests", "type": "Directory"}}
     pod = cluster.pod("launcher", f'python -c "{ask}"', volumes=[*VOLUMES, socket])
     mount = {"name": "nodevet", "mountPath": "/run/nodevet", "readOnly": True}
     pod["spec"]["containers"][0] |= {"env": ENV, "volumeMounts": [*MOUNTS, mount]}

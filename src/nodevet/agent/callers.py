@@ -29,6 +29,7 @@ class Caller:
     def require_operator(self, to: str) -> None:
         if not self.operator:
             who = "root, the agent's user and agent.operator_group" if self.uid is not None else "tls.operators"
+            who += ", and never on agent.guest_endpoint" if self.id.startswith("guest") else ""
             raise NotPermitted(f"only an operator may {to}; those are {who}")
 
     async def name(self) -> str:

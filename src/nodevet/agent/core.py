@@ -21,7 +21,7 @@ from nodevet.model import DEEP, Event, EventType, Subject, Verdict
 
 RECHECK = 5.0  # seconds between runs of a check that keeps the node pending, and between tries of a full disk
 BURST = 20  # fresh runs
-_NEED_A_RESTART = ("endpoint", "listen", "state_dir", "root", "driver_root")
+_NEED_A_RESTART = ("endpoint", "listen", "guest_endpoint", "state_dir", "root", "driver_root")
 
 
 class Agent:

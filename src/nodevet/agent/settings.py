@@ -52,6 +52,7 @@ class AgentOptions(Struct, frozen=True, kw_only=True):
     node: str = field(default_factory=lambda: socket.gethostname().partition(".")[0])
     endpoint: Endpoint = field(default_factory=_default_endpoint)
     listen: Endpoint | None = None
+    guest_endpoint: Endpoint | None = None
     state_dir: Path = field(default_factory=_default_state_dir)
     root: Path = Path("/")
     driver_root: Path = Path("/")
@@ -70,6 +71,8 @@ class AgentOptions(Struct, frozen=True, kw_only=True):
             raise OptionError("node", f"{self.node!r} is not a node's name")
         if self.listen and self.listen.path:
             raise OptionError("listen", "must be IP:PORT; the socket's path is agent.endpoint")
+        if self.guest_endpoint and not self.guest_endpoint.path.startswith("/"):
+            raise OptionError("guest_endpoint", "must be a socket's absolute path")
         if self.history_events < 10:
             raise OptionError("history_events", "must be at least 10")
 

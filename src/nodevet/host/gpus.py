@@ -51,6 +51,7 @@ def share(variable: str) -> list[str] | None:
 
 async def imex_nodes(host: Host, path: str) -> str | None:
     """The text of the IMEX nodes file, which may lie on a network file system."""
-    file = str(host.driver_root.absolute() / path.lstrip("/"))
-    text: str | None = (await host.probe(file, "read_all", [file]))[0]
-    return text
+    # IMEX may run on the host while the GPU Operator holds the driver.
+    files = [str(root.absolute() / path.lstrip("/")) for root in (host.driver_root, host.root)]
+    texts: list[str | None] = await host.probe(files[0], "read_all", files)
+    return next((text for text in texts if text is not None), None)

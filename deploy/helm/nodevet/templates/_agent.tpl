@@ -34,7 +34,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* nodevet.toml: the values, over what follows from the pod's layout. */}}
 {{- define "agent.toml" -}}
 {{- $driver := clean (printf "/host/%s" .Values.agent.driverRoot) }}
-{{- $ours := dict "agent" (dict "root" "/host" "driver_root" $driver) }}
+{{- $ours := dict "agent" (dict "root" "/host" "driver_root" $driver "guest_endpoint" "/run/nodevet/guests/agent.sock") }}
 {{- if include "agent.servesMetrics" . }}
   {{- if .Values.agent.config.metrics }}
     {{- fail "agent.metrics and agent.podMonitor write the [metrics] table; use them or agent.config.metrics, not both" }}

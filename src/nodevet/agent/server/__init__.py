@@ -32,6 +32,8 @@ async def serving(agent: Agent) -> AsyncIterator[None]:
         stack.callback(connections.close)
         for endpoint in filter(None, (settings.agent.endpoint, settings.agent.listen)):
             await sockets.listen(stack, endpoint, connections.factory(api, tls if endpoint.host else None))
+        if guests := settings.agent.guest_endpoint:
+            await sockets.listen(stack, guests, connections.factory(api, None, guests=True))
         if options := settings.metrics:
             from nodevet.agent.server.metrics import MetricsProtocol
 

@@ -28,9 +28,9 @@ class Connections:
         self.agent = agent
         self.open: dict[Connection, None] = {}  # oldest first
 
-    def factory(self, choose: Chooser, tls: ssl.SSLContext | None) -> Callable[[], "Connection"]:
-        """`choose` picks the protocol from the first bytes."""
-        return lambda: Connection(self, choose, tls)
+    def factory(self, choose: Chooser, tls: ssl.SSLContext | None, guests: bool = False) -> Callable[[], "Connection"]:
+        """`choose` picks the protocol from the first bytes. Among `guests`, not even root is an operator."""
+        return lambda: Connection(self, choose, tls, guests)
 
     def ration(self) -> None:
         """Over the budget, whoever holds most loses a connection. So a flood never shuts a newcomer out."""
@@ -49,8 +49,9 @@ class Connections:
 
 
 class Connection(asyncio.BufferedProtocol):
-    def __init__(self, connections: Connections, choose: Chooser, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, connections: Connections, choose: Chooser, tls: ssl.SSLContext | None, guest: bool) -> None:
         self.caller: Caller = STRANGER
+        self._guest = guest
         self._connections = connections
         self._choose = choose
         self._tls = tls
@@ -74,6 +75,8 @@ class Connection(asyncio.BufferedProtocol):
         elif not isinstance(transport.get_extra_info("sockname"), tuple):
             group = self._connections.agent.settings.agent.operator_group
             self.caller = callers.on_socket(transport.get_extra_info("socket"), group)
+            if self._guest:
+                self.caller = Caller(f"guest {self.caller.id}", uid=self.caller.uid)
         self._connections.open[self] = None
         self._connections.ration()
 
