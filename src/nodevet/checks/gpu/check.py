@@ -91,9 +91,9 @@ class Gpu(Options, tag="gpu"):
             or not all(g.usable for g in survey.nvidia.values())
         )
 
-        findings += (xids := [*self._xids(roster, survey.confined)])
+        findings += self._xids(roster, survey.confined)
         if host.reset_wanted or any(finding.remedy is Remedy.RESET_GPU for finding in findings):
-            await state.session.let_go(None if xids else host.deadline)  # a detachment must not hold up an Xid
+            await state.session.let_go(host.deadline)
             findings += self._xids(roster, survey.confined)
         return findings
 

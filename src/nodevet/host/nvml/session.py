@@ -93,12 +93,9 @@ class Session:
         if self._ended and not self._ended[0].status.done():
             await asyncio.wait([self._ended[0].status], timeout=patience)
 
-    async def let_go(self, deadline: float | None) -> None:
+    async def let_go(self, deadline: float) -> None:
         """Closes after a poll, unless that would make the next try begin a slow attachment all over again."""
-        if not self._child or self._reprieve:
-            return
-        self._end()
-        if deadline is not None:
+        if self._child and not self._reprieve:
             await self.close(max(deadline - asyncio.get_running_loop().time(), DYING))
 
     async def _poll(self, host: Host) -> Snapshot:
