@@ -16,7 +16,7 @@ test: .venv/.test
 # They mostly wait, so there are more workers than cores. A file's tests share its cluster; conftest.py orders the files.
 test-peers: .venv/.test  ## root, on Debian
 	tests/peers/install
-	$(BIN)/pytest -q -m peer -n $(PEER_WORKERS) --dist loadfile --no-loadscope-reorder --durations 10 tests/peers
+	$(BIN)/pytest -q -m peer -n $(PEER_WORKERS) --dist loadfile --no-loadscope-reorder --durations 10
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -13,8 +13,10 @@ from nodevet.agent.callers import Caller
 from nodevet.agent.jobs import Jobs
 from nodevet.agent.ledger import Ledger, set_or_after
 from nodevet.agent.runner import Runner
+from nodevet.agent.seams import Permits
 from nodevet.agent.settings import Settings
 from nodevet.agent.store import Store
+from nodevet.api.fleet import Disruption
 from nodevet.checks.notes import Notes
 from nodevet.host import Host
 from nodevet.model import DEEP, Event, EventType, Subject, Verdict
@@ -35,6 +37,7 @@ class Agent:
         self.runner = Runner(self.host, self.ledger)
         self.runner.configure(settings.checks)
         self.withholds_gpus = False  # a device plugin keeps faulty GPUs from new work, and the node goes on
+        self.permits: Permits | None = None
         self._gpu_troubles: set[str] = set()
         self._in_maintenance = False
         self._spent_until = -float(BURST)
@@ -97,6 +100,13 @@ class Agent:
         events = await self.ledger.apply(partial(policy.maintain, until=until, by=by, reason=reason))
         await self._follow_maintenance()
         return events
+
+    async def permit(self, action: Disruption) -> str:
+        """Why there is none, or "". Ask just before each step. With no hub configured, none is needed."""
+        if not self.settings.fleet:
+            return ""
+        refusal = await self.permits.permit(action) if self.permits else "the hub has not been reached yet"
+        return refusal and f"no permit: {refusal}"
 
     def notes(self, part: str) -> Notes:
         """What a scheduler remembers. It is stored, and mirrored, at the next `ledger.apply`."""

@@ -84,8 +84,8 @@ class Ledger:
         seen = None
         while True:
             changed = self._changed
-            if (gist := _gist(self.verdict)) != seen:
-                seen = gist
+            if (now := gist(self.verdict)) != seen:
+                seen = now
                 yield self.verdict
             await changed.wait()
 
@@ -120,7 +120,7 @@ class Ledger:
             await self._save(record, last_id)
             verdict = policy.verdict(record, plan, [*filter(None, [self.trouble]), *self._warnings.values()])
             verdict = replace(verdict, **self._remarks)
-            news = last_id > self.journal.published or _gist(verdict) != _gist(self.verdict)
+            news = last_id > self.journal.published or gist(verdict) != gist(self.verdict)
             self.verdict, self.journal.published = verdict, last_id
             if news:
                 self._changed.set()
@@ -176,7 +176,8 @@ def _unwritable(message: str, code: str = "store-unwritable") -> Fault:
     )
 
 
-def _gist(verdict: Verdict) -> object:
+def gist(verdict: Verdict) -> object:
+    """A verdict without its figures."""
     faults = [replace(fault, message="", recovery="", evidence="") for fault in verdict.faults]
     checks = [(check.name, check.outcome) for check in verdict.checks]
     return replace(verdict, reason="", faults=(), checks=()), faults, checks

@@ -26,5 +26,5 @@ def hold(path: Path, what: str) -> int:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(lock)
-        raise BadInput(f"another agent is already using {what}") from None
+        raise BadInput(f"another agent or hub is already using {what}") from None
     return lock

@@ -8,6 +8,7 @@ from nodevet.agent.ledger import set_or_after
 from nodevet.agent.mirror import Mirror, forgets_at_boot
 from nodevet.agent.seams import Rebooter, Scheduler
 from nodevet.agent.settings import RepairOptions
+from nodevet.api.fleet import Disruption
 from nodevet.checks.attempt import attempt as try_check
 from nodevet.checks.script import Command, Script
 from nodevet.config import Duration
@@ -78,6 +79,8 @@ class Repairer:
                 return f"waiting: {obstacle}"
         if options.idle_command and (busy := await self._run(options.idle_command, attempt, options)):
             return f"waiting: {busy}"
+        if refusal := await self._agent.permit(Disruption(attempt.remedy)):
+            return f"waiting: {refusal}"
         again = self._due(options)  # the asking took time
         return again if isinstance(again, str) or again.remedy is attempt.remedy else "waiting: the remedy has changed"
 

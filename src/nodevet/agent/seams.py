@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from nodevet.api.fleet import Disruption
 from nodevet.policy.record import Attempt
 
 
@@ -18,6 +19,11 @@ class Rebooter(Protocol):
 class Reconciler(Protocol):
     async def reconcile(self) -> None:
         """For ever: mends the difference between the verdict and what a scheduler shows."""
+
+
+class Permits(Protocol):
+    async def permit(self, action: Disruption) -> str:
+        """Why this node may not do that now, or ""."""
 
 
 class Scheduler(Reconciler, Workloads, Protocol):

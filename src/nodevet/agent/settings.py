@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint, Tls, configured
+from nodevet.api.hub_access import FleetOptions, read_options
 from nodevet.checks import Check
 from nodevet.checks.defaults import DEFAULTS
 from nodevet.checks.registry import kind_named
@@ -24,7 +25,7 @@ from nodevet.model import AGENT, GROUPS, OPERATOR, Mode, Remedy
 from nodevet.policy import Plan
 
 MAX_CHECKS = 1000
-TABLES = ("agent", "checks", "tls", "metrics", "repair")
+TABLES = ("agent", "checks", "tls", "metrics", "repair", "fleet")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 _DEEP_DEFAULTS = {"fail_after": 1, "recover_after": 1, "timeout": "30m"}
 
@@ -118,6 +119,7 @@ class Settings(Struct, frozen=True):
     files: tuple[Path, ...] = ()
     repair: RepairOptions | None = None
     parts: dict[str, Any] = {}  # the options of each scheduler that is turned on
+    fleet: FleetOptions | None = None
 
     @property
     def plan(self) -> Plan:
@@ -126,7 +128,7 @@ class Settings(Struct, frozen=True):
 
 def load(file: Path | None, parts: Mapping[str, Callable[[Table], Any]] | None = {}, **overrides: object) -> Settings:
     """`parts` reads the tables of the layers above; None passes over them. `overrides` are keys of `[agent]`."""
-    document, known = Document.load(file), (*TABLES, *(parts or ()))
+    document, known = Document.load(file), (*TABLES, *(parts or ()), "hub")
     for stranger in document.strangers(known) if parts is not None else ():
         belongs = "; it belongs under [agent]" if stranger in AgentOptions.__struct_fields__ else ""
         raise document.error(stranger, f"unknown table{belongs or '; ' + suggest(stranger, known)}")
@@ -148,8 +150,12 @@ def load(file: Path | None, parts: Mapping[str, Callable[[Table], Any]] | None =
     repair = decode(document.table("repair"), RepairOptions) if "repair" in document.values else None
     if repair and not (chosen or repair.idle_command or parts is None):
         raise document.table("repair").error("idle_command", "with no scheduler, this must say when the node is idle")
+    fleet = read_options(document.table("fleet")) if "fleet" in document.values else None
+    if fleet and any(each.host for each in fleet.endpoint) and not (fleet.cert or fleet.token_file):
+        advice = "over TCP it needs cert or token_file; `nodevet hub credentials` makes them"
+        raise document.table("fleet").error("endpoint", advice)
     checks = _checks(document.table("checks"), agent)
-    return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen)
+    return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen, fleet)
 
 
 def _checks(tables: Table, agent: AgentOptions) -> dict[str, Check]:
@@ -204,13 +210,10 @@ def _filled(table: Table, defaults: dict[str, object]) -> Table:
 
 
 def _is_listed(node: str, hosts: str, table: Table) -> bool:
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+    from nodevet.config.hosts import parse
 
-    spans = re.findall(r"(?<=[\[,])(\d+)-(\d+)", hosts)
-    if any(len(last) > 12 or int(last) - int(first[:12]) > 200_000 for first, last in spans):
-        raise table.error("hosts", "a range may hold at most 200,000 nodes")
     try:
-        listed = NodeSet(re.sub(r"[\s,]*\s[\s,]*", ",", hosts.lower()).strip(","), resolver=RESOLVER_NOGROUP)
+        listed = parse(hosts)
         return node.lower() in listed or node.lower().partition(".")[0] in listed
-    except (NodeSetException, ValueError) as error:
-        raise table.error("hosts", f"not a host list such as gpu[001-064]: {error}") from None
+    except BadInput as error:
+        raise table.error("hosts", str(error)) from None

@@ -14,7 +14,7 @@ import msgspec
 
 from nodevet.agent import locks
 from nodevet.checks.notes import Notes
-from nodevet.errors import BadInput
+from nodevet.errors import BadInput, NoAnswer
 from nodevet.model import Event
 from nodevet.policy import Record
 
@@ -42,7 +42,7 @@ class Corrupt(Exception):
     pass
 
 
-class StoreError(Exception):
+class StoreError(NoAnswer):
     """The store can't be used for now; the text says why."""
 
 

@@ -28,6 +28,8 @@ COMMANDS = (
     "blame",
     "slurm",
     "hq",
+    "hub",
+    "fleet",
     "doctor",
     "bundle",
 )

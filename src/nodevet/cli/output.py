@@ -1,6 +1,7 @@
 """Tables on a terminal, plain lines in a pipe, JSON on request. Foreign text is never markup."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -19,8 +20,17 @@ _COLOURS = {
     **dict.fromkeys(["degraded", "warn", "warning", "unknown", "changed"], "yellow"),
     **dict.fromkeys(["unhealthy", "fail", "critical", "opened", "problem"], "bold red"),
     "pending": "cyan",
+    "silent": "bold magenta",
     "skip": "dim",
 }
+
+
+def start_log(debug: bool) -> None:
+    import logging
+
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s")
+    logging.getLogger("nodevet").setLevel(logging.DEBUG if debug else logging.INFO)
 
 
 def say(line: str = "") -> None:

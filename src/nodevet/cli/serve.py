@@ -1,11 +1,11 @@
 import asyncio
 import gc
 import logging
-import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
@@ -13,16 +13,18 @@ from nodevet.agent import feature_file, settings
 from nodevet.agent.core import Agent
 from nodevet.agent.mirror import Mirror
 from nodevet.agent.repair import Repairer
-from nodevet.agent.seams import Scheduler
+from nodevet.agent.seams import Reconciler
 from nodevet.agent.server import serving
 from nodevet.agent.systemd import Systemd
 from nodevet.api.endpoint import Endpoint
-from nodevet.cli import options, wiring
+from nodevet.api.hub_access import FleetOptions
+from nodevet.cli import options, output, wiring
 from nodevet.errors import BadInput
 from nodevet.host.threads import in_thread
 from nodevet.model import one_line
 
 LAST_WORD = 9  # seconds after which a stop that is stuck ends the process; nothing stored is lost by that
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -43,9 +45,7 @@ def serve(
 ) -> int:
     """Run the agent. SIGHUP reloads its configuration."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until we can reload
-    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
-    logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s")
-    logging.getLogger("nodevet").setLevel(logging.DEBUG if debug else logging.INFO)
+    output.start_log(debug)
     load = partial(wiring.load, config, endpoint=endpoint, root=root, state_dir=state_dir, node=node)
     asyncio.run(_serve(load(), load))
     return 0
@@ -68,7 +68,7 @@ async def _serve(first: settings.Settings, load: Callable[[], settings.Settings]
             systemd.notify("READY=1")
             gc.freeze()  # what is loaded by now stays, so no collection need walk it
             duties = [agent.attend(), _schedule(agent, repairer), mirror.attend(), repairer.attend()]
-            duties += [feature_file.keep(agent), _reload(agent, load, hangup, systemd)]
+            duties += [_report_to_hub(agent), feature_file.keep(agent), _reload(agent, load, hangup, systemd)]
             tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog(), systemd.show_status(agent.ledger)))]
             await stop.wait()
             systemd.notify("STOPPING=1")
@@ -80,26 +80,45 @@ async def _serve(first: settings.Settings, load: Callable[[], settings.Settings]
 
 
 async def _schedule(agent: Agent, repairer: Repairer) -> None:
-    """For ever: runs the schedulers that are configured, and starts them afresh when a reload changes them."""
+    def start(parts: dict[str, Any]) -> Sequence[Reconciler]:
+        repairer.schedulers = [wiring.part(name).scheduler(agent, chosen) for name, chosen in parts.items()]
+        return repairer.schedulers
+
+    await _follow_settings(agent, lambda: agent.settings.parts, start)
+
+
+async def _report_to_hub(agent: Agent) -> None:
+    def start(chosen: tuple[FleetOptions | None, str]) -> Sequence[Reconciler]:
+        agent.permits = None
+        if not chosen[0]:
+            return []
+        from nodevet.agent.fleet.link import Link
+
+        agent.permits = link = Link(agent, chosen[0])
+        return [link]
+
+    await _follow_settings(agent, lambda: (agent.settings.fleet, agent.settings.agent.node), start)
+
+
+async def _follow_settings(agent: Agent, chosen: Callable[[], T], start: Callable[[T], Sequence[Reconciler]]) -> None:
+    """For ever: runs what is configured, and starts it afresh when a reload changes that."""
     while True:
-        parts = agent.settings.parts
-        schedulers: list[Scheduler] = [wiring.part(name).scheduler(agent, chosen) for name, chosen in parts.items()]
-        repairer.schedulers = schedulers
+        options = chosen()
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(_persist(scheduler)) for scheduler in schedulers]
-            while agent.settings.parts == parts:
+            tasks = [group.create_task(_persist(reconciler)) for reconciler in start(options)]
+            while chosen() == options:
                 await agent.ledger.next_change().wait()
             for task in tasks:
                 task.cancel()
 
 
-async def _persist(scheduler: Scheduler) -> None:
-    """Trouble with a scheduler, even a bug of ours, never costs the node its verdict."""
+async def _persist(reconciler: Reconciler) -> None:
+    """Trouble with a scheduler or the hub, even a bug of ours, never costs the node its verdict."""
     while True:
         try:
-            await scheduler.reconcile()
+            await reconciler.reconcile()
         except Exception:
-            log.exception("the scheduler's integration failed, and starts again")
+            log.exception("%s failed, and starts again", type(reconciler).__module__)
         await asyncio.sleep(10)
 
 

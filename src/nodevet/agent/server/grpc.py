@@ -1,8 +1,9 @@
 """grpclib with limits. All our use of its private parts is in this file."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from typing import Any
 
 from google.protobuf.descriptor import ServiceDescriptor
@@ -50,7 +51,7 @@ def _serve(method: Callable[[Any], Any]) -> _Call:
             request = None
         if request is None:
             raise GRPCError(Status.INVALID_ARGUMENT, "the call came with no request")
-        try:
+        with refusals():
             answer = method(request)
             await stream.send_initial_metadata()  # shows a client that we are alive, and that its stream has begun
             if isinstance(answer, AsyncIterator):
@@ -59,21 +60,27 @@ def _serve(method: Callable[[Any], Any]) -> _Call:
                     await asyncio.sleep(0)  # a long history takes turns with other callers
             else:
                 await stream.send_message(await answer)
-        except (BadInput, NotPermitted, StoreError) as error:
-            raise GRPCError(next(_STATUS[kind] for kind in _STATUS if isinstance(error, kind)), str(error)) from None
 
     return call
 
 
-def _bounded(call: _Call) -> _Call:
+@contextlib.contextmanager
+def refusals() -> Iterator[None]:
+    try:
+        yield
+    except (BadInput, NotPermitted, StoreError) as error:
+        raise GRPCError(next(_STATUS[kind] for kind in _STATUS if isinstance(error, kind)), str(error)) from None
+
+
+def _bounded(call: _Call, limit: int) -> _Call:
     """grpclib would read a message of any size."""
 
     async def bounded(stream: Stream[Any, Any]) -> None:
         receive = stream._stream.recv_data
 
         async def receive_little(size: int) -> bytes:
-            if size > MAX_MESSAGE:
-                raise GRPCError(Status.RESOURCE_EXHAUSTED, f"a request may have at most {MAX_MESSAGE} bytes")
+            if size > limit:
+                raise GRPCError(Status.RESOURCE_EXHAUSTED, f"a request may have at most {limit} bytes")
             return await receive(size)
 
         stream._stream.recv_data = receive_little  # type: ignore[method-assign]
@@ -88,11 +95,11 @@ def _bounded(call: _Call) -> _Call:
 
 
 class Grpc:
-    def __init__(self, services: Collection[Any]) -> None:
+    def __init__(self, services: Collection[Any], limit: int = MAX_MESSAGE) -> None:
         config = Configuration(http2_connection_window_size=_WINDOW, http2_stream_window_size=_WINDOW)
         self._server = Server(services, config=config)
         for path, handler in self._server._mapping.items():
-            self._server._mapping[path] = handler._replace(func=_bounded(handler.func))
+            self._server._mapping[path] = handler._replace(func=_bounded(handler.func, limit))
         logging.getLogger("grpclib.server").addFilter(_Sparingly())
 
     def protocol(self) -> asyncio.Protocol:

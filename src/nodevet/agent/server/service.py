@@ -45,17 +45,17 @@ class AgentService(Service):
         return (to_message(event, pb.Event) async for event in self._ledger.events(after))
 
     async def GetHistory(self, request: pb.GetHistoryRequest) -> AsyncIterator[pb.Event]:
-        since = _time(request.since).timestamp()
-        until = _time(request.until).timestamp() if request.HasField("until") else float("inf")
+        since = time_of(request.since).timestamp()
+        until = time_of(request.until).timestamp() if request.HasField("until") else float("inf")
         async for event in self._ledger.journal.between(since, until):
             yield to_message(event, pb.Event)
 
     async def GetBlame(self, request: pb.GetBlameRequest) -> pb.Blame:
-        until = _time(request.until) if request.HasField("until") else None
+        until = time_of(request.until) if request.HasField("until") else None
         if not until:
             await self._agent.run_checks(callers.CURRENT.get(), within=120)
         gpus = [*filter(None, request.gpus.split(","))] if request.HasField("gpus") else None
-        return to_message(await self._agent.jobs.blame(_time(request.since), until, gpus), pb.Blame)
+        return to_message(await self._agent.jobs.blame(time_of(request.since), until, gpus), pb.Blame)
 
     async def Report(self, request: pb.ReportRequest) -> pb.Change:
         by = await _operator("report a fault")
@@ -80,13 +80,13 @@ class AgentService(Service):
 
     async def Silence(self, request: pb.SilenceRequest) -> pb.Change:
         by = await _operator("silence a check")
-        check, until, reason = one_line(request.check), _time(request.until), one_line(request.reason)
+        check, until, reason = one_line(request.check), time_of(request.until), one_line(request.reason)
         step = partial(policy.silence, check=check, until=until, by=by, reason=reason)
         return self._change(await self._ledger.apply(step))
 
     async def SetMaintenance(self, request: pb.SetMaintenanceRequest) -> pb.Change:
         by = await _operator("take the node for maintenance")
-        return self._change(await self._agent.maintain(_time(request.until), by, one_line(request.reason)))
+        return self._change(await self._agent.maintain(time_of(request.until), by, one_line(request.reason)))
 
     async def GetLabels(self, request: pb.GetLabelsRequest) -> pb.Labels:
         return pb.Labels(labels=self._agent.labels())
@@ -129,7 +129,7 @@ def _word(kind: type[Word], text: str) -> Word:
         raise BadInput(f"unknown {kind.__name__.lower()} {text[:64]!r}; {suggest(text[:64], map(str, kind))}") from None
 
 
-def _time(stamp: Timestamp) -> datetime:
+def time_of(stamp: Timestamp) -> datetime:
     try:
         return stamp.ToDatetime(UTC)
     except (ValueError, OverflowError):

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import os
 import socket
+import ssl
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from nodevet.agent import locks
 from nodevet.api import gate
@@ -14,9 +16,15 @@ from nodevet.errors import BadInput
 
 ACCEPT_AT_ONCE = 32  # asyncio accepts this many before it serves anyone
 BACKLOG = 4096
+HANDSHAKE = 20.0  # seconds
 
 
-async def listen(stack: contextlib.ExitStack, endpoint: Endpoint, factory: Callable[[], asyncio.BaseProtocol]) -> None:
+async def listen(
+    stack: contextlib.ExitStack,
+    endpoint: Endpoint,
+    factory: Callable[[], asyncio.BaseProtocol],
+    tls: ssl.SSLContext | None = None,
+) -> None:
     loop = asyncio.get_running_loop()
     try:
         if endpoint.path:
@@ -24,7 +32,8 @@ async def listen(stack: contextlib.ExitStack, endpoint: Endpoint, factory: Calla
                 factory, sock=_bind(stack, Path(endpoint.path)), backlog=ACCEPT_AT_ONCE
             )
         else:
-            server = await loop.create_server(factory, endpoint.host, endpoint.port, backlog=ACCEPT_AT_ONCE)
+            secure: dict[str, Any] = {"ssl": tls, "ssl_handshake_timeout": HANDSHAKE} if tls else {}
+            server = await loop.create_server(factory, endpoint.host, endpoint.port, backlog=ACCEPT_AT_ONCE, **secure)
     except OSError as error:
         raise BadInput(f"cannot listen on {endpoint}: {error.strerror or error}") from None
     stack.callback(server.close)
@@ -38,7 +47,7 @@ def _bind(stack: contextlib.ExitStack, path: Path) -> socket.socket:
     stack.callback(os.close, locks.hold(path.with_name(f"{path.name}.lock"), f"the socket {path}"))
     if os.path.lexists(path):
         if not path.is_socket():
-            raise BadInput(f"{path} exists and is not a socket; choose another agent.endpoint")
+            raise BadInput(f"{path} exists and is not a socket; choose another endpoint")
         try:
             gate.connect(str(path), 1).close()
         except ConnectionRefusedError:

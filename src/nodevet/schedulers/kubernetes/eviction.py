@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from nodevet.agent.core import Agent
+from nodevet.api.fleet import Disruption
 from nodevet.model import Fault, Scope
 from nodevet.schedulers.kubernetes.cluster import CONFLICT, NOT_FOUND, TOO_MANY, Cluster, Trouble
 from nodevet.schedulers.kubernetes.marks import HARD, camel, stamp
@@ -85,6 +86,8 @@ class Evictor:
         owners = {owner.uid for owner in pod.metadata.ownerReferences}
         if pod.metadata.uid not in self._present and owners & self._owners:
             return await self._spare(pod, "it came back to this node in spite of the taint")
+        if refusal := await self._agent.permit(Disruption.EVICT):
+            return await self._spare(pod, refusal)
         try:
             await self._cluster.evict(pod)
         except Trouble as trouble:

@@ -1,7 +1,8 @@
 """Requeues the jobs that a fault hits, so that they start again on good nodes."""
 
 from nodevet import policy
-from nodevet.agent.ledger import Ledger
+from nodevet.agent.core import Agent
+from nodevet.api.fleet import Disruption
 from nodevet.model import Scope
 from nodevet.schedulers.slurm.controller import Controller
 from nodevet.schedulers.slurm.state import Job, Node, Trouble
@@ -17,8 +18,9 @@ def reprieve(job: Job, max_requeues: int) -> str:
 
 
 class Evictor:
-    def __init__(self, ledger: Ledger, controller: Controller, max_requeues: int) -> None:
-        self._ledger = ledger
+    def __init__(self, agent: Agent, controller: Controller, max_requeues: int) -> None:
+        self._agent = agent
+        self._ledger = agent.ledger
         self._controller = controller
         self._max_requeues = max_requeues
         self._told: set[str] = set()
@@ -38,9 +40,9 @@ class Evictor:
         gpus = await self._controller.job_gpus(job) if node.counts_gpus and not whole_node else None
         if not (hits := policy.disruptions(self._ledger.verdict, gpus)):
             return
-        if why := reprieve(job, self._max_requeues):
+        if why := reprieve(job, self._max_requeues) or await self._agent.permit(Disruption.EVICT):
             await self._spare(job, why)
-        else:
+        elif policy.disruptions(self._ledger.verdict, gpus):  # the asking took time
             await self._controller.requeue(job)
             await self._ledger.tell("slurm-evicted", f"requeued job {job.id}: {hits[0].check}: {hits[0].message}")
 

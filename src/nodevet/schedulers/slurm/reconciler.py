@@ -40,7 +40,7 @@ class Reconciler:
         self._ledger = agent.ledger
         self._options = options
         self._controller = Controller(agent.host, agent.settings.agent.node, options)
-        self._evictor = Evictor(agent.ledger, self._controller, options.max_requeues)
+        self._evictor = Evictor(agent, self._controller, options.max_requeues)
         self._seen = Wish()
         self._worded: tuple[object, str] = (None, "")
         self._troubles = 0  # in a row

@@ -1,0 +1,88 @@
+"""One stream to one hub, from the hello until it breaks."""
+
+import asyncio
+import contextlib
+import ssl
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from grpclib.client import Channel, Stream
+from grpclib.const import Cardinality
+from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+
+from nodevet.api.endpoint import Endpoint
+from nodevet.api.v1 import hub_pb2 as pb
+
+FIRST_PATIENCE = 20.0  # seconds, until the hub has said how long it waits for us
+
+
+class Lost(Exception):
+    """Its text says why."""
+
+
+class Line:
+    def __init__(self, where: Endpoint, stream: "Stream[pb.NodeMessage, pb.HubMessage]") -> None:
+        self.where = where
+        self.patience = FIRST_PATIENCE
+        self._stream = stream
+        self._sending = asyncio.Lock()
+        self._waiting: deque[asyncio.Future[pb.HubMessage]] = deque()
+
+    async def ask(self, **fields: Any) -> pb.HubMessage:
+        """Only while `listen` runs."""
+        answer: asyncio.Future[pb.HubMessage] = asyncio.get_running_loop().create_future()
+        async with asyncio.timeout(self.patience):
+            await self.tell(answer, **fields)
+            return await answer
+
+    async def tell(self, answer: asyncio.Future[pb.HubMessage] | None = None, **fields: Any) -> None:
+        async with self._sending:
+            message = pb.NodeMessage(**fields)
+            message.sent.FromDatetime(datetime.now(UTC))
+            if answer:
+                self._waiting.append(answer)
+            await self._stream.send_message(message)
+
+    async def listen(self, obey: Callable[[pb.Order], None]) -> None:
+        async for message in self._stream:
+            for order in message.orders:
+                obey(order)
+            if not message.orders and self._waiting and not (answer := self._waiting.popleft()).done():
+                answer.set_result(message)
+        await self._stream.end()
+        await self._stream.recv_trailing_metadata()  # raises with the hub's reason, if it gave one
+        raise Lost(f"the hub at {self.where} ended the stream")
+
+
+@contextlib.asynccontextmanager
+async def dial(
+    where: Endpoint, tls: ssl.SSLContext | None, headers: Mapping[str, str], patience: float
+) -> AsyncIterator[Line]:
+    """Always ends with `Lost`."""
+    channel = Channel(path=where.path) if where.path else Channel(where.host, where.port, ssl=tls)
+    types, why = (pb.NodeMessage, pb.HubMessage), "the stream has ended"
+    try:
+        async with channel.request("/nodevet.v1.Hub/Attend", Cardinality.STREAM_STREAM, *types, metadata=headers) as s:
+            async with asyncio.timeout(patience):
+                await s.send_request()
+            line = Line(where, s)
+            line.patience = patience
+            yield line
+    except* (Lost, GRPCError, OSError, StreamTerminatedError, ProtocolError) as errors:
+        why = _why(where, (errors.subgroup(GRPCError) or errors).exceptions[0])
+    finally:
+        channel.close()
+    raise Lost(why)  # not within `except*`, where early releases of Python 3.11 would put it into a group
+
+
+def _why(where: Endpoint, error: Exception) -> str:
+    if isinstance(error, Lost):
+        return str(error)
+    if isinstance(error, GRPCError):
+        return f"the hub at {where} says: {error.message or error.status.name}"
+    from nodevet.api.hub_client import explain
+
+    unknown = isinstance(error, StreamTerminatedError) and where.host
+    return f"{explain(where, error)}{'; if this goes on, it may not trust our certificate' if unknown else ''}"

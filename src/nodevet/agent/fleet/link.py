@@ -1,0 +1,120 @@
+"""Keeps the hub told: heartbeats, the verdict, labels and events. It also asks for permits."""
+
+import asyncio
+import itertools
+import random
+import ssl
+
+from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+from msgspec.structs import replace
+
+from nodevet import __version__
+from nodevet.agent.core import Agent
+from nodevet.agent.fleet.line import FIRST_PATIENCE, Line, Lost, dial
+from nodevet.agent.fleet.orders import obey
+from nodevet.agent.ledger import gist, set_or_after
+from nodevet.agent.store import StoreError
+from nodevet.api.endpoint import Endpoint
+from nodevet.api.fleet import Disruption
+from nodevet.api.hub_access import FleetOptions
+from nodevet.api.v1 import agent_pb2
+from nodevet.api.v1 import hub_pb2 as pb
+from nodevet.api.wire import to_message
+from nodevet.errors import BadInput
+from nodevet.host.threads import in_thread
+from nodevet.model import one_line
+
+LONGEST_PAUSE = 15.0  # seconds between tries
+
+
+def pause(failures: int, heartbeat: float, silent_after: float) -> float:
+    """Spread from zero, so that a fleet that lost its hub at one moment doesn't return at one."""
+    return random.uniform(0, min(heartbeat * 2 ** min(failures, 10), LONGEST_PAUSE, silent_after / 4))
+
+
+class Link:
+    def __init__(self, agent: Agent, options: FleetOptions) -> None:
+        self._agent = agent
+        self._ledger = agent.ledger
+        self._options = options
+        self._line: Line | None = None
+        self._trouble = "the hub has not been reached yet"
+        self._failures = 0  # in a row
+        self._silent_after = 2 * FIRST_PATIENCE
+        self._told: object = None
+
+    async def permit(self, action: Disruption) -> str:
+        if not (line := self._line):
+            return self._trouble
+        try:  # with the verdict, by which the hub judges
+            return one_line((await line.ask(permit_for=action, standing=self._news())).refusal)
+        except (OSError, GRPCError, StreamTerminatedError, ProtocolError):
+            return f"the hub at {line.where} did not answer"
+
+    async def reconcile(self) -> None:
+        hubs = random.sample(self._options.endpoint, len(self._options.endpoint))
+        await asyncio.sleep(random.uniform(0, min(self._options.heartbeat, 1)))
+        for where in itertools.cycle(hubs):
+            try:
+                await self._attend(where)
+            except (Lost, BadInput, StoreError) as error:
+                self._trouble = one_line(str(error))
+            self._failures += 1
+            if self._failures == len(hubs) + 1:  # a hub's restart is not worth a line in every node's history
+                await self._ledger.tell("hub-trouble", f"{self._trouble}; trying again")
+            await asyncio.sleep(pause(self._failures - 1, self._options.heartbeat, self._silent_after))
+
+    async def _attend(self, where: Endpoint) -> None:
+        # Read afresh, so that renewed credentials need no reload.
+        tls, headers = await in_thread(self._credentials) if where.host else (None, {})
+        orders: asyncio.Queue[pb.Order] = asyncio.Queue()
+        try:
+            async with dial(where, tls, headers, self._silent_after / 2) as line, asyncio.TaskGroup() as group:
+                group.create_task(line.listen(orders.put_nowait))
+                cursor = await self._greet(line)
+                group.create_task(self._obey(line, orders))
+                await self._report(line, cursor)
+        finally:
+            self._line = None
+
+    def _credentials(self) -> tuple[ssl.SSLContext, dict[str, str]]:
+        return self._options.context("h2", self._agent.settings.agent.node), self._options.headers()
+
+    async def _greet(self, line: Line) -> int:
+        self._told = None
+        hello = pb.Hello(node=self._ledger.verdict.node, version=__version__, boot_id=self._ledger.record.boot_id)
+        welcome = (await line.ask(hello=hello, standing=self._news())).welcome
+        self._silent_after = max(welcome.silent_after, 0.4)
+        self._line, line.patience = line, self._silent_after / 2
+        told, self._failures = self._failures > len(self._options.endpoint), 0
+        if told:
+            await self._ledger.tell("hub-reached", f"the hub at {line.where} answers")
+        return welcome.cursor
+
+    async def _report(self, line: Line, cursor: int) -> None:
+        loop, every = asyncio.get_running_loop(), min(self._options.heartbeat, self._silent_after / 4)
+        due = loop.time() + random.uniform(0, every)
+        while True:
+            changed = self._ledger.next_change()
+            try:
+                events = await self._ledger.journal.after(cursor)
+            except StoreError:  # the verdict must get through all the same
+                events = []
+            if (standing := self._news()) or events or loop.time() >= due:
+                await line.ask(standing=standing, events=[to_message(event, agent_pb2.Event) for event in events])
+                cursor, due = events[-1].id if events else cursor, loop.time() + every
+            if not events:
+                await set_or_after(changed, due - loop.time())
+
+    def _news(self) -> pb.Standing | None:
+        verdict, labels = self._ledger.verdict, self._agent.labels()
+        if self._told == (now := (gist(verdict), labels)):
+            return None
+        self._told = now
+        verdict = replace(verdict, faults=tuple(replace(fault, evidence="") for fault in verdict.faults))
+        return pb.Standing(verdict=to_message(verdict, agent_pb2.Verdict), labels=labels)
+
+    async def _obey(self, line: Line, orders: asyncio.Queue[pb.Order]) -> None:
+        while order := await orders.get():
+            done = await asyncio.shield(obey(self._agent, order))
+            await line.tell(done=done, standing=self._news())

@@ -1,0 +1,45 @@
+"""Carries out what an operator told the hub, once."""
+
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from nodevet import policy
+from nodevet.agent.core import Agent
+from nodevet.api.fleet import Verb
+from nodevet.api.v1 import hub_pb2 as pb
+from nodevet.errors import BadInput
+from nodevet.model import Event, Subject, one_line
+
+REMEMBERED = 64  # orders
+
+
+async def obey(agent: Agent, order: pb.Order) -> pb.Done:
+    past = agent.notes("hub").data.setdefault("orders", {})
+    if order.id not in past:
+        try:
+            past[order.id] = "", len(await _carry_out(agent, order))
+        except (BadInput, OverflowError) as error:
+            past[order.id] = one_line(str(error)), 0
+        for old in list(past)[:-REMEMBERED]:
+            del past[old]
+        await agent.ledger.apply(policy.advance)
+    problem, events = past[order.id]
+    return pb.Done(order=order.id, problem=problem, events=events)
+
+
+async def _carry_out(agent: Agent, order: pb.Order) -> list[Event]:
+    now, by, reason = datetime.now(UTC), one_line(order.by, 64), one_line(order.reason)
+    until = now + timedelta(seconds=order.seconds_left)
+    if order.verb == Verb.MAINTENANCE:
+        return await agent.maintain(until, by, reason)
+    if order.verb == Verb.SILENCE:
+        check = one_line("".join(order.words[:1]))
+        return await agent.ledger.apply(partial(policy.silence, check=check, until=until, by=by, reason=reason))
+    if order.verb != Verb.CLEAR:
+        raise BadInput(f"this agent is too old for the order {order.verb!r}")
+    words, given, events = {*map(Subject.parse, order.words)}, now - timedelta(seconds=order.age), []
+    for key, case in list(agent.ledger.record.cases.items()):
+        names = case.fault.check, case.fault.subject, case.fault.code
+        if words <= set(names) and case.fault.since <= given and key in agent.ledger.record.cases:
+            events += await agent.clear(names, by, reason)
+    return events

@@ -1,0 +1,123 @@
+"""What the hub tells of its fleet, as plain data. The JSON of these types is public interface."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+from nodevet.model import Event, Remedy, Verdict
+
+SILENT = "silent"
+STATES = ("healthy", "degraded", "pending", "unhealthy", SILENT)
+CLIQUE, DRIVER, GPU_COUNT = (f"nvidia.com/{name}" for name in ("gpu.clique", "cuda.driver-version.full", "gpu.count"))
+
+
+class Disruption(StrEnum):
+    EVICT = "evict"
+    RESET_GPU = "reset_gpu"
+    REBOOT = "reboot"
+
+
+class Verb(StrEnum):
+    SILENCE = "silence"
+    CLEAR = "clear"
+    MAINTENANCE = "maintenance"
+
+
+class NodeStatus(Verdict, frozen=True, kw_only=True):
+    """A silent node's faults are the last that it told of."""
+
+    state: str  # type: ignore[assignment]  # also `silent`
+    since: datetime
+    labels: dict[str, str] = {}
+    version: str = ""
+
+
+class NodeEvent(Event, frozen=True, kw_only=True):
+    node: str  # "" for the fleet's own, such as a pause
+
+
+class Cause(Struct, frozen=True, kw_only=True):
+    """The nodes that are in one state for one reason."""
+
+    state: str
+    cause: str
+    message: str  # of the first of them
+    remedy: Remedy
+    count: int
+    hosts: str
+
+
+class IncidentStatus(Struct, frozen=True, kw_only=True):
+    id: int
+    cause: str
+    message: str
+    opened: datetime
+    count: int  # of the nodes that still have the fault
+    hosts: str
+    shared: tuple[str, ...]  # what they have in common
+    agreed_by: str
+
+
+class Permit(Struct, frozen=True, kw_only=True):
+    node: str
+    action: Disruption
+    granted: datetime
+    expires: datetime
+    boot_id: str = ""
+
+
+class Pause(Struct, frozen=True):
+    since: datetime
+    by: str
+    reason: str
+
+
+class Brake(Struct, frozen=True, kw_only=True):
+    paused: Pause | None
+    permits: tuple[Permit, ...]
+    at_once: int
+    this_hour: int
+    per_hour: int
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    time: datetime
+    counts: dict[str, int]
+    causes: tuple[Cause, ...]
+    incidents: tuple[IncidentStatus, ...]
+    brake: Brake
+    not_returned: str  # hosts whose maintenance has ended, and that haven't come back
+    trouble: str = ""  # why this may be out of date
+    nodes: tuple[NodeStatus, ...] = ()
+
+
+class History(Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    events: tuple[NodeEvent, ...]
+    next: str = ""  # ask again with this as `after`
+
+
+class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The body of an operator's request. Each uses some of the fields."""
+
+    hosts: str = ""
+    words: tuple[str, ...] = ()
+    all: bool = False
+    seconds: float = 0
+    incident: int = 0
+    reason: str = ""
+    wait: float = 10  # seconds, for the nodes' answers
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """What a command did. All but `message` are host lists."""
+
+    schema: int = 1
+    message: str = ""
+    done: str = ""
+    unchanged: str = ""
+    waiting: str = ""  # they get the order when they are next heard
+    failed: dict[str, str] = {}  # by the problem
+    not_returned: str = ""

@@ -1,0 +1,84 @@
+"""The `[fleet]` table: where the hub is, and how to prove who we are. Agents and people use the same keys."""
+
+import os
+import re
+import ssl
+from pathlib import Path
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from nodevet.api import gate
+from nodevet.api.endpoint import Endpoint
+from nodevet.config import Document, Duration, OptionError, Table, decode
+from nodevet.errors import BadInput
+
+SYSTEM_SOCKET = "/run/nodevet/hub.sock"
+
+
+def own_socket() -> Endpoint:
+    return Endpoint(f"{gate.user_folder()}/hub.sock" if os.geteuid() else SYSTEM_SOCKET)
+
+
+def _nearest() -> tuple[Endpoint, ...]:
+    """The user's hub, then the system's."""
+    return tuple(Endpoint(path.replace("agent.sock", "hub.sock")) for path in gate.default_sockets())
+
+
+class FleetOptions(Struct, frozen=True, kw_only=True):
+    endpoint: tuple[Endpoint, ...] = field(default_factory=_nearest)
+    heartbeat: Duration = Duration(10)
+    ca: Path | None = None
+    cert: Path | None = None
+    key: Path | None = None
+    token_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        if not self.endpoint:
+            raise OptionError("endpoint", "must name at least one hub")
+        if self.heartbeat < 0.05:
+            raise OptionError("heartbeat", "must be at least 0.05s")
+
+    def context(self, alpn: str, node: str = "") -> ssl.SSLContext:
+        """With no `ca`, the system's authorities are trusted."""
+        culprit: object = self.ca
+        try:
+            context = ssl.create_default_context(cafile=self.ca)
+            context.set_alpn_protocols([alpn])
+            if self.cert:
+                cert, key = (str(path or self.cert).replace("{node}", node.lower()) for path in (self.cert, self.key))
+                culprit = cert if cert == key else f"{cert} with the key {key}"
+                context.load_cert_chain(cert, key, password=b"")  # never prompt
+        except OSError as error:
+            why = "not in PEM, encrypted, or not a pair" if isinstance(error, ssl.SSLError) else error.strerror
+            raise BadInput(f"cannot load {culprit}: {why}") from None
+        return context
+
+    def headers(self) -> dict[str, str]:
+        if not self.token_file:
+            return {}
+        try:
+            with self.token_file.open("rb") as file:
+                token = file.read(1024).decode("ascii", "ignore").replace("\0", "").strip()  # drops a BOM too
+        except OSError as error:
+            raise BadInput(f"cannot read the token in {self.token_file}: {error.strerror}") from None
+        if not re.fullmatch(r"[\w.~+/=-]{16,256}", token):
+            raise BadInput(f"{self.token_file} does not hold one token")
+        return {"authorization": f"Bearer {token}"}
+
+
+def read_options(table: Table) -> FleetOptions:
+    options, file = decode(table, FleetOptions), table.origins.get(table.find("endpoint") or "")
+    return replace(options, endpoint=tuple(each.beside(file) for each in options.endpoint))
+
+
+def discover(
+    config: Path | None = None, endpoint: Endpoint | None = None, ca: Path | None = None, token_file: Path | None = None
+) -> FleetOptions:
+    """For a person: what is given, else `[fleet]`, else the socket in `[hub]`, else a hub on this host."""
+    document = Document.load(config, trusted=False) if config or not (endpoint and endpoint.path) else Document()
+    options, hub = read_options(document.table("fleet")), document.table("hub")
+    if not endpoint and (key := hub.find("endpoint")) and not document.table("fleet").find("endpoint"):
+        endpoint = Endpoint.parse(hub.values[key]).beside(hub.origins[key])
+    hubs = (endpoint,) if endpoint else options.endpoint
+    return replace(options, endpoint=hubs, ca=ca or options.ca, token_file=token_file or options.token_file, cert=None)

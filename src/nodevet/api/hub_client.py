@@ -1,0 +1,115 @@
+"""A small, typed, blocking client of the hub's JSON API."""
+
+import contextlib
+import http.client
+import socket
+import ssl
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from nodevet.api.endpoint import Endpoint
+from nodevet.api.fleet import Command, History, NodeEvent, Outcome, Status
+from nodevet.api.hub_access import FleetOptions
+from nodevet.errors import BadInput, NodevetError, NotPermitted, TimedOut, Unreachable
+
+T = TypeVar("T")
+_ERRORS: dict[int, type[NodevetError]] = {400: BadInput, 413: BadInput, 401: NotPermitted, 403: NotPermitted}
+
+
+class _Refusal(msgspec.Struct):
+    error: str
+
+
+class HubClient:
+    """Calls raise `Unreachable`, `TimedOut`, `NotPermitted` or `BadInput`. It uses the first hub that it can reach."""
+
+    def __init__(self, options: FleetOptions | None = None, *, node: str = "", timeout: float = 30) -> None:
+        self.options = options or FleetOptions()
+        self.timeout = timeout
+        self._node = node
+
+    def status(self, hosts: str = "", *, nodes: bool = True) -> Status:
+        """Without `nodes` it is only the summary, which is quick for any fleet."""
+        return self.get("status", Status, hosts=hosts, nodes=str(nodes).lower())
+
+    def history(
+        self, hosts: str = "", since: datetime | None = None, until: datetime | None = None
+    ) -> Iterator[NodeEvent]:
+        """Oldest first. A time with no zone is local."""
+        span = {key: time.astimezone().isoformat() for key, time in (("since", since), ("until", until)) if time}
+        page = None
+        while not page or page.next:
+            page = self.get("history", History, hosts=hosts, after=page.next if page else "", **span)
+            yield from page.events
+
+    def command(self, verb: str, command: Command) -> Outcome:
+        """`silence`, `clear`, `maintenance`, `pause`, `resume`, `agree` or `forget`."""
+        return self.post(verb, command, Outcome, self.timeout + command.wait)
+
+    def get(self, path: str, into: type[T], **query: str) -> T:
+        given = {key: value for key, value in query.items() if value}
+        return self._call("GET", f"{path}?{urlencode(given)}", None, into, self.timeout)
+
+    def post(self, path: str, body: object, into: type[T], timeout: float | None = None) -> T:
+        return self._call("POST", path, msgspec.json.encode(body), into, timeout or self.timeout)
+
+    def _call(self, method: str, path: str, body: bytes | None, into: type[T], timeout: float) -> T:
+        where, link = self._connect()
+        with contextlib.closing(http.client.HTTPConnection(where.host or "localhost", where.port)) as connection:
+            connection.sock = link
+            link.settimeout(timeout)
+            headers = {"content-type": "application/json", **(self.options.headers() if where.host else {})}
+            with _translated(where):
+                connection.request(method, f"/api/v1/{path}", body, headers)
+                response = connection.getresponse()
+                data = response.read()
+        try:
+            if response.status == 200:
+                return msgspec.json.decode(data, type=into)
+            raise _ERRORS.get(response.status, Unreachable)(msgspec.json.decode(data, type=_Refusal).error)
+        except msgspec.DecodeError:
+            raise Unreachable(f"{where} answered {response.status}, but not as a hub of this version does") from None
+
+    def _connect(self) -> tuple[Endpoint, socket.socket]:
+        *others, last = self.options.endpoint
+        for where in others:
+            with contextlib.suppress(Unreachable, TimedOut):
+                return where, self._open(where)
+        return last, self._open(last)
+
+    def _open(self, where: Endpoint) -> socket.socket:
+        context = self.options.context("http/1.1", self._node) if where.host else None
+        with _translated(where), contextlib.ExitStack() as stack:
+            if context:
+                link = stack.enter_context(socket.create_connection((where.host, where.port), min(self.timeout, 10)))
+                link = context.wrap_socket(link, server_hostname=where.host)
+            else:
+                link = stack.enter_context(socket.socket(socket.AF_UNIX))
+                link.settimeout(self.timeout)
+                link.connect(where.path)
+            stack.pop_all()
+            return link
+
+
+@contextlib.contextmanager
+def _translated(where: Endpoint) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, http.client.HTTPException) as error:
+        raise explain(where, error) from None
+
+
+def explain(where: Endpoint, error: Exception) -> NodevetError:
+    if isinstance(error, TimeoutError):
+        return TimedOut(f"the hub at {where} did not answer in time")
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return NotPermitted(f"the hub at {where} is not trusted: {error.verify_message}; check fleet.ca and its name")
+    if isinstance(error, PermissionError):
+        return NotPermitted(f"this user may not open {where}")
+    if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+        return Unreachable(f"no hub listens at {where}; start one with `nodevet hub`, or name it with fleet.endpoint")
+    return Unreachable(f"lost the hub at {where}: {getattr(error, 'strerror', None) or error}")

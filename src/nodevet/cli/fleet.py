@@ -1,0 +1,186 @@
+from datetime import UTC, datetime
+
+import click
+
+from nodevet.api.fleet import Command, Outcome, Status
+from nodevet.api.hub_client import HubClient
+from nodevet.cli import options, output
+from nodevet.cli.hub_options import with_hub
+from nodevet.model import Remedy, one_line
+
+_hosts = click.argument("hosts")
+_reason = click.option("--reason", required=True, help="For each node's history.")
+_remark = click.option("--reason", default="", help="For the history.")
+_wait = click.option("--wait", type=options.DURATION, default="10s", help="For the nodes' answers. Default: 10s.")
+_nodes = click.option("--node", "nodes", metavar="HOSTS", multiple=True, help="Only these, such as gpu[001-064].")
+
+
+@click.group()
+def fleet() -> None:
+    """Ask the hub about the whole fleet, and steer it.
+
+    HOSTS is a host list such as gpu[001-064], or @all, or @incident-7.
+    """
+
+
+@fleet.command()
+@_nodes
+@options.as_json
+@with_hub
+def status(client: HubClient, nodes: tuple[str, ...], as_json: bool) -> None:
+    """Show which nodes are out, grouped by cause."""
+    answer = client.status(",".join(nodes), nodes=as_json)
+    output.json(answer) if as_json else _show(answer)
+
+
+@fleet.command()
+@_nodes
+@click.option("--since", type=options.PAST, help="Such as 2h, '2026-03-02 11:00', RFC 3339 or epoch seconds.")
+@click.option("--until", type=options.PAST, help="Likewise. Default: now.")
+@options.as_json
+@with_hub
+def history(
+    client: HubClient, nodes: tuple[str, ...], since: datetime | None, until: datetime | None, as_json: bool
+) -> None:
+    """List past events, oldest first."""
+    events = list(client.history(",".join(nodes), since, until))
+    if as_json:
+        output.json({"schema": 1, "events": events})
+    elif events:
+        rows = [(time, event.node or "-", *rest) for event in events for time, *rest in [output.event_row(event)]]
+        output.table(("TIME", "NODE", "EVENT", "WHAT"), rows)
+    else:
+        click.echo("no events of those nodes in that time" if nodes else "no events in that time", err=True)
+
+
+@fleet.command()
+@_hosts
+@click.argument("check")
+@options.period
+@_reason
+@_wait
+@options.as_json
+@with_hub
+def silence(
+    client: HubClient, hosts: str, check: str, until: datetime | None, reason: str, wait: float, as_json: bool
+) -> int:
+    """Ignore a check on HOSTS for a time, so that its faults stop no work."""
+    command = Command(hosts=hosts, words=(check,), seconds=_seconds(until), reason=reason, wait=float(wait))
+    return _report(client.command("silence", command), as_json)
+
+
+@fleet.command()
+@_hosts
+@click.argument("matching", nargs=-1, metavar="[CHECK] [SUBJECT] [CODE]")
+@click.option("--all", "everything", is_flag=True, help="Clear every open fault.")
+@_reason
+@_wait
+@options.as_json
+@with_hub
+def clear(
+    client: HubClient, hosts: str, matching: tuple[str, ...], everything: bool, reason: str, wait: float, as_json: bool
+) -> int:
+    """Clear the faults on HOSTS that match every word given."""
+    command = Command(hosts=hosts, words=matching, all=everything, reason=reason, wait=float(wait))
+    return _report(client.command("clear", command), as_json)
+
+
+@fleet.command()
+@_hosts
+@options.period
+@_reason
+@_wait
+@options.as_json
+@with_hub
+def maintenance(client: HubClient, hosts: str, until: datetime | None, reason: str, wait: float, as_json: bool) -> int:
+    """Take HOSTS for planned work. With --end, list those that don't return."""
+    command = Command(hosts=hosts, seconds=_seconds(until), reason=reason, wait=float(wait))
+    return _report(client.command("maintenance", command), as_json)
+
+
+@fleet.command()
+@_remark
+@options.as_json
+@with_hub
+def pause(client: HubClient, reason: str, as_json: bool) -> int:
+    """Stop all evictions, resets and reboots. Bad nodes still take no new work."""
+    return _report(client.command("pause", Command(reason=reason)), as_json)
+
+
+@fleet.command()
+@_remark
+@options.as_json
+@with_hub
+def resume(client: HubClient, reason: str, as_json: bool) -> int:
+    """End a pause."""
+    return _report(client.command("resume", Command(reason=reason)), as_json)
+
+
+@fleet.command()
+@click.argument("incident", type=int)
+@_remark
+@options.as_json
+@with_hub
+def agree(client: HubClient, incident: int, reason: str, as_json: bool) -> int:
+    """Let the nodes of an incident have permits, within the usual limits."""
+    return _report(client.command("agree", Command(incident=incident, reason=reason)), as_json)
+
+
+@fleet.command()
+@_hosts
+@_remark
+@options.as_json
+@with_hub
+def forget(client: HubClient, hosts: str, reason: str, as_json: bool) -> int:
+    """Take retired nodes out of the fleet. Their history stays."""
+    return _report(client.command("forget", Command(hosts=hosts, reason=reason)), as_json)
+
+
+def _seconds(until: datetime | None) -> float:
+    return max(0.0, (until - datetime.now(UTC)).total_seconds()) if until else 0.0
+
+
+def _report(outcome: Outcome, as_json: bool) -> int:
+    lines = {
+        "done": outcome.done,
+        "nothing to change": outcome.unchanged,
+        "no answer yet; they get it when they are next heard": outcome.waiting,
+        **{f"failed ({problem})": hosts for problem, hosts in outcome.failed.items()},
+        "not back from maintenance": outcome.not_returned,
+    }
+    if as_json:
+        output.json(outcome)
+    else:
+        for line in (outcome.message, *(f"{words}: {hosts}" for words, hosts in lines.items() if hosts)):
+            if line:
+                output.say(one_line(line, 100_000))
+    return 2 if outcome.failed else 0
+
+
+def _show(status: Status) -> None:
+    rows = [
+        (each.state, str(each.count), each.cause, f"{each.hosts}: {each.message}{_remedy(each.remedy)}")
+        for each in status.causes
+    ]
+    output.table(("STATE", "NODES", "CAUSE", "WHERE AND WHAT"), rows)
+    lines = []
+    for each in status.incidents:
+        lines.append(f"Incident {each.id}, since {output.when(each.opened)}: {each.cause} on {each.hosts}")
+        lines += [f"  They share: {', '.join(each.shared)}"] if each.shared else []
+        held = f"No permits until: nodevet fleet agree {each.id}"
+        lines.append(f"  Agreed to by {each.agreed_by}" if each.agreed_by else f"  {held}")
+    lines += [f"Not back from maintenance: {status.not_returned}"] if status.not_returned else []
+    if paused := (brake := status.brake).paused:
+        lines.append(f"Paused by {paused.by} since {output.when(paused.since)}{paused.reason and ': '}{paused.reason}")
+    if brake.this_hour or brake.permits:
+        now, hour = f"{len(brake.permits)} of {brake.at_once} held", f"{brake.this_hour} of {brake.per_hour} this hour"
+        lines.append(f"Permits: {now}, {hour}")
+    lines += [f"This may be out of date: {status.trouble}"] if status.trouble else []
+    counts, size = [f"{count} {state}" for state, count in status.counts.items() if count], sum(status.counts.values())
+    lines.append(f"{size} node{'s' * (size != 1)}: {', '.join(counts) or 'give the agents a [fleet] table'}")
+    for line in [""] * bool(rows) + lines:
+        output.say(line[: len(line) - len(line.lstrip())] + one_line(line, 2000))
+
+
+def _remedy(remedy: Remedy) -> str:
+    return "" if remedy is Remedy.NONE else f" (remedy: {remedy})"

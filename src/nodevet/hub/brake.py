@@ -1,0 +1,82 @@
+"""Permits for evictions, resets and reboots. One covers a node from its first disruption until it is back."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from nodevet import policy
+from nodevet.api.fleet import Brake, Disruption, Pause, Permit
+from nodevet.hub import history, incidents
+from nodevet.hub.options import HubOptions
+from nodevet.hub.records import FLEET, NODES, PERMITS, Fleet, cause_of
+from nodevet.hub.storage import Turn, View
+
+HOUR = timedelta(hours=1)
+
+
+def ask(turn: Turn, name: str, action: Disruption, options: HubOptions) -> str:
+    """Why not, or "". A node asks before each step, so that a pause or an incident stops those under way too."""
+    incidents.review(turn, options)
+    node, fleet, brake = turn[NODES][name], turn[FLEET].get("", Fleet()), state(turn, turn.now, options)
+    held = next((permit for permit in brake.permits if permit.node == name), None)
+    if brake.paused:
+        return f"{brake.paused.by} has paused the fleet{brake.paused.reason and ': '}{brake.paused.reason}"
+    if incident := incidents.holding(turn, name, set(map(cause_of, policy.disruptions(node.verdict)))):
+        return f"it is part of incident {incident.id}; to go on: nodevet fleet agree {incident.id}"
+    if not held and len(brake.permits) >= brake.at_once:
+        return f"the limit of {brake.at_once} at once is reached"
+    if not held and brake.this_hour >= brake.per_hour:
+        return f"the limit of {brake.per_hour} an hour is reached"
+    if not held:
+        turn[FLEET][""] = replace(fleet, granted=(*_within_the_hour(fleet, turn.now), turn.now))
+    lasts = options.reboot_for if action is Disruption.REBOOT else options.permit_for
+    if held and held.action is Disruption.REBOOT and held.boot_id == node.boot_id:
+        action = held.action  # the reboot is still to come
+    if not held or held.action is not action:
+        history.tell(turn, name, "permit", f"may {action.replace('_gpu', ' a GPU')}")
+    expires = max(turn.now + timedelta(seconds=lasts), held.expires if held else turn.now)
+    granted = held.granted if held else turn.now
+    turn[PERMITS][name] = Permit(node=name, action=action, granted=granted, expires=expires, boot_id=node.boot_id)
+    return ""
+
+
+def take_back(turn: Turn, name: str) -> None:
+    """Once it has expired, or the node is back. A reboot that was allowed must have happened first."""
+    if not (permit := turn[PERMITS].get(name)):
+        return
+    node = turn[NODES][name]
+    back = node.usable and (permit.action is not Disruption.REBOOT or permit.boot_id != node.boot_id)
+    if back or permit.expires <= turn.now:
+        del turn[PERMITS][name]
+        history.tell(turn, name, "permit-ended", "the node is back" if back else "its permit has expired")
+
+
+def pause(turn: Turn, by: str, reason: str) -> str:
+    turn[FLEET][""] = replace(turn[FLEET].get("", Fleet()), paused=Pause(turn.now, by, reason))
+    history.tell(turn, "", "paused", f"paused all disruption{reason and ': '}{reason}", by)
+    return "paused: nothing is evicted, reset or rebooted until `nodevet fleet resume`"
+
+
+def resume(turn: Turn, by: str, reason: str) -> str:
+    if not (fleet := turn[FLEET].get("", Fleet())).paused:
+        return "the fleet was not paused"
+    turn[FLEET][""] = replace(fleet, paused=None)
+    history.tell(turn, "", "resumed", f"resumed disruption{reason and ': '}{reason}", by)
+    return "resumed"
+
+
+def state(source: Turn | View, now: datetime, options: HubOptions) -> Brake:
+    permits: Mapping[str, Permit] = source[PERMITS]
+    fleet, size = source[FLEET].get("", Fleet()), len(source[NODES])
+    return Brake(
+        paused=fleet.paused,
+        permits=tuple(permit for permit in permits.values() if permit.expires > now),
+        at_once=options.at_once.of(size),
+        this_hour=len(_within_the_hour(fleet, now)),
+        per_hour=options.per_hour.of(size),
+    )
+
+
+def _within_the_hour(fleet: Fleet, now: datetime) -> list[datetime]:
+    return [time for time in fleet.granted if now - time < HOUR]

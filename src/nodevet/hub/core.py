@@ -1,0 +1,62 @@
+"""One hub: its store, its watch, and what an operator may ask of it."""
+
+import asyncio
+import secrets
+
+from nodevet.api.fleet import Command, Outcome, Verb
+from nodevet.config.hosts import fold
+from nodevet.hub import brake, incidents, nodes, orders, status
+from nodevet.hub.options import HubOptions
+from nodevet.hub.records import NODES, ORDERS
+from nodevet.hub.storage import Database, Store, Turn
+from nodevet.hub.watch import Watch
+from nodevet.model import one_line
+
+COMMANDS = (*Verb, "pause", "resume", "agree", "forget")
+LONGEST_WAIT = 300.0  # seconds
+
+
+class Hub:
+    def __init__(self, options: HubOptions) -> None:
+        self.id = secrets.token_hex(6)
+        self.options = options
+        self.store = Store(Database(options.database, options.state_dir), self._finish)
+        self.view = self.store.view
+        self.watch = Watch(self.store, self.id, options.silent_after)
+
+    def _finish(self, turn: Turn) -> None:
+        incidents.review(turn, self.options)
+
+    async def command(self, verb: str, command: Command, by: str) -> Outcome:
+        if verb in tuple(Verb):
+            return await self._order(Verb(verb), command, by)
+        reason = one_line(command.reason)
+
+        def step(turn: Turn) -> str:
+            if verb == "agree":
+                return incidents.agree(turn, command.incident, by, reason)
+            if verb == "forget":
+                nodes.forget(turn, names := status.select(turn, command.hosts), by, reason)
+                return f"forgot {fold(names)}; a node whose agent still runs will come back"
+            return (brake.pause if verb == "pause" else brake.resume)(turn, by, reason)
+
+        return Outcome(message=await self.store.change(step))
+
+    async def _order(self, verb: Verb, command: Command, by: str) -> Outcome:
+        def step(turn: Turn) -> tuple[list[str], str]:
+            names = status.select(turn, command.hosts)
+            return names, orders.give(turn, verb, names, command, by)
+
+        names, order = await self.store.change(step)
+        ending, loop = verb is Verb.MAINTENANCE and not command.seconds, asyncio.get_running_loop()
+
+        def awaited(name: str) -> bool:
+            if not (node := self.view[NODES].get(name)) or node.silent:
+                return False
+            unanswered = any(each.id == order and each.changed is None for each in self.view[ORDERS].get(name, ()))
+            return unanswered or (ending and bool(node.verdict.waiting_for))
+
+        deadline = loop.time() + min(command.wait, LONGEST_WAIT)
+        while any(map(awaited, names)) and loop.time() < deadline:
+            await asyncio.sleep(0.1)
+        return orders.outcome(self.view, order, names, self.store.now())

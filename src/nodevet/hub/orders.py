@@ -1,0 +1,80 @@
+"""An operator's silence, clear and maintenance for many nodes. Each waits at the hub until its node has answered."""
+
+import secrets
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from nodevet.api.fleet import Command, Outcome, Verb
+from nodevet.config.hosts import fold
+from nodevet.errors import BadInput
+from nodevet.hub import history
+from nodevet.hub.records import NODES, ORDERS, Order
+from nodevet.hub.storage import Turn, View
+from nodevet.model import Maintenance, one_line
+
+MAX_WAITING = 32  # for one node
+ANSWERS_KEPT = timedelta(minutes=10)
+WAITS_FOR = timedelta(days=7)
+LONGEST = 3650 * 86400
+
+
+def give(turn: Turn, verb: Verb, names: Sequence[str], command: Command, by: str) -> str:
+    """Returns the order's id."""
+    words, reason = tuple(one_line(word, 256) for word in command.words), one_line(command.reason)
+    if not reason:
+        raise BadInput("an order for the fleet needs a reason")
+    if not 0 <= command.seconds <= LONGEST:
+        raise BadInput("seconds must be from 0, which ends it, to ten years")
+    if verb is Verb.SILENCE and len(words) != 1:
+        raise BadInput("name one check to silence")
+    if verb is Verb.CLEAR and (bool(words) == command.all or len(words) > 3):
+        raise BadInput("name a fault by its check, subject or code, or ask for all; not both")
+    until = None if verb is Verb.CLEAR else turn.now + timedelta(seconds=command.seconds)
+    order = Order(id=secrets.token_hex(8), verb=verb, words=words, given=turn.now, until=until, by=by, reason=reason)
+    for name in names:
+        # A later order of the same kind replaces one that is still waiting.
+        kept = [o for o in turn[ORDERS].get(name, ()) if o.changed is not None or (o.verb, o.words) != (verb, words)]
+        if sum(each.changed is None for each in kept) >= MAX_WAITING:
+            raise BadInput(f"{MAX_WAITING} orders are already waiting for {name}, which is the limit")
+        turn[ORDERS][name] = (*kept, order)
+        # Noted at once, so that a node that is already down pages nobody.
+        if verb is Verb.MAINTENANCE and until and ((node := turn[NODES][name]).maintenance or command.seconds):
+            turn[NODES][name] = replace(node, maintenance=Maintenance(until, by, reason))
+    history.tell(turn, "", f"fleet-{verb}", f"{' '.join((verb, *words))} on {fold(names)}: {reason}", by)
+    return order.id
+
+
+def answer(turn: Turn, name: str, order: str, changed: int, problem: str) -> None:
+    answered = {"changed": changed, "problem": one_line(problem)}
+    if orders := turn[ORDERS].get(name):
+        turn[ORDERS][name] = tuple(replace(each, **answered) if each.id == order else each for each in orders)
+
+
+def tidy(turn: Turn) -> None:
+    for name, orders in turn[ORDERS].copy().items():
+        kept = [o for o in orders if turn.now < (o.given + ANSWERS_KEPT if o.changed is not None else _lapses(o))]
+        turn[ORDERS][name] = tuple(kept) or None
+
+
+def outcome(view: View, order: str, names: Sequence[str], now: datetime) -> Outcome:
+    groups: dict[str, list[str]] = {"done": [], "unchanged": [], "waiting": []}
+    failed: dict[str, list[str]] = {}
+    for name in names:
+        found = next((each for each in view[ORDERS].get(name, ()) if each.id == order), None)
+        if found and found.problem:
+            failed.setdefault(found.problem, []).append(name)
+        elif found:
+            groups["waiting" if found.changed is None else "done" if found.changed else "unchanged"].append(name)
+    return Outcome(
+        done=fold(groups["done"]),
+        unchanged=fold(groups["unchanged"]),
+        waiting=fold(groups["waiting"]),
+        failed={problem: fold(hosts) for problem, hosts in failed.items()},
+        not_returned=fold(name for name in names if (node := view[NODES].get(name)) and node.not_returned(now)),
+    )
+
+
+def _lapses(order: Order) -> datetime:
+    return max(order.given + WAITS_FOR, order.until or order.given)

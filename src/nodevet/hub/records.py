@@ -1,0 +1,88 @@
+"""What the hub keeps of the present. Times are by its own clock."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from nodevet.api.fleet import SILENT, Pause, Permit, Verb
+from nodevet.hub.storage import Shelf
+from nodevet.model import Fault, Maintenance, State, Subject, Verdict
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    verdict: Verdict
+    since: datetime  # of its state
+    labels: dict[str, str] = {}
+    version: str = ""
+    boot_id: str = ""
+    silent: bool = False
+    causes: dict[str, datetime] = {}  # what keeps work out, and since when
+    maintenance: Maintenance | None = None  # it stays after its end, until the node is back
+
+    @property
+    def state(self) -> str:
+        return SILENT if self.silent else self.verdict.state.value
+
+    @property
+    def usable(self) -> bool:
+        return not self.silent and self.verdict.state in (State.HEALTHY, State.DEGRADED)
+
+    def in_maintenance(self, now: datetime) -> bool:
+        return bool(self.maintenance and now < self.maintenance.until)
+
+    def not_returned(self, now: datetime) -> bool:
+        return bool(self.maintenance and now >= self.maintenance.until and not self.usable)
+
+
+class Tie(Struct, frozen=True, kw_only=True):
+    """A node's stream. It is apart from the node, since it changes far more often."""
+
+    hub: str = ""  # none, once the node is silent
+    session: int = 0  # only the latest stream may write
+    cursor: int = 0
+    highest: int = 0  # of the ids of its events
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    id: str
+    verb: Verb
+    words: tuple[str, ...]
+    given: datetime
+    until: datetime | None
+    by: str
+    reason: str
+    changed: int | None = None  # None until the node has answered
+    problem: str = ""
+
+
+class Incident(Struct, frozen=True, kw_only=True):
+    id: int
+    cause: str
+    message: str
+    opened: datetime
+    first: datetime  # when the fault began on the first node, and on the last
+    last: datetime
+    nodes: tuple[str, ...]  # those that still have it
+    shared: tuple[str, ...] = ()
+    agreed_by: str = ""
+
+
+class Fleet(Struct, frozen=True, kw_only=True):
+    paused: Pause | None = None
+    granted: tuple[datetime, ...] = ()  # within the last hour
+    incidents: int = 0  # so far
+
+
+NODES, TIES = Shelf("nodes", Node), Shelf("ties", Tie)
+ORDERS = Shelf("orders", tuple[Order, ...])  # by node
+PERMITS = Shelf("permits", Permit)  # by node
+INCIDENTS = Shelf("incidents", Incident)  # the open ones, by id
+HUBS = Shelf("hubs", datetime)  # until when each counts as alive
+FLEET = Shelf("fleet", Fleet)  # one record, named ""
+
+
+def cause_of(fault: Fault) -> str:
+    """What is the same about a fault on any node: not which GPU or port has it, nor which check saw an Xid."""
+    device = Subject.is_gpu(fault.subject) or fault.subject.startswith("ib:")
+    subject = "" if device or fault.subject == Subject.NODE else fault.subject
+    return " ".join(filter(None, ("" if fault.code.startswith("xid-") else fault.check, subject, fault.code)))

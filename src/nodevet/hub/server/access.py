@@ -1,0 +1,106 @@
+"""Who is calling, and what they may do."""
+
+import logging
+import os
+import ssl
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from nodevet.agent.callers import Caller
+from nodevet.errors import BadInput, NotPermitted
+from nodevet.hub.credentials import digest
+from nodevet.model import one_line
+
+log = logging.getLogger(__name__)
+
+
+class Role(StrEnum):
+    NODE = "node"  # by its certificate: speaks for itself
+    FLEET = "fleet"  # the fleet-wide token: speaks for any node
+    READER = "reader"
+    OPERATOR = "operator"
+
+
+class Unknown(NotPermitted):
+    """No credentials, or none that we know."""
+
+
+@dataclass(frozen=True)
+class Visitor:
+    name: str
+    role: Role
+    nodes: tuple[str, ...] = ()
+    local: Caller | None = None  # on the Unix socket
+
+    def require_reader(self) -> None:
+        if self.role not in (Role.READER, Role.OPERATOR):
+            raise NotPermitted("a node's credentials can't read the fleet; use a reader's or an operator's token")
+
+    def require_operator(self) -> None:
+        if self.role is not Role.OPERATOR:
+            who = "root, the hub's user and hub.operator_group" if self.local else "those with an operator's token"
+            raise NotPermitted(f"only an operator may change the fleet; those are {who}")
+
+    def require_node(self, name: str) -> None:
+        if not (self.role is Role.FLEET or name in self.nodes or (self.local and self.role is Role.OPERATOR)):
+            raise NotPermitted(f"{self.name} may not speak for {name}")
+
+    async def signature(self) -> str:
+        return await self.local.name() if self.local else self.name
+
+
+def on_socket(caller: Caller) -> Visitor:
+    return Visitor(caller.id, Role.OPERATOR if caller.operator else Role.READER, local=caller)
+
+
+def with_certificate(certificate: dict[str, Any]) -> Visitor:
+    names = [value for key, value in certificate.get("subjectAltName", ()) if key == "DNS"]
+    names = names or [value for part in certificate.get("subject", ()) for key, value in part if key == "commonName"]
+    return Visitor(f"the certificate of {one_line(','.join(names), 64)}", Role.NODE, tuple(map(str.lower, names)))
+
+
+class Keys:
+    """The folder that `hub credentials` made for the hub. Its tokens are read again when they change."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._tokens: dict[str, Visitor] = {}
+        self._read: object = None
+
+    def context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.verify_mode, context.num_tickets = ssl.CERT_OPTIONAL, 0
+        context.set_alpn_protocols(["http/1.1", "h2"])  # so browsers get the first, and gRPC the only one it knows
+        file = self._folder / "hub.pem"
+        try:
+            context.load_cert_chain(file, password=b"")
+            context.load_verify_locations(file := self._folder / "ca.crt")
+        except OSError as error:
+            why = "not in PEM, encrypted, or not a pair" if isinstance(error, ssl.SSLError) else error.strerror
+            raise BadInput(f"TCP needs {file}: {why}; make it with `nodevet hub credentials`") from None
+        return context
+
+    def bearer(self, token: str) -> Visitor:
+        file = self._folder / "tokens"
+        try:
+            info = os.stat(file)
+            if self._read != (version := (info.st_ino, info.st_mtime_ns, info.st_size)):
+                self._tokens, self._read = _parse(file), version
+        except OSError:
+            self._tokens, self._read = {}, None
+        if not (visitor := self._tokens.get(digest(token.strip()))):
+            raise Unknown("the hub does not know this token")
+        return visitor
+
+
+def _parse(file: Path) -> dict[str, Visitor]:
+    tokens = {}
+    for number, line in enumerate(file.read_text("utf-8-sig", "replace").splitlines(), 1):
+        words = line.partition("#")[0].split()
+        if len(words) == 3 and words[0].lower() in (Role.FLEET, Role.READER, Role.OPERATOR):
+            tokens[words[2].lower()] = Visitor(one_line(words[1], 64), Role(words[0].lower()))
+        elif words:
+            log.warning("%s, line %d: not a role, a name and a digest; it is passed over", file, number)
+    return tokens

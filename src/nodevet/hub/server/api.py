@@ -1,0 +1,43 @@
+"""The JSON API."""
+
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from nodevet.api.fleet import Command
+from nodevet.config import hosts
+from nodevet.config.units import parse_time
+from nodevet.errors import BadInput
+from nodevet.hub import history, status
+from nodevet.hub.core import COMMANDS
+from nodevet.hub.server import http
+
+
+async def _status(request: Request) -> Response:
+    hub, query = http.reading(request), request.query_params
+    names = status.select(hub.view, query["hosts"]) if query.get("hosts") else None
+    return http.json(status.summary(hub.store, hub.options, names, nodes=query.get("nodes") not in ("false", "0")))
+
+
+async def _history(request: Request) -> Response:
+    hub, query = http.reading(request), request.query_params
+    since, until = (parse_time(query[key], hub.store.now()) if query.get(key) else None for key in ("since", "until"))
+    if since and until and since > until:
+        raise BadInput("since is later than until")
+    names, after = hosts.expand(query.get("hosts", "")), query.get("after", "")
+    return http.json(await hub.store.read(partial(history.page, nodes=names, since=since, until=until, after=after)))
+
+
+async def _command(verb: str, request: Request) -> Response:
+    (visitor := http.visitor(request)).require_operator()
+    command = await http.body(request, Command)
+    return http.json(await http.hub_of(request).command(verb, command, await visitor.signature()))
+
+
+ROUTES = [
+    Route("/api/v1/status", _status),
+    Route("/api/v1/history", _history),
+    *(Route(f"/api/v1/{verb}", partial(_command, verb), methods=["POST"]) for verb in COMMANDS),
+]

@@ -1,0 +1,54 @@
+"""What all routes share: who is asking, JSON, and errors."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from nodevet.agent.store import StoreError
+from nodevet.errors import BadInput, NotPermitted
+from nodevet.hub.core import Hub
+from nodevet.hub.server.access import Unknown, Visitor
+
+MAX_BODY = 1 << 20
+STATUSES = {Unknown: 401, NotPermitted: 403, BadInput: 400, StoreError: 503}
+T = TypeVar("T")
+
+
+def hub_of(request: Request) -> Hub:
+    hub: Hub = request.app.state.hub
+    return hub
+
+
+def visitor(request: Request, token: str = "") -> Visitor:
+    """`token` stands in for the header."""
+    found: Visitor = request.state.connection.visitor(request.headers.get("authorization") or token)
+    return found
+
+
+def reading(request: Request, token: str = "") -> Hub:
+    visitor(request, token).require_reader()
+    return hub_of(request)
+
+
+async def body(request: Request, into: type[T]) -> T:
+    # A tunnel to the socket makes a browser an operator, and any site could then post through it.
+    if "origin" in request.headers:
+        raise NotPermitted("web pages may not change the fleet")
+    data = b""
+    async for chunk in request.stream():
+        if len(data := data + chunk) > MAX_BODY:
+            raise BadInput("a request may have at most 1 MiB")
+    try:
+        return msgspec.json.decode(data or b"{}", type=into)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise BadInput(f"the request's JSON is wrong: {error}") from None
+
+
+def json(value: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, {"cache-control": "no-store"}, "application/json")
+
+
+async def refusal(request: Request, error: Exception) -> Response:
+    return json({"error": str(error)}, next(STATUSES[kind] for kind in STATUSES if isinstance(error, kind)))

@@ -1,0 +1,56 @@
+"""Opens the endpoints."""
+
+import asyncio
+import asyncio.sslproto
+import contextlib
+import logging
+import resource
+from collections.abc import AsyncIterator, Sequence
+
+from grpclib.health.service import Health
+from grpclib.reflection.service import ServerReflection
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.routing import BaseRoute
+from uvicorn import Config
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.server import ServerState
+
+from nodevet.agent.server import sockets
+from nodevet.agent.server.grpc import Grpc
+from nodevet.hub.core import Hub
+from nodevet.hub.server import http
+from nodevet.hub.server.access import Keys
+from nodevet.hub.server.connections import Connection, Connections
+from nodevet.hub.server.service import HubService
+
+MAX_MESSAGE = 1 << 20
+TLS_BUFFER = 4096  # bytes for each connection; asyncio's 256 KiB would be 2.5 GiB for 10,000 nodes
+
+
+@contextlib.asynccontextmanager
+async def serving(hub: Hub, routes: Sequence[BaseRoute]) -> AsyncIterator[None]:
+    options, service = hub.options, HubService(hub)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    asyncio.sslproto.SSLProtocol.max_size = TLS_BUFFER
+    grpc = Grpc(ServerReflection.extend([service, Health({service: []})]), MAX_MESSAGE)
+    app = Starlette(routes=routes)
+    app.state.hub = hub
+    for kind in http.STATUSES:
+        app.add_exception_handler(kind, http.refusal)
+    app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
+    config = Config(app, ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False)
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # it warns of each malformed request
+    keys, state = Keys(options.credentials or options.state_dir / "credentials/hub"), ServerState()
+    connections = Connections(
+        keys, options.operator_group, grpc.protocol, lambda each: H11Protocol(config, state, {"connection": each})
+    )
+    with contextlib.ExitStack() as stack:
+        stack.callback(connections.close)
+        for endpoint in filter(None, (options.endpoint, options.listen)):
+            await sockets.listen(
+                stack, endpoint, lambda: Connection(connections), keys.context() if endpoint.host else None
+            )
+        yield

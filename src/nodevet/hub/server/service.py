@@ -1,0 +1,72 @@
+"""`nodevet.v1.Hub`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+from grpclib.const import Cardinality, Handler
+from grpclib.server import Stream
+from msgspec.structs import asdict
+
+from nodevet.agent.server.grpc import Service, refusals
+from nodevet.agent.server.service import time_of
+from nodevet.api.v1 import agent_pb2
+from nodevet.api.v1 import hub_pb2 as pb
+from nodevet.api.wire import to_message
+from nodevet.config import hosts
+from nodevet.hub import history, status
+from nodevet.hub.core import Hub
+from nodevet.hub.records import NODES
+from nodevet.hub.server.attendance import Attendance
+from nodevet.hub.server.connections import CURRENT
+
+_ATTEND = "/nodevet.v1.Hub/Attend"
+
+
+class HubService(Service):
+    descriptor = pb.DESCRIPTOR.services_by_name["Hub"]
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._attendance = Attendance(hub)
+
+    def __mapping__(self) -> dict[str, Handler]:
+        mapping = {path: each._replace(func=partial(_read, each)) for path, each in super().__mapping__().items()}
+        return mapping | {_ATTEND: Handler(self.Attend, Cardinality.STREAM_STREAM, pb.NodeMessage, pb.HubMessage)}
+
+    async def Attend(self, stream: "Stream[pb.NodeMessage, pb.HubMessage]") -> None:
+        connection = CURRENT.get()
+        try:
+            with refusals():
+                await self._attendance.attend(stream, connection.visitor(_authorization(stream)))
+        finally:  # a node that has died would never close it
+            asyncio.get_running_loop().call_later(2, connection.abort)
+
+    async def GetFleet(self, request: pb.GetFleetRequest) -> AsyncIterator[pb.FleetNode]:
+        view = self._hub.view
+        for node in [view[NODES][name] for name in status.select(view, request.hosts or "@all")]:
+            verdict = asdict(status.of_node(node))
+            more = {key: verdict.pop(key) for key in ("labels", "since", "version")}
+            yield to_message({"verdict": verdict, **more}, pb.FleetNode)
+
+    async def GetFleetHistory(self, request: pb.GetFleetHistoryRequest) -> AsyncIterator[pb.FleetEvent]:
+        span = [time_of(getattr(request, key)) if request.HasField(key) else None for key in ("since", "until")]
+        names, page = hosts.expand(request.hosts), None
+        while not page or page.next:
+            after = page.next if page else ""
+            page = await self._hub.store.read(
+                partial(history.page, nodes=names, since=span[0], until=span[1], after=after)
+            )
+            for event in map(asdict, page.events):
+                yield pb.FleetEvent(node=event.pop("node"), event=to_message(event, agent_pb2.Event))
+
+
+async def _read(handler: Handler, stream: Stream[Any, Any]) -> None:
+    with refusals():
+        CURRENT.get().visitor(_authorization(stream)).require_reader()
+    await handler.func(stream)
+
+
+def _authorization(stream: Stream[Any, Any]) -> str:
+    return str(stream.metadata.get("authorization", "")) if stream.metadata else ""

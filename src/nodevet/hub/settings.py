@@ -1,0 +1,28 @@
+"""The hub's configuration file."""
+
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodevet.agent import settings as agent
+from nodevet.config import Document, decode, suggest
+from nodevet.hub.options import HubOptions
+
+TABLES = ("hub", "notify", "fleet")
+
+
+class Settings(Struct, frozen=True):
+    hub: HubOptions
+
+
+def load(file: Path | None, **overrides: object) -> Settings:
+    """`overrides` are keys of `[hub]`. An agent's tables are passed over: one host may have both."""
+    document = Document.load(file)
+    for stranger in document.strangers((*TABLES, *agent.TABLES, "slurm", "kubernetes")):
+        belongs = "it belongs under [hub]" if stranger in HubOptions.__struct_fields__ else suggest(stranger, TABLES)
+        raise document.error(stranger, f"unknown table; {belongs}")
+    table = document.table("hub")
+    options = decode(table, HubOptions)
+    options = replace(options, endpoint=options.endpoint.beside(table.origins.get(table.find("endpoint") or "")))
+    return Settings(replace(options, **{key: value for key, value in overrides.items() if value}))

@@ -1,0 +1,93 @@
+"""The fleet as people and programs see it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from msgspec.structs import asdict
+
+from nodevet.api.fleet import SILENT, STATES, Cause, IncidentStatus, NodeStatus, Status
+from nodevet.config import hosts
+from nodevet.errors import BadInput
+from nodevet.hub import brake, incidents
+from nodevet.hub.options import HubOptions
+from nodevet.hub.records import INCIDENTS, NODES, Incident, Node, cause_of
+from nodevet.hub.storage import Store, Turn, View
+from nodevet.model import Outcome, Remedy, State, one_line
+
+
+def select(source: View | Turn, text: str) -> list[str]:
+    """A host list, `@all` or `@incident-7`. Each host must be known."""
+    text = text.strip().lower()
+    if text == "@all":
+        return sorted(source[NODES])
+    if text.startswith("@incident-"):
+        return sorted(incidents.named(source[INCIDENTS], text.removeprefix("@incident-")).nodes)
+    if text.startswith("@") or not (names := hosts.expand(text)):
+        raise BadInput("name the nodes as a host list such as gpu[001-064], or as @all or @incident-7")
+    known = source[NODES]
+    if strangers := [name for name in names if name not in known]:
+        raise BadInput(f"the hub knows no node named {one_line(hosts.fold(strangers), 200)}")
+    return names
+
+
+def summary(store: Store, options: HubOptions, names: Iterable[str] | None = None, *, nodes: bool = False) -> Status:
+    view, now = store.view, store.now()
+    chosen = view[NODES] if names is None else {name: view[NODES][name] for name in names}
+    return Status(
+        time=now,
+        counts=counts(chosen.values()),
+        causes=_causes(chosen, now),
+        incidents=tuple(map(incident, sorted(view[INCIDENTS].values(), key=lambda each: each.id))),
+        brake=brake.state(view, now, options),
+        not_returned=hosts.fold(name for name, node in chosen.items() if node.maintenance and node.not_returned(now)),
+        trouble=store.trouble,
+        nodes=tuple(of_node(chosen[name]) for name in sorted(chosen)) if nodes else (),
+    )
+
+
+def counts(nodes: Iterable[Node]) -> dict[str, int]:
+    return dict.fromkeys(STATES, 0) | Counter(node.state for node in nodes)
+
+
+def of_node(node: Node) -> NodeStatus:
+    fields = asdict(node.verdict)
+    fields |= {"state": node.state, "since": node.since, "maintenance": node.maintenance}
+    if node.silent:
+        last = node.verdict
+        fields["reason"] = f"no heartbeat; it was {last.state}{last.reason and ': '}{last.reason}"
+    return NodeStatus(**fields, labels=node.labels, version=node.version)
+
+
+def incident(incident: Incident) -> IncidentStatus:
+    same = {key: getattr(incident, key) for key in ("id", "cause", "message", "opened", "shared", "agreed_by")}
+    return IncidentStatus(**same, count=len(incident.nodes), hosts=hosts.fold(incident.nodes))
+
+
+def why(node: Node, now: datetime) -> tuple[str, str]:
+    """The one cause that a node which isn't healthy is listed under, and its message."""
+    verdict = node.verdict
+    if node.maintenance and node.in_maintenance(now) and node.state != State.UNHEALTHY:
+        return "maintenance", node.maintenance.reason
+    if node.silent:
+        return SILENT, "no heartbeat"
+    if verdict.state is State.PENDING:
+        return "starting", verdict.reason
+    if verdict.faults:
+        return cause_of(verdict.faults[0]), verdict.faults[0].message
+    return next((f"{c.name} unknown" for c in verdict.checks if c.outcome is Outcome.UNKNOWN), ""), verdict.reason
+
+
+def _causes(nodes: Mapping[str, Node], now: datetime) -> tuple[Cause, ...]:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for name, node in nodes.items():
+        if node.silent or node.verdict.state is not State.HEALTHY:
+            groups.setdefault((node.state, why(node, now)[0]), []).append(name)
+    causes = []
+    for (state, cause), names in groups.items():
+        first = nodes[min(names)]
+        message, remedy = why(first, now)[1], Remedy.NONE if first.silent else first.verdict.remedy
+        causes.append(
+            Cause(state=state, cause=cause, message=message, remedy=remedy, count=len(names), hosts=hosts.fold(names))
+        )
+    return tuple(sorted(causes, key=lambda each: (-STATES.index(each.state), -each.count, each.cause)))

@@ -1,0 +1,7 @@
+"""All that hubs share goes through the database, and is changed in turns."""
+
+from nodevet.hub.storage.database import Database
+from nodevet.hub.storage.shelves import Changes, Shelf, Turn, View
+from nodevet.hub.storage.store import Store
+
+__all__ = ["Changes", "Database", "Shelf", "Store", "Turn", "View"]

@@ -1,0 +1,138 @@
+"""Real agents and a real hub: what it sees, and what outages do to that."""
+
+import json
+import shutil
+import signal
+from datetime import UTC, datetime, timedelta
+
+import grpc
+import pytest
+from agents import until
+from hubs import fault
+
+from nodevet.agent.fleet.link import pause
+
+
+def same_history(hub, agent):
+    def ours():
+        return [(event.id, event.message) for event in hub.events(node=agent.options["node"]) if event.id]
+
+    until(lambda: ours() == [(event.id, event.message) for event in agent.events()], "the histories to agree")
+
+
+def test_a_node_is_pending_then_healthy_then_unhealthy_then_silent_then_back(hub, agent, machine):
+    hub.start(silent_after="2s")
+    probe = agent.switch()
+    machine.reboot(uptime=1)
+    agent.options |= {"root": machine.root, "boot_grace": "1h"}
+    probe.fail()
+    hub.enrol(agent).start(settled=False)
+    hub.shows(gpu017="pending")
+    probe.mend()
+    agent.client.run()
+    hub.shows(gpu017="healthy")
+    agent.client.report("fan \x1b[31mrattles")
+    hub.shows(gpu017="unhealthy")
+    shown, (told,) = (
+        json.loads(agent.cli("status", "--json").stdout),
+        json.loads(hub.cli("status", "--json").stdout)["nodes"],
+    )
+    assert shown.items() <= (told | {"checks": shown["checks"]}).items()
+    assert "gpu017: fan rattles" in hub.cli("status").stdout
+    agent.process.send_signal(signal.SIGSTOP)
+    hub.shows(gpu017="silent")
+    agent.process.send_signal(signal.SIGCONT)
+    hub.shows(gpu017="unhealthy")
+    assert [event.code for event in hub.events("silent", "heard")] == ["silent", "heard"]
+
+    agent.stop()
+    assert hub.cli("forget", "GPU017", "--reason", "scrapped").returncode == 0
+    assert hub.states() == {}
+    assert "scrapped" in hub.cli("history", "--node", "gpu017", "--since", "1h").stdout
+    agent.start()
+    same_history(hub, agent)
+
+
+def test_outages_lose_and_double_nothing_and_silence_nobody(hub, agent):
+    hub.start(silent_after="2s")
+    hub.enrol(agent).start()
+    hub.shows(gpu017="healthy")
+    for n in range(70):
+        agent.client.report(f"fault {n}")
+        agent.client.clear(all=True)
+        if n == 10:
+            hub.stop(signal.SIGKILL)
+    until(lambda: agent.events("hub-trouble"), "the agent to miss the hub")
+    assert agent.verdict().state == "healthy"
+    hub.start()
+    same_history(hub, agent)
+
+    hub.process.send_signal(signal.SIGSTOP)
+    agent.client.report("during the pause")
+    until(lambda: len(agent.events("hub-trouble")) == 2, "a pause longer than silent_after")
+    hub.process.send_signal(signal.SIGCONT)
+    hub.shows(gpu017="unhealthy")
+    until(lambda: len(agent.events("hub-reached")) == 2, "the agent to be back")
+    same_history(hub, agent)
+    assert not hub.events("silent")
+
+
+def test_a_node_that_died_while_the_hub_was_down_is_found(hub):
+    hub.start().node("gpu001")
+    hub.stop(signal.SIGKILL)
+    hub.start(silent_after="1s").shows(gpu001="silent")
+
+
+def test_a_store_that_was_put_back_doubles_nothing(hub, agent):
+    hub.start()
+    hub.enrol(agent).start().stop()
+    shutil.copytree(agent.state_dir, agent.folder / "backup")
+    agent.start()
+    for n in range(5):
+        agent.client.report(f"fault {n}")
+    same_history(hub, agent)
+    agent.stop()
+    shutil.rmtree(agent.state_dir)
+    shutil.copytree(agent.folder / "backup", agent.state_dir)
+    agent.start()
+    until(lambda: len(hub.events("started")) >= 3, "the third start")
+    assert len(hub.events("started")) == 3
+
+
+@pytest.mark.parametrize("skew", [-30 * 365 * 86400, 86400])
+def test_a_wrong_clock_is_corrected(lite_hub, skew):
+    node = lite_hub.start().node("gpu001", skew=skew)
+    node.tell(fault(ago=60))
+    node.record({"type": "opened"})
+    (shown,), (event,), now = lite_hub.status().nodes, lite_hub.events("opened"), datetime.now(UTC)
+    assert abs(shown.faults[0].since - (now - timedelta(seconds=60))) < timedelta(seconds=10)
+    assert abs(event.time - now) < timedelta(seconds=10)
+
+
+def test_only_a_nodes_latest_stream_counts(hub):
+    old = hub.start().node("gpu001")
+    hub.node("gpu001")
+    with pytest.raises(grpc.RpcError, match="another agent speaks for it"):
+        old.tell(fault())
+    assert hub.states() == {"gpu001": "healthy"}
+
+
+def test_status_groups_by_cause_and_history_pages(hub):
+    hub.start(incident_nodes=99)
+    for n in range(1, 7):
+        node = hub.node(f"gpu{n:03}")
+        node.tell(fault(subject=f"gpu:0000:3{n}:00") if n != 4 else fault("hung", check="home", subject="mount:/home"))
+    assert [(each.cause, each.hosts) for each in hub.status().causes] == [
+        ("xid-79", "gpu[001-003,005-006]"),
+        ("home mount:/home hung", "gpu004"),
+    ]
+    moment = node.now()
+    for _ in range(21):
+        node.record(*[{"type": "job", "time": moment, "message": "nul \0"}] * 100)
+    assert [event.id for event in hub.events("job", node="gpu006")] == list(range(1, 2101))
+    assert not list(hub.client.history("gpu006", until=moment - timedelta(seconds=1)))
+
+
+def test_agents_do_not_return_in_step():
+    pauses = sorted(pause(5, 10, 60) for _ in range(1000))
+    assert pauses[100] < 3 < 12 < pauses[900] <= 15
