@@ -247,9 +247,13 @@ class Event(Struct, frozen=True, kw_only=True):
     severity: Severity | None = None
     scope: Scope | None = None
     remedy: Remedy = Remedy.NONE
+    was: Severity | None = None  # for a change that made a fault graver: its severity before
+    shared: bool = False
     observed: bool = False
+    silenced: bool = False
     by: str = AGENT
     job: str = ""
+    user: str = ""  # whose job it was
     status: int | None = None
     culprit: Culprit | None = None
 

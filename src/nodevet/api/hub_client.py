@@ -14,6 +14,7 @@ import msgspec
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import Command, History, NodeEvent, Outcome, Status
 from nodevet.api.hub_access import FleetOptions
+from nodevet.api.insights import Cliques, Lemons
 from nodevet.errors import BadInput, NodevetError, NotPermitted, TimedOut, Unreachable
 
 T = TypeVar("T")
@@ -45,6 +46,12 @@ class HubClient:
         while not page or page.next:
             page = self.get("history", History, hosts=hosts, after=page.next if page else "", **span)
             yield from page.events
+
+    def lemons(self) -> Lemons:
+        return self.get("lemons", Lemons)
+
+    def cliques(self) -> Cliques:
+        return self.get("cliques", Cliques)
 
     def command(self, verb: str, command: Command) -> Outcome:
         """`silence`, `clear`, `maintenance`, `pause`, `resume`, `agree` or `forget`."""

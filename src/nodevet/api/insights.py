@@ -1,5 +1,7 @@
 """What the hub works out about its fleet, as plain data. The JSON of these types is public interface."""
 
+from datetime import datetime
+
 from msgspec import Struct
 
 
@@ -12,6 +14,7 @@ class Lemon(Struct, frozen=True, kw_only=True):
 class Lemons(Struct, frozen=True, kw_only=True):
     schema: int = 1
     days: int
+    time: datetime | None = None  # when it was worked out
     lemons: tuple[Lemon, ...]  # the worst first
 
 

@@ -5,7 +5,7 @@ import secrets
 
 from nodevet.api.fleet import Command, Outcome, Verb
 from nodevet.config.hosts import fold
-from nodevet.hub import brake, incidents, nodes, orders, status
+from nodevet.hub import brake, cliques, incidents, lemons, nodes, orders, status
 from nodevet.hub.options import HubOptions
 from nodevet.hub.records import NODES, ORDERS
 from nodevet.hub.storage import Database, Store, Turn
@@ -23,9 +23,12 @@ class Hub:
         self.store = Store(Database(options.database, options.state_dir), self._finish)
         self.view = self.store.view
         self.watch = Watch(self.store, self.id, options.silent_after)
+        self.ranker = lemons.Ranker(self.store, options)
 
     def _finish(self, turn: Turn) -> None:
         incidents.review(turn, self.options)
+        cliques.remember(turn)
+        lemons.tally(turn)
 
     async def command(self, verb: str, command: Command, by: str) -> Outcome:
         if verb in tuple(Verb):

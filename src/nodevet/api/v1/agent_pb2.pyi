@@ -142,7 +142,7 @@ class ActiveSilence(_message.Message):
     def __init__(self, check: _Optional[str] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("schema", "id", "time", "type", "message", "check", "subject", "code", "severity", "scope", "remedy", "observed", "by", "job", "status", "culprit")
+    __slots__ = ("schema", "id", "time", "type", "message", "check", "subject", "code", "severity", "scope", "remedy", "observed", "by", "job", "status", "culprit", "user", "shared", "silenced", "was")
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
@@ -159,6 +159,10 @@ class Event(_message.Message):
     JOB_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     CULPRIT_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
+    SILENCED_FIELD_NUMBER: _ClassVar[int]
+    WAS_FIELD_NUMBER: _ClassVar[int]
     schema: int
     id: int
     time: _timestamp_pb2.Timestamp
@@ -175,7 +179,11 @@ class Event(_message.Message):
     job: str
     status: int
     culprit: str
-    def __init__(self, schema: _Optional[int] = ..., id: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., type: _Optional[str] = ..., message: _Optional[str] = ..., check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., observed: bool = ..., by: _Optional[str] = ..., job: _Optional[str] = ..., status: _Optional[int] = ..., culprit: _Optional[str] = ...) -> None: ...
+    user: str
+    shared: bool
+    silenced: bool
+    was: str
+    def __init__(self, schema: _Optional[int] = ..., id: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., type: _Optional[str] = ..., message: _Optional[str] = ..., check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., observed: bool = ..., by: _Optional[str] = ..., job: _Optional[str] = ..., status: _Optional[int] = ..., culprit: _Optional[str] = ..., user: _Optional[str] = ..., shared: bool = ..., silenced: bool = ..., was: _Optional[str] = ...) -> None: ...
 
 class Change(_message.Message):
     __slots__ = ("events", "verdict")

@@ -1,0 +1,62 @@
+"""From the counts to a ranking. Each part of a score says how unlikely a count is for a node like its peers."""
+
+import math
+from collections.abc import Collection, Mapping
+
+from nodevet.api.insights import Lemon
+from nodevet.hub.lemons.faults import Past
+from nodevet.hub.lemons.jobs import Outcomes
+
+THRESHOLD = 6.0
+USUAL = 0.3  # the least that is expected of any count: in a spotless fleet, one failure is still only bad luck
+# A failure brings Xids and a repair with it, so those count for less.
+WEIGHTS = (1.0, 0.5, 0.25)  # times taken out, Xids, repairs
+JOBS_WORTH_A_WORD = 2.0
+
+
+def rank(
+    nodes: Collection[str], pasts: Mapping[str, Past], outcomes: Mapping[str, Outcomes], threshold: float = THRESHOLD
+) -> list[Lemon]:
+    counts = {name: (p.outs.total(), len(p.xids), p.repairs) for name, p in pasts.items() if name in nodes}
+    sums = [sum(each[part] for each in counts.values()) for part in range(len(WEIGHTS))]
+    lemons = []
+    for name in counts.keys() | outcomes.keys():
+        own = counts.get(name, (0, 0, 0))
+        usual = [(total - count) / max(1, len(nodes) - 1) for total, count in zip(sums, own, strict=True)]
+        score = sum(w * _surprise(count, max(USUAL, mean)) for w, count, mean in zip(WEIGHTS, own, usual, strict=True))
+        ran = outcomes.get(name)
+        for_jobs = _surprise(ran.weighed.failed, ran.weighed.expected + 1) if ran else 0
+        if score + for_jobs >= threshold:
+            reasons = _faults(pasts.get(name, Past()), usual[0])
+            if ran and for_jobs >= JOBS_WORTH_A_WORD:
+                reasons.insert(0 if for_jobs > score else len(reasons), _jobs(ran))
+            lemons.append(Lemon(node=name, score=round(score + for_jobs, 1), reasons=tuple(reasons)))
+    return sorted(lemons, key=lambda lemon: (-lemon.score, lemon.node))
+
+
+def _surprise(seen: float, expected: float) -> float:
+    """The log-likelihood ratio of a Poisson count."""
+    return seen * math.log(seen / expected) - (seen - expected) if seen > expected else 0.0
+
+
+def _faults(past: Past, usual: float) -> list[str]:
+    reasons = []
+    if past.outs:
+        causes = ", ".join(cause for cause, _ in past.outs.most_common(3)) + " and more" * (len(past.outs) > 3)
+        reasons.append(f"taken out {_times(past.outs.total())} ({causes}); its peers average {usual:.1f}")
+    if xids := sorted(past.xids, key=lambda xid: (len(xid), xid)):
+        listed = ", ".join(xids[:10]) + " and more" * (len(xids) > 10)
+        reasons.append(f"{len(xids)} different Xids ({listed})" if xids[1:] else f"Xid {listed}")
+    if past.repairs:
+        reasons.append(f"reset or rebooted {_times(past.repairs)}")
+    return reasons
+
+
+def _jobs(outcomes: Outcomes) -> str:
+    plain = outcomes.plain
+    here, elsewhere = plain.failed / plain.jobs, plain.expected / plain.jobs
+    return f"{plain.failed:.0f} of {plain.jobs:.0f} jobs failed ({here:.0%}); {elsewhere:.0%} of the same users' elsewhere"
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count} times")

@@ -1,0 +1,58 @@
+"""What of a turn's events may count against a node.
+
+A tally's `what` is `passed USER` or `failed USER`, or a mark: `KIND SECOND CAUSE`. Marks keep their time, since only
+later can it be told that a fault was one of a crowd. The node "" has each user's jobs in the whole fleet.
+"""
+
+from collections import Counter
+from typing import cast
+
+import msgspec
+
+from nodevet.api.fleet import SILENT, NodeEvent
+from nodevet.hub.records import INCIDENTS, NODES, Node, cause_of
+from nodevet.hub.storage import Turn, tables
+from nodevet.hub.storage.database import upsert
+from nodevet.model import Culprit, EventType, Fault, Severity, one_line
+
+DAY = 86400
+FLEET = ""
+PASSED, FAILED = "passed ", "failed "  # of one length, for the queries
+OUT, XID, REPAIR = "out", "xid", "repair"
+_decode = msgspec.json.Decoder(NodeEvent).decode
+
+
+def tally(turn: Turn) -> None:
+    counts: Counter[tuple[int, str, str]] = Counter()
+    nodes = turn[NODES]
+    for row in turn.events:
+        if not (node := nodes.get(row["node"])) or node.in_maintenance(turn.now):
+            continue
+        event, second = _decode(row["data"]), int(row["time"])
+        if event.type is EventType.JOB:
+            if what := _job(turn, event):
+                counts.update((second // DAY, name, what) for name in (event.node, FLEET))
+        elif kind := _mark(event, node):
+            cause = one_line(cause_of(cast(Fault, event)), 200)  # it has a fault's check, subject and code
+            counts[second // DAY, event.node, f"{kind} {second} {cause}"] += 1
+    rows = [{"day": day, "node": name, "what": what, "count": count} for (day, name, what), count in counts.items()]
+    if rows:
+        upsert(turn.connection, tables.tallies, rows, adding=True)
+
+
+def _job(turn: Turn, event: NodeEvent) -> str:
+    if event.status is None or event.culprit is Culprit.SHARED:
+        return ""
+    if event.culprit is Culprit.NODE and any(event.node in each.nodes for each in turn[INCIDENTS].values()):
+        return ""
+    return (FAILED if event.status else PASSED) + one_line(event.user or event.by, 100)
+
+
+def _mark(event: NodeEvent, node: Node) -> str:
+    if event.type is EventType.ACTION:
+        unexpected = event.code == SILENT and SILENT in node.causes
+        return OUT if unexpected else REPAIR if event.code == "repair" else ""
+    worse = event.type is EventType.CHANGED and event.was is Severity.WARNING
+    if not (worse or event.type is EventType.OPENED) or event.shared or event.observed or event.silenced:
+        return ""
+    return OUT if event.severity is Severity.CRITICAL else XID if event.code.startswith("xid-") else ""
