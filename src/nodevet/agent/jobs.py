@@ -34,7 +34,9 @@ class Jobs:
                         return replace(answer, reason=f"{answer.reason}; a job's error was seen: {event.message}")
         return answer
 
-    async def record(self, caller: Caller, job: str, status: int, culprit: Culprit | None = None) -> None:
+    async def record(
+        self, caller: Caller, job: str, status: int, culprit: Culprit | None = None, uid: int | None = None
+    ) -> None:
         """Only ever an event, whoever says it. It is rationed, so that no user can push faults out of the history."""
         now = self._ledger.now()
         self._spent = {key: spent for key, spent in self._spent.items() if spent > now.clock}
@@ -45,7 +47,16 @@ class Jobs:
         job = one_line(job, 64)
         how = f"failed with status {status}" if status else "succeeded"
         message = f"{f'job {job}' if job else 'a job'} {how}" + (f"; at fault: {culprit}" if culprit else "")
+        # Only an operator, such as Slurm's epilog, may speak of another user's job.
+        user = f"uid {uid}" if caller.operator and uid is not None else caller.id.removeprefix("guest ")
         event = Event(
-            time=now.time, type=EventType.JOB, message=message, job=job, status=status, culprit=culprit, by=caller.id
+            time=now.time,
+            type=EventType.JOB,
+            message=message,
+            job=job,
+            status=status,
+            culprit=culprit,
+            by=caller.id,
+            user=user,
         )
         await self._ledger.apply(lambda record, *_: Change(record, [event]))

@@ -40,4 +40,6 @@ def for_this_node(path: str) -> str:
 def tell_outcome(sockets: list[str]) -> None:
     status, _, signal = (variable("SLURM_JOB_EXIT_CODE2") or "").partition(":")
     if status.isdecimal() and signal.isdecimal():
-        gate.ask_first(sockets, ["job", f"job={job_id()}", f"status={128 + int(signal) if int(signal) else status}"], 2)
+        outcome = [f"job={job_id()}", f"status={128 + int(signal) if int(signal) else status}"]
+        uid = variable("SLURM_JOB_UID") or ""
+        gate.ask_first(sockets, ["job", *outcome, f"uid={uid}" if uid.isdecimal() else ""], 2)

@@ -54,6 +54,39 @@ def history(
 
 
 @fleet.command()
+@options.as_json
+@with_hub
+def lemons(client: HubClient, as_json: bool) -> None:
+    """Rank the nodes that keep failing, and say why. It only advises."""
+    answer = client.lemons()
+    if as_json:
+        output.json(answer)
+    elif answer.lemons:
+        rows = [(each.node, f"{each.score:.1f}", "; ".join(each.reasons)) for each in answer.lemons]
+        output.table(("NODE", "SCORE", "WHY"), rows)
+    else:
+        click.echo(f"no node stands out in the last {answer.days} days", err=True)
+
+
+@fleet.command()
+@options.as_json
+@with_hub
+def cliques(client: HubClient, as_json: bool) -> None:
+    """List the NVLink cliques, how much of each is usable, and any node that differs from its peers."""
+    answer = client.cliques()
+    if as_json:
+        output.json(answer)
+    elif answer.cliques:
+        rows = [(f"{each.usable} of {each.members}", f"{each.hosts} ({each.name})") for each in answer.cliques]
+        output.table(("USABLE", "NODES AND CLIQUE"), rows)
+        lines = [f"{node} differs: {how}" for each in answer.cliques for node, how in each.odd.items()]
+        for line in lines + [f"In no clique: {answer.unattached}"] * bool(answer.unattached):
+            output.say(one_line(line, 2000))
+    else:
+        click.echo("no node is in an NVLink clique", err=True)
+
+
+@fleet.command()
 @_hosts
 @click.argument("check")
 @options.period

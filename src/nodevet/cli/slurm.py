@@ -8,10 +8,14 @@ import click
 
 from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.api.endpoint import Endpoint
+from nodevet.api.hub_client import HubClient
 from nodevet.cli import fast_slurm, options, wiring
+from nodevet.cli.hub_options import with_hub
+from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.schedulers.slurm import install as scripts
 from nodevet.schedulers.slurm.hooks import Hook, say
+from nodevet.schedulers.slurm.topology import write as write_topology
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OF_THE_JOB = ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
@@ -24,7 +28,7 @@ _HOOKS = {
 
 @click.group()
 def slurm() -> None:
-    """Slurm's hooks. In their --config and --endpoint, %n is the node's name."""
+    """Slurm's hooks and topology. In a hook's --config and --endpoint, %n is the node's name."""
 
 
 @slurm.command()
@@ -42,6 +46,17 @@ def install(folder: Path, config: Path | None, endpoint: Endpoint | None) -> int
     words = [f"--config={config.absolute()}"] if config else []
     words += [f"--endpoint={os.path.abspath(endpoint.path) if endpoint.path else endpoint}"] if endpoint else []
     click.echo(scripts.install(folder, words), nl=False)
+    return 0
+
+
+@slurm.command()
+@click.argument("kind", type=click.Choice(["tree", "block"], case_sensitive=False), default="tree")
+@click.option("--node", "nodes", metavar="HOSTS", multiple=True, help="Slurm's nodes. Default: all that the hub knows.")
+@with_hub
+def topology(client: HubClient, kind: str, nodes: tuple[str, ...]) -> int:
+    """Print a topology.conf with a switch, or a block, for each NVLink clique that the hub knows."""
+    only = hosts.expand(",".join(nodes)) if nodes else None
+    click.echo(write_topology(client.cliques(), blocks=kind == "block", only=only), nl=False)
     return 0
 
 

@@ -40,7 +40,7 @@ def confirm(draft: Draft) -> None:
         if case.occurrence and case.occurrence.unconfirmed and fault.subject in needy and terms:
             fault = replace(fault, severity=terms.severity)
             draft.put(replace(case, fault=fault, occurrence=replace(case.occurrence, unconfirmed=False)))
-            draft.tell(EventType.CHANGED, fault, f"confirmed: {fault.message}")
+            draft.tell(EventType.CHANGED, fault, f"confirmed: {fault.message}", was=case.fault.severity)
 
 
 def _note(draft: Draft, kind: EventType, check: str, finding: Finding, message: str) -> None:

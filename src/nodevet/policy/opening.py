@@ -109,7 +109,7 @@ def _change(draft: Draft, case: Case, new: Fault, occurrence: Occurrence | None)
     new = case.fault
     if (old.severity, old.remedy, old.clears_on) != (new.severity, new.remedy, new.clears_on):
         again = "still there after the repair: " if old.clears_on is ClearsOn.VERIFICATION else ""
-        draft.tell(EventType.CHANGED, new, again + new.message)
+        draft.tell(EventType.CHANGED, new, again + new.message, was=old.severity)
 
 
 def _escalated(draft: Draft, case: Case) -> Case:

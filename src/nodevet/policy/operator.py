@@ -67,7 +67,8 @@ def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, chec
     if old and old.fault.severity is Severity.CRITICAL and fault.severity is Severity.WARNING:
         raise BadInput(f"a critical report is open with this subject and code ({old.fault.message}); clear it first")
     draft.put(Case(fault))
-    draft.tell(EventType.CHANGED if old else EventType.OPENED, fault, fault.message, by)
+    was = old.fault.severity if old else None
+    draft.tell(EventType.CHANGED if old else EventType.OPENED, fault, fault.message, by, was)
     return draft.change()
 
 

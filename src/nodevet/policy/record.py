@@ -140,9 +140,11 @@ class Draft:
         del self.record.cases[name]
         return name
 
-    def tell(self, kind: EventType, fault: Fault, message: str, by: str = AGENT) -> None:
+    def tell(self, kind: EventType, fault: Fault, message: str, by: str = AGENT, was: Severity | None = None) -> None:
         about = {name: getattr(fault, name) for name in ("check", "subject", "code", "severity", "scope", "remedy")}
-        self.note(kind, message, observed=self.plan.observes(fault.check), by=by, **about)
+        about |= {"shared": fault.shared, "silenced": fault.check in self.record.silences}
+        about |= {"observed": self.plan.observes(fault.check), "was": None if was is fault.severity else was}
+        self.note(kind, message, by=by, **about)
 
     def note(self, kind: EventType, message: str, **details: Any) -> None:
         self.events.append(Event(time=self.now.time, type=kind, message=message, **details))

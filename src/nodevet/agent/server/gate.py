@@ -14,7 +14,7 @@ from nodevet.model import Culprit, one_line
 MAX_REQUEST = 4096
 NODE_AT_FAULT = 75
 Options = dict[str, str]
-_OPTIONS = {"fresh", "group", "within", "gpus", "node_gpus", "since", "job", "status"}
+_OPTIONS = {"fresh", "group", "within", "gpus", "node_gpus", "since", "job", "status", "uid"}
 
 
 class GateProtocol(asyncio.Protocol):
@@ -86,7 +86,8 @@ class GateProtocol(asyncio.Protocol):
 
     async def _job(self, options: Options, culprit: Culprit | None = None) -> tuple[int, str]:
         status = int(min(_number(options, "status"), 65535))
-        await self._agent.jobs.record(callers.CURRENT.get(), options.get("job", ""), status, culprit)
+        uid = int(_number(options, "uid")) if "uid" in options else None
+        await self._agent.jobs.record(callers.CURRENT.get(), options.get("job", ""), status, culprit, uid)
         return 0, "noted"
 
     def _gpus(self, options: Options) -> list[str] | None:

@@ -43,7 +43,7 @@ def _faults(past: Past, usual: float) -> list[str]:
     reasons = []
     if past.outs:
         causes = ", ".join(cause for cause, _ in past.outs.most_common(3)) + " and more" * (len(past.outs) > 3)
-        reasons.append(f"taken out {_times(past.outs.total())} ({causes}); its peers average {usual:.1f}")
+        reasons.append(f"taken out {_times(past.outs.total())} ({causes}) where its peers average {usual:.1f}")
     if xids := sorted(past.xids, key=lambda xid: (len(xid), xid)):
         listed = ", ".join(xids[:10]) + " and more" * (len(xids) > 10)
         reasons.append(f"{len(xids)} different Xids ({listed})" if xids[1:] else f"Xid {listed}")
@@ -55,7 +55,8 @@ def _faults(past: Past, usual: float) -> list[str]:
 def _jobs(outcomes: Outcomes) -> str:
     plain = outcomes.plain
     here, elsewhere = plain.failed / plain.jobs, plain.expected / plain.jobs
-    return f"{plain.failed:.0f} of {plain.jobs:.0f} jobs failed ({here:.0%}); {elsewhere:.0%} of the same users' elsewhere"
+    seen = f"{plain.failed:.0f} of {plain.jobs:.0f} jobs failed ({here:.0%})"
+    return f"{seen}, against {elsewhere:.0%} of the same users' jobs elsewhere"
 
 
 def _times(count: int) -> str:
