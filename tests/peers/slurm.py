@@ -82,13 +82,13 @@ class Node(Agent):
 
 
 class Cluster:
-    def __init__(self, stack):
+    def __init__(self, stack, size):
         if not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
             pytest.skip("Slurm is not installed; run tests/peers/install")
         self._stack = stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nv", dir="/tmp")))
         self.folder.chmod(0o755)
-        self.nodes = [Node(self, name) for name in ("n1", "n2", "n3")]
+        self.nodes = [Node(self, f"n{number}") for number in range(1, size + 1)]
 
     def boot(self, count, *lines, hooks=True, files=()):
         """With the lines that `slurm install` prints. Returns the nodes, whose agents are not started."""
@@ -168,6 +168,6 @@ def _child(pid):
 
 
 @contextlib.contextmanager
-def new_cluster():
+def new_cluster(size=3):
     with contextlib.ExitStack() as stack:
-        yield Cluster(stack)
+        yield Cluster(stack, size)

@@ -20,7 +20,7 @@ from nodevet.hub.storage import Store
 
 DAYS = 28
 SUSPECTS = 300  # nodes whose jobs get a close look
-REST = 20  # times as long as a ranking took, it is kept; so a small fleet's is always fresh
+REST = 20  # a ranking is kept for this many times as long as it took, so that asking often costs little
 LONGEST_REST = 60.0  # seconds
 PATIENCE = 0.5  # seconds that a caller waits for a new ranking, if there is an old one
 _Excesses = dict[str, tuple[float, float]]
@@ -50,9 +50,7 @@ class Ranker:
         self._due = time.monotonic() + min(LONGEST_REST, REST * (time.monotonic() - began))
         return self._latest
 
-    def work_out(
-        self, connection: sa.Connection, nodes: set[str], now: datetime, threshold: float = scores.THRESHOLD
-    ) -> Lemons:
+    def work_out(self, connection: sa.Connection, nodes: set[str], now: datetime) -> Lemons:
         today = int(now.timestamp() // DAY)
         days = range(today - DAYS + 1, today + 1)
         totals = jobs.totals(connection, days)
@@ -66,7 +64,7 @@ class Ranker:
         ]
         outcomes = jobs.compare(connection, [name for _, name in heapq.nlargest(SUSPECTS, doubts)], days, totals)
         pasts = faults.pasts((mark for day in days for mark in faults.marks(connection, day)), self._options)
-        return Lemons(days=DAYS, time=now, lemons=tuple(scores.rank(nodes, pasts, outcomes, threshold)))
+        return Lemons(days=DAYS, time=now, lemons=tuple(scores.rank(nodes, pasts, outcomes)))
 
 
 def _summed(connection: sa.Connection, days: range, sums: _Excesses) -> _Excesses:

@@ -50,7 +50,7 @@ def excesses(connection: sa.Connection, day: int) -> Iterable[tuple[str, float, 
     p = rates.c.rate
     sums = sa.select(_T.c.node, sa.func.sum(count * (failed - p)), sa.func.sum(count * p * (1 - p)))
     query = sums.join_from(_T, rates, rates.c.who == user).where(_T.c.day == day).group_by(_T.c.node)
-    return connection.execute(query).tuples().all()
+    return [(node, excess, spread) for node, excess, spread in connection.execute(query).all()]
 
 
 def compare(connection: sa.Connection, nodes: Collection[str], days: range, fleet: Totals) -> dict[str, Outcomes]:
