@@ -35,7 +35,8 @@ class Caller:
     async def name(self) -> str:
         """For the history. A directory server may be slow to say."""
         with contextlib.suppress(TimeoutError, KeyError):
-            return await asyncio.wait_for(in_thread(self._look_up), 1)
+            async with asyncio.timeout(1):
+                return await in_thread(self._look_up)
         return self.id
 
     def _look_up(self) -> str:

@@ -40,7 +40,8 @@ async def check_in_place_of_agent(settings: Settings, within: float) -> Verdict:
     """For when the agent is down: its stored faults, and a run of every quick check for up to `within` seconds."""
     options, deadline = settings.agent, asyncio.get_running_loop().time() + within
     try:
-        stored = await asyncio.wait_for(in_thread(partial(_stored, options)), within / 2)
+        async with asyncio.timeout(within / 2):
+            stored = await in_thread(partial(_stored, options))
     except (OSError, ValueError, StoreError) as error:
         raise NoAnswer(f"cannot read the agent's stored faults: {str(error) or 'no answer'}") from None
     return (

@@ -126,7 +126,8 @@ class Lane:
 async def _released(check: Check, tasks: list[asyncio.Task[None]]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
     try:
-        await asyncio.wait_for(check.release(), RELEASE)
+        async with asyncio.timeout(RELEASE):
+            await check.release()
     except Exception:
         log.debug("a %s check did not let go", check.kind, exc_info=True)
 
