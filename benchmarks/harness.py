@@ -40,7 +40,7 @@ class Installation:
         self._pip("install", "--upgrade", "pip")
         self._pip("uninstall", "--yes", "setuptools")  # Python 3.11 adds it, and its start-up hook flatters too
         self._pip("wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT)
-        self._pip("install", *(f"{wheel}[kubernetes]" for wheel in folder.glob("*.whl")))
+        self._pip("install", *(f"{wheel}[all]" for wheel in folder.glob("*.whl")))
         self.pip_version = self._pip("--version").split()[1]
 
     def _pip(self, *args):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import Installation
 
-NAMES = sorted({path.stem for path in Path(__file__).parent.glob("*.py")} - {"run", "harness"})
+NAMES = sorted({path.stem for path in Path(__file__).parent.glob("*.py")} - {"run", "harness", "crowd"})
 
 
 def machine():

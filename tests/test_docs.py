@@ -7,6 +7,7 @@ import pytest
 from nodevet.agent import settings
 from nodevet.cli import wiring
 from nodevet.cli.app import COMMANDS
+from nodevet.hub import settings as hub_settings
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,4 +31,4 @@ def test_links_lead_somewhere_and_examples_load(page, tmp_path):
         assert (page.parent / link).exists(), link
     for example in re.findall(r"```toml\n(?!# pyproject|# rules)(.*?)```", text, re.DOTALL):
         (tmp_path / "nodevet.toml").write_text(example)
-        wiring.load(tmp_path / "nodevet.toml")
+        (hub_settings.load if "[hub]" in example else wiring.load)(tmp_path / "nodevet.toml")

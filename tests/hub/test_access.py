@@ -43,6 +43,8 @@ def test_a_node_speaks_only_for_itself(lite_hub, keys, new_agent):
         agent.tables["fleet"]["cert"] = keys / f"nodes/{cert}.pem"
         agent.start()
     assert "of gpu2 may not speak for gpu3" in until(lambda: liar.events("hub-trouble"), "a refusal")[0].message
+    assert "may not speak for gpu3" in nodevet("doctor", "--config", liar.config).stdout
+    assert "lets us speak for gpu1" in nodevet("doctor", "--config", honest.config).stdout
     lite_hub.shows(gpu1="healthy")
     assert list(lite_hub.states()) == ["gpu1"]
     for token in ("", (keys / "tokens/ops.token").read_text().strip()):

@@ -130,6 +130,10 @@ def test_the_gpu_operator_can_install_and_upgrade_its_driver(kube, site):
         site.shows("True")
         site.tainted({})
     assert len(site.agent.events("opened")) == 1
+    site.label({"nvidia.com/gpu.deploy.dcgm": "paused-for-driver-upgrade"})
+    assert "gpu.deploy.dcgm" in site.shows("Unknown")["message"]
+    site.agent.client.maintenance(None)
+    site.shows("True")
 
 
 def test_a_steady_node_asks_and_writes_nothing(kube, site):

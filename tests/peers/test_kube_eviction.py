@@ -101,3 +101,27 @@ def test_a_shared_fault_keeps_new_pods_out_and_evicts_none(kube, site):
     site.mends()
     kube.pod_becomes("next", "Running")
     assert not [write for write in kube.writes() if "pods" in write]
+
+
+def test_a_replacement_is_evicted_in_its_turn_and_an_annotation_spares_a_pod(kube, site):
+    nvml = site.with_gpus()
+    site.start(device_plugin=True, evict=True)
+    kube.apply(kube.pod("keep") | {"metadata": {"name": "keep", "annotations": {"nodevet.io/evict": "false"}}})
+    job(kube, "train", "echo $NVIDIA_VISIBLE_DEVICES; sleep 3600", gpus=1)
+    first = until(lambda: running(kube, "train"), "the Job's pod", 60)[0]["metadata"]["name"]
+    held = until(lambda: kube.logs(first).strip(), "its GPU")
+    nvml.xid([gpu["uuid"] for gpu in nvml.gpus].index(held), 95)
+    until(lambda: [p for p in running(kube, "train") if p["metadata"]["name"] != first], "its replacement", 60)
+    site.breaks()
+    until(lambda: not running(kube, "train"), "the second eviction")
+    assert "annotation" in until(lambda: site.agent.events("kubernetes-not-evicted"), "a word on `keep`")[0].message
+
+
+def test_allocatable_falls_before_the_kubelet_says_so(kube, site):
+    nvml = site.with_gpus()
+    site.start(device_plugin=True)
+    until(lambda: kube.node()["status"]["allocatable"].get("nvidia.com/gpu") == "8", "eight GPUs")
+    kube.kubelet("stop")
+    nvml.xid(3, 95)
+    until(lambda: kube.node()["status"]["allocatable"]["nvidia.com/gpu"] == "7", "seven")
+    assert not kube.taints()

@@ -29,7 +29,10 @@ def doctor(config: Path | None, endpoint: Endpoint | None, as_json: bool) -> int
             raise
         remarks = [Remark(Level.PROBLEM, "configuration", str(error))]
     else:
-        remarks = [*asyncio.run(_examine(loaded)), *_ask_agent(loaded, bool(config or endpoint))]
+        heard, node = _ask_agent(loaded, bool(config or endpoint))
+        if node and loaded.agent.node == settings.AgentOptions().node:  # `serve --node` may have named it
+            loaded = wiring.load(config, endpoint=endpoint, node=node)
+        remarks = [*asyncio.run(_examine(loaded)), *heard]
     sound = all(remark.level is not Level.PROBLEM for remark in remarks)
     if as_json:
         output.json({"schema": 1, "ok": sound, "remarks": remarks})
@@ -42,10 +45,15 @@ async def _examine(loaded: settings.Settings) -> list[Remark]:
     remarks = await diagnosis.examine(loaded)
     for name, chosen in loaded.parts.items():
         remarks += await wiring.part(name).examine(loaded, chosen)
+    if loaded.fleet:
+        from nodevet.agent.fleet.diagnosis import examine
+
+        remarks += await examine(loaded.fleet, loaded.agent.node)
     return remarks
 
 
-def _ask_agent(loaded: settings.Settings, named: bool) -> list[Remark]:
+def _ask_agent(loaded: settings.Settings, named: bool) -> tuple[list[Remark], str]:
+    """Also the node's name, as the agent has it."""
     try:
         with Client(str(loaded.agent.endpoint) if named else None, tls=loaded.tls, timeout=3) as client:
             verdict = client.verdict()
@@ -53,7 +61,7 @@ def _ask_agent(loaded: settings.Settings, named: bool) -> list[Remark]:
             since = client.history(datetime.fromtimestamp(changed, UTC)) if changed else ()
             stale = bool(changed) and not any(event.code in ("started", "reloaded") for event in since)
     except NodevetError as error:
-        return [Remark(Level.WARNING, "agent", str(error))]
+        return [Remark(Level.WARNING, "agent", str(error))], ""
     remarks = [Remark(Level.OK, "agent", f"answers at {client.endpoint}; {verdict.node} is {verdict.state}")]
     remarks += [Remark(Level.WARNING, "agent", fault.message) for fault in verdict.faults if fault.check == AGENT]
     for check in verdict.checks:
@@ -64,4 +72,4 @@ def _ask_agent(loaded: settings.Settings, named: bool) -> list[Remark]:
     if stale:
         advice = "the configuration has changed since the agent read it; reload it with SIGHUP"
         remarks.append(Remark(Level.WARNING, "agent", advice))
-    return remarks
+    return remarks, verdict.node

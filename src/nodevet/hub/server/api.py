@@ -13,6 +13,7 @@ from nodevet.errors import BadInput
 from nodevet.hub import history, status
 from nodevet.hub.core import COMMANDS
 from nodevet.hub.server import http
+from nodevet.model import one_line
 
 
 async def _status(request: Request) -> Response:
@@ -30,6 +31,11 @@ async def _history(request: Request) -> Response:
     return http.json(await hub.store.read(partial(history.page, nodes=names, since=since, until=until, after=after)))
 
 
+async def _welcome(request: Request) -> Response:
+    http.visitor(request).require_node(node := one_line(request.query_params.get("node", "")).lower())
+    return http.json({"schema": 1, "node": node})
+
+
 async def _command(verb: str, request: Request) -> Response:
     (visitor := http.visitor(request)).require_operator()
     command = await http.body(request, Command)
@@ -39,5 +45,6 @@ async def _command(verb: str, request: Request) -> Response:
 ROUTES = [
     Route("/api/v1/status", _status),
     Route("/api/v1/history", _history),
+    Route("/api/v1/welcome", _welcome),
     *(Route(f"/api/v1/{verb}", partial(_command, verb), methods=["POST"]) for verb in COMMANDS),
 ]

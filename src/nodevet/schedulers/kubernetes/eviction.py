@@ -1,35 +1,26 @@
 """Evicts the pods that a fault hits, within their disruption budgets, and marked so that a Job doesn't count it."""
 
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping
+from datetime import UTC, datetime
 
 from nodevet.agent.core import Agent
 from nodevet.api.fleet import Disruption
 from nodevet.model import Fault, Scope
 from nodevet.schedulers.kubernetes.cluster import CONFLICT, NOT_FOUND, TOO_MANY, Cluster, Trouble
-from nodevet.schedulers.kubernetes.marks import HARD, camel, stamp
+from nodevet.schedulers.kubernetes.marks import HARD, allocatable_patch, camel, stamp
 from nodevet.schedulers.kubernetes.objects import Node, Pod
 from nodevet.schedulers.kubernetes.options import Options
 from nodevet.schedulers.kubernetes.plugin.holders import Unanswered, holders
 
 MARK = "NodevetFault"
-KUBELET_TELLS_WITHIN = timedelta(seconds=30)  # three times its usual period
+OPT_OUT = "nodevet.io/evict"  # a pod's annotation, with the value "false"
 
 
-def keeps_pods_away(node: Node, faults: list[Fault], options: Options, now: datetime) -> bool:
+def keeps_pods_away(node: Node, faults: list[Fault], options: Options, usable: Mapping[str, int]) -> bool:
     """Until it does, a replacement could land here again, be refused by the kubelet, and count against its Job."""
     if node.effect_of(options.taint) == HARD:
         return True
-    if not options.device_plugin or any(fault.scope is Scope.NODE for fault in faults):
-        return False
-    capacity, allocatable = node.status.capacity, node.status.allocatable
-    ours = [name for name in capacity if name.startswith((options.resource, "nvidia.com/mig-"))]
-    out = sum(
-        int(capacity[n]) - int(allocatable.get(n, 0))
-        for n in ours
-        if (capacity[n] + allocatable.get(n, "")).isdecimal()
-    )
-    gpus = {fault.subject for fault in faults}
-    return (len(gpus) == 1 and out > 0) or now - max(fault.since for fault in faults) > KUBELET_TELLS_WITHIN
+    return bool(usable) and all(fault.scope is Scope.DEVICE for fault in faults) and not allocatable_patch(node, usable)
 
 
 class Evictor:
@@ -37,25 +28,28 @@ class Evictor:
         self._agent = agent
         self._cluster = cluster
         self._options = options
+        self._spell: object = None
         self._told: set[tuple[str, str]] = set()
         self._present: set[str] = set()  # the pods that were here before our first eviction
         self._owners: set[str] = set()  # of those that we evicted
 
-    async def look(self, node: Node, faults: list[Fault], everything: bool) -> bool:
+    async def look(self, node: Node, faults: list[Fault], everything: bool, usable: Mapping[str, int]) -> bool:
         """Marks and evicts what `faults` hit, and unmarks the rest. Returns whether a pod that is hit remains."""
         pods = [pod for pod in await self._cluster.pods() if pod.is_workload]
-        if not faults:
-            self._told, self._owners = set(), set()
+        spell = {(fault.subject, fault.code) for fault in faults}, everything, node.effect_of(self._options.taint)
+        if spell != self._spell:  # a replacement that came in good faith may be hit by the next fault
+            self._spell, self._told, self._owners = spell, set(), set()
         if not self._owners:
             self._present = {pod.metadata.uid for pod in pods}
         hits = await self._hits(pods, faults, everything)
         waiting = [pod for pod in pods if not pod.metadata.deletionTimestamp]
         for pod in waiting:  # all first: a pod that dies of the fault meanwhile is then not blamed either
             await self._mark(pod, hits.get(pod.key))
-        if hits and keeps_pods_away(node, faults, self._options, datetime.now(UTC)):
-            for pod in waiting:
-                if fault := hits.get(pod.key):
-                    await self._evict(pod, fault)
+        for pod in (pod for pod in waiting if pod.key in hits):
+            if keeps_pods_away(node, faults, self._options, usable):
+                await self._evict(pod, hits[pod.key])
+            elif node.effect_of(self._options.taint):
+                await self._spare(pod, "the taint is soft for the GPU Operator, so it could come straight back")
         return bool(hits)
 
     async def _hits(self, pods: list[Pod], faults: list[Fault], everything: bool) -> dict[tuple[str, str], Fault]:
@@ -84,6 +78,8 @@ class Evictor:
 
     async def _evict(self, pod: Pod, fault: Fault) -> None:
         owners = {owner.uid for owner in pod.metadata.ownerReferences}
+        if pod.metadata.annotations.get(OPT_OUT, "").strip().lower() == "false":
+            return await self._spare(pod, f"its annotation {OPT_OUT} says so")
         if pod.metadata.uid not in self._present and owners & self._owners:
             return await self._spare(pod, "it came back to this node in spite of the taint")
         if refusal := await self._agent.permit(Disruption.EVICT):

@@ -1,34 +1,59 @@
-"""What NVIDIA's GPU Operator is doing to the node, as its labels tell. Pure functions."""
+"""What NVIDIA's GPU Operator is doing to the node, as its labels tell."""
 
 from collections.abc import Collection, Mapping
 
 from nodevet.model import Verdict
 
 UPGRADE, MIG, DEPLOY = "nvidia.com/gpu-driver-upgrade-state", "nvidia.com/mig.config.state", "nvidia.com/gpu.deploy."
-# An upgrade that is only queued may wait for days, and one that failed should be judged.
-_NOT_UPGRADING = ("", "upgrade-required", "upgrade-done", "upgrade-failed")
+# In the first states, which may last for days, jobs still run on the old driver. One that failed should be judged.
+_NOT_UPGRADING = ("", "upgrade-required", "cordon-required", "wait-for-jobs-required", "upgrade-done", "upgrade-failed")
+LONGEST_WORK = 7200.0  # seconds; a label may have been left behind
+DRIVER_ARRIVES_WITHIN = 1200.0
 
 
 def work_under_way(labels: Mapping[str, str]) -> str:
     """The reason for maintenance, or ""."""
-    paused = " ".join(value for name, value in labels.items() if name.startswith(DEPLOY))
-    if labels.get(UPGRADE) == "upgrade-failed" or labels.get(MIG) == "failed":
-        paused = ""  # these labels are then left behind
-    if labels.get(UPGRADE, "") not in _NOT_UPGRADING or "paused-for-driver-upgrade" in paused:
-        return "the GPU Operator is upgrading the driver"
-    if labels.get(MIG) in ("pending", "rebooting") or "paused-for-mig-change" in paused:
-        return "the GPU Operator is changing the MIG layout"
+    failed = labels.get(UPGRADE) == "upgrade-failed" or labels.get(MIG) == "failed"  # the pauses are then left behind
+    paused = {name: value for name, value in sorted(labels.items()) if name.startswith(DEPLOY) and not failed}
+    upgrading = [UPGRADE] if labels.get(UPGRADE, "") not in _NOT_UPGRADING else []
+    upgrading += [name for name, value in paused.items() if "paused-for-driver-upgrade" in value]
+    dividing = [MIG] if labels.get(MIG) in ("pending", "rebooting") else []
+    dividing += [name for name, value in paused.items() if "paused-for-mig-change" in value]
+    for names, doing in ((upgrading, "upgrading the driver"), (dividing, "changing the MIG layout")):
+        if names:
+            return f"the GPU Operator is {doing}, says the label {names[0]}"
     return ""
 
 
-def needs_the_node(labels: Mapping[str, str], verdict: Verdict, driverless: Collection[str]) -> bool:
-    """Whether its pods, which tolerate none of our taints, must get here. `driverless` checks lack a driver."""
-    if work_under_way(labels) or labels.get(UPGRADE) == "upgrade-failed":
-        return True
-    if not driverless:
-        return False
-    if deploy := labels.get(f"{DEPLOY}driver"):
-        return deploy == "true"
-    # It labels a new node only once Node Feature Discovery's pod has run there.
-    causes = {*verdict.waiting_for, *(fault.check for fault in verdict.faults if fault.stops_work)}
-    return bool(causes) and causes <= set(driverless)
+class Operator:
+    """Times are seconds of any steady clock."""
+
+    def __init__(self) -> None:
+        self._work, self._work_ends = "", 0.0
+        self._driver_due: float | None = None
+
+    def work(self, labels: Mapping[str, str], now: float) -> str:
+        """Like `work_under_way`, but not for ever."""
+        if (work := work_under_way(labels)) != self._work:
+            self._work, self._work_ends = work, now + LONGEST_WORK
+        return work if now < self._work_ends else ""
+
+    def dismiss(self) -> None:
+        """Until the labels tell of other work."""
+        self._work_ends = 0.0
+
+    def needs_the_node(
+        self, labels: Mapping[str, str], verdict: Verdict, driverless: Collection[str], now: float
+    ) -> bool:
+        """Whether its pods, which tolerate none of our taints, must get here. `driverless` checks lack a driver."""
+        if self.work(labels, now):
+            return True
+        # It labels a new node only once Node Feature Discovery's pod has run there.
+        awaited = driverless and labels.get(f"{DEPLOY}driver", "true") == "true"
+        if not awaited and labels.get(UPGRADE) != "upgrade-failed":
+            self._driver_due = None
+            return False
+        self._driver_due = self._driver_due or now + DRIVER_ARRIVES_WITHIN
+        causes = {*verdict.waiting_for, *(fault.check for fault in verdict.faults if fault.stops_work)}
+        # Another check may be failing only for want of the driver; if it goes on, the node is bad anyway.
+        return now < self._driver_due or bool(awaited and causes <= set(driverless))

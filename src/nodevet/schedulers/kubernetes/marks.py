@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,6 +17,7 @@ CONDITION = "NodevetHealthy"
 OUR_TAINT, OUR_LABELS = "nodevet.io/taint", "nodevet.io/labels"  # annotations: what we wrote
 NFD_LABELS = "nfd.node.kubernetes.io/feature-labels"
 HARD, SOFT = "NoSchedule", "PreferNoSchedule"
+KUBELET_TELLS_WITHIN = timedelta(seconds=30)  # three times its usual period
 Patch = dict[str, Any]
 
 
@@ -83,6 +84,13 @@ def condition_patch(node: Node, wanted: Health, now: datetime) -> Patch:
     since = shown.lastTransitionTime if shown and shown.status == wanted.status else None
     times = {"lastHeartbeatTime": stamp(now), "lastTransitionTime": since or stamp(now)}
     return {"status": {"conditions": [{"type": CONDITION, **wanted._asdict(), **times}]}}
+
+
+def allocatable_patch(node: Node, usable: Mapping[str, int]) -> Patch:
+    """Says now what the kubelet will say in some seconds, in which a pod could be placed here only to be refused."""
+    shown = {name: int(count) for name, count in node.status.allocatable.items() if count.isdecimal()}
+    fewer = {name: str(count) for name, count in usable.items() if shown.get(name, 0) > count}
+    return {"status": {"allocatable": fewer}} if fewer else {}
 
 
 def label_patch(node: Node, wanted: Mapping[str, str]) -> Patch:

@@ -34,6 +34,7 @@ class Metadata(Struct):
 class Spec(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
+    priorityClassName: str = ""
 
 
 class Status(Struct, frozen=True):
@@ -60,6 +61,7 @@ class Node(Struct):
 
 class Pod(Struct):
     metadata: Metadata
+    spec: Spec = Spec()
     status: Status = Status()
 
     @property
@@ -68,9 +70,11 @@ class Pod(Struct):
 
     @property
     def is_workload(self) -> bool:
-        """A DaemonSet's pods and static pods belong to the node, and would only come back to it."""
-        owners = {owner.kind for owner in self.metadata.ownerReferences}
-        return "DaemonSet" not in owners and "kubernetes.io/config.mirror" not in self.metadata.annotations
+        """A DaemonSet's pods, static ones and node-critical ones belong to the node."""
+        if any(owner.kind == "DaemonSet" for owner in self.metadata.ownerReferences):
+            return False
+        static = "kubernetes.io/config.mirror" in self.metadata.annotations
+        return not static and self.spec.priorityClassName != "system-node-critical"
 
     def __str__(self) -> str:
         return "/".join(self.key)

@@ -31,9 +31,10 @@ async def examine(settings: Settings, options: Options) -> list[Remark]:
             node = await cluster.node()
             taints = ", ".join(f"{taint['key']}:{taint['effect']}" for taint in node.spec.taints) or "none"
             said.append((Level.OK, f"the Node {cluster.name} is there; its taints: {taints}"))
+            lack = Level.WARNING if settings.agent.mode is Mode.OBSERVE else Level.PROBLEM
             for verb, resource in _rights(options, bool(settings.repair)):
                 if not await cluster.may(verb, resource):
-                    said.append((Level.PROBLEM, f"these credentials may not {verb} {resource}"))
+                    said.append((lack, f"these credentials may not {verb} {resource}"))
         except Trouble as trouble:
             said.append((Level.PROBLEM, str(trouble)))
     return [Remark(level, "kubernetes", message) for level, message in said]

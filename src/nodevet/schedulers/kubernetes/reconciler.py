@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -9,7 +10,7 @@ from nodevet import policy
 from nodevet.agent.core import Agent
 from nodevet.agent.ledger import set_or_after
 from nodevet.agent.planned import follow_planned_work
-from nodevet.model import Mode, Outcome, Remedy, Subject
+from nodevet.model import Mode, Outcome, Remedy, Scope, Subject
 from nodevet.policy import repairs
 from nodevet.policy.record import Attempt
 from nodevet.schedulers.kubernetes import gpu_operator, marks
@@ -19,6 +20,7 @@ from nodevet.schedulers.kubernetes.eviction import Evictor
 from nodevet.schedulers.kubernetes.objects import Node
 from nodevet.schedulers.kubernetes.options import Options
 from nodevet.schedulers.kubernetes.plugin.holders import Unanswered, holders
+from nodevet.schedulers.kubernetes.plugin.offers import offers
 from nodevet.schedulers.kubernetes.retries import Retries
 
 GPU_OPERATOR = "gpu-operator"
@@ -41,6 +43,7 @@ class Reconciler:
         self._known, self._stirred, self._mended = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._worded: tuple[object, marks.Health] | None = None
         self._spent_until = -BURST * PACE
+        self._operator, self._following = gpu_operator.Operator(), False
 
     async def reconcile(self) -> None:
         duties = [self._watch(), self._listen(), self._keep(), self._recorder.attend()]
@@ -124,10 +127,9 @@ class Reconciler:
         while True:
             node = await self._known_node()
             self._stirred.clear()
-            work = gpu_operator.work_under_way(node.metadata.labels) if self._options.gpu_operator else ""
-            await follow_planned_work(self._agent, GPU_OPERATOR, work)  # when observing too: we hold the driver open
+            await self._follow_operator(node)
             try:
-                for patch in (self._taints, self._condition, self._labels):
+                for patch in (self._taints, self._allocatable, self._condition, self._labels):
                     await self._write(patch)
             except Trouble as trouble:
                 pause = await retries.failed(trouble)
@@ -137,6 +139,14 @@ class Reconciler:
                 await retries.succeeded()
                 self._mended.set()
                 await set_or_after(self._stirred, EVERY)
+
+    async def _follow_operator(self, node: Node) -> None:
+        """When observing too, since we hold the driver open."""
+        if self._following and not self._ledger.verdict.maintenance:  # somebody has ended it
+            self._operator.dismiss()
+        work = self._operator.work(node.metadata.labels, time.monotonic()) if self._options.gpu_operator else ""
+        await follow_planned_work(self._agent, GPU_OPERATOR, work)
+        self._following = bool((planned := self._ledger.verdict.maintenance) and planned.by == GPU_OPERATOR)
 
     async def _write(self, make: Callable[[Node], marks.Patch]) -> None:
         loop = asyncio.get_running_loop()
@@ -156,9 +166,20 @@ class Reconciler:
         verdict, lanes = self._ledger.verdict, self._agent.runner.lanes
         ailing = [check.name for check in verdict.checks if check.outcome not in (Outcome.SKIP, Outcome.PASS)]
         driverless = [name for name in ailing if name in lanes and lanes[name].check.driver_missing()]
-        soft = self._options.gpu_operator and gpu_operator.needs_the_node(node.metadata.labels, verdict, driverless)
+        needed = self._operator.needs_the_node(node.metadata.labels, verdict, driverless, time.monotonic())
+        soft = needed and self._options.gpu_operator
         key = marks.taint_for(verdict, self._options, self._rebooting)
         return marks.taint_patch(node, key, marks.SOFT if soft else marks.HARD, self._options)
+
+    def _usable(self) -> dict[str, int]:
+        """By resource, how many devices our plugin offers as healthy."""
+        found = offers(self._agent, self._options, False) if self._options.device_plugin else {}
+        return {resource: sum(offer.healthy for offer in each.values()) for resource, each in found.items() if each}
+
+    def _allocatable(self, node: Node) -> marks.Patch:
+        faults = [fault for fault in self._ledger.verdict.faults if fault.stops_work and fault.scope is Scope.DEVICE]
+        recent = any(datetime.now(UTC) - fault.since < marks.KUBELET_TELLS_WITHIN for fault in faults)
+        return marks.allocatable_patch(node, self._usable()) if recent else {}
 
     def _condition(self, node: Node) -> marks.Patch:
         verdict = self._ledger.verdict
@@ -188,7 +209,7 @@ class Reconciler:
             if self._observing or (gist == seen and (not faults or loop.time() < due)):
                 continue
             try:
-                busy = await evictor.look(node, faults, rebooting)
+                busy = await evictor.look(node, faults, rebooting, self._usable())
             except Trouble as trouble:
                 await asyncio.sleep(await retries.failed(trouble))
                 continue

@@ -1,0 +1,23 @@
+"""What `doctor` can tell of `[fleet]` without taking the agent's stream from it."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from nodevet.agent.diagnosis import Level, Remark
+from nodevet.api.hub_access import FleetOptions
+from nodevet.api.hub_client import HubClient
+from nodevet.errors import NoAnswer, NodevetError
+from nodevet.host.threads import in_thread
+
+
+async def examine(options: FleetOptions, node: str) -> list[Remark]:
+    remarks = []
+    for where in options.endpoint:
+        client = HubClient(replace(options, endpoint=(where,)), node=node, timeout=5)
+        try:
+            await in_thread(partial(client.get, "welcome", dict, node=node))
+            remarks.append(Remark(Level.OK, "fleet", f"the hub at {where} lets us speak for {node}"))
+        except NodevetError as error:
+            remarks.append(Remark(Level.WARNING if isinstance(error, NoAnswer) else Level.PROBLEM, "fleet", str(error)))
+    return remarks
