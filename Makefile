@@ -2,13 +2,16 @@ PYTHON ?= python3
 PEER_WORKERS ?= 4
 BIN := .venv/bin
 
-.PHONY: run demo test test-peers lint bench protos reference clean
+.PHONY: run demo demo-fleet test test-peers lint bench protos reference clean
 
 run: .venv/.run  ## check this node
 	@$(BIN)/nodevet check
 
 demo: .venv/.run  ## a simulated node loses a GPU and gets it back
 	@$(BIN)/python tools/demo.py
+
+demo-fleet: .venv/.hub  ## the hub's web page, on a simulated fleet
+	@$(BIN)/python tools/demo_fleet.py $(if $(PORT),--port $(PORT))
 
 test: .venv/.test
 	$(BIN)/pytest -q -n 3
@@ -50,6 +53,6 @@ clean:
 	@$(BIN)/pip install -q -e .
 	@touch $@
 
-.venv/.test .venv/.lint: .venv/.%: .venv/.run
+.venv/.hub .venv/.test .venv/.lint: .venv/.%: .venv/.run
 	@$(BIN)/pip install -q -e '.[$*]'
 	@touch $@

@@ -1,0 +1,1 @@
+"""The web page of the fleet. It only reads."""

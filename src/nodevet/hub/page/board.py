@@ -1,0 +1,126 @@
+"""What the overview shows. It is worked out once for all viewers, and only while there is one."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from nodevet.agent.store import StoreError
+from nodevet.hub import cliques, lemons, status
+from nodevet.hub.core import Hub
+from nodevet.hub.page import availability
+from nodevet.hub.page.render import panel, short
+from nodevet.hub.records import FLEET, INCIDENTS, NODES, PERMITS
+from nodevet.hub.storage import Changes
+from nodevet.model import one_line
+
+REST = 30  # work that took a moment is not repeated for this many such moments
+AT_LEAST_EVERY = 20.0  # seconds; some things change with time alone, such as the end of a maintenance
+log = logging.getLogger(__name__)
+
+
+class Sheet:
+    """Named values, in the order of their last change. None is a removal."""
+
+    def __init__(self, board: "Board") -> None:
+        self._board = board
+        self._values: dict[str, tuple[int, Any]] = {}
+
+    def put(self, name: str, value: Any) -> None:
+        if self._values.get(name, (0, None))[1] != value:
+            self._values.pop(name, None)
+            self._board.version += 1
+            self._values[name] = self._board.version, value
+
+    def after(self, version: int) -> dict[str, Any]:
+        changed = {}
+        for name, (when, value) in reversed(self._values.items()):
+            if when <= version:
+                break
+            changed[name] = value
+        return changed
+
+
+class Board:
+    def __init__(self, hub: Hub) -> None:
+        self.version = 0
+        self._hub = hub
+        self._cells, self._odd, self._panels = Sheet(self), Sheet(self), Sheet(self)
+        self._touched = set(hub.view[NODES])
+        self._stale: set[Callable[[], None]] = set()
+        self._done: dict[object, tuple[float, float]] = {}  # when each piece of work began, and how long it took
+        self._reading: dict[str, asyncio.Task[None]] = {}
+        self._answers: dict[tuple[int, int], msgspec.Raw] = {}
+        hub.store.listeners.append(self._note)
+
+    def news(self, cursor: str) -> dict[str, Any]:
+        """What changed after the cursor. One that another hub gave, or none, gets everything."""
+        self._refresh()
+        hub, _, number = cursor.partition("-")
+        known = hub == self._hub.id and number.isdecimal() and len(number) < 19 and int(number) <= self.version
+        span = int(number) if known else 0, self.version
+        if span not in self._answers:
+            if len(self._answers) >= 8:
+                del self._answers[next(iter(self._answers))]
+            sheets = {"cells": self._cells, "odd": self._odd, "panels": self._panels}
+            self._answers[span] = msgspec.Raw(msgspec.json.encode({k: v.after(span[0]) for k, v in sheets.items()}))
+        return {"cursor": f"{self._hub.id}-{self.version}", "afresh": not known, "changes": self._answers[span]}
+
+    def _note(self, changes: Changes) -> None:
+        if NODES in changes:
+            self._touched.update(changes[NODES])
+            self._stale.add(self._survey)
+        if changes.keys() & {NODES, INCIDENTS, PERMITS, FLEET}:
+            self._stale.add(self._summarise)
+
+    def _refresh(self) -> None:
+        self._draw()
+        for work in (self._summarise, self._survey):
+            began, took = self._done.get(work, (-AT_LEAST_EVERY, 0))
+            rested = (now := time.monotonic()) - began
+            if rested >= took * REST and (work in self._stale or rested >= AT_LEAST_EVERY):
+                self._stale.discard(work)
+                spent = time.thread_time()
+                work()
+                self._done[work] = now, time.thread_time() - spent
+        self._read("lemons", 10, partial(lemons.ranking, self._hub))
+        store = self._hub.store
+        self._read("availability", 60, lambda: store.read(partial(availability.charts, now=store.now())))
+
+    def _draw(self) -> None:
+        nodes, now = self._hub.view[NODES], self._hub.store.now()
+        while self._touched:
+            if node := nodes.get(name := self._touched.pop()):
+                cause, message = status.why(node, now) if node.state != "healthy" else ("", "")
+                clique = cliques.place(self._hub.view, name)
+                cell = node.state, one_line(clique, 64), short(clique), one_line(cause, 80), one_line(message, 160)
+                self._cells.put(name, cell)
+            else:
+                self._cells.put(name, None)
+
+    def _summarise(self) -> None:
+        summary = status.summary(self._hub.store, self._hub.options)
+        for name in ("counts", "incidents", "brake", "causes"):
+            self._panels.put(name, panel(name, summary))
+
+    def _survey(self) -> None:
+        odd = {name: how for each in cliques.survey(self._hub.view).cliques for name, how in each.odd.items()}
+        for name in self._odd.after(0).keys() | odd.keys():
+            self._odd.put(name, one_line(odd[name], 160) if name in odd else None)
+
+    def _read(self, name: str, every: float, query: Callable[[], Awaitable[object]]) -> None:
+        """In the background: the map must stay live while the database is slow or gone."""
+
+        async def read() -> None:
+            try:
+                self._panels.put(name, panel(name, await query()))
+            except StoreError as error:
+                log.debug("the page keeps its last %s: %s", name, error)
+            await asyncio.sleep(every)
+
+        if name not in self._reading or self._reading[name].done():
+            self._reading[name] = asyncio.create_task(read())

@@ -1,0 +1,59 @@
+"""Over TCP a browser shows its token as a cookie. Only the page's own routes, which change nothing, look at it."""
+
+import re
+from urllib.parse import parse_qs
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from nodevet.errors import NotPermitted
+from nodevet.hub.core import Hub
+from nodevet.hub.page import render
+from nodevet.hub.server import http
+from nodevet.hub.server.access import Unknown
+
+COOKIE = "__Host-nodevet"
+LASTS = 30 * 86400  # seconds
+MAX_FORM = 4096
+_TOKEN = re.compile(r"[\w.~+/=-]{1,256}", re.ASCII)
+_OURS = re.compile(r"/nodes/[\w.-]+")
+
+
+def reading(request: Request) -> Hub:
+    return http.reading(request, request.cookies.get(COOKIE, ""))
+
+
+def form(then: str, problem: str = "", code: int = 401) -> Response:
+    return render.page("signin.html", code, then=then, problem=problem)
+
+
+async def sign_in(request: Request) -> Response:
+    _require_own_form(request)
+    data = b""
+    async for chunk in request.stream():
+        if len(data := data + chunk) > MAX_FORM:
+            return form("/", "that is too long for a token", 400)
+    fields = {key: values[0] for key, values in parse_qs(data.decode(errors="replace")).items()}
+    token, then = fields.get("token", "").replace("\ufeff", "").strip(), fields.get("then", "")
+    then = then if _OURS.fullmatch(then) else "/"
+    try:
+        if not _TOKEN.fullmatch(token):
+            raise Unknown("that is not a token; paste the one line of your .token file")
+        http.reading(request, token)
+    except NotPermitted as error:
+        return form(then, str(error))
+    response = RedirectResponse(then, 303, render.HEADERS)
+    response.set_cookie(COOKIE, token, LASTS, secure=True, httponly=True, samesite="lax")  # so a link from a chat works
+    return response
+
+
+async def sign_out(request: Request) -> Response:
+    _require_own_form(request)
+    response = RedirectResponse("/", 303, render.HEADERS)
+    response.delete_cookie(COOKIE, secure=True, httponly=True)
+    return response
+
+
+def _require_own_form(request: Request) -> None:
+    if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
+        raise NotPermitted("sign in and out on the hub's own page")

@@ -1,0 +1,104 @@
+// Draws the nodes, grouped by clique. A change touches only its own cell and group. Foreign text is only ever text.
+"use strict";
+const fleet = { nodes: new Map(), groups: new Map(), odd: new Map(), map: document.getElementById("map") };
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  made.className = className;
+  made.append(...children);
+  return made;
+}
+
+{
+  const DENSE = 1200; // nodes
+  const { nodes, groups, odd, map } = fleet;
+  const order = new Intl.Collator("en", { numeric: true }).compare;
+
+  function groupOf(clique, label) {
+    if (!groups.has(clique)) {
+      const name = element("span", "name", label || "In no clique"), tally = element("span", "tally");
+      const cells = element("div", "cells"), box = element("div", "clique", element("p", "", name, tally), cells);
+      name.title = clique;
+      box.role = "group";
+      groups.set(clique, { clique, box, cells, tally, members: new Set() });
+    }
+    return groups.get(clique);
+  }
+
+  function place(name, fields, touched) {
+    let node = nodes.get(name);
+    const from = node?.group, to = fields && groupOf(fields[1], fields[2]);
+    if (from && from !== to) {
+      from.members.delete(node);
+      node.cell.remove();
+      touched.add(from);
+    }
+    if (!fields) return nodes.delete(name);
+    if (!node) {
+      nodes.set(name, (node = { name, cell: element("a", "") }));
+      Object.assign(node.cell, { href: `/nodes/${encodeURIComponent(name)}`, tabIndex: -1, node });
+    }
+    [node.state, , , node.cause, node.message] = fields;
+    node.group = to;
+    node.words = `${name} ${fields.slice(1).join(" ")}`.toLowerCase();
+    to.grown ||= from !== to;
+    to.members.add(node);
+    paint(node, touched);
+  }
+
+  function paint(node, touched) {
+    node.odd = odd.get(node.name) ?? "";
+    node.troubled = node.state !== "healthy" || Boolean(node.odd);
+    node.cell.className = `mark ${node.state}${node.odd && " odd"}${node.dim ? " dim" : ""}`;
+    node.cell.ariaLabel = [node.name, node.state, node.cause, node.odd].filter(Boolean).join(", ");
+    touched.add(node.group);
+  }
+
+  function tidy(group) {
+    if (!group.members.size) {
+      group.box.remove();
+      return groups.delete(group.clique);
+    }
+    const members = [...group.members];
+    if (group.grown) arrange(group.cells, members.sort((a, b) => order(a.name, b.name)).map((node) => node.cell));
+    const usable = members.filter((node) => node.state === "healthy" || node.state === "degraded").length;
+    group.grown = false;
+    group.first = group.cells.firstChild.node.name;
+    group.troubled = members.some((node) => node.troubled);
+    group.tally.textContent = `${usable}/${members.length}`;
+    group.box.ariaLabel = `${group.clique || "In no clique"}: ${usable} of ${members.length} usable`;
+    group.box.classList.toggle("short", usable < members.length);
+    group.box.classList.toggle("broad", !group.clique || members.length > 72);
+  }
+
+  // Moves only what is out of place, since a move loses the focus.
+  function arrange(parent, children) {
+    let next = parent.firstChild;
+    for (const child of children) {
+      if (child === next) next = next.nextSibling;
+      else parent.insertBefore(child, next);
+    }
+  }
+
+  document.addEventListener("news", ({ detail: { afresh, changes } }) => {
+    const touched = new Set();
+    if (afresh) {
+      odd.clear();
+      for (const name of nodes.keys()) if (!Object.hasOwn(changes.cells, name)) place(name, null, touched);
+    }
+    for (const [name, how] of Object.entries(changes.odd)) {
+      odd.set(name, how);
+      if (nodes.has(name)) paint(nodes.get(name), touched);
+    }
+    for (const [name, fields] of Object.entries(changes.cells)) place(name, fields, touched);
+    if (!touched.size && !afresh) return;
+    const grown = [...touched].some((group) => group.grown);
+    touched.forEach(tidy);
+    if (grown) {
+      const sorted = [...groups.values()].sort((a, b) => !a.clique - !b.clique || order(a.first, b.first));
+      arrange(map, sorted.map((group) => group.box));
+    }
+    map.classList.toggle("dense", nodes.size > DENSE);
+    document.dispatchEvent(new Event("drawn"));
+  });
+}
