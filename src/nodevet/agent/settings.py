@@ -6,7 +6,7 @@ import re
 import socket
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -24,8 +24,12 @@ from nodevet.host import allocation
 from nodevet.model import AGENT, GROUPS, OPERATOR, Mode, Remedy
 from nodevet.policy import Plan
 
+if TYPE_CHECKING:
+    from nodevet.notify.options import NotifyOptions
+    from nodevet.notify.sending import Mailing
+
 MAX_CHECKS = 1000
-TABLES = ("agent", "checks", "tls", "metrics", "repair", "fleet")
+TABLES = ("agent", "checks", "tls", "metrics", "repair", "fleet", "notify")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 _DEEP_DEFAULTS = {"fail_after": 1, "recover_after": 1, "timeout": "30m"}
 
@@ -120,6 +124,8 @@ class Settings(Struct, frozen=True):
     repair: RepairOptions | None = None
     parts: dict[str, Any] = {}  # the options of each scheduler that is turned on
     fleet: FleetOptions | None = None
+    notify: "NotifyOptions | None" = None
+    mailing: "Mailing | None" = None  # `notify` with its secrets, which only `serve` reads
 
     @property
     def plan(self) -> Plan:
@@ -155,7 +161,15 @@ def load(file: Path | None, parts: Mapping[str, Callable[[Table], Any]] | None =
         advice = "over TCP it needs cert or token_file; `nodevet hub credentials` makes them"
         raise document.table("fleet").error("endpoint", advice)
     checks = _checks(document.table("checks"), agent)
-    return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen, fleet)
+    return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen, fleet, _notify(document))
+
+
+def _notify(document: Document) -> "NotifyOptions | None":
+    if "notify" not in document.values:
+        return None
+    from nodevet.notify.options import NotifyOptions
+
+    return decode(document.table("notify"), NotifyOptions)
 
 
 def _checks(tables: Table, agent: AgentOptions) -> dict[str, Check]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from msgspec.structs import replace
 
 from nodevet.agent import feature_file, settings
 from nodevet.agent.core import Agent
@@ -46,9 +47,21 @@ def serve(
     """Run the agent. SIGHUP reloads its configuration."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until we can reload
     output.start_log(debug)
-    load = partial(wiring.load, config, endpoint=endpoint, root=root, state_dir=state_dir, node=node)
+    load = partial(_load, config, endpoint=endpoint, root=root, state_dir=state_dir, node=node)
     asyncio.run(_serve(load(), load))
     return 0
+
+
+def _load(config: Path | None, **overrides: object) -> settings.Settings:
+    loaded = wiring.load(config, **overrides)
+    if not loaded.notify:
+        return loaded
+    if loaded.fleet:  # or an incident would be told by each of its nodes
+        log.warning("[notify] is passed over: with [fleet], the hub notifies")
+        return loaded
+    from nodevet.notify.sending import prepare
+
+    return replace(loaded, mailing=prepare(loaded.notify))
 
 
 async def _serve(first: settings.Settings, load: Callable[[], settings.Settings]) -> None:
@@ -67,7 +80,7 @@ async def _serve(first: settings.Settings, load: Callable[[], settings.Settings]
             log.info("listening on %s", first.agent.endpoint)
             systemd.notify("READY=1")
             gc.freeze()  # what is loaded by now stays, so no collection need walk it
-            duties = [agent.attend(), _schedule(agent, repairer), mirror.attend(), repairer.attend()]
+            duties = [agent.attend(), _schedule(agent, repairer), mirror.attend(), repairer.attend(), _notify(agent)]
             duties += [_report_to_hub(agent), feature_file.keep(agent), _reload(agent, load, hangup, systemd)]
             tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog(), systemd.show_status(agent.ledger)))]
             await stop.wait()
@@ -98,6 +111,17 @@ async def _report_to_hub(agent: Agent) -> None:
         return [link]
 
     await _follow_settings(agent, lambda: (agent.settings.fleet, agent.settings.agent.node), start)
+
+
+async def _notify(agent: Agent) -> None:
+    def start(_: object) -> Sequence[Reconciler]:
+        if not (mailing := agent.settings.mailing):
+            return []
+        from nodevet.agent.notices import Notifier
+
+        return [Notifier(agent.ledger, agent.settings.agent.state_dir, mailing)]
+
+    await _follow_settings(agent, lambda: (agent.settings.mailing, agent.settings.agent.node), start)
 
 
 async def _follow_settings(agent: Agent, chosen: Callable[[], T], start: Callable[[T], Sequence[Reconciler]]) -> None:

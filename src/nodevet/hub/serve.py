@@ -8,22 +8,29 @@ import signal
 from nodevet.agent.systemd import Systemd
 from nodevet.hub import upkeep
 from nodevet.hub.core import Hub
-from nodevet.hub.server import api
+from nodevet.hub.notices import HubDesk
+from nodevet.hub.page import routes as page
+from nodevet.hub.server import api, insights, metrics
 from nodevet.hub.server.listeners import serving
 from nodevet.hub.settings import Settings
+from nodevet.notify.courier import Courier
+from nodevet.notify.sending import prepare
 
 LAST_WORD = 9  # seconds after which a stop that is stuck ends the process; nothing that was answered is lost by that
 log = logging.getLogger(__name__)
 
 
 async def serve(settings: Settings) -> None:
+    mailing = prepare(settings.notify) if settings.notify else None
     hub, stop, systemd = Hub(settings.hub), asyncio.Event(), Systemd()
     await hub.store.load()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    routes = [*api.ROUTES]
+    targets = [target.name for target in mailing.targets] if mailing else []
+    routes = [*api.ROUTES, *insights.ROUTES, *metrics.routes(targets), *page.ROUTES]
     async with serving(hub, routes), asyncio.TaskGroup() as group:
         duties = [hub.store.attend(), hub.watch.attend(), upkeep.attend(hub.store, hub.options)]
+        duties += [Courier(HubDesk(hub), mailing).reconcile()] if mailing else []
         tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog()))]
         where = " and ".join(map(str, filter(None, (hub.options.endpoint, hub.options.listen))))
         log.info("listening on %s, with %s", where, hub.store.database.name)

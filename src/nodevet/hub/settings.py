@@ -1,5 +1,6 @@
 """The hub's configuration file."""
 
+import os
 from pathlib import Path
 
 from msgspec import Struct
@@ -8,12 +9,15 @@ from msgspec.structs import replace
 from nodevet.agent import settings as agent
 from nodevet.config import Document, decode, suggest
 from nodevet.hub.options import HubOptions
+from nodevet.notify.options import NotifyOptions
 
 TABLES = ("hub", "notify", "fleet")
+DATABASE = "NODEVET_HUB_DATABASE"  # keeps a password out of the file
 
 
 class Settings(Struct, frozen=True):
     hub: HubOptions
+    notify: NotifyOptions | None = None
 
 
 def load(file: Path | None, **overrides: object) -> Settings:
@@ -25,4 +29,6 @@ def load(file: Path | None, **overrides: object) -> Settings:
     table = document.table("hub")
     options = decode(table, HubOptions)
     options = replace(options, endpoint=options.endpoint.beside(table.origins.get(table.find("endpoint") or "")))
-    return Settings(replace(options, **{key: value for key, value in overrides.items() if value}))
+    options = replace(options, database=os.environ.get(DATABASE, "").strip() or options.database)
+    notify = decode(document.table("notify"), NotifyOptions) if "notify" in document.values else None
+    return Settings(replace(options, **{key: value for key, value in overrides.items() if value}), notify)

@@ -1,0 +1,119 @@
+"""Prometheus metrics of the fleet, worked out at each scrape. No label names a node, so their number is bounded."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from nodevet import __version__
+from nodevet.api.fleet import STATES, Disruption
+from nodevet.hub import brake, notices
+from nodevet.hub.core import Hub
+from nodevet.hub.records import INCIDENTS, NODES, PERMITS, TIES
+from nodevet.hub.server import http
+from nodevet.model import Remedy, as_code
+from nodevet.notify.outbox import Progress, latest
+
+MAX_CODES = 50
+
+
+class _Metrics(Collector):
+    def __init__(self, hub: Hub, targets: list[str]) -> None:
+        self._hub, self._targets, self._now = hub, targets, hub.store.now()
+
+    def collect(self) -> Iterator[Metric]:
+        hub = self._hub
+        yield _by("info", "The hub's version.", "version", {__version__: 1})
+        yield _one("database_up", "Whether this hub can use its database.", not hub.store.trouble)
+        ours = sum(tie.hub == hub.id for tie in hub.view[TIES].values())
+        yield _one("attached_nodes", "Nodes that report to this hub.", ours)
+        yield from self._nodes()
+        yield from self._brake()
+        yield from self._notifications()
+
+    def _nodes(self) -> Iterator[Metric]:
+        view, within = self._hub.view, self._hub.options.return_within
+        states, unplanned = dict.fromkeys(STATES, 0), dict.fromkeys(STATES[2:], 0)
+        remedies, codes = dict.fromkeys(map(str, Remedy), 0), Counter[str]()
+        planned = late = 0
+        for name, node in view[NODES].items():
+            states[node.state] += 1
+            if node.usable:
+                continue
+            planned += node.in_maintenance(self._now)
+            if notices.excused(node, view[PERMITS].get(name), self._now, within):
+                continue
+            late += bool(node.maintenance)
+            unplanned[node.state] += 1
+            if stopping := {as_code(fault.code) for fault in node.verdict.faults if fault.stops_work}:
+                remedies[node.verdict.remedy] += 1
+                codes.update(stopping)
+        yield _by("nodes", "Nodes in each state.", "state", states)
+        yield _by(
+            "nodes_out", "Nodes that take no work, unless maintenance or a reboot explains it.", "state", unplanned
+        )
+        yield _one("nodes_in_maintenance", "Nodes in maintenance.", planned)
+        yield _one("nodes_not_returned", "Nodes that are not back in time after maintenance.", late)
+        yield _by("nodes_needing", "Nodes that are out with a fault, by their remedy.", "remedy", remedies)
+        common = Counter(dict(codes.most_common(MAX_CODES)))
+        common["other"] += codes.total() - common.total()
+        yield _by("faults", "Nodes that are out with a fault of each code.", "code", common)
+
+    def _brake(self) -> Iterator[Metric]:
+        state = brake.state(self._hub.view, self._now, self._hub.options)
+        agreed = Counter("true" if each.agreed_by else "false" for each in self._hub.view[INCIDENTS].values())
+        yield _by("incidents", "Open incidents.", "agreed", {key: agreed[key] for key in ("false", "true")})
+        actions = Counter(permit.action for permit in state.permits)
+        yield _by("permits", "Permits that are held.", "action", {str(each): actions[each] for each in Disruption})
+        yield _one("permits_limit", "How many permits may be held at once.", state.at_once)
+        yield _one("hourly_permits", "Permits granted within the last hour.", state.this_hour)
+        yield _one("hourly_permits_limit", "How many permits may be granted in an hour.", state.per_hour)
+        yield _one("paused", "Whether an operator has paused all disruption.", bool(state.paused))
+
+    def _notifications(self) -> Iterator[Metric]:
+        last, known = latest(self._hub.view[notices.NOTICES]), self._hub.view[notices.PROGRESS]
+        progress = {name: known.get(name) or Progress(done=last) for name in self._targets}
+        waiting = {name: last - each.done for name, each in progress.items()}
+        yield _by("notifications_waiting", "Notifications that a target has yet to get.", "target", waiting)
+        dropped = CounterMetricFamily(
+            "nodevet_hub_notifications_dropped", "Notifications that a target never got.", labels=["target"]
+        )
+        for name, each in progress.items():
+            dropped.add_metric([name], each.dropped)
+        yield dropped
+
+
+def _one(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"nodevet_hub_{name}", meaning, float(value))
+
+
+def _by(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
+    gauge = GaugeMetricFamily(f"nodevet_hub_{name}", meaning, labels=[label])
+    for text, value in values.items():
+        gauge.add_metric([text], value)
+    return gauge
+
+
+def routes(targets: list[str]) -> list[Route]:
+    """`targets` are the names of those that this hub notifies."""
+
+    async def scrape(request: Request) -> Response:
+        registry = CollectorRegistry()
+        registry.register(_Metrics(http.reading(request), targets))
+        ProcessCollector(registry=registry)
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def ready(request: Request) -> Response:
+        """For a kubelet or a load balancer, which has no token."""
+        trouble = http.hub_of(request).store.trouble
+        return Response("no database\n" if trouble else "ready\n", 503 if trouble else 200, media_type="text/plain")
+
+    async def alive(request: Request) -> Response:
+        return Response("alive\n", media_type="text/plain")
+
+    return [Route("/metrics", scrape), Route("/readyz", ready), Route("/livez", alive)]

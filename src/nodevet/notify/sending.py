@@ -1,0 +1,52 @@
+"""Runs the program that sends. In a child, nothing can hang or log a secret, and apprise's memory is given back."""
+
+import importlib.util
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from nodevet.config import Duration
+from nodevet.errors import BadInput, extra
+from nodevet.notify.notice import Notice
+from nodevet.notify.options import NotifyOptions, Target
+
+
+@dataclass(frozen=True)
+class Mailing:
+    options: NotifyOptions
+    targets: tuple[Target, ...]
+
+
+def prepare(options: NotifyOptions) -> Mailing:
+    """Reads the secrets, and refuses a URL that could never work. It blocks."""
+    targets = options.targets()
+    with extra("notify", "notify.urls"):
+        if not all(target.webhook for target in targets) and not importlib.util.find_spec("apprise"):
+            raise ModuleNotFoundError(name="apprise")
+    for target, problem in zip(targets, _run(targets, None, Duration(60)), strict=True):
+        if problem:
+            raise BadInput(f"{target.origin}: {problem}")
+    return Mailing(options, targets)
+
+
+def send(target: Target, notice: Notice, timeout: Duration) -> str:
+    """Why it failed, or "". It blocks."""
+    return _run([target], notice, timeout)[0]
+
+
+def _run(targets: Sequence[Target], notice: Notice | None, timeout: Duration) -> list[str]:
+    task = msgspec.json.encode({"targets": targets, "notice": notice, "timeout": float(timeout)})
+    command = sys.executable, "-P", "-m", "nodevet.notify.child"
+    try:
+        done = subprocess.run(command, input=task, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, timeout=timeout)
+        return msgspec.json.decode(done.stdout, type=list[str])
+    except subprocess.TimeoutExpired:
+        problem = f"no answer within {timeout}"
+    except OSError as error:
+        problem = f"cannot start the sender: {error.strerror}"
+    except msgspec.DecodeError:
+        problem = f"the sender ended with the status {done.returncode}"
+    return [problem] * len(targets)

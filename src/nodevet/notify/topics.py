@@ -1,0 +1,57 @@
+"""Compares what is wrong now with what people were last told."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from nodevet.config.hosts import fold
+from nodevet.notify.notice import Change, Matter, Status
+
+
+class Topic(Struct, frozen=True):
+    matter: Matter
+    nodes: frozenset[str]
+
+
+@dataclass
+class Survey:
+    """What is wrong now."""
+
+    nodes: dict[str, dict[str, Matter]] = field(default_factory=dict)  # by topic, then by node
+    held: set[str] = field(default_factory=set)  # nodes on which nothing ends yet: they are away, not mended
+    unsaid: Callable[[Matter, str], bool] = lambda matter, node: False  # whether it ends there without a word
+    due: float | None = None  # seconds until time alone changes this
+
+    def add(self, node: str, matter: Matter) -> None:
+        key = f"{matter.kind} {matter.incident or matter.cause}"
+        self.nodes.setdefault(key, {}).setdefault(node, matter)
+
+
+def compare(told: Mapping[str, Topic], survey: Survey) -> tuple[dict[str, Topic], list[Change]]:
+    """What will have been told, and what to tell for that."""
+    topics, changes = {}, []
+    for key in told.keys() | survey.nodes.keys():
+        now = survey.nodes.get(key, {})
+        old = told.get(key) or Topic(next(iter(now.values())), frozenset())
+        began, ended = now.keys() - old.nodes, set(old.nodes - now.keys())
+        if old.matter.incident:  # told once as it opens and once as it closes, however its nodes come and go
+            began = began if began - survey.held else set()
+            nodes = old.nodes | began if now else frozenset()
+            began, ended = set() if old.nodes else began, set() if now else ended
+        else:
+            ended -= survey.held
+            nodes = (old.nodes | began) - ended
+            ended = {node for node in ended if not survey.unsaid(old.matter, node)}
+        if nodes:
+            topics[key] = Topic(old.matter, nodes)
+        if began:
+            changes.append(_change(now[min(began)], Status.BEGAN, began))
+        if ended:
+            changes.append(_change(old.matter, Status.ENDED, ended))
+    return topics, changes
+
+
+def _change(matter: Matter, status: Status, nodes: set[str]) -> Change:
+    return Change(**asdict(matter), status=status, hosts=fold(nodes), count=len(nodes))
