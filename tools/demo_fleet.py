@@ -37,6 +37,8 @@ FAULTS = {  # by code: check, subject, message, remedy, what clears it
     "disk-full": ("tmp", "mount:/tmp", "/tmp has 3 GiB free, needs 18 GiB", "investigate", "passes"),
     "reported": ("operator", "node", "a fan rattles", "investigate", "operator"),
 }
+# How many samples ago each began, how many it lasted, and how many nodes it took.
+OUTAGES = (7000, 70, 54), (4100, 150, 18), (1300, 40, 36), (190, 21, 18), (30, 30, 6), (1, 1, 11)
 dice = random.Random(6)
 
 
@@ -140,12 +142,11 @@ def fleet():
 async def weather(nodes):
     """Now and then a link slows down, and recovers."""
     while True:
-        await asyncio.sleep(6)
-        node = dice.choice([node for node in nodes if node.gpus and not (node.fault or node.planned or node.count)])
+        await asyncio.sleep(10)
+        node = dice.choice([node for node in nodes if node.gpus and not (node.fault or node.planned or node.dies)])
         node.fail("link-slow")
         await asyncio.sleep(12)
         node.mend()
-        await asyncio.sleep(2 * HEARTBEAT)
 
 
 def invent_the_past(state_dir, size):
@@ -157,9 +158,6 @@ def invent_the_past(state_dir, size):
         rows.append((now - back * 300, json.dumps({"healthy": size - down, "unhealthy": down})))
     with contextlib.closing(sqlite3.connect(state_dir / "hub.db", timeout=30)) as database, database:
         database.executemany("INSERT OR IGNORE INTO samples VALUES (?, ?)", rows)
-
-
-OUTAGES = (7000, 70, 54), (4100, 150, 18), (1300, 40, 36), (190, 21, 18), (30, 30, 6), (1, 1, 11)  # in samples
 
 
 async def tunnel(path, reader, writer):
@@ -190,7 +188,7 @@ async def play(folder, port, browser):
             return hub.result()
     invent_the_past(folder, len(nodes))
     tasks = [asyncio.create_task(node.attend(Endpoint(str(socket)), hub)) for node in nodes]
-    tasks.append(asyncio.create_task(weather(nodes)))
+    changing = asyncio.create_task(weather(nodes))
     address = f"http://127.0.0.1:{door.sockets[0].getsockname()[1]}/"
     print(f"The hub is real. Its {len(nodes)} nodes and their past are simulated, and obey no orders.\n")
     print(f"  {address}\n  {Path(sys.executable).with_name('nodevet')} fleet status --endpoint {socket}\n")
@@ -200,6 +198,8 @@ async def play(folder, port, browser):
         webbrowser.open(address)
     await hub
     door.close()
+    changing.cancel()
+    await asyncio.wait(tasks)
     return None
 
 

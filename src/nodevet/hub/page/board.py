@@ -87,7 +87,7 @@ class Board:
                 spent = time.thread_time()
                 work()
                 self._done[work] = now, time.thread_time() - spent
-        self._read("lemons", 10, partial(lemons.ranking, self._hub))
+        self._read("lemons", 5, partial(lemons.ranking, self._hub))
         store = self._hub.store
         self._read("availability", 60, lambda: store.read(partial(availability.charts, now=store.now())))
 
@@ -103,6 +103,7 @@ class Board:
                 self._cells.put(name, None)
 
     def _summarise(self) -> None:
+        self._touched.update(name for name, node in self._hub.view[NODES].items() if node.maintenance)  # it may be over
         summary = status.summary(self._hub.store, self._hub.options)
         for name in ("counts", "incidents", "brake", "causes"):
             self._panels.put(name, panel(name, summary))

@@ -31,7 +31,7 @@
   const shown = () => [...map.querySelectorAll(".clique:not([hidden]) a:not(.dim)")];
 
   function filter() {
-    const tests = search.value.toLowerCase().split(/\s+/).filter(Boolean).map(test);
+    const tests = search.value.toLowerCase().replace(/\s*,\s*/g, ",").split(/\s+/).filter(Boolean).map(test);
     let count = 0;
     for (const group of groups.values()) {
       let here = 0;
@@ -60,7 +60,7 @@
   function tell(node) {
     told = node;
     if (!node?.cell.isConnected) return readout.replaceChildren(hint);
-    const why = [node.cause, node.message, node.odd].filter(Boolean).join(" · ");
+    const why = [node.cause, node.message, node.odd, node.group.label && `clique ${node.group.label}`].filter(Boolean).join(" · ");
     const badge = element("span", "badge", element("i", `mark ${node.state}`), node.state);
     readout.replaceChildren(element("b", "", node.name), badge, element("span", "quiet", why));
   }

@@ -16,11 +16,11 @@ function element(tag, className, ...children) {
 
   function groupOf(clique, label) {
     if (!groups.has(clique)) {
-      const name = element("span", "name", label || "In no clique"), tally = element("span", "tally");
+      const name = element("span", "name"), tally = element("span", "tally");
       const cells = element("div", "cells"), box = element("div", "clique", element("p", "", name, tally), cells);
       name.title = clique;
       box.role = "group";
-      groups.set(clique, { clique, box, cells, tally, members: new Set() });
+      groups.set(clique, { clique, label, box, name, cells, tally, members: new Set() });
     }
     return groups.get(clique);
   }
@@ -64,11 +64,19 @@ function element(tag, className, ...children) {
     const usable = members.filter((node) => node.state === "healthy" || node.state === "degraded").length;
     group.grown = false;
     group.first = group.cells.firstChild.node.name;
+    group.name.textContent = group.clique ? range(group.cells.children) || group.label : "In no clique";
     group.troubled = members.some((node) => node.troubled);
     group.tally.textContent = `${usable}/${members.length}`;
     group.box.ariaLabel = `${group.clique || "In no clique"}: ${usable} of ${members.length} usable`;
     group.box.classList.toggle("short", usable < members.length);
     group.box.classList.toggle("broad", !group.clique || members.length > 72);
+  }
+
+  // People know a rack by its hosts, such as gpu[001-018], sooner than by its UUID.
+  function range(cells) {
+    const names = [...cells].map((cell) => cell.node.name.match(/^(.*?)(\d{1,12})$/) ?? []), [, head, first] = names[0];
+    const unbroken = names.length > 1 && names.every(([, start, number], at) => start === head && number - first === at);
+    return unbroken && head.length < 8 ? `${head}[${first}-${names.at(-1)[2]}]` : "";
   }
 
   // Moves only what is out of place, since a move loses the focus.

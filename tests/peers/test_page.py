@@ -1,0 +1,186 @@
+"""The hub's page in Chromium, which has a network of its own with only the hub on it."""
+
+import contextlib
+import re
+import shlex
+import signal
+import sqlite3
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import msgspec
+import pytest
+from agents import nodevet
+from hubs import fault
+from peers.programs import CHECKOUT, program
+from peers.sandbox import Sandbox
+from playwright.sync_api import expect, sync_playwright
+
+from nodevet.api.fleet import CLIQUE, DRIVER
+from nodevet.hub.records import Node
+from nodevet.model import CheckResult, Gpu, Verdict
+
+HUB = "https://127.0.0.1:7443"
+HOSTILE = "\"'></title></code><img src=x onerror=alert(1)>{{7*7}}"
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def network():
+    with Sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="module")
+def browser(network, tmp_path_factory):
+    script = tmp_path_factory.mktemp("browser") / "chromium"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join([*network.prefix, program("chromium")])} "$@"\n')
+    script.chmod(0o755)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=script, args=["--disable-background-networking"])
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A script's error, a dialog, a breach of the content policy or a request to another host fails the test."""
+    with browser.new_context(ignore_https_errors=True, viewport={"width": 1440, "height": 1000}) as context:
+        page, wrongs = context.new_page(), []
+        page.on("pageerror", lambda error: wrongs.append(error))
+        page.on("dialog", lambda dialog: (wrongs.append(dialog), dialog.dismiss()))
+        page.on("console", lambda line: "Content Security Policy" in line.text and wrongs.append(line.text))
+        page.on("request", lambda request: "://127.0.0.1:" in request.url or wrongs.append(request.url))
+        yield page
+    assert not wrongs
+
+
+@pytest.fixture
+def hub(lite_hub, network):
+    keys = lite_hub.folder / "keys"
+    assert (
+        nodevet("hub", "credentials", keys, "--hub", "127.0.0.1", "--operator", "ops", "--fleet-token").returncode == 0
+    )
+    lite_hub.tokens = {name: (keys / f"tokens/{name}.token").read_text().strip() for name in ("ops", "fleet")}
+    return lite_hub.start(prefix=network.prefix, listen="127.0.0.1:7443", credentials=keys / "hub", silent_after="1h")
+
+
+def sign_in(page, token):
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+
+
+def cell(page, name):
+    return page.locator(f'#map a[href="/nodes/{name}"]')
+
+
+def test_signing_in_and_hostile_text(hub, page):
+    bad = fault(HOSTILE, check=HOSTILE, subject=HOSTILE, message=HOSTILE, recovery=HOSTILE, clears_on="operator")
+    gpus, checks = [Gpu(HOSTILE, "unhealthy", HOSTILE, 0, HOSTILE, HOSTILE)], [CheckResult(HOSTILE, "fail", 0, HOSTILE)]
+    for number in (1, 2, 3):
+        node = hub.node(f"gpu{number}", labels={CLIQUE: HOSTILE, DRIVER: HOSTILE[number // 3 :], HOSTILE: HOSTILE})
+        node.tell(bad, gpus=gpus, checks=checks, repair=HOSTILE)
+    node.record({"type": "opened", "message": HOSTILE, "code": HOSTILE, "by": HOSTILE})
+    hub.command("pause", reason=HOSTILE)
+
+    assert page.goto(f"{HUB}/nodes/gpu3").status == 401
+    assert page.context.new_page().goto(f"{HUB}/page/news").status == 401
+    for token, problem in (("wrong", "does not know this token"), (hub.tokens["fleet"], "can't read the fleet")):
+        sign_in(page, token)
+        expect(page.locator(".problem")).to_contain_text(problem)
+    sign_in(page, f" {hub.tokens['ops']} ")
+    for part in (".title", ".item h3 >> nth=0", ".gpu", ".timeline", ".labels"):
+        expect(page.locator(part)).to_contain_text(HOSTILE)
+    expect(page.locator("main img")).to_have_count(0)
+    (cookie,) = page.context.cookies()
+    assert (cookie["httpOnly"], cookie["secure"], cookie["sameSite"]) == (True, True, "Lax")
+    for path, method in (("status", "GET"), ("resume", "POST")):  # the cookie opens only the page
+        assert page.evaluate(f"fetch('/api/v1/{path}', {{method: '{method}'}}).then(a => a.status)") == 401
+
+    page.get_by_role("link", name="Fleet").click()
+    expect(cell(page, "gpu3")).to_have_class(re.compile("odd"))
+    cell(page, "gpu3").hover()
+    for part in ("#incidents", "#causes", "#brake", "#readout"):
+        expect(page.locator(part)).to_contain_text(HOSTILE)
+    expect(page.locator("main img")).to_have_count(0)
+    expect(page.locator("#incidents .command")).to_have_text("nodevet fleet agree 1")
+
+    page.get_by_role("button", name="Sign out").click()
+    sign_in(page, hub.tokens["ops"])
+    expect(page.locator("#pulse")).to_have_text("Live")
+    (hub.folder / "keys/hub/tokens").write_text("")
+    expect(page.locator(".problem")).to_contain_text("does not know this token")
+
+
+def test_it_is_live_and_works_from_the_keyboard(hub, network, page):
+    nodes = {n: hub.node(f"gpu{n:02}", labels={CLIQUE: f"rack.{n // 13}"}) for n in range(1, 17)}
+    page.goto(HUB)
+    sign_in(page, hub.tokens["ops"])
+    expect(page.locator(".clique p")).to_have_text(["gpu[01-12]12/12", "gpu[13-16]4/4"])
+    nodes[14].tell(fault(message="GPU 3 fell off the bus"))
+    expect(cell(page, "gpu14")).to_have_accessible_name("gpu14, unhealthy, xid-79")
+    expect(page.locator(".tally")).to_have_text(["12/12", "3/4"])
+    assert cell(page, "gpu14").evaluate("cell => getComputedStyle(cell, '::before').content") == '"\xd7"'
+
+    for key, name in (("m", "gpu01"), ("ArrowRight", "gpu02"), ("ArrowDown", "gpu08"), ("n", "gpu14")):
+        page.keyboard.press(key)
+        expect(cell(page, name)).to_be_focused()
+    expect(page.locator("#readout")).to_contain_text("fell off the bus")
+    page.keyboard.press("/")
+    for words, count in (("GPU[02-04,13], gpu09", 5), ("is:healthy rack.1", 3), ("gpu[", 0), ("bus", 1)):
+        page.keyboard.press("Escape")
+        page.keyboard.type(words)
+        expect(page.locator("#found")).to_have_text(f"{count} of 16 shown")
+    page.keyboard.press("Enter")
+    expect(page.locator(".remedy")).to_have_text("reboot")
+    nodes[14].tell()
+    expect(page.locator("h1")).to_have_text("gpu14 healthy")
+
+    page.get_by_role("link", name="Fleet").click()
+    expect(page.locator("#map a")).to_have_count(16)
+    hub.stop()
+    expect(page.get_by_role("alert")).to_contain_text("The hub does not answer")
+    hub.start(prefix=network.prefix).command("forget", hosts="gpu[13-16]")
+    expect(page.locator(".tally")).to_have_text(["12/12"])
+    expect(page.locator("#alarm")).to_be_hidden()
+
+
+def stock(hub, size):
+    """Straight into the database of a stopped hub: so many streams would take too long."""
+    rows, now = [], datetime.now(UTC)
+    for number in range(size):
+        verdict = Verdict(node=f"gpu{number:05}", state="healthy" if number % 97 else "degraded")
+        node = Node(verdict=verdict, since=now, labels={CLIQUE: f"rack.{number // 18}"})
+        rows.append((verdict.node, msgspec.json.encode(node).decode()))
+    with contextlib.closing(sqlite3.connect(hub.folder / "state/hub.db")) as database, database:
+        database.execute("UPDATE fleet SET revision = revision + 1")
+        database.executemany("INSERT INTO records SELECT 'nodes', ?, revision, 0, ? FROM fleet", rows)
+
+
+def test_ten_thousand_nodes(hub, network, page):
+    hub.stop()
+    stock(hub, 10_000)
+    hub.start(prefix=network.prefix)
+    page.goto(HUB)
+    sign_in(page, hub.tokens["ops"])
+    expect(page.locator("#map a")).to_have_count(10_000)
+    hub.node("gpu09999", labels={CLIQUE: "rack.555"}).tell(fault())
+    expect(cell(page, "gpu09999")).to_have_class("mark unhealthy")
+    page.locator('[data-find="is:unhealthy"]').click()
+    expect(page.locator("#found")).to_have_text("1 of 10,000 shown")
+    expect(cell(page, "gpu09999")).to_be_in_viewport()
+
+
+def test_the_demo(network, page):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    demo = network.start(sys.executable, CHECKOUT / "tools/demo_fleet.py", "--no-browser", **pipes)
+    page.goto(next(line.strip() for line in demo.stdout if "http://" in line))
+    expect(page.locator(".notice")).to_have_text("Simulated fleet")
+    expect(page.locator("#map a")).to_have_count(360)
+    expect(page.locator("#incidents")).to_contain_text("gpu[127-137]")
+    expect(page.locator("#lemons")).to_contain_text("gpu042")
+    page.get_by_text("28 days", exact=True).click()
+    expect(page.locator("figure:visible")).to_contain_text("28 days ago")
+    demo.send_signal(signal.SIGINT)
+    assert (demo.communicate(timeout=15)[1], demo.returncode) == ("", 0)
