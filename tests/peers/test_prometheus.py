@@ -1,13 +1,16 @@
 """A real Prometheus, and its linter."""
 
 import json
+import re
 import sys
 
 import pytest
-from agents import until
-from peers.programs import program
+from agents import nodevet, until
+from hubs import fault
+from peers.programs import CHECKOUT, program
 
 ADDRESS, PROMETHEUS = "127.0.0.1:9477", "127.0.0.1:9090"
+HUB, DEPLOY = "127.0.0.1:7443", CHECKOUT / "deploy"
 AWKWARD = 'mount:/scratch/"é" \\ {x}'
 FETCH = "import sys, urllib.request as web; sys.stdout.buffer.write(web.urlopen(sys.argv[1]).read())"
 
@@ -20,26 +23,35 @@ def probe(agent, sandbox):
     return probe
 
 
-def test_prometheus_sees_a_fault_come_and_go(agent, sandbox, probe):
+def prometheus(sandbox, folder, *jobs):
+    """Starts it, and returns a way to ask for the labels of what a query finds."""
+
     def query(text):
         promtool = program("prometheus/usr/bin/promtool")
         done = sandbox.run(promtool, "query", "instant", "--format=json", f"http://{PROMETHEUS}", text)
         return [] if done.returncode else [sample["metric"] for sample in json.loads(done.stdout)]
 
-    job = {"job_name": "nodevet", "scrape_interval": "1s", "static_configs": [{"targets": [ADDRESS]}]}
-    (config := agent.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+    settings = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "scrape_configs": jobs}
+    settings["rule_files"] = [f"{DEPLOY}/prometheus/*.rules.yaml"]
+    (config := folder / "prometheus.yml").write_text(json.dumps(settings))
     sandbox.start(
         program("prometheus/usr/bin/prometheus"),
         f"--config.file={config}",
-        f"--storage.tsdb.path={agent.folder}/tsdb",
+        f"--storage.tsdb.path={folder}/tsdb",
         f"--web.listen-address={PROMETHEUS}",
     )
+    return query
+
+
+def test_prometheus_sees_a_fault_come_and_go(agent, sandbox, probe):
+    query = prometheus(sandbox, agent.folder, {"job_name": "nodevet-agent", "static_configs": [{"targets": [ADDRESS]}]})
     until(lambda: query("nodevet_may_start == 1"), "the first scrape", timeout=60)
     probe.finds({"outcome": "fail", "subject": AWKWARD, "code": "odd"})
     agent.client.run()
-    (fault,) = until(lambda: query("nodevet_fault and on() nodevet_may_start == 0"), "the fault")
-    assert fault.items() >= {"check": "probe", "subject": AWKWARD, "code": "odd", "severity": "critical"}.items()
+    (found,) = until(lambda: query("nodevet_fault and on() nodevet_may_start == 0"), "the fault")
+    assert found.items() >= {"check": "probe", "subject": AWKWARD, "code": "odd", "severity": "critical"}.items()
     assert [sample["state"] for sample in query("nodevet_state == 1")] == ["unhealthy"]
+    until(lambda: query('ALERTS{alertname="NodevetFault", code="odd"}'), "the rule to match")
     agent.client.clear(all=True)
     until(lambda: query("absent(nodevet_fault) and on() nodevet_may_start == 1"), "the fault to go")
     assert query("min_over_time(up[10m]) == 1")
@@ -50,4 +62,39 @@ def test_promtool_finds_nothing_wrong(agent, sandbox, probe):
     agent.client.run()
     text = sandbox.output(sys.executable, "-c", FETCH, f"http://{ADDRESS}/metrics", env={"no_proxy": "*"})
     assert "nodevet_fault{" in text and "nodevet_gpu_usable{" in text
+    sandbox.output(program("prometheus/usr/bin/promtool"), "check", "metrics", input=text)
+
+
+def test_the_rules_pass_their_own_tests(sandbox):
+    tests = sorted(DEPLOY.glob("prometheus/*.test.yaml"))
+    assert sandbox.output(program("prometheus/usr/bin/promtool"), "test", "rules", *tests).count("SUCCESS") == 2
+
+
+def test_a_hub_scraped_with_a_token_feeds_the_rules_and_every_panel(lite_hub, sandbox):
+    keys = lite_hub.folder / "keys"
+    nodevet("hub", "credentials", keys, "--hub=127.0.0.1", "--reader=prometheus", check=True)
+    lite_hub.tables["notify"] = {"webhook": "http://127.0.0.1:8080/nobody-listens", "group_for": "0.5s"}
+    lite_hub.env["no_proxy"] = "*"
+    hub = lite_hub.start(prefix=sandbox.prefix, listen=HUB, credentials=keys / "hub")
+    job = {"job_name": "nodevet-hub", "scheme": "https", "static_configs": [{"targets": [HUB]}]}
+    job["tls_config"] = {"ca_file": f"{keys}/ca.crt"}
+    job["authorization"] = {"credentials_file": f"{keys}/tokens/prometheus.token"}
+    query = prometheus(sandbox, hub.folder, job)
+    for number in range(3):
+        hub.node(f"gpu{number}").tell(fault())
+
+    def alerts():
+        return {each["alertname"] for each in query("ALERTS")}
+
+    wanted = {"NodevetIncident", "NodevetManyNodesOut", "NodevetNotificationsStuck"}
+    until(lambda: alerts() == wanted, "the rules to match", timeout=60)
+    for name in set(re.findall(r"nodevet_hub_\w+", (DEPLOY / "prometheus/hub.rules.yaml").read_text())):
+        assert query(name), name
+    for panel in json.loads((DEPLOY / "grafana/fleet.json").read_text())["panels"]:
+        for target in panel["targets"]:
+            text = target["expr"].replace("$job", "nodevet-hub").replace("$__rate_interval", "1m")
+            found = until(lambda text=text: query(text), text, timeout=10)
+            assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(found[0]), text
+    text = sandbox.output("curl", "-sS", "--noproxy", "*", "--unix-socket", hub.socket, "http://localhost/metrics")
+    assert "nodevet_hub_faults{" in text
     sandbox.output(program("prometheus/usr/bin/promtool"), "check", "metrics", input=text)

@@ -25,6 +25,10 @@ agent:
   stateDir: /var/lib/nodevet
   socketDir: /run/nodevet
 
+  fleet:
+    secret: ""    # a Secret with ca.crt and fleet.token; with it, the agents report to a hub
+    endpoint: ""  # NAME:PORT; default: this chart's hub
+
   # Confines each agent to its own node. Left out before Kubernetes 1.30.
   admissionPolicy: true
 
@@ -56,6 +60,58 @@ agent:
     privileged: true
     runAsUser: 0
     readOnlyRootFilesystem: true
+
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+hub:
+  enabled: false
+  credentialsSecret: ""  # required: a Secret of the folder `hub` that `nodevet hub credentials` made
+
+  # The tables of its nodevet.toml. They go into a ConfigMap, so they may hold no secret.
+  config:
+    hub: {}
+  notifySecret: ""  # its keys are files in /etc/nodevet-notify, for config.notify.urls_file and the like
+
+  replicas: 1  # more need PostgreSQL
+  database:
+    secret: ""  # a Secret with PostgreSQL's URL; with none, SQLite on the volume below
+    key: url
+  storage:
+    size: 10Gi
+    className: ""  # default: the cluster's
+    volume: {}     # any volume source, in place of the chart's claim
+
+  port: 7443
+  serviceType: ClusterIP
+  hostNetwork: false
+  podMonitor:
+    secret: ""  # a Secret with ca.crt and a reader's `token`; needs the Prometheus Operator
+    interval: 30s
+    labels: {}
+
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  tolerations: []
+  priorityClassName: ""
+  resources:
+    requests:
+      cpu: 100m
+      memory: 256Mi
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    fsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
 
   podLabels: {}
   podAnnotations: {}

@@ -12,7 +12,7 @@ import urllib.request
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-REFUSED = "it refuses this notification"  # so trying again is no use
+from nodevet.notify import REFUSED
 
 
 def _request(target: dict[str, Any], body: bytes = b"") -> urllib.request.Request:

@@ -10,14 +10,13 @@ from typing import Protocol, TypeVar
 
 from nodevet.errors import NoAnswer
 from nodevet.host.threads import in_thread
-from nodevet.notify import outbox, sending
+from nodevet.notify import REFUSED, outbox, sending
 from nodevet.notify.notice import Notice
 from nodevet.notify.options import Target
 from nodevet.notify.outbox import Outbox, Progress
 from nodevet.notify.sending import Mailing
 from nodevet.notify.topics import Survey, Topic, compare
 
-REFUSED = "it refuses"  # how the sender begins, where trying again is no use
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
@@ -56,8 +55,9 @@ class Courier:
         """For ever."""
         log.info("notifications go to %s", ", ".join(target.name for target in self._mailing.targets))
         async with asyncio.TaskGroup() as group:
-            for step in (self._gather, *(partial(self._deliver, target) for target in self._mailing.targets)):
-                group.create_task(_repeat(step))
+            group.create_task(_repeat(self._gather))
+            for target in self._mailing.targets:
+                group.create_task(_repeat(partial(self._deliver, target)))
 
     async def _gather(self) -> None:
         news, survey, told = self._desk.next_news(), self._desk.survey(), self._desk.read()[0]

@@ -41,6 +41,16 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   {{- end }}
   {{- $_ := set $ours "metrics" (dict "endpoint" (printf "0.0.0.0:%d" (int .Values.agent.metrics.port)) "plain_http" true) }}
 {{- end }}
+{{- if .Values.agent.fleet.secret }}
+  {{- $hub := .Values.agent.fleet.endpoint }}
+  {{- if and (not $hub) .Values.hub.enabled }}
+    {{- $hub = printf "%s:%d" (include "hub.host" .) (int .Values.hub.port) }}
+  {{- end }}
+  {{- $hub = required "agent.fleet.secret needs agent.fleet.endpoint, or hub.enabled" $hub }}
+  {{- $_ := set $ours "fleet" (dict "endpoint" $hub "ca" "/etc/nodevet-fleet/ca.crt" "token_file" "/etc/nodevet-fleet/fleet.token") }}
+{{- else if and (or .Values.hub.enabled .Values.agent.fleet.endpoint) (not .Values.agent.config.fleet) }}
+  {{- fail "set agent.fleet.secret to a Secret with ca.crt and fleet.token, so that the agents can report to the hub" }}
+{{- end }}
 {{- if kindIs "map" .Values.agent.config.repair }}
   {{- $reset := list "chroot" $driver "nvidia-smi" "--gpu-reset" "--id={gpu}" }}
   {{- $reboot := list "nsenter" "--target=1" "--mount" "--" "systemctl" "reboot" }}
@@ -60,7 +70,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if $config.kubernetes.device_plugin }}
 device-plugins: {path: {{ printf "%s/device-plugins" $config.kubernetes.kubelet_dir | clean | quote }}, type: Directory}
 {{- end }}
-{{- if include "agent.seesPods" . }}
+{{- if or $config.kubernetes.device_plugin (include "agent.seesPods" .) }}
 pod-resources: {path: {{ printf "%s/pod-resources" $config.kubernetes.kubelet_dir | clean | quote }}, type: Directory}
 {{- end }}
 {{- with ($config.agent | default dict).nfd_file }}

@@ -75,6 +75,9 @@ spec:
             - {name: socket, mountPath: /run/nodevet}
             - {name: tmp, mountPath: /tmp}
             - {name: config, mountPath: /etc/nodevet, readOnly: true}
+            {{- if $agent.fleet.secret }}
+            - {name: fleet, mountPath: /etc/nodevet-fleet, readOnly: true}
+            {{- end }}
             {{- range $name, $folder := $folders }}
             - {name: {{ $name }}, mountPath: {{ quote $folder.path }}}
             {{- end }}
@@ -94,6 +97,9 @@ spec:
               {{- range keys $agent.files | sortAlpha | concat (list "nodevet.toml") }}
               - {key: {{ include "agent.fileKey" . | quote }}, path: {{ quote . }}}
               {{- end }}
+        {{- with $agent.fleet.secret }}
+        - {name: fleet, secret: {secretName: {{ quote . }}, defaultMode: 0400}}
+        {{- end }}
         {{- range $name, $folder := $folders }}
         - {name: {{ $name }}, hostPath: {{ toJson $folder }}}
         {{- end }}
