@@ -4,6 +4,7 @@ import contextlib
 import random
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
+from sys import intern
 
 from msgspec.structs import replace
 
@@ -39,10 +40,13 @@ def stand(turn: Turn, name: str, verdict: Verdict, labels: dict[str, str], skew:
     def ours(time: datetime) -> datetime:
         return _shifted(time, skew, turn.now)
 
-    old = turn[NODES].get(name)
+    old, labels = turn[NODES].get(name), {intern(key): intern(value) for key, value in labels.items()}
     verdict = replace(
         verdict,
         node=name,
+        # Most of a node's words are the same on every node, and are held once.
+        checks=tuple(replace(check, name=intern(check.name)) for check in verdict.checks),
+        gpus=tuple(replace(gpu, subject=intern(gpu.subject), product=intern(gpu.product)) for gpu in verdict.gpus),
         faults=tuple(replace(f, since=min(ours(f.since), turn.now), evidence="") for f in verdict.faults),
         silences=tuple(replace(silence, until=ours(silence.until)) for silence in verdict.silences),
         maintenance=verdict.maintenance and replace(verdict.maintenance, until=ours(verdict.maintenance.until)),

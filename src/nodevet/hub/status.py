@@ -31,7 +31,7 @@ def select(source: View | Turn, text: str) -> list[str]:
     return names
 
 
-def summary(store: Store, options: HubOptions, names: Iterable[str] | None = None, *, nodes: bool = False) -> Status:
+def summary(store: Store, options: HubOptions, names: Iterable[str] | None = None) -> Status:
     view, now = store.view, store.now()
     chosen = view[NODES] if names is None else {name: view[NODES][name] for name in names}
     return Status(
@@ -42,7 +42,6 @@ def summary(store: Store, options: HubOptions, names: Iterable[str] | None = Non
         brake=brake.state(view, now, options),
         not_returned=hosts.fold(name for name, node in chosen.items() if node.maintenance and node.not_returned(now)),
         trouble=store.trouble,
-        nodes=tuple(of_node(chosen[name]) for name in sorted(chosen)) if nodes else (),
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import deque
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import partial
@@ -14,6 +15,7 @@ from nodevet.hub.records import HUBS, TIES
 from nodevet.hub.storage import Store, Turn
 
 LEASE = 10.0  # seconds after which the nodes of a hub that has stopped are everybody's to watch
+CROWD, CROWD_WITHIN = 100, 5.0  # new streams, and seconds
 
 
 class Watch:
@@ -22,6 +24,11 @@ class Watch:
         self._hub = hub
         self._silent_after = silent_after
         self._deadlines: dict[str, float] = {}
+        self._arrivals: deque[float] = deque(maxlen=CROWD)
+
+    def greet(self, name: str) -> None:
+        self._arrivals.append(time.monotonic())
+        self.hear(name)
 
     def hear(self, name: str) -> None:
         self._deadlines[name] = time.monotonic() + self._silent_after
@@ -40,11 +47,14 @@ class Watch:
     def _overdue(self, now: float) -> dict[str, int]:
         view = self._store.view
         others, overdue = self._others(view[HUBS], self._store.now()), {}
+        # A handshake costs milliseconds, so a large fleet takes minutes to come back.
+        crowded = len(self._arrivals) == CROWD and now - self._arrivals[0] < CROWD_WITHIN
+        cutoff = now - 5 * self._silent_after * crowded
         for name, tie in view[TIES].items():
             if not tie.hub or tie.hub in others:
                 self._deadlines.pop(name, None)
             # A node that we know nothing of may first have to notice its loss, and wait its turn to come back.
-            elif self._deadlines.setdefault(name, now + 1.5 * self._silent_after) < now:
+            elif self._deadlines.setdefault(name, now + 1.5 * self._silent_after) < cutoff:
                 overdue[name] = tie.session
         return overdue
 

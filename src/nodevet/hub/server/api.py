@@ -1,17 +1,21 @@
 """The JSON API."""
 
+import asyncio
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
+import msgspec
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from nodevet.api.fleet import Command
+from nodevet.api.fleet import Command, Status
 from nodevet.config import hosts
 from nodevet.config.units import parse_time
 from nodevet.errors import BadInput
 from nodevet.hub import history, status
 from nodevet.hub.core import COMMANDS
+from nodevet.hub.records import NODES, Node
 from nodevet.hub.server import http
 from nodevet.model import one_line
 
@@ -19,7 +23,20 @@ from nodevet.model import one_line
 async def _status(request: Request) -> Response:
     hub, query = http.reading(request), request.query_params
     names = status.select(hub.view, query["hosts"]) if query.get("hosts") else None
-    return http.json(status.summary(hub.store, hub.options, names, nodes=query.get("nodes") not in ("false", "0")))
+    summary = status.summary(hub.store, hub.options, names)
+    if query.get("nodes") in ("false", "0"):
+        return http.json(summary)
+    nodes = [hub.view[NODES][name] for name in sorted(names or hub.view[NODES])]
+    return StreamingResponse(_with_nodes(summary, nodes), media_type="application/json")
+
+
+async def _with_nodes(summary: Status, nodes: Sequence[Node]) -> AsyncIterator[bytes]:
+    """In pieces: a large fleet is tens of megabytes. `nodes` is the summary's last key."""
+    yield msgspec.json.encode(summary).removesuffix(b"]}")
+    for start in range(0, len(nodes), 100):
+        yield b"," * bool(start) + msgspec.json.encode([*map(status.of_node, nodes[start : start + 100])])[1:-1]
+        await asyncio.sleep(0)
+    yield b"]}"
 
 
 async def _history(request: Request) -> Response:

@@ -80,7 +80,7 @@ class Line:
         self.name = first.hello.node.lower()
         visitor.require_node(self.name)
         self._end.reschedule(None)
-        hub.watch.hear(self.name)
+        hub.watch.greet(self.name)
         tie, _ = await self._take(first, greeting=True)
         if hub.view[TIES][self.name].session != tie.session:
             raise nodes.Superseded

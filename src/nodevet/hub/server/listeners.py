@@ -26,7 +26,7 @@ from nodevet.hub.server.connections import Connection, Connections
 from nodevet.hub.server.service import HubService
 
 MAX_MESSAGE = 1 << 20
-TLS_BUFFER = 4096  # bytes for each connection; asyncio's 256 KiB would be 2.5 GiB for 10,000 nodes
+TLS_BUFFER = 2048  # bytes for each connection; asyncio's 256 KiB would be 2.5 GiB for 10,000 nodes
 
 
 @contextlib.asynccontextmanager
