@@ -54,6 +54,11 @@ def test_it_is_imported_only_by_a_reload_that_asks_for_it_and_outlasts_a_target_
     assert web.authorization == "Basic bWU6cEBzcw==" and "apprise" not in agent.log
 
 
+def test_with_a_hub_it_leaves_the_telling_to_that(agent):
+    agent.tables |= {"fleet": {"endpoint": agent.folder / "hub.sock"}, "notify": {"urls_file": "only-the-hub-has-it"}}
+    assert "[notify] is passed over" in agent.start().log
+
+
 @pytest.mark.parametrize(
     ("table", "said"),
     [

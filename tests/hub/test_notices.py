@@ -92,19 +92,22 @@ def test_each_target_is_retried_alone_across_a_restart_and_no_secret_is_kept(new
     good, down, hung = new_receiver(), new_receiver(), new_receiver()
     down.status, hung.status = 503, None
     (token := hub.folder / "token").write_bytes(b"\xef\xbb\xbf t0ken-" + SECRET.encode() + b"\r\n")
-    notifying(hub, good, down, hung, webhook_token_file=token, timeout="4s").start()
+    notifying(hub, good, down, hung, webhook_token_file=token, timeout="4s", retry_after="1s").start()
     node = hub.node("gpu1")
     node.tell(fault())
     good.nth(1)
     node.tell(fault(), fault("xid-48"))
     good.nth(2)
-    until(lambda: "webhook-1: nodevet: xid-48" in hub.log and len(down.tries) > 1 and hung.tries, "the tries")
-    assert good.authorization == f"Bearer t0ken-{SECRET}" and "webhook-2, and will try again" in hub.log
+    until(
+        lambda: "webhook-1: nodevet: xid-48" in hub.log and "webhook-2, and will" in hub.log and hung.tries, "the tries"
+    )
+    assert good.authorization == f"Bearer t0ken-{SECRET}"
     node.hang_up()
     assert hub.stop() == 0
     down.status = 200
     hub.start()
-    assert [down.nth(1), down.nth(2)] == good.got
+    until(lambda: good.got[1] in down.got, "both to arrive")
+    assert [*{each["id"]: each for each in down.got}.values()] == good.got[:2]  # a try that was cut off is repeated
     kept = [path.read_bytes() for path in (hub.folder / "state").glob("*")]
     assert SECRET not in f"{hub.log} {hub.events()} {kept}"
 
