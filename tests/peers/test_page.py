@@ -71,6 +71,10 @@ def sign_in(page, token):
     page.keyboard.press("Enter")
 
 
+def status(page, path, method="GET"):
+    return page.evaluate("([path, method]) => fetch(path, {method}).then(answer => answer.status)", [path, method])
+
+
 def cell(page, name):
     return page.locator(f'#map a[href="/nodes/{name}"]')
 
@@ -85,7 +89,7 @@ def test_signing_in_and_hostile_text(hub, page):
     hub.command("pause", reason=HOSTILE)
 
     assert page.goto(f"{HUB}/nodes/gpu3").status == 401
-    assert page.context.new_page().goto(f"{HUB}/page/news").status == 401
+    assert [status(page, path) for path in ("/page/news", "/page/news/gpu3")] == [401, 401]
     for token, problem in (("wrong", "does not know this token"), (hub.tokens["fleet"], "can't read the fleet")):
         sign_in(page, token)
         expect(page.locator(".problem")).to_contain_text(problem)
@@ -95,8 +99,7 @@ def test_signing_in_and_hostile_text(hub, page):
     expect(page.locator("main img")).to_have_count(0)
     (cookie,) = page.context.cookies()
     assert (cookie["httpOnly"], cookie["secure"], cookie["sameSite"]) == (True, True, "Lax")
-    for path, method in (("status", "GET"), ("resume", "POST")):  # the cookie opens only the page
-        assert page.evaluate(f"fetch('/api/v1/{path}', {{method: '{method}'}}).then(a => a.status)") == 401
+    assert status(page, "/api/v1/status") == status(page, "/api/v1/resume", "POST") == 401  # it opens only the page
 
     page.get_by_role("link", name="Fleet").click()
     expect(cell(page, "gpu3")).to_have_class(re.compile("odd"))

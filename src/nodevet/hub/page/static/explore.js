@@ -75,7 +75,7 @@
   function vertical(cells, at, way) {
     const from = cells[at].getBoundingClientRect();
     let best = null, least = Infinity;
-    for (let step = 1; step < 600 && cells[at + way * step]; step++) {
+    for (let step = 1; step < 250 && cells[at + way * step]; step++) {
       const to = cells[at + way * step].getBoundingClientRect(), rise = (to.top - from.top) * way;
       const distance = rise + 3 * Math.abs(to.left - from.left);
       if (rise > 2 && distance < least) [best, least] = [cells[at + way * step], distance];
@@ -95,7 +95,7 @@
   document.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.key === "Escape") return find("");
-    if (event.target === search) return;
+    if (event.target === search || !(["m", "n"].includes(event.key) || moves[event.key])) return;
     const cells = shown(), at = cells.indexOf(event.target);
     if (event.key === "m") stop?.focus();
     else if (event.key === "n") [...cells.slice(at + 1), ...cells].find((cell) => cell.node.troubled)?.focus();
