@@ -3,7 +3,9 @@ groups:
   - name: nodevet-agent
     rules:
       - alert: NodevetAgentDown
-        expr: up{job=~".*nodevet-agent"} == 0
+        expr: >-
+          up{job=~".*nodevet-agent"} == 0
+          unless on (job, instance) last_over_time(nodevet_maintenance[1d]) == 1
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The agent at {{ $labels.instance }} does not answer"}
@@ -11,6 +13,7 @@ groups:
         expr: >-
           max by (job, instance, subject, code, remedy)
           (nodevet_fault{severity="critical", observed="false", silenced="false", shared="false"})
+          unless on (job, instance) nodevet_maintenance == 1
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} has {{ $labels.code }} on {{ $labels.subject }}; remedy: {{ $labels.remedy }}"}

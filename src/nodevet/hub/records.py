@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from nodevet.api.fleet import SILENT, Pause, Permit, Verb
 from nodevet.hub.storage import Shelf
-from nodevet.model import Fault, Maintenance, State, Subject, Verdict
+from nodevet.model import Event, Fault, Maintenance, State, Subject, Verdict
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -81,7 +81,7 @@ HUBS = Shelf("hubs", datetime)  # until when each counts as alive
 FLEET = Shelf("fleet", Fleet)  # one record, named ""
 
 
-def cause_of(fault: Fault) -> str:
+def cause_of(fault: Fault | Event) -> str:
     """What is the same about a fault on any node: not which GPU or port has it, nor which check saw an Xid."""
     device = Subject.is_gpu(fault.subject) or fault.subject.startswith("ib:")
     subject = "" if device or fault.subject == Subject.NODE else fault.subject

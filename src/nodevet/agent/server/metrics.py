@@ -23,6 +23,7 @@ class _Metrics(Collector):
         verdict = self._verdict
         yield _gauge("info", "The agent's node and version.", [({"node": verdict.node, "version": __version__}, 1)])
         yield _gauge("may_start", "Whether work on all GPUs may start.", [({}, policy.may_start(verdict))])
+        yield _gauge("maintenance", "Whether the node is in maintenance.", [({}, bool(verdict.maintenance))])
         yield _gauge("state", "1 for the verdict's state.", [({"state": s}, s is verdict.state) for s in State])
         keys = ("check", "subject", "code", "severity", "remedy", "shared", "observed", "silenced")
         faults = [({key: getattr(f, key) for key in keys}, f) for f in verdict.faults]

@@ -5,7 +5,6 @@ later can it be told that a fault was one of a crowd. The node "" has each user'
 """
 
 from collections import Counter
-from typing import cast
 
 import msgspec
 
@@ -13,7 +12,7 @@ from nodevet.api.fleet import SILENT, NodeEvent
 from nodevet.hub.records import INCIDENTS, NODES, Node, cause_of
 from nodevet.hub.storage import Turn, tables
 from nodevet.hub.storage.database import upsert
-from nodevet.model import Culprit, EventType, Fault, Severity, one_line
+from nodevet.model import Culprit, EventType, Severity, one_line
 
 DAY = 86400
 FLEET = ""
@@ -33,7 +32,7 @@ def tally(turn: Turn) -> None:
             if what := _job(turn, event):
                 counts.update((second // DAY, name, what) for name in (event.node, FLEET))
         elif kind := _mark(event, node):
-            cause = one_line(cause_of(cast(Fault, event)), 200)  # it has a fault's check, subject and code
+            cause = one_line(cause_of(event), 200)
             counts[second // DAY, event.node, f"{kind} {second} {cause}"] += 1
     rows = [{"day": day, "node": name, "what": what, "count": count} for (day, name, what), count in counts.items()]
     if rows:
