@@ -98,6 +98,7 @@ def test_bad_requests_are_refused_in_words(lite_hub, keys):
         return int(head.split()[1]), json.loads(answer)["error"]
 
     assert post(b"{}", "Origin: https://example.org\r\n") == (403, "web pages may not change the fleet")
+    assert post(b"{}", "Host: example.org:8080\r\n")[0] == 403
     assert post(b'{"reasn": ""}') == (400, "the request's JSON is wrong: Object contains unknown field `reasn`")
     assert post(b" " * ((1 << 20) + 1)) == (400, "a request may have at most 1 MiB")
     address = "127.0.0.1", int(lite_hub.tcp.partition(":")[2])

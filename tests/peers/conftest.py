@@ -5,7 +5,7 @@ import pytest
 from peers.kube import Kube
 from peers.sandbox import Sandbox
 
-SLOW = "test_slurm", "test_kube", "test_ft_launcher"
+SLOW = "test_ray", "test_slurm", "test_kube", "test_ft_launcher"
 
 
 def pytest_configure(config):

@@ -28,6 +28,7 @@ COMMANDS = (
     "blame",
     "slurm",
     "hq",
+    "ray",
     "hub",
     "fleet",
     "doctor",

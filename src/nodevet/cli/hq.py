@@ -1,20 +1,13 @@
 import asyncio
-import logging
 from pathlib import Path
 
 import click
 
-from nodevet.agent import settings
-from nodevet.api import gate
-from nodevet.api.endpoint import Endpoint, discover
-from nodevet.cli import options
-from nodevet.errors import BadInput
-from nodevet.schedulers.guard.environment import gpu_words
-from nodevet.schedulers.guard.local import HealthCheck
+from nodevet.api.endpoint import Endpoint
+from nodevet.cli import options, wrapping
 from nodevet.schedulers.guard.run import MAX_REQUEUES
 from nodevet.schedulers.hyperqueue import guard as task_guard
 from nodevet.schedulers.hyperqueue.arguments import Commands
-from nodevet.schedulers.hyperqueue.health import Health
 from nodevet.schedulers.hyperqueue.wrapper import Wrapper
 
 _COUNT = click.IntRange(0, 999_999_999)
@@ -27,16 +20,16 @@ def hq() -> None:
 
 @hq.command(context_settings={"allow_interspersed_args": False, "show_default": True})
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
-@click.option("--health-check", metavar="SCRIPT", help="The node is bad if this fails or hangs.")
-@click.option("--health-timeout", type=options.DURATION, default="60s", help="Longer is a failure.")
-@click.option("--every", type=options.DURATION, default="30s", help="How often to check.")
+@wrapping.health_check
+@wrapping.health_timeout
+@wrapping.every
 @click.option("--cache", type=options.DURATION, default="2s", help="How long a check's result serves new tasks.")
 @click.option("--rejoin", is_flag=True, help="On a bad node, wait until it is well and start a worker again.")
-@click.option("--recover-after", type=click.IntRange(1), default=3, help="Passes in a row that it waits for.")
+@wrapping.recover_after
 @click.option("--max-requeues", type=_COUNT, default=MAX_REQUEUES, help="After this many, a task's failure stands.")
 @click.option("--grace", type=options.DURATION, default="5m", help="The longest that a stop waits for running tasks.")
 @click.option("--stop-timeout", type=options.DURATION, default="20s", help="From the stop request to a signal.")
-@click.option("--gpus", metavar="LIST", help="The worker's GPUs. Default: Slurm's or CUDA_VISIBLE_DEVICES, else all.")
+@wrapping.gpus
 @options.config
 @options.endpoint
 def worker(
@@ -59,21 +52,11 @@ def worker(
     ARGS are the options of `hq worker start`, or that whole command. The exit status is 75 if the node is at fault, and
     otherwise the worker's own.
     """
-    for name, value in (("--every", every), ("--health-timeout", health_timeout), ("--stop-timeout", stop_timeout)):
-        if value < 0.05:
-            raise BadInput(f"{name} must be at least 0.05s")
-    where = endpoint or discover(config)
-    if where.host:
-        raise BadInput(f"a worker's wrapper asks the agent of its own node, on a socket, and not {where}")
-    script = None if health_check is None else HealthCheck(health_check, health_timeout)
-    if config and not script:
-        settings.load(config, parts=None)  # a mistake in it would otherwise leave the worker unchecked
-    commands = Commands.parse(args)
-    sockets = [where.path] if endpoint or config else [*dict.fromkeys([*gate.default_sockets(), where.path])]
-    logging.basicConfig(format="%(asctime)s nodevet: %(message)s")
-    logging.getLogger("nodevet").setLevel(logging.ERROR)  # each run of the checks would tell of the same fault
-    logging.getLogger("nodevet.schedulers").setLevel(logging.INFO)
-    health = Health(sockets, script, config, gpu_words(gpus), cache)
+    wrapping.require_time(every=every, health_timeout=health_timeout, stop_timeout=stop_timeout)
+    health, commands = (
+        wrapping.health(config, endpoint, health_check, health_timeout, gpus, cache),
+        Commands.parse(args),
+    )
     return asyncio.run(Wrapper(commands, health, rejoin, recover_after, every, grace, stop_timeout, max_requeues).run())
 
 

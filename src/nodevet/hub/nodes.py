@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from sys import intern
@@ -14,6 +15,7 @@ from nodevet.hub.records import NODES, ORDERS, PERMITS, TIES, Node, Tie, cause_o
 from nodevet.hub.storage import Turn
 from nodevet.model import Event, Verdict
 
+NAME = re.compile(r"\w[\w.-]{0,252}")
 SKEW = timedelta(seconds=5)  # less may be the message's own delay
 
 

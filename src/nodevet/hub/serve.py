@@ -10,7 +10,7 @@ from nodevet.hub import upkeep
 from nodevet.hub.core import Hub
 from nodevet.hub.notices import HubDesk
 from nodevet.hub.page import routes as page
-from nodevet.hub.server import api, insights, metrics
+from nodevet.hub.server import api, insights, leases, metrics
 from nodevet.hub.server.listeners import serving
 from nodevet.hub.settings import Settings
 from nodevet.notify.courier import Courier
@@ -27,7 +27,7 @@ async def serve(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     targets = [target.name for target in mailing.targets] if mailing else []
-    routes = [*api.ROUTES, *insights.ROUTES, *metrics.routes(targets), *page.ROUTES]
+    routes = [*api.ROUTES, *insights.ROUTES, *leases.Desk(hub).routes(), *metrics.routes(targets), *page.ROUTES]
     async with serving(hub, routes), asyncio.TaskGroup() as group:
         duties = [hub.store.attend(), hub.watch.attend(), upkeep.attend(hub.store, hub.options)]
         duties += [Courier(HubDesk(hub), mailing).reconcile()] if mailing else []

@@ -6,7 +6,7 @@ from nodevet.policy.operator import clear, maintain, report, silence
 from nodevet.policy.record import Change, Now, Record
 from nodevet.policy.recovery import checks_due, reset_wanted
 from nodevet.policy.terms import Plan, Terms
-from nodevet.policy.verdict import disruptions, may_start, obstacle, verdict
+from nodevet.policy.verdict import disruptions, may_start, obstacle, subjects_of, verdict
 
 __all__ = [
     "Change",
@@ -26,6 +26,7 @@ __all__ = [
     "report",
     "reset_wanted",
     "silence",
+    "subjects_of",
     "verdict",
     "wants_retry",
 ]

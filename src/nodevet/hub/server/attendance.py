@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from datetime import UTC
 
 import msgspec
@@ -26,7 +25,6 @@ from nodevet.model import Event, Verdict, one_line
 HELLO_WITHIN = 20.0  # seconds
 BURST, A_SECOND = 100, 25  # messages of one node
 MAX_EVENTS, MAX_LABELS = 100, 256  # in one message
-_NAME = re.compile(r"\w[\w.-]{0,252}")
 _ANSWER = pb.HubMessage()
 
 
@@ -75,7 +73,7 @@ class Line:
 
     async def greet(self, visitor: Visitor) -> None:
         hub, first = self._hub, await self._stream.recv_message()
-        if not first or not first.HasField("standing") or not _NAME.fullmatch(first.hello.node):
+        if not first or not first.HasField("standing") or not nodes.NAME.fullmatch(first.hello.node):
             raise BadInput("a stream must begin with a hello that names the node, and its verdict")
         self.name = first.hello.node.lower()
         visitor.require_node(self.name)

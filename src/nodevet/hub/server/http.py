@@ -1,5 +1,6 @@
 """What all routes share: who is asking, JSON, and errors."""
 
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -24,6 +25,10 @@ def hub_of(request: Request) -> Hub:
 def visitor(request: Request, token: str = "") -> Visitor:
     """`token` stands in for the header."""
     found: Visitor = request.state.connection.visitor(request.headers.get("authorization") or token)
+    # Through a tunnel to the socket, a site that points its own name at 127.0.0.1 could read the fleet.
+    name = request.headers.get("host", "").lower().partition(":")[0]
+    if found.local and "." in name and not re.fullmatch(r"[\d.]+|.*\.localhost", name):
+        raise NotPermitted("on the socket, the request's Host must be localhost, an address or a name with no dot")
     return found
 
 

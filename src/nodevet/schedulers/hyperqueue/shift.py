@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 
 from nodevet.schedulers.guard.command import NODE_AT_FAULT
-from nodevet.schedulers.hyperqueue.health import Health
+from nodevet.schedulers.guard.health import Health
 from nodevet.schedulers.hyperqueue.tally import Tally, job_of
 from nodevet.schedulers.hyperqueue.worker import Worker
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import signal
 import socket
 import tempfile
 from collections.abc import Iterator
@@ -11,8 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodevet.schedulers.guard.command import NODE_AT_FAULT, OWN_75
+from nodevet.schedulers.guard.health import Health
+from nodevet.schedulers.guard.stopping import until_told_to_stop
 from nodevet.schedulers.hyperqueue.arguments import Commands
-from nodevet.schedulers.hyperqueue.health import Health
 from nodevet.schedulers.hyperqueue.server import serving
 from nodevet.schedulers.hyperqueue.shift import Shift
 from nodevet.schedulers.hyperqueue.tally import Tally
@@ -35,17 +35,7 @@ class Wrapper:
 
     async def run(self) -> int:
         """The exit status. A signal to us becomes a stop request, which unlike a signal to the worker is no crash."""
-        work = asyncio.create_task(self._work())
-
-        def end() -> None:
-            if not work.cancelling():  # a second would cut the stop short
-                work.cancel()
-
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, end)
-        await asyncio.wait([work])
-        return 0 if work.cancelled() else work.result()
+        return await until_told_to_stop(self._work())
 
     async def _work(self) -> int:
         if obstacle := await self.health.obstacle(fresh=True):

@@ -1,6 +1,7 @@
-"""What the wrapper knows of its node: from the agent, from the user's script, or with neither from its own checks."""
+"""What a worker's wrapper knows of its node: from the agent, the user's script, or with neither its own checks."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -12,8 +13,9 @@ from nodevet.agent import settings
 from nodevet.agent.once import check_once
 from nodevet.agent.runner import select
 from nodevet.api import gate
-from nodevet.errors import BadInput
+from nodevet.errors import BadInput, NodevetError
 from nodevet.host.children import Turns
+from nodevet.host.threads import in_thread
 from nodevet.model import Outcome, Verdict
 from nodevet.schedulers.guard.command import NODE_AT_FAULT
 from nodevet.schedulers.guard.local import HealthCheck
@@ -38,17 +40,30 @@ class Health:
         self._began = self._ended = -math.inf
         self._last_bad: tuple[float, Verdict] | None = None
         self._said = ""
+        self._answered = False
+        self._watched = gpus
 
     @property
     def doubt(self) -> str:
         """Why the user's script could not tell, the last time."""
         return _doubt(self._latest) if self._script and self._latest else ""
 
+    @property
+    def gpus(self) -> list[str] | None:
+        """The worker's; None for all."""
+        return _listed(self._gpus)
+
+    @property
+    def polls(self) -> bool:
+        """Whether checks are run here, and not only by an agent."""
+        return bool(self._script) or not self._answered
+
     async def obstacle(self, gpus: list[str] | None = None, *, fresh: bool = False) -> str:
         """Why work may not start, or ""."""
         gpus = gpus or self._gpus
         words, patience = (_FRESH, FRESH) if fresh else ((), 0)
         answer = await self._ask(["gate", *words, *gpus], patience + gate.QUICK_TIMEOUT)
+        self._answered = bool(answer)
         if answer and answer[0] == 1:
             return answer[1]
         if answer and answer[0]:
@@ -74,16 +89,25 @@ class Health:
     async def note(self, outcome: list[str]) -> None:
         await self._ask(["job", *outcome], gate.QUICK_TIMEOUT)
 
-    async def watch(self, every: float, alarm: Callable[[str], None]) -> None:
+    async def verdict(self) -> Verdict | None:
+        """The agent's; else that of the latest run here."""
+        from nodevet.api.client import Client
+
+        for path in self._sockets:
+            with contextlib.suppress(NodevetError), Client(f"unix://{path}") as client:
+                return await in_thread(client.verdict)
+        return self._latest
+
+    async def watch(self, every: float, alarm: Callable[[str], None], gpus: list[str] | None = None) -> None:
         """Raises the alarm at a fault that running tasks should be taken away from, whichever run finds it."""
-        self._alarm = alarm
+        self._alarm, self._watched = alarm, gpus or self._gpus
         try:
             await asyncio.gather(self._watch_agent(alarm), self._poll(every))
         finally:
             self._alarm = None
 
     async def _watch_agent(self, alarm: Callable[[str], None]) -> None:
-        while not (answer := await self._ask(["wait", *self._gpus], None)) or answer[0] != NODE_AT_FAULT:
+        while not (answer := await self._ask(["wait", *self._watched], None)) or answer[0] != NODE_AT_FAULT:
             await asyncio.sleep(RECONNECT)
         alarm(answer[1])
 
@@ -124,7 +148,7 @@ class Health:
             self._warn(doubt)
         if policy.obstacle(verdict):
             self._last_bad = time.time(), verdict
-        if self._alarm and (hits := policy.disruptions(verdict, _listed(self._gpus))):
+        if self._alarm and (hits := policy.disruptions(verdict, _listed(self._watched))):
             self._alarm(f"the node is at fault: {hits[0].check}: {hits[0].message}")
 
     async def _ask(self, words: list[str], timeout: float | None) -> tuple[int, str] | None:

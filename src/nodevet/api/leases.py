@@ -1,0 +1,62 @@
+"""Hosts that the hub lends to an autoscaler, as plain data. The JSON of these types is public interface."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Phase(StrEnum):
+    """Until `joined`, this is what Ray shows as the node's status."""
+
+    WAITING = "waiting-for-host"
+    CHECKING = "health-checking"
+    STARTING = "starting-ray"
+    JOINED = "joined"
+    ENDED = "ended"
+
+
+class Lease(Struct, frozen=True, kw_only=True):
+    id: str
+    pool: str
+    host: str
+    phase: Phase = Phase.WAITING
+    address: str = ""  # by which Ray knows it, once it has joined
+    tags: dict[str, str] = {}
+    resources: dict[str, float] = {}
+    labels: dict[str, str] = {}
+    within: float  # seconds in which it must join
+    since: datetime  # when it last began to
+
+
+class Leases(Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    leases: tuple[Lease, ...]
+    shortage: str = ""  # why there are fewer than were asked for
+
+
+class Wish(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """An autoscaler's request. Each uses some of the fields."""
+
+    pool: str
+    count: int = 0
+    hosts: str = ""
+    ids: tuple[str, ...] = ()
+    tags: dict[str, str] = {}
+    resources: dict[str, float] = {}
+    labels: dict[str, str] = {}
+    within: float = 300
+
+
+class Report(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What a host's supervisor says. The answer is the host's lease, and comes when that changes or after `wait`."""
+
+    pool: str
+    host: str
+    obstacle: str = ""  # why it should get no new lease
+    lease: str = ""  # that it holds
+    phase: Phase = Phase.WAITING
+    address: str = ""
+    wait: float = 0
+    sender: str = ""  # one run of a supervisor, whose reports may overtake each other
+    number: int = 0

@@ -1,0 +1,67 @@
+"""The JSON API's pools."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from nodevet.agent.ledger import set_or_after
+from nodevet.api.leases import Leases, Report, Wish
+from nodevet.errors import BadInput
+from nodevet.hub import pools
+from nodevet.hub.core import Hub
+from nodevet.hub.nodes import NAME
+from nodevet.hub.pools import LEASES
+from nodevet.hub.server import http
+from nodevet.hub.storage import Changes
+
+SETTLE = 30.0  # seconds after a hub's start in which hosts may still be about to say that they have joined
+
+
+class Desk:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._since = time.monotonic()
+        self._waiting: dict[str, asyncio.Event] = {}
+        hub.store.listeners.append(self._wake)
+
+    def routes(self) -> list[Route]:
+        steps = {"take": pools.take, "tag": pools.tag, "end": pools.end}
+        return [
+            Route("/api/v1/leases", self._list),
+            Route("/api/v1/leases/report", self._report, methods=["POST"]),
+            *(Route(f"/api/v1/leases/{v}", partial(self._change, step), methods=["POST"]) for v, step in steps.items()),
+        ]
+
+    async def _list(self, request: Request) -> Response:
+        hub, pool = http.reading(request), request.query_params.get("pool", "")
+        now, up = hub.store.now(), time.monotonic() - self._since
+        if any(pools.overdue(lease, now) and up > min(lease.within, SETTLE) for lease in pools.of_pool(hub.view, pool)):
+            await hub.store.change(pools.expire)
+        # In a turn, so that it has what another hub did a moment ago.
+        return http.json(Leases(leases=await hub.store.change(partial(pools.of_pool, pool=pools.named(pool)))))
+
+    async def _change(self, step: Callable[..., Leases], request: Request) -> Response:
+        http.visitor(request).require_operator()
+        return http.json(await self._hub.store.change(partial(step, wish=await http.body(request, Wish))))
+
+    async def _report(self, request: Request) -> Response:
+        visitor, hub = http.visitor(request), self._hub
+        said = await http.body(request, Report)
+        if not NAME.fullmatch(host := said.host.lower()):
+            raise BadInput(f"{said.host[:80]!r} is not a node's name")
+        visitor.require_node(host)
+        await hub.store.change(partial(pools.report, said=said))
+        lease = hub.view[LEASES].get(host)
+        if (lease.id if lease else "") == said.lease:
+            await set_or_after(self._waiting.setdefault(host, asyncio.Event()), min(said.wait, pools.LONGEST_WAIT))
+        return http.json(Leases(leases=tuple(filter(None, [hub.view[LEASES].get(host)]))))
+
+    def _wake(self, changes: Changes) -> None:
+        for host in changes.get(LEASES, {}):
+            if event := self._waiting.pop(host, None):
+                event.set()

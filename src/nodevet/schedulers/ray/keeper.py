@@ -1,0 +1,202 @@
+"""Runs one `ray start --block`, and ends it in the way that Ray doesn't charge for.
+
+Ray's own Python runs this file by its path, so it imports nothing of ours. It talks JSON lines with the supervisor on
+its standard input. When that closes, it ends the worker by itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import runpy
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+IDLE, PREEMPTION = 1, 2  # Ray's reasons for a drain
+PATIENCE = 3.0  # seconds, for the GCS
+RAYLET_ENDS_WITHIN = 10.0
+LOOK_EVERY = 5.0
+TREE = runpy.run_path(str(Path(__file__).parents[1] / "guard/tree.py"))
+
+
+class Gcs:
+    """What Ray's head says of one raylet. A call gives None if it doesn't answer."""
+
+    def __init__(self, address: str, node: str) -> None:
+        self._address, self._node = address, node
+        self._client: Any = None
+        self._call: threading.Thread | None = None
+        self.problem = ""
+
+    def state(self) -> tuple[str, str] | None:
+        """`alive`, `dead` or `unknown`, and the node's address."""
+
+        def ask(client: Any) -> tuple[str, str]:
+            from ray.core.generated.gcs_service_pb2 import GetAllNodeInfoRequest
+
+            try:
+                ours = GetAllNodeInfoRequest.NodeSelector(node_id=bytes.fromhex(self._node))
+                nodes = client.get_all_node_info(timeout=PATIENCE, node_selectors=[ours])
+            except (AttributeError, TypeError):  # an older Ray lists them all
+                nodes = client.get_all_node_info(timeout=PATIENCE)
+            found = [node for node in nodes.values() if node.node_id.hex() == self._node]
+            return ("dead" if found[0].state else "alive", found[0].node_manager_address) if found else ("unknown", "")
+
+        answer: tuple[str, str] | None = self._ask(ask)
+        return answer
+
+    def drain(self, reason: int, message: str, deadline: float) -> bool:
+        answer = self._ask(lambda client: client.drain_node(self._node, reason, message, int(deadline * 1000)))
+        return bool(answer and answer[0])
+
+    def _ask(self, question: Callable[[Any], Any]) -> Any:
+        answers = []
+
+        def run() -> None:
+            try:
+                from ray._raylet import GcsClient
+
+                self._client = self._client or GcsClient(address=self._address)
+                answers.append(question(self._client))
+            except Exception as error:
+                self.problem = f"{type(error).__name__}: {error}"
+
+        if not (self._call and self._call.is_alive()):
+            self.problem = "no answer"
+            self._call = threading.Thread(target=run, daemon=True)
+            self._call.start()
+            self._call.join(PATIENCE + 1)
+        return answers[0] if answers else None
+
+
+class Keeper:
+    def __init__(self, command: list[str], last_deadline: float) -> None:
+        self._last_deadline = last_deadline
+        self._wrapper = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        self._status: int | None = None  # the wrapper's
+        self._raylet, self._gcs = 0, Gcs("", "")
+        self._joined = self._drained = self._complained = self._orphaned = False
+        self._reason, self._deadline, self._end_at = "", 0.0, float("inf")
+        self._signalled = self._next_look = 0.0
+        self._heard = b""
+
+    def run(self) -> None:
+        """The last word says how the worker ended: `drained`, `dropped` by the head, `headless`, or `failed`."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: self._drain("nodevet: told to stop", self._last_deadline, True))
+        with contextlib.suppress(ImportError):
+            import ray._raylet  # noqa: F401  # takes seconds, which a drain must not wait for
+        while not (how := self._step()):
+            self._listen(0.02 if self._reason else 0.25)
+        TREE["end_descendants"](0 if how == "dropped" else 1)
+        self._reap()
+        _say(ended=how, status=self._status)
+
+    def _step(self) -> str:
+        self._reap()
+        if not self._raylet:
+            self._find_raylet()
+        if not self._raylet:
+            return "drained" if self._reason else "" if self._status is None else "failed"
+        if not _is_running(self._raylet):
+            return "drained" if self._reason else self._cause_of_death()
+        if self._reason:
+            return self._wind_down()
+        if time.monotonic() >= self._next_look:
+            state, address = self._gcs.state() or ("", "")
+            if state == "alive" and not self._joined:
+                self._joined = True
+                _say(joined=address)
+            self._next_look = time.monotonic() + LOOK_EVERY * self._joined
+            if state == "dead":  # a frozen raylet holds its tasks until its processes are gone
+                return "dropped"
+        return ""
+
+    def _cause_of_death(self) -> str:
+        if not self._joined:
+            return "failed"
+        return "dropped" if (self._gcs.state() or ("unknown",))[0] != "unknown" else "headless"
+
+    def _wind_down(self) -> str:
+        if not self._drained and not self._signalled:
+            self._drained = self._gcs.drain(PREEMPTION, self._reason, self._deadline)
+            if not self._drained and not self._complained:
+                self._complained = True
+                _say(warning=f"Ray's head did not take the drain ({self._gcs.problem}), so tasks may be charged")
+            time.sleep(0 if self._drained else 0.5)
+        # Only SIGTERM to the raylet, after the deadline, is free for both tasks and actors.
+        if not self._signalled and time.time() > self._end_at + 0.2:
+            self._signalled = time.monotonic()
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._raylet, signal.SIGTERM)
+        if self._signalled and time.monotonic() > self._signalled + RAYLET_ENDS_WITHIN:
+            _say(warning="the raylet has not ended; killing the worker, which may cost its tasks a retry")
+            return "drained"
+        return ""
+
+    def _drain(self, reason: str, seconds: float, enforce: bool) -> None:
+        """Ray keeps the first deadline that it is given."""
+        if not self._reason:
+            self._reason, self._deadline = reason, time.time() + seconds
+        if enforce:
+            self._end_at = min(self._end_at, max(self._deadline, time.time() + seconds))
+
+    def _listen(self, seconds: float) -> None:
+        if not select.select([] if self._orphaned else [0], [], [], seconds)[0]:
+            return
+        try:
+            data = os.read(0, 65536)
+        except OSError:
+            data = b""
+        *lines, self._heard = (self._heard + data).split(b"\n")
+        for order in map(json.loads, lines):
+            if "drain" in order:
+                self._drain(order["drain"], order["seconds"], order["enforce"])
+            if order.get("now"):
+                self._end_at = min(self._end_at, time.time())
+            if "if_idle" in order and not self._reason and self._gcs.drain(IDLE, order["if_idle"], 0):
+                self._drained, self._reason = True, order["if_idle"]
+        if not data:
+            self._orphaned = True
+            self._drain("nodevet: its supervisor has ended", self._last_deadline, True)
+
+    def _find_raylet(self) -> None:
+        for pid in TREE["descendants"]():
+            with contextlib.suppress(OSError, KeyError):
+                if Path(f"/proc/{pid}/comm").read_bytes() == b"raylet\n":
+                    words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+                    flags = {word.partition("=")[0]: word.partition("=")[2] for word in words}
+                    self._raylet, self._gcs = pid, Gcs(flags["--gcs-address"], flags["--node_id"])
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._wrapper.pid:
+                    self._status = self._wrapper.returncode = os.waitstatus_to_exitcode(ended[1])
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    except OSError:
+        return False
+
+
+def _say(**news: object) -> None:
+    with contextlib.suppress(OSError):
+        os.write(0, json.dumps(news).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    TREE["adopt_orphans"]()
+    Keeper(sys.argv[2:], float(sys.argv[1])).run()
+    os._exit(0)  # a call to the GCS may be stuck

@@ -1,0 +1,104 @@
+"""One Ray worker, as the supervisor sees it through its keeper."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import socket
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from nodevet.agent.ledger import set_or_after
+from nodevet.errors import BadInput
+from nodevet.host.threads import in_thread
+from nodevet.model import one_line
+from nodevet.schedulers.guard.tree import end_descendants
+
+KEEPER_ENDS_WITHIN = 20.0  # seconds after the deadline; more than it takes unless it is frozen itself
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, last_deadline: float) -> None:
+        """`last_deadline` is for a worker whose supervisor is told to stop, or dies."""
+        self.address = ""  # once it has joined
+        self.reason = ""  # once it is draining
+        self.how = "failed"  # it ended, as the keeper says
+        self.status = 1
+        self.joined, self.ended = asyncio.Event(), asyncio.Event()
+        self._last_deadline = last_deadline
+        self._deadline, self._kill_at = 0.0, float("inf")
+
+    @contextlib.asynccontextmanager
+    async def started(self, python: str, command: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Self]:
+        """On the way out it is ended gently, and nothing of it is left."""
+        ours, its = socket.socketpair()
+        reader, self._writer = await asyncio.open_unix_connection(sock=ours)
+        keeper = str(Path(__file__).with_name("keeper.py")), str(float(self._last_deadline))
+        with contextlib.closing(self._writer):
+            try:  # apart from us, as a Ctrl-C that reached the raylet would be charged for
+                self._keeper = await asyncio.create_subprocess_exec(
+                    python, *keeper, *command, stdin=its.fileno(), env=env, start_new_session=True
+                )
+            except OSError as error:
+                raise BadInput(f"cannot run {python}: {error.strerror}") from None
+            finally:
+                its.close()
+            attending = asyncio.create_task(self._attend(reader))
+            try:
+                yield self
+            finally:
+                self.drain("the supervisor was told to stop", self._last_deadline)
+                try:
+                    await asyncio.shield(attending)
+                finally:
+                    await attending
+
+    def drain(self, reason: str, seconds: float, *, enforce: bool = True) -> None:
+        """Unless it is enforced, the deadline ends nothing, and the worker goes when it is idle."""
+        if self.ended.is_set() or (self.reason and not (enforce and self._kill_at == float("inf"))):
+            return
+        self._deadline = max(self._deadline, time.monotonic() + seconds)
+        self.reason = one_line(reason)
+        log.warning(
+            "%s; draining the worker, %s", self.reason, f"for at most {seconds:g}s" if enforce else "until it is idle"
+        )
+        self._tell(drain=f"nodevet: {self.reason}", seconds=seconds, enforce=enforce)
+        self._kill_at = self._deadline + KEEPER_ENDS_WITHIN if enforce else self._kill_at
+
+    def terminate(self, reason: str) -> None:
+        self.drain(reason, 0)
+        self._tell(now=True)
+        self._kill_at = min(self._kill_at, time.monotonic() + KEEPER_ENDS_WITHIN)
+
+    def retire_if_idle(self, reason: str) -> None:
+        self._tell(if_idle=f"nodevet: {reason}")
+
+    def _tell(self, **order: object) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(json.dumps(order).encode() + b"\n")
+
+    async def _attend(self, reader: asyncio.StreamReader) -> None:
+        silent, listening = asyncio.Event(), asyncio.create_task(self._listen(reader))
+        listening.add_done_callback(lambda _: silent.set())
+        while not silent.is_set() and time.monotonic() < self._kill_at:
+            await set_or_after(silent, 0.5)
+        listening.cancel()
+        await in_thread(partial(end_descendants, 0, self._keeper.pid))  # nothing, unless the keeper froze or was killed
+        self.ended.set()
+
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        with contextlib.suppress(OSError):
+            async for line in reader:
+                news = json.loads(line)
+                if "joined" in news:
+                    self.address = news["joined"]
+                    self.joined.set()
+                    log.info("the worker has joined, at %s", self.address)
+                if "warning" in news:
+                    log.warning("%s", one_line(news["warning"]))
+                if "ended" in news:
+                    self.how, self.status = news["ended"], news["status"] if (news["status"] or 0) > 0 else 1

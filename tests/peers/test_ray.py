@@ -1,0 +1,143 @@
+"""`nodevet ray worker` on real Ray."""
+
+import os
+import signal
+import uuid
+
+import pytest
+from agents import Switch, until
+from gpu.standin import StandIn
+from peers.ray_cluster import Ray, family, is_alive
+
+pytestmark = pytest.mark.timeout(300)
+QUICK = "--every", "0.2s", "--recover-after", "1"
+WORK = """
+def note(path):
+    with open(path, "a") as file:
+        print(os.getpid(), file=file)
+
+@ray.remote
+def task(starts, finish):
+    note(starts)
+    while not os.path.exists(finish):
+        time.sleep(0.05)
+    return "finished"
+
+@ray.remote(num_cpus=1)
+class Actor:
+    def __init__(self, starts):
+        note(starts)
+    def ping(self):
+        return "alive"
+0
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Ray() as ray:
+        ray.head()
+        ray.do(WORK)
+        yield ray
+
+
+@pytest.fixture
+def ray(cluster):
+    before = cluster.processes()
+    yield cluster
+    until(lambda: cluster.processes() <= before, "every process of the worker to be gone", 60)
+
+
+def starts(path, count):
+    until(lambda: path.exists() and len(path.read_text().split()) == count, f"start {count} in {path.name}", 90)
+
+
+def stop(supervisor):
+    os.kill(supervisor.inner, signal.SIGTERM)
+    assert supervisor.wait(60) == 0
+
+
+def test_one_retry_outlives_three_faults_a_stop_and_a_killed_supervisor(ray, tmp_path):
+    script, task, actor, finish = Switch(tmp_path, "health"), tmp_path / "task", tmp_path / "actor", tmp_path / "finish"
+    options = "--health-check", script.script, "--drain-deadline", "0.5s", *QUICK
+    script.fail()
+    supervisor = ray.supervise(1, *options)
+    until(lambda: script.runs > 3, "some checks")
+    assert "starting a worker" not in ray.log("worker1")
+    script.mend()
+    ray.do(f"""
+result = task.options(max_retries=1).remote("{task}", "{finish}")
+actor = Actor.options(max_restarts=1, max_task_retries=-1).remote("{actor}")
+0""")
+    for count in (1, 2, 3):
+        starts(task, count)
+        starts(actor, count)
+        script.fail(f"fault {count}")
+        until(lambda: not ray.nodes(), "the worker to go")
+        script.mend()
+    assert sorted(node["DeathReasonMessage"][-7:] for node in ray.nodes(alive=False)) == [
+        "fault 1",
+        "fault 2",
+        "fault 3",
+    ]
+    for count, end in ((4, stop), (5, lambda supervisor: os.kill(supervisor.inner, signal.SIGKILL))):
+        starts(task, count)
+        starts(actor, count)
+        end(supervisor)
+        until(lambda: not ray.nodes(), "the worker to go")
+        supervisor = ray.supervise(1, *options)
+    finish.touch()
+    assert ray.do("ray.get([result, actor.ping.remote()], timeout=90)") == ["finished", "alive"]
+    ray.do("ray.kill(actor)")
+    stop(supervisor)
+
+
+def test_a_task_with_no_retries_finishes_within_the_deadline(ray, tmp_path):
+    script, task, finish = Switch(tmp_path, "health"), tmp_path / "task", tmp_path / "finish"
+    supervisor = ray.supervise(2, "--health-check", script.script, "--no-rejoin", *QUICK)
+    ray.do(f'result = task.options(max_retries=0).remote("{task}", "{finish}")\n0')
+    starts(task, 1)
+    script.fail()
+    until(lambda: ray.do("ray._private.state.state.get_draining_nodes()"), "the drain")
+    finish.touch()
+    assert ray.do("ray.get(result, timeout=60)") == "finished"
+    assert supervisor.wait(40) == 75  # at once, and not at the deadline
+
+
+def test_it_joins_with_labels_and_rejoins_with_the_good_gpus(agent, ray, machine, tmp_path):
+    cluster, nvml = uuid.uuid4(), StandIn(tmp_path / "nvml")
+    nvml.set_all(cluster=cluster.bytes, clique=4)
+    agent.options["root"], agent.env = machine.root, nvml.env
+    agent.check("gpu", "gpu")
+    agent.start()
+    supervisor = ray.supervise(3, "--endpoint", agent.socket, args=("--num-cpus=1", "--num-gpus=8", "--labels=rack=r1"))
+
+    def has(count):
+        return until(lambda: [n for n in ray.nodes() if n["Resources"]["GPU"] == count], f"{count} GPUs", 90)[0]
+
+    assert {"rack": "r1", "nvidia.com/gpu.clique": f"{cluster}.4"}.items() <= has(8)["Labels"].items()
+    nvml.xid(3, 95)
+    has(7)
+    seen = ray.do("ray.get(ray.remote(num_gpus=7)(lambda: os.environ['CUDA_VISIBLE_DEVICES']).remote(), timeout=60)")
+    assert set(seen.split(",")) == {gpu["uuid"] for gpu in nvml.gpus} - {nvml.gpus[3]["uuid"]}
+    agent.client.clear(all=True)
+    has(8)
+    stop(supervisor)
+
+
+def test_a_shared_fault_ends_no_task_and_a_frozen_worker_is_killed_at_last(agent, ray, tmp_path):
+    shared, task = agent.switch(shared=True), tmp_path / "task"
+    agent.start()
+    supervisor = ray.supervise(4, "--endpoint", agent.socket, "--drain-deadline", "0s", "--no-rejoin")
+    ray.do(f'result = task.options(max_retries=0).remote("{task}", "/never")\n0')
+    starts(task, 1)
+    shared.fail()
+    agent.client.run()
+    until(lambda: ray.do("ray._private.state.state.get_draining_nodes()"), "the drain")
+    assert ray.do("ray.wait([result], timeout=2)[0]") == []
+    frozen = family(supervisor.inner)[1:]
+    for pid in frozen:
+        os.kill(pid, signal.SIGSTOP)
+    agent.client.report("smoke")
+    assert supervisor.wait(60) == 75
+    assert not any(map(is_alive, frozen))
