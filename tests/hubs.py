@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import grpc
 from agents import NODEVET, nodevet, toml, until
+from msgspec.structs import asdict, replace
 
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import Command
@@ -166,4 +167,6 @@ class Node:
         faults = [Fault(since=self.now() - timedelta(seconds=f.pop("ago")), **f) for f in map(dict, faults)]
         first = {"state": "unhealthy", "reason": faults[0].message, "remedy": faults[0].remedy} if faults else {}
         verdict = Verdict(**{"node": self.name, "state": "healthy", "faults": faults} | first | more)
-        return hub_pb2.Standing(verdict=to_message(verdict, agent_pb2.Verdict), labels=self.labels)
+        message = to_message(replace(verdict, checks=()), agent_pb2.Verdict)
+        message.checks.extend(agent_pb2.CheckResult(**asdict(check)) for check in verdict.checks)  # JSON has no NaN
+        return hub_pb2.Standing(verdict=message, labels=self.labels)

@@ -35,7 +35,7 @@ def load(tmp_path):
         (SCRATCH + 'fail_after = "two"', "checks.scratch.fail_after: Expected `int`"),
         (SCRATCH + 'severity = "critcal"', "did you mean 'critical'?"),
         (SCRATCH + 'hosts = "gpu[1-"', "checks.scratch.hosts: not a host list"),
-        (SCRATCH + 'hosts = "gpu[1-99999999999]"', "checks.scratch.hosts: a range may hold"),
+        (SCRATCH + 'hosts = "gpu[1-99999999999]"', "checks.scratch.hosts: a host list may hold"),
         (SCRATCH + "every = 30s", "line 4"),
         ('[checks.a]\nkind = "moutn"', "checks.a.kind: unknown kind 'moutn'; did you mean 'mount'?"),
         ('[checks.a]\nknid = "mount"', "checks.a.knid: unknown key; did you mean 'kind'?"),

@@ -35,6 +35,12 @@ def test_a_permit_expires(hub):
     assert second.permit() == ""
 
 
+def test_evictions_that_never_end_do_not_keep_the_permit(lite_hub):
+    first, second = sick(lite_hub.start(permit_for="1s", per_hour=9), 2)
+    until(lambda: "others get a turn" in first.permit("evict"), "the permit to run out")
+    assert second.permit() == ""
+
+
 def test_a_pause_stops_also_those_under_way(hub):
     (node,) = sick(hub.start(), 1)
     assert node.permit("evict") == ""

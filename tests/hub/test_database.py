@@ -4,6 +4,7 @@ import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from agents import nodevet, until
 from alembic.autogenerate import compare_metadata
@@ -96,3 +97,22 @@ def test_while_postgresql_is_down_there_is_no_permit_and_nobody_falls_silent(hub
     hub.shows(gpu017="unhealthy")
     assert len(hub.events("opened")) == 1
     assert not hub.events("silent")
+
+
+@several
+def test_a_hub_that_alone_loses_the_database_sends_its_nodes_away(new_hub, agent):
+    first, second = new_hub(), new_hub().start(silent_after="4s")
+    admin = psycopg.connect(url := second.options["database"], autocommit=True)
+    with admin:
+        admin.execute("CREATE ROLE doomed SUPERUSER LOGIN")
+        first.start(silent_after="4s", database=url.replace("nodevet@", "doomed@"))
+        link = agent.folder / "second.sock"
+        first.enrol(agent).tables["fleet"]["endpoint"] = [first.socket, link]
+        agent.start()
+        first.shows(gpu017="healthy")
+        link.symlink_to(second.socket)
+        first.node("gpu001")
+        admin.execute("ALTER ROLE doomed NOLOGIN")
+        admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'doomed'")
+    second.shows(gpu001="silent")
+    assert [event.node for event in second.events("silent")] == ["gpu001"]

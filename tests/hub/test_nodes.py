@@ -11,6 +11,9 @@ from agents import until
 from hubs import fault
 
 from nodevet.agent.fleet.link import pause
+from nodevet.config.hosts import expand, fold
+from nodevet.errors import BadInput
+from nodevet.model import CheckResult
 
 
 def same_history(hub, agent):
@@ -83,7 +86,9 @@ def test_a_node_that_died_while_the_hub_was_down_is_found(hub):
     hub.start(silent_after="1s").shows(gpu001="silent")
 
 
-def test_a_store_that_was_put_back_doubles_nothing(hub, agent):
+@pytest.mark.parametrize("meanwhile", [0, 9])
+def test_a_store_that_was_put_back_loses_and_doubles_nothing(lite_hub, agent, meanwhile):
+    hub = lite_hub
     hub.start()
     hub.enrol(agent).start().stop()
     shutil.copytree(agent.state_dir, agent.folder / "backup")
@@ -94,9 +99,34 @@ def test_a_store_that_was_put_back_doubles_nothing(hub, agent):
     agent.stop()
     shutil.rmtree(agent.state_dir)
     shutil.copytree(agent.folder / "backup", agent.state_dir)
+    hub.stop()
     agent.start()
-    until(lambda: len(hub.events("started")) >= 3, "the third start")
-    assert len(hub.events("started")) == 3
+    for n in range(meanwhile):
+        agent.client.report(f"later {n}")
+    hub.start()
+    until(lambda: len(hub.events("opened")) >= 5 + meanwhile and len(hub.events("started")) >= 3, "the new events")
+    assert (len(hub.events("started")), len(hub.events("opened"))) == (3, 5 + meanwhile)
+
+
+def test_odd_values_from_a_node_harm_nobody(hub):
+    hub.start()
+    for n in range(4):
+        node = hub.node(f"gpu{n}", checks=[CheckResult("c", "pass", float("nan"))])
+        node.tell(fault(subject="mount:\0" + "x" * 6000, ago=2020 * 365 * 86400 * (n < 3)))
+    hub.stop()
+    assert hub.start().status().incidents[0].count == 4
+
+
+@pytest.mark.parametrize("hosts", ["g[1-99_999_999]", "g[1-999999]", "a[1-999]b[1-999]", "g[1-", "g[3-1]", "g*"])
+def test_a_wrong_host_list_is_refused(hosts):
+    with pytest.raises(BadInput, match="host list"):
+        expand(hosts)
+
+
+def test_host_lists_fold_and_expand():
+    names = ["gpu009", "gpu010", "gpu1", "ip-10-1-2-3", "ip-10-1-2-4", "login", "r1n2-ib", "r1n3-ib"]
+    assert fold(names) == "gpu[1,009-010],ip-10-1-2-[3-4],login,r1n[2-3]-ib"
+    assert sorted(expand(f"\ufeff{fold(names).upper()} , login\r\n")) == names
 
 
 @pytest.mark.parametrize("skew", [-30 * 365 * 86400, 86400])

@@ -18,6 +18,7 @@ GCS_TIMERS = {  # as docs/ray.md gives them
     "RAY_health_check_timeout_ms": "2000",
     "RAY_health_check_failure_threshold": "3",
 }
+JOINS = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}  # 0 keeps Ray to loopback, but a worker then refuses to join
 _SMALL = "--object-store-memory=80000000", "--dashboard-agent-listen-port=0"
 _DRIVER = """
 import json, os, sys, time, ray, ray.autoscaler.sdk
@@ -44,7 +45,7 @@ class Ray:
         self.env = {k: v for k, v in os.environ.items() if k not in left_out and not k.lower().endswith("_proxy")}
         self.env |= dict.fromkeys(("HOME", "RAY_TMPDIR", "TMPDIR"), str(self.folder))
         self.env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
-        self.env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "PATH": f"{Path(self.ray).parent}:{os.environ['PATH']}"}
+        self.env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "PATH": f"{Path(self.ray).parent}:{os.environ['PATH']}"}
         self._processes, self._driver = [], None
 
     def __enter__(self):
@@ -88,6 +89,10 @@ class Ray:
 
     def kill_head(self):
         send(signal.SIGKILL, [*family(self._head.inner), self._driver.inner])
+        # Here they share its process table, where a new head would take them for a head that still runs.
+        until(
+            lambda: not any(b"--gcs-address" in read(f"/proc/{pid}/cmdline") for pid in self.processes()), "raylets", 60
+        )
 
     def args(self, number, *more):
         """Of `ray start`, for the host 127.0.0.(10 + number)."""
@@ -96,7 +101,7 @@ class Ray:
 
     def supervise(self, number, *options, args=("--num-cpus=2",), env=(), nodevet=NODEVET):
         command = *nodevet, "ray", "worker", *options, "--", *self.args(number, *args)
-        return self.start(f"worker{number}", *command, env=env)
+        return self.start(f"worker{number}", *command, env=JOINS | dict(env))
 
     def do(self, code):
         """Runs it in a driver, and returns the value of its last line."""
@@ -134,10 +139,14 @@ def family(pid):
     return [pid, *(member for child in children(pid) for member in family(child))]
 
 
-def is_alive(pid):
+def read(path):
     with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    return False
+        return Path(path).read_bytes()
+    return b""
+
+
+def is_alive(pid):
+    return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:1] not in ([], [b"Z"])
 
 
 def send(number, pids):

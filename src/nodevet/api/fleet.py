@@ -57,6 +57,7 @@ class IncidentStatus(Struct, frozen=True, kw_only=True):
     hosts: str
     shared: tuple[str, ...]  # what they have in common
     agreed_by: str
+    disruptive: bool = True  # else its nodes ask for no permits
 
 
 class Permit(Struct, frozen=True, kw_only=True):

@@ -21,8 +21,14 @@ def own_socket() -> Endpoint:
 
 
 def _nearest() -> tuple[Endpoint, ...]:
-    """The user's hub, then the system's."""
-    return tuple(Endpoint(path.replace("agent.sock", "hub.sock")) for path in gate.default_sockets())
+    """The user's hub, unless there is only the system's."""
+    own = own_socket()
+    private = gate.is_private(gate.user_folder())
+    return (
+        (own,)
+        if private and (os.path.exists(own.path) or not os.path.exists(SYSTEM_SOCKET))
+        else (Endpoint(SYSTEM_SOCKET),)
+    )
 
 
 class FleetOptions(Struct, frozen=True, kw_only=True):

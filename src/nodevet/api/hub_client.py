@@ -15,10 +15,16 @@ from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import Command, History, NodeEvent, Outcome, Status
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.insights import Cliques, Lemons
-from nodevet.errors import BadInput, NodevetError, NotPermitted, TimedOut, Unreachable
+from nodevet.errors import BadInput, NoAnswer, NodevetError, NotPermitted, TimedOut, Unreachable
 
 T = TypeVar("T")
-_ERRORS: dict[int, type[NodevetError]] = {400: BadInput, 413: BadInput, 401: NotPermitted, 403: NotPermitted}
+
+
+class _Unable(Unreachable):
+    """The hub has lost its database."""
+
+
+_ERRORS: dict[int, type[NodevetError]] = {400: BadInput, 503: _Unable, 401: NotPermitted, 403: NotPermitted}
 
 
 class _Refusal(msgspec.Struct):
@@ -65,7 +71,25 @@ class HubClient:
         return self._call("POST", path, msgspec.json.encode(body), into, timeout or self.timeout)
 
     def _call(self, method: str, path: str, body: bytes | None, into: type[T], timeout: float) -> T:
-        where, link = self._connect()
+        *others, last = self.options.endpoint
+        for where in others:
+            try:
+                link = self._open(where)
+            except NoAnswer:
+                continue
+            with contextlib.suppress(_Unable):  # any other failure may have come after the change was made
+                return self._exchange(where, link, (method, path, body), into, timeout)
+        return self._exchange(last, self._open(last), (method, path, body), into, timeout)
+
+    def _exchange(
+        self,
+        where: Endpoint,
+        link: socket.socket,
+        request: tuple[str, str, bytes | None],
+        into: type[T],
+        timeout: float,
+    ) -> T:
+        method, path, body = request
         with contextlib.closing(http.client.HTTPConnection(where.host or "localhost", where.port)) as connection:
             connection.sock = link
             link.settimeout(timeout)
@@ -80,13 +104,6 @@ class HubClient:
             raise _ERRORS.get(response.status, Unreachable)(msgspec.json.decode(data, type=_Refusal).error)
         except msgspec.DecodeError:
             raise Unreachable(f"{where} answered {response.status}, but not as a hub of this version does") from None
-
-    def _connect(self) -> tuple[Endpoint, socket.socket]:
-        *others, last = self.options.endpoint
-        for where in others:
-            with contextlib.suppress(Unreachable, TimedOut):
-                return where, self._open(where)
-        return last, self._open(last)
 
     def _open(self, where: Endpoint) -> socket.socket:
         context = self.options.context("http/1.1", self._node) if where.host else None

@@ -1,9 +1,12 @@
 """Hosts that the hub lends to an autoscaler, as plain data. The JSON of these types is public interface."""
 
+import re
 from datetime import datetime
 from enum import StrEnum
 
 from msgspec import Struct
+
+from nodevet.errors import BadInput
 
 
 class Phase(StrEnum):
@@ -60,3 +63,9 @@ class Report(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     wait: float = 0
     sender: str = ""  # one run of a supervisor, whose reports may overtake each other
     number: int = 0
+
+
+def pool_named(pool: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", pool):
+        raise BadInput(f"{pool[:80]!r} is not a pool's name: use up to 64 letters, digits and . _ -")
+    return pool.lower()

@@ -6,6 +6,7 @@ from nodevet.api.fleet import Command, Outcome, Status
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import options, output
 from nodevet.cli.hub_options import with_hub
+from nodevet.config.hosts import fold
 from nodevet.model import Remedy, one_line
 
 _hosts = click.argument("hosts")
@@ -201,13 +202,14 @@ def _show(status: Status) -> None:
         lines.append(f"Incident {each.id}, since {output.when(each.opened)}: {each.cause} on {each.hosts}")
         lines += [f"  They share: {', '.join(each.shared)}"] if each.shared else []
         held = f"No permits until: nodevet fleet agree {each.id}"
-        lines.append(f"  Agreed to by {each.agreed_by}" if each.agreed_by else f"  {held}")
+        lines += [f"  Agreed to by {each.agreed_by}" if each.agreed_by else f"  {held}"] if each.disruptive else []
     lines += [f"Not back from maintenance: {status.not_returned}"] if status.not_returned else []
     if paused := (brake := status.brake).paused:
         lines.append(f"Paused by {paused.by} since {output.when(paused.since)}{paused.reason and ': '}{paused.reason}")
     if brake.this_hour or brake.permits:
         now, hour = f"{len(brake.permits)} of {brake.at_once} held", f"{brake.this_hour} of {brake.per_hour} this hour"
-        lines.append(f"Permits: {now}, {hour}")
+        holders = fold(permit.node for permit in brake.permits)
+        lines.append(f"Permits: {now}{holders and ', by '}{holders}; {hour}")
     lines += [f"This may be out of date: {status.trouble}"] if status.trouble else []
     counts, size = [f"{count} {state}" for state, count in status.counts.items() if count], sum(status.counts.values())
     lines.append(f"{size} node{'s' * (size != 1)}: {', '.join(counts) or 'give the agents a [fleet] table'}")

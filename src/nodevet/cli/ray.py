@@ -12,6 +12,7 @@ from nodevet.agent import settings
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.hub_client import HubClient
+from nodevet.api.leases import pool_named
 from nodevet.cli import options, wrapping
 from nodevet.errors import BadInput
 from nodevet.schedulers.guard.health import Health
@@ -58,7 +59,7 @@ def worker(
     ARGS are the options of `ray start`, or that whole command.
     """
     wrapping.require_time(every=every, health_timeout=health_timeout)
-    if pool and not rejoin:
+    if pool is not None and pool_named(pool) and not rejoin:
         raise BadInput("a host in a pool always comes back; leave out --no-rejoin")
     launch, health = Launch.parse(args), wrapping.health(config, endpoint, health_check, health_timeout, gpus, every)
     labels = partial(_labels, config, endpoint)

@@ -1,10 +1,12 @@
 """Host lists such as `gpu[001-064]`."""
 
+import itertools
+import math
 import re
 from collections.abc import Iterable
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-from ClusterShell.RangeSet import RangeSet
+from ClusterShell.RangeSet import RangeSet, RangeSetException
 
 from nodevet.errors import BadInput
 
@@ -12,11 +14,8 @@ MAX_HOSTS = 200_000
 
 
 def parse(text: str) -> NodeSet:
-    """In lower case. Spaces and line ends separate too."""
-    text = re.sub(r"[\s,]*\s[\s,]*", ",", text.lower().lstrip("\ufeff")).strip(",")
-    spans = re.findall(r"(?<=[\[,])(\d+)-(\d+)", text)
-    if any(len(last) > 12 for _, last in spans) or sum(max(0, int(b) - int(a[:12])) for a, b in spans) > MAX_HOSTS:
-        raise BadInput(f"a host list may hold at most {MAX_HOSTS:,} nodes")
+    """All of ClusterShell's syntax, for a configuration. It is slow for a long list."""
+    text = _checked(text)
     try:
         return NodeSet(text, resolver=RESOLVER_NOGROUP)
     except (NodeSetException, ValueError) as error:
@@ -24,16 +23,41 @@ def parse(text: str) -> NodeSet:
 
 
 def expand(text: str) -> list[str]:
-    if len(hosts := parse(text)) > MAX_HOSTS:
+    """Only names, ranges and commas, in time that is linear in the result."""
+    names: list[str] = []
+    text = _checked(text)
+    items = re.findall(r"(?:[\w.-]|\[[^\[\]]+\])+", text, re.ASCII)
+    try:
+        if ",".join(items) != re.sub(",+", ",", text) or any(len(re.sub(r"\[.*?\]", "", i)) > 253 for i in items):
+            raise ValueError("it may have only names, ranges in brackets, and commas")
+        for item in items:
+            parts = [
+                [*RangeSet(part).striter()] if n % 2 else [part] for n, part in enumerate(re.split(r"[\[\]]", item))
+            ]
+            if len(names) + math.prod(map(len, parts)) > MAX_HOSTS or len(parts) > 9:
+                raise ValueError(f"it may hold at most {MAX_HOSTS:,} nodes, and a name four ranges")
+            names += map("".join, itertools.product(*parts))
+    except (RangeSetException, ValueError) as error:
+        raise BadInput(f"not a host list such as gpu[001-064]: {error}") from None
+    return list(dict.fromkeys(names))
+
+
+def _checked(text: str) -> str:
+    """In lower case. Spaces and line ends separate too."""
+    text = re.sub(r"[\s,]+", ",", text.lower().lstrip("\ufeff")).strip(",")
+    ranges = ",".join(re.findall(r"\[([^\[\]]*)", text))
+    if re.search(r"[^0-9,/-]|[0-9]{13}", ranges):
+        raise BadInput("not a host list such as gpu[001-064]: brackets may hold only numbers of up to 12 digits")
+    if sum(max(0, int(last) - int(first)) for first, last in re.findall(r"(\d+)-(\d+)", ranges)) > MAX_HOSTS:
         raise BadInput(f"a host list may hold at most {MAX_HOSTS:,} nodes")
-    return list(hosts)
+    return text
 
 
 def fold(names: Iterable[str]) -> str:
     """Only the last number of a name is folded: folding several at once takes minutes for a large fleet."""
     numbers: dict[tuple[str, str], list[str]] = {}
     for name in names:
-        match = re.fullmatch(r"(.*\D|)(\d{1,12})(\D*)", name)
+        match = re.fullmatch(r"(.*\D|)(\d{1,12})(\D*)", name, re.ASCII)
         numbers.setdefault((match[1], match[3]) if match else (name, ""), []).append(match[2] if match else "")
     parts = []
     for (head, tail), found in sorted(numbers.items()):

@@ -12,18 +12,23 @@ from nodevet.hub.options import HubOptions
 from nodevet.hub.records import FLEET, NODES, PERMITS, Fleet, cause_of
 from nodevet.hub.storage import Turn, View
 
-HOUR = timedelta(hours=1)
+HOUR, REST = timedelta(hours=1), timedelta(minutes=2)
 
 
 def ask(turn: Turn, name: str, action: Disruption, options: HubOptions) -> str:
     """Why not, or "". A node asks before each step, so that a pause or an incident stops those under way too."""
     incidents.review(turn, options)
+    take_back(turn, name)
     node, fleet, brake = turn[NODES][name], turn[FLEET].get("", Fleet()), state(turn, turn.now, options)
     held = next((permit for permit in brake.permits if permit.node == name), None)
     if brake.paused:
         return f"{brake.paused.by} has paused the fleet{brake.paused.reason and ': '}{brake.paused.reason}"
     if incident := incidents.holding(turn, name, set(map(cause_of, policy.disruptions(node.verdict)))):
         return f"it is part of incident {incident.id}; to go on: nodevet fleet agree {incident.id}"
+    if not held and action is Disruption.EVICT and fleet.resting.get(name, turn.now) > turn.now:
+        return "its last permit ran out, and others get a turn"
+    if held and action is Disruption.EVICT:  # a disruption budget may block it for ever, so this renews nothing
+        return ""
     if not held and len(brake.permits) >= brake.at_once:
         return f"the limit of {brake.at_once} at once is reached"
     if not held and brake.this_hour >= brake.per_hour:
@@ -45,10 +50,14 @@ def take_back(turn: Turn, name: str) -> None:
     """Once it has expired, or the node is back. A reboot that was allowed must have happened first."""
     if not (permit := turn[PERMITS].get(name)):
         return
-    node = turn[NODES][name]
-    back = node.usable and (permit.action is not Disruption.REBOOT or permit.boot_id != node.boot_id)
+    node = turn[NODES].get(name)
+    back = node and node.usable and (permit.action is not Disruption.REBOOT or permit.boot_id != node.boot_id)
     if back or permit.expires <= turn.now:
         del turn[PERMITS][name]
+        if not back and permit.action is Disruption.EVICT:
+            fleet = turn[FLEET].get("", Fleet())
+            resting = {other: until for other, until in fleet.resting.items() if until > turn.now}
+            turn[FLEET][""] = replace(fleet, resting=resting | {name: turn.now + REST})
         history.tell(turn, name, "permit-ended", "the node is back" if back else "its permit has expired")
 
 

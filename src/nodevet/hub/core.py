@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from functools import partial
 
 from nodevet.api.fleet import Command, Outcome, Verb
 from nodevet.config.hosts import fold
@@ -20,15 +21,11 @@ class Hub:
     def __init__(self, options: HubOptions) -> None:
         self.id = secrets.token_hex(6)
         self.options = options
-        self.store = Store(Database(options.database, options.state_dir), self._finish)
+        finish = partial(incidents.review, options=options), cliques.remember, lemons.tally
+        self.store = Store(Database(options.database, options.state_dir), finish)
         self.view = self.store.view
         self.watch = Watch(self.store, self.id, options.silent_after)
         self.ranker = lemons.Ranker(self.store, options)
-
-    def _finish(self, turn: Turn) -> None:
-        incidents.review(turn, self.options)
-        cliques.remember(turn)
-        lemons.tally(turn)
 
     async def command(self, verb: str, command: Command, by: str) -> Outcome:
         if verb in tuple(Verb):

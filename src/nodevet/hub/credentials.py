@@ -65,10 +65,10 @@ class Authority:
     def token(self, role: str, name: str) -> None:
         """The hub's list gets only its digest."""
         path, listing = self.folder / f"tokens/{_plain(name, 64)}.token", self.folder / "hub/tokens"
-        if not path.exists():
-            self._write(path, f"{secrets.token_urlsafe(32)}\n".encode())
         lines = listing.read_text("utf-8-sig", "replace").splitlines() if listing.exists() else []
         kept = [line for line in lines if line.split()[1:2] != [name]]
+        if not path.exists() or kept == lines:  # one that was revoked stays so
+            self._write(path, f"{secrets.token_urlsafe(32)}\n".encode())
         kept.append(f"{role} {name} {digest(path.read_text('utf-8-sig', 'replace').strip())}")
         self._write(listing, "".join(f"{line}\n" for line in kept).encode())
 

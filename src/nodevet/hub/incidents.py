@@ -91,11 +91,12 @@ def _follow(
 def _open(turn: Turn, cause: str, crowd: Sequence[_Hit], nodes: Mapping[str, Node]) -> None:
     fleet, names = turn[FLEET].get("", Fleet()), tuple(name for _, name in crowd)
     turn[FLEET][""] = fleet = replace(fleet, incidents=fleet.incidents + 1)
-    said = (fault.message for fault in nodes[names[0]].verdict.faults if cause_of(fault) == cause)
+    faults = [fault for fault in nodes[names[0]].verdict.faults if cause_of(fault) == cause]
     turn[INCIDENTS][str(fleet.incidents)] = Incident(
         id=fleet.incidents,
         cause=cause,
-        message=next(said, "no heartbeat"),
+        message=faults[0].message if faults else "no heartbeat",
+        disruptive=any(not fault.shared for fault in faults),
         opened=turn.now,
         first=crowd[0][0],
         last=crowd[-1][0],

@@ -1,6 +1,7 @@
 """What a node's messages, and its silence, do to the record."""
 
 import contextlib
+import math
 import random
 import re
 from collections.abc import Collection, Sequence
@@ -15,8 +16,8 @@ from nodevet.hub.records import NODES, ORDERS, PERMITS, TIES, Node, Tie, cause_o
 from nodevet.hub.storage import Turn
 from nodevet.model import Event, Verdict
 
-NAME = re.compile(r"\w[\w.-]{0,252}")
-SKEW = timedelta(seconds=5)  # less may be the message's own delay
+NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
+SKEW = 5.0  # seconds; less may be the message's own delay
 
 
 class Superseded(Exception):
@@ -33,9 +34,9 @@ def require_session(turn: Turn, name: str, session: int) -> None:
         raise Superseded
 
 
-def skew(heard: datetime, sent: datetime) -> timedelta:
-    """What to add to the times in a message."""
-    return timedelta(seconds=round((heard - sent).total_seconds())) if abs(heard - sent) > SKEW else timedelta()
+def skew(behind: float) -> timedelta:
+    """What to add to the times of a node whose clock seems so many seconds behind."""
+    return timedelta(seconds=round(behind) if SKEW < abs(behind) < 1e12 else 0)
 
 
 def stand(turn: Turn, name: str, verdict: Verdict, labels: dict[str, str], skew: timedelta, **hello: str) -> None:
@@ -47,7 +48,9 @@ def stand(turn: Turn, name: str, verdict: Verdict, labels: dict[str, str], skew:
         verdict,
         node=name,
         # Most of a node's words are the same on every node, and are held once.
-        checks=tuple(replace(check, name=intern(check.name)) for check in verdict.checks),
+        checks=tuple(
+            replace(check, name=intern(check.name), duration_ms=_finite(check.duration_ms)) for check in verdict.checks
+        ),
         gpus=tuple(replace(gpu, subject=intern(gpu.subject), product=intern(gpu.product)) for gpu in verdict.gpus),
         faults=tuple(replace(f, since=min(ours(f.since), turn.now), evidence="") for f in verdict.faults),
         silences=tuple(replace(silence, until=ours(silence.until)) for silence in verdict.silences),
@@ -75,12 +78,15 @@ def add_events(turn: Turn, name: str, events: Sequence[Event], skew: timedelta) 
     for event, origin in zip(events, origins, strict=True):
         if origin not in had:
             history.add(turn, name, replace(event, time=min(_shifted(event.time, skew, turn.now), turn.now)), origin)
-    turn[TIES][name] = replace(tie, cursor=events[-1].id, highest=max(tie.highest, events[-1].id))
+    turn[TIES][name] = replace(
+        tie, cursor=events[-1].id, cursor_time=events[-1].time.timestamp(), highest=max(tie.highest, events[-1].id)
+    )
 
 
 def fall_silent(turn: Turn, name: str, after: object) -> None:
-    old = turn[NODES][name]
     turn[TIES][name] = replace(turn[TIES][name], hub="", session=0)
+    if not (old := turn[NODES].get(name)):
+        return
     history.tell(turn, name, SILENT, f"no heartbeat for {after}")
     # Planned work, or the reboot that we allowed, explains it.
     expected = old.in_maintenance(turn.now) or name in turn[PERMITS]
@@ -90,18 +96,23 @@ def fall_silent(turn: Turn, name: str, after: object) -> None:
 def forget(turn: Turn, names: Collection[str], by: str, reason: str) -> None:
     """Its history stays, and so does its cursor: should it come back, nothing is doubled."""
     for name in names:
-        del turn[NODES][name], turn[ORDERS][name], turn[PERMITS][name]
+        del turn[NODES][name], turn[ORDERS][name]  # a permit runs out by itself
         turn[TIES][name] = replace(turn[TIES].get(name, Tie()), hub="", session=0)
         history.tell(turn, name, "forgotten", f"forgotten{reason and ': '}{reason}", by)
     turn.stirred = True
 
 
 def _put(turn: Turn, name: str, old: Node | None, node: Node) -> None:
-    turn.stirred |= node.causes != (old.causes if old else {})
+    turn.stirred |= node.causes != (old.causes if old else {}) or bool(old and old.maintenance != node.maintenance)
     turn[NODES][name] = node if old and old.state == node.state else replace(node, since=turn.now)
 
 
 def _shifted(time: datetime, skew: timedelta, otherwise: datetime) -> datetime:
     with contextlib.suppress(OverflowError):
-        return time + skew
+        if 1971 <= (shifted := time + skew).year < 3000:
+            return shifted
     return otherwise
+
+
+def _finite(number: float) -> float:
+    return number if math.isfinite(number) else 0.0  # JSON has no other

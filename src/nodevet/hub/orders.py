@@ -37,7 +37,8 @@ def give(turn: Turn, verb: Verb, names: Sequence[str], command: Command, by: str
         # A later order of the same kind replaces one that is still waiting.
         kept = [o for o in turn[ORDERS].get(name, ()) if o.changed is not None or (o.verb, o.words) != (verb, words)]
         if sum(each.changed is None for each in kept) >= MAX_WAITING:
-            raise BadInput(f"{MAX_WAITING} orders are already waiting for {name}, which is the limit")
+            turn[ORDERS][name] = (*kept, replace(order, changed=0, problem=f"{MAX_WAITING} orders are already waiting"))
+            continue
         turn[ORDERS][name] = (*kept, order)
         # Noted at once, so that a node that is already down pages nobody.
         if verb is Verb.MAINTENANCE and until and ((node := turn[NODES][name]).maintenance or command.seconds):

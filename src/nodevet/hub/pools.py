@@ -1,6 +1,5 @@
 """Lends healthy hosts to an autoscaler, one lease a host. Only a lease that never joined ends by itself."""
 
-import re
 import secrets
 from collections import Counter
 from datetime import datetime, timedelta
@@ -9,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodevet.api.fleet import CLIQUE
-from nodevet.api.leases import Lease, Leases, Phase, Report, Wish
+from nodevet.api.leases import Lease, Leases, Phase, Report, Wish, pool_named
 from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.hub import history
@@ -33,18 +32,12 @@ class Offer(Struct, frozen=True, kw_only=True):
 OFFERS, LEASES = Shelf("offers", Offer), Shelf("leases", Lease)  # both by host
 
 
-def named(pool: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", pool):
-        raise BadInput(f"{pool[:80]!r} is not a pool's name: use up to 64 letters, digits and . _ -")
-    return pool.lower()
-
-
 def of_pool(source: View | Turn, pool: str) -> tuple[Lease, ...]:
-    return tuple(lease for lease in source[LEASES].values() if lease.pool == named(pool))
+    return tuple(lease for lease in source[LEASES].values() if lease.pool == pool_named(pool))
 
 
 def report(turn: Turn, said: Report) -> None:
-    host, pool = said.host.lower(), named(said.pool)
+    host, pool = said.host.lower(), pool_named(said.pool)
     lease, old = turn[LEASES].get(host), turn[OFFERS].get(host)
     if old and old.pool != pool and old.until > turn.now:
         raise BadInput(f"{host} is in the pool {old.pool}, until its supervisor has been gone for a minute")
@@ -66,7 +59,7 @@ def report(turn: Turn, said: Report) -> None:
 
 
 def take(turn: Turn, wish: Wish) -> Leases:
-    pool, wanted = named(wish.pool), hosts.parse(wish.hosts) if wish.hosts else None
+    pool, wanted = pool_named(wish.pool), set(hosts.expand(wish.hosts)) if wish.hosts else None
     if not 1 <= wish.count <= 10_000 or not 1 <= wish.within <= 86400:
         raise BadInput("count must be from 1 to 10,000, and within from a second to a day")
     offers = {h: o for h, o in turn[OFFERS].copy().items() if o.pool == pool and (wanted is None or h in wanted)}

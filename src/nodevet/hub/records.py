@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from nodevet.api.fleet import SILENT, Pause, Permit, Verb
 from nodevet.hub.storage import Shelf
-from nodevet.model import Event, Fault, Maintenance, State, Subject, Verdict
+from nodevet.model import Event, Fault, Maintenance, State, Subject, Verdict, one_line
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -40,6 +40,7 @@ class Tie(Struct, frozen=True, kw_only=True):
     hub: str = ""  # none, once the node is silent
     session: int = 0  # only the latest stream may write
     cursor: int = 0
+    cursor_time: float = 0.0  # of that event, by the node's clock
     highest: int = 0  # of the ids of its events
 
 
@@ -65,11 +66,13 @@ class Incident(Struct, frozen=True, kw_only=True):
     nodes: tuple[str, ...]  # those that still have it
     shared: tuple[str, ...] = ()
     agreed_by: str = ""
+    disruptive: bool = True  # not silence or a shared fault, for which nobody asks a permit
 
 
 class Fleet(Struct, frozen=True, kw_only=True):
     paused: Pause | None = None
     granted: tuple[datetime, ...] = ()  # within the last hour
+    resting: dict[str, datetime] = {}  # nodes whose evictions outlasted a permit, and give others a turn
     incidents: int = 0  # so far
 
 
@@ -85,4 +88,5 @@ def cause_of(fault: Fault | Event) -> str:
     """What is the same about a fault on any node: not which GPU or port has it, nor which check saw an Xid."""
     device = Subject.is_gpu(fault.subject) or fault.subject.startswith("ib:")
     subject = "" if device or fault.subject == Subject.NODE else fault.subject
-    return " ".join(filter(None, ("" if fault.code.startswith("xid-") else fault.check, subject, fault.code)))
+    check = "" if fault.code.startswith("xid-") else fault.check
+    return one_line(" ".join(filter(None, (check, subject, fault.code))), 200)

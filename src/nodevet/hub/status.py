@@ -31,6 +31,13 @@ def select(source: View | Turn, text: str) -> list[str]:
     return names
 
 
+def with_history(view: View, text: str) -> list[str]:
+    """Like `select`, but a node may have been forgotten, and none means all."""
+    if text.strip().lower() == "@all":
+        return []
+    return select(view, text) if text.strip().startswith("@") else hosts.expand(text)
+
+
 def summary(store: Store, options: HubOptions, names: Iterable[str] | None = None) -> Status:
     view, now = store.view, store.now()
     chosen = view[NODES] if names is None else {name: view[NODES][name] for name in names}
@@ -59,7 +66,9 @@ def of_node(node: Node) -> NodeStatus:
 
 
 def incident(incident: Incident) -> IncidentStatus:
-    same = {key: getattr(incident, key) for key in ("id", "cause", "message", "opened", "shared", "agreed_by")}
+    same = {
+        key: getattr(incident, key) for key in ("id", "cause", "message", "opened", "shared", "agreed_by", "disruptive")
+    }
     return IncidentStatus(**same, count=len(incident.nodes), hosts=hosts.fold(incident.nodes))
 
 

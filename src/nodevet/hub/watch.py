@@ -25,6 +25,13 @@ class Watch:
         self._silent_after = silent_after
         self._deadlines: dict[str, float] = {}
         self._arrivals: deque[float] = deque(maxlen=CROWD)
+        self._judged = time.monotonic()
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether other hubs may have given us up, and be waiting for our nodes."""
+        alone = self._store.view[HUBS].keys() <= {self._hub}
+        return not alone and time.monotonic() - self._judged > min(LEASE, self._silent_after)
 
     def greet(self, name: str) -> None:
         self._arrivals.append(time.monotonic())
@@ -38,11 +45,14 @@ class Watch:
         while True:
             await asyncio.sleep(every)
             # While we were paused, swamped or without our database, no node could be heard.
-            if time.monotonic() - last > self._silent_after / 4 + every or self._store.trouble:
+            gap, last = time.monotonic() - last - every, time.monotonic()
+            if gap > self._silent_after / 2 or self._store.trouble:  # agents have given up on us
                 self._deadlines.clear()
-            last = time.monotonic()
+            elif gap > self._silent_after / 8:
+                self._deadlines = {name: deadline + gap for name, deadline in self._deadlines.items()}
             with contextlib.suppress(StoreError):
                 await self._store.change(partial(self._judge, overdue=self._overdue(last), noticed=last))
+                self._judged = time.monotonic()
 
     def _overdue(self, now: float) -> dict[str, int]:
         view = self._store.view

@@ -95,7 +95,7 @@ def _line(change: Change) -> str:
     line += f": {_inert(change.message, 400)}" if change.message else ""
     line += f"; remedy: {change.remedy}" if change.remedy is not Remedy.NONE else ""
     line += f"; they share {_inert(', '.join(change.shared), 200)}" if change.shared else ""
-    return line + (f"; to allow repairs: nodevet fleet agree {change.incident}" if change.incident else "")
+    return line + (f"; any repairs wait for: nodevet fleet agree {change.incident}" if change.incident else "")
 
 
 def _inert(text: str, limit: int) -> str:

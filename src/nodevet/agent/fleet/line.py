@@ -60,26 +60,26 @@ class Line:
 async def dial(
     where: Endpoint, tls: ssl.SSLContext | None, headers: Mapping[str, str], patience: float
 ) -> AsyncIterator[Line]:
-    """Always ends with `Lost`."""
+    """Whatever breaks it is raised as `Lost`."""
     channel = Channel(path=where.path) if where.path else Channel(where.host, where.port, ssl=tls)
-    types, why = (pb.NodeMessage, pb.HubMessage), "the stream has ended"
+    types = pb.NodeMessage, pb.HubMessage
     try:
         async with channel.request("/nodevet.v1.Hub/Attend", Cardinality.STREAM_STREAM, *types, metadata=headers) as s:
             async with asyncio.timeout(patience):
                 await s.send_request()
             line = Line(where, s)
             line.patience = patience
-            yield line
-    except* (Lost, GRPCError, OSError, StreamTerminatedError, ProtocolError) as errors:
-        why = _why(where, (errors.subgroup(GRPCError) or errors).exceptions[0])
+            try:
+                yield line
+            except ExceptionGroup as errors:  # alone, a reset makes grpclib look for the hub's reason
+                raise (errors.subgroup(GRPCError) or errors).exceptions[0] from None
+    except (GRPCError, OSError, StreamTerminatedError, ProtocolError) as error:
+        raise Lost(_why(where, error)) from None
     finally:
         channel.close()
-    raise Lost(why)  # not within `except*`, where early releases of Python 3.11 would put it into a group
 
 
 def _why(where: Endpoint, error: Exception) -> str:
-    if isinstance(error, Lost):
-        return str(error)
     if isinstance(error, GRPCError):
         return f"the hub at {where} says: {error.message or error.status.name}"
     from nodevet.api.hub_client import explain

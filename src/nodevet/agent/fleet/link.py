@@ -89,7 +89,12 @@ class Link:
         told, self._failures = self._failures > len(self._options.endpoint), 0
         if told:
             await self._ledger.tell("hub-reached", f"the hub at {line.where} answers")
-        return welcome.cursor
+        try:
+            last = (await self._ledger.journal.after(welcome.cursor - 1))[:1] if welcome.cursor else []
+        except StoreError:
+            last = []
+        put_back = any(e.id == welcome.cursor and abs(e.time.timestamp() - welcome.cursor_time) > 1e-3 for e in last)
+        return 0 if put_back else welcome.cursor  # the hub drops those that it has
 
     async def _report(self, line: Line, cursor: int) -> None:
         loop, every = asyncio.get_running_loop(), min(self._options.heartbeat, self._silent_after / 4)

@@ -69,12 +69,14 @@ class HubMessage(_message.Message):
     def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., refusal: _Optional[str] = ..., orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("cursor", "silent_after")
+    __slots__ = ("cursor", "silent_after", "cursor_time")
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     SILENT_AFTER_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_TIME_FIELD_NUMBER: _ClassVar[int]
     cursor: int
     silent_after: float
-    def __init__(self, cursor: _Optional[int] = ..., silent_after: _Optional[float] = ...) -> None: ...
+    cursor_time: float
+    def __init__(self, cursor: _Optional[int] = ..., silent_after: _Optional[float] = ..., cursor_time: _Optional[float] = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("id", "verb", "words", "seconds_left", "age", "by", "reason")

@@ -32,7 +32,7 @@ def tally(turn: Turn) -> None:
             if what := _job(turn, event):
                 counts.update((second // DAY, name, what) for name in (event.node, FLEET))
         elif kind := _mark(event, node):
-            cause = one_line(cause_of(event), 200)
+            cause = cause_of(event)
             counts[second // DAY, event.node, f"{kind} {second} {cause}"] += 1
     rows = [{"day": day, "node": name, "what": what, "count": count} for (day, name, what), count in counts.items()]
     if rows:

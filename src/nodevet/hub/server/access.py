@@ -40,8 +40,8 @@ class Visitor:
 
     def require_operator(self) -> None:
         if self.role is not Role.OPERATOR:
-            who = "root, the hub's user and hub.operator_group" if self.local else "those with an operator's token"
-            raise NotPermitted(f"only an operator may change the fleet; those are {who}")
+            who = "be root, the hub's user or in hub.operator_group" if self.local else "use an operator's token"
+            raise NotPermitted(f"only an operator may change the fleet; {who}")
 
     def require_node(self, name: str) -> None:
         if not (self.role is Role.FLEET or name in self.nodes or (self.local and self.role is Role.OPERATOR)):

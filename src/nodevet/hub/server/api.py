@@ -10,7 +10,6 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from nodevet.api.fleet import Command, Status
-from nodevet.config import hosts
 from nodevet.config.units import parse_time
 from nodevet.errors import BadInput
 from nodevet.hub import history, status
@@ -44,7 +43,7 @@ async def _history(request: Request) -> Response:
     since, until = (parse_time(query[key], hub.store.now()) if query.get(key) else None for key in ("since", "until"))
     if since and until and since > until:
         raise BadInput("since is later than until")
-    names, after = hosts.expand(query.get("hosts", "")), query.get("after", "")
+    names, after = status.with_history(hub.view, query.get("hosts", "")), query.get("after", "")
     return http.json(await hub.store.read(partial(history.page, nodes=names, since=since, until=until, after=after)))
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from datetime import UTC
+from datetime import timedelta
 
 import msgspec
 from google.protobuf import json_format
@@ -11,6 +11,7 @@ from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from grpclib.server import Stream
 from h2.exceptions import H2Error
 
+from nodevet.agent.store import StoreError
 from nodevet.api.fleet import Disruption
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.api.wire import from_message
@@ -24,7 +25,8 @@ from nodevet.model import Event, Verdict, one_line
 
 HELLO_WITHIN = 20.0  # seconds
 BURST, A_SECOND = 100, 25  # messages of one node
-MAX_EVENTS, MAX_LABELS = 100, 256  # in one message
+BYTES_A_SECOND = 256 * 1024
+MAX_EVENTS, MAX_PARTS = 100, 5000  # in one message
 _ANSWER = pb.HubMessage()
 
 
@@ -67,6 +69,7 @@ class Line:
         self._hub = attendance.hub
         self._stream = stream
         self._end = end
+        self._skew, self._behind = timedelta(), float("inf")
         self._sending = asyncio.Lock()
         self._passed: set[str] = set()
         self._passing: asyncio.Task[None] | None = None
@@ -79,25 +82,42 @@ class Line:
         visitor.require_node(self.name)
         self._end.reschedule(None)
         hub.watch.greet(self.name)
+        self._read_clock(first)
         tie, _ = await self._take(first, greeting=True)
         if hub.view[TIES][self.name].session != tie.session:
             raise nodes.Superseded
         self.session, self._attendance.lines[self.name] = tie.session, self
-        await self._send(pb.HubMessage(welcome=pb.Welcome(cursor=tie.cursor, silent_after=hub.options.silent_after)))
+        await self._send(
+            pb.HubMessage(
+                welcome=pb.Welcome(
+                    cursor=tie.cursor, cursor_time=tie.cursor_time, silent_after=hub.options.silent_after
+                )
+            )
+        )
         self.pass_on_orders()
 
     async def serve(self) -> None:
         loop, hub, spent_until = asyncio.get_running_loop(), self._hub, 0.0
         async for message in self._stream:
+            if hub.watch.cut_off:
+                raise StoreError("this hub has lost its database")
             hub.watch.hear(self.name)
+            self._read_clock(message)
             refusal = ""
             if message.events or message.permit_for or message.HasField("standing") or message.HasField("done"):
                 _, refusal = await self._take(message)
             if not message.HasField("done"):
                 await self._send(pb.HubMessage(refusal=refusal) if refusal else _ANSWER)
-            spent_until = max(spent_until, loop.time() - BURST / A_SECOND) + 1 / A_SECOND
+            spent_until = max(spent_until, loop.time() - BURST / A_SECOND) + max(
+                1 / A_SECOND, message.ByteSize() / BYTES_A_SECOND
+            )
             if spent_until > loop.time():
                 await asyncio.sleep(spent_until - loop.time())
+
+    def _read_clock(self, message: pb.NodeMessage) -> None:
+        """The lesser of two readings, as one message may have waited for a hub that was paused."""
+        behind = self._hub.store.now().timestamp() - message.sent.seconds if message.HasField("sent") else 0
+        self._skew, self._behind = nodes.skew(min(behind, self._behind)), behind
 
     def hang_up(self) -> None:
         self._end.reschedule(0)
@@ -131,17 +151,20 @@ class Line:
     async def _take(self, message: pb.NodeMessage, greeting: bool = False) -> tuple[Tie, str]:
         """Stores it. Returns why there is no permit, if one was asked for."""
         hub, name = self._hub, self.name
-        if len(message.events) > MAX_EVENTS or len(message.standing.labels) > MAX_LABELS:
-            raise BadInput(f"a message may have at most {MAX_EVENTS} events and {MAX_LABELS} labels")
+        said = message.standing.verdict
+        parts = len(said.checks) + len(said.faults) + len(said.gpus) + len(said.waiting_for) + len(said.silences)
+        parts += len(message.standing.labels)
+        if len(message.events) > MAX_EVENTS or parts > MAX_PARTS:
+            raise BadInput(
+                f"a message may have at most {MAX_EVENTS} events, and {MAX_PARTS} checks, faults and the like"
+            )
         try:
-            heard = hub.store.now()
-            skew = nodes.skew(heard, message.sent.ToDatetime(UTC) if message.HasField("sent") else heard)
             verdict = from_message(message.standing.verdict, Verdict) if message.HasField("standing") else None
             events = [from_message(event, Event) for event in message.events]
             action = Disruption(message.permit_for) if message.permit_for else None
         except (msgspec.ValidationError, json_format.Error, ValueError, OverflowError) as error:
             raise BadInput(one_line(f"the hub can't read this, and may be older than the agent: {error}")) from None
-        labels = dict(message.standing.labels)
+        labels, skew = dict(message.standing.labels), self._skew
         hello = {key: one_line(getattr(message.hello, key), 64) for key in ("version", "boot_id")} if greeting else {}
 
         def step(turn: Turn) -> tuple[Tie, str]:

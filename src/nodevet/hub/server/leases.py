@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from nodevet.agent.ledger import set_or_after
-from nodevet.api.leases import Leases, Report, Wish
+from nodevet.api.leases import Leases, Report, Wish, pool_named
 from nodevet.errors import BadInput
 from nodevet.hub import pools
 from nodevet.hub.core import Hub
@@ -43,7 +43,7 @@ class Desk:
         if any(pools.overdue(lease, now) and up > min(lease.within, SETTLE) for lease in pools.of_pool(hub.view, pool)):
             await hub.store.change(pools.expire)
         # In a turn, so that it has what another hub did a moment ago.
-        return http.json(Leases(leases=await hub.store.change(partial(pools.of_pool, pool=pools.named(pool)))))
+        return http.json(Leases(leases=await hub.store.change(partial(pools.of_pool, pool=pool_named(pool)))))
 
     async def _change(self, step: Callable[..., Leases], request: Request) -> Response:
         http.visitor(request).require_operator()

@@ -49,6 +49,9 @@ async def serving(hub: Hub, routes: Sequence[BaseRoute]) -> AsyncIterator[None]:
     )
     with contextlib.ExitStack() as stack:
         stack.callback(connections.close)
+        stack.callback(
+            logging.getLogger("uvicorn.error").setLevel, logging.CRITICAL
+        )  # of the requests that we cut short
         for endpoint in filter(None, (options.endpoint, options.listen)):
             await sockets.listen(
                 stack, endpoint, lambda: Connection(connections), keys.context() if endpoint.host else None

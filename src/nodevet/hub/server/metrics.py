@@ -66,8 +66,18 @@ class _Metrics(Collector):
 
     def _brake(self) -> Iterator[Metric]:
         state = brake.state(self._hub.view, self._now, self._hub.options)
-        agreed = Counter("true" if each.agreed_by else "false" for each in self._hub.view[INCIDENTS].values())
-        yield _by("incidents", "Open incidents.", "agreed", {key: agreed[key] for key in ("false", "true")})
+        view, within = self._hub.view, self._hub.options.return_within
+        agreed = Counter(
+            "true" if each.agreed_by else "false"
+            for each in view[INCIDENTS].values()
+            if not all(notices.excused(view[NODES][n], view[PERMITS].get(n), self._now, within) for n in each.nodes)
+        )
+        yield _by(
+            "incidents",
+            "Open incidents that planned work doesn't explain.",
+            "agreed",
+            {key: agreed[key] for key in ("false", "true")},
+        )
         actions = Counter(permit.action for permit in state.permits)
         yield _by("permits", "Permits that are held.", "action", {str(each): actions[each] for each in Disruption})
         yield _one("permits_limit", "How many permits may be held at once.", state.at_once)

@@ -14,7 +14,6 @@ from nodevet.agent.server.service import time_of
 from nodevet.api.v1 import agent_pb2
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.api.wire import to_message
-from nodevet.config import hosts
 from nodevet.hub import history, status
 from nodevet.hub.core import Hub
 from nodevet.hub.records import NODES
@@ -52,7 +51,7 @@ class HubService(Service):
 
     async def GetFleetHistory(self, request: pb.GetFleetHistoryRequest) -> AsyncIterator[pb.FleetEvent]:
         span = [time_of(getattr(request, key)) if request.HasField(key) else None for key in ("since", "until")]
-        names, page = hosts.expand(request.hosts), None
+        names, page = status.with_history(self._hub.view, request.hosts), None
         while not page or page.next:
             after = page.next if page else ""
             page = await self._hub.store.read(

@@ -31,6 +31,8 @@ class Database:
             parsed = sa.URL.create("unknown")  # its own error would quote the password
         self.shared = parsed.get_backend_name().lower() in ("postgres", "postgresql")
         self._lock: int | None = None
+        if "@" in (parsed.host or ""):
+            raise BadInput("hub.database: write an @ in the password as %40")
         if self.shared:
             self.name = f"PostgreSQL's database {parsed.database or ''} at {parsed.host or 'its socket'}"
             limits = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10, "keepalives_interval": 2}

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, TypeVar
@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    def __init__(self, database: Database, finish: Callable[[Turn], None]) -> None:
-        """`finish` ends each turn."""
+    def __init__(self, database: Database, finish: Sequence[Callable[[Turn], None]]) -> None:
+        """The steps of `finish` end each turn."""
         self.database = database
         self.view = View()
         self.trouble = ""
@@ -105,7 +105,9 @@ class Store:
             turn = Turn(self.view, news, connection, now)
             results = [_attempt(step, turn) for step in steps]
             if steps:
-                self._finish(turn)
+                for step in self._finish:
+                    if isinstance(error := _attempt(step, turn), Exception):
+                        log.error("a step of the hub failed, and was undone", exc_info=error)
                 revision = self._write(turn, revision)
         self._revision, self._caught_up = revision, time.monotonic()
         return turn.changes, results

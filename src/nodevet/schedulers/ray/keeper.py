@@ -134,6 +134,8 @@ class Keeper:
             time.sleep(0 if self._drained else 0.5)
         # Only SIGTERM to the raylet, after the deadline, is free for both tasks and actors.
         if not self._signalled and time.time() > self._end_at + 0.2:
+            if (self._gcs.state() or ("",))[0] == "dead":  # frozen, most likely; nothing is left to save
+                return "dropped"
             self._signalled = time.monotonic()
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._raylet, signal.SIGTERM)
