@@ -47,8 +47,8 @@ def trial(installation, supervised, from_the_start):
                 ray.supervise(n, *options, args=[cpus], env=env, nodevet=[installation.nodevet])
             else:
                 ray.start(f"worker{n}", ray.ray, "start", "--block", *ray.args(n, cpus), env=env)
-        expected = [1, 2] if supervised and from_the_start else [1, 2, 3]
-        until(lambda: ray.hosts() == expected, "the workers", 90)
+            if not (supervised and from_the_start and n == 3):  # in turn: on one host they would pick one socket
+                until(lambda n=n: n in ray.hosts(), f"worker {n}", 90)
         time.sleep(5)  # a worker that should not join has had time to
         ray.do(WORK)
         began = time.monotonic()
