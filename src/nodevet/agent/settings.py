@@ -184,9 +184,14 @@ def _checks(tables: Table, agent: AgentOptions) -> dict[str, Check]:
         check = _check(name, table)
         here = not check.hosts or _is_listed(agent.node, check.hosts, table)
         if here and check.enabled:
-            checks[name] = check
+            try:
+                checks |= check.parts(name, agent.node)
+            except BadInput as error:
+                raise tables.error(name, str(error)) from None
         elif not here and agent.default_checks and name in DEFAULTS:  # the change was meant for other nodes
             checks[name] = _check(name, Table(table.name))
+    if len(checks) > MAX_CHECKS:
+        raise tables.error("", f"more than the limit of {MAX_CHECKS} checks")
     return checks
 
 

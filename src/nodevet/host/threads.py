@@ -10,7 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def start_thread(work: Callable[[], None]) -> None:
+def start_thread(work: Callable[[], object]) -> None:
     """It takes no signals: one that it swallowed would be lost to a job's guard, which waits for them."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:

@@ -1,0 +1,102 @@
+"""What a built-in check is given, and how it answers."""
+
+import getopt
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nodevet.errors import BadInput
+from nodevet.host import Host
+from nodevet.host.commands import Completed
+from nodevet.host.threads import start_thread
+from nodevet.model import Subject
+
+PATH = "/sbin:/usr/sbin:/bin:/usr/bin"
+
+
+@dataclass
+class Variables:
+    """The shell's, whether or not one has been started."""
+
+    values: dict[str, str] = field(default_factory=dict)
+    exported: set[str] = field(default_factory=set)
+    unsent: dict[str, str | Sequence[str]] = field(default_factory=dict)  # what the shell has yet to hear
+
+    def get(self, name: str, default: str = "") -> str:
+        """Like `${name:-default}`."""
+        return self.values.get(name) or default
+
+    def is_on(self, name: str) -> bool:
+        return self.get(name, "0") != "0"
+
+    def set(self, values: Mapping[str, str | Sequence[str]], export: bool = False) -> None:
+        """A sequence is an array, which only the shell sees."""
+        self.values |= {name: value for name, value in values.items() if isinstance(value, str)}
+        self.unsent |= values
+        self.exported |= values.keys() if export else set()
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {name: self.values[name] for name in self.exported if name in self.values}
+
+
+@dataclass
+class Failure(Exception):
+    """What `die` was told."""
+
+    message: str
+    status: int = 1
+    code: str = "nhc-failed"
+    subject: str = Subject.NODE
+    shared: bool = False
+
+
+@dataclass
+class Call:
+    """A built-in is `async def check_x(call)`. It passes by returning, and fails with `raise call.die(...)`.
+
+    It raises `BadInput` for arguments that make no sense, and `Unreadable` if it can't tell. `Hung` is a failure.
+    """
+
+    name: str
+    args: list[str]
+    host: Host
+    variables: Variables
+    acts: bool  # whether it may start, stop, kill, renice, mount or make anything
+    subject: str = Subject.NODE  # what it is about, whether it passes or fails
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # for the log
+    status: int = 0  # for a helper function that answers by its status, such as `mcheck`
+
+    def die(self, detail: str, status: int = 1, *, code: str = "", shared: bool = False, name: str = "") -> Failure:
+        code = code or self.name.removeprefix("check_").replace("_", "-")
+        return Failure(f"{name or self.name}:  {detail}", status, code, self.subject, shared)
+
+    def warn(self, detail: str) -> None:
+        """For what NHC passes silently, but shouldn't. It never drains a node."""
+        self.warnings.append(f"{self.name}:  {detail}")
+
+    def flags(self, letters: str) -> tuple[list[tuple[str, str]], list[str]]:
+        """As `getopts` reads them: the letters with their values, in order, and the remaining words."""
+        try:
+            found, rest = getopt.getopt(self.args, letters)
+        except getopt.GetoptError as error:
+            raise BadInput(str(error)) from None
+        return [(flag[1], value) for flag, value in found], rest
+
+    async def run(self, argv: Sequence[str], seconds: float | None = None) -> Completed:
+        """With the exported variables. Raises `Hung` after `seconds` or at the deadline, and `OSError`."""
+        host = self.host
+        if seconds is not None and (sooner := host.within(seconds)).deadline < host.deadline:
+            host = sooner
+        return await host.run(argv, self.variables.environment)
+
+    def start(self, command: str) -> None:
+        """An action, by bash, in the background. Unlike a check's command, it may outlive the check."""
+        assert self.acts
+        nowhere, env = subprocess.DEVNULL, {**os.environ, **self.variables.environment}
+        action = subprocess.Popen(
+            ["/bin/bash", "-c", command], stdin=nowhere, stdout=nowhere, stderr=nowhere, env=env, start_new_session=True
+        )
+        start_thread(action.wait)

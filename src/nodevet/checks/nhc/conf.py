@@ -1,0 +1,75 @@
+"""Reads `target || command` lines. Nothing here runs anything."""
+
+import codecs
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodevet.errors import BadInput
+
+MAX_BYTES = 1 << 20
+_QUOTED = r"""'[^']*'|"[^"$`\\]*\""""
+_WORD = rf"""(?:[\w@%+=:,./*?!^\[\]-]|(?<=\S)#|{_QUOTED})+"""
+_PLAIN = re.compile(rf"\s*+(?:(?>{_WORD})(?:\s++|$))++(?:#.*)?", re.DOTALL)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
+_SETS_UP = re.compile(
+    r"(?:^|[;&|{(]\s*|\b(?:then|else|do)\s+)"
+    r"(?:[A-Za-z_]\w*(?:\[[^\]]*\])?\+?=|(?:export|declare|typeset|readonly|unset|source|\.|function|eval|cd|umask)\s|\w+\s*\(\))"
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    target: str  # all of the line, if it has no `||`
+    command: str  # "" then
+    raw: str = ""  # as it is written, with its backslashes and blanks
+
+
+def read(path: Path) -> str:
+    """Raises `OSError`, or `BadInput`."""
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{path}: larger than the limit of 1 MiB")
+    wide = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    text = data.decode("utf-16", "replace") if wide else data.decode("utf-8-sig", "surrogateescape")
+    if "\0" in text:
+        raise BadInput(f"{path}: holds a NUL character, so it is not a text file")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse(text: str) -> list[Line]:
+    """Without comments and empty lines. As in NHC, one level of backslashes goes, and runs of blanks collapse."""
+    lines, number = [], 1
+    for found in re.finditer(r"(?:[^\\\n]|\\.|\\\Z)*+\n?", text, re.DOTALL):
+        raw = found[0].rstrip("\n")
+        cooked = re.sub(r"\\(.?)", lambda escape: escape[1].strip("\n"), raw, flags=re.DOTALL).replace("\xa0", " ")
+        target, bars, command = (part.strip() for part in re.sub(r"[ \t]+", " ", cooked).partition("||"))
+        if target and not target.startswith("#") and (command or not bars):
+            lines.append(Line(number, target, command, raw))
+        number += found[0].count("\n")
+    return lines
+
+
+def plain_words(command: str) -> list[str] | None:
+    """The words, if bash would do no more than remove their quotes; else None."""
+    if not _PLAIN.fullmatch(command):
+        return None
+    words = re.findall(rf"(?>{_WORD})|#.*", command, re.DOTALL)
+    return [shlex.split(word)[0] if "'" in word or '"' in word else word for word in words if not word.startswith("#")]
+
+
+def assignments(command: str) -> tuple[dict[str, str], bool] | None:
+    """If it only sets variables to plain text: their values, and whether they are exported."""
+    words = plain_words(command) or []
+    exports = words[:1] == ["export"]
+    if not words[exports:] or not all(map(_ASSIGNMENT.match, words[exports:])) or command.lstrip()[0] in "'\"":
+        return None
+    return {word.partition("=")[0]: word.partition("=")[2] for word in words[exports:]}, exports
+
+
+def sets_up(command: str) -> bool:
+    """Whether later lines may depend on what it leaves in the shell."""
+    return bool(_SETS_UP.search(re.sub(_QUOTED, "''", command)))

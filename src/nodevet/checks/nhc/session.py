@@ -1,0 +1,157 @@
+"""Runs commands in order, as one shell would. That shell is started only when a command needs it."""
+
+import asyncio
+import os
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from nodevet.checks.nhc import builtins, conf, site
+from nodevet.checks.nhc.call import PATH, Call, Failure, Variables
+from nodevet.checks.nhc.shell import Shell
+from nodevet.errors import BadInput
+from nodevet.host import Host, Hung, Unreadable
+from nodevet.model import Subject
+
+# What a built-in reads from the shell, and the built-ins that also pass its environment on.
+_SETTINGS = re.compile(
+    r"MAX_SYS_UID|NHC_AUTH_USERS|NHC_RM\b|RM_DAEMON_MATCH|MCELOG|NVIDIA_\w*HEALTHMON|NODEVET_|\bDFI?_"
+)
+_SOURCES = re.compile(r"(^|[;&|]|\bthen)[ \t]*(\.|source)\s", re.MULTILINE)  # a file that may define anything
+_RUN_PROGRAMS = ("check_cmd_", "check_nv", "check_hw_mcelog", "check_dmi_", "check_net_")
+
+
+@dataclass
+class Result:
+    status: int = 0
+    failures: list[Failure] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # why something could not be told
+    subject: str = Subject.NODE
+    exited: bool = False  # the line ended the shell
+
+
+def first_variables(hostname: str, name: str = "nhc") -> Variables:
+    variables = Variables(dict(os.environ), set(os.environ))
+    names = {"HOSTNAME": hostname, "HOSTNAME_S": hostname.partition(".")[0], "NAME": name}
+    variables.set({"PATH": PATH, **names}, export=True)
+    return variables
+
+
+class Session:
+    def __init__(self, host: Host, variables: Variables, *, acts: bool, output: Callable[[str], None]) -> None:
+        self.host = host
+        self.variables = variables
+        self.output = output
+        self.syslog: Callable[[str], None] = lambda text: None
+        self._acts = acts
+        self._shell: Shell | None = None
+        self._owed: list[str] = []  # code for the shell, if one is ever needed
+        self._foreign = ""  # the text behind that
+        self._functions: frozenset[str] = frozenset()
+        self._has_hardware = False
+        self._ours: Failure | None = None  # a built-in's, on its way through the shell's `die`
+
+    def load(self, scripts: site.Scripts) -> None:
+        define = f"_nv_define {' '.join(builtins.NAMES)}"
+        self._owed += [*(f". {shlex.quote(str(file))}" for file in scripts.stock), define]
+        self._owed += [f". {shlex.quote(str(file))}" for file in scripts.own]
+        self._foreign += f"\n{scripts.text}"
+        self._functions |= scripts.functions
+
+    def prepare(self, command: str) -> None:
+        """Like `run`, for a command that only sets things up; but it is put off for as long as it can't matter."""
+        if not self._shell and (plain := conf.assignments(command)):
+            self.variables.set(*plain)
+        else:
+            self._foreign += f"\n{command}"
+            self._functions |= site.defined_in(command)
+        self._owed.append(command)
+
+    async def settle(self) -> None:
+        """Makes `variables` true to all that was put off."""
+        if self._foreign.strip():
+            await self._evaluate(":", Result())
+
+    async def run(self, command: str) -> Result:
+        """Raises `TimeoutError` at the host's deadline."""
+        result, words = Result(), conf.plain_words(command)
+        if conf.assignments(command) and not self._shell:
+            self.prepare(command)
+        elif words and words[0] in builtins.NAMES and not self._needs_shell(words[0]):
+            if failure := await self._call(words, result):
+                result.failures.append(failure)
+        else:
+            self._functions |= site.defined_in(command)
+            self._foreign += f"\n{command}"
+            await self._evaluate(command, result)
+        return result
+
+    def close(self, subject: str = "nhc") -> None:
+        if self._shell:
+            self.host.turns.abandon(subject, self._shell.child)
+            self._shell = None
+
+    def _needs_shell(self, name: str) -> bool:
+        if name in self._functions or "die" in self._functions or _SOURCES.search(self._foreign):
+            return True
+        if self._shell and not self._owed:
+            return False
+        return bool(_SETTINGS.search(self._foreign) or (name.startswith(_RUN_PROGRAMS) and "export" in self._foreign))
+
+    async def _evaluate(self, command: str, result: Result) -> None:
+        async with asyncio.timeout_at(self.host.deadline):
+            self._shell = shell = self._shell or Shell(self.variables, lambda text: self.output(text))
+            if not self._has_hardware and "HW_" in self._foreign:
+                self._has_hardware = True
+                await self._call(["nhc_hw_gather_data"], Result())
+            owed, self._owed = self._owed, []
+            for code in owed:  # what it says was said when it ran as a line of its own
+                if await shell.evaluate(code, partial(self._answer, Result(), True)) is None:
+                    break
+            else:
+                if (status := await shell.evaluate(command, partial(self._answer, result, False))) is not None:
+                    result.status = status
+                    return
+            result.exited, result.status = True, await asyncio.shield(shell.child.status)
+            self._shell = None
+            shell.child.close()
+
+    async def _answer(self, result: Result, replaying: bool, message: list[str]) -> str | None:
+        kind, *fields = message
+        if kind == "syslog":
+            self.syslog(fields[0])
+            return None
+        if kind == "die":
+            check_all, status, text = fields
+            number = int(status) % 256 if status.isdecimal() else 1
+            result.failures.append(self._ours if self._ours and self._ours.message == text else Failure(text, number))
+            return "return 0" if check_all != "0" or replaying else f"exit {number}"
+        self._ours = failure = await self._call(fields, result)
+        return (
+            f"die {failure.status} {shlex.quote(failure.message)}; return 1" if failure else f"return {result.status}"
+        )
+
+    async def _call(self, words: list[str], result: Result) -> Failure | None:
+        call = Call(words[0], words[1:], self.host, self.variables, self._acts)
+        try:
+            await builtins.named(call.name)(call)
+        except Failure as failure:
+            return failure
+        except BadInput as error:
+            if call.name.startswith("check_"):
+                return call.die(f"Syntax error:  {error}", code="nhc-syntax")
+            call.status = 1
+        except Hung:
+            raise TimeoutError from None
+        except (Unreadable, OSError) as error:
+            result.doubts.append(f"{call.name}:  {error}")
+        finally:
+            result.warnings += call.warnings
+            result.status = call.status
+            result.subject = call.subject if call.name.startswith("check_") else result.subject
+            for note in call.notes:
+                self.output(f"{note}\n")
+        return None

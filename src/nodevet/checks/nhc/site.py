@@ -1,0 +1,46 @@
+"""What a site has beside its nhc.conf: a sysconfig file, and scripts with functions of its own."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from nodevet.checks.nhc import conf
+
+_STOCK = re.compile(r"(common|(lbnl|ww)_(cmd|dmi|file|fs|hw|job|moab|net|nv|ps)|csc_nvidia_smi)\.nhc")
+_DEFINITION = re.compile(r"(?:^|[;{\s])(?:function\s+([\w.:-]+)|([\w.:-]+)\s*\(\s*\))", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Scripts:
+    stock: tuple[Path, ...] = ()  # NHC's own
+    own: tuple[Path, ...] = ()
+    text: str = ""  # of the site's own
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Self:
+        """Raises `OSError` or `BadInput` for one that can't be read."""
+        names = sorted(os.listdir(folder)) if folder.is_dir() else []
+        files = [folder / name for name in names if name.endswith(".nhc") and not name.startswith(".")]
+        own = tuple(file for file in files if not _STOCK.fullmatch(file.name) and file.is_file())
+        return cls(tuple(file for file in files if _STOCK.fullmatch(file.name)), own, "\n".join(map(conf.read, own)))
+
+    @cached_property
+    def functions(self) -> frozenset[str]:
+        return defined_in(self.text)
+
+
+def defined_in(code: str) -> frozenset[str]:
+    return frozenset(first or second for first, second in _DEFINITION.findall(re.sub(r"(?m)^\s*#.*", "", code)))
+
+
+def sysconfig(name: str) -> Path | None:
+    return next((path for folder in ("default", "sysconfig") if (path := Path("/etc", folder, name)).is_file()), None)
+
+
+def statements(code: str) -> list[str]:
+    """Its lines, if each is a plain assignment; else the whole, for bash."""
+    lines = [line for line in map(str.strip, code.splitlines()) if line and not line.startswith("#")]
+    return lines if all(map(conf.assignments, lines)) else [code]
