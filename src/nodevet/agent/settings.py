@@ -175,7 +175,7 @@ def _notify(document: Document) -> "NotifyOptions | None":
 def _checks(tables: Table, agent: AgentOptions) -> dict[str, Check]:
     if len(tables.values) > MAX_CHECKS:
         raise tables.error("", f"more than the limit of {MAX_CHECKS} checks")
-    checks = {}
+    checks: dict[str, Check] = {}
     for name in dict.fromkeys([*(DEFAULTS if agent.default_checks else ()), *tables.values]):
         if not _NAME.fullmatch(name) or name in (OPERATOR, AGENT):
             rule = f"up to 64 letters, digits, _, . and -, and not {OPERATOR!r} or {AGENT!r}"

@@ -118,7 +118,7 @@ class KernelLog(Check, tag="kernel_log"):
 
     async def evidence(self, host: Host) -> bytes:
         path, _, _ = await _locate(host, str(self.path or KMSG))
-        return bytes(await host.probe(f"the end of {path}", "last_lines", path))
+        return bytes(await host.probe(f"the end of {path}", "log_files.last_lines", path))
 
     async def watch(self, host: Host) -> None:
         reading = self._reading

@@ -1,6 +1,7 @@
 """The probe child: does for the agent whatever can hang. It runs by path, with no site packages, to stay small.
 
-A request is a marshalled `(function name, arguments)`. A reply is four bytes of length, then a marshalled
+A request is a marshalled `(function name, arguments)`; `module.function` names one in a file beside this, which must
+import nothing of ours. A reply is four bytes of length, then a marshalled
 `(errno, result or error text, file name)`.
 """
 
@@ -213,14 +214,6 @@ def _expand(pattern: str) -> list[str]:
     return [path for match in matches for path in _expand(f"{match}/{rest}")] if slash else matches
 
 
-def read_on(*arguments: object) -> object:
-    return _sibling("host", "log_files").read_on(*arguments)
-
-
-def last_lines(path: str) -> object:
-    return _sibling("host", "log_files").last_lines(path)
-
-
 def _sibling(package: str, name: str):  # type: ignore[no-untyped-def]  # typing is too heavy to import
     """A module of ours that imports nothing of ours."""
     sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), package))
@@ -236,8 +229,10 @@ def serve() -> None:
             name, arguments = marshal.load(sys.stdin.buffer)
         except EOFError:
             return
+        module, _, name = name.rpartition(".")
         try:
-            reply = marshal.dumps((0, globals()[name](*arguments), None))
+            function = getattr(_sibling("host", module), name) if module else globals()[name]
+            reply = marshal.dumps((0, function(*arguments), None))
         except OSError as error:
             reply = marshal.dumps((error.errno or 5, error.strerror, error.filename))
         sys.stdout.buffer.write(len(reply).to_bytes(4) + reply)

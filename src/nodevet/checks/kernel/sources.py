@@ -79,7 +79,9 @@ class TextSource:
 
     async def read(self, host: Host) -> Batch:
         place = self.position and (*self.position[:2], bytes.fromhex(self.position[2]))
-        data, (inode, offset, mark), more, lost = await host.probe(self._path, "read_on", self._path, place, BACKLOG)
+        data, (inode, offset, mark), more, lost = await host.probe(
+            self._path, "log_files.read_on", self._path, place, BACKLOG
+        )
         self.position = [inode, offset, mark.hex()]
         # While we follow it, we have read it all by the time that it is truncated or replaced.
         missed = lost and not self._following and place and place[1]

@@ -1,4 +1,4 @@
-"""NHC's built-in checks, and the helper functions that sites' scripts call. Each module is imported when first needed."""
+"""NHC's built-in checks, and the helper functions that sites' scripts call. A module is imported when needed."""
 
 import importlib
 from collections.abc import Awaitable, Callable
