@@ -1,0 +1,28 @@
+import asyncio
+
+import pytest
+
+from nodevet.checks.nhc.session import Session, first_variables
+from nodevet.checks.nhc.site import Scripts
+from nodevet.host import Host
+
+
+@pytest.fixture
+def nhc(machine):
+    """Runs one line on the made-up host, or under `root`, and gives its `Result`."""
+
+    def run(line, *, acts=False, root=machine.root, seconds=10, **values):
+        async def once():
+            host, variables = Host(root), first_variables("gpu017.example.org")
+            variables.set({"TIMEOUT": "30", **values}, export=True)
+            session = Session(host.within(seconds), variables, acts=acts, output=print)
+            session.load(Scripts())
+            try:
+                return await session.run(line)
+            finally:
+                session.close()
+                host.close()
+
+        return asyncio.run(once())
+
+    return run
