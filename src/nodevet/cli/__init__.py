@@ -8,10 +8,15 @@ _FAST = {
     "run": "nodevet.cli.fast_run",
     "slurm": "nodevet.cli.fast_slurm",
     "hq": "nodevet.cli.fast_hq",
+    "nhc": "nodevet.cli.fast_nhc",
 }
 
 
 def main() -> None:
+    if (name := sys.argv[0].rpartition("/")[2]).startswith("nhc"):  # a symbolic link, whose name is NHC's context
+        from nodevet.cli.fast_nhc import fast
+
+        sys.exit(fast(sys.argv[1:], name))
     if module := _FAST.get("".join(sys.argv[1:2])):
         __import__(module)
         try:

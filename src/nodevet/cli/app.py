@@ -29,6 +29,7 @@ COMMANDS = (
     "slurm",
     "hq",
     "ray",
+    "nhc",
     "hub",
     "fleet",
     "doctor",
