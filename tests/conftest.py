@@ -1,6 +1,8 @@
 import contextlib
 import os
+import signal
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,10 @@ from hubs import Hub
 from machine import Machine
 
 os.umask(0o022)  # root refuses scripts and configurations that others can write
+# Under nohup or in a shell's background these are ignored, which our children would inherit.
+for number, handler in ((signal.SIGHUP, signal.SIG_DFL), (signal.SIGINT, signal.default_int_handler)):
+    if signal.getsignal(number) == signal.SIG_IGN and threading.current_thread() is threading.main_thread():
+        signal.signal(number, handler)
 
 
 @pytest.fixture

@@ -104,7 +104,7 @@ def test_a_second_agent_is_refused(new_agent, shared, named):
     first, second = new_agent().start(), new_agent()
     second.options[shared] = first.options[shared]
     refused = nodevet("serve", "--config", second.write())
-    assert refused.returncode == 2 and f"another agent is already using the {named}" in refused.stderr
+    assert refused.returncode == 2 and f"another agent or hub is already using the {named}" in refused.stderr
     assert first.cli("gate").returncode == 0
 
 
