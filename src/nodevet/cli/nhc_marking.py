@@ -20,7 +20,8 @@ async def mark(host: Host, variables: Variables, voice: Voice, message: str) -> 
     own = variables.get(f"{which}_NODE")
     stock = f"{variables.get('HELPERDIR')}/node-mark-{which.lower()}"
     if variables.get("NHC_RM") == "slurm" and own in ("", stock):
-        return await _mark_in_slurm(host, variables, voice, message)
+        await _mark_in_slurm(host, variables, voice, message)
+        return
     try:
         argv = ["/bin/bash", "-c", f'{own or shlex.quote(stock)} "$@"', "nhc", node, *filter(None, [message])]
         done = await host.within(PATIENCE).run(argv, variables.environment)
@@ -54,5 +55,7 @@ async def _mark_in_slurm(host: Host, variables: Variables, voice: Voice, message
                 except Trouble as trouble:
                     problem = str(trouble)
                 else:
-                    return voice.log(f"{variables.get('NAME')}:  {step.why}") if step.why else None
+                    if step.why:
+                        voice.log(f"{variables.get('NAME')}:  {step.why}")
+                    return
     voice.warning(f"Slurm was not told:  {problem}")

@@ -114,6 +114,9 @@ class Session:
             else:
                 if (status := await shell.evaluate(command, partial(self._answer, result, False))) is not None:
                     result.status = status
+                    if not status and not self.variables.is_on("NHC_CHECK_ALL"):  # a `die` ended only its subshell
+                        result.warnings += [failure.message for failure in result.failures]
+                        result.failures = []
                     return
             result.exited, result.status = True, await asyncio.shield(shell.child.status)
             self._shell = None

@@ -93,6 +93,7 @@ class Run:
             if every:
                 self.voice.warning(f"{failure.message}, which with NHC_CHECK_ALL is no failure")
             else:
+                self.voice.log(f"Node Health Check failed.  {failure.message}")
                 result.failures.append(failure)
         for failure in result.failures[: None if every else 1]:
             self._fail(failure)
