@@ -13,6 +13,7 @@ from nodevet.host.threads import start_thread
 from nodevet.model import Subject
 
 PATH = "/sbin:/usr/sbin:/bin:/usr/bin"
+Value = str | Sequence[str] | Mapping[int, str]
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Variables:
 
     values: dict[str, str] = field(default_factory=dict)
     exported: set[str] = field(default_factory=set)
-    unsent: dict[str, str | Sequence[str]] = field(default_factory=dict)  # what the shell has yet to hear
+    unsent: dict[str, Value] = field(default_factory=dict)  # what the shell has yet to hear
 
     def get(self, name: str, default: str = "") -> str:
         """Like `${name:-default}`."""
@@ -30,8 +31,8 @@ class Variables:
     def is_on(self, name: str) -> bool:
         return self.get(name, "0") != "0"
 
-    def set(self, values: Mapping[str, str | Sequence[str]], export: bool = False) -> None:
-        """A sequence is an array, which only the shell sees."""
+    def set(self, values: Mapping[str, Value], export: bool = False) -> None:
+        """A sequence is an array, and a mapping a sparse one. Only the shell sees those."""
         self.values |= {name: value for name, value in values.items() if isinstance(value, str)}
         self.unsent |= values
         self.exported |= values.keys() if export else set()
@@ -92,7 +93,7 @@ class Call:
             host = sooner
         return await host.run(argv, self.variables.environment)
 
-    def start(self, command: str) -> None:
+    def start(self, command: str) -> subprocess.Popen[bytes]:
         """An action, by bash, in the background. Unlike a check's command, it may outlive the check."""
         assert self.acts
         nowhere, env = subprocess.DEVNULL, {**os.environ, **self.variables.environment}
@@ -100,3 +101,4 @@ class Call:
             ["/bin/bash", "-c", command], stdin=nowhere, stdout=nowhere, stderr=nowhere, env=env, start_new_session=True
         )
         start_thread(action.wait)
+        return action

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -50,6 +50,8 @@ class Shell:
         for name, value in variables.unsent.items():
             if isinstance(value, str):
                 lines.append(f"{'export ' * (name in variables.exported)}{name}={shlex.quote(value)}")
+            elif isinstance(value, Mapping):
+                lines.append(f"{name}=({' '.join(f'[{at}]={shlex.quote(each)}' for at, each in value.items())})")
             else:
                 lines.append(f"{name}=({shlex.join(value)})")
         variables.unsent = {}

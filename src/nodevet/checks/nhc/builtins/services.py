@@ -1,0 +1,148 @@
+"""Whether a daemon runs."""
+
+import asyncio
+import os
+import shlex
+
+from nodevet.checks.nhc import match
+from nodevet.checks.nhc.builtins import acting
+from nodevet.checks.nhc.call import Call
+from nodevet.errors import BadInput
+from nodevet.host import Unreadable, processes, ps
+
+
+async def check_ps_service(call: Call) -> None:
+    found, rest = call.flags("0fu:d:m:Srce:skE:vV")
+    flags = dict(found)
+    if not rest or not rest[0]:
+        raise BadInput("Service name required.")
+    service, user = rest[0], flags.get("u", "")
+    daemon = flags.get("d") or service
+    pattern = flags.get("m") or f"*{daemon}"
+    call.subject = f"service:{service}"
+    test, unwanted = match.compiled(pattern), bool("k" in flags or "s" in flags or flags.get("E"))
+
+    def fits(title: str) -> bool:
+        if "f" in flags:
+            return test(title)
+        # OpenSSH and others retitle themselves `name: ...`. That may save a node, but never gets a process killed.
+        first = title.partition(" ")[0]
+        return test(first) or (first.endswith(":") and not unwanted and pattern[0] != "!" and test(first[:-1]))
+
+    running = await _find(call, fits)
+    pids = await acting.owned(call, running, user)
+    detail = f"Service {service} (process {daemon}) {_owned_by(user)}"
+    if unwanted and pids:
+        await _end(call, flags, service, pids[0], f"{detail}running")
+    elif not unwanted and not pids:
+        if running and user.isdecimal():  # NHC often fails to resolve a number, and then takes any owner
+            call.warn(f"{detail}not running; another user's is")
+            return
+        await _require_sight(call, pattern, user, whole="f" in flags)
+        await _begin(call, flags, service, f"{detail}not running")
+
+
+async def check_ps_daemon(call: Call) -> None:
+    text, user = _text_and_user(call)
+    pids = await _find(call, match.glob(f"*{text}*"))
+    if user:
+        owners = await ps.owners(call.host, pids)
+        names = await ps.user_names(call.host, owners.values())
+        pids = [pid for pid, uid in owners.items() if names[uid] == user]
+    if not pids:
+        await _require_sight(call, text, user, whole=" " in text)
+        raise call.die(f"Process {text} {_owned_by(user)}not running")
+
+
+async def check_ps_blacklist(call: Call) -> None:
+    text, user = _text_and_user(call)
+    if await acting.owned(call, await _find(call, match.glob(f"*{text}*")), user):
+        raise call.die(f"Process {text} {_owned_by(user)}running")
+
+
+def _text_and_user(call: Call) -> tuple[str, str]:
+    name, user, arguments = [*call.args, "", "", ""][:3]
+    if name:
+        call.subject = f"service:{name}"
+    return f"{name} {arguments}" if arguments else name, user
+
+
+def _owned_by(user: str) -> str:
+    return user and f"owned by {user} "
+
+
+async def _find(call: Call, fits: match.Test) -> list[int]:
+    lines = (await ps.titles(call.host)).lines
+    fitting = set(filter(fits, set(lines.values())))
+    pids = [pid for pid, title in lines.items() if title in fitting] if fitting else []
+    if any(call.name in title for title in fitting):  # given with -e, the line is in our own command line
+        ours = await ps.ancestry(call.host, os.getpid())
+        return [pid for pid in pids if pid not in ours or call.name not in lines[pid]]
+    return pids
+
+
+async def _require_sight(call: Call, pattern: str, user: str, whole: bool) -> None:
+    """To call before saying that a process is missing."""
+    lines, stuck = await ps.titles(call.host)
+    for pid in await acting.owned(call, stuck, user):
+        if lines[pid] in pattern or (whole and user):
+            raise Unreadable(f"cannot tell: the command line of {lines[pid]} ({pid}) cannot be read in time")
+    if 1 not in lines and await processes.hidden(call.host):
+        raise Unreadable("cannot see other users' processes: /proc has hidepid; run as root")
+
+
+async def _begin(call: Call, flags: dict[str, str], service: str, detail: str) -> None:
+    control = _control(call, service)
+    actions = {
+        "S": ("start", f"{control} start"),
+        "r": ("restart", f"{control} restart"),
+        "c": ("cycle", f"{control} stop; sleep 2; {control} start"),
+        "e": (f'"{flags.get("e")}"', flags.get("e", "")),
+    }
+    name, command = next((action for letter, action in actions.items() if letter in flags), ("", ""))
+    if command and call.acts:
+        if "v" not in flags and "V" not in flags:
+            call.start(command)
+            detail += f"; {name} in progress"
+        elif not await acting.succeeds(call, command):
+            detail += f"; {name} failed"
+        elif "V" in flags and not await acting.succeeds(call, f"{control} status"):
+            detail += f"; {name} succeeded, but the service's status is bad"
+        else:
+            call.notes.append(f"{call.name}:  {detail}; {name} succeeded")
+            return
+    acting.complain(call, detail, "0" not in flags)
+
+
+async def _end(call: Call, flags: dict[str, str], service: str, pid: int, detail: str) -> None:
+    waits, ended = "v" in flags or "V" in flags, False
+    name, command = ("stop", f"{_control(call, service)} stop") if "s" in flags else ("", flags.get("E", ""))
+    name = name or f'"{command}"'
+    if call.acts and "k" in flags:
+        detail += (outcome := await acting.kill(call, pid))
+        ended = waits and outcome.startswith("; killed")
+    elif call.acts and waits:
+        ended = await acting.succeeds(call, command)
+        detail += f"; {name} {'succeeded' if ended else 'failed'}"
+    elif call.acts:
+        call.start(command)
+        detail += f"; {name} in progress"
+    if ended and "V" in flags and not (ended := await _goes(call, pid)):
+        detail += ", but it still runs"
+    if ended:
+        call.notes.append(f"{call.name}:  {detail}")
+    else:
+        acting.complain(call, detail, "0" not in flags)
+
+
+async def _goes(call: Call, pid: int) -> bool:
+    """Within a second, as even a killed process takes a moment."""
+    for _ in range(20):
+        if not await ps.stats(call.host, [pid]):
+            return True
+        await asyncio.sleep(0.05)
+    return False
+
+
+def _control(call: Call, service: str) -> str:
+    return shlex.join([call.variables.get("NODEVET_SERVICE", "/sbin/service"), service])

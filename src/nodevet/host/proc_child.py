@@ -1,0 +1,181 @@
+"""Reads the process table in the probe child, a column at a time: a node can have thousands of processes."""
+
+import _thread
+import os
+import time
+
+KERNEL_THREAD = 0x200000  # PF_KTHREAD
+MAX_TITLE = 1024
+STALL = 0.05  # seconds without progress before more readers start
+PATIENCE = 0.5  # seconds without progress before the unread are left unread
+MAX_READERS = 1024
+_TICKS = os.sysconf("SC_CLK_TCK")
+_PAGE = os.sysconf("SC_PAGE_SIZE") // 1024
+_PRINTABLE = bytes(32 if byte in b"\0\t\n" else 63 if byte < 32 or byte == 127 else byte for byte in range(256))
+_reading: set[int] = set()  # outlives a call, so that no second reader waits for the same process
+Stat = tuple[str, int, float, float, bool]
+
+
+def listing(proc: str) -> tuple[list[int], float]:
+    """The ids, and a time before which they all started."""
+    return sorted(map(int, filter(str.isdigit, os.listdir(proc)))), time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def titles(proc: str, pids: list[int]) -> tuple[dict[int, str], list[int]]:
+    """Command lines as `ps` shows them, without zombies; and those that gave none in time and go by their names."""
+    lines, found, stuck = _command_lines(proc, pids), {}, []
+    spelled: dict[bytes, str] = {}  # equal titles are one object, and so are sent once
+    for pid in pids:
+        if line := lines.get(pid):
+            if (title := spelled.get(line)) is None:
+                title = spelled[line] = _text(line)
+            found[pid] = title
+        elif row := stat(proc, pid):
+            found[pid] = f"[{row[0]}]" if line is not None or row[4] else row[0]
+            if line is None:
+                stuck.append(pid)
+    return found, stuck
+
+
+def owners(proc: str, pids: list[int]) -> dict[int, int]:
+    """Effective user ids. Unlike its files, a process's folder keeps that owner even if it may not dump core."""
+    found = {}
+    for pid in pids:
+        try:
+            found[pid] = os.stat(f"{proc}/{pid}").st_uid
+        except OSError:
+            continue
+    return found
+
+
+def sizes(proc: str, pids: list[int]) -> dict[int, tuple[int, int]]:
+    """Virtual and resident kB. The kernel writes `statm` much faster than `stat`."""
+    found = {}
+    for pid in pids:
+        if len(fields := _read(f"{proc}/{pid}/statm").split(None, 2)) == 3:
+            found[pid] = int(fields[0]) * _PAGE, int(fields[1]) * _PAGE
+    return found
+
+
+def stats(proc: str, pids: list[int]) -> dict[int, Stat]:
+    return {pid: row for pid in pids if (row := stat(proc, pid))}
+
+
+def stat(proc: str, pid: int) -> Stat | None:
+    """Name, parent, CPU seconds, start, and whether it is the kernel's. None if it has ended."""
+    head, _, tail = _read(f"{proc}/{pid}/stat").rpartition(b")")
+    fields = tail.split(None, 20)
+    if len(fields) < 20 or (fields[0] in (b"Z", b"X") and fields[17] in (b"0", b"1")):
+        return None
+    used, started = (int(fields[11]) + int(fields[12])) / _TICKS, int(fields[19]) / _TICKS
+    return _text(head.partition(b"(")[2]), int(fields[1]), used, started, bool(int(fields[6]) & KERNEL_THREAD)
+
+
+def user_names(passwd: str, uids: list[int]) -> dict[int, str]:
+    """From the host's own file, or else from the name service, which can hang; or else the number."""
+    import pwd
+
+    try:
+        with open(passwd, errors="replace") as file:
+            rows = [line.split(":") for line in file]
+    except OSError:
+        rows = []
+    known, found = {row[2]: row[0] for row in reversed(rows) if len(row) > 2}, {}
+    for uid in uids:
+        try:
+            found[uid] = known.get(str(uid)) or pwd.getpwuid(uid).pw_name
+        except KeyError:
+            found[uid] = str(uid)
+    return found
+
+
+def ancestry(pid: int) -> list[int]:
+    """The process and its ancestors, in our own namespace."""
+    line: list[int] = []
+    while pid and pid not in line:
+        line.append(pid)
+        pid = row[1] if (row := stat("/proc", pid)) else 0
+    return line
+
+
+def act(proc: str, pid: int, listed: float, niceness: int | None) -> str:
+    """Kills a process that was there at `listed`, or else renices it. Says why not, or ""."""
+    import signal
+
+    if os.path.basename(os.path.realpath(f"{proc}/self")) != str(os.getpid()):
+        return "it is in another PID namespace"
+    try:
+        # The open folder stands for this very process, whoever gets its id later.
+        handle = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return "it has ended"
+    try:
+        if not (row := stat("/proc", pid)) or row[3] > listed:
+            return "it has ended"
+        if pid == 1 or row[4]:
+            return "the system needs it"
+        if pid in ancestry(os.getppid()) or os.getppid() in ancestry(pid):
+            return "this check depends on it"
+        if niceness is not None:
+            os.setpriority(os.PRIO_PROCESS, pid, niceness)
+            return ""
+        try:
+            signal.pidfd_send_signal(handle, signal.SIGKILL)
+        except ProcessLookupError:
+            raise
+        except (AttributeError, OSError):  # before Linux 5.1
+            os.kill(pid, signal.SIGKILL)
+    except OSError as error:
+        return str(error.strerror)
+    finally:
+        os.close(handle)
+    return ""
+
+
+def _command_lines(proc: str, pids: list[int]) -> dict[int, bytes]:
+    """Reading one waits for its process's memory lock, which a hung mount can hold for ever. So threads read."""
+    wanted = [pid for pid in pids if pid not in _reading]
+    lines: dict[int, bytes] = {}
+    queue, done = iter(wanted), _thread.allocate_lock()
+
+    def work() -> None:
+        for pid in queue:
+            _reading.add(pid)
+            lines[pid] = _read(f"{proc}/{pid}/cmdline")
+            _reading.discard(pid)
+        if len(lines) == len(wanted) and done.locked():
+            done.release()
+
+    done.acquire()
+    readers, seen, stalls = 0, 0, 0
+    while len(lines) < len(wanted) and stalls * STALL < PATIENCE:
+        if not readers or (stalls and queue.__length_hint__()):  # type: ignore[attr-defined]
+            for _ in range(min(readers or 1, MAX_READERS - len(_reading))):
+                try:
+                    _thread.start_new_thread(work, ())
+                except RuntimeError:  # no more tasks may start
+                    if not readers:
+                        work()
+                readers += 1
+        done.acquire(timeout=STALL)
+        seen, stalls = len(lines), stalls + 1 if len(lines) == seen else 0
+    return lines.copy()
+
+
+def _read(path: str) -> bytes:
+    """In three system calls. Empty if the process has ended, or is hidden."""
+    try:
+        file = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.read(file, MAX_TITLE)
+    except OSError:
+        return b""
+    finally:
+        os.close(file)
+
+
+def _text(data: bytes) -> str:
+    text = b" ".join(data.translate(_PRINTABLE).split()).decode(errors="replace")
+    return text if text.isprintable() else "".join(char if char.isprintable() else "?" for char in text)

@@ -1,0 +1,101 @@
+"""What `ps` would show. Each column is read only if something asks for it, and then once a round."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from nodevet.host.view import Host, Unreadable
+
+
+class Listing(NamedTuple):
+    pids: list[int]
+    time: float  # since boot
+
+
+class Titles(NamedTuple):
+    lines: dict[int, str]  # kernel threads are `[name]`, and zombies are left out
+    stuck: list[int]  # their command lines could not be read in time, so their names stand in
+
+
+class Stat(NamedTuple):
+    name: str
+    parent: int
+    cpu_seconds: float
+    started: float  # since boot
+    is_kernel: bool
+
+    def cpu_percent(self, uptime: float) -> float:
+        """Over its whole life. A process gets a second at least, as the first ticks would make any figure."""
+        return 100 * self.cpu_seconds / max(uptime - self.started, 1)
+
+
+async def listing(host: Host) -> Listing:
+    return await host.once(_listing)
+
+
+async def titles(host: Host, pids: Sequence[int] | None = None) -> Titles:
+    return await host.once(_titles) if pids is None else Titles(*await _column(host, "titles", pids))
+
+
+async def stats(host: Host, pids: Sequence[int] | None = None) -> dict[int, Stat]:
+    """Of all as the round found them, or of `pids` as they are now."""
+    if pids is None:
+        return await host.once(_stats)
+    return {pid: Stat(*row) for pid, row in (await _column(host, "stats", pids)).items()}
+
+
+async def sizes(host: Host) -> dict[int, tuple[int, int]]:
+    """Virtual and resident kB."""
+    return await host.once(_sizes)
+
+
+async def owners(host: Host, pids: Sequence[int]) -> dict[int, int]:
+    """Effective user ids, of those that still exist."""
+    return dict(await _column(host, "owners", pids)) if pids else {}
+
+
+async def user_names(host: Host, uids: Iterable[int]) -> dict[int, str]:
+    """A user without a name goes by number."""
+    names = await host.once(_names)
+    if unknown := sorted(set(uids) - names.keys()):
+        names |= await host.probe("user names", "proc_child.user_names", host.path("/etc/passwd"), unknown)
+    return names
+
+
+async def ancestry(host: Host, pid: int) -> list[int]:
+    return list(await host.probe("ps ancestry", "proc_child.ancestry", pid))
+
+
+async def act(host: Host, pid: int, niceness: int | None = None) -> str:
+    """Kills a process of this round's listing, or renices it. Says why not, or "".
+
+    It spares pid 1, the kernel's threads, ourselves, our ancestors and descendants, and a later holder of the id.
+    """
+    listed = (await listing(host)).time
+    return str(await host.probe("ps act", "proc_child.act", host.path("/proc"), pid, listed, niceness))
+
+
+async def _column(host: Host, name: str, pids: Sequence[int]) -> Any:
+    return await host.probe(f"ps {name}", f"proc_child.{name}", host.path("/proc"), list(pids))
+
+
+async def _listing(host: Host) -> Listing:
+    found = Listing(*await host.probe("ps", "proc_child.listing", host.path("/proc")))
+    if not found.pids:
+        raise Unreadable(f"{host.path('/proc')} lists no process")
+    return found
+
+
+async def _titles(host: Host) -> Titles:
+    return await titles(host, (await listing(host)).pids)
+
+
+async def _stats(host: Host) -> dict[int, Stat]:
+    return await stats(host, (await listing(host)).pids)
+
+
+async def _sizes(host: Host) -> dict[int, tuple[int, int]]:
+    return dict(await _column(host, "sizes", (await listing(host)).pids))
+
+
+async def _names(host: Host) -> dict[int, str]:
+    return {0: "root"}
