@@ -1,5 +1,7 @@
 import asyncio
 import errno
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -8,6 +10,14 @@ from nodevet.checks.storage import guarded
 from nodevet.config import OptionError
 from nodevet.host import Host, mounts
 from nodevet.model import Finding, Subject
+
+
+class Demand(NamedTuple):
+    """One thing that is asked of a mount, by this kind or by NHC's `check_fs_mount`."""
+
+    aspect: str  # type, source or options
+    expected: str
+    fits: Callable[[mounts.Mount], bool]
 
 
 class Mount(Check, tag="mount"):
@@ -47,20 +57,19 @@ class Mount(Check, tag="mount"):
         return findings or passed(Subject.NODE, "no network file system is mounted")
 
     async def _judge(self, host: Host, path: str) -> Finding:
-        subject, types = Subject.mount(path), [kind.lower() for kind in self.type]
-        mount = await self._find(host, path)
+        subject = Subject.mount(path)
+        mount, unmet = await examine(host, path, self._demands(), alive=self.alive)
         if not mount:
-            network = any(kind.removeprefix("fuse.") in mounts.NETWORK_TYPES for kind in types)
+            network = any(mounts.is_network(kind.lower()) for kind in self.type)
             return replace(failed(subject, "mount-missing", f"{path} is not mounted"), shared=network)
         if mount.type == "autofs":
             return passed(subject, f"{path} is served by the automounter")
-        if types and mount.type not in types and mount.type.replace("nfs4", "nfs") not in types:
-            return failed(subject, "mount-type", f"{path} is {mount.type}, expected {' or '.join(types)}")
-        if self.source and mount.source.rstrip("/") != self.source.rstrip("/"):
-            return failed(subject, "mount-source", f"{path} is mounted from {mount.source}, expected {self.source}")
-        if lacking := [option for option in self.options if option not in mount.options]:
+        if unmet:
+            lacking = [option for option in self.options if option not in mount.options]
             how = "read-only" if "rw" in lacking else f"without {','.join(lacking)}"
-            return failed(subject, "mount-options", f"{path} is mounted {how}, expected {','.join(self.options)}")
+            seen = {"type": mount.type, "source": f"mounted from {mount.source}", "options": f"mounted {how}"}
+            message = f"{path} is {seen[unmet.aspect]}, expected {unmet.expected}"
+            return failed(subject, f"mount-{unmet.aspect}", message)
         if self.write or self.write_in:
             try:
                 await mounts.write(host, self.write_in or path)
@@ -70,20 +79,41 @@ class Mount(Check, tag="mount"):
                 return failed(subject, "mount-unwritable", f"cannot write to {path}: {error.strerror}")
         return passed(subject, f"{path} ({mount.type}) is mounted")
 
-    async def _find(self, host: Host, path: str) -> mounts.Mount | None:
-        holder = await mounts.holding(host, path)
-        listed = holder if holder and holder.path == path else None
-        if not self.alive:
-            return holder if holder and holder.type == "autofs" else listed
-        try:
-            real = (await mounts.usage(host, path)).path
-        except (FileNotFoundError, NotADirectoryError):
-            if listed and listed.type != "autofs":
-                raise  # mounted, but not where we can reach it
-            return None
+    def _demands(self) -> Iterator[Demand]:
+        if types := [kind.lower() for kind in self.type]:
+            yield Demand(
+                "type", " or ".join(types), lambda m: m.type in types or m.type.replace("nfs4", "nfs") in types
+            )
+        if self.source:
+            yield Demand("source", self.source, lambda m: m.source.rstrip("/") == self.source.rstrip("/"))
+        yield Demand("options", ",".join(self.options), lambda m: m.options.issuperset(self.options))
+
+
+async def examine(
+    host: Host, path: str, demands: Iterable[Demand], *, alive: bool
+) -> tuple[mounts.Mount | None, Demand | None]:
+    """The mount at `path`, or the automounter that would make it; and the first demand that it doesn't meet.
+
+    With `alive`, the file system is asked too, which raises `Hung`, or `OSError` if it is stale.
+    """
+    mount = await _find(host, path, alive)
+    return mount, next((demand for demand in demands if mount and not demand.fits(mount)), None)
+
+
+async def _find(host: Host, path: str, alive: bool) -> mounts.Mount | None:
+    holder = await mounts.holding(host, path)
+    listed = holder if holder and holder.path == path else None
+    if not alive:
+        return holder if holder and holder.type == "autofs" else listed
+    try:
+        real = (await mounts.usage(host, path)).path
+    except (FileNotFoundError, NotADirectoryError):
         if listed and listed.type != "autofs":
-            return listed
-        # A symbolic link, or the asking has just mounted it.
-        mount = (await mounts.table(host.new_round())).get(real)
-        unmounted = mount and mount.type == "autofs" and "indirect" not in mount.options
-        return None if unmounted else mount
+            raise  # mounted, but not where we can reach it
+        return None
+    if listed and listed.type != "autofs":
+        return listed
+    # A symbolic link, or the asking has just mounted it.
+    mount = (await mounts.table(host.new_round())).get(real)
+    unmounted = mount and mount.type == "autofs" and "indirect" not in mount.options
+    return None if unmounted else mount

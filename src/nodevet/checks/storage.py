@@ -9,8 +9,8 @@ from nodevet.checks.base import Check, failed, unknown
 from nodevet.host import Host, Hung, mounts
 from nodevet.model import Finding, Subject
 
-_STALE = {errno.ESTALE, errno.ENOTCONN, errno.EIO, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ETIMEDOUT}
-_STALE |= {errno.ESHUTDOWN, errno.ECONNABORTED, errno.ECONNREFUSED, errno.ENODEV, errno.EREMOTEIO}
+STALE = {errno.ESTALE, errno.ENOTCONN, errno.EIO, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ETIMEDOUT}
+STALE |= {errno.ESHUTDOWN, errno.ECONNABORTED, errno.ECONNREFUSED, errno.ENODEV, errno.EREMOTEIO}
 
 
 async def guarded(
@@ -28,7 +28,7 @@ async def guarded(
     except Hung as hung:
         finding = failed(subject, "mount-hung", f"{path} hangs: {str(hung) or f'no answer within {check.timeout}'}")
     except OSError as error:
-        if error.errno in _STALE:
+        if error.errno in STALE:
             finding = failed(subject, "mount-stale", f"{path} is mounted but stale: {error.strerror}")
         else:
             finding = unknown(subject, f"{path}: {error.strerror}")

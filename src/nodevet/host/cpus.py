@@ -1,5 +1,6 @@
 """The processors that are online, whatever this process's own cpuset, and their load."""
 
+import re
 from dataclasses import dataclass
 
 from nodevet.host.view import Host, Unreadable
@@ -29,6 +30,25 @@ async def topology(host: Host) -> Topology:
         return None if values & {"", "-1"} else len(values)
 
     return Topology(distinct(_SOCKET), distinct(_CORE), len(cpus))
+
+
+async def as_listed(host: Host) -> tuple[int, int, int]:
+    """Sockets, cores and threads by /proc/cpuinfo, where cores and threads are the last CPU's, times the sockets."""
+    return await host.once(_read_cpuinfo)
+
+
+async def _read_cpuinfo(host: Host) -> tuple[int, int, int]:
+    text = "\n" + host.read("/proc/cpuinfo")
+
+    def values(name: str) -> list[str]:
+        return re.findall(rf"\n{name}[ \t]*:[ \t]*(\d+)", text)
+
+    sockets, cores, siblings = len(set(values("physical id"))), values("cpu cores"), values("siblings")
+    if sockets and cores and siblings:
+        return sockets, sockets * int(cores[-1]), sockets * int(siblings[-1])
+    if not (processors := len(values("processor"))):
+        raise Unreadable(f"{host.path('/proc/cpuinfo')} lists no CPU")
+    return sockets or processors, processors, processors
 
 
 def online(host: Host) -> int:

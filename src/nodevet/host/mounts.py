@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nodevet.config import Size
 from nodevet.host.view import Host, Unreadable
@@ -11,6 +12,12 @@ NETWORK_TYPES = frozenset(
     {"afs", "beegfs", "ceph", "ceph-fuse", "cifs", "daos", "glusterfs", "gpfs", "juicefs", "lustre", "nfs", "nfs4"}
     | {"panfs", "pvfs2", "quobyte", "smb3", "wekafs"}
 )
+# The options of a file system that /proc/mounts lists before those of the mount.
+_EARLY = re.compile(r'(?:,(?:sync|dirsync|mand|lazytime|seclabel|\w*context=(?:"[^"]*"|[^,]*))(?![^,]))*')
+
+
+def is_network(kind: str) -> bool:
+    return kind.removeprefix("fuse.") in NETWORK_TYPES
 
 
 @dataclass(frozen=True)
@@ -21,10 +28,11 @@ class Mount:
     options: frozenset[str]
     id: str = ""  # differs after a remount
     automounted: bool = False
+    listed: str = ""  # the options as /proc/mounts spells them
 
     @property
     def network(self) -> bool:
-        return self.type.removeprefix("fuse.") in NETWORK_TYPES
+        return is_network(self.type)
 
     @property
     def personal(self) -> bool:
@@ -42,6 +50,26 @@ class Usage:
     free_inodes: int
 
 
+@dataclass(frozen=True)
+class Room:
+    """Bytes or inodes. What is kept for root is neither used nor free."""
+
+    total: int
+    used: int
+    free: int
+
+
+@dataclass(frozen=True)
+class _AskRoom:
+    """A source for `Host.once`, equal to any other for the same path."""
+
+    path: str
+
+    async def __call__(self, host: Host) -> tuple[Room, Room]:
+        space, inodes = await ask(host, "file_probes.room", self.path)
+        return Room(*space), Room(*inodes)
+
+
 async def table(host: Host) -> dict[str, Mount]:
     """The topmost mount at each mount point."""
     return await host.once(_read)
@@ -55,27 +83,40 @@ async def holding(host: Host, path: str | Path) -> Mount | None:
 
 async def usage(host: Host, path: str | Path) -> Usage:
     """Asks the file system itself, and no other. Raises `Hung`, or `OSError` if it is stale."""
-    real, total, free, inodes, free_inodes = await host.probe(await _subject(host, path), "statfs", host.path(path))
+    real, total, free, inodes, free_inodes = await ask(host, "statfs", path)
     inside = Path("/") / Path(real).relative_to(host.root) if Path(real).is_relative_to(host.root) else path
     return Usage(str(inside), Size(total), Size(free), inodes, free_inodes)
 
 
+async def room(host: Host, path: str) -> tuple[Room, Room]:
+    """Bytes and inodes, asked once a round. Raises as `usage` does."""
+    return await host.once(_AskRoom(path))
+
+
+async def planned_type(host: Host, path: str) -> str:
+    """What /etc/fstab would mount at `path`, or ""."""
+    text = (await host.probe("/etc/fstab", "read_all", [host.path("/etc/fstab")]))[0] or ""
+    rows = (line.split() for line in text.split("\n") if not line.lstrip().startswith("#"))
+    return next((row[2] for row in rows if len(row) > 2 and Path(_unescape(row[1])) == Path(path)), "")
+
+
 async def mode(host: Host, path: str | Path) -> int:
     """The `st_mode` of a file, which may lie on a mount that hangs."""
-    return int((await host.probe(await _subject(host, path), "stat", host.path(path)))[0])
+    return int((await ask(host, "stat", path))[0])
 
 
 async def write(host: Host, folder: str | Path) -> None:
-    await host.probe(await _subject(host, folder), "write", host.path(folder))
+    await ask(host, "write", folder)
 
 
-async def _subject(host: Host, path: str | Path) -> str:
+async def ask(host: Host, function: str, path: str | Path, *more: object) -> Any:
+    """A probe of one path, which may lie on a mount that hangs."""
     # With the id in it, a child that is stuck on a lazily unmounted file system doesn't speak for its successor.
     try:
         mount = await holding(host, path)
     except Unreadable:
         mount = None
-    return f"{path} on {mount.id if mount else ''}"
+    return await host.probe(f"{path} on {mount.id if mount else ''}", function, host.path(path), *more)
 
 
 async def _read(host: Host) -> dict[str, Mount]:
@@ -97,19 +138,26 @@ def _parse(text: str, *, with_ids: bool) -> dict[str, Mount]:
             head, _, tail = line.partition(" - ")
             ours, theirs = head.split(" "), tail.split(" ")
             if len(ours) >= 6 and len(theirs) >= 3:
-                rows.append((ours[4], theirs[1], theirs[0], f"{ours[5]},{theirs[2]}", f"{ours[0]} {ours[2]}"))
+                rows.append((ours[4], theirs[1], theirs[0], _merged(ours[5], theirs[2]), f"{ours[0]} {ours[2]}"))
         elif len(fields := line.split(" ")) >= 4:
             rows.append((fields[1], fields[0], fields[2], fields[3], ""))
     automounts = tuple(f"{path}/" for path, _, kind, _, _ in rows if kind == "autofs")
     mounts = {}
     for path, source, kind, listed, mount_id in rows:
         options = frozenset(listed.strip().split(","))
-        if "ro" in options:  # either the mount or the file system under it
-            options -= {"rw"}
-        mount = Mount(_unescape(path), _unescape(source), kind, options, mount_id, f"{path}/".startswith(automounts))
+        automounted = f"{path}/".startswith(automounts)
+        mount = Mount(_unescape(path), _unescape(source), kind, options, mount_id, automounted, listed.strip())
         if kind != "rootfs" or mount.path not in mounts:
             mounts[mount.path] = mount
     return mounts
+
+
+def _merged(of_mount: str, of_system: str) -> str:
+    """Each begins with `ro` or `rw`, and either can make it read-only."""
+    early = _EARLY.match(of_system, 2)
+    end = early.end() if early else 2
+    access = "ro" if "ro" in (of_mount[:2], of_system[:2]) else "rw"
+    return access + of_system[2:end] + of_mount[2:] + of_system[end:]
 
 
 def _unescape(field: str) -> str:

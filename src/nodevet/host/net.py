@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from nodevet.host.view import Folder, Host
 
@@ -29,6 +30,20 @@ async def interfaces(host: Host, names: Sequence[str] = (), *, speed: bool = Fal
     kind = ("type", "uevent", "phys_port_name", "device/removable")
     folders = await host.folders(f"{_NET}/*", *files, *kind, physical=True)
     return [_interface(folder) for folder in folders if _is_wired_port(folder)]
+
+
+async def every_name(host: Host) -> list[str]:
+    """Of all interfaces, up or down, from one read."""
+    return await host.once(_read_names)
+
+
+async def _read_names(host: Host) -> list[str]:
+    # In a container that is given the host's /proc, /proc/net is still the container's.
+    try:
+        text = host.read("/proc/net/dev" if host.root == Path("/") else "/proc/1/net/dev")
+    except OSError:
+        text = host.read("/proc/net/dev")
+    return [line.rpartition(":")[0].strip() for line in text.split("\n") if ":" in line]
 
 
 def _is_wired_port(folder: Folder) -> bool:

@@ -36,9 +36,9 @@ class Port:
         return f"{self.device} port {self.number}"
 
 
-async def ports(host: Host, devices: Sequence[str] = ()) -> list[Port]:
-    """Those of `devices`, or else of every physical adapter."""
-    names = ("state", "phys_state", "rate", *(f"counters/{counter}" for counter in CEILINGS))
+async def ports(host: Host, devices: Sequence[str] = (), *, counters: bool = True) -> list[Port]:
+    """Those of `devices`, or else of every physical adapter. Reading a counter is a firmware call."""
+    names = ("state", "phys_state", "rate", *(f"counters/{counter}" for counter in CEILINGS if counters))
     files = [f"ports/*/{name}" for name in names]
     found = []
     for device in devices or ["*"]:
@@ -46,6 +46,14 @@ async def ports(host: Host, devices: Sequence[str] = ()) -> list[Port]:
             numbers = {int(number) for name in adapter.files if (number := name.split("/")[1]).isdigit()}
             found += [_port(adapter, number) for number in sorted(numbers) or [1]]
     return found
+
+
+def serves_user_space(host: Host) -> bool:
+    """Whether the kernel offers the interface that tools such as `ibstat` need."""
+    try:
+        return host.read(f"{_ADAPTERS}_mad/abi_version").strip() not in ("", "0")
+    except FileNotFoundError:
+        return False
 
 
 def _port(adapter: Folder, number: int) -> Port:
