@@ -1,6 +1,7 @@
 import asyncio
 import json
 import shlex
+import socket
 import sys
 import textwrap
 from importlib import resources
@@ -27,8 +28,20 @@ _HEAD = """\
 @click.command()
 @options.root
 @click.option("--systemd", is_flag=True, help="Print a systemd unit for this installation instead.")
-def init(root: Path | None, systemd: bool) -> None:
+@click.option(
+    "--from-nhc", type=click.Path(path_type=Path), metavar="FILE", help="Print the equivalent of this nhc.conf instead."
+)
+def init(root: Path | None, systemd: bool, from_nhc: Path | None) -> None:
     """Print a configuration that describes this node as it is now."""
+    if from_nhc and systemd:
+        raise click.UsageError("give --from-nhc or --systemd, not both")
+    if from_nhc:
+        from nodevet.checks.nhc.convert import convert
+        from nodevet.checks.nhc.lint import Source
+
+        short, agent = "." not in socket.gethostname(), {"root": str(root)} if root else {}
+        sys.stdout.buffer.write(convert(Source.read(from_nhc), short_names=short, agent=agent).encode())
+        return
     if systemd:
         unit = resources.files("nodevet.agent").joinpath("nodevet.service").read_text()
         output.say(
