@@ -70,7 +70,7 @@ async def check_file_stat(call: Call) -> None:
                 status = await mounts.ask(host, "file_probes.status", path)
             except (FileNotFoundError, NotADirectoryError) as error:
                 raise call.die(f"stat({path}) returned 1:  {error.strerror}") from None
-            for flag in sorted(wanted, key="dgGmMnNoOtTuU".index):
+            for flag in sorted(wanted, key="dgGtTumMUnNoO".index):
                 if detail := await _difference(host, status, flag, wanted[flag]):
                     raise call.die(f'File "{path}" {detail}')
 
