@@ -65,8 +65,10 @@ def convert(source: lint.Source, *, short_names: bool = True, agent: Mapping[str
         out += ["", "# What no other kind does in the same way. Each line is a check of its own.", "[checks.nhc]"]
         out += [*_pairs({"kind": "nhc", **files}), "# actions = true   # lets lines start, stop, kill and mount"]
         out += ["lines = [", *kept, "]"]
+    elif not chosen:
+        out += ["", "# The file has no check, so with this configuration every node is healthy."]
     if idle := [*idle, *(text for number in [*notes] for text in remarks(number))]:
-        out += ["", *_comment("Left out, as NHC does nothing with it, or noted:", *idle)]
+        out += ["", *_comment("What NHC skips is left out. These are the other remarks on the file:", *idle)]
     text = "\n".join([*out, ""])
     if len(text.encode()) > MAX_BYTES:
         raise BadInput(f"{source.path}: the result would be larger than a configuration's limit of 1 MiB")
@@ -78,8 +80,9 @@ def _choose(
 ) -> dict[int, list[natives.Native]]:
     """The tables that replace a line, by its number."""
     around = f"{source.preamble}\n{source.scripts.text}"
-    own = site.defined_in("\n".join([around, *(line.command for line in lines)]))
-    if "die" in own or lint.SOURCES.search(around):
+    everything = "\n".join([around, *(line.command for line in lines)])
+    own = site.defined_in(everything)
+    if "die" in own or lint.SOURCES.search(around) or "NODEVET_" in everything:  # any built-in may act otherwise
         return {}
     plain: list[tuple[conf.Line, outline.Command]] = []
     for line in lines:
@@ -91,7 +94,7 @@ def _choose(
             plain.append((line, calls[0]))
     writable: dict[str, set[str]] = {"*": set()}
     # With another df, or other flags for it, only the built-in knows what is measured.
-    if not re.search(r"\bDFI?_(?:CMD|FLAGS)=", "\n".join([around, *(line.command for line in lines)])):
+    if not re.search(r"\bDFI?_(?:CMD|FLAGS)=", everything):
         for line, call in plain:
             if call.name == "check_fs_mount_rw" and not call.has("0"):
                 writable.setdefault(line.target, set()).update(call.folders)

@@ -48,10 +48,9 @@ class Source:
                 raise BadInput(f"cannot read {path}: not a regular file")
             text, sysconfig = conf.read(path), site.sysconfig(path.stem)
             preamble = conf.read(sysconfig) if sysconfig else ""
-            if not folder:
-                named, beside = _settings(preamble).get("INCDIR", ""), path.absolute().with_name("scripts")
-                usual = beside if beside.is_dir() else Path("/etc/nhc/scripts")
-                folder = Path(named) if named.startswith("/") else usual
+            named, beside = _settings(preamble).get("INCDIR", ""), path.absolute().with_name("scripts")
+            usual = folder or (beside if beside.is_dir() else Path("/etc/nhc/scripts"))
+            folder = Path(named) if named.startswith("/") else usual  # the sysconfig file overrides all else
             scripts = site.Scripts.in_folder(folder)
             stock = site.defined_in("\n".join(map(conf.read, scripts.stock)))
             return cls(path, path.read_bytes(), text, folder, scripts, stock, sysconfig, preamble)
@@ -135,6 +134,8 @@ class _Reader:
             for name, value in outline.settings(call).items():
                 yield from self._setting(line, name, value)
             yield from self._call(call)
+        if self.values.get("NHC_CHECK_ALL") == "1" and re.fullmatch(r"(?:test|\[\[?|grep|/\S+) [^|;&]*", code):
+            yield "ignored-status", "With NHC_CHECK_ALL only `die` fails a line; add `|| die 1 MESSAGE`."
         if conf.sets_up(line.command):
             self.seen.clear()
         elif (first := self.seen.setdefault((line.target, code.strip()), line.number)) != line.number:
@@ -162,7 +163,7 @@ class _Reader:
 
     def _setting(self, line: conf.Line, name: str, value: str) -> Advice:
         if name == "TIMEOUT":
-            effect = "here it only caps the -t of commands. In nodevet's agent it is the deadline of each later line"
+            effect = "here NHC only caps the -t of commands by it, though nodevet does allow the longer time"
             yield "too-late", f"NHC's watchdog is already running, so set TIMEOUT in the sysconfig file; {effect}."
         elif name in _LATE or name.startswith("NHC_MCHECK_"):
             use = "for targets" if name.startswith("NHC_") else "to matter"
@@ -175,7 +176,7 @@ class _Reader:
                 wrong = "has -i, so NHC's checks of space count inodes"
                 yield "df-flags", f"{name} {wrong if inodes else 'lacks -i, so the inode checks of NHC measure kB'}."
         self.renamed = line.number if name == "HOSTNAME" else self.renamed
-        if name != "NHC_MCHECK_DELIM":
+        if name != "NHC_MCHECK_DELIM":  # targets see only the sysconfig file's
             self.values[name] = value
 
     def _call(self, call: outline.Command) -> Advice:

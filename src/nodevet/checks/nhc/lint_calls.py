@@ -106,10 +106,10 @@ def _amounts(call: Command) -> Advice:
         unit = "[kmgtpe]?b?" if sized else "[kmgtpe]?" if name in SPACE else ""
         found = re.fullmatch(rf"(0x[0-9a-f]+|[0-9]+)(?:{unit}{'|%' * shares})", word.lower())
         if not found and name == "check_ps_loadavg":
-            yield "bad-number", f"NHC cannot read the limit {word} and passes at any load; write a whole number."
+            yield "bad-number", f"NHC cannot read {word} and passes any load, and nodevet only warns; write an integer."
         elif not found and sized and re.fullmatch(r"\d+[kmgtpe]ib", word.lower()):
             fixed = word[:-2] + "B"
-            yield "bad-size", f"NHC cannot read {word} and drops that bound; write {fixed}, which is the same size."
+            yield "bad-size", f"NHC cannot read {word} and drops that bound, and nodevet only warns; write {fixed}."
         elif not found:
             like = "a size such as 1536MB" if sized else "a count such as 10k" if unit else "a whole number"
             also = ", or a whole percentage" * shares
@@ -141,6 +141,8 @@ def _folders(call: Command) -> Advice:
 
 
 def _hardware(call: Command) -> Advice:
+    if call.name.startswith("check_dmi_") and call.rest and re.match(r"!.", call.rest[0]):
+        yield "bad-pattern", "This passes if any one line does not match; to forbid a match, put a blank after the !."
     if call.name == "check_hw_ib":
         rate, device, *_ = *call.rest, "", ""
         if _known([rate]) and not re.fullmatch(r"[0-9]+(\.5)?", rate):
@@ -166,10 +168,13 @@ def _files(call: Command) -> Advice:
 
 def _processes(call: Command) -> Advice:
     if call.name in OFFENDERS and {"root", "0"} & {*call.values("u")} and not call.has("A"):
-        yield "system-user", "NHC 1.4 skips system users, even with -u root, so this never fires; add -A."
+        yield "system-user", "NHC 1.4 skips system users, even with -u root, and nodevet only warns; add -A."
     sshd = call.name == "check_ps_service" and (call.values("d") or call.rest)[-1:] in (["sshd"], ("sshd",))
     if sshd and not call.has("mskE"):
-        yield "sshd-title", "OpenSSH 8.2 and later call themselves `sshd:`, which NHC misses; add -m '/sshd:?$/'."
+        yield (
+            "sshd-title",
+            "Current OpenSSH calls itself `sshd:`, which NHC misses, unlike nodevet; add -m '/sshd:?$/'.",
+        )
     if call.name == "check_net_socket" and call.has("E") and not call.has("a!"):
         yield "idle-flag", "NHC runs the command of -E only with -a or -!."
     if call.name == "check_net_socket" and not call.has("plrstud") and not call.rest:
