@@ -13,7 +13,7 @@ from nodevet.errors import BadInput
 
 _PATH = re.compile(r"/|(?:/(?!\.\.?(?:/|$))[\w.@+:=,-]+)+")
 _TYPES = {"-e": "", "-a": "", "-f": "file", "-d": "dir", "-c": "char", "-b": "block", "-S": "socket"}
-_PATIENT = {"timeout": "30s"}  # as long as NHC waits
+_PATIENT = {"timeout": "15s"}  # two tries then take as long as NHC waits
 
 # Why a check stays an NHC line, though a kind comes near.
 NEAREST = {
