@@ -7,7 +7,7 @@ import uuid
 import pytest
 from agents import Switch, until
 from gpu.standin import StandIn
-from peers.ray_cluster import Ray, family, is_alive
+from peers.ray_cluster import Ray, family, is_alive, read
 
 pytestmark = pytest.mark.timeout(300)
 QUICK = "--every", "0.2s", "--recover-after", "1"
@@ -120,9 +120,23 @@ def test_it_joins_with_labels_and_rejoins_with_the_good_gpus(agent, ray, machine
     has(7)
     seen = ray.do("ray.get(ray.remote(num_gpus=7)(lambda: os.environ['CUDA_VISIBLE_DEVICES']).remote(), timeout=60)")
     assert set(seen.split(",")) == {gpu["uuid"] for gpu in nvml.gpus} - {nvml.gpus[3]["uuid"]}
+    agent.stop()
+    until(lambda: "its last verdict stands" in ray.log("worker3"), "the supervisor to miss the agent")
+    agent.start()
+    assert ray.log("worker3").count("starting a worker") == 2
     agent.client.clear(all=True)
     has(8)
     stop(supervisor)
+
+
+def test_a_fault_while_the_raylet_starts_keeps_it_out(agent, ray):
+    shared = agent.switch(shared=True)
+    agent.start()
+    supervisor = ray.supervise(5, "--endpoint", agent.socket, "--no-rejoin")
+    until(lambda: any(read(f"/proc/{pid}/comm") == b"raylet\n" for pid in family(supervisor.inner)), "the raylet", 60)
+    shared.fail()
+    agent.client.run()
+    assert supervisor.wait(60) == 75
 
 
 def test_a_shared_fault_ends_no_task_and_a_frozen_worker_is_killed_at_last(agent, ray, tmp_path):

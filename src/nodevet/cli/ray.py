@@ -62,6 +62,7 @@ def worker(
     if pool is not None and pool_named(pool) and not rejoin:
         raise BadInput("a host in a pool always comes back; leave out --no-rejoin")
     launch, health = Launch.parse(args), wrapping.health(config, endpoint, health_check, health_timeout, gpus, every)
+    health.loyal = True
     labels = partial(_labels, config, endpoint)
     supervisor = Supervisor(launch, health, labels, every, recover_after, drain_deadline, not (all_gpus or pool))
     return asyncio.run(until_told_to_stop(_lend(supervisor, health, pool, config) if pool else supervisor.run(rejoin)))

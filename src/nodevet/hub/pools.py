@@ -97,8 +97,8 @@ def overdue(lease: Lease, now: datetime) -> bool:
     return lease.phase is not Phase.JOINED and (now - lease.since).total_seconds() > lease.within
 
 
-def expire(turn: Turn) -> None:
-    for lease in turn[LEASES].values():
+def expire(turn: Turn, pool: str) -> None:
+    for lease in of_pool(turn, pool):
         if overdue(lease, turn.now):
             _end(turn, lease, f"Ray had not joined after {lease.within:g}s, at {lease.phase}")
 

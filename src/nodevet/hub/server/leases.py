@@ -19,13 +19,13 @@ from nodevet.hub.pools import LEASES
 from nodevet.hub.server import http
 from nodevet.hub.storage import Changes
 
-SETTLE = 30.0  # seconds after a hub's start in which hosts may still be about to say that they have joined
+SETTLE = 60.0  # seconds that hosts get to join, or to say so, when the hub or the head has been away
 
 
 class Desk:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._since = time.monotonic()
+        self._watched: dict[str, tuple[float, float]] = {}  # since when, and when last, each pool was asked after
         self._waiting: dict[str, asyncio.Event] = {}
         hub.store.listeners.append(self._wake)
 
@@ -39,11 +39,14 @@ class Desk:
 
     async def _list(self, request: Request) -> Response:
         hub, pool = http.reading(request), request.query_params.get("pool", "")
-        now, up = hub.store.now(), time.monotonic() - self._since
-        if any(pools.overdue(lease, now) and up > min(lease.within, SETTLE) for lease in pools.of_pool(hub.view, pool)):
-            await hub.store.change(pools.expire)
+        began, last = self._watched.get(pool := pool_named(pool), (0.0, -SETTLE))
+        began = began if (clock := time.monotonic()) - last < SETTLE else clock
+        leases = pools.of_pool(hub.view, pool)
+        self._watched |= {pool: (began, clock)} if leases else {}
+        if any(pools.overdue(lease, hub.store.now()) and clock - began > min(lease.within, SETTLE) for lease in leases):
+            await hub.store.change(partial(pools.expire, pool=pool))
         # In a turn, so that it has what another hub did a moment ago.
-        return http.json(Leases(leases=await hub.store.change(partial(pools.of_pool, pool=pool_named(pool)))))
+        return http.json(Leases(leases=await hub.store.change(partial(pools.of_pool, pool=pool))))
 
     async def _change(self, step: Callable[..., Leases], request: Request) -> Response:
         http.visitor(request).require_operator()

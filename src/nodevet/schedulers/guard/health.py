@@ -40,6 +40,9 @@ class Health:
         self._began = self._ended = -math.inf
         self._last_bad: tuple[float, Verdict] | None = None
         self._said = ""
+        self.loyal = False  # whether an agent's last word stands while it is away; it knows of silences and old faults
+        self._last_words: dict[tuple[str, ...], tuple[int, str]] = {}
+        self._agents_verdict: Verdict | None = None
         self._answered = False
         self._watched = gpus
 
@@ -63,6 +66,11 @@ class Health:
         gpus = gpus or self._gpus
         words, patience = (_FRESH, FRESH) if fresh else ((), 0)
         answer = await self._ask(["gate", *words, *gpus], patience + gate.QUICK_TIMEOUT)
+        if self.loyal and answer and answer[0] in (0, 1):
+            self._last_words[tuple(gpus)], self._said = answer, ""
+        elif self._last_words:
+            self._warn("the agent does not answer, so its last verdict stands")
+            answer = self._last_words.get(tuple(gpus), (1, "the agent does not answer"))
         self._answered = bool(answer)
         if answer and answer[0] == 1:
             return answer[1]
@@ -95,8 +103,9 @@ class Health:
 
         for path in self._sockets:
             with contextlib.suppress(NodevetError), Client(f"unix://{path}") as client:
-                return await in_thread(client.verdict)
-        return self._latest
+                self._agents_verdict = await in_thread(client.verdict)
+                break
+        return self._agents_verdict or self._latest
 
     async def watch(self, every: float, alarm: Callable[[str], None], gpus: list[str] | None = None) -> None:
         """Raises the alarm at a fault that running tasks should be taken away from, whichever run finds it."""
@@ -114,7 +123,7 @@ class Health:
     async def _poll(self, every: float) -> None:
         while True:
             await asyncio.sleep(every)
-            if self._script or not await self._ask(["gate"], gate.QUICK_TIMEOUT):
+            if self._script or not (self._last_words or await self._ask(["gate"], gate.QUICK_TIMEOUT)):
                 await self._check(fresh=True)
 
     async def _check(self, fresh: bool) -> Verdict | None:

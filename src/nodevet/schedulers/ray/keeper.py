@@ -126,6 +126,9 @@ class Keeper:
         return "dropped" if (self._gcs.state() or ("unknown",))[0] != "unknown" else "headless"
 
     def _wind_down(self) -> str:
+        if not self._joined and (self._gcs.state() or ("",))[0] != "alive":
+            return "drained"  # Ray would accept a drain for a node that it doesn't know yet, and forget it
+        self._joined = True
         if not self._drained and not self._signalled:
             self._drained = self._gcs.drain(PREEMPTION, self._reason, self._deadline)
             if not self._drained and not self._complained:
@@ -163,8 +166,9 @@ class Keeper:
             if "drain" in order:
                 self._drain(order["drain"], order["seconds"], order["enforce"])
             if order.get("now"):
-                self._end_at = min(self._end_at, time.time())
-            if "if_idle" in order and not self._reason and self._gcs.drain(IDLE, order["if_idle"], 0):
+                alive = (self._gcs.state() or ("",))[0] == "alive"  # then a deadline that Ray has heard must pass
+                self._end_at = min(self._end_at, self._deadline if alive else time.time())
+            if "if_idle" in order and self._joined and not self._reason and self._gcs.drain(IDLE, order["if_idle"], 0):
                 self._drained, self._reason = True, order["if_idle"]
         if not data:
             self._orphaned = True

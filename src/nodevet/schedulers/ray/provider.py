@@ -15,7 +15,7 @@ from nodevet.api.hub_access import discover
 from nodevet.api.hub_client import HubClient
 from nodevet.api.leases import Lease, Leases, Phase, Wish
 from nodevet.config import Duration, suggest
-from nodevet.errors import BadInput, NodevetError
+from nodevet.errors import BadInput, NoAnswer, NodevetError
 
 KIND, TYPE, STATUS, READY = "ray-node-type", "ray-user-node-type", "ray-node-status", "up-to-date"
 _OURS = ("endpoint", "ca", "token_file", "join_within", "head_ip", "head_node_type")
@@ -34,6 +34,8 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
         ca, token = (Path(options[key]).expanduser() if options.get(key) else None for key in ("ca", "token_file"))
         self._hub = HubClient(discover(None, endpoint, ca, token), timeout=10)
         self._within = float(Duration.parse(options.get("join_within", "5m")))
+        if not 1 <= self._within <= 86400:
+            raise BadInput("provider.nodevet.join_within: must be from a second to a day")
         self._head = os.environ.get("RAY_CLOUD_INSTANCE_ID", "head")
         self._head_ip = options.get("head_ip") or get_node_ip_address()
         self._head_tags = {KIND: "head", TYPE: options.get("head_node_type", "head"), STATUS: READY}
@@ -71,15 +73,19 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
         resources: dict[str, float],
         labels: dict[str, str],
     ) -> None:
+        hosts = node_config.get("hosts") or ""
+        if node_config.keys() - {"hosts"}:
+            raise NodeLaunchException("BadConfiguration", "node_config may have only the key `hosts`", None)
+        hosts = ",".join(map(str, hosts)) if isinstance(hosts, list) else str(hosts)
         terms: dict[str, Any] = {"tags": tags, "resources": resources or {}, "labels": labels or {}}
-        wish = Wish(
-            pool=self.cluster_name, count=count, hosts=node_config.get("hosts", ""), within=self._within, **terms
-        )
+        wish = Wish(pool=self.cluster_name, count=count, hosts=hosts, within=self._within, **terms)
         with self._lock:
             try:
                 answer = self._post("take", wish)
             except NodevetError as error:
-                raise NodeLaunchException("HubUnavailable", str(error), None) from None
+                raise NodeLaunchException(
+                    "HubUnavailable" if isinstance(error, NoAnswer) else "BadConfiguration", str(error), None
+                ) from None
             self._leases |= {lease.id: lease for lease in answer.leases}
         if answer.shortage:
             raise NodeLaunchException("PoolExhausted", answer.shortage, None)

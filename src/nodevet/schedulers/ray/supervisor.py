@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodevet import policy
@@ -81,12 +81,14 @@ class Supervisor:
                 return fitness
 
     @contextlib.asynccontextmanager
-    async def shift(self, fitness: Fitness, more: Mapping[str, str] = {}) -> AsyncIterator[Worker]:
+    async def shift(
+        self, fitness: Fitness, more: Mapping[str, str] = {}, locks: Sequence[int] = ()
+    ) -> AsyncIterator[Worker]:
         """A worker that is drained when the node calls for it. `more` is added to its environment."""
         env = self.launch.environment(await self.labels(), fitness.gpus, more)
         log.info("starting a worker%s", "" if fitness.gpus is None else f" with the {len(fitness.gpus)} good GPUs")
         worker = Worker(STOP if self.deadline is None else self.deadline)
-        async with worker.started(self.launch.python, self.launch.command(fitness.gpus), env):
+        async with worker.started(self.launch.python, self.launch.command(fitness.gpus), env, locks):
             guard = asyncio.create_task(self._guard(worker, fitness))
             try:
                 yield worker

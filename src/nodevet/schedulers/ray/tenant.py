@@ -8,14 +8,17 @@ import logging
 import random
 import secrets
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from nodevet.agent import locks
 from nodevet.agent.ledger import set_or_after
+from nodevet.api import gate
 from nodevet.api.hub_client import HubClient
 from nodevet.api.leases import Lease, Leases, Phase, Report
-from nodevet.errors import NodevetError
+from nodevet.errors import BadInput, NodevetError
 from nodevet.host.threads import in_thread
 from nodevet.schedulers.ray.launch import LABELS, RESOURCES
 from nodevet.schedulers.ray.supervisor import LOOK_EVERY, Fitness, Supervisor
@@ -37,6 +40,7 @@ class Tenant:
 
     async def run(self) -> int:
         """For ever. While the hub is away, everything stays as it is."""
+        self._lock = await self._be_the_only_one()
         talking = asyncio.create_task(self._talk())
         try:
             fitness = await self._supervisor.fitness(fresh=True)
@@ -51,6 +55,18 @@ class Tenant:
             self._say(obstacle="its supervisor has stopped", phase=Phase.ENDED, lease=self._report.lease, wait=0)
             await set_or_after(self._told, 2)
             talking.cancel()
+
+    async def _be_the_only_one(self) -> int:
+        """A second supervisor would look to the hub like a restart, and end the first one's lease."""
+        locks.make_folder(folder := Path(gate.user_folder()), 0o700)
+        told = False
+        while True:
+            with contextlib.suppress(BadInput):
+                return locks.hold(folder / f"ray-{self._host}.lock", "")
+            if not told:
+                log.warning("waiting for another supervisor of %s, or its worker, to end", self._host)
+            told = True
+            await asyncio.sleep(LOOK_EVERY)
 
     async def _idle(self) -> Fitness:
         self._say()
@@ -74,7 +90,7 @@ class Tenant:
             if (fitness := await self._supervisor.fitness(fresh=True)).obstacle or not self._holds(lease):
                 break
             self._say(lease=lease.id, phase=Phase.STARTING)
-            async with self._supervisor.shift(fitness, more) as worker:
+            async with self._supervisor.shift(fitness, more, [self._lock]) as worker:
                 await self._attend(worker, lease)
         obstacle = (await self._supervisor.fitness(fresh=True)).obstacle
         sick = worker.reason if worker and self._holds(lease) else ""

@@ -33,15 +33,17 @@ class Worker:
         self._deadline, self._kill_at = 0.0, float("inf")
 
     @contextlib.asynccontextmanager
-    async def started(self, python: str, command: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Self]:
-        """On the way out it is ended gently, and nothing of it is left."""
+    async def started(
+        self, python: str, command: Sequence[str], env: Mapping[str, str], locks: Sequence[int]
+    ) -> AsyncIterator[Self]:
+        """On the way out it is ended gently, and nothing of it is left. Until then it too holds the `locks`."""
         ours, its = socket.socketpair()
         reader, self._writer = await asyncio.open_unix_connection(sock=ours)
         keeper = str(Path(__file__).with_name("keeper.py")), str(float(self._last_deadline))
         with contextlib.closing(self._writer):
             try:  # apart from us, as a Ctrl-C that reached the raylet would be charged for
                 self._keeper = await asyncio.create_subprocess_exec(
-                    python, *keeper, *command, stdin=its.fileno(), env=env, start_new_session=True
+                    python, *keeper, *command, stdin=its.fileno(), env=env, start_new_session=True, pass_fds=locks
                 )
             except OSError as error:
                 raise BadInput(f"cannot run {python}: {error.strerror}") from None
@@ -72,7 +74,7 @@ class Worker:
     def terminate(self, reason: str) -> None:
         self.drain(reason, 0)
         self._tell(now=True)
-        self._kill_at = min(self._kill_at, time.monotonic() + KEEPER_ENDS_WITHIN)
+        self._kill_at = max(self._deadline, time.monotonic()) + KEEPER_ENDS_WITHIN
 
     def retire_if_idle(self, reason: str) -> None:
         self._tell(if_idle=f"nodevet: {reason}")
