@@ -136,14 +136,14 @@ def _command_lines(proc: str, pids: list[int]) -> dict[int, bytes]:
     """Reading one waits for its process's memory lock, which a hung mount can hold for ever. So threads read."""
     wanted = [pid for pid in pids if pid not in _reading]
     lines: dict[int, bytes] = {}
-    queue, done = iter(wanted), _thread.allocate_lock()
+    queue, done, last = iter(wanted), _thread.allocate_lock(), _thread.allocate_lock()
 
     def work() -> None:
         for pid in queue:
             _reading.add(pid)
             lines[pid] = _read(f"{proc}/{pid}/cmdline")
             _reading.discard(pid)
-        if len(lines) == len(wanted) and done.locked():
+        if len(lines) == len(wanted) and last.acquire(False):
             done.release()
 
     done.acquire()

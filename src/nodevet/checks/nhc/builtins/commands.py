@@ -92,7 +92,7 @@ async def _check_output(call: Call, default: list[str]) -> None:
     found, rest = call.flags("t:r:m:M:e:C:O:")
     flags = dict(found)
     patterns, texts = ([value for letter, value in found if letter == wanted] for wanted in "mM")
-    name, argv = flags.get("C") or call.name, flags.get("e", "").split() or [*default, *rest]
+    name, argv = flags.get("C") or call.name, flags.get("e", "").split() or default or rest
     if not argv:
         raise BadInput("No command specified")
     if "O" in flags and not re.fullmatch(r"[A-Za-z_]\w*", flags["O"], re.ASCII):
@@ -122,7 +122,7 @@ async def _check_output(call: Call, default: list[str]) -> None:
             await asyncio.sleep(0)  # other checks go on meanwhile
     _require_status(call, flags, done.status, argv, name)
     if done.is_cut and (missing or forbidden):
-        raise Unreadable(f'cannot tell: "{command}" printed more than {MAX_OUTPUT >> 20} MiB')
+        raise Unreadable(f'"{command}" printed more than {MAX_OUTPUT >> 20} MiB')
     if missing:
         usual = '"%m" failed to match "%c" output' + " (%f patterns failed)" * (len(missing) > 1)
         raise call.die(message(min(missing), usual, f=f"{len(missing)}/{len(patterns)}"), name=name)

@@ -31,11 +31,13 @@ async def check_ps_service(call: Call) -> None:
 
     running = await _find(call, fits)
     pids = await acting.owned(call, running, user)
-    detail = f"Service {service} (process {daemon}) {_owned_by(user)}"
+    owner = (await ps.user_names(call.host, [int(user)]))[int(user)] if user.isdecimal() else user
+    detail = f"Service {service} (process {daemon}) {_owned_by(owner)}"
     if unwanted and pids:
         await _end(call, flags, service, pids[0], f"{detail}running")
     elif not unwanted and not pids:
-        if running and user.isdecimal():  # NHC often fails to resolve a number, and then takes any owner
+        # For 0, and for a number that has no name, NHC takes any owner.
+        if running and user.isdecimal() and owner in ("root", user):
             call.warn(f"{detail}not running; another user's is")
             return
         await _require_sight(call, pattern, user, whole="f" in flags)
@@ -44,7 +46,7 @@ async def check_ps_service(call: Call) -> None:
 
 async def check_ps_daemon(call: Call) -> None:
     text, user = _text_and_user(call)
-    pids = await _find(call, match.glob(f"*{text}*"))
+    pids = await _find(call, match.glob(f"*{text}*")) if text else []
     if user:
         owners = await ps.owners(call.host, pids)
         names = await ps.user_names(call.host, owners.values())
@@ -56,7 +58,9 @@ async def check_ps_daemon(call: Call) -> None:
 
 async def check_ps_blacklist(call: Call) -> None:
     text, user = _text_and_user(call)
-    if await acting.owned(call, await _find(call, match.glob(f"*{text}*")), user):
+    if not text:
+        call.warn("there is no process to look for")
+    elif await acting.owned(call, await _find(call, match.glob(f"*{text}*")), user):
         raise call.die(f"Process {text} {_owned_by(user)}running")
 
 
@@ -86,7 +90,7 @@ async def _require_sight(call: Call, pattern: str, user: str, whole: bool) -> No
     lines, stuck = await ps.titles(call.host)
     for pid in await acting.owned(call, stuck, user):
         if lines[pid] in pattern or (whole and user):
-            raise Unreadable(f"cannot tell: the command line of {lines[pid]} ({pid}) cannot be read in time")
+            raise Unreadable(f"the command line of {lines[pid]} ({pid}) cannot be read in time")
     if 1 not in lines and await processes.hidden(call.host):
         raise Unreadable("cannot see other users' processes: /proc has hidepid; run as root")
 

@@ -26,7 +26,7 @@ async def check_ps_loadavg(call: Call) -> None:
 
 
 async def check_ps_cpu(call: Call) -> None:
-    flags, limit = _arguments(call, "CPU utilization")
+    flags, limit = _arguments(call, "CPU")
     most, stats, uptime = amounts.number(limit.removesuffix("%")), await ps.stats(call.host), boot.uptime(call.host)
     over = {pid: share for pid, stat in stats.items() if (share := stat.cpu_percent(uptime)) >= most}
     await _judge(call, flags, list(over), lambda pid: f"using {_tenths(over[pid])}% CPU (limit {most}%)")
@@ -52,7 +52,7 @@ async def check_ps_physmem(call: Call) -> None:
 async def check_ps_time(call: Call) -> None:
     flags, limit = _arguments(call, "CPU time")
     if not (given := re.fullmatch(r"(?:([0-9]{1,12})m)?(?:([0-9]{1,12})s?)?", limit)):
-        raise BadInput(f"{limit!r} is not a time such as 90 or 1m30s")
+        raise BadInput(f'Invalid characters in CPU time limit "{limit}"')
     most = int(given[1] or 0) * 60 + int(given[2] or 0)
     over = {pid: stat.cpu_seconds for pid, stat in (await ps.stats(call.host)).items() if stat.cpu_seconds >= most}
     spelled = f"{most // 60}m{most % 60:02}s"
@@ -101,14 +101,12 @@ async def nhc_ps_gather_data(call: Call) -> None:
 def _arguments(call: Call, what: str) -> tuple[Flags, str]:
     found, rest = call.flags("0AKae:fklm:r:su:")
     if not rest or not rest[0]:
-        raise BadInput(f"{what} limit required.")
+        raise BadInput(f"{what} utilization limit required.")
     return dict(found), rest[0]
 
 
 async def _judge_size(call: Call, flags: Flags, limit: str, column: int, what: str) -> None:
     most, sizes = amounts.size(limit), await ps.sizes(call.host)
-    if "." in limit or "i" in limit.lower():  # NHC can't read these, so they must not begin to kill or drain
-        flags = {letter: value for letter, value in flags.items() if letter not in "kKre"} | {"0": ""}
     over = {pid: size[column] for pid, size in sizes.items() if size[column] >= most}
     spell = amounts.spell_size
     await _judge(call, flags, list(over), lambda pid: f"using {spell(over[pid])} {what} (limit {spell(most)})")
@@ -124,11 +122,12 @@ async def _judge(call: Call, flags: Flags, over: list[int], describe: Callable[[
     last = -1 if "A" in flags else await acting.last_system_uid(call)
     named = bool(user) and not user.startswith("!") and user != "*"
     lines, stuck = await ps.titles(call.host, [pid for pid, uid in owners.items() if uid > last or named])
+    lines = {pid: title if "f" in flags else title.partition(" ")[0] for pid, title in lines.items()}
     pids = [
         pid
         for pid, title in lines.items()
         # A name is too little to go by where the pattern says whom to spare.
-        if test(title if "f" in flags else title.partition(" ")[0]) and not (pid in stuck and "!" in flags.get("m", ""))
+        if test(title) and not (pid in stuck and "!" in flags.get("m", ""))
     ]
     names = await ps.user_names(call.host, [owners[pid] for pid in pids])
 

@@ -24,7 +24,7 @@ async def check_ps_unauth_users(call: Call) -> None:
 async def check_ps_userproc_lineage(call: Call) -> None:
     if not (pattern := call.variables.get("RM_DAEMON_MATCH")):
         if (manager := await _manager(call)) not in _MANAGERS:
-            raise Unreadable("cannot tell which processes are jobs': no resource manager was found")
+            raise Unreadable("no resource manager was found")
         pattern = rf"/\b({_MANAGERS[manager][1]})\b/"
     owners, actions = await _suspects(call)
     (lines, stuck), stats, test = await ps.titles(call.host), await ps.stats(call.host), match.compiled(pattern)
@@ -80,7 +80,7 @@ async def _manager(call: Call) -> str:
 
 async def _job_owners(call: Call) -> set[int]:
     """By number, which needs no name service."""
-    doubt = "cannot tell whose jobs run here"
+    doubt = "it is not known whose jobs run here"
     if await _manager(call) != "slurm":
         raise Unreadable(f"{doubt}: only Slurm can be asked; try check_ps_userproc_lineage")
     squeue, node = call.variables.get("SLURM_SQUEUE", "squeue"), call.variables.get("HOSTNAME_S")
