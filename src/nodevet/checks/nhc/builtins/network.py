@@ -28,6 +28,7 @@ _SS_STATES = {
     "": "UNCONN",
 }
 _SS_PROTOCOLS = {"STREAM": "u_str", "DGRAM": "u_dgr", "SEQPACKET": "u_seq"}
+_LOOPBACK = ("localhost", "127.", "::1")
 
 
 async def check_net_ping(call: Call) -> None:
@@ -44,7 +45,7 @@ async def check_net_ping(call: Call) -> None:
         if done.status in (126, 127):
             raise Unreadable("ping is not installed, or cannot be run")
         if done.status:
-            raise call.die(f"No response received from {target}", shared=True)
+            raise call.die(f"No response received from {target}", shared=not target.startswith(_LOOPBACK))
 
 
 async def check_net_socket(call: Call) -> None:
