@@ -48,8 +48,10 @@ def owners(proc: str, pids: list[int]) -> dict[int, int]:
     return found
 
 
-def sizes(proc: str, pids: list[int]) -> dict[int, tuple[int, int]]:
-    """Virtual and resident kB. The kernel writes `statm` much faster than `stat`."""
+def sizes(proc: str, pids: list[int], first_uid: int) -> dict[int, tuple[int, int]]:
+    """Virtual and resident kB. The kernel writes `statm` much faster than `stat`, and tells an owner faster still."""
+    if first_uid:
+        pids = [pid for pid, uid in owners(proc, pids).items() if uid >= first_uid]
     found = {}
     for pid in pids:
         if len(fields := _read(f"{proc}/{pid}/statm").split(None, 2)) == 3:

@@ -1,6 +1,7 @@
 """What `ps` would show. Each column is read only if something asks for it, and then once a round."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nodevet.host.view import Host, Unreadable
@@ -43,9 +44,9 @@ async def stats(host: Host, pids: Sequence[int] | None = None) -> dict[int, Stat
     return {pid: Stat(*row) for pid, row in (await _column(host, "stats", pids)).items()}
 
 
-async def sizes(host: Host) -> dict[int, tuple[int, int]]:
-    """Virtual and resident kB."""
-    return await host.once(_sizes)
+async def sizes(host: Host, first_uid: int = 0) -> dict[int, tuple[int, int]]:
+    """Virtual and resident kB. Leaving out the system's users spares a read for each of the kernel's many threads."""
+    return await host.once(_sizes(first_uid))
 
 
 async def owners(host: Host, pids: Sequence[int]) -> dict[int, int]:
@@ -74,8 +75,8 @@ async def act(host: Host, pid: int, niceness: int | None = None) -> str:
     return str(await host.probe("ps act", "proc_child.act", host.path("/proc"), pid, listed, niceness))
 
 
-async def _column(host: Host, name: str, pids: Sequence[int]) -> Any:
-    return await host.probe(f"ps {name}", f"proc_child.{name}", host.path("/proc"), list(pids))
+async def _column(host: Host, name: str, pids: Sequence[int], *more: int) -> Any:
+    return await host.probe(f"ps {name}", f"proc_child.{name}", host.path("/proc"), list(pids), *more)
 
 
 async def _listing(host: Host) -> Listing:
@@ -93,8 +94,12 @@ async def _stats(host: Host) -> dict[int, Stat]:
     return await stats(host, (await listing(host)).pids)
 
 
-async def _sizes(host: Host) -> dict[int, tuple[int, int]]:
-    return dict(await _column(host, "sizes", (await listing(host)).pids))
+@functools.cache
+def _sizes(first_uid: int) -> Callable[[Host], Coroutine[Any, Any, dict[int, tuple[int, int]]]]:
+    async def read(host: Host) -> dict[int, tuple[int, int]]:
+        return dict(await _column(host, "sizes", (await listing(host)).pids, first_uid))
+
+    return read
 
 
 async def _names(host: Host) -> dict[int, str]:

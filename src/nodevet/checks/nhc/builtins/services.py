@@ -8,7 +8,7 @@ from nodevet.checks.nhc import match
 from nodevet.checks.nhc.builtins import acting
 from nodevet.checks.nhc.call import Call
 from nodevet.errors import BadInput
-from nodevet.host import Unreadable, processes, ps
+from nodevet.host import Host, Unreadable, processes, ps
 
 
 async def check_ps_service(call: Call) -> None:
@@ -22,14 +22,11 @@ async def check_ps_service(call: Call) -> None:
     call.subject = f"service:{service}"
     test, unwanted = match.compiled(pattern), bool("k" in flags or "s" in flags or flags.get("E"))
 
-    def fits(title: str) -> bool:
-        if "f" in flags:
-            return test(title)
+    def fits(first: str) -> bool:
         # OpenSSH and others retitle themselves `name: ...`. That may save a node, but never gets a process killed.
-        first = title.partition(" ")[0]
         return test(first) or (first.endswith(":") and not unwanted and pattern[0] != "!" and test(first[:-1]))
 
-    running = await _find(call, fits)
+    running = await (_find(call, test) if "f" in flags else _find(call, fits, whole=False))
     pids = await acting.owned(call, running, user)
     owner = (await ps.user_names(call.host, [int(user)]))[int(user)] if user.isdecimal() else user
     detail = f"Service {service} (process {daemon}) {_owned_by(owner)}"
@@ -75,14 +72,19 @@ def _owned_by(user: str) -> str:
     return user and f"owned by {user} "
 
 
-async def _find(call: Call, fits: match.Test) -> list[int]:
-    lines = (await ps.titles(call.host)).lines
+async def _find(call: Call, fits: match.Test, whole: bool = True) -> list[int]:
+    """By the whole command line, or by its first word. Each distinct text is tested once."""
+    lines = (await ps.titles(call.host)).lines if whole else await call.host.once(_first_words)
     fitting = set(filter(fits, set(lines.values())))
     pids = [pid for pid, title in lines.items() if title in fitting] if fitting else []
     if any(call.name in title for title in fitting):  # given with -e, the line is in our own command line
         ours = await ps.ancestry(call.host, os.getpid())
         return [pid for pid in pids if pid not in ours or call.name not in lines[pid]]
     return pids
+
+
+async def _first_words(host: Host) -> dict[int, str]:
+    return {pid: title.partition(" ")[0] for pid, title in (await ps.titles(host)).lines.items()}
 
 
 async def _require_sight(call: Call, pattern: str, user: str, whole: bool) -> None:

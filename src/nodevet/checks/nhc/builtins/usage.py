@@ -44,7 +44,7 @@ async def check_ps_physmem(call: Call) -> None:
     if (most := amounts.percent(limit)) is None:
         await _judge_size(call, flags, limit, 1, "RAM")
         return
-    total, sizes = await _ram(call), await ps.sizes(call.host)
+    total, sizes = await _ram(call), await _sizes(call, flags)
     over = {pid: 100 * used / total for pid, (_, used) in sizes.items() if 100 * used >= most * total}
     await _judge(call, flags, list(over), lambda pid: f"using {_tenths(over[pid])}% RAM (limit {most}%)")
 
@@ -106,7 +106,7 @@ def _arguments(call: Call, what: str) -> tuple[Flags, str]:
 
 
 async def _judge_size(call: Call, flags: Flags, limit: str, column: int, what: str) -> None:
-    most, sizes = amounts.size(limit), await ps.sizes(call.host)
+    most, sizes = amounts.size(limit), await _sizes(call, flags)
     over = {pid: size[column] for pid, size in sizes.items() if size[column] >= most}
     spell = amounts.spell_size
     await _judge(call, flags, list(over), lambda pid: f"using {spell(over[pid])} {what} (limit {spell(most)})")
@@ -164,6 +164,10 @@ async def _act(call: Call, flags: Flags, pid: int, niceness: int | None) -> str:
         call.start(flags["e"])
         done += f'; "{flags["e"]}" in progress'
     return done
+
+
+async def _sizes(call: Call, flags: Flags) -> dict[int, tuple[int, int]]:
+    return await ps.sizes(call.host, 0 if "A" in flags or "u" in flags else await acting.last_system_uid(call) + 1)
 
 
 async def _ram(call: Call) -> int:
