@@ -29,6 +29,6 @@ def test_links_lead_somewhere_and_examples_load(page, tmp_path):
     text = page.read_text()
     for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-    for example in re.findall(r"```toml\n(?!# pyproject|# rules)(.*?)```", text, re.DOTALL):
+    for example in re.findall(r"```toml\n(?!# pyproject|# rules| *# needs)(.*?)```", text, re.DOTALL):
         (tmp_path / "nodevet.toml").write_text(example)
         (hub_settings.load if "[hub]" in example else wiring.load)(tmp_path / "nodevet.toml")

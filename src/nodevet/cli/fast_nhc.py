@@ -48,8 +48,10 @@ def _lint(invocation: Invocation) -> int:
 
     values = invocation.values | {k: v for word in invocation.words for k, _, v in [word.partition("=")]}
     folder = Path(values.get("CONFDIR", "/etc/nhc"))
-    scripts = Path(values.get("INCDIR") or folder / "scripts")
-    return lint(Path(values.get("CONFFILE") or folder / f"{values['NAME']}.conf"), scripts, "json" in invocation.flags)
+    file = Path(values.get("CONFFILE") or folder / f"{values['NAME']}.conf")
+    copied = "CONFDIR" not in values and (file.parent / "scripts").is_dir()  # a site's folder, on somebody's laptop
+    scripts = Path(values.get("INCDIR") or (file.parent if copied else folder) / "scripts")
+    return lint(file, scripts, "json" in invocation.flags)
 
 
 async def _run(invocation: Invocation, args: list[str]) -> int:

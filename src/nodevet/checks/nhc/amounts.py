@@ -51,6 +51,6 @@ def _split(text: str, what: str) -> tuple[Fraction, int]:
 
 def _shortened(value: int, step: int, units: list[str]) -> str:
     """Only while that rounds away no more than about a tenth of the larger unit."""
-    while value >= step and units[1:] and not step // 10 < value % step < step - step // 10:
+    while value >= step and units[1:] and not 10 < value % step * 100 // step < 90:
         value, units = (value + step // 2) // step, units[1:]
     return f"{value}{units[0]}"

@@ -17,7 +17,7 @@ from nodevet.model import Subject
 
 # What a built-in reads from the shell, and the built-ins that also pass its environment on.
 _SETTINGS = re.compile(
-    r"MAX_SYS_UID|NHC_AUTH_USERS|NHC_RM\b|RM_DAEMON_MATCH|MCELOG|NVIDIA_\w*HEALTHMON|NODEVET_|\bDFI?_"
+    r"MAX_SYS_UID|NHC_AUTH_USERS|NHC_RM\b|RM_DAEMON_MATCH|MCELOG|NVIDIA_\w*HEALTHMON|NODEVET_|SLURM_SQUEUE|\bDFI?_"
 )
 _SOURCES = re.compile(r"(^|[;&|]|\bthen)[ \t]*(\.|source)\s", re.MULTILINE)  # a file that may define anything
 _RUN_PROGRAMS = ("check_cmd_", "check_nv", "check_hw_mcelog", "check_dmi_", "check_net_")

@@ -9,7 +9,7 @@ _MODULES = {
     "hardware": """check_hw_cpuinfo check_hw_physmem check_hw_swap check_hw_mem check_hw_physmem_free check_hw_swap_free
         check_hw_mem_free check_hw_ib check_hw_eth check_hw_mcelog nhc_hw_gather_data""",
     "dmi": "check_dmi_data_match check_dmi_raw_data_match",
-    "mounts": "check_fs_mount check_fs_mount_rw check_fs_mount_ro nhc_fs_mounts_gather nhc_fs_mounts_gather_data",
+    "mounts": "check_fs_mount check_fs_mount_rw check_fs_mount_ro nhc_fs_mounts_gather_data",
     "space": "check_fs_size check_fs_inodes check_fs_free check_fs_ifree check_fs_used check_fs_iused",
     "files": "check_file_test check_file_contents check_file_stat",
     "services": "check_ps_service check_ps_daemon check_ps_blacklist",

@@ -30,13 +30,10 @@ async def check_fs_mount_ro(call: Call) -> None:
     await _check(call, "/(^|,)ro($|,)/")
 
 
-async def nhc_fs_mounts_gather(call: Call) -> None:
+async def nhc_fs_mounts_gather_data(call: Call) -> None:
     table = (await mounts.table(call.host.new_round())).values()
     arrays = {"FS_DEV": "source", "FS_MNTPT": "path", "FS_TYPE": "type", "FS_OPTS": "listed"}
     call.variables.set({name: [getattr(mount, field) for mount in table] for name, field in arrays.items()})
-
-
-nhc_fs_mounts_gather_data = nhc_fs_mounts_gather
 
 
 @contextlib.asynccontextmanager
