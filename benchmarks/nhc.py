@@ -1,7 +1,7 @@
 """One file of 28 read-only lines: NHC, against the agent behind `gate --fresh`, and `nodevet nhc` with no agent.
 
-CPU counts the client, the agent and all their children. They take turns. Give an NHC checkout as NHC=PATH, and a file of
-your own as NHC_CONF=PATH.
+CPU counts the client, the agent and all their children. They take turns. Give an NHC checkout as NHC=PATH, and a
+file of your own as NHC_CONF=PATH.
 """
 
 import contextlib

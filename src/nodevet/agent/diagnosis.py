@@ -98,7 +98,7 @@ async def _check(name: str, check: Check, host: Host) -> list[Remark]:
     if problem:
         remarks.append(Remark(Level.PROBLEM, about, problem))
     longest = Duration(check.fail_after * (check.timeout + RETRY) - RETRY)
-    inherited = check.kind == "nhc" and check.timeout == 30  # NHC's own limit, which few lines come near
+    inherited = check.kind == "nhc" and float(check.timeout) == 30  # NHC's own limit, which few lines come near
     if longest > DEADLINE and not check.deep and not inherited:
         advice = f"its tries can take {longest}, but NVRx is answered after {DEADLINE:g}s; shorten it, or make it deep"
         remarks.append(Remark(Level.WARNING, about, advice))
