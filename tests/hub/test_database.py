@@ -95,7 +95,7 @@ def test_while_postgresql_is_down_there_is_no_permit_and_nobody_falls_silent(hub
     finally:
         postgres.start()
     hub.shows(gpu017="unhealthy")
-    assert len(hub.events("opened")) == 1
+    assert len(until(lambda: hub.events("opened"), "the event")) == 1
     assert not hub.events("silent")
 
 
