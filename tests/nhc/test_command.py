@@ -42,6 +42,15 @@ def run(tmp_path):
         (["* || P=/etc/passwd", "* || if true; then check_file_test -d $P; fi"], 1, "check_file_test:  "),
         (["* || (die 1 inner); true"], 0, None),
         (["* || exit 4"], 4, None),
+        (["* || mcheck 'temp 55' '/temp ([0-9]+)/' && die 2 ${BASH_REMATCH[1]}"], 2, "55"),
+        (
+            [
+                "* || for n in {1..8}; do check_file_test -d / & P+=($!); done; for p in ${P[*]}; do wait $p || exit 9; done"
+            ],
+            0,
+            None,
+        ),
+        (["* || check_cmd_status -r 0 check_mine abc", "* || check_cmd_status -r 1 command -v no-such"], 0, None),
     ],
 )
 def test_status_and_message(run, lines, status, message):
@@ -85,6 +94,20 @@ def test_another_resource_manager_is_told_through_its_helpers(tmp_path):
     (tmp_path / "nhc.conf").write_text("* || die 1 'a $(b)'")
     done = nodevet("nhc", "-D", tmp_path, "-l", "-", "NHC_RM=pbs", "OFFLINE_NODE=echo offline")
     assert done.stdout.endswith(f"offline {os.uname().nodename} a $(b)\n")
+
+
+@pytest.mark.parametrize("line", ["die 1", "die 'no code'", "true | die 1 inner || true"])
+def test_no_die_ever_resumes_a_node(tmp_path, line):
+    (tmp_path / "nhc.conf").write_text(f"* || {line}")
+    marks = "NHC_RM=pbs", "OFFLINE_NODE=echo offline", "ONLINE_NODE=echo online"
+    said = nodevet("nhc", "-D", tmp_path, "-l", "-", *marks).stdout
+    assert ("offline" in said, "online" in said) == (line.startswith("die"), False)
+
+
+def test_an_exit_trap_runs_and_a_latin_1_byte_hangs_nothing(run, tmp_path):
+    (tmp_path / "other.conf").write_bytes(f"* || trap 'touch {tmp_path}/ended' EXIT # caf\xe9".encode("latin-1"))
+    assert run(args=["-c", tmp_path / "other.conf"]) == (0, [])
+    assert (tmp_path / "ended").exists()
 
 
 def test_mistakes(run, tmp_path):

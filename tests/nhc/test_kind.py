@@ -26,12 +26,12 @@ def test_each_line_has_its_own_fault_and_keeps_it_through_an_edit(agent, file):
     faults = agent.start().verdict().faults
     assert {(fault.check, fault.message) for fault in faults} == {
         ("nhc.flag-red", "check_flag: red is up"),
-        ("nhc.test-D-needed", "Check test -e $D/needed returned 1"),
+        ("nhc.test-e-D-needed", "Check test -e $D/needed returned 1"),
     }
     needed.touch()
     file.write_text(f"* || check_file_test -d /\n{lines}")
     agent.reload()
-    assert outcomes(agent)["nhc.file_test"] == "pass"
+    assert outcomes(agent)["nhc.file_test-d"] == "pass"
     assert [(f.check, f.since) for f in agent.verdict().faults] == [
         (f.check, f.since) for f in faults if "flag" in f.check
     ]
@@ -62,3 +62,16 @@ def test_actions_need_opting_in(agent, file, actions):
 def test_a_missing_file_is_a_mistake_in_the_configuration(agent, file):
     done = nodevet("check", "--config", agent.write())
     assert (done.returncode, f"cannot read {file}" in done.stderr) == (2, True)
+
+
+def test_what_passes_under_nhc_drains_nothing(agent, file):
+    (agent.folder / "scripts/lbnl_hw.nhc").write_text("HW_CORES=0\ncheck_hw_eth() { false; }")
+    lines = """case x in *) A=1;; esac
+        : ${B:=2}
+        C=$(echo a b)
+        test "$A$B$C" = "12a b" -a -d "$INCDIR" -a $DEBUG -eq 0 -a $HW_CORES -gt 0
+        check_hw_eth $(echo lo)
+        NHC_CHECK_ALL=1
+        false"""
+    file.write_text("".join(f"* || {line}\n" for line in lines.splitlines()))
+    assert [*outcomes(agent.start()).values()] == ["pass"] * 5 + ["warn"]

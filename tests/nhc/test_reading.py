@@ -70,6 +70,10 @@ def test_ranges(host, pattern, expected):
     assert matches(host, pattern) is expected
 
 
+def test_a_prefix_assignment_sets_nothing_up():
+    assert [conf.sets_up(line) for line in ("LC_ALL=C sleep 8", "A=(x y)", 'A="$B c"; true')] == [False, True, True]
+
+
 def test_sizes():
     assert [amounts.size(text) for text in ("1", "1b", "2M", "010k", "1.5G", "1GiB")] == [
         1,

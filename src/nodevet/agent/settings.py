@@ -185,7 +185,7 @@ def _checks(tables: Table, agent: AgentOptions) -> dict[str, Check]:
         here = not check.hosts or _is_listed(agent.node, check.hosts, table)
         if here and check.enabled:
             try:
-                checks |= check.parts(name, agent.node)
+                checks |= check.parts(name, agent.node, agent.mode is Mode.OBSERVE)
             except BadInput as error:
                 raise tables.error(name, str(error)) from None
         elif not here and agent.default_checks and name in DEFAULTS:  # the change was meant for other nodes

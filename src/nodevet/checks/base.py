@@ -66,7 +66,7 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         """Whether a reload may keep `other` running in its place."""
         return self == other
 
-    def parts(self, name: str, node: str) -> "dict[str, Check]":
+    def parts(self, name: str, node: str, observing: bool) -> "dict[str, Check]":
         """The checks that its table stands for, by name. It may read files, and raise `BadInput`."""
         return {name: self}
 

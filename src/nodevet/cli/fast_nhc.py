@@ -47,6 +47,8 @@ def _lint(invocation: Invocation) -> int:
     from nodevet.cli.nhc_lint import lint
 
     values = invocation.values | {k: v for word in invocation.words for k, _, v in [word.partition("=")]}
+    if sysconfig := site.sysconfig(values["NAME"]):
+        values = site.plain_values(conf.read(sysconfig)) | values
     folder = Path(values.get("CONFDIR", "/etc/nhc"))
     file = Path(values.get("CONFFILE") or folder / f"{values['NAME']}.conf")
     copied = "CONFDIR" not in values and (file.parent / "scripts").is_dir()  # a site's folder, on somebody's laptop
@@ -94,13 +96,14 @@ async def _once(session: Session, voice: Voice) -> int:
     voice.log("Node Health Check starting.", only_if="VERBOSE")
     marking = bool(variables.get("NHC_RM"))
     await (run := Run(session, voice)).perform()
+    await session.finish()
     session.close()
-    message = run.failures[0].message if run.failures else ""
-    if message and variables.is_on("DETACHED_MODE"):
+    if run.failures and variables.is_on("DETACHED_MODE"):
         (file := Path(variables.get("RESULTFILE"))).parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(f"{run.failures[0].status} {one_line(message, 4000)}\n")
-    if marking and variables.is_on("MARK_OFFLINE") and (message or run.conclusive):
-        await mark(session.host, variables, voice, message)
+        file.write_text(f"{run.failures[0].status} {one_line(run.failures[0].message, 4000)}\n")
+    passed = not run.failures and run.conclusive and variables.is_on("MARK_OFFLINE")
+    if marking and (run.reason or passed):
+        await mark(session.host, variables, voice, run.reason)
     if not run.status:
         voice.log(f"Node Health Check completed successfully ({time.monotonic() - began:.0f}s).", only_if="VERBOSE")
     return run.status

@@ -14,9 +14,14 @@ _WORD = rf"""(?:[\w@%+=:,./*?!^\[\]-]|(?<=\S)#|{_QUOTED})+"""
 _PLAIN = re.compile(rf"\s*+(?:(?>{_WORD})(?:\s++|$))++(?:#.*)?", re.DOTALL)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
 _SETS_UP = re.compile(
-    r"(?:^|[;&|{(]\s*|\b(?:then|else|do)\s+)"
-    r"(?:[A-Za-z_]\w*(?:\[[^\]]*\])?\+?=|(?:export|declare|typeset|readonly|unset|source|\.|function|eval|cd|umask)\s|\w+\s*\(\))"
+    r"""(?: ^ | [;&|{()]\s* | \b(?:then|else|do)\s+ )
+        (?: (?:[A-Za-z_]\w*(?:\[[^\]]*\])?\+?=[^\s;&|]*\s*)++ (?:$|[;&|#}])  # but not before a command
+          | (?:export|declare|typeset|readonly|unset|source|\.|function|eval|cd|umask|read|mapfile|let)\s
+          | nhc_common_ | \w+\s*\(\) )
+        | check_cmd_output\s.*-O""",
+    re.VERBOSE,
 )
+_GROUPED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\$\{[^}]*\}|(?:\$|(?<==))\((?:[^()]|\([^()]*\))*\)""")
 
 
 @dataclass(frozen=True)
@@ -72,4 +77,4 @@ def assignments(command: str) -> tuple[dict[str, str], bool] | None:
 
 def sets_up(command: str) -> bool:
     """Whether later lines may depend on what it leaves in the shell."""
-    return bool(_SETS_UP.search(re.sub(_QUOTED, "''", command)))
+    return bool(re.search(r"\$\{\w+:?=", command) or _SETS_UP.search(_GROUPED.sub("x", command)))

@@ -14,6 +14,8 @@ from msgspec.structs import replace
 
 from nodevet.checks import Check, Findings, failed, passed, unknown, warned
 from nodevet.checks.nhc import conf, match, site
+from nodevet.checks.nhc.call import Variables
+from nodevet.checks.nhc.invocation import fill_defaults
 from nodevet.checks.nhc.session import Result, Session, first_variables
 from nodevet.config import Duration, OptionError
 from nodevet.config.trust import distrust
@@ -67,7 +69,7 @@ class Nhc(Check, tag="nhc"):
     def same_as(self, other: Check) -> bool:
         return isinstance(other, Nhc) and self == other and self.task == other.task
 
-    def parts(self, name: str, node: str) -> dict[str, Check]:
+    def parts(self, name: str, node: str, observing: bool) -> dict[str, Check]:
         hostname = socket.gethostname() if socket.gethostname().partition(".")[0] == node else node
         try:
             tasks, idle = self._tasks(hostname)
@@ -76,7 +78,7 @@ class Nhc(Check, tag="nhc"):
         found: dict[str, Check] = {}
         for task in [*tasks, *([Task(hostname, warning=idle)] if idle else [])]:
             part = replace(self, groups=(*self.groups, name.lower()), timeout=task.timeout or self.timeout)
-            part.task = task
+            part.task, part.actions = task, self.actions and not (observing or self.observes)
             found[_name(name, task.command or "unused lines", found)] = part
         return found
 
@@ -85,12 +87,21 @@ class Nhc(Check, tag="nhc"):
         text = "\n".join([self._read(self.path) if self.path else "", *self.lines]).removeprefix("\n")
         context = self.path.stem if self.path else ""
         sysconfig = self.sysconfig or (site.sysconfig(context) if context else None)
-        first = tuple(site.statements(self._read(sysconfig))) if sysconfig else ()
-        settings = {k: v for each in first if (plain := conf.assignments(each)) for k, v in plain[0].items()}
+        code = self._read(sysconfig) if sysconfig else ""
+        settings, short = site.plain_values(code), hostname.partition(".")[0]
+        hostname = settings.get(
+            "HOSTNAME", short if re.search(r"(?m)^(export )?HOSTNAME=.*(_S|-s)\b", code) else hostname
+        )
         folder = self.scripts or Path(
             settings.get("INCDIR") or (self.path or Path("/etc/nhc/nhc.conf")).with_name("scripts")
         )
         scripts = site.Scripts.in_folder(folder)
+        defaults, file = Variables(), self.path or Path("/etc/nhc/nhc.conf")
+        defaults.set({"NAME": file.stem, "CONFDIR": str(file.parent), "CONFFILE": str(file), "INCDIR": str(folder)})
+        fill_defaults(defaults)
+        del defaults.values["TIMEOUT"]
+        exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in defaults.values.items())
+        first = f"export {exports}", *site.statements(code)
         for file in (*scripts.stock, *scripts.own):
             _require_trust(file)
         tasks, setup, idle = [], list[str](), []
@@ -125,8 +136,8 @@ class Nhc(Check, tag="nhc"):
         if task.warning:
             return warned(Subject.NODE, "nhc-warning", task.warning)
         variables = first_variables(task.hostname)
-        variables.set({"TIMEOUT": str(int(self.timeout)), "NHC_CHECK_ALL": "0"})
-        session = Session(host, variables, acts=self.actions and not self.observes, output=said.append)
+        variables.set({"TIMEOUT": str(int(self.timeout))})
+        session = Session(host, variables, acts=self.actions, output=said.append)
         for command in task.first:
             session.prepare(command)
         session.load(task.scripts)
@@ -136,29 +147,32 @@ class Nhc(Check, tag="nhc"):
         try:
             async with host.turns.take(subject, host.deadline + 0.5):
                 result = await session.run(task.command)
+                await session.finish()
         except (TimeoutError, Hung):
             return failed(
                 Subject.NODE, "nhc-timeout", f'timed out after {self.timeout} while executing "{task.command}"'
             )
         finally:
             session.close(subject)
-        return _findings(task.command, result, "".join(said)[-2000:])
+        return _findings(task.command, result, "".join(said)[-2000:], variables.is_on("NHC_CHECK_ALL"))
 
 
-def _findings(command: str, result: Result, output: str) -> list[Finding]:
+def _findings(command: str, result: Result, output: str, only_die_counts: bool) -> list[Finding]:
     """A line that is itself broken is `unknown`, where NHC would drain the node."""
     if real := [each for each in result.failures if each.code != "nhc-syntax"]:
         return [
             replace(failed(each.subject, each.code, _tidy(each.message)), shared=each.shared, evidence=output)
-            for each in real
+            for each in {(each.subject, each.code): each for each in reversed(real)}.values()
         ]
     last = one_line(output.strip().rpartition("\n")[2].rpartition("prelude.bash: ")[2])
     if result.failures:
         return [unknown(Subject.NODE, _tidy(result.failures[0].message))]
-    if result.status in (126, 127) or (result.status == 2 and "syntax error" in output):
+    if result.status in (126, 127) or (result.status == 2 and re.search("syntax error|unexpected EOF", output)):
         return [unknown(Subject.NODE, f"cannot run {command}: {re.sub(r'^(eval: )?line [0-9]+: ', '', last)}")]
     if result.status:
         message = f"Check {command} returned {result.status}"
+        if only_die_counts:
+            return [warned(Subject.NODE, "nhc-warning", f"{message}, which with NHC_CHECK_ALL is no failure")]
         return [replace(failed(Subject.NODE, "nhc-failed", message), evidence=output)]
     if result.doubts:
         return [unknown(Subject.NODE, _tidy(result.doubts[0]))]
@@ -185,7 +199,7 @@ def _require_trust(path: Path) -> None:
 
 def _name(table: str, command: str, taken: Container[str]) -> str:
     """From the command, and not from the line's number, so that a check keeps its faults when others are edited."""
-    words = re.sub(r"[^A-Za-z0-9_]+", "-", re.sub(r"\s-\w+", "", command.removeprefix("check_"))).strip("-")
+    words = re.sub(r"[^A-Za-z0-9_]+", "-", command.removeprefix("check_")).strip("-")
     name, salt = f"{table}.{words}", command
     while len(name) > 64 or name in taken:
         salt = hashlib.sha256(os.fsencode(salt)).hexdigest()

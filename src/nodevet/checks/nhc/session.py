@@ -20,6 +20,9 @@ _SETTINGS = re.compile(
     r"MAX_SYS_UID|NHC_AUTH_USERS|NHC_RM\b|RM_DAEMON_MATCH|MCELOG|NVIDIA_\w*HEALTHMON|NODEVET_|SLURM_SQUEUE|\bDFI?_"
 )
 _SOURCES = re.compile(r"(^|[;&|]|\bthen)[ \t]*(\.|source)\s", re.MULTILINE)  # a file that may define anything
+_ENV = re.compile(r"export|PATH=|TIMEOUT=")
+_SHELLS_OWN = {"command", "type", "cd", "hash", "ulimit", "source", "eval"}
+_ARRAYS = {"nhc_ps_gather_data": r"\bPS_[A-Z]", "nhc_fs_mounts_gather_data": r"\bFS_(DEV|MNTPT|TYPE|OPTS)\b"}
 _RUN_PROGRAMS = ("check_cmd_", "check_nv", "check_hw_mcelog", "check_dmi_", "check_net_")
 
 
@@ -48,16 +51,22 @@ class Session:
         self.syslog: Callable[[str], None] = lambda text: None
         self._acts = acts
         self._shell: Shell | None = None
-        self._owed: list[str] = []  # code for the shell, if one is ever needed
+        self._owed: list[tuple[str, bool]] = []  # code for the shell, if one is ever needed, and whether it is a replay
         self._foreign = ""  # the text behind that
         self._functions: frozenset[str] = frozenset()
-        self._has_hardware = False
+        self._ungathered: set[str] = set()
         self._ours: Failure | None = None  # a built-in's, on its way through the shell's `die`
 
     def load(self, scripts: site.Scripts) -> None:
-        define = f"_nv_define {' '.join(builtins.NAMES)}"
-        self._owed += [*(f". {shlex.quote(str(file))}" for file in scripts.stock), define]
-        self._owed += [f". {shlex.quote(str(file))}" for file in scripts.own]
+        """In the order of their names, as in NHC."""
+        code = [f"_nv_define {' '.join(builtins.NAMES)}", "nhc_hw_gather_data"]
+        for file in sorted((*scripts.stock, *scripts.own)):
+            code.append(f". {shlex.quote(str(file))}")
+            if file in scripts.stock:
+                ours = [name for name in builtins.NAMES if name.startswith(site.stock_prefixes(file))]
+                code.append(f"_nv_define {' '.join(ours)}{'; nhc_hw_gather_data' * ('nhc_hw_gather_data' in ours)}")
+        self._owed += [(each, False) for each in code]
+        self._ungathered = set(_ARRAYS)
         self._foreign += f"\n{scripts.text}"
         self._functions |= scripts.functions
 
@@ -68,7 +77,7 @@ class Session:
         else:
             self._foreign += f"\n{command}"
             self._functions |= site.defined_in(command)
-        self._owed.append(command)
+        self._owed.append((command, True))
 
     async def settle(self) -> None:
         """Makes `variables` true to all that was put off."""
@@ -80,7 +89,7 @@ class Session:
         result, words = Result(), conf.plain_words(command)
         if conf.assignments(command) and not self._shell:
             self.prepare(command)
-        elif words and words[0] in builtins.NAMES and not self._needs_shell(words[0]):
+        elif words and words[0] in builtins.NAMES and not self._needs_shell(words):
             if failure := await self._call(words, result):
                 result.failures.append(failure)
         else:
@@ -89,33 +98,47 @@ class Session:
             await self._evaluate(command, result)
         return result
 
+    async def finish(self) -> None:
+        """Lets the shell end by itself, so that its EXIT trap runs."""
+        if self._shell and self._shell.child.stdin and "trap" in self._foreign:
+            self._shell.child.stdin.close()
+            await asyncio.wait([self._shell.child.status], timeout=1)
+
     def close(self, subject: str = "nhc") -> None:
         if self._shell:
             self.host.turns.abandon(subject, self._shell.child)
             self._shell = None
 
-    def _needs_shell(self, name: str) -> bool:
+    def _needs_shell(self, words: list[str]) -> bool:
+        name = words[0]
         if name in self._functions or "die" in self._functions or _SOURCES.search(self._foreign):
+            return True
+        if name == "check_cmd_status" and not (self._functions | _SHELLS_OWN).isdisjoint(words):
             return True
         if self._shell and not self._owed:
             return False
-        return bool(_SETTINGS.search(self._foreign) or (name.startswith(_RUN_PROGRAMS) and "export" in self._foreign))
+        return bool(_SETTINGS.search(self._foreign) or (name.startswith(_RUN_PROGRAMS) and _ENV.search(self._foreign)))
 
     async def _evaluate(self, command: str, result: Result) -> None:
         async with asyncio.timeout_at(self.host.deadline):
             self._shell = shell = self._shell or Shell(self.variables, lambda text: self.output(text))
-            if not self._has_hardware and "HW_" in self._foreign:
-                self._has_hardware = True
-                await self._call(["nhc_hw_gather_data"], Result())
+            # In NHC, any earlier built-in of their kind would have filled these.
+            for gather in [name for name, arrays in _ARRAYS.items() if re.search(arrays, self._foreign)]:
+                self._owed += [(gather, True)] if gather in self._ungathered else []
+                self._ungathered.discard(gather)
             owed, self._owed = self._owed, []
-            for code in owed:  # what it says was said when it ran as a line of its own
-                if await shell.evaluate(code, partial(self._answer, Result(), True)) is None:
+            for code, replaying in owed:  # what an earlier line says was said when it ran as a line of its own
+                if (
+                    await shell.evaluate(code, partial(self._answer, Result() if replaying else result, replaying))
+                    is None
+                ):
                     break
             else:
+                self.variables.set({"CHECK": command})
                 if (status := await shell.evaluate(command, partial(self._answer, result, False))) is not None:
                     result.status = status
                     if not status and not self.variables.is_on("NHC_CHECK_ALL"):  # a `die` ended only its subshell
-                        result.warnings += [failure.message for failure in result.failures]
+                        result.doubts += [f"a subshell died:  {failure.message}" for failure in result.failures]
                         result.failures = []
                     return
             result.exited, result.status = True, await asyncio.shield(shell.child.status)
@@ -130,6 +153,7 @@ class Session:
         if kind == "die":
             check_all, status, text = fields
             number = int(status) % 256 if status.isdecimal() else 1
+            text = (text if status.isdecimal() else f"{status} {text}").strip() or f"a check died with status {number}"
             result.failures.append(self._ours if self._ours and self._ours.message == text else Failure(text, number))
             return "return 0" if check_all != "0" or replaying else f"exit {number}"
         self._ours = failure = await self._call(fields, result)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +33,19 @@ class Scripts:
         return defined_in(self.text)
 
 
+def stock_prefixes(file: Path) -> tuple[str, ...]:
+    """Of the functions that one of NHC's own scripts defines."""
+    topic = file.stem.partition("_")[2]
+    special = {"": ("mcheck", "nhc_common_"), "nvidia_smi": ("check_nvsmi_",)}
+    return special.get(topic, (f"check_{topic}_", f"nhc_{topic}_"))
+
+
+def plain_values(code: str) -> dict[str, str]:
+    """What its unindented lines set to plain text."""
+    found = (conf.assignments(line) for line in code.splitlines() if line[:1].isalpha())
+    return {name: value for plain in found if plain for name, value in plain[0].items()}
+
+
 def defined_in(code: str) -> frozenset[str]:
     return frozenset(first or second for first, second in _DEFINITION.findall(re.sub(r"(?m)^\s*#.*", "", code)))
 
@@ -43,4 +57,6 @@ def sysconfig(name: str) -> Path | None:
 def statements(code: str) -> list[str]:
     """Its lines, if each is a plain assignment; else the whole, for bash."""
     lines = [line for line in map(str.strip, code.splitlines()) if line and not line.startswith("#")]
-    return lines if all(map(conf.assignments, lines)) else [code]
+    if all(map(conf.assignments, lines)):
+        return lines
+    return [f". <(printf %s {shlex.quote(code)})" if re.search(r"\breturn\b", code) else code]

@@ -23,6 +23,7 @@ class Run:
     failures: list[Failure] = field(default_factory=list)
     status: int = 0
     conclusive: bool = True  # whether passing shows that the node is well
+    reason: str = ""  # the first failure while marking was on
     _line: str = ""
 
     async def perform(self) -> None:
@@ -48,7 +49,9 @@ class Run:
         session, variables, began = self.session, self.session.variables, asyncio.get_running_loop().time()
         first_limit, only = int(variables.get("TIMEOUT")), variables.get("EVAL_LINE")
         session.host.deadline = began + first_limit if first_limit and not only else math.inf
-        session.load(site.Scripts.in_folder(Path(variables.get("INCDIR"))))
+        session.load(scripts := site.Scripts.in_folder(Path(variables.get("INCDIR"))))
+        if scripts.own and not await self._one(":"):  # reading them may set anything, or die
+            return
         for command in [only] if only else await self._ours(conf.parse(conf.read(Path(variables.get("CONFFILE"))))):
             self._line = command
             self.voice.log(f'Running check:  "{command}"', only_if="VERBOSE")
@@ -101,5 +104,7 @@ class Run:
 
     def _fail(self, failure: Failure) -> None:
         self.failures.append(failure)
+        if self.session.variables.is_on("MARK_OFFLINE") and not self.reason:
+            self.reason = failure.message
         self.status = failure.status
         self.voice.error(f"Health check failed:  {failure.message}")

@@ -25,7 +25,7 @@ class Voice:
         where = self._variables.get("LOGFILE").strip()
         if where == "-":
             return
-        if not (found := re.fullmatch(r"(?:[&1]?(>>?)\s*([^\s&]+)(?:\s+2>\S+)?|([^>|].*))", where)):
+        if not (found := re.fullmatch(r"(?:[&1]?(>>?)&?\s*([^\s&]+)(?:\s+2>>?\s*\S+)?|([^>|].*))", where)):
             raise NoLog(f"LOGFILE must be a path, -, or a redirection to a file, and not {where!r}")
         path, how = found[2] or found[3], os.O_TRUNC if found[1] == ">" else os.O_APPEND
         try:
