@@ -44,9 +44,7 @@ def run(tmp_path):
         (["* || exit 4"], 4, None),
         (["* || mcheck 'temp 55' '/temp ([0-9]+)/' && die 2 ${BASH_REMATCH[1]}"], 2, "55"),
         (
-            [
-                "* || for n in {1..8}; do check_file_test -d / & P+=($!); done; for p in ${P[*]}; do wait $p || exit 9; done"
-            ],
+            ["* || for n in {1..8}; do check_hw_cpuinfo & P+=($!); done; for p in ${P[*]}; do wait $p || die; done"],
             0,
             None,
         ),

@@ -1,6 +1,7 @@
 """Reads `target || command` lines. Nothing here runs anything."""
 
 import codecs
+import functools
 import re
 import shlex
 from dataclasses import dataclass
@@ -60,6 +61,11 @@ def parse(text: str) -> list[Line]:
 
 def plain_words(command: str) -> list[str] | None:
     """The words, if bash would do no more than remove their quotes; else None."""
+    return None if (words := _plain_words(command)) is None else list(words)
+
+
+@functools.lru_cache(maxsize=4096)  # the agent asks again at each round
+def _plain_words(command: str) -> list[str] | None:
     if not _PLAIN.fullmatch(command):
         return None
     words = re.findall(rf"(?>{_WORD})|#.*", command, re.DOTALL)

@@ -7,7 +7,7 @@ import shlex
 import socket
 from collections.abc import Container
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -135,7 +135,7 @@ class Nhc(Check, tag="nhc"):
         task, said = self.task, list[str]()
         if task.warning:
             return warned(Subject.NODE, "nhc-warning", task.warning)
-        variables = first_variables(task.hostname)
+        variables = first_variables(task.hostname, inherited=_environment())
         variables.set({"TIMEOUT": str(int(self.timeout))})
         session = Session(host, variables, acts=self.actions, output=said.append)
         for command in task.first:
@@ -155,6 +155,12 @@ class Nhc(Check, tag="nhc"):
         finally:
             session.close(subject)
         return _findings(task.command, result, "".join(said)[-2000:], variables.is_on("NHC_CHECK_ALL"))
+
+
+@cache
+def _environment() -> dict[str, str]:
+    """Decoding it anew was a quarter of what a line costs."""
+    return dict(os.environ)
 
 
 def _findings(command: str, result: Result, output: str, only_die_counts: bool) -> list[Finding]:

@@ -78,7 +78,7 @@ _nv_cmd_status() {
     shift $((OPTIND - 1))
     ("$@") >/dev/null 2>&1 || _nv_status=$?
     ((_nv_status != _nv_wanted)) || return 0
-    die 1 "check_cmd_status:  Command \"$*\" returned $_nv_status ($_nv_wanted expected)."
+    die 1 "check_cmd_status:  $_nv_status (expected $_nv_wanted) returned by \"$*\"."
     return 1
 }
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -36,8 +36,8 @@ class Result:
     exited: bool = False  # the line ended the shell
 
 
-def first_variables(hostname: str, name: str = "nhc") -> Variables:
-    variables = Variables(dict(os.environ), set(os.environ))
+def first_variables(hostname: str, name: str = "nhc", inherited: Mapping[str, str] | None = None) -> Variables:
+    variables = Variables(dict(inherited := inherited or dict(os.environ)), set(inherited))
     names = {"HOSTNAME": hostname, "HOSTNAME_S": hostname.partition(".")[0], "NAME": name}
     variables.set({"PATH": PATH, **names}, export=True)
     return variables
