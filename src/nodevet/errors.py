@@ -1,5 +1,7 @@
 """Errors that a user can act on. The command line prints their text, with no traceback."""
 
+import sys
+
 
 class NodevetError(Exception):
     exit_status = 2
@@ -31,11 +33,15 @@ class extra:
     """Around the import of an optional part. Not a `contextmanager`: the gates import this module."""
 
     def __init__(self, name: str, feature: str) -> None:
-        self._advice = f"{feature} needs an optional part: pip install 'nodevet[{name}]'"
+        self._name, self._feature = name, feature
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, ModuleNotFoundError) and not (error.name or "").startswith("nodevet"):
-            raise BadInput(f"{self._advice} ({error.name} is missing)") from None
+            import shlex
+
+            # Only this Python's pip has nodevet already; another would look for a package of that name in its index.
+            advice = shlex.join([sys.executable, "-m", "pip", "install", f"nodevet[{self._name}]"])
+            raise BadInput(f"{self._feature} needs an optional part ({error.name} is missing); run {advice}") from None

@@ -1,10 +1,12 @@
-"""systemd's own reading of our unit."""
+"""systemd's own reading of our units."""
 
+import pytest
 from agents import nodevet
 from peers.programs import program
 
 
-def test_systemd_finds_nothing_wrong_with_the_unit(sandbox, tmp_path):
+@pytest.mark.parametrize("which", [(), ("--hub",)], ids=["agent", "hub"])
+def test_systemd_finds_nothing_wrong_with_the_unit(sandbox, tmp_path, which):
     def complaints(text):
         (unit := tmp_path / "nodevet.service").write_text(text)
         done = sandbox.run(program("systemd-analyze"), "verify", unit)
@@ -12,6 +14,6 @@ def test_systemd_finds_nothing_wrong_with_the_unit(sandbox, tmp_path):
         return done.returncode, [line for line in done.stderr.splitlines() if "nodevet" in line]
 
     sandbox.tmpfs("/run")
-    text = nodevet("init", "--systemd").stdout
+    text = nodevet("init", "--systemd", *which).stdout
     assert complaints(text) == (0, [])
     assert complaints(text.replace("WatchdogSec", "WatchDog"))[1]

@@ -35,6 +35,8 @@ COMMANDS = (
     "doctor",
     "bundle",
 )
+SHELLS = ("bash", "zsh", "fish")
+_COMPLETE = "_NODEVET_COMPLETE"
 
 
 class _Commands(click.Group):
@@ -43,6 +45,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:  # a shell is completing
+                return None
             from nodevet.config import suggest
 
             raise click.UsageError(f"no command is named {cmd_name!r}; {suggest(cmd_name, COMMANDS)}", ctx)
@@ -60,7 +64,16 @@ def nodevet() -> None:
     """
 
 
+def complete(instruction: str) -> int:
+    from click.shell_completion import shell_complete
+
+    return shell_complete(nodevet, {}, "nodevet", _COMPLETE, instruction)
+
+
 def run() -> None:
+    # The scripts pass no arguments, so a stray variable can't turn a real command into one that does nothing.
+    if not sys.argv[1:] and (instruction := os.environ.get(_COMPLETE)):
+        sys.exit(complete(instruction))
     # click's own handling would give status 1, which here means an unhealthy node.
     try:
         with nodevet.make_context("nodevet", sys.argv[1:]) as context:

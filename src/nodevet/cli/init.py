@@ -12,6 +12,7 @@ import click
 from nodevet.checks.defaults import DEFAULTS
 from nodevet.checks.describe import Suggestion, describe
 from nodevet.cli import options, output
+from nodevet.cli.app import SHELLS, complete
 from nodevet.host import Host
 from nodevet.model import one_line
 
@@ -28,13 +29,20 @@ _HEAD = """\
 @click.command()
 @options.root
 @click.option("--systemd", is_flag=True, help="Print a systemd unit for this installation instead.")
+@click.option("--hub", is_flag=True, help="With --systemd: the hub's unit, not the agent's.")
+@click.option("--completion", type=click.Choice(SHELLS), help="Print this shell's completion script instead.")
 @click.option(
     "--from-nhc", type=click.Path(path_type=Path), metavar="FILE", help="Print the equivalent of this nhc.conf instead."
 )
-def init(root: Path | None, systemd: bool, from_nhc: Path | None) -> None:
+def init(root: Path | None, systemd: bool, hub: bool, completion: str | None, from_nhc: Path | None) -> None:
     """Print a configuration that describes this node as it is now."""
-    if from_nhc and systemd:
-        raise click.UsageError("give --from-nhc or --systemd, not both")
+    if sum(map(bool, (from_nhc, systemd, completion))) > 1:
+        raise click.UsageError("give only one of --from-nhc, --systemd and --completion")
+    if hub and not systemd:
+        raise click.UsageError("--hub goes with --systemd")
+    if completion:
+        complete(f"{completion}_source")
+        return
     if from_nhc:
         from nodevet.checks.nhc.convert import convert
         from nodevet.checks.nhc.lint import Source
@@ -43,10 +51,7 @@ def init(root: Path | None, systemd: bool, from_nhc: Path | None) -> None:
         sys.stdout.buffer.write(convert(Source.read(from_nhc), short_names=short, agent=agent).encode())
         return
     if systemd:
-        unit = resources.files("nodevet.agent").joinpath("nodevet.service").read_text()
-        output.say(
-            unit.format(command=shlex.join([sys.executable, "-m", "nodevet", "serve"]).replace("%", "%%")).strip()
-        )
+        output.say(_unit("hub/nodevet-hub.service", "hub") if hub else _unit("agent/nodevet.service", "serve"))
         return
     lines = [_HEAD + (f"root = {_toml(str(root))}\n" if root else "")]
     lines += _comment(f"These checks run as well, unless default_checks = false: {', '.join(DEFAULTS)}.")
@@ -54,6 +59,11 @@ def init(root: Path | None, systemd: bool, from_nhc: Path | None) -> None:
         lines += ["", *_comment(suggestion.comment), f"[checks.{_key(suggestion.name)}]"]
         lines += [f"{key} = {_toml(value)}" for key, value in suggestion.options.items()]
     sys.stdout.buffer.write("\n".join([*lines, ""]).encode(errors="replace"))
+
+
+def _unit(file: str, command: str) -> str:
+    start = shlex.join([sys.executable, "-m", "nodevet", command]).replace("%", "%%")
+    return resources.files("nodevet").joinpath(file).read_text().format(command=start).strip()
 
 
 async def _describe(root: Path) -> list[Suggestion]:
