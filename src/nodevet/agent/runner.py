@@ -10,7 +10,7 @@ from functools import partial
 from nodevet import policy
 from nodevet.agent.ledger import Ledger
 from nodevet.checks import Check
-from nodevet.checks.attempt import attempt
+from nodevet.checks.attempt import attempt, safe
 from nodevet.checks.notes import Notes
 from nodevet.config import suggest
 from nodevet.errors import BadInput
@@ -102,6 +102,8 @@ class Lane:
         while True:
             try:
                 await self.check.watch(self._host)
+                if findings := [*map(safe, self.check.heard(self._host))]:
+                    await self._ledger.apply(partial(policy.hear, check=self.name, findings=findings))
             except Exception:
                 log.debug("%s cannot watch; its timer goes on", self.name, exc_info=True)
                 self._watcher = None

@@ -45,6 +45,10 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         """For a kind that follows a stream: returns when there is news, which `run` is then called to read."""
         raise NotImplementedError
 
+    def heard(self, host: Host) -> Sequence[Finding]:
+        """After `watch`: occurrences that are known already, and needn't wait for the `run` that follows."""
+        return ()
+
     async def release(self) -> None:
         """Lets go of whatever it holds open between runs. A later `run` takes it up again."""
 

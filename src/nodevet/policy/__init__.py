@@ -1,7 +1,7 @@
 """Pure functions of faults, findings and a clock. Each takes a `Record` and gives a new one, with its events."""
 
 from nodevet.policy.lifecycle import advance
-from nodevet.policy.observation import Report, observe, wants_retry
+from nodevet.policy.observation import Report, hear, observe, wants_retry
 from nodevet.policy.operator import clear, maintain, report, silence
 from nodevet.policy.record import Change, Now, Record
 from nodevet.policy.recovery import checks_due, reset_wanted
@@ -19,6 +19,7 @@ __all__ = [
     "checks_due",
     "clear",
     "disruptions",
+    "hear",
     "maintain",
     "may_start",
     "observe",

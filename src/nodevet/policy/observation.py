@@ -39,6 +39,16 @@ def observe(record: Record, plan: Plan, now: Now, report: Report) -> Change:
     return draft.change()
 
 
+def hear(record: Record, plan: Plan, now: Now, check: str, findings: Sequence[Finding]) -> Change:
+    """Occurrences that came between two tries. They are no try, so they clear nothing."""
+    draft = lifecycle.begin(record, plan, now)
+    for finding in findings if check in plan.checks else ():
+        occurrences.take(draft, check, finding)
+    occurrences.confirm(draft)
+    lifecycle.settle(draft)
+    return draft.change()
+
+
 def _cover(draft: Draft, check: str, findings: Sequence[Finding]) -> None:
     subjects = {finding.subject for finding in findings if finding.outcome is not Outcome.SKIP}
     if any(

@@ -29,6 +29,7 @@ class _State:
 
     session: nvml.Session = field(default_factory=nvml.Session)
     busy: bool = False
+    confined: bool = False
     driver_missing: bool | None = None  # None until a poll has told
     amiss: bool = False  # a GPU was missing or didn't answer
     slow_since: dict[str, float] = field(default_factory=dict)
@@ -84,6 +85,7 @@ class Gpu(Options, tag="gpu"):
         roster.save()
         if not snapshot.crash:
             state.driver_missing = snapshot.error in (nvml.Status.LIBRARY_NOT_FOUND, nvml.Status.DRIVER_NOT_LOADED)
+        state.confined = survey.confined
         state.busy = any(gpu.busy for gpu in survey.nvidia.values())
         state.amiss = (
             bool(missing)
@@ -99,6 +101,9 @@ class Gpu(Options, tag="gpu"):
 
     async def watch(self, host: Host) -> None:
         await self._state.session.news()
+
+    def heard(self, host: Host) -> list[Finding]:
+        return [*self._xids(Roster(self.notes, boot.boot_id(host)), self._state.confined)]
 
     async def release(self) -> None:
         self._state.busy = False
