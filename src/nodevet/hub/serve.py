@@ -5,6 +5,8 @@ import gc
 import logging
 import signal
 
+from starlette.routing import Route
+
 from nodevet.agent.systemd import Systemd
 from nodevet.hub import upkeep
 from nodevet.hub.core import Hub
@@ -20,6 +22,10 @@ LAST_WORD = 9  # seconds after which a stop that is stuck ends the process; noth
 log = logging.getLogger(__name__)
 
 
+def routes(hub: Hub, targets: list[str]) -> list[Route]:
+    return [*api.ROUTES, *insights.ROUTES, *leases.Desk(hub).routes(), *metrics.routes(targets), *page.ROUTES]
+
+
 async def serve(settings: Settings) -> None:
     mailing = prepare(settings.notify) if settings.notify else None
     hub, stop, systemd = Hub(settings.hub), asyncio.Event(), Systemd()
@@ -27,8 +33,7 @@ async def serve(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     targets = [target.name for target in mailing.targets] if mailing else []
-    routes = [*api.ROUTES, *insights.ROUTES, *leases.Desk(hub).routes(), *metrics.routes(targets), *page.ROUTES]
-    async with serving(hub, routes), asyncio.TaskGroup() as group:
+    async with serving(hub, routes(hub, targets)), asyncio.TaskGroup() as group:
         duties = [hub.store.attend(), hub.watch.attend(), upkeep.attend(hub.store, hub.options)]
         duties += [Courier(HubDesk(hub), mailing).reconcile()] if mailing else []
         tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog()))]
