@@ -89,3 +89,8 @@ def footer(wrong, speed):
 )
 def test_nccl(check, output, status, expected):
     assert check("nccl", output, status, "-b 1G -e 1G -g 8").startswith(expected)
+
+
+def test_the_manual_shows_the_plug_in_as_it_is():
+    page = (EXAMPLES.parent / "docs/writing-a-check.md").read_text()
+    assert (EXAMPLES / "plug-in/nodevet_fans.py").read_text() in page

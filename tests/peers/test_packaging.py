@@ -131,3 +131,23 @@ def test_a_folder_that_another_user_made_is_refused(node, venv, make):
     node.sandbox.start(*node.become(STRANGER), venv / "bin/nodevet", "serve", "--endpoint", socket)
     until(lambda: node.run(STRANGER, "gate", "--endpoint", socket).returncode == 0, "the other user's agent")
     assert [node.run(USER, command).returncode for command in ("gate", "status")] == [3, 3]
+
+
+def test_the_example_plug_in_adds_a_kind(install, machine, tmp_path):
+    """It is installed beside the wheel's environment, which other tests share."""
+    pip = [sys.executable, "-m", "pip", "--quiet", "install", "--target", tmp_path / "site"]
+    subprocess.run([*pip, CHECKOUT / "examples/plug-in"], check=True)
+    (config := tmp_path / "nodevet.toml").write_text(
+        '[agent]\ndefault_checks = false\n[checks.fans]\nkind = "fans"\nmin_rpm = 2000\nfail_after = 1\n'
+    )
+
+    def check():
+        command = [install("wheel") / "bin/nodevet", "check", "--json", "--config", config, "--root", machine.root]
+        verdict = json.loads(subprocess.run(command, env={"PYTHONPATH": tmp_path / "site"}, capture_output=True).stdout)
+        return verdict["checks"][0]["outcome"], [(fault["subject"], fault["message"]) for fault in verdict["faults"]]
+
+    assert check() == ("skip", [])
+    machine.write("/sys/class/hwmon/hwmon0/fan1_input", "4200\n")
+    assert check() == ("pass", [])
+    machine.write("/sys/class/hwmon/hwmon0/fan2_input", "300\n")
+    assert check() == ("fail", [("fan:hwmon0/fan2", "hwmon0/fan2 turns at 300 rpm, needs 2000")])
