@@ -152,6 +152,10 @@ class Cluster:
     def lines(self, name):
         return (self.folder / name).read_text().splitlines() if (self.folder / name).exists() else []
 
+    @property
+    def controller_log(self):
+        return Path(f"/proc/{self._init}/root/run/slurm-sandbox/log/slurmctld.log")
+
     @contextlib.contextmanager
     def frozen_controller(self):
         inner = Path(f"/proc/{self._init}/root/run/slurm-sandbox/slurmctld.pid").read_text().strip()

@@ -1,0 +1,44 @@
+"""A stream of guarded jobs. Each writes down where and when it began, and fails if its node is broken as it ends."""
+
+import time
+
+from agents import NODEVET
+
+from campaign.site import program
+
+BODY = """#!/bin/sh
+echo "$(date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID began" >>runs
+sleep "$1"
+[ ! -e "$SLURMD_NODENAME/broken" ] || { echo "$(date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID hit" >>runs; exit 1; }
+echo "$(date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID ended" >>runs
+exit "$2"
+"""
+
+
+class Jobs:
+    def __init__(self, site, dice):
+        self._site, self._cluster, self._dice = site, site.cluster, dice
+        body = program(site.cluster.folder / "job", BODY)
+        here = f"{site.cluster.folder}/$SLURMD_NODENAME"
+        clock = f"env LD_PRELOAD={site.shim} CAMPAIGN_CLOCK={here}/clock"  # the guard shares its node's
+        # Nodes fail here every few seconds, so the usual cap of three requeues would soon be met.
+        options = f"--endpoint {here}/agent.sock --config {here}/nodevet.toml --max-requeues 1000"
+        self._command = f"exec {clock} {NODEVET[0]} run {options} -- {body}"
+
+    def submit(self, status=0):
+        words = "--parsable", "-D", self._cluster.folder, "--open-mode=append", "-o", "output"
+        script = f"{self._command} {self._dice.uniform(0.5, 4):.1f} {status}"
+        job = self._cluster.run("sbatch", *words, "--wrap", script).strip()
+        self._site.record.add("submitted", job=job, status=status)
+
+    def queue(self):
+        """The reason of each unfinished job."""
+        return self._cluster.run("squeue", "-h", "-o", "%r").splitlines()
+
+    def feed(self, stop):
+        size = len(self._site.rigs)
+        while not stop.is_set():
+            queue = self.queue()
+            if len(queue) - queue.count("BeginTime") < 2 * size:  # a requeued job must wait a while
+                self.submit()
+            time.sleep(0.7)

@@ -1,0 +1,74 @@
+"""One run, from an empty cluster to a folder of evidence."""
+
+import contextlib
+import random
+import shutil
+import threading
+import time
+
+from campaign import director, faults, upsets
+from campaign.jobs import Jobs
+from campaign.record import Record
+from campaign.site import Site, Stuck, wait
+from campaign.watch import Watch
+
+# The soak needs processes that live through it: the first two agents, and the hub after the first quarter.
+LONG_LIVED = 2
+ENDS_AN_AGENT = upsets.kill_agent, upsets.operator_reboot, faults.gpu_off_the_bus
+
+
+def run(out, seed, minutes, sabotage):
+    """With no `minutes`, the short form."""
+    record, (size, at_once) = Record(out / "record.jsonl"), (6, 2) if minutes else (4, 1)
+    with contextlib.ExitStack() as stack:
+        site = Site(stack, record, size, at_once, sabotage)
+        stack.callback(_keep, site, out)
+        site.jobs, watch = Jobs(site, random.Random(f"{seed} jobs")), Watch(site)
+        record.add("began", seed=seed, at_once=at_once, minutes=minutes)
+        plans = [_plan(seed, n, minutes) for n in range(size)] if minutes else director.tour(random.Random(seed))
+        stop, finished = threading.Event(), threading.Event()
+        feeder, watcher = _thread(site.jobs.feed, stop), _thread(watch.attend, finished)
+        for thread in [_thread(director.direct, *pair, seed) for pair in zip(site.rigs, plans, strict=True)]:
+            thread.join()
+        record.add("ended")
+        stop.set()
+        feeder.join()
+        with contextlib.suppress(Stuck):  # the judges name the jobs
+            wait(lambda: not site.jobs.queue(), "the last jobs")
+        finished.set()
+        watcher.join()
+        for rig in site.rigs:
+            _settle(rig, watch)
+
+
+def _plan(seed, number, minutes):
+    began, seconds = time.monotonic(), minutes * 60
+    for episode in director.episodes(random.Random(f"{seed} {number}"), ENDS_AN_AGENT * (number < LONG_LIVED)):
+        if (gone := time.monotonic() - began) > seconds:
+            return
+        spare_hub = episode.upset is upsets.kill_hub and gone > seconds / 4
+        yield episode._replace(upset=upsets.cut_off_hub) if spare_hub else episode
+
+
+def _settle(rig, watch):
+    try:
+        last = rig.node.events()[-1]
+        wait(lambda: watch.copy_history() or watch.has(rig.name, last), "the last event to reach the hub")
+        wait(lambda: not rig.is_out(), "the node to be in service at the end")
+    except Exception as error:
+        rig.note("stuck", why=str(error))
+
+
+def _thread(work, *given):
+    (thread := threading.Thread(target=work, args=given, daemon=True)).start()
+    return thread
+
+
+def _keep(site, out):
+    for name in ("runs", "disruptions", "jobcomp", "output"):
+        (out / name).write_text("".join(f"{line}\n" for line in site.cluster.lines(name)))
+    shutil.copy(site.cluster.controller_log, out)
+    (out / "hub.log").write_text(site.hub.log)
+    for rig in site.rigs:
+        (out / f"{rig.name}.log").write_text(rig.node.log)
+        (rig.folder / "agent.log").unlink()  # a traceback in it is for the judges

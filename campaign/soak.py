@@ -1,0 +1,30 @@
+"""Whether the long-lived processes stay flat: the last quarter of the run against the time just before its middle."""
+
+import statistics
+
+SHORTEST = 10  # minutes; before half of that, the stores have not reached their limits
+# How much a median may rise: a share of itself, and an amount. Memory and stores are in KiB.
+ALLOWED = {"memory": (0.05, 0), "descriptors": (0, 3), "children": (0, 1), "store": (0.1, 16)}
+
+
+def medians(seen):
+    """For each process that lived through both: its name, a measure, and that measure early and late."""
+    seconds = seen.run.minutes * 60
+    for name in sorted({row.node for row in seen.noted("sample")}) if seen.run.minutes >= SHORTEST else ():
+        early, late = (
+            [row for row in seen.noted("sample", name) if since < (row.time - seen.run.time) / seconds < until]
+            for since, until in ((0.35, 0.5), (0.75, 1))
+        )
+        if early and late and early[0].pid == late[-1].pid:
+            for measure in ALLOWED:
+                yield name, measure, *(statistics.median(vars(row)[measure] for row in rows) for rows in (early, late))
+
+
+def nothing_grew(seen):
+    rows = list(medians(seen))
+    if seen.run.minutes >= SHORTEST and not {"n1", "n2", "hub"} <= {row[0] for row in rows}:
+        yield "a process that should have lived through the soak did not"
+    for name, measure, early, late in rows:
+        share, amount = ALLOWED[measure]
+        if late > early * (1 + share) + amount:
+            yield f"{name}: {measure} grew from {early:g} to {late:g}"

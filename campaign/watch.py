@@ -1,0 +1,52 @@
+"""Copies the hub's history before it ages out, and samples what each process holds."""
+
+import collections
+import contextlib
+from pathlib import Path
+
+from nodevet.errors import NodevetError
+
+
+class Watch:
+    def __init__(self, site):
+        self._site, self._copied = site, collections.Counter()
+
+    def attend(self, stop):
+        while not stop.wait(5):
+            for rig in self._site.rigs:
+                self._sample(rig.name, rig.node)
+            self._sample("hub", self._site.hub)
+            with contextlib.suppress(NodevetError):  # it has been killed
+                self.copy_history()
+
+    def copy_history(self):
+        """An event that the hub holds twice is copied twice. Its own events have no id, and are left out."""
+        held = collections.Counter()
+        for event in list(self._site.hub.client.history()):
+            held[key := (event.node, event.id)] += 1
+            if event.id and held[key] > self._copied[key]:
+                self._copied[key] += 1
+                fields = {name: getattr(event, name) for name in ("id", "type", "code", "severity", "message")}
+                self._site.record.add("event", event.node, **fields)
+
+    def has(self, node, event):
+        return (node, event.id) in self._copied
+
+    def _sample(self, name, owner):
+        pid = owner.process.pid
+        with contextlib.suppress(OSError, IndexError):  # it has been killed
+            children = [c for task in Path(f"/proc/{pid}/task").iterdir() for c in _words(task / "children")]
+            stores = [file for file in owner.options["state_dir"].iterdir() if ".db" in file.name]
+            self._site.record.add(
+                "sample",
+                name,
+                pid=pid,
+                memory=int(_words(Path(f"/proc/{pid}/statm"))[1]) * 4,
+                descriptors=len(list(Path(f"/proc/{pid}/fd").iterdir())),
+                children=len(children),
+                store=sum(file.stat().st_size for file in stores) // 1024,
+            )
+
+
+def _words(file):
+    return file.read_text().split()
