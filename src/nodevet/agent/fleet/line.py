@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import ssl
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -66,7 +67,10 @@ async def dial(
     try:
         async with channel.request("/nodevet.v1.Hub/Attend", Cardinality.STREAM_STREAM, *types, metadata=headers) as s:
             async with asyncio.timeout(patience):
-                await s.send_request()
+                try:
+                    await s.send_request()
+                except AttributeError:  # grpclib's answer to a connection that closed as soon as it was made
+                    raise ConnectionResetError(errno.ECONNRESET, "it hung up") from None
             line = Line(where, s)
             line.patience = patience
             try:
