@@ -190,6 +190,13 @@ def test_with_no_agent_it_checks_for_itself_and_says_what_it_cannot_tell(agent):
     assert nodevet(*args).returncode == 75
 
 
+def test_a_killed_agents_stored_fault_still_counts(agent):
+    agent.start().client.report("fan rattles")
+    agent.stop(signal.SIGKILL)
+    done = nodevet("run", "--config", agent.config, "--", "false")
+    assert done.returncode == 75 and "fan rattles" in done.stderr
+
+
 def test_the_job_does_not_outlive_a_killed_guard(agent):
     # Once a signal has come back through the guard, it has finished starting the job.
     job = "trap 'echo $$; exec sleep 60' USR1; kill -USR1 $PPID; while :; do sleep 0.05; done"

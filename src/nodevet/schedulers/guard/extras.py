@@ -1,21 +1,24 @@
 """The guard with a user's script, or one that ends the job as soon as a fault opens."""
 
 import asyncio
+import os
 import sys
 import threading
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from nodevet import policy
-from nodevet.agent import settings
-from nodevet.agent.once import check_once
+from nodevet.agent import settings, store
+from nodevet.agent.once import check_in_place_of_agent, check_once
 from nodevet.agent.runner import select
 from nodevet.api import gate
-from nodevet.errors import BadInput
-from nodevet.model import Outcome, Verdict
+from nodevet.errors import BadInput, NoAnswer
+from nodevet.model import Outcome, State, Verdict
 from nodevet.schedulers.guard import environment, tree
 from nodevet.schedulers.guard.command import NODE_AT_FAULT, Command
 from nodevet.schedulers.guard.local import HealthCheck
-from nodevet.schedulers.guard.run import CANNOT_TELL, Guard
+from nodevet.schedulers.guard.run import CANNOT_TELL, FRESH, Guard
 
 AT_FAULT = "the node is at fault: "
 RECONNECT = 1.0
@@ -98,9 +101,22 @@ def blame_alone(config: Path | None) -> tuple[bool, str]:
         return False, f"{CANNOT_TELL}no agent runs, and {error}"
     verdict = asyncio.run(check_once(loaded.agent, {name: loaded.checks[name] for name in select(loaded.checks)}))
     visible = environment.variable("CUDA_VISIBLE_DEVICES")
-    if obstacle := policy.obstacle(verdict, None if visible is None else [*filter(None, visible.split(","))]):
+    gpus = None if visible is None else [*filter(None, visible.split(","))]
+    if obstacle := policy.obstacle(verdict, gpus) or _remembered(loaded, gpus):
         return True, AT_FAULT + obstacle
     return False, f"{CANNOT_TELL}its checks find no critical fault now, but no agent watched the run"
+
+
+def _remembered(loaded: settings.Settings, gpus: list[str] | None) -> str:
+    """What takes a stopped agent's store to see, such as an open fault or a link that a GPU once had."""
+    if not os.access(loaded.agent.state_dir / store.FILE, os.R_OK):
+        return ""
+    try:
+        verdict = asyncio.run(check_in_place_of_agent(loaded, FRESH))
+    except NoAnswer:
+        return ""
+    faults_only = replace(verdict, state=State.UNHEALTHY, waiting_for=(), maintenance=None)
+    return policy.obstacle(faults_only, gpus)
 
 
 def _doubt(verdict: Verdict) -> str:
