@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from datetime import UTC, datetime
 
 from nodevet import policy
@@ -62,7 +63,10 @@ class GateProtocol(asyncio.Protocol):
             raise BadInput(f"this agent does not know the option {stranger[:64]!r}")
         if "fresh" in options or "group" in options:
             within = _number(options, "within") if "within" in options else None
+            lead = time.time() - time.monotonic()
             await self._agent.run_checks(callers.CURRENT.get(), groups=_listed(options.get("group", "")), within=within)
+            if "since" in options and (set_back := lead - (time.time() - time.monotonic())) > 1:
+                options["since"] = str(max(0, _number(options, "since") - set_back))
         return await handlers[verb](options)
 
     async def _gate(self, options: Options) -> tuple[int, str]:

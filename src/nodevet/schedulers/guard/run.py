@@ -25,7 +25,7 @@ class Guard:
         self.max_requeues = max_requeues
 
     def run(self, argv: list[str]) -> int:
-        began = time.time()  # before the gate, so that no fault can slip in between
+        began, clock = time.time(), time.monotonic()  # before the gate, so that no fault can slip in between
         if obstacle := self.obstacle():
             return _say(NODE_AT_FAULT, f"the job was not started: {obstacle}")
         command = Command(argv)
@@ -39,6 +39,7 @@ class Guard:
             elif status == INTERRUPTED:  # a shell stops its script only if we die of the same signal
                 posix.kill(posix.getpid(), status - 128)
             return own
+        began = min(began, time.time() - (time.monotonic() - clock))  # the wall clock may have been set back
         at_fault, why = self.blame([f"since={began:.3f}", *outcome])
         how = "was ended" if ended_for else f"failed with status {status}" if started else "could not start"
         if ended_for and not at_fault:
