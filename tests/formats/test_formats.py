@@ -1,0 +1,113 @@
+"""What each release wrote can still be opened, and nothing in it is lost. `write.py` stores a release's files."""
+
+import asyncio
+import contextlib
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from nodevet.agent import mirror, notices
+from nodevet.agent.store import Store
+from nodevet.hub import serve
+from nodevet.hub.options import HubOptions
+from nodevet.hub.server.access import Keys
+from nodevet.hub.storage import Shelf, tables
+
+RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    """A copy: opening a database may change it."""
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def rows(database, query):
+    with contextlib.closing(sqlite3.connect(database)) as connection:
+        return connection.execute(query).fetchall()
+
+
+def assert_whole(text, opened):
+    """Decoding passes over a key that it doesn't know, so a renamed field would be lost with no error."""
+
+    def compare(old, new, where):
+        if isinstance(old, dict):
+            assert old.keys() <= new.keys(), f"{where} has lost {old.keys() - new.keys()}"
+            for key in old:
+                compare(old[key], new[key], f"{where}.{key}")
+        elif isinstance(old, list) and all(isinstance(each, str) for each in old):
+            assert sorted(old) == sorted(new), where  # it may be a set
+        elif isinstance(old, list):
+            for first, second in zip(old, new, strict=True):
+                compare(first, second, f"{where}[]")
+        else:
+            assert old == new, where
+
+    compare(json.loads(text), json.loads(msgspec.json.encode(opened)), type(opened).__name__)
+
+
+def test_the_agents_store(stored):
+    ((state,),), events = (rows(stored / "state.db", f"SELECT json FROM {name}") for name in ("state", "events"))
+    with contextlib.closing(Store(stored, keep_for=1, keep_events=1000)) as store:
+        snapshot, last = store.load()
+        assert not store.set_aside and last == json.loads(events[-1][0])["id"]
+        assert_whole(state, snapshot)
+        for (text,), event in zip(events, store.events(0, 1000), strict=True):
+            assert_whole(text, event)
+
+
+def test_an_agent_carries_on_from_it(stored, agent):
+    agent.options["state_dir"] = stored
+    ids = [number for (number,) in rows(stored / "state.db", "SELECT id FROM events")]
+    assert "a fan rattles" in [fault.message for fault in agent.start().verdict().faults]
+    assert [event.id for event in agent.events()][: len(ids) + 1] == [*ids, ids[-1] + 1]
+
+
+def test_the_mirror(stored):
+    copy = mirror.read(stored / "mirror.json", "gpu017")
+    assert_whole((stored / "mirror.json").read_text(), copy)
+    assert {case.fault.code for case in copy.record.cases.values()} == {"xid-79", "reported"}
+
+
+def test_a_lone_agents_notifications(stored):
+    kept = notices._read(stored / notices.FILE)
+    assert_whole((stored / notices.FILE).read_text(), kept)
+    assert kept.told and kept.notices and kept.progress
+
+
+def test_the_hubs_shelves(stored):
+    records = rows(stored / "hub.db", "SELECT shelf, name, data FROM records WHERE data IS NOT NULL")
+    hub = serve.Hub(HubOptions(state_dir=stored))
+    with contextlib.closing(hub.store.database):
+        asyncio.run(hub.store.load())
+    for shelf, name, text in records:
+        assert_whole(text, hub.view[Shelf.ALL[shelf]][name])
+
+
+def test_a_hub_carries_on_from_its_database(stored, lite_hub):
+    events = rows(stored / "hub.db", "SELECT data FROM events ORDER BY time, seq")
+    status = lite_hub.start(state_dir=stored).status()
+    assert [node.state for node in status.nodes] == ["unhealthy"] * 4 + ["healthy"]
+    assert status.brake.paused and status.incidents[0].hosts == "gpu[001-003]"
+    for (text,), event in zip(events, lite_hub.events()[: len(events)], strict=True):
+        assert_whole(text, event)
+
+
+def test_the_hubs_tokens(stored):
+    for role in ("operator", "reader", "fleet"):
+        visitor = Keys(stored).bearer(f"example-{role}-token")
+        assert (visitor.name, visitor.role) == (role, role)
+
+
+def test_the_latest_files_have_something_of_everything(tmp_path):
+    latest = max(RELEASES, key=lambda folder: [*map(int, folder.name.split("."))])
+    stored, advice = shutil.copytree(latest, tmp_path / "stored"), "extend write.py, and run it for this release"
+    shelves = rows(stored / "hub.db", "SELECT shelf FROM records WHERE data IS NOT NULL")
+    assert {shelf for (shelf,) in shelves} == set(Shelf.ALL), advice
+    assert [name for name in tables.metadata.tables if not rows(stored / "hub.db", f"SELECT * FROM {name}")] == []
+    record = json.loads(rows(stored / "state.db", "SELECT json FROM state")[0][0])["record"]
+    assert [key for key, value in record.items() if not value and key != "pending"] == [], advice
