@@ -30,6 +30,7 @@ from nodevet.checks import Check
 from nodevet.checks.defaults import DEFAULTS
 from nodevet.checks.kernel.meaning import Rule, Xid
 from nodevet.checks.kernel.rules import Rules
+from nodevet.checks.kernel.scan import HostVerdict
 from nodevet.checks.nhc.builtins import NAMES
 from nodevet.checks.nhc.invocation import BadOption, Invocation
 from nodevet.checks.registry import ENTRY_POINTS, built_in_kinds
@@ -94,7 +95,7 @@ def _words(annotation):
 
 
 def json_keys():
-    structs = [model.Verdict, model.Event, model.Blame, client.Change, Remark, Notice]
+    structs = [model.Verdict, HostVerdict, model.Event, model.Blame, client.Change, Remark, Notice]
     for module in (fleet, insights, leases):
         structs += [each for each in _defined_in(module).values() if isinstance(each, msgspec.StructMeta)]
     lines = set()
@@ -138,7 +139,7 @@ def codes():
     for path in (SOURCE / "agent/ledger.py", SOURCE / "api/client.py"):
         own.update(re.findall(r'code: str = "(.+?)"', path.read_text()))
     for _, call in _calls("agent", "cli", "hub", "policy", "schedulers"):
-        told = call.args[:3] if ast.unparse(call.func).endswith((".warn", ".tell", "_action")) else []
+        told = call.args[:3] if ast.unparse(call.func).endswith((".warn", ".tell", "_action", "warned")) else []
         for value in (*told, *(each.value for each in call.keywords if each.arg == "code")):
             choices = [value.body, value.orelse] if isinstance(value, ast.IfExp) else [value]
             own.update(each.value for each in choices if isinstance(each, ast.Constant))
