@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet import policy
+from nodevet.agent.files import write_whole
 from nodevet.agent.ledger import Ledger, set_or_after
 from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.checks import failed
@@ -159,12 +160,7 @@ def read(path: Path, node: str) -> Copy | None:
 
 
 def _write(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.new")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    write_whole(path, data)
     folder = os.open(path.parent, os.O_RDONLY)
     with contextlib.suppress(OSError):  # not every file system can
         os.fsync(folder)

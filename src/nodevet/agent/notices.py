@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
@@ -11,6 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
+from nodevet.agent.files import write_whole
 from nodevet.agent.ledger import STALL, Ledger
 from nodevet.host.threads import in_thread
 from nodevet.model import State
@@ -97,13 +97,8 @@ def _read(path: Path) -> _Kept:
 
 def _write(path: Path, data: bytes) -> str:
     """Why it failed, or ""."""
-    draft = path.with_name(f".{path.name}.new")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        write_whole(path, data)
     except OSError as error:
         return str(error.strerror)
     return ""
