@@ -29,6 +29,11 @@ class NotPermitted(NodevetError):
     exit_status = 3
 
 
+def reason_of(error: Exception) -> str:
+    """Without the number and the file name that an `OSError` would add."""
+    return str(getattr(error, "strerror", None) or error)
+
+
 class extra:
     """Around the import of an optional part. Not a `contextmanager`: the gates import this module."""
 

@@ -17,6 +17,7 @@ from nodevet.agent.ledger import Ledger, set_or_after
 from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.checks import failed
 from nodevet.checks.notes import Notes
+from nodevet.errors import reason_of
 from nodevet.host import Host, Unreadable, mounts
 from nodevet.host.threads import in_thread
 from nodevet.model import AGENT, ClearsOn, Subject
@@ -62,7 +63,7 @@ class Mirror:
         try:
             copy = await self._off_loop(partial(read, path, ledger.plan.node)) if path else None
         except (OSError, ValueError) as error:
-            message = f"cannot read {path}, so earlier faults are not known: {_reason(error)}"
+            message = f"cannot read {path}, so earlier faults are not known: {reason_of(error)}"
             if not self._unread:
                 finding = replace(failed(Subject.NODE, UNREAD, message), shared=True)
                 await ledger.apply(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
@@ -100,7 +101,7 @@ class Mirror:
                     await self._off_loop(partial(_write, path, data))
                 except OSError as error:
                     self._written = None
-                    return f"cannot write {path}: {_reason(error)}"
+                    return f"cannot write {path}: {reason_of(error)}"
                 self._written = path, data
             return ""
 
@@ -165,7 +166,3 @@ def _write(path: Path, data: bytes) -> None:
     with contextlib.suppress(OSError):  # not every file system can
         os.fsync(folder)
     os.close(folder)
-
-
-def _reason(error: Exception) -> str:
-    return str(getattr(error, "strerror", None) or error)

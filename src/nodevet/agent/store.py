@@ -14,7 +14,7 @@ import msgspec
 
 from nodevet.agent import locks
 from nodevet.checks.notes import Notes
-from nodevet.errors import BadInput, NoAnswer
+from nodevet.errors import BadInput, NoAnswer, reason_of
 from nodevet.model import Event
 from nodevet.policy import Record
 
@@ -71,7 +71,7 @@ class Store:
             if _is_corruption(error):
                 self._set_aside()  # any faults that could still be read are kept
             elif not _is_full(error) or (self.path.exists() and self.path.stat().st_size):
-                raise BadInput(f"cannot open the store {self.path}: {_reason(error)}; see agent.state_dir") from None
+                raise BadInput(f"cannot open the store {self.path}: {reason_of(error)}; see agent.state_dir") from None
         return snapshot, last
 
     def save(self, snapshot: bytes, events: Sequence[Event]) -> None:
@@ -86,7 +86,7 @@ class Store:
                     self._write(snapshot, events)
             except (sqlite3.Error, OSError, BadInput, Corrupt) as error:
                 self._disconnect()
-                raise StoreError(_reason(error)) from None
+                raise StoreError(reason_of(error)) from None
 
     def events(self, after: int, limit: int, since: float = 0, until: float = float("inf")) -> list[Event]:
         query = "SELECT json FROM events WHERE id > ? AND +time BETWEEN ? AND ? ORDER BY id LIMIT ?"
@@ -99,7 +99,7 @@ class Store:
             except (sqlite3.Error, OSError, BadInput, Corrupt, msgspec.DecodeError) as error:
                 if _is_full(error):  # it never got its tables
                     return []
-                raise StoreError(_reason(error)) from None
+                raise StoreError(reason_of(error)) from None
 
     def _write(self, snapshot: bytes, events: Sequence[Event]) -> None:
         rows = [(event.id, event.time.timestamp(), msgspec.json.encode(event).decode()) for event in events]
@@ -194,7 +194,3 @@ def _is_corruption(error: Exception) -> bool:
 def _is_full(error: Exception) -> bool:
     no_room = _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
     return no_room or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-
-
-def _reason(error: Exception) -> str:
-    return str(getattr(error, "strerror", None) or error)

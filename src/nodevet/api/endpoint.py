@@ -61,9 +61,13 @@ class Tls(Struct, frozen=True):
             culprit = f"{self.cert} with the key {self.key}"
             context.load_cert_chain(self.cert, self.key, password=b"")  # never prompt
         except OSError as error:
-            why = "not in PEM, encrypted, or not a pair" if isinstance(error, ssl.SSLError) else error.strerror
-            raise BadInput(f"cannot load {culprit}: {why}") from None
+            raise BadInput(f"cannot load {culprit}: {why_unloadable(error)}") from None
         return context
+
+
+def why_unloadable(error: OSError) -> str:
+    """Of a certificate or a key. OpenSSL's own words would help nobody."""
+    return "not in PEM, encrypted, or not a pair" if isinstance(error, ssl.SSLError) else str(error.strerror)
 
 
 def configured(document: Document) -> Endpoint | None:

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from nodevet.api import gate
-from nodevet.api.endpoint import Endpoint
+from nodevet.api.endpoint import Endpoint, why_unloadable
 from nodevet.config import Document, Duration, OptionError, Table, decode
 from nodevet.errors import BadInput
 
@@ -56,8 +56,7 @@ class FleetOptions(Struct, frozen=True, kw_only=True):
                 culprit = cert if cert == key else f"{cert} with the key {key}"
                 context.load_cert_chain(cert, key, password=b"")  # never prompt
         except OSError as error:
-            why = "not in PEM, encrypted, or not a pair" if isinstance(error, ssl.SSLError) else error.strerror
-            raise BadInput(f"cannot load {culprit}: {why}") from None
+            raise BadInput(f"cannot load {culprit}: {why_unloadable(error)}") from None
         return context
 
     def headers(self) -> dict[str, str]:

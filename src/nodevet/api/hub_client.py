@@ -15,7 +15,7 @@ from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import Command, History, NodeEvent, Outcome, Status
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.insights import Cliques, Lemons
-from nodevet.errors import BadInput, NoAnswer, NodevetError, NotPermitted, TimedOut, Unreachable
+from nodevet.errors import BadInput, NoAnswer, NodevetError, NotPermitted, TimedOut, Unreachable, reason_of
 
 T = TypeVar("T")
 
@@ -136,4 +136,4 @@ def explain(where: Endpoint, error: Exception) -> NodevetError:
         return NotPermitted(f"this user may not open {where}")
     if isinstance(error, FileNotFoundError | ConnectionRefusedError):
         return Unreachable(f"no hub listens at {where}; start one with `nodevet hub`, or name it with fleet.endpoint")
-    return Unreachable(f"lost the hub at {where}: {getattr(error, 'strerror', None) or error}")
+    return Unreachable(f"lost the hub at {where}: {reason_of(error)}")

@@ -11,7 +11,7 @@ from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.unpack import unpack
 from nodevet.cli import options, output, wiring
 from nodevet.config import Document
-from nodevet.errors import BadInput
+from nodevet.errors import BadInput, reason_of
 from nodevet.model import Fault, State, one_line
 
 
@@ -31,7 +31,7 @@ def scan(file: str, rules: tuple[Path, ...], config: Path | None, as_json: bool)
         with _open(file) as stream:
             result = logs.scan(unpack(stream), loaded)
     except (OSError, BadInput) as error:
-        raise BadInput(f"can't scan {name}: {getattr(error, 'strerror', None) or error}") from None
+        raise BadInput(f"can't scan {name}: {reason_of(error)}") from None
     for number, verdict in enumerate(sorted(result.verdicts, key=lambda v: list(State).index(v.state), reverse=True)):
         if as_json:
             output.json(verdict)

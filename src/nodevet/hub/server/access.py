@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nodevet.agent.callers import Caller
+from nodevet.api.endpoint import why_unloadable
 from nodevet.errors import BadInput, NotPermitted
 from nodevet.hub.credentials import digest
 from nodevet.model import one_line
@@ -78,8 +79,9 @@ class Keys:
             context.load_cert_chain(file, password=b"")
             context.load_verify_locations(file := self._folder / "ca.crt")
         except OSError as error:
-            why = "not in PEM, encrypted, or not a pair" if isinstance(error, ssl.SSLError) else error.strerror
-            raise BadInput(f"TCP needs {file}: {why}; make it with `nodevet hub credentials`") from None
+            raise BadInput(
+                f"TCP needs {file}: {why_unloadable(error)}; make it with `nodevet hub credentials`"
+            ) from None
         return context
 
     def bearer(self, token: str) -> Visitor:
