@@ -9,6 +9,7 @@ import posix
 
 GREETING = b"NODEVET/1 "
 SYSTEM_SOCKET = "/run/nodevet/agent.sock"
+NODE_AT_FAULT = 75
 QUICK_TIMEOUT = 10.0
 FRESH_TIMEOUT = 300.0
 
@@ -66,9 +67,14 @@ def connect(path: str, timeout: float | None) -> _socket.socket:
     return connection
 
 
+def request(words: list[str]) -> bytes:
+    """No word can become two, or end the line."""
+    return GREETING + " ".join("".join(word.split()) for word in words if word).encode(errors="replace") + b"\n"
+
+
 def ask_first(paths: list[str], words: list[str], timeout: float | None = QUICK_TIMEOUT) -> tuple[int, str] | None:
     """The status and sentence of the first agent that listens; None if none does. No answer is status 3."""
-    line = GREETING + " ".join("".join(word.split()) for word in words if word).encode(errors="replace") + b"\n"
+    line = request(words)
     for path in paths:
         try:
             connection = connect(path, timeout)

@@ -3,9 +3,9 @@ from datetime import datetime
 import click
 
 from nodevet.api.client import Client
+from nodevet.api.gate import NODE_AT_FAULT
 from nodevet.cli import options, output
 from nodevet.errors import BadInput
-from nodevet.schedulers.guard.command import NODE_AT_FAULT
 
 
 @click.command()

@@ -8,12 +8,11 @@ from datetime import UTC, datetime
 from nodevet import policy
 from nodevet.agent import callers
 from nodevet.agent.core import Agent
-from nodevet.api.gate import GREETING
+from nodevet.api.gate import GREETING, NODE_AT_FAULT
 from nodevet.errors import BadInput, NodevetError
 from nodevet.model import Culprit, one_line
 
 MAX_REQUEST = 4096
-NODE_AT_FAULT = 75
 Options = dict[str, str]
 _OPTIONS = {"fresh", "group", "within", "gpus", "node_gpus", "since", "job", "status", "uid"}
 

@@ -15,7 +15,6 @@ _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _PASSED_ON = {*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG, signal.SIGWINCH, signal.SIGXCPU}
 _FROM_KERNEL = 0x80  # a terminal's signals reach the whole group, and so the command, without our help
 _THIS_THREADS = 0x20000000  # __WNOTHREAD
-NODE_AT_FAULT = 75
 OWN_75 = 76
 
 
@@ -77,6 +76,14 @@ class Command:
             if ended[0] == self.pid:
                 code = posix.waitstatus_to_exitcode(ended[1])
                 self.pid, self._status = 0, code if code >= 0 else 128 - code
+
+
+def say(sentence: str) -> None:
+    """Neither a closed stream nor a full disk under the job's log may end a guard."""
+    try:  # noqa: SIM105 - contextlib is too slow to load
+        sys.stderr.write(f"nodevet: {sentence}\n")
+    except (OSError, AttributeError):
+        pass
 
 
 def _environment() -> dict[bytes, bytes]:

@@ -13,10 +13,11 @@ from nodevet.agent import settings, store
 from nodevet.agent.once import check_in_place_of_agent, check_once
 from nodevet.agent.runner import select
 from nodevet.api import gate
+from nodevet.api.gate import NODE_AT_FAULT
 from nodevet.errors import BadInput, NoAnswer
 from nodevet.model import Outcome, State, Verdict
 from nodevet.schedulers.guard import environment, tree
-from nodevet.schedulers.guard.command import NODE_AT_FAULT, Command
+from nodevet.schedulers.guard.command import Command
 from nodevet.schedulers.guard.local import HealthCheck
 from nodevet.schedulers.guard.run import CANNOT_TELL, FRESH, Guard
 

@@ -13,11 +13,11 @@ from nodevet.agent import settings
 from nodevet.agent.once import check_once
 from nodevet.agent.runner import select
 from nodevet.api import gate
+from nodevet.api.gate import NODE_AT_FAULT
 from nodevet.errors import BadInput, NodevetError
 from nodevet.host.children import Turns
 from nodevet.host.threads import in_thread
 from nodevet.model import Outcome, Verdict
-from nodevet.schedulers.guard.command import NODE_AT_FAULT
 from nodevet.schedulers.guard.local import HealthCheck
 from nodevet.schedulers.guard.run import CANNOT_TELL, FRESH
 
@@ -168,7 +168,7 @@ class Health:
             except OSError:
                 continue
             try:
-                writer.write(gate.GREETING + " ".join("".join(word.split()) for word in words).encode() + b"\n")
+                writer.write(gate.request(words))
                 async with asyncio.timeout(timeout):
                     status, sentence = (await reader.readline()).decode().split(" ", 1)
                 return int(status), sentence.strip()

@@ -1,12 +1,12 @@
 """`nodevet run`: keeps a job off a bad node, and says whose fault it was when the job fails."""
 
 import posix
-import sys
 import time
 
 from nodevet.api import gate
+from nodevet.api.gate import NODE_AT_FAULT
 from nodevet.schedulers.guard import environment
-from nodevet.schedulers.guard.command import NODE_AT_FAULT, OWN_75, Command
+from nodevet.schedulers.guard.command import OWN_75, Command, say
 
 MAX_REQUEUES = 3
 FRESH = 120  # seconds for the checks after a failure
@@ -27,7 +27,7 @@ class Guard:
     def run(self, argv: list[str]) -> int:
         began, clock = time.time(), time.monotonic()  # before the gate, so that no fault can slip in between
         if obstacle := self.obstacle():
-            return _say(NODE_AT_FAULT, f"the job was not started: {obstacle}")
+            return _end(NODE_AT_FAULT, f"the job was not started: {obstacle}")
         command = Command(argv)
         started = bool(command.pid)
         status, ended_for = self.wait(command)
@@ -45,16 +45,16 @@ class Guard:
         if ended_for and not at_fault:
             at_fault, why = True, ended_for
         if not at_fault:
-            return _say(own, f"the job {how}{f', given as {own}' if own != status else ''}; {why}")
+            return _end(own, f"the job {how}{f', given as {own}' if own != status else ''}; {why}")
         if (count := environment.requeues()) >= self.max_requeues:
-            return _say(own or 1, f"the job {how}; {why}; but it has been requeued {count} times, so its status stands")
-        return _say(NODE_AT_FAULT, f"the job {how}; {why}")
+            return _end(own or 1, f"the job {how}; {why}; but it has been requeued {count} times, so its status stands")
+        return _end(NODE_AT_FAULT, f"the job {how}; {why}")
 
     def obstacle(self) -> str:
         absent = (3, f"no agent listens at {self.sockets[0]}") if self.expects_agent else (0, "")
         status, sentence = gate.ask_first(self.sockets, ["gate", *self.gpus]) or absent
         if status > 1:
-            _say(status, f"{sentence}; starting all the same")
+            say(f"{sentence}; starting all the same")
         return sentence if status == 1 else ""
 
     def wait(self, command: Command) -> tuple[int, str]:
@@ -79,9 +79,6 @@ class Guard:
         return status == NODE_AT_FAULT, sentence if status in (0, NODE_AT_FAULT) else f"{CANNOT_TELL}{sentence}"
 
 
-def _say(status: int, sentence: str) -> int:
-    try:  # noqa: SIM105 - contextlib is too slow to load
-        sys.stderr.write(f"nodevet: {sentence}\n")
-    except (OSError, AttributeError):  # the job's status matters more than a closed stream
-        pass
+def _end(status: int, sentence: str) -> int:
+    say(sentence)
     return status

@@ -6,11 +6,11 @@ itself ends. So a guard on a bad node waits to be killed.
 It speaks the gate's protocol, but keeps its one connection, by which the wrapper knows that the task still runs.
 """
 
-import sys
 import time
 
 from nodevet.api import gate
-from nodevet.schedulers.guard.command import NODE_AT_FAULT, Command
+from nodevet.api.gate import NODE_AT_FAULT
+from nodevet.schedulers.guard.command import Command, say
 from nodevet.schedulers.guard.environment import gpu_words, requeues, variable
 
 SOCKET_VARIABLE = "NODEVET_HQ_SOCKET"
@@ -28,10 +28,9 @@ class Wrapper:
             self._dead = False
 
     def tell(self, *words: str) -> None:
-        line = " ".join("".join(word.split()) for word in words if word)
         try:
             if not self._dead:
-                self._connection.sendall(gate.GREETING + line.encode(errors="replace") + b"\n")
+                self._connection.sendall(gate.request([*words]))
         except OSError:
             self._dead = True
 
@@ -51,7 +50,7 @@ class Wrapper:
 
     def hold(self, why: str) -> int:
         """Returns only to a guard that has outlived its worker."""
-        _say(f"{why}; waiting for the worker to stop, so that the task is requeued")
+        say(f"{why}; waiting for the worker to stop, so that the task is requeued")
         self.ask("wait")
         if self._dead:
             time.sleep(ORPHANED)
@@ -66,7 +65,7 @@ def run(argv: list[str], max_requeues: str = "", strict: bool = False) -> int:
         wrapper = None
     if not wrapper:
         why = f"cannot reach the worker's wrapper at {path}" if path else "no `nodevet hq worker` started this worker"
-        _say(f"{why}; {'the task was not started' if strict else 'running the task unguarded'}")
+        say(f"{why}; {'the task was not started' if strict else 'running the task unguarded'}")
         return 2 if strict else Command(argv).wait()
 
     job = f"job={variable('HQ_JOB_ID') or '?'}.{variable('HQ_TASK_ID') or '?'}"
@@ -84,12 +83,5 @@ def run(argv: list[str], max_requeues: str = "", strict: bool = False) -> int:
     requeue, why = wrapper.ask("blame", f"status={status}")
     if requeue:
         return wrapper.hold(f"the task failed with status {status}; {why}")
-    _say(f"the task failed with status {status}; {why}")
+    say(f"the task failed with status {status}; {why}")
     return status
-
-
-def _say(sentence: str) -> None:
-    try:  # noqa: SIM105 - contextlib is too slow to load
-        sys.stderr.write(f"nodevet: {sentence}\n")
-    except (OSError, AttributeError):  # a full disk under the task's log must not end a guard that has to wait
-        pass

@@ -6,9 +6,8 @@ import socket
 import struct
 from collections.abc import AsyncIterator
 
-from nodevet.api.gate import GREETING
+from nodevet.api.gate import GREETING, NODE_AT_FAULT
 from nodevet.model import one_line
-from nodevet.schedulers.guard.command import NODE_AT_FAULT
 from nodevet.schedulers.hyperqueue.shift import Answer, Shift, Task
 
 

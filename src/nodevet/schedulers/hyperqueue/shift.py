@@ -9,7 +9,7 @@ import signal
 import time
 from dataclasses import dataclass
 
-from nodevet.schedulers.guard.command import NODE_AT_FAULT
+from nodevet.api.gate import NODE_AT_FAULT
 from nodevet.schedulers.guard.health import Health
 from nodevet.schedulers.hyperqueue.tally import Tally, job_of
 from nodevet.schedulers.hyperqueue.worker import Worker

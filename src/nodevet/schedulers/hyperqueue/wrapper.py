@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nodevet.schedulers.guard.command import NODE_AT_FAULT, OWN_75
+from nodevet.api.gate import NODE_AT_FAULT
+from nodevet.schedulers.guard.command import OWN_75
 from nodevet.schedulers.guard.health import Health
 from nodevet.schedulers.guard.stopping import until_told_to_stop
 from nodevet.schedulers.hyperqueue.arguments import Commands

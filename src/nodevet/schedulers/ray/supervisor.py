@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from nodevet import policy
 from nodevet.agent.ledger import set_or_after
+from nodevet.api.gate import NODE_AT_FAULT
 from nodevet.model import Remedy, Scope, State
-from nodevet.schedulers.guard.command import NODE_AT_FAULT
 from nodevet.schedulers.guard.health import Health
 from nodevet.schedulers.ray.launch import Launch
 from nodevet.schedulers.ray.worker import Worker
