@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from nodevet.checks.nhc.flags import LETTERS
 from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.host.commands import Completed
@@ -78,10 +79,10 @@ class Call:
         """For what NHC passes silently, but shouldn't. It never drains a node."""
         self.warnings.append(f"{self.name}:  {detail}")
 
-    def flags(self, letters: str) -> tuple[list[tuple[str, str]], list[str]]:
+    def flags(self) -> tuple[list[tuple[str, str]], list[str]]:
         """As `getopts` reads them: the letters with their values, in order, and the remaining words."""
         try:
-            found, rest = getopt.getopt(self.args, letters)
+            found, rest = getopt.getopt(self.args, LETTERS[self.name])
         except getopt.GetoptError as error:
             raise BadInput(str(error)) from None
         return [(flag[1], value) for flag, value in found], rest

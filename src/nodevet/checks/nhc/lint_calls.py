@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from nodevet.checks.nhc import amounts, match
-from nodevet.checks.nhc.outline import LETTERS, MOUNTS, OFFENDERS, UNKNOWN, Command
+from nodevet.checks.nhc.flags import LETTERS, MOUNTS, OFFENDERS
+from nodevet.checks.nhc.outline import UNKNOWN, Command
 from nodevet.errors import BadInput
 
 Advice = Iterator[tuple[str, str]]  # a code and a sentence

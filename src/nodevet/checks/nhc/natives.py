@@ -6,8 +6,9 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from nodevet.checks.nhc import amounts
+from nodevet.checks.nhc.flags import MOUNTS
 from nodevet.checks.nhc.lint_calls import RANGE
-from nodevet.checks.nhc.outline import MOUNTS, Command
+from nodevet.checks.nhc.outline import Command
 from nodevet.config import hosts
 from nodevet.errors import BadInput
 

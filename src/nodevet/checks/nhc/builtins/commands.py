@@ -24,7 +24,7 @@ _NVIDIA_SMI = {
 
 
 async def check_cmd_status(call: Call) -> None:
-    found, argv = call.flags("t:r:")
+    found, argv = call.flags()
     flags = dict(found)
     if not argv:
         call.warn("there is no command to run")
@@ -89,7 +89,7 @@ async def _monitor(call: Call, program: str, arguments: str) -> commands.Complet
 
 
 async def _check_output(call: Call, default: list[str]) -> None:
-    found, rest = call.flags("t:r:m:M:e:C:O:")
+    found, rest = call.flags()
     flags = dict(found)
     patterns, texts = ([value for letter, value in found if letter == wanted] for wanted in "mM")
     name, argv = flags.get("C") or call.name, flags.get("e", "").split() or default or rest

@@ -36,7 +36,7 @@ class _Record:
 
 
 async def check_dmi_data_match(call: Call) -> None:
-    flags, words = call.flags("h:t:n!")
+    flags, words = call.flags()
     given, records = dict(flags), list(_records(await _decoded(call)))
     if given.get("h"):
         records = [record for record in records if record.handle == amounts.number(given["h"])]

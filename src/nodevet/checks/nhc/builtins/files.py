@@ -59,7 +59,7 @@ async def check_file_contents(call: Call) -> None:
 
 
 async def check_file_stat(call: Call) -> None:
-    flags, paths = call.flags("D:G:M:N:O:T:U:d:g:m:n:o:t:u:")
+    flags, paths = call.flags()
     wanted = {flag.replace("D", "d"): value for flag, value in flags if value}
     if not paths:
         call.warn("No file is given, so nothing is checked.")

@@ -64,7 +64,7 @@ async def _check(call: Call, access: str) -> None:
     if call.args and call.args[0].startswith("/"):
         flags, rest = list(zip("fsto" if not access else "fst", call.args, strict=False)), list[str]()
     else:
-        flags, rest = call.flags("0rs:t:o:O:e:E:f:F:")
+        flags, rest = call.flags()
     flags += [("o", access), *(("f", path) for path in rest)]
     given = dict(flags)
     demands = [_demand(flag, value) for letter in _FIELDS for flag, value in flags if flag == letter and value]

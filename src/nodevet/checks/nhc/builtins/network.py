@@ -32,7 +32,7 @@ _LOOPBACK = ("localhost", "127.", "::1")
 
 
 async def check_net_ping(call: Call) -> None:
-    found, targets = call.flags("I:W:c:i:s:t:w:")
+    found, targets = call.flags()
     if not targets:
         raise call.die("No target(s) given for ping.", code="nhc-syntax")
     flags = {"c": "1", "t": "2", "w": "1"} | dict(found)
@@ -49,7 +49,7 @@ async def check_net_ping(call: Call) -> None:
 
 
 async def check_net_socket(call: Call) -> None:
-    flags = dict(call.flags("0a!n:p:l:r:s:t:u:d:e:E:")[0])
+    flags = dict(call.flags()[0])
     criteria = {letter: flags[letter] for letter in _CRITERIA if flags.get(letter)}
     if not criteria:
         raise call.die("No match criteria supplied.", code="nhc-syntax")

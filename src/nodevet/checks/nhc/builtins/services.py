@@ -12,7 +12,7 @@ from nodevet.host import Host, Unreadable, processes, ps
 
 
 async def check_ps_service(call: Call) -> None:
-    found, rest = call.flags("0fu:d:m:Srce:skE:vV")
+    found, rest = call.flags()
     flags = dict(found)
     if not rest or not rest[0]:
         raise BadInput("Service name required.")

@@ -99,7 +99,7 @@ async def nhc_ps_gather_data(call: Call) -> None:
 
 
 def _arguments(call: Call, what: str) -> tuple[Flags, str]:
-    found, rest = call.flags("0AKae:fklm:r:su:")
+    found, rest = call.flags()
     if not rest or not rest[0]:
         raise BadInput(f"{what} utilization limit required.")
     return dict(found), rest[0]

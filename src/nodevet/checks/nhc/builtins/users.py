@@ -46,7 +46,7 @@ async def check_ps_userproc_lineage(call: Call) -> None:
 
 async def _suspects(call: Call) -> tuple[dict[int, int], list[str]]:
     """The processes, with their owners, that neither the line nor the variables excuse; and the actions."""
-    found, actions = call.flags("c:u:n:p:")
+    found, actions = call.flags()
     ignored = {letter: " ".join(value for each, value in found if each == letter) for letter in "cunp"}
     lines, last = (await ps.titles(call.host)).lines, await acting.last_system_uid(call)
     owners = {pid: uid for pid, uid in (await ps.owners(call.host, list(lines))).items() if uid > last}
