@@ -6,7 +6,6 @@ import math
 import time
 from datetime import datetime
 from functools import partial
-from typing import Protocol
 
 import sqlalchemy as sa
 from msgspec.structs import replace
@@ -73,11 +72,3 @@ def _summed(connection: sa.Connection, days: range, sums: _Excesses) -> _Excesse
             old = sums.get(name, (0, 0))
             sums[name] = old[0] + excess, old[1] + spread
     return sums
-
-
-class _Hub(Protocol):
-    ranker: Ranker
-
-
-async def ranking(hub: _Hub) -> Lemons:
-    return await hub.ranker.ranking()

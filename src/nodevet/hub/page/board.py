@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from nodevet.agent.store import StoreError
-from nodevet.hub import cliques, lemons, status
+from nodevet.hub import cliques, status
 from nodevet.hub.core import Hub
 from nodevet.hub.page import availability
 from nodevet.hub.page.render import panel, short
@@ -87,7 +87,7 @@ class Board:
                 spent = time.thread_time()
                 work()
                 self._done[work] = now, time.thread_time() - spent
-        self._read("lemons", 5, partial(lemons.ranking, self._hub))
+        self._read("lemons", 5, self._hub.ranker.ranking)
         store = self._hub.store
         self._read("availability", 60, lambda: store.read(partial(availability.charts, now=store.now())))
 

@@ -4,12 +4,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from nodevet.hub import cliques, lemons
+from nodevet.hub import cliques
 from nodevet.hub.server import http
 
 
 async def _lemons(request: Request) -> Response:
-    return http.json(await lemons.ranking(http.reading(request)))
+    return http.json(await http.reading(request).ranker.ranking())
 
 
 async def _cliques(request: Request) -> Response:
