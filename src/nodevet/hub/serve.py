@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def routes(hub: Hub, targets: list[str]) -> list[Route]:
-    return [*api.ROUTES, *insights.ROUTES, *leases.Desk(hub).routes(), *metrics.routes(targets), *page.ROUTES]
+    return [*api.ROUTES, *insights.ROUTES, *leases.LeaseApi(hub).routes(), *metrics.routes(targets), *page.ROUTES]
 
 
 async def serve(settings: Settings) -> None:

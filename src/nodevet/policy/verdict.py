@@ -31,10 +31,10 @@ from nodevet.policy.terms import Plan
 _STRENGTH = {remedy: rank for rank, remedy in enumerate(Remedy)}
 
 
-def verdict(record: Record, plan: Plan, notices: Sequence[Fault] = ()) -> Verdict:
-    """`notices` are warnings about the agent itself, which last only as long as their cause."""
+def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdict:
+    """`warnings` are warnings about the agent itself, which last only as long as their cause."""
     cases = [case for case in record.cases.values() if _ours(case.fault, record, plan)]
-    faults = sorted([*(_shown(case, record, plan) for case in cases), *notices], key=_root_cause_first)
+    faults = sorted([*(_shown(case, record, plan) for case in cases), *warnings], key=_root_cause_first)
     worst = [f.remedy for f in faults if (f.stops_work, f.severity) == (faults[0].stops_work, faults[0].severity)]
     checks = tuple(
         _with_log_faults(record.results[name].summary, cases) for name in plan.checks if name in record.results

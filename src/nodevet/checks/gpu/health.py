@@ -32,7 +32,7 @@ FAILURES: dict[int, tuple[str, str, Remedy]] = {
 }
 
 
-def silence(subject: str, name: str, gpu: Reading, timeout: Duration) -> Finding:
+def unanswered(subject: str, name: str, gpu: Reading, timeout: Duration) -> Finding:
     """About a GPU that could not be read."""
     if gpu.hung:
         return failed(subject, "gpu-hung", f"{name} hangs: NVML gave no answer about it within {timeout}")

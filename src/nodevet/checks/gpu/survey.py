@@ -65,7 +65,9 @@ class Survey:
                 yield from _about(known.device, exam.findings())
             else:
                 device = self.roster.device(subject, gpu)
-                yield from _about(device, [health.silence(subject, called(subject, device), gpu, self.options.timeout)])
+                yield from _about(
+                    device, [health.unanswered(subject, called(subject, device), gpu, self.options.timeout)]
+                )
         for subject, (index, card) in self.amd.items():
             device = Device(card.uuid, None if self._mixed else index, card.product, card.serial, vbios=card.vbios)
             known = self.roster.meet(subject, device, amd=True)

@@ -22,7 +22,7 @@ from nodevet.hub.storage import Changes
 SETTLE = 60.0  # seconds that hosts get to join, or to say so, when the hub or the head has been away
 
 
-class Desk:
+class LeaseApi:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._watched: dict[str, tuple[float, float]] = {}  # since when, and when last, each pool was asked after
