@@ -2,12 +2,12 @@ from datetime import UTC, datetime
 
 import click
 
-from nodevet.api.fleet import Command, Outcome, Status
+from nodevet.api.fleet import Command
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import options, output
+from nodevet.cli.fleet_output import report, show_status
 from nodevet.cli.hub_options import with_hub
-from nodevet.config.hosts import fold
-from nodevet.model import Remedy, one_line
+from nodevet.model import one_line
 
 _hosts = click.argument("hosts")
 _reason = click.option("--reason", required=True, help="For each node's history.")
@@ -31,7 +31,7 @@ def fleet() -> None:
 def status(client: HubClient, nodes: tuple[str, ...], as_json: bool) -> None:
     """Show which nodes are out, grouped by cause."""
     answer = client.status(",".join(nodes), nodes=as_json)
-    output.json(answer) if as_json else _show(answer)
+    output.json(answer) if as_json else show_status(answer)
 
 
 @fleet.command()
@@ -100,7 +100,7 @@ def silence(
 ) -> int:
     """Ignore a check on HOSTS for a time, so that its faults stop no work."""
     command = Command(hosts=hosts, words=(check,), seconds=_seconds(until), reason=reason, wait=float(wait))
-    return _report(client.command("silence", command), as_json)
+    return report(client.command("silence", command), as_json)
 
 
 @fleet.command()
@@ -116,7 +116,7 @@ def clear(
 ) -> int:
     """Clear the faults on HOSTS that match every word given."""
     command = Command(hosts=hosts, words=matching, all=everything, reason=reason, wait=float(wait))
-    return _report(client.command("clear", command), as_json)
+    return report(client.command("clear", command), as_json)
 
 
 @fleet.command()
@@ -129,7 +129,7 @@ def clear(
 def maintenance(client: HubClient, hosts: str, until: datetime | None, reason: str, wait: float, as_json: bool) -> int:
     """Take HOSTS for planned work. With --end, list those that don't return."""
     command = Command(hosts=hosts, seconds=_seconds(until), reason=reason, wait=float(wait))
-    return _report(client.command("maintenance", command), as_json)
+    return report(client.command("maintenance", command), as_json)
 
 
 @fleet.command()
@@ -138,7 +138,7 @@ def maintenance(client: HubClient, hosts: str, until: datetime | None, reason: s
 @with_hub
 def pause(client: HubClient, reason: str, as_json: bool) -> int:
     """Stop all evictions, resets and reboots. Bad nodes still take no new work."""
-    return _report(client.command("pause", Command(reason=reason)), as_json)
+    return report(client.command("pause", Command(reason=reason)), as_json)
 
 
 @fleet.command()
@@ -147,7 +147,7 @@ def pause(client: HubClient, reason: str, as_json: bool) -> int:
 @with_hub
 def resume(client: HubClient, reason: str, as_json: bool) -> int:
     """End a pause."""
-    return _report(client.command("resume", Command(reason=reason)), as_json)
+    return report(client.command("resume", Command(reason=reason)), as_json)
 
 
 @fleet.command()
@@ -157,7 +157,7 @@ def resume(client: HubClient, reason: str, as_json: bool) -> int:
 @with_hub
 def agree(client: HubClient, incident: int, reason: str, as_json: bool) -> int:
     """Let the nodes of an incident have permits, within the usual limits."""
-    return _report(client.command("agree", Command(incident=incident, reason=reason)), as_json)
+    return report(client.command("agree", Command(incident=incident, reason=reason)), as_json)
 
 
 @fleet.command()
@@ -167,55 +167,8 @@ def agree(client: HubClient, incident: int, reason: str, as_json: bool) -> int:
 @with_hub
 def forget(client: HubClient, hosts: str, reason: str, as_json: bool) -> int:
     """Take retired nodes out of the fleet. Their history stays."""
-    return _report(client.command("forget", Command(hosts=hosts, reason=reason)), as_json)
+    return report(client.command("forget", Command(hosts=hosts, reason=reason)), as_json)
 
 
 def _seconds(until: datetime | None) -> float:
     return max(0.0, (until - datetime.now(UTC)).total_seconds()) if until else 0.0
-
-
-def _report(outcome: Outcome, as_json: bool) -> int:
-    lines = {
-        "done": outcome.done,
-        "nothing to change": outcome.unchanged,
-        "no answer yet; they get it when they are next heard": outcome.waiting,
-        **{f"failed ({problem})": hosts for problem, hosts in outcome.failed.items()},
-        "not back from maintenance": outcome.not_returned,
-    }
-    if as_json:
-        output.json(outcome)
-    else:
-        for line in (outcome.message, *(f"{words}: {hosts}" for words, hosts in lines.items() if hosts)):
-            if line:
-                output.say(one_line(line, 100_000))
-    return 2 if outcome.failed else 0
-
-
-def _show(status: Status) -> None:
-    rows = [
-        (each.state, str(each.count), each.cause, f"{each.hosts}: {each.message}{_remedy(each.remedy)}")
-        for each in status.causes
-    ]
-    output.table(("STATE", "NODES", "CAUSE", "WHERE AND WHAT"), rows)
-    lines = []
-    for each in status.incidents:
-        lines.append(f"Incident {each.id}, since {output.when(each.opened)}: {each.cause} on {each.hosts}")
-        lines += [f"  They share: {', '.join(each.shared)}"] if each.shared else []
-        held = f"No permits until: nodevet fleet agree {each.id}"
-        lines += [f"  Agreed to by {each.agreed_by}" if each.agreed_by else f"  {held}"] if each.disruptive else []
-    lines += [f"Not back from maintenance: {status.not_returned}"] if status.not_returned else []
-    if paused := (brake := status.brake).paused:
-        lines.append(f"Paused by {paused.by} since {output.when(paused.since)}{paused.reason and ': '}{paused.reason}")
-    if brake.this_hour or brake.permits:
-        now, hour = f"{len(brake.permits)} of {brake.at_once} held", f"{brake.this_hour} of {brake.per_hour} this hour"
-        holders = fold(permit.node for permit in brake.permits)
-        lines.append(f"Permits: {now}{holders and ', by '}{holders}; {hour}")
-    lines += [f"This may be out of date: {status.trouble}"] if status.trouble else []
-    counts, size = [f"{count} {state}" for state, count in status.counts.items() if count], sum(status.counts.values())
-    lines.append(f"{size} node{'s' * (size != 1)}: {', '.join(counts) or 'give the agents a [fleet] table'}")
-    for line in [""] * bool(rows) + lines:
-        output.say(line[: len(line) - len(line.lstrip())] + one_line(line, 2000))
-
-
-def _remedy(remedy: Remedy) -> str:
-    return "" if remedy is Remedy.NONE else f" (remedy: {remedy})"

@@ -1,0 +1,54 @@
+"""What the fleet's commands print for people."""
+
+from nodevet.api.fleet import Outcome, Status
+from nodevet.cli import output
+from nodevet.config.hosts import fold
+from nodevet.model import Remedy, one_line
+
+
+def report(outcome: Outcome, as_json: bool) -> int:
+    """Gives the exit status."""
+    lines = {
+        "done": outcome.done,
+        "nothing to change": outcome.unchanged,
+        "no answer yet; they get it when they are next heard": outcome.waiting,
+        **{f"failed ({problem})": hosts for problem, hosts in outcome.failed.items()},
+        "not back from maintenance": outcome.not_returned,
+    }
+    if as_json:
+        output.json(outcome)
+    else:
+        for line in (outcome.message, *(f"{words}: {hosts}" for words, hosts in lines.items() if hosts)):
+            if line:
+                output.say(one_line(line, 100_000))
+    return 2 if outcome.failed else 0
+
+
+def show_status(status: Status) -> None:
+    rows = [
+        (each.state, str(each.count), each.cause, f"{each.hosts}: {each.message}{_remedy(each.remedy)}")
+        for each in status.causes
+    ]
+    output.table(("STATE", "NODES", "CAUSE", "WHERE AND WHAT"), rows)
+    lines = []
+    for each in status.incidents:
+        lines.append(f"Incident {each.id}, since {output.when(each.opened)}: {each.cause} on {each.hosts}")
+        lines += [f"  They share: {', '.join(each.shared)}"] if each.shared else []
+        held = f"No permits until: nodevet fleet agree {each.id}"
+        lines += [f"  Agreed to by {each.agreed_by}" if each.agreed_by else f"  {held}"] if each.disruptive else []
+    lines += [f"Not back from maintenance: {status.not_returned}"] if status.not_returned else []
+    if paused := (brake := status.brake).paused:
+        lines.append(f"Paused by {paused.by} since {output.when(paused.since)}{paused.reason and ': '}{paused.reason}")
+    if brake.this_hour or brake.permits:
+        now, hour = f"{len(brake.permits)} of {brake.at_once} held", f"{brake.this_hour} of {brake.per_hour} this hour"
+        holders = fold(permit.node for permit in brake.permits)
+        lines.append(f"Permits: {now}{holders and ', by '}{holders}; {hour}")
+    lines += [f"This may be out of date: {status.trouble}"] if status.trouble else []
+    counts, size = [f"{count} {state}" for state, count in status.counts.items() if count], sum(status.counts.values())
+    lines.append(f"{size} node{'s' * (size != 1)}: {', '.join(counts) or 'give the agents a [fleet] table'}")
+    for line in [""] * bool(rows) + lines:
+        output.say(line[: len(line) - len(line.lstrip())] + one_line(line, 2000))
+
+
+def _remedy(remedy: Remedy) -> str:
+    return "" if remedy is Remedy.NONE else f" (remedy: {remedy})"
