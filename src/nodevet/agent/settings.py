@@ -11,27 +11,23 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from nodevet.agent.check_tables import read_checks
 from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint, Tls, configured
 from nodevet.api.hub_access import FleetOptions, read_options
 from nodevet.checks import Check
-from nodevet.checks.defaults import DEFAULTS
-from nodevet.checks.registry import kind_named
 from nodevet.checks.script import Command
 from nodevet.config import Document, Duration, OptionError, Table, decode, suggest
 from nodevet.errors import BadInput
 from nodevet.host import allocation
-from nodevet.model import AGENT, GROUPS, OPERATOR, Mode, Remedy
+from nodevet.model import Mode, Remedy
 from nodevet.policy import Plan
 
 if TYPE_CHECKING:
     from nodevet.notify.options import NotifyOptions
     from nodevet.notify.sending import Mailing
 
-MAX_CHECKS = 1000
 TABLES = ("agent", "checks", "tls", "metrics", "repair", "fleet", "notify")
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
-_DEEP_DEFAULTS = {"fail_after": 1, "recover_after": 1, "timeout": "30m"}
 
 
 def _default_endpoint() -> Endpoint:
@@ -160,7 +156,8 @@ def load(file: Path | None, parts: Mapping[str, Callable[[Table], Any]] | None =
     if fleet and any(each.host for each in fleet.endpoint) and not (fleet.cert or fleet.token_file):
         advice = "over TCP it needs cert or token_file; `nodevet hub credentials` makes them"
         raise document.table("fleet").error("endpoint", advice)
-    checks = _checks(document.table("checks"), agent)
+    observing = agent.mode is Mode.OBSERVE
+    checks = read_checks(document.table("checks"), agent.node, defaults=agent.default_checks, observing=observing)
     return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen, fleet, _notify(document))
 
 
@@ -170,69 +167,3 @@ def _notify(document: Document) -> "NotifyOptions | None":
     from nodevet.notify.options import NotifyOptions
 
     return decode(document.table("notify"), NotifyOptions)
-
-
-def _checks(tables: Table, agent: AgentOptions) -> dict[str, Check]:
-    if len(tables.values) > MAX_CHECKS:
-        raise tables.error("", f"more than the limit of {MAX_CHECKS} checks")
-    checks: dict[str, Check] = {}
-    for name in dict.fromkeys([*(DEFAULTS if agent.default_checks else ()), *tables.values]):
-        if not _NAME.fullmatch(name) or name in (OPERATOR, AGENT):
-            rule = f"up to 64 letters, digits, _, . and -, and not {OPERATOR!r} or {AGENT!r}"
-            raise tables.error(name, f"a check's name is {rule}")
-        table = tables.table(name)
-        check = _check(name, table)
-        here = not check.hosts or _is_listed(agent.node, check.hosts, table)
-        if here and check.enabled:
-            try:
-                checks |= check.parts(name, agent.node, agent.mode is Mode.OBSERVE)
-            except BadInput as error:
-                raise tables.error(name, str(error)) from None
-        elif not here and agent.default_checks and name in DEFAULTS:  # the change was meant for other nodes
-            checks[name] = _check(name, Table(table.name))
-    if len(checks) > MAX_CHECKS:
-        raise tables.error("", f"more than the limit of {MAX_CHECKS} checks")
-    return checks
-
-
-def _check(name: str, table: Table) -> Check:
-    default = DEFAULTS.get(name, {})
-    key = table.find("kind")
-    kind = str(table.values[key]).strip().lower().replace("-", "_") if key else default.get("kind")
-    if not kind:
-        if stranger := next((key for key in table.values if suggest(key, ["kind"]).startswith("did")), None):
-            raise table.error(stranger, "unknown key; did you mean 'kind'?")
-        raise table.error("kind", f"this key is required, except to change a default check: {suggest(name, DEFAULTS)}")
-    try:
-        into = kind_named(kind)
-    except BadInput as error:
-        raise table.error(key or "kind", str(error)) from None
-    # A table with no kind changes the default check of that name; one with a kind replaces it.
-    check = decode(_filled(table, {} if key else default), into, ignore=["kind"])
-    check.groups = tuple(group.lower() for group in check.groups)
-    if check.deep:
-        check = replace(decode(_filled(table, _DEEP_DEFAULTS), into, ignore=["kind"]), groups=check.groups)
-    for key, least in (("every", 0.05), ("timeout", 0.05), ("fail_after", 1), ("recover_after", 1)):
-        if getattr(check, key) < least:
-            raise table.error(key, f"must be at least {least}{'s' if least < 1 else ''}")
-    if check.remedy is Remedy.RESTART_JOB:
-        raise table.error("remedy", 'restart_job opens no fault; for a mild check, write severity = "warning"')
-    for group in check.groups:
-        if not _NAME.fullmatch(group):
-            raise table.error("groups", f"{group!r} is not a group's name; {suggest(group, GROUPS)}")
-    return check
-
-
-def _filled(table: Table, defaults: dict[str, object]) -> Table:
-    table.merge({key: value for key, value in defaults.items() if table.find(key) is None}, None)
-    return table
-
-
-def _is_listed(node: str, hosts: str, table: Table) -> bool:
-    from nodevet.config.hosts import parse
-
-    try:
-        listed = parse(hosts)
-        return node.lower() in listed or node.lower().partition(".")[0] in listed
-    except BadInput as error:
-        raise table.error("hosts", str(error)) from None
