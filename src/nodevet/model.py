@@ -288,6 +288,11 @@ class Blame(Struct, frozen=True, kw_only=True):
         return f"the node is {'at' if self.faults else 'not at'} fault: {self.reason}"
 
 
+def stamp(time: datetime) -> str:
+    """A time in UTC, for a message."""
+    return f"{time:%Y-%m-%dT%H:%M:%SZ}"
+
+
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from nodevet.model import Blame, Culprit, Outcome, Scope, Verdict
+from nodevet.model import Blame, Culprit, Outcome, Scope, Verdict, stamp
 from nodevet.policy.record import MAX_SPELLS, Record
 from nodevet.policy.terms import Plan
 from nodevet.policy.verdict import subjects_of
@@ -41,9 +41,9 @@ def blame(
 def _doubt(record: Record, plan: Plan, since: datetime, until: datetime | None) -> str:
     known = record.ended_spells[0].until if len(record.ended_spells) == MAX_SPELLS else record.began
     if known and since < known:
-        return f"the agent's record begins at {known:%Y-%m-%dT%H:%M:%SZ}"
+        return f"the agent's record begins at {stamp(known)}"
     if record.rebooted and since < record.rebooted <= (until or record.rebooted):
-        return f"the node rebooted at {record.rebooted:%Y-%m-%dT%H:%M:%SZ}"
+        return f"the node rebooted at {stamp(record.rebooted)}"
     if until:
         return ""
     if record.maintenance:

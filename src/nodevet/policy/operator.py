@@ -20,6 +20,7 @@ from nodevet.model import (
     Severity,
     Silence,
     Subject,
+    stamp,
 )
 from nodevet.policy import lifecycle
 from nodevet.policy.opening import MAX_FAULTS, scope_of
@@ -105,7 +106,7 @@ def silence(record: Record, plan: Plan, now: Now, check: str, until: datetime, b
     why = f": {reason}" if reason else ""
     if until > now.time:
         draft.record.silences[check] = Silence(check, until, by, reason)
-        message = f"silenced {check} until {until:%Y-%m-%dT%H:%M:%SZ}{why}"
+        message = f"silenced {check} until {stamp(until)}{why}"
         draft.note(EventType.ACTION, message, check=check, code="silence", by=by)
     elif draft.record.silences.pop(check, None):
         draft.note(EventType.ACTION, f"ended the silence of {check}{why}", check=check, code="unsilence", by=by)
@@ -118,7 +119,7 @@ def maintain(record: Record, plan: Plan, now: Now, until: datetime, by: str, rea
     draft = lifecycle.begin(record, plan, now)
     if until > now.time:
         draft.record.maintenance, draft.record.pending = Maintenance(until, by, reason), True
-        message = f"in maintenance until {until:%Y-%m-%dT%H:%M:%SZ}{reason and ': '}{reason}"
+        message = f"in maintenance until {stamp(until)}{reason and ': '}{reason}"
         draft.note(EventType.ACTION, message, code="maintenance", by=by)
     elif draft.record.maintenance:
         lifecycle.end_maintenance(draft, by)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import timedelta
 
-from nodevet.model import ClearsOn, EventType, Remedy, Subject, Verdict
+from nodevet.model import ClearsOn, EventType, Remedy, Subject, Verdict, stamp
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_REPAIRS, REPAIRS_WITHIN
 from nodevet.policy.record import Attempt, Change, Now, Record
@@ -42,7 +42,7 @@ def due(record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy])
     if not now.boot_id:
         return f"{why}, but the boot id can't be read, so it would prove nothing"
     if reboots and reboots[-1].boot_id == now.boot_id and now.time - reboots[-1].time < REBOOT_TAKES:
-        return f"a reboot was asked for at {reboots[-1].time:%Y-%m-%dT%H:%M:%SZ}"
+        return f"a reboot was asked for at {stamp(reboots[-1].time)}"
     if len(reboots) >= MAX_REPAIRS:
         return f"{why}, but {len(reboots)} were tried in three days; an operator must look"
     return Attempt(now.time, now.boot_id, Remedy.REBOOT, first.subject, first.message)

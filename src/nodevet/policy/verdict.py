@@ -21,6 +21,7 @@ from nodevet.model import (
     State,
     Subject,
     Verdict,
+    stamp,
 )
 from nodevet.policy.lifecycle import waiting_for
 from nodevet.policy.opening import REPAIRS
@@ -132,7 +133,7 @@ def subjects_of(verdict: Verdict, gpus: Collection[str | int] | None) -> set[str
 
 def _starting(waiting: Sequence[str], record: Record) -> str:
     if plan := record.maintenance:
-        return f"in maintenance until {plan.until:%Y-%m-%dT%H:%M:%SZ}{plan.reason and ': '}{plan.reason}"
+        return f"in maintenance until {stamp(plan.until)}{plan.reason and ': '}{plan.reason}"
     failing = next((record.results[name].summary for name in waiting if name in record.results), None)
     if failing:
         return f"starting: waiting for {failing.name} to pass: {failing.message}"

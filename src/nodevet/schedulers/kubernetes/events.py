@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from nodevet.agent.core import Agent
-from nodevet.model import Event, EventType, Mode
+from nodevet.model import Event, EventType, Mode, stamp
 from nodevet.schedulers.kubernetes.cluster import CONFLICT, Cluster, Trouble
-from nodevet.schedulers.kubernetes.marks import camel, stamp
+from nodevet.schedulers.kubernetes.marks import camel
 from nodevet.schedulers.kubernetes.objects import Node
 from nodevet.schedulers.kubernetes.retries import Retries
 

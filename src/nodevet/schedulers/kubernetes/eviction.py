@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from nodevet.agent.core import Agent
 from nodevet.api.fleet import Disruption
-from nodevet.model import Fault, Scope
+from nodevet.model import Fault, Scope, stamp
 from nodevet.schedulers.kubernetes.cluster import CONFLICT, NOT_FOUND, TOO_MANY, Cluster, Trouble
-from nodevet.schedulers.kubernetes.marks import HARD, allocatable_patch, camel, stamp
+from nodevet.schedulers.kubernetes.marks import HARD, allocatable_patch, camel
 from nodevet.schedulers.kubernetes.objects import Node, Pod
 from nodevet.schedulers.kubernetes.options import Options
 from nodevet.schedulers.kubernetes.plugin.holders import Unanswered, holders

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nodevet import policy
-from nodevet.model import Remedy, State, Verdict, one_line
+from nodevet.model import Remedy, State, Verdict, one_line, stamp
 from nodevet.schedulers.kubernetes.objects import Node, Taint
 from nodevet.schedulers.kubernetes.options import Options
 
@@ -30,10 +30,6 @@ class Health(NamedTuple):
 def camel(code: str) -> str:
     """`xid-79` as Kubernetes spells a reason: `Xid79`."""
     return "".join(word.capitalize() for word in re.findall(r"[A-Za-z0-9]+", code)) or "Fault"
-
-
-def stamp(time: datetime) -> str:
-    return f"{time:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def health(verdict: Verdict) -> Health:
