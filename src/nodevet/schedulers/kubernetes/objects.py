@@ -39,7 +39,6 @@ class Spec(Struct, frozen=True):
 
 class Status(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
-    capacity: dict[str, str] = {}
     allocatable: dict[str, str] = {}
 
     def condition(self, name: str) -> Condition | None:

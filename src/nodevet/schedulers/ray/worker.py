@@ -28,7 +28,7 @@ class Worker:
         self.reason = ""  # once it is draining
         self.how = "failed"  # it ended, as the keeper says
         self.status = 1
-        self.joined, self.ended = asyncio.Event(), asyncio.Event()
+        self.ended = asyncio.Event()
         self._last_deadline = last_deadline
         self._deadline, self._kill_at = 0.0, float("inf")
 
@@ -98,7 +98,6 @@ class Worker:
                 news = json.loads(line)
                 if "joined" in news:
                     self.address = news["joined"]
-                    self.joined.set()
                     log.info("the worker has joined, at %s", self.address)
                 if "warning" in news:
                     log.warning("%s", one_line(news["warning"]))
