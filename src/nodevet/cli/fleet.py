@@ -36,8 +36,7 @@ def status(client: HubClient, nodes: tuple[str, ...], as_json: bool) -> None:
 
 @fleet.command()
 @_nodes
-@click.option("--since", type=options.PAST, help="Such as 2h, '2026-03-02 11:00', RFC 3339 or epoch seconds.")
-@click.option("--until", type=options.PAST, help="Likewise. Default: now.")
+@options.past
 @options.as_json
 @with_hub
 def history(

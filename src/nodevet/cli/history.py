@@ -8,8 +8,7 @@ from nodevet.errors import BadInput
 
 
 @click.command()
-@click.option("--since", type=options.PAST, help="Such as 2h, '2026-03-02 11:00', RFC 3339 or epoch seconds.")
-@click.option("--until", type=options.PAST, help="Likewise. Default: now.")
+@options.past
 @options.as_json
 @options.with_client
 def history(client: Client, since: datetime | None, until: datetime | None, as_json: bool) -> None:

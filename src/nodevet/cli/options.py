@@ -97,3 +97,9 @@ def period(command: Command) -> Command:
         return command(until=datetime.now(UTC) + timedelta(seconds=span) if span else until, **others)
 
     return timed
+
+
+def past(command: Command) -> Command:
+    """Passes the command `since` and `until`, for a history."""
+    since = click.option("--since", type=PAST, help="Such as 2h, '2026-03-02 11:00', RFC 3339 or epoch seconds.")
+    return since(click.option("--until", type=PAST, help="Likewise. Default: now.")(command))
