@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nodevet.model import ClearsOn, EventType, Fault, Finding, Occurrence, Outcome, Remedy, Scope, Severity, Subject
 from nodevet.policy.record import Case, Draft, key
-from nodevet.policy.terms import Terms
+from nodevet.policy.terms import Terms, strength
 
 MAX_FAULTS = 256  # for each check and severity
 RETURNS_WITHIN = timedelta(hours=6)
@@ -99,7 +99,7 @@ def _change(draft: Draft, case: Case, new: Fault, occurrence: Occurrence | None)
         return
     if old.severity is new.severity:  # else `since` is when it began to stop work
         new = replace(new, since=old.since)
-    stronger = list(Remedy).index(old.remedy) > list(Remedy).index(new.remedy)
+    stronger = strength(old.remedy) > strength(new.remedy)
     if old.clears_on is ClearsOn.OPERATOR or (old.clears_on in REPAIRS.values() and stronger):
         new = replace(new, remedy=old.remedy, scope=old.scope, clears_on=old.clears_on)
     if occurrence and old.evidence and (stronger or not new.evidence):  # keep the line that says most

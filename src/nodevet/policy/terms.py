@@ -7,6 +7,12 @@ from msgspec import Struct
 from nodevet.config import Duration
 from nodevet.model import DEEP, Mode, Remedy, Severity
 
+_STRENGTH = {remedy: rank for rank, remedy in enumerate(Remedy)}
+
+
+def strength(remedy: Remedy) -> int:
+    return _STRENGTH[remedy]
+
 
 class Terms(Struct, kw_only=True):
     """How the findings of one check are judged."""

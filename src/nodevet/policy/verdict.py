@@ -27,9 +27,7 @@ from nodevet.policy.lifecycle import waiting_for
 from nodevet.policy.opening import REPAIRS
 from nodevet.policy.record import Case, Record
 from nodevet.policy.recovery import passes_needed, witness
-from nodevet.policy.terms import Plan
-
-_STRENGTH = {remedy: rank for rank, remedy in enumerate(Remedy)}
+from nodevet.policy.terms import Plan, strength
 
 
 def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdict:
@@ -55,7 +53,7 @@ def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdi
     return Verdict(
         node=plan.node,
         state=state,
-        remedy=max(worst, key=_STRENGTH.__getitem__, default=Remedy.NONE),
+        remedy=max(worst, key=strength, default=Remedy.NONE),
         reason=reason,
         would_be=enforced if enforced is not state else None,
         faults=tuple(faults),
@@ -69,7 +67,7 @@ def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdi
 
 def _root_cause_first(fault: Fault) -> tuple[object, ...]:
     gravity = not fault.stops_work, fault.severity is not Severity.CRITICAL
-    return *gravity, fault.secondary, -_STRENGTH[fault.remedy], not Subject.is_gpu(fault.subject), fault.since
+    return *gravity, fault.secondary, -strength(fault.remedy), not Subject.is_gpu(fault.subject), fault.since
 
 
 def _ours(fault: Fault, record: Record, plan: Plan) -> bool:

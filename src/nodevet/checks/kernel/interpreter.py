@@ -10,6 +10,7 @@ from nodevet.checks.kernel.memory import Memory, Sighting, Tally, keep
 from nodevet.checks.kernel.rules import Hit, Rules
 from nodevet.checks.kernel.xids import read_xid
 from nodevet.model import MAX_EVIDENCE, Finding, Occurrence, Outcome, Remedy, Subject, one_line
+from nodevet.policy.terms import strength
 
 __all__ = ["Interpreter", "Memory"]
 
@@ -77,7 +78,7 @@ class Interpreter:
         if (rule.count > 1 or rule.recovery) and self._count(hit, subject, code) < rule.count:
             if not rule.warn_early:
                 return
-            rule = replace(rule, severity=Level.WARNING, remedy=min(rule.remedy, Remedy.INVESTIGATE, key=_strength))
+            rule = replace(rule, severity=Level.WARNING, remedy=min(rule.remedy, Remedy.INVESTIGATE, key=strength))
         yield rule.finding(subject, code, filled(rule.message, values), time, evidence, bool(rule.recovery))
 
     def _count(self, hit: Hit, subject: str, code: str) -> int:
@@ -116,7 +117,3 @@ class Interpreter:
 
     def _within(self, then: float, span: float) -> bool:
         return abs(self._seconds - then) <= span  # a log's clock can be set back
-
-
-def _strength(remedy: Remedy) -> int:
-    return list(Remedy).index(remedy)
