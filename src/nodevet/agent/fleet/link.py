@@ -55,14 +55,19 @@ class Link:
         hubs = random.sample(self._options.endpoint, len(self._options.endpoint))
         await asyncio.sleep(random.uniform(0, min(self._options.heartbeat, 1)))
         for where in itertools.cycle(hubs):
-            try:
-                await self._attend(where)
-            except (Lost, BadInput, StoreError) as error:
-                self._trouble = one_line(str(error))
+            # In a task of its own: a cancellation that comes just as the line breaks would be raised as `Lost`.
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._try(where))
             self._failures += 1
             if self._failures == len(hubs) + 1:  # a hub's restart is not worth a line in every node's history
                 await self._ledger.tell("hub-trouble", f"{self._trouble}; trying again")
             await asyncio.sleep(pause(self._failures - 1, self._options.heartbeat, self._silent_after))
+
+    async def _try(self, where: Endpoint) -> None:
+        try:
+            await self._attend(where)
+        except (Lost, BadInput, StoreError) as error:
+            self._trouble = one_line(str(error))
 
     async def _attend(self, where: Endpoint) -> None:
         # Read afresh, so that renewed credentials need no reload.
