@@ -20,6 +20,7 @@ INSIDE = "CAMPAIGN_INSIDE"
 parser = argparse.ArgumentParser("python -m campaign", description=__doc__)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--minutes", type=float, default=0, help="how long to go on; without it, the short form")
+parser.add_argument("--nodes", type=int, choices=range(1, 5), default=4, help="of the short form")
 parser.add_argument("--sabotage", choices=SABOTAGE, help="break the agents' policy on purpose")
 parser.add_argument("--out", type=Path, help="the folder for the evidence; by default a new temporary one")
 parser.add_argument("--judge", type=Path, metavar="FOLDER", help="only judge an earlier run again")
@@ -33,5 +34,5 @@ if not (folder := options.judge):
         os.execvpe(own[0], [*own, sys.executable, "-m", "campaign", *sys.argv[1:]], {**os.environ, INSIDE: "1"})
     os.umask(0o022)  # root refuses scripts that others can write
     (folder := options.out or Path(tempfile.mkdtemp(prefix="campaign"))).mkdir(parents=True, exist_ok=True)
-    run(folder, options.seed, options.minutes, options.sabotage)
+    run(folder, options.seed, options.minutes, options.nodes, options.sabotage)
 sys.exit(not report(folder))

@@ -17,9 +17,9 @@ LONG_LIVED = 2
 ENDS_AN_AGENT = upsets.kill_agent, upsets.operator_reboot, faults.gpu_off_the_bus
 
 
-def run(out, seed, minutes, sabotage):
+def run(out, seed, minutes, nodes, sabotage):
     """With no `minutes`, the short form."""
-    record, (size, at_once) = Record(out / "record.jsonl"), (6, 2) if minutes else (4, 1)
+    record, (size, at_once) = Record(out / "record.jsonl"), (6, 2) if minutes else (nodes, 1)
     with contextlib.ExitStack() as stack:
         site = Site(stack, record, size, at_once, sabotage)
         stack.callback(_keep, site, out)
@@ -28,7 +28,7 @@ def run(out, seed, minutes, sabotage):
         plans = [_plan(seed, n, minutes) for n in range(size)] if minutes else director.tour(random.Random(seed))
         stop, finished = threading.Event(), threading.Event()
         feeder, watcher = _thread(site.jobs.feed, stop), _thread(watch.attend, finished)
-        for thread in [_thread(director.direct, *pair, seed) for pair in zip(site.rigs, plans, strict=True)]:
+        for thread in [_thread(director.direct, *pair, seed) for pair in zip(site.rigs, plans[:size], strict=True)]:
             thread.join()
         record.add("ended")
         stop.set()

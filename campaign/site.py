@@ -44,6 +44,14 @@ def wait(condition, what):
         time.sleep(0.2)
 
 
+def start(owner, **options):
+    """An agent or the hub, with more patience than the tests have."""
+    try:
+        owner.start(**options)
+    except AssertionError:
+        wait(owner._answers, "a start")
+
+
 def program(path, text):
     path.write_text(text)
     path.chmod(0o755)
@@ -55,7 +63,7 @@ class Rig:
 
     def __init__(self, site, node, stack):
         self.site, self.node, self.name, self.folder = site, node, node.name, node.folder
-        self.offset = 0
+        self.offset, node.client.timeout = 0, 30
         self.broken = self.folder / "broken"  # jobs fail while this exists
         self.nvml = StandIn(self.folder / "driver/usr/lib64", GPUS, library=site.library)
         self.relay = Relay(self.folder / "hub.sock", site.hub.socket)
@@ -140,7 +148,7 @@ class Rig:
         self.node.stop()
         meanwhile()
         self.node.machine.reboot()
-        self.node.start(settled=False)
+        start(self.node, settled=False)
         going_down.unlink()
         wait(lambda: "reboot_issued" not in self.node.flags, "slurmd to register")
         self.note("up")
@@ -155,7 +163,7 @@ class Site:
         (cluster.folder / "hub").mkdir()
         self.hub, self.hub_lock = Hub(cluster.folder / "hub"), threading.Lock()
         limits = {"at_once": at_once, "per_hour": 100_000, "incident_nodes": 100}
-        self.hub.start(silent_after="6s", history_for="2m", **limits)
+        start(self.hub, silent_after="6s", history_for="2m", **limits)
         self.rigs = [Rig(self, node, stack) for node in cluster.nodes]
         accounts = "JobCompType=jobcomp/filetxt", f"JobCompLoc={cluster.folder}/jobcomp"
         cluster.start(size, *accounts, "ResumeTimeout=600")

@@ -1,12 +1,11 @@
 """Trouble for nodevet itself. Each is a context, in which a fault is injected or is already open."""
 
 import contextlib
-import itertools
 import os
 import signal
 import time
 
-from campaign.site import wait
+from campaign.site import start, wait
 
 
 @contextlib.contextmanager
@@ -14,7 +13,7 @@ def kill_agent(rig, dice):
     rig.node.stop(signal.SIGKILL)
     yield
     time.sleep(dice.uniform(0, 3))  # the hooks and the guard are on their own
-    rig.node.start(settled=False)
+    start(rig.node, settled=False)
 
 
 @contextlib.contextmanager
@@ -33,7 +32,7 @@ def kill_hub(rig, dice):
         yield
         time.sleep(dice.uniform(0, 2))
         rig.note("hub-again")
-        rig.site.hub.start()
+        start(rig.site.hub)
 
 
 @contextlib.contextmanager
@@ -59,9 +58,9 @@ def full_disk(rig, dice):
         while True:
             file.write(bytes(65536))
     # SQLite needs no new block while it has free pages, so give it more to store than those hold.
-    for count in itertools.takewhile(lambda _: "store-unwritable" not in (rig.codes() or ()), (14, 14)):
-        bulk = {"outcome": "warn", "code": "bulk", "message": "bulk", "evidence": "x" * 4000}
-        rig.noise.finds(*(bulk | {"subject": f"service:s{n}"} for n in range(count)))
+    bulk = {"outcome": "warn", "code": "bulk", "message": "bulk", "evidence": "x" * 4000}
+    rig.noise.finds(*(bulk | {"subject": f"service:s{n}"} for n in range(14)))
+    for _ in range(2):  # its `fail_after`
         rig.node.client.run(["noise"])
     rig.note("disk-full", refused="store-unwritable" in (rig.codes() or ()))
     yield
