@@ -1,52 +1,22 @@
 """A greedy or slow client costs itself, and nobody else."""
 
-import contextlib
 import os
-import select
-import socket
-import struct
 
 import grpc
-import h2.connection
 import pytest
 from agents import until
+from floods import CAPPED, HOARDS, announced, as_root, calls, connections, grpc_status, hung_up
 
 from nodevet.agent.server.connections import BUDGET
+from nodevet.api.v1 import agent_pb2 as pb
+
+AGENT = "/nodevet.v1.Agent"
 
 
 @pytest.fixture
 def connect(agent):
-    with contextlib.ExitStack() as stack:
-
-        def connect(data=b""):
-            connection = stack.enter_context(socket.socket(socket.AF_UNIX))
-            connection.connect(str(agent.socket))
-            connection.settimeout(20)
-            connection.sendall(data)
-            return connection
-
+    with connections(agent) as connect:
         yield connect
-
-
-def calls(method, count, body=bytes(5), reset=False):
-    """A client's first bytes: it opens calls, and will never read."""
-    client = h2.connection.H2Connection()
-    client.initiate_connection()
-    headers = {":method": "POST", ":scheme": "http", ":authority": "x", ":path": f"/nodevet.v1.Agent/{method}"}
-    for stream in range(1, 2 * count, 2):
-        client.send_headers(stream, [*headers.items(), ("te", "trailers"), ("content-type", "application/grpc")])
-        if reset:
-            client.reset_stream(stream)
-        else:
-            client.send_data(stream, body)
-    return client.data_to_send()
-
-
-def hung_up(connections):
-    poll = select.poll()
-    for connection in connections:
-        poll.register(connection, select.POLLRDHUP)
-    return len(poll.poll(0))
 
 
 def test_idle_connections_shut_out_neither_a_gate_nor_a_watcher(agent, connect):
@@ -62,8 +32,9 @@ def test_idle_connections_shut_out_neither_a_gate_nor_a_watcher(agent, connect):
 
 @pytest.mark.parametrize("reset", [False, True])
 def test_a_flood_of_calls_is_cut_back(agent, connect, reset):
-    agent.start()
-    flood = [connect(calls("WatchVerdicts", 90, reset=reset)) for _ in range(30)]
+    agent.start(prefix=CAPPED)
+    data = calls(f"{AGENT}/WatchVerdicts", 90, reset=reset)
+    flood = [connect(data) for _ in range(30)]
     until(lambda: hung_up(flood) >= 30 - BUDGET // 60)
     assert agent.cli("gate").returncode == 0
     assert agent.verdict().state == "healthy"
@@ -80,25 +51,36 @@ def test_a_reader_that_stalls_holds_nobody_up_and_misses_no_event(agent):
 
 
 def test_a_huge_message_is_refused_from_its_length(agent, connect):
+    agent.start(prefix=CAPPED)
+    assert grpc_status(connect, f"{AGENT}/Report", announced(2**31)) == 8  # RESOURCE_EXHAUSTED
+
+
+def test_a_bad_gate_request_gets_status_2(agent, connect):
     agent.start()
-    connection, heard = connect(calls("Report", 1, struct.pack(">BI", 0, 2**31))), []
-    client = h2.connection.H2Connection()
-    client.initiate_connection()
-    client.send_headers(1, [(":method", "POST"), (":scheme", "http"), (":authority", "x"), (":path", "/")])
-    while (b"grpc-status", b"8") not in heard:
-        data = connection.recv(9999)
-        assert data
-        heard += [header for event in client.receive_data(data) for header in getattr(event, "headers", ())]
+    for line in (b"NODEVET/2 gate\n", b"NODEVET/1 gate what\n", b"N" * 5000, b"N\xff\x00\n"):
+        assert connect(line).recv(999).startswith(b"2 ")
 
 
-@pytest.mark.parametrize("line", [b"NODEVET/2 gate\n", b"NODEVET/1 gate what\n", b"N" * 5000, b"N\xff\x00\n"])
-def test_a_bad_gate_request_gets_status_2(agent, connect, line):
-    agent.start()
-    assert connect(line).recv(999).startswith(b"2 ")
-
-
-def test_garbage_is_dropped(agent, connect):
-    agent.start()
-    garbage = [connect(b"GET / HTTP/1.1\r\n\r\n" * 9), connect(calls("GetVerdict", 0) + b"\xff" * 999 + bytes(20000))]
-    until(lambda: hung_up(garbage))
+def test_garbage_and_what_would_pile_up_are_dropped(agent, connect):
+    agent.start(prefix=CAPPED)
+    for name, data in {"HTTP/1": b"GET / HTTP/1.1\r\n\r\n" * 9, **HOARDS}.items():
+        connection = connect(data)
+        until(lambda: hung_up([connection]), f"a hang-up after {name}", 10)  # noqa: B023
     assert agent.verdict().state == "healthy"
+
+
+@as_root
+def test_every_call_is_refused_to_an_ordinary_user_unless_it_only_asks(agent, connect):
+    deep = agent.switch("diag", groups=["deep"])
+    agent.start()
+    asking = {"GetVerdict", "RunChecks", "WatchVerdicts", "WatchEvents", "GetHistory", "GetBlame", "GetLabels"}
+    for method in set(pb.DESCRIPTOR.services_by_name["Agent"].methods_by_name) - asking:
+        assert grpc_status(connect, f"{AGENT}/{method}") == 7, method  # PERMISSION_DENIED
+    for request in (pb.RunChecksRequest(checks=["diag"]), pb.RunChecksRequest(groups=["prolog", "DEEP"])):
+        body = announced(request.ByteSize()) + request.SerializeToString()
+        assert grpc_status(connect, f"{AGENT}/RunChecks", body) == 7
+    for verb in (b"gate", b"wait", b"blame since=1", b"job status=1"):
+        assert connect(b"NODEVET/1 %b group=prolog,deep\n" % verb).recv(999).startswith(b"3 only an operator")
+    assert connect(b"NODEVET/1 job job=7 status=1 uid=0\n").recv(999) == b"0 noted\n"
+    assert [event.user for event in agent.events("job")] == ["uid 65534"]
+    assert deep.runs == 0

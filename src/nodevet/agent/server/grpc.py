@@ -1,4 +1,4 @@
-"""grpclib with limits. All our use of its private parts is in this file."""
+"""grpclib with limits. All our use of its private parts, and of h2's, is in this file."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,7 @@ from grpclib.const import Cardinality, Handler, Status
 from grpclib.exceptions import GRPCError
 from grpclib.protocol import H2Protocol
 from grpclib.server import Server, Stream
+from h2.exceptions import ProtocolError
 
 from nodevet.agent.store import StoreError
 from nodevet.errors import BadInput, NotPermitted
@@ -21,6 +22,10 @@ from nodevet.errors import BadInput, NotPermitted
 MAX_MESSAGE = 16 * 1024
 REQUEST_TIMEOUT = 10.0
 _WINDOW = 65535  # HTTP/2's least; it bounds what a client can send that we haven't read
+MAX_HEADERS = 8192  # bytes, unpacked
+MAX_UNFINISHED = 80 * 1024  # bytes that complete nothing; a window's worth may still come for a call that we refused
+MAX_UNREAD = 512  # frames
+_CLOSED_CALLS = 256  # that h2 remembers; its own 65,536 take megabytes for each connection
 _Call = Callable[[Stream[Any, Any]], Awaitable[None]]
 _STATUS = {BadInput: Status.INVALID_ARGUMENT, NotPermitted: Status.PERMISSION_DENIED, StoreError: Status.UNAVAILABLE}
 
@@ -96,14 +101,47 @@ def _bounded(call: _Call, limit: int) -> _Call:
 
 class Grpc:
     def __init__(self, services: Collection[Any], limit: int = MAX_MESSAGE) -> None:
+        """`limit` is for our own services. Health and reflection answer anybody, and need little."""
+        ours = {path for service in services if isinstance(service, Service) for path in service.__mapping__()}
         config = Configuration(http2_connection_window_size=_WINDOW, http2_stream_window_size=_WINDOW)
         self._server = Server(services, config=config)
         for path, handler in self._server._mapping.items():
-            self._server._mapping[path] = handler._replace(func=_bounded(handler.func, limit))
+            bounded = _bounded(handler.func, limit if path in ours else MAX_MESSAGE)
+            self._server._mapping[path] = handler._replace(func=bounded)
         logging.getLogger("grpclib.server").addFilter(_Sparingly())
 
     def protocol(self) -> asyncio.Protocol:
-        return self._server._protocol_factory()
+        plain = self._server._protocol_factory()
+        return _Frugal(plain.handler, plain.config, plain.h2_config)
+
+
+class _Frugal(H2Protocol):
+    """Flow control counts neither headers, nor a frame that is still arriving, nor what a tiny frame costs to keep."""
+
+    _unfinished = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        h2 = self.connection._connection
+        h2.decoder.max_header_list_size = MAX_HEADERS
+        h2._closed_streams._size_limit = _CLOSED_CALLS  # type: ignore[attr-defined]
+
+    def data_received(self, data: bytes) -> None:
+        """Raises if the connection is to be dropped."""
+        try:
+            events = self.connection.feed(data)
+        except ProtocolError:
+            self.processor.close("Protocol error")
+            return
+        self.connection.flush()
+        for event in events:
+            self.processor.process(event)
+        self.connection.flush()
+        self._unfinished = 0 if events else self._unfinished + len(data)
+        buffers = (stream.buffer for stream in self.processor.streams.values())
+        unread = sum(buffer._unacked.qsize() + len(buffer._acked) for buffer in buffers)
+        if self._unfinished > MAX_UNFINISHED or unread > MAX_UNREAD:
+            raise ProtocolError("too much is piling up")
 
 
 def open_calls(protocol: asyncio.Protocol) -> int:
