@@ -27,7 +27,7 @@ def select(source: View | Turn, text: str) -> list[str]:
         raise BadInput("name the nodes as a host list such as gpu[001-064], or as @all or @incident-7")
     known = source[NODES]
     if strangers := [name for name in names if name not in known]:
-        raise BadInput(f"the hub knows no node named {one_line(hosts.fold(strangers), 200)}")
+        raise BadInput(f"the hub knows no node named {one_line(hosts.fold(strangers[:1000]), 200)}")
     return names
 
 
