@@ -12,6 +12,7 @@ _QUIET = re2.Options()
 _QUIET.log_errors, _QUIET.dot_nl = False, True
 _BRACKET = re.compile(r"\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]")
 _WORD_EDGES = {"<": r"\b", ">": r"\b", "`": r"\A", "'": r"\z"}
+MAX_NEGATIONS = 8
 Test = Callable[[str], bool]
 
 
@@ -23,8 +24,8 @@ def matches(text: str, pattern: str) -> bool:
 def compiled(pattern: str) -> Test:
     """Raises `BadInput` for a pattern that makes no sense."""
     if pattern.startswith("!"):
-        plain = compiled(pattern[1:])
-        return lambda text: not plain(text)
+        plain = compiled(rest := pattern.lstrip("!"))
+        return (lambda text: not plain(text)) if (len(pattern) - len(rest)) % 2 else plain
     if is_regex(pattern):
         return regex(pattern[1:-1])
     return _ranges(pattern[1:-1]) if is_range(pattern) else glob(pattern)
@@ -41,10 +42,10 @@ def is_range(pattern: str) -> bool:
 @functools.lru_cache(maxsize=1024)
 def regex(pattern: str) -> Test:
     """POSIX extended, as glibc reads it. It takes linear time: the text may be any user's command line."""
-    parts, at = [], 0
+    parts, at, tame, last = [], 0, pattern.replace("[!", "[x"), pattern.rfind("]")
     while at < len(pattern):
         char = pattern[at]
-        if char == "[" and (found := _BRACKET.match(pattern.replace("[!", "[x"), at)):
+        if char == "[" and at < last and (found := _BRACKET.match(tame, at)):
             parts.append(pattern[at : found.end()].replace("\\", "\\\\"))
             at = found.end()
         elif char == "\\" and (escaped := pattern[at + 1 : at + 2]):
@@ -69,14 +70,10 @@ def glob(pattern: str) -> Test:
             )
         return pattern.__eq__
     if negated := re.fullmatch(r"([^(]*)!\(([^()]*)\)(.*)", pattern, re.DOTALL):
-        head, inner, tail = glob(negated[1]), glob(f"@({negated[2]})"), glob(negated[3])
-        return lambda text: any(
-            tail(text[end:]) and not inner(text[start:end])
-            for start in range(len(text) + 1)
-            if head(text[:start])
-            for end in range(start, len(text) + 1)
-        )
-    parts, closers, at = [], [], 0
+        if pattern.count("!(") > MAX_NEGATIONS:
+            raise BadInput(f"{pattern[:200]!r} has more than {MAX_NEGATIONS} of !(...)")
+        return functools.partial(_around, glob(negated[1]), glob(f"@({negated[2]})"), glob(negated[3]))
+    parts, closers, at, last = [], [], 0, pattern.rfind("]")
     while at < len(pattern):
         char, step = pattern[at], 1
         if char in "@?*+" and pattern[at + 1 : at + 2] == "(":
@@ -84,7 +81,7 @@ def glob(pattern: str) -> Test:
             closers.append(")" + char.strip("@"))
         elif closers and char in "|)":
             part = closers.pop() if char == ")" else char
-        elif char == "[" and (found := _BRACKET.match(pattern, at)):
+        elif char == "[" and at < last and (found := _BRACKET.match(pattern, at)):
             part, step = re.sub(r"^\[!", "[^", found[0]), len(found[0])
         elif char == "\\" and at + 1 < len(pattern):
             part, step = _literal(pattern[at + 1]), 2
@@ -93,6 +90,14 @@ def glob(pattern: str) -> Test:
         parts.append(part)
         at += step
     return _test(rf"\A(?:{''.join(parts)})\z", pattern)
+
+
+def _around(head: Test, unwanted: Test, tail: Test, text: str) -> bool:
+    """`head!(unwanted)tail`, which RE2 can't say."""
+    cuts = range(len(text) + 1)
+    starts = [at for at in cuts if head(text[:at])]
+    ends = [at for at in cuts if tail(text[at:])] if starts else []
+    return any(not unwanted(text[start:end]) for end in ends for start in starts if start <= end)
 
 
 def _ranges(items: str) -> Test:

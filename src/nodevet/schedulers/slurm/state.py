@@ -4,6 +4,8 @@ import re
 
 from msgspec import Struct
 
+from nodevet.errors import BadInput
+
 NODE_FORMAT = "NodeList:|,StateComplete:|,Features:|,features_act:|,Gres:|,TimeStamp:|,Reason:"
 JOB_FORMAT = "JobArrayID:|,State:|,BatchFlag:|,Requeue:|,RestartCnt:"
 _BASES = {"idle", "mixed", "allocated", "down", "error", "future", "unknown"}
@@ -55,13 +57,14 @@ def parse_node(text: str, name: str) -> Node:
     if len(fields) < 7 or not _BASES & (state := frozenset(re.findall(r"[a-z_]+", fields[1].lower()))):
         raise Trouble(f"cannot make sense of sinfo's {row[:200]!r}")
     available, active, gres, since, reason = ("" if field in ("(null)", "none") else field for field in fields[2:])
-    return Node(state, reason, int(since) if since.isdecimal() else 0, _listed(available), _listed(active), gres)
+    when = int(since) if re.fullmatch(r"\d{1,12}", since) else 0
+    return Node(state, reason, when, _listed(available), _listed(active), gres)
 
 
 def parse_jobs(text: str) -> list[Job]:
     jobs = []
     for line in text.split():
-        if not (match := re.fullmatch(r"(\d+(?:[_+]\d+)?)\|(\w+)\|(\d+)\|(\d+)\|(\d+)", line)):
+        if not (match := re.fullmatch(r"(\d+(?:[_+]\d+)?)\|(\w+)\|(\d{1,9})\|(\d{1,9})\|(\d{1,9})", line)):
             raise Trouble(f"cannot make sense of squeue's {line[:200]!r}")
         jobs.append(Job(match[1], match[2], bool(int(match[3]) and int(match[4])), int(match[5])))
     return jobs
@@ -69,17 +72,18 @@ def parse_jobs(text: str) -> list[Job]:
 
 def parse_job_gpus(text: str, name: str) -> list[str] | None:
     """The indexes of a job's GPUs on this node, from `scontrol -d show job`. None if it doesn't say."""
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-    from ClusterShell.RangeSet import RangeSet, RangeSetException
+    from nodevet.config import hosts
 
-    lines = re.findall(r"^\s+Nodes=(\S+) CPU_IDs=.* GRES\w*=(.*)$", text, re.MULTILINE)
+    # A job's name or comment may hold such a line too, so no range is taken on trust.
+    lines = re.findall(r"^[ \t]+Nodes=(\S+) CPU_IDs=.* GRES\w*=(.*)$", text, re.MULTILINE)
     try:
-        here = [gres for nodes, gres in lines if name in NodeSet(nodes, resolver=RESOLVER_NOGROUP)]
-        spans = re.findall(r"\bgpu[^(,]*\(IDX:([\d,-]{1,99})\)", ",".join(here))
+        hosts.expand(",".join(nodes for nodes, _ in lines))  # the limit is for all lines together
+        here = [gres for nodes, gres in lines if name.lower() in hosts.expand(nodes)]
+        spans = re.findall(r"\bgpu[^(,]{0,99}\(IDX:([\d,-]{1,99})\)", ",".join(here))
         if not here or (not spans and "gpu" in ",".join(here)):
             return None
-        return [str(index) for span in spans for index in RangeSet(span)]
-    except (NodeSetException, RangeSetException):
+        return hosts.expand(",".join(f"[{span}]" for span in spans))
+    except BadInput:
         return None
 
 
