@@ -38,8 +38,9 @@ def orphan(machine, add):
     handle = os.open(f"/proc/{pid}", os.O_RDONLY)
     show(machine, pid)
     yield pid
-    with contextlib.suppress(ProcessLookupError):
-        signal.pidfd_send_signal(handle, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+        os.stat("stat", dir_fd=handle)  # fails once it has gone; conda's Python has no `pidfd_send_signal`
+        os.kill(pid, signal.SIGKILL)
     os.close(handle)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import shlex
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -120,8 +121,9 @@ def _detach(session: Session, args: list[str]) -> int:
     if not said and variables.is_on("DETACHED_MODE_FAIL_NODATA"):
         said = "1 Detached mode -- pending checks (no data found)"
     argv = [sys.executable, "-P", "-m", "nodevet", "nhc", "-n", variables.get("NAME"), *args]
-    quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in range(3)]
-    os.posix_spawn(sys.executable, argv, os.environ | {_IN_THE_BACKGROUND: "1"}, file_actions=quiet, setsid=True)
+    env, null = os.environ | {_IN_THE_BACKGROUND: "1"}, subprocess.DEVNULL
+    # Not `posix_spawn`: conda's Python is built without its `setsid`.
+    subprocess.Popen(argv, env=env, stdin=null, stdout=null, stderr=null, start_new_session=True)
     status, _, message = said.strip().partition(" ")
     if status.isdecimal() and int(status):
         print(f"ERROR Health check failed:  {one_line(message, 4000)}")
