@@ -69,6 +69,7 @@ def test_outcomes_go_into_the_agents_history(node, agent):
     node.start(agent=agent.start())
     assert [node.guard(script, HQ_TASK_ID=script).wait(30) for script in ("true", "false")] == [0, 1]
     assert [(event.job, event.status) for event in agent.events("job")] == [("1.true", 0), ("1.false", 1)]
+    assert "  : " not in agent.cli("history").stdout  # such an event names no check
 
 
 class TestSharedFault:

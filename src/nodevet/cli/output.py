@@ -162,7 +162,7 @@ def event_row(event: Event) -> tuple[str, ...]:
         f"by {event.by}" if event.by != "agent" else "",
     ]
     remarks = ", ".join(filter(None, notes))
-    return when(event.time), event.type, f"{about}: {event.message}" + (remarks and f" ({remarks})")
+    return when(event.time), event.type, (about and f"{about}: ") + event.message + (remarks and f" ({remarks})")
 
 
 def events(events: Sequence[Event]) -> None:
