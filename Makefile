@@ -2,7 +2,7 @@ PYTHON ?= python3
 PEER_WORKERS ?= 4
 BIN := .venv/bin
 
-.PHONY: run demo demo-fleet test test-peers lint bench protos reference clean
+.PHONY: run demo demo-fleet test test-peers campaign lint bench protos reference clean
 
 run: .venv/.run  ## check this node
 	@$(BIN)/nodevet check
@@ -20,6 +20,10 @@ test: .venv/.test
 test-peers: .venv/.test  ## root, on Debian
 	tests/peers/install
 	$(BIN)/pytest -q -m peer -n $(PEER_WORKERS) --dist loadfile --no-loadscope-reorder --durations 10
+
+campaign: .venv/.test  ## root, on Debian; SEED=1 MINUTES=20, or MINUTES=0 for the short form
+	tests/peers/install --system
+	$(BIN)/python -m campaign --seed $(or $(SEED),1) --minutes $(or $(MINUTES),20)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
