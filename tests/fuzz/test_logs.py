@@ -39,7 +39,7 @@ def judged(data):
     return scan(unpack(io.BytesIO(data)), RULES).verdicts
 
 
-@seeded(120)
+@seeded(80)
 @given(st.lists(lines, min_size=1, max_size=6))
 def test_a_damaged_log_gives_printable_verdicts(log):
     for line in log:

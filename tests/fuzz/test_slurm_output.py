@@ -3,7 +3,7 @@
 import re
 
 from fuzzing import damaged, seeded, slow, tried
-from hypothesis import given
+from hypothesis import example, given
 
 from nodevet.schedulers.slurm import diagnosis, drains, state
 from nodevet.schedulers.slurm.state import Trouble
@@ -19,6 +19,8 @@ SAMPLES = [
 
 @seeded(150)
 @given(damaged(SAMPLES, [*"|[]()-,=", "9" * 5000, "(null)"]))
+@example(JOB.replace("IDX:0", "IDX:"))
+@example(f"RequeueExit = {'9' * 5000}\nResumeTimeout = {'9' * 5000}")
 def test_damaged_output_is_trouble_or_can_be_acted_on(text):
     if node := tried(state.parse_node, text, "n1", refusal=Trouble):
         assert drains.decide(node, "nodevet: broken", refused_at=1.0).why

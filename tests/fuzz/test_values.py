@@ -4,7 +4,7 @@ import math
 from datetime import UTC, datetime
 
 from fuzzing import damaged, seeded, slow, soup, tried
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nodevet.checks.gpu.fabric import imex_domain
@@ -35,6 +35,7 @@ def test_a_time_is_refused_or_in_utc(text, ahead):
 
 @seeded(100)
 @given(damaged(["gpu[001-064],cpu7", "r[1-2]n[8-12/2].ib", "a[1,3,05]"], [*"[]-,/!&^@*%1a", "[1-3]"]))
+@example("r[1-2]99999999999")
 def test_a_host_list_is_refused_or_survives_folding(text):
     tried(hosts.parse, text)
     if names := tried(hosts.expand, text):

@@ -18,7 +18,7 @@ def parse(text: str) -> NodeSet:
     text = _checked(text)
     try:
         return NodeSet(text, resolver=RESOLVER_NOGROUP)
-    except (NodeSetException, ValueError) as error:
+    except (NodeSetException, ValueError, AssertionError) as error:  # it asserts that a range is not too large
         raise BadInput(f"not a host list such as gpu[001-064]: {error}") from None
 
 

@@ -16,7 +16,7 @@ def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]
         return config.get(key.lower(), "").lower()
 
     def number(key: str) -> int:
-        return int(match[0]) if (match := re.match(r"\d+", value(key))) else 0
+        return int(match[0]) if (match := re.match(r"\d{1,18}", value(key))) else 0
 
     prolog, states = value("Prolog"), value("HealthCheckNodeState")
     limit_key = "PrologTimeout" if value("PrologTimeout") else "PrologEpilogTimeout"
@@ -62,4 +62,4 @@ def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]
 
 def _holds(codes: str, code: int) -> bool:
     """`codes` is such as `1-9,75`."""
-    return any(int(low) <= code <= int(high or low) for low, high in re.findall(r"(\d+)(?:-(\d+))?", codes))
+    return any(int(low) <= code <= int(high or low) for low, high in re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", codes))

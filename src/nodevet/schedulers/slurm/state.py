@@ -79,7 +79,7 @@ def parse_job_gpus(text: str, name: str) -> list[str] | None:
     try:
         hosts.expand(",".join(nodes for nodes, _ in lines))  # the limit is for all lines together
         here = [gres for nodes, gres in lines if name.lower() in hosts.expand(nodes)]
-        spans = re.findall(r"\bgpu[^(,]{0,99}\(IDX:([\d,-]{1,99})\)", ",".join(here))
+        spans = re.findall(r"\bgpu[^(,]{0,99}\(IDX:(\d+(?:[,-]\d+)*)\)", ",".join(here))
         if not here or (not spans and "gpu" in ",".join(here)):
             return None
         return hosts.expand(",".join(f"[{span}]" for span in spans))
