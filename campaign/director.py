@@ -55,9 +55,11 @@ def tour(dice):
 
 def direct(rig, plan, seed):
     """A node that gets stuck is left as it is, for the judges and for whoever looks into it."""
+    rig.stuck = True
     try:
         for number, episode in enumerate(plan):
             _play(rig, episode, random.Random(f"{seed} {rig.name} {number}"))
+        rig.stuck = False
     except Stuck as stuck:
         rig.note("stuck", why=f"{stuck}; the agent has {rig.codes()}, and Slurm {rig.node.flags} {rig.node.reason!r}")
     except Exception:
@@ -73,7 +75,7 @@ def _play(rig, episode, dice):
         rig.noise.mend()
         rig.node.client.run(["noise"])
     if episode.fault in faults.REPAIRED:
-        rig.move_clock(4 * faults.DAY)  # a node gets only two repairs in three days
+        rig.age()
     with contextlib.ExitStack() as lasting:
         _fault(rig, episode, dice, lasting)
     wait(lambda: not rig.is_out(), "the node to be in service")
@@ -109,8 +111,9 @@ def _fault(rig, episode, dice, lasting):
             noticed()
             begin_upset()
     noticed()
-    if upset is upsets.kill_agent and episode.fault is faults.gpu_off_the_bus:
-        rig.move_clock(7200)  # a reboot that was stored but never asked for is asked for again after an hour
+    # A clock that was set back makes old repairs recent, and a reboot that a kill cut short is retried after an hour.
+    if episode.fault in faults.REPAIRED and upset in (upsets.clock_jump, upsets.kill_agent):
+        rig.age()
     time.sleep(dice.uniform(0.5, 2))
     next(course, None)
     wait(lambda: expected.code not in (rig.codes() or ()), f"{expected.code} to clear")

@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from campaign.site import GPUS, wait
 
-DAY = 86400
-
 
 class Expected(NamedTuple):
     code: str

@@ -54,7 +54,7 @@ def _settle(rig, watch):
     try:
         last = rig.node.events()[-1]
         wait(lambda: watch.copy_history() or watch.has(rig.name, last), "the last event to reach the hub")
-        wait(lambda: not rig.is_out(), "the node to be in service at the end")
+        wait(lambda: rig.stuck or not rig.is_out(), "the node to be in service at the end")
     except Exception as error:
         rig.note("stuck", why=str(error))
 

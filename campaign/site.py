@@ -63,7 +63,8 @@ class Rig:
 
     def __init__(self, site, node, stack):
         self.site, self.node, self.name, self.folder = site, node, node.name, node.folder
-        self.offset, node.client.timeout = 0, 30
+        self.offset = self._furthest = 0
+        self.stuck, node.client.timeout = False, 30
         self.broken = self.folder / "broken"  # jobs fail while this exists
         self.nvml = StandIn(self.folder / "driver/usr/lib64", GPUS, library=site.library)
         self.relay = Relay(self.folder / "hub.sock", site.hub.socket)
@@ -121,8 +122,13 @@ class Rig:
 
     def move_clock(self, seconds):
         self.offset += seconds
+        self._furthest = max(self._furthest, self.offset)
         with (self.folder / "clock").open("r+b") as file:
             os.pwrite(file.fileno(), struct.pack("q", self.offset), 0)
+
+    def age(self):
+        """Four days past the latest time that the node has seen, since it gets only two repairs in three days."""
+        self.move_clock(self._furthest - self.offset + 4 * 86400)
 
     def codes(self):
         """What the agent says is open, or None. It paces the injector, and is no evidence."""
