@@ -42,7 +42,7 @@ def episodes(dice, spared=()):
 
 
 def tour(dice):
-    """The short form: for each of four nodes, a few episodes that between them have every upset and look-alike."""
+    """The short form: for each of four nodes, episodes that between them have most upsets and every look-alike."""
     harmless = _deck(dice, lookalikes.ALL)
     plans = [
         [(faults.gpu_worn, upsets.kill_children, False), (faults.mount_missing, upsets.operator_drain, True)],

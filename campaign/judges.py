@@ -91,6 +91,10 @@ def no_permit_cap_was_exceeded(seen):
         for span in seen.spans("no-hub", "hub-again", fault.node):
             if span.since < fault.injected < first.time < span.until:
                 yield f"{seen.when(first)}: {first.what} with no hub"
+    for row in seen.disruptions:
+        spans = [(fault.time, fault.back) for fault in seen.faults if fault.node == row.node]
+        if row.what != "reboot" and not any(since <= row.time <= until for since, until in spans):
+            yield f"{seen.when(row)}: {row.what}, with no fault"
     for first, _ in held:
         holders = sorted({other.node for other, until in held if other.time <= first.time < until})
         if len(holders) > seen.run.at_once:
@@ -103,6 +107,16 @@ def every_mended_node_came_back(seen):
     for fault in seen.faults:
         if not seen.slurm("resumed", fault.node, fault.mended - 0.001, fault.back):
             yield f"Slurm never resumed {seen.when(fault)} after {fault.kind}"
+
+
+def jobs_ran_throughout(seen):
+    """Or the assertions about jobs would hold of nothing."""
+    began = [run for run in seen.runs if run.what == "began"]
+    for node in sorted({row.node for row in seen.noted("injected")} - {run.node for run in began}):
+        yield f"no job began on {node}"
+    half = (seen.run.time + seen.noted("ended")[0].time) / 2
+    if not any(job.time > half for job in seen.noted("submitted")):
+        yield "no job was submitted in the second half"
 
 
 def nothing_crashed(seen):
@@ -120,6 +134,7 @@ ALL = [
     no_foreign_drain_was_touched,
     no_permit_cap_was_exceeded,
     every_mended_node_came_back,
+    jobs_ran_throughout,
     nothing_crashed,
     soak.nothing_grew,
 ]

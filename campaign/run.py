@@ -21,7 +21,8 @@ def run(out, seed, minutes, nodes, sabotage):
     """With no `minutes`, the short form."""
     record, (size, at_once) = Record(out / "record.jsonl"), (6, 2) if minutes else (nodes, 1)
     with contextlib.ExitStack() as stack:
-        site = Site(stack, record, size, at_once, sabotage)
+        # The short form injects no hang, and a stall of a busy machine must not pass for one.
+        site = Site(stack, record, size, at_once, sabotage, "8s" if minutes else "60s")
         stack.callback(_keep, site, out)
         site.jobs, watch = Jobs(site, random.Random(f"{seed} jobs")), Watch(site)
         record.add("began", seed=seed, at_once=at_once, minutes=minutes)

@@ -92,8 +92,8 @@ class Rig:
         for name in ("sinfo", "squeue"):
             (programs / name).symlink_to(shutil.which(name))
         node.options |= {"driver_root": self.folder / "driver", "volatile_state": False, "history_events": 200}
-        node.checks["probe"]["timeout"] = "8s"
-        node.check("scratch", "mount", path="/scratch", options=["rw"], every="0.5s", timeout="8s")
+        node.checks["probe"]["timeout"] = site.hang
+        node.check("scratch", "mount", path="/scratch", options=["rw"], every="0.5s", timeout=site.hang)
         node.check("gpu", "gpu", count=GPUS, every="0.5s")
         node.check("kernel", "kernel_log", path="/var/log/kern.log")
         node.tables["slurm"] |= {"evict": True, "max_requeues": 1000, "bin_dir": programs, "every": "2s"}
@@ -161,7 +161,8 @@ class Rig:
 
 
 class Site:
-    def __init__(self, stack, record, size, at_once, sabotage):
+    def __init__(self, stack, record, size, at_once, sabotage, hang):
+        self.hang = hang  # after which a script or a mount counts as hung
         self.record, self.sabotage = record, sabotage
         self.cluster = cluster = Cluster(stack, size)
         self.library, self.shim = build(cluster.folder), cluster.folder / "clock.so"

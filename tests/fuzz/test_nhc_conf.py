@@ -28,6 +28,11 @@ LINES = [
 SYNTAX = [*"\\'\"`$(){}[]|#!*/-=. ", "||", "\\\n", "\u201c", "\udcff"]
 
 
+def test_the_undamaged_lines_convert(tmp_path):
+    (file := tmp_path / "site.conf").write_text("\n".join([*LINES, ""]))
+    assert tomllib.loads(convert.convert(lint.Source.read(file, tmp_path / "scripts")))["checks"]
+
+
 @seeded(60)
 @given(st.lists(damaged(LINES, SYNTAX), min_size=1, max_size=4))
 def test_a_damaged_file_is_refused_or_converts_to_a_configuration_that_loads(tmp_path, lines):

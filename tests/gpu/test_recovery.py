@@ -222,3 +222,12 @@ def test_uncorrected_errors_count_across_a_restart(node):
     node.nvml.set(3, uncorrected=5)
     node.agent.start()
     assert node.faults() == [f"{THIRD} ecc-uncorrected"]
+
+
+def test_an_xid_does_not_wait_for_the_poll_that_follows_it(agent, nvml, machine):
+    Node(agent, nvml, machine)
+    agent.checks["gpu"]["timeout"] = "10m"
+    agent.start().becomes("healthy")
+    nvml.set(0, hang="GetUUID")
+    nvml.xid(3, 95)
+    assert [fault.code for fault in agent.becomes("unhealthy").faults] == ["xid-95"]

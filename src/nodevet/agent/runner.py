@@ -102,12 +102,13 @@ class Lane:
         while True:
             try:
                 await self.check.watch(self._host)
-                if findings := [*map(safe, self.check.heard(self._host))]:
-                    await self._ledger.apply(partial(policy.hear, check=self.name, findings=findings))
+                findings = [*map(safe, self.check.heard(self._host))]
             except Exception:
                 log.debug("%s cannot watch; its timer goes on", self.name, exc_info=True)
                 self._watcher = None
                 return
+            if findings:
+                await self._ledger.apply(partial(policy.hear, check=self.name, findings=findings))
             await self.request(self._host.new_round()).wait()
 
     async def _run(self, round: Host) -> None:
