@@ -92,7 +92,7 @@ def no_permit_cap_was_exceeded(seen):
             if span.since < fault.injected < first.time < span.until:
                 yield f"{seen.when(first)}: {first.what} with no hub"
     for row in seen.disruptions:
-        spans = [(fault.time, fault.back) for fault in seen.faults if fault.node == row.node]
+        spans = [(fault.injected, fault.back) for fault in seen.faults if fault.node == row.node]
         if row.what != "reboot" and not any(since <= row.time <= until for since, until in spans):
             yield f"{seen.when(row)}: {row.what}, with no fault"
     for first, _ in held:
@@ -112,8 +112,9 @@ def every_mended_node_came_back(seen):
 def jobs_ran_throughout(seen):
     """Or the assertions about jobs would hold of nothing."""
     began = [run for run in seen.runs if run.what == "began"]
-    for node in sorted({row.node for row in seen.noted("injected")} - {run.node for run in began}):
-        yield f"no job began on {node}"
+    idle = sorted({row.node for row in seen.noted("injected")} - {run.node for run in began})
+    if not began or (idle and seen.run.minutes):  # in the short form a node may be out nearly all the time
+        yield f"no job began on {', '.join(idle)}"
     half = (seen.run.time + seen.noted("ended")[0].time) / 2
     if not any(job.time > half for job in seen.noted("submitted")):
         yield "no job was submitted in the second half"
