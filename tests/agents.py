@@ -11,6 +11,7 @@ from pathlib import Path
 from nodevet.api.client import Client, Unreachable
 
 NODEVET = [str(Path(sys.executable).with_name("nodevet"))]
+READY = "listening on "
 
 
 def until(condition, what="", timeout=30):
@@ -93,10 +94,12 @@ class Agent:
 
     def start(self, *, settled=True, prefix=()):
         """With `settled`, also waits until the node is no longer pending."""
+        earlier = self.log.count(READY)
         with (self.folder / "agent.log").open("a") as log:
             command = [*prefix, *NODEVET, "serve", "--config", self.write()]
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **self.env})
-        until(self._answers, "the agent to answer")
+        # It answers a moment before its `started` event is stored.
+        until(lambda: self._answers() and self.log.count(READY) > earlier, "the agent to answer")
         if settled:
             until(lambda: not self.verdict().waiting_for, "the first pass")
         return self

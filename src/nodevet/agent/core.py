@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nodevet import __version__, policy
 from nodevet.agent.callers import Caller
 from nodevet.agent.jobs import Jobs
-from nodevet.agent.ledger import Ledger, set_or_after
+from nodevet.agent.ledger import Ledger
 from nodevet.agent.runner import Runner
 from nodevet.agent.seams import Permits
 from nodevet.agent.settings import Settings
@@ -19,6 +19,7 @@ from nodevet.agent.store import Store
 from nodevet.api.fleet import Disruption
 from nodevet.checks.notes import Notes
 from nodevet.host import Host
+from nodevet.host.waiting import set_or_after
 from nodevet.model import DEEP, Event, EventType, Subject, Verdict
 
 RECHECK = 5.0  # seconds between runs of a check that keeps the node pending, and between tries of a full disk

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from nodevet.agent.core import Agent
-from nodevet.agent.ledger import set_or_after
 from nodevet.host.threads import in_thread
+from nodevet.host.waiting import set_or_after
 
 EVERY = 30.0  # seconds; a label can change while the verdict doesn't
 log = logging.getLogger(__name__)

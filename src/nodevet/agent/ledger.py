@@ -1,7 +1,6 @@
 """Applies the policy, stores the result, and only then lets anyone see it."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
@@ -45,10 +44,10 @@ class Ledger:
         self._booted = ("", 0.0)  # a boot id, and the clock at that boot
 
     def now(self) -> Now:
-        boot_id, clock = boot.boot_id(self._host), self._host.clock()
+        boot_id, time, clock = boot.boot_id(self._host), datetime.now(UTC), self._host.clock()
         began = clock - boot.uptime(self._host)
         self._booted = boot_id, min(began, self._booted[1]) if boot_id == self._booted[0] else began
-        return Now(datetime.now(UTC), clock, boot_id, clock - self._booted[1])
+        return Now(time, clock, boot_id, clock - self._booted[1])
 
     async def apply(self, step: Step) -> list[Event]:
         """Returns once the change is stored and published. Its caller's cancellation doesn't stop that."""
@@ -148,13 +147,6 @@ class Ledger:
             self.trouble = _unwritable(message)
             self.journal.add([_action(self.trouble.since, self.trouble.code, message)])
             log.error("%s", message)
-
-
-async def set_or_after(event: asyncio.Event, seconds: float | None) -> None:
-    """Not `asyncio.wait_for`, which before Python 3.12 can swallow a cancellation, and with it a SIGTERM."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
 
 
 def _action(time: datetime, code: str, message: str) -> Event:

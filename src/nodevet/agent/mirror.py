@@ -13,13 +13,14 @@ from msgspec.structs import replace
 
 from nodevet import policy
 from nodevet.agent.files import write_whole
-from nodevet.agent.ledger import Ledger, set_or_after
+from nodevet.agent.ledger import Ledger
 from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.checks import failed
 from nodevet.checks.notes import Notes
 from nodevet.errors import reason_of
 from nodevet.host import Host, Unreadable, mounts
 from nodevet.host.threads import in_thread
+from nodevet.host.waiting import set_or_after
 from nodevet.model import AGENT, ClearsOn, Subject
 from nodevet.policy import Record, repairs
 

@@ -4,7 +4,6 @@ import asyncio
 from functools import partial
 
 from nodevet.agent.core import Agent
-from nodevet.agent.ledger import set_or_after
 from nodevet.agent.mirror import Mirror, forgets_at_boot
 from nodevet.agent.seams import Rebooter, Scheduler
 from nodevet.agent.settings import RepairOptions
@@ -12,6 +11,7 @@ from nodevet.api.fleet import Disruption
 from nodevet.checks.attempt import attempt as try_check
 from nodevet.checks.script import Command, Script
 from nodevet.config import Duration
+from nodevet.host.waiting import set_or_after
 from nodevet.model import Outcome, Remedy
 from nodevet.policy import repairs
 from nodevet.policy.record import Attempt

@@ -1,7 +1,6 @@
 """Gathers changes into notifications, and takes them to each target."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
@@ -10,6 +9,7 @@ from typing import Protocol, TypeVar
 
 from nodevet.errors import NoAnswer
 from nodevet.host.threads import in_thread
+from nodevet.host.waiting import set_or_after
 from nodevet.notify import REFUSED, outbox, sending
 from nodevet.notify.notice import Notice
 from nodevet.notify.options import Target
@@ -65,14 +65,14 @@ class Courier:
             await asyncio.sleep(self._options.group_for)
             await self._desk.post(self._mailing)
         else:
-            await _wait(news, survey.due)
+            await set_or_after(news, survey.due)
             await asyncio.sleep(min(1.0, self._options.group_for / 10))  # a busy fleet is not surveyed more often
 
     async def _deliver(self, target: Target) -> None:
         desk, options, name = self._desk, self._options, target.name
         mail, (_, notices, progress) = desk.next_mail(), desk.read()
         if (pause := outbox.pause(progress.get(name), notices, options, desk.now())) != 0:
-            return await _wait(mail, pause)
+            return await set_or_after(mail, pause)
         before = progress[name]
         claimed = await desk.change(lambda box: box.claim(name, options, desk.now()))
         if lost := desk.read()[2].get(name, before).dropped - before.dropped:
@@ -101,9 +101,3 @@ async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
         except Exception:  # a bug here must not end the service
             log.exception("notifications failed, and start again")
             await asyncio.sleep(10)
-
-
-async def _wait(event: asyncio.Event, seconds: float | None) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

@@ -12,7 +12,7 @@ from nodevet import __version__
 from nodevet.agent.core import Agent
 from nodevet.agent.fleet.line import FIRST_PATIENCE, Line, Lost, dial
 from nodevet.agent.fleet.orders import obey
-from nodevet.agent.ledger import gist, set_or_after
+from nodevet.agent.ledger import gist
 from nodevet.agent.store import StoreError
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import Disruption
@@ -22,6 +22,7 @@ from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.api.wire import to_message
 from nodevet.errors import BadInput
 from nodevet.host.threads import in_thread
+from nodevet.host.waiting import set_or_after
 from nodevet.model import one_line
 
 LONGEST_PAUSE = 15.0  # seconds between tries

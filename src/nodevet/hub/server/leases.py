@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from nodevet.agent.ledger import set_or_after
 from nodevet.api.leases import Leases, Report, Wish, pool_named
 from nodevet.errors import BadInput
+from nodevet.host.waiting import set_or_after
 from nodevet.hub import pools
 from nodevet.hub.core import Hub
 from nodevet.hub.nodes import NAME

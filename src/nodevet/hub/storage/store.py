@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from nodevet.agent.ledger import set_or_after
 from nodevet.agent.store import StoreError
 from nodevet.host.threads import in_thread
+from nodevet.host.waiting import set_or_after
 from nodevet.hub.storage import tables
 from nodevet.hub.storage.database import Database, upsert
 from nodevet.hub.storage.shelves import Changes, Shelf, Turn, View

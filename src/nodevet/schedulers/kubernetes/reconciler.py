@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 from nodevet import policy
 from nodevet.agent.core import Agent
-from nodevet.agent.ledger import set_or_after
 from nodevet.agent.planned import follow_planned_work
+from nodevet.host.waiting import set_or_after
 from nodevet.model import Mode, Outcome, Remedy, Scope, Subject
 from nodevet.policy import repairs
 from nodevet.policy.record import Attempt

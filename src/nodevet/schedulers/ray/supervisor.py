@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import dataclass
 
 from nodevet import policy
-from nodevet.agent.ledger import set_or_after
 from nodevet.api.gate import NODE_AT_FAULT
+from nodevet.host.waiting import set_or_after
 from nodevet.model import Remedy, Scope, State
 from nodevet.schedulers.guard.health import Health
 from nodevet.schedulers.ray.launch import Launch

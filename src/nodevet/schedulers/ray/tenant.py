@@ -14,12 +14,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from nodevet.agent import locks
-from nodevet.agent.ledger import set_or_after
 from nodevet.api import gate
 from nodevet.api.hub_client import HubClient
 from nodevet.api.leases import Lease, Leases, Phase, Report
 from nodevet.errors import BadInput, NodevetError
 from nodevet.host.threads import in_thread
+from nodevet.host.waiting import set_or_after
 from nodevet.schedulers.ray.launch import LABELS, RESOURCES
 from nodevet.schedulers.ray.supervisor import LOOK_EVERY, Fitness, Supervisor
 from nodevet.schedulers.ray.worker import Worker

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from nodevet.agent.ledger import set_or_after
 from nodevet.errors import BadInput
 from nodevet.host.threads import in_thread
+from nodevet.host.waiting import set_or_after
 from nodevet.model import one_line
 from nodevet.schedulers.guard.tree import end_descendants
 

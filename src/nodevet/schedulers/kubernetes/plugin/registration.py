@@ -9,7 +9,7 @@ from pathlib import Path
 
 from grpclib.server import Server
 
-from nodevet.agent.ledger import set_or_after
+from nodevet.host.waiting import set_or_after
 from nodevet.schedulers.kubernetes.plugin import kubelet
 from nodevet.schedulers.kubernetes.plugin.kubelet import Unanswered
 from nodevet.schedulers.kubernetes.plugin.service import PluginService
