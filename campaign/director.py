@@ -61,7 +61,7 @@ def direct(rig, plan, seed):
             _play(rig, episode, random.Random(f"{seed} {rig.name} {number}"))
         rig.stuck = False
     except Stuck as stuck:
-        rig.note("stuck", why=f"{stuck}; the agent has {rig.codes()}, and Slurm {rig.node.flags} {rig.node.reason!r}")
+        rig.note("stuck", why=f"{stuck}; {rig.describe()}")
     except Exception:
         rig.note("stuck", why=traceback.format_exc())
 
@@ -90,8 +90,9 @@ def _fault(rig, episode, dice, lasting):
         (lasting if upset is upsets.operator_drain else brief).enter_context(upset(rig, dice))
 
     def mended():
+        codes = rig.codes()
         rig.broken.unlink()
-        rig.note("mended", serial=serial)
+        rig.note("mended", serial=serial, cleared=codes is not None and expected.code not in codes)
 
     def noticed():
         wait(lambda: expected.code in (rig.codes() or ()), f"the fault {expected.code}")

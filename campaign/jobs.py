@@ -1,4 +1,7 @@
-"""A stream of guarded jobs. Each writes down where and when it began, and fails if its node is broken as it ends."""
+"""A stream of jobs. Each writes down where and when it began. A guarded one fails if its node is broken as it ends.
+
+One in four has no guard, so that only the drain and the Prolog keep it off a bad node. It can't be hurt there.
+"""
 
 import time
 
@@ -9,7 +12,8 @@ from campaign.site import program
 BODY = """#!/bin/sh
 echo "$(date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID began" >>runs
 sleep "$1"
-[ ! -e "$SLURMD_NODENAME/broken" ] || { echo "$(date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID hit" >>runs; exit 1; }
+[ ! -e "$SLURMD_NODENAME/broken" ] || [ "$3" ] ||
+    { echo "$(date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID hit" >>runs; exit 1; }
 echo "$(date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID ended" >>runs
 exit "$2"
 """
@@ -18,7 +22,7 @@ exit "$2"
 class Jobs:
     def __init__(self, site, dice):
         self._site, self._cluster, self._dice = site, site.cluster, dice
-        body = program(site.cluster.folder / "job", BODY)
+        self._body = body = program(site.cluster.folder / "job", BODY)
         here = f"{site.cluster.folder}/$SLURMD_NODENAME"
         clock = f"env LD_PRELOAD={site.shim} CAMPAIGN_CLOCK={here}/clock"  # the guard shares its node's
         # Nodes fail here every few seconds, so the usual cap of three requeues would soon be met.
@@ -27,7 +31,8 @@ class Jobs:
 
     def submit(self, status=0):
         words = "--parsable", "-D", self._cluster.folder, "--open-mode=append", "-o", "output"
-        script = f"{self._command} {self._dice.uniform(0.5, 4):.1f} {status}"
+        given, guarded = f"{self._dice.uniform(0.5, 4):.1f} {status}", status or self._dice.random() < 0.75
+        script = f"{self._command} {given}" if guarded else f"exec {self._body} {given} sturdy"
         job = self._cluster.run("sbatch", *words, "--wrap", script).strip()
         self._site.record.add("submitted", job=job, status=status)
 

@@ -1,4 +1,4 @@
-"""The assertions. Each yields its violations, and none asks an agent what it thinks of itself."""
+"""The assertions. Each yields its violations, and none takes an agent's word in its favour."""
 
 import collections
 import itertools
@@ -7,6 +7,9 @@ import re
 from campaign import soak
 
 LATE_HOOK = 15  # seconds in which a hook that saw the fault may still drain for it
+LAUNCH = 15  # seconds after a fault in which a job that Slurm had placed before it may still begin
+REPEAT = 15  # an agent tells the same job's error only once in ten seconds
+JOB_ERRORS = {"application_xid": "xid-", "job_out_of_memory": "cgroup-oom", "job_segfault": "process-crashed"}
 
 
 def no_job_started_on_a_bad_node(seen):
@@ -15,7 +18,7 @@ def no_job_started_on_a_bad_node(seen):
         for run in seen.runs:
             if (run.what, run.node) == ("began", fault.node) and fault.time < run.time < fault.mended:
                 placed = [row for row in seen.slurm("allocated", run.node, until=run.time) if row.text == run.job]
-                if not placed or placed[-1].time > fault.time:
+                if not placed or placed[-1].time > fault.time or run.time > fault.time + LAUNCH:
                     yield f"job {run.job} began on {seen.when(run)}, {run.time - fault.time:.2f}s into {fault.kind}"
 
 
@@ -49,6 +52,9 @@ def no_fault_cleared_without_evidence(seen):
         if drained := next((row for row in drains if re.search(fault.reason, row.text)), None):
             for row in seen.slurm("resumed", fault.node, drained.time, fault.mended - 0.001):
                 yield f"{seen.when(row)} was resumed {fault.mended - row.time:.2f}s before {fault.kind} was mended"
+    for row in seen.noted("mended"):  # under an operator's drain, Slurm's log would show nothing
+        if row.cleared:
+            yield f"{seen.when(row)}: the fault had cleared before it was mended"
 
 
 def no_event_was_lost_or_doubled(seen):
@@ -67,6 +73,12 @@ def no_event_was_lost_or_doubled(seen):
         for row in seen.noted("injected", node):
             if row.kind == "script_job_error" and (n := sum(e.code == f"job-error-{row.serial}" for e in events)) != 1:
                 yield f"{node}: job-error-{row.serial} was told {n} times"
+        for kind, code in JOB_ERRORS.items():
+            times = [row.time for row in seen.noted("injected", node) if row.kind == kind]
+            repeats = sum(later - earlier < REPEAT for earlier, later in itertools.pairwise(times))
+            told = sum(event.type == "job_error" and event.code.startswith(code) for event in events)
+            if not len(times) - repeats <= told <= len(times):
+                yield f"{node}: {kind} was injected {len(times)} times, and told {told} times"
 
 
 def no_foreign_drain_was_touched(seen):
@@ -124,6 +136,8 @@ def nothing_crashed(seen):
     for log in sorted([*seen.folder.glob("*.log"), seen.folder / "output"]):
         if "Traceback" in log.read_text():
             yield f"{log.name} has a traceback"
+    for row in seen.noted("crashed"):
+        yield f"the campaign itself: {row.why}"
 
 
 ALL = [

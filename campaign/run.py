@@ -5,6 +5,7 @@ import random
 import shutil
 import threading
 import time
+import traceback
 
 from campaign import director, faults, upsets
 from campaign.jobs import Jobs
@@ -12,7 +13,7 @@ from campaign.record import Record
 from campaign.site import Site, Stuck, wait
 from campaign.watch import Watch
 
-# The soak needs processes that live through it: the first two agents, and the hub after the first quarter.
+# The soak needs processes that live through it: two agents, the first one's children, and later the hub.
 LONG_LIVED = 2
 ENDS_AN_AGENT = upsets.kill_agent, upsets.operator_reboot, faults.gpu_off_the_bus
 
@@ -25,11 +26,14 @@ def run(out, seed, minutes, nodes, sabotage):
         site = Site(stack, record, size, at_once, sabotage, "8s" if minutes else "60s")
         stack.callback(_keep, site, out)
         site.jobs, watch = Jobs(site, random.Random(f"{seed} jobs")), Watch(site)
+        for rig in site.rigs[:LONG_LIVED] if minutes else ():
+            rig.wear_in()
         record.add("began", seed=seed, at_once=at_once, minutes=minutes)
         plans = [_plan(seed, n, minutes) for n in range(size)] if minutes else director.tour(random.Random(seed))
         stop, finished = threading.Event(), threading.Event()
-        feeder, watcher = _thread(site.jobs.feed, stop), _thread(watch.attend, finished)
-        for thread in [_thread(director.direct, *pair, seed) for pair in zip(site.rigs, plans[:size], strict=True)]:
+        feeder, watcher = _thread(record, site.jobs.feed, stop), _thread(record, watch.attend, finished)
+        pairs = zip(site.rigs, plans[:size], strict=True)
+        for thread in [_thread(record, director.direct, *pair, seed) for pair in pairs]:
             thread.join()
         record.add("ended")
         stop.set()
@@ -44,7 +48,8 @@ def run(out, seed, minutes, nodes, sabotage):
 
 def _plan(seed, number, minutes):
     began, seconds = time.monotonic(), minutes * 60
-    for episode in director.episodes(random.Random(f"{seed} {number}"), ENDS_AN_AGENT * (number < LONG_LIVED)):
+    spared = ENDS_AN_AGENT * (number < LONG_LIVED) + (upsets.kill_children,) * (number == 0)
+    for episode in director.episodes(random.Random(f"{seed} {number}"), spared):
         if (gone := time.monotonic() - began) > seconds:
             return
         spare_hub = episode.upset is upsets.kill_hub and gone > seconds / 4
@@ -60,8 +65,14 @@ def _settle(rig, watch):
         rig.note("stuck", why=str(error))
 
 
-def _thread(work, *given):
-    (thread := threading.Thread(target=work, args=given, daemon=True)).start()
+def _thread(record, work, *given):
+    def noted():
+        try:
+            work(*given)
+        except Exception:
+            record.add("crashed", why=traceback.format_exc())
+
+    (thread := threading.Thread(target=noted, daemon=True)).start()
     return thread
 
 

@@ -15,6 +15,7 @@ from peers.slurm import Cluster
 
 from campaign.relay import Relay
 from nodevet.errors import NodevetError
+from nodevet.policy.record import MAX_SPELLS
 
 HERE = Path(__file__).parent
 PATIENCE = 120  # seconds for anything that must happen
@@ -63,7 +64,7 @@ class Rig:
 
     def __init__(self, site, node, stack):
         self.site, self.node, self.name, self.folder = site, node, node.name, node.folder
-        self.offset = self._furthest = 0
+        self.offset = self._furthest = self.earlier_events = 0
         self.stuck, node.client.timeout = False, 30
         self.broken = self.folder / "broken"  # jobs fail while this exists
         self.nvml = StandIn(self.folder / "driver/usr/lib64", GPUS, library=site.library)
@@ -131,11 +132,27 @@ class Rig:
         self.move_clock(self._furthest - self.offset + 4 * 86400)
 
     def codes(self):
-        """What the agent says is open, or None. It paces the injector, and is no evidence."""
+        """What the agent says is open, or None. It paces the injector, and can only count against the agent."""
         try:
             return {fault.code for fault in self.node.verdict().faults}
         except NodevetError:
             return None
+
+    def describe(self):
+        try:
+            agent = f"has {self.codes()}, and says of repair {self.node.verdict().repair!r}"
+        except NodevetError as error:
+            agent = f"is away ({error})"
+        return f"the agent {agent}; Slurm shows {self.node.flags} {self.node.reason!r}"
+
+    def wear_in(self):
+        """Fills the agent's memory of ended faults, which would otherwise grow towards its limit all through the soak."""
+        for number in range(MAX_SPELLS):
+            self.node.client.report(f"a fault from before the run, about as long as the others: number {number}")
+            self.node.client.clear("operator")
+        wait(lambda: not self.is_out(), "the node to be in service")
+        self.has_looked()
+        self.earlier_events = self.node.events()[-1].id
 
     def is_out(self):
         return bool(self.node.flags & {"drain", "down", "not_responding", "reboot_issued", "reboot_requested"})
@@ -173,4 +190,5 @@ class Site:
         start(self.hub, silent_after="6s", history_for="2m", **limits)
         self.rigs = [Rig(self, node, stack) for node in cluster.nodes]
         accounts = "JobCompType=jobcomp/filetxt", f"JobCompLoc={cluster.folder}/jobcomp"
-        cluster.start(size, *accounts, "ResumeTimeout=600")
+        # A node that is resumed from `down` counts as not responding until a ping, at a third of SlurmdTimeout.
+        cluster.start(size, *accounts, "ResumeTimeout=600", "SlurmdTimeout=90")

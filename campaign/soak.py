@@ -5,6 +5,7 @@ import statistics
 SHORTEST = 10  # minutes; before half of that, the stores have not reached their limits
 # How much a median may rise: a share of itself, and an amount. Memory and stores are in KiB.
 ALLOWED = {"memory": (0.05, 0), "descriptors": (0, 3), "children": (0, 1), "store": (0.1, 16)}
+ALLOWED |= {"memory_of_children": (0.05, 0), "descriptors_of_children": (0, 3)}
 
 
 def medians(seen):
@@ -17,7 +18,15 @@ def medians(seen):
         )
         if early and late and early[0].pid == late[-1].pid:
             for measure in ALLOWED:
-                yield name, measure, *(statistics.median(vars(row)[measure] for row in rows) for rows in (early, late))
+                if name != "n1" and measure.endswith("_of_children"):
+                    continue  # only its children are never killed
+                yield name, measure, *(_median(rows, measure) for rows in (early, late))
+
+
+def _median(rows, measure):
+    if measure.endswith("_of_children"):  # not while a script runs
+        rows = [row for row in rows if row.children == statistics.mode(each.children for each in rows)]
+    return statistics.median(vars(row)[measure] for row in rows)
 
 
 def nothing_grew(seen):

@@ -28,10 +28,12 @@ def kill_children(rig, dice):
 def kill_hub(rig, dice):
     with rig.site.hub_lock:
         rig.site.hub.stop(signal.SIGKILL)
-        rig.note("no-hub")
+        for each in rig.site.rigs:
+            each.note("no-hub")
         yield
         time.sleep(dice.uniform(0, 2))
-        rig.note("hub-again")
+        for each in rig.site.rigs:
+            each.note("hub-again")
         start(rig.site.hub)
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 from pathlib import Path
 
 from nodevet.errors import NodevetError
@@ -21,10 +22,10 @@ class Watch:
 
     def copy_history(self):
         """An event that the hub holds twice is copied twice. Its own events have no id, and are left out."""
-        held = collections.Counter()
+        held, earlier = collections.Counter(), {rig.name: rig.earlier_events for rig in self._site.rigs}
         for event in list(self._site.hub.client.history()):
             held[key := (event.node, event.id)] += 1
-            if event.id and held[key] > self._copied[key]:
+            if event.id > earlier.get(event.node, 0) and held[key] > self._copied[key]:
                 self._copied[key] += 1
                 fields = {name: getattr(event, name) for name in ("id", "type", "code", "severity", "message")}
                 self._site.record.add("event", event.node, **fields)
@@ -34,18 +35,28 @@ class Watch:
 
     def _sample(self, name, owner):
         pid = owner.process.pid
-        with contextlib.suppress(OSError, IndexError):  # it has been killed
+        with contextlib.suppress(OSError, IndexError):  # it has been killed, or a script has just ended
             children = [c for task in Path(f"/proc/{pid}/task").iterdir() for c in _words(task / "children")]
             stores = [file for file in owner.options["state_dir"].iterdir() if ".db" in file.name]
             self._site.record.add(
                 "sample",
                 name,
                 pid=pid,
-                memory=int(_words(Path(f"/proc/{pid}/statm"))[1]) * 4,
-                descriptors=len(list(Path(f"/proc/{pid}/fd").iterdir())),
+                memory=_memory(pid),
+                descriptors=_descriptors(pid),
                 children=len(children),
+                memory_of_children=sum(map(_memory, children)),
+                descriptors_of_children=sum(map(_descriptors, children)),
                 store=sum(file.stat().st_size for file in stores) // 1024,
             )
+
+
+def _memory(pid):
+    return int(_words(Path(f"/proc/{pid}/statm"))[1]) * os.sysconf("SC_PAGESIZE") // 1024
+
+
+def _descriptors(pid):
+    return len(os.listdir(f"/proc/{pid}/fd"))
 
 
 def _words(file):
