@@ -7,8 +7,9 @@ from nodevet.policy.blame import blame
 
 
 def culprit(node, since, until):
-    span = (START + timedelta(seconds=second) for second in (since, until))
-    return blame(node.record, node.plan, node.verdict, *span, None).culprit
+    """By the node's wall clock, as it is set now."""
+    span = (START + timedelta(seconds=second + node.skew) for second in (since, until))
+    return blame(node.record, node.plan, node.verdict, node.now.time, *span, None).culprit
 
 
 @pytest.mark.parametrize(
@@ -39,3 +40,27 @@ def test_it_cannot_tell_across_a_reboot_or_beyond_its_memory():
         node.at(second).reports(fail())
         node.at(second + 1).clears()
     assert culprit(node, 210, 220) == "unknown"
+
+
+@pytest.mark.parametrize("back", [90, 400 * 86400])
+def test_a_clock_that_is_set_back_changes_no_blame(back):
+    node = Node(disk=terms())
+    node.at(0).sees("disk", ok())
+    node.at(100).sees("disk", fail())
+    node.at(200).sees("disk", ok())
+    node.skew = -back
+    node.at(300).restarts()
+    assert [culprit(node, since, since + 40) for since in (10, 180, 210)] == ["job", "node", "job"]
+
+
+def test_a_fault_of_a_boot_whose_clock_was_ahead_overlaps_no_later_job():
+    node = Node(disk=terms())
+    node.at(0).sees("disk", ok())
+    node.skew = 86400
+    node.at(100).sees("disk", fail())
+    node.at(200).sees("disk", ok())
+    node.skew = 0
+    node.at(300).reboots()
+    node.at(400).sees("disk", ok())
+    since = START + timedelta(seconds=350)
+    assert blame(node.record, node.plan, node.verdict, node.now.time, since, None, None).culprit == "job"

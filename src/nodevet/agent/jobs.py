@@ -1,6 +1,7 @@
 """What the agent does for a job's guard: lays the blame, and puts the outcome into the history."""
 
 import contextlib
+from collections import deque
 from collections.abc import Collection
 from datetime import datetime
 
@@ -10,7 +11,7 @@ from nodevet.agent.callers import Caller
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.store import StoreError
 from nodevet.model import Blame, Culprit, Event, EventType, one_line
-from nodevet.policy import Change
+from nodevet.policy import Change, advance
 from nodevet.policy.blame import blame
 
 BURST = 100  # outcomes of one user, of each kind, that go into the history before the rate applies
@@ -21,10 +22,13 @@ class Jobs:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._spent: dict[tuple[str, bool], float] = {}
+        self._told: deque[tuple[str, str]] = deque(maxlen=256)  # users and jobs, by their own guards
 
     async def blame(self, since: datetime, until: datetime | None, gpus: Collection[str] | None) -> Blame:
         ledger = self._ledger
-        answer = blame(ledger.record, ledger.plan, ledger.verdict, since, until, gpus)
+        now = ledger.now()
+        record = advance(ledger.record, ledger.plan, now).record  # the clock may have been set since the last check
+        answer = blame(record, ledger.plan, ledger.verdict, now.time, since, until, gpus)
         if answer.culprit is Culprit.JOB:
             with contextlib.suppress(StoreError):
                 async for event in ledger.journal.between(
@@ -38,17 +42,22 @@ class Jobs:
         self, caller: Caller, job: str, status: int, culprit: Culprit | None = None, uid: int | None = None
     ) -> None:
         """Only ever an event, whoever says it. It is rationed, so that no user can push faults out of the history."""
-        now = self._ledger.now()
+        now, job = self._ledger.now(), one_line(job, 64)
+        # Only an operator, such as Slurm's epilog, may speak of another user's job.
+        second_hand = caller.operator and uid is not None
+        user = f"uid {uid}" if second_hand else caller.id.removeprefix("guest ")
+        if second_hand and (user, job) in self._told:  # its own guard has said more
+            self._told.remove((user, job))
+            return
         self._spent = {key: spent for key, spent in self._spent.items() if spent > now.clock}
         spent = self._spent.get((caller.id, bool(status)), now.clock) + ONE_EVERY
         if spent > now.clock + BURST * ONE_EVERY and not caller.operator:
             return
         self._spent[caller.id, bool(status)] = spent
-        job = one_line(job, 64)
+        if job and not second_hand and (user, job) not in self._told:
+            self._told.append((user, job))
         how = f"failed with status {status}" if status else "succeeded"
         message = f"{f'job {job}' if job else 'a job'} {how}" + (f"; at fault: {culprit}" if culprit else "")
-        # Only an operator, such as Slurm's epilog, may speak of another user's job.
-        user = f"uid {uid}" if caller.operator and uid is not None else caller.id.removeprefix("guest ")
         event = Event(
             time=now.time,
             type=EventType.JOB,

@@ -4,13 +4,20 @@ from collections.abc import Collection
 from datetime import datetime
 
 from nodevet.model import Blame, Culprit, Outcome, Scope, Verdict, stamp
+from nodevet.policy.lifecycle import CLOCK_STEP
 from nodevet.policy.record import MAX_SPELLS, Record
 from nodevet.policy.terms import Plan
 from nodevet.policy.verdict import subjects_of
 
 
 def blame(
-    record: Record, plan: Plan, verdict: Verdict, since: datetime, until: datetime | None, gpus: Collection[str] | None
+    record: Record,
+    plan: Plan,
+    verdict: Verdict,
+    now: datetime,
+    since: datetime,
+    until: datetime | None,
+    gpus: Collection[str] | None,
 ) -> Blame:
     """`until` is None for a job that has just ended, for which what the checks can't tell now matters too."""
     subjects = subjects_of(verdict, gpus)
@@ -20,6 +27,7 @@ def blame(
         spell
         for spell in (*record.ended_spells, *record.spells.values())
         if (not spell.until or spell.until > since) and (not until or spell.since <= until)
+        if not (spell.until and spell.until > now + CLOCK_STEP)  # an earlier boot's clock was ahead
         if spell.scope is Scope.NODE or subjects is None or spell.subject in subjects
     ]
     overlapping.sort(key=lambda spell: (spell.shared, spell.secondary, spell.since))

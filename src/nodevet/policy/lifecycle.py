@@ -5,11 +5,13 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from nodevet.config import Duration
-from nodevet.model import AGENT, ClearsOn, EventType, Severity
+from nodevet.model import AGENT, ClearsOn, EventType, Severity, Spell
 from nodevet.policy import recovery
 from nodevet.policy.opening import REPAIRS_WITHIN
 from nodevet.policy.record import Change, Draft, Now, Record
 from nodevet.policy.terms import Plan
+
+CLOCK_STEP = timedelta(seconds=2)  # less may be a stall between reading the two clocks
 
 
 def advance(record: Record, plan: Plan, now: Now) -> Change:
@@ -20,6 +22,7 @@ def advance(record: Record, plan: Plan, now: Now) -> Change:
 def begin(record: Record, plan: Plan, now: Now) -> Draft:
     draft = Draft(record, plan, now)
     _notice_boot(draft)
+    _notice_clock(draft)
     _retire(draft)
     _expire(draft)
     settle(draft)
@@ -69,7 +72,26 @@ def _notice_boot(draft: Draft) -> None:
         recovery.rebooted(draft)
         record.results.clear()
         record.pending, record.rebooted = True, draft.now.time - timedelta(seconds=draft.now.uptime)
-    record.boot_id = boot_id
+    record.boot_id, record.epoch = boot_id, None
+
+
+def _notice_clock(draft: Draft) -> None:
+    """When the wall clock is set back, what blame rests on goes with it, or an old fault would overlap new jobs.
+
+    Repairs keep their times: that can only delay the next one.
+    """
+    record, epoch = draft.record, draft.now.time - timedelta(seconds=draft.now.clock)
+    step = epoch - record.epoch if record.epoch else timedelta()
+    if not record.epoch or abs(step) > CLOCK_STEP:
+        record.epoch = epoch
+    if step < -CLOCK_STEP and draft.now.boot_id:
+
+        def moved(spell: Spell) -> Spell:
+            return replace(spell, since=spell.since + step, until=spell.until and spell.until + step)
+
+        record.spells = {name: moved(spell) for name, spell in record.spells.items()}
+        record.ended_spells = tuple(map(moved, record.ended_spells))
+        record.began, record.rebooted = record.began and record.began + step, record.rebooted and record.rebooted + step
 
 
 def _retire(draft: Draft) -> None:

@@ -99,6 +99,7 @@ class Record(Struct):
     spells: dict[str, Spell] = {}  # by `key`: the faults that stop work now
     ended_spells: tuple[Spell, ...] = ()
     attempts: tuple[Attempt, ...] = ()
+    epoch: datetime | None = None  # when the boot began, by the wall clock as it was last seen; it moves if that is set
 
     def durable(self) -> "Record":
         """Without what differs in every round of a healthy node, which therefore writes nothing."""

@@ -136,7 +136,7 @@ class Examination:
     def _action(self) -> Iterator[Finding]:
         action = self.known.action = self.gpu.action or 0
         if action:
-            what, remedy = ACTIONS.get(action, ("a recovery that we don't know", Remedy.RESET_GPU))
+            what, remedy = ACTIONS.get(action, ("a recovery that we don't know", Remedy.INVESTIGATE))
             finding = self._fail("recovery-action", f"needs {what}, says its driver (recovery action {action})", remedy)
             yield replace(finding, secondary=True)
 

@@ -19,7 +19,7 @@ from nodevet.host.children import Turns
 from nodevet.host.threads import in_thread
 from nodevet.model import Outcome, Verdict
 from nodevet.schedulers.guard.local import HealthCheck
-from nodevet.schedulers.guard.run import CANNOT_TELL, FRESH
+from nodevet.schedulers.guard.run import CANNOT_TELL, FRESH, Moment
 
 log = logging.getLogger(__name__)
 RECONNECT = 1.0
@@ -79,14 +79,15 @@ class Health:
         verdict = await self._check(fresh) if self._script or not answer else None
         return policy.obstacle(verdict, _listed(gpus)) if verdict else ""
 
-    async def blame(self, since: float, gpus: list[str], outcome: list[str]) -> tuple[bool, str]:
+    async def blame(self, began: Moment, gpus: list[str], outcome: list[str]) -> tuple[bool, str]:
         """Whether a fault has overlapped a task that began then, and a sentence."""
-        gpus = gpus or self._gpus
+        gpus, since = gpus or self._gpus, began.by_the_wall_clock()
         answer = await self._ask(["blame", *_FRESH, f"since={since:.3f}", *outcome, *gpus], FRESH + gate.QUICK_TIMEOUT)
         if answer and answer[0] == NODE_AT_FAULT:
             return True, answer[1]
         verdict = await self._check(fresh=True) if self._script or not answer else None
-        if self._last_bad and self._last_bad[0] >= since and (why := policy.obstacle(self._last_bad[1], _listed(gpus))):
+        bad = self._last_bad
+        if bad and bad[0] >= began.clock and (why := policy.obstacle(bad[1], _listed(gpus))):
             return True, f"the node is at fault: {why}"
         if verdict and (doubt := _doubt(verdict)):
             return False, CANNOT_TELL + doubt
@@ -156,7 +157,7 @@ class Health:
         if doubt := _doubt(verdict):
             self._warn(doubt)
         if policy.obstacle(verdict):
-            self._last_bad = time.time(), verdict
+            self._last_bad = time.monotonic(), verdict
         if self._alarm and (hits := policy.disruptions(verdict, _listed(self._watched))):
             self._alarm(f"the node is at fault: {hits[0].check}: {hits[0].message}")
 

@@ -14,6 +14,17 @@ INTERRUPTED = 130
 CANNOT_TELL = "cannot tell whether the node is at fault: "
 
 
+class Moment:
+    """When a job began."""
+
+    def __init__(self) -> None:
+        self._time, self.clock = time.time(), time.monotonic()
+
+    def by_the_wall_clock(self) -> float:
+        """If that has been set back since, the agent has moved its faults back too."""
+        return min(self._time, time.time() - (time.monotonic() - self.clock))
+
+
 class Guard:
     """Asks the agent only. `extras.FullGuard` adds what needs more to be loaded."""
 
@@ -25,7 +36,7 @@ class Guard:
         self.max_requeues = max_requeues
 
     def run(self, argv: list[str]) -> int:
-        began, clock = time.time(), time.monotonic()  # before the gate, so that no fault can slip in between
+        began = Moment()  # before the gate, so that no fault can slip in between
         if obstacle := self.obstacle():
             return _end(NODE_AT_FAULT, f"the job was not started: {obstacle}")
         command = Command(argv)
@@ -39,8 +50,7 @@ class Guard:
             elif status == INTERRUPTED:  # a shell stops its script only if we die of the same signal
                 posix.kill(posix.getpid(), status - 128)
             return own
-        began = min(began, time.time() - (time.monotonic() - clock))  # the wall clock may have been set back
-        at_fault, why = self.blame([f"since={began:.3f}", *outcome])
+        at_fault, why = self.blame([f"since={began.by_the_wall_clock():.3f}", *outcome])
         how = "was ended" if ended_for else f"failed with status {status}" if started else "could not start"
         if ended_for and not at_fault:
             at_fault, why = True, ended_for

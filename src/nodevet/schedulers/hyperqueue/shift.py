@@ -7,10 +7,11 @@ import math
 import os
 import signal
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nodevet.api.gate import NODE_AT_FAULT
 from nodevet.schedulers.guard.health import Health
+from nodevet.schedulers.guard.run import Moment
 from nodevet.schedulers.hyperqueue.tally import Tally, job_of
 from nodevet.schedulers.hyperqueue.worker import Worker
 
@@ -27,7 +28,7 @@ class Task:
     gpus: list[str]
     requeues: int
     max_requeues: int
-    since: float = 0.0
+    since: Moment = field(default_factory=Moment)
 
     @property
     def last_chance(self) -> bool:
@@ -55,7 +56,7 @@ class Shift:
         await self._worker.named()
         deadline = time.monotonic() + self._grace
         while not self.reason:
-            task.since = time.time()  # before the look, so that no fault can slip in between
+            task.since = Moment()  # before the look, so that no fault can slip in between
             obstacle = await self._health.obstacle(task.gpus)
             if not (obstacle or self.reason):
                 self._running.add(task)
