@@ -146,7 +146,7 @@ class Rig:
         return f"the agent {agent}; Slurm shows {self.node.flags} {self.node.reason!r}"
 
     def wear_in(self):
-        """Fills the agent's memory of ended faults, which would otherwise grow towards its limit all through the soak."""
+        """Fills the agent's memory of ended faults, which would otherwise grow to its limit all through the soak."""
         for number in range(MAX_SPELLS):
             self.node.client.report(f"a fault from before the run, about as long as the others: number {number}")
             self.node.client.clear("operator")
