@@ -11,6 +11,7 @@ REQUESTS = [
     "gate group=prolog within=0.5",
     "blame since=1772452649.5 job=7 status=1",
     "blame since=9999999999 gpus=",
+    "blame fresh within=1 since=1772452649.5",
     "job job=7_2 status=9999999999 uid=1000",
 ]
 

@@ -118,6 +118,18 @@ def test_only_an_operator_may_speak_of_another_users_job():
     assert asyncio.run(main()) == ["uid 7", "uid 0", "uid 9"]
 
 
+def test_a_job_that_its_guard_has_told_of_is_not_counted_again_by_the_epilog():
+    async def main():
+        jobs, epilog = Jobs(ledger := Ledger(Plan("n", {}), Host())), Caller("uid 0", operator=True)
+        await jobs.record(Caller("uid 7"), "1", 1)
+        await jobs.record(Caller("uid 8"), "2", 0)  # not this user's job
+        for job, status in (("1", 75), ("2", 3), ("1", 4)):  # the last is job 1's next run
+            await jobs.record(epilog, job, status, uid=7)
+        return [(event.job, event.status) async for event in ledger.journal.between(0, float("inf")) if event.job]
+
+    assert asyncio.run(main()) == [("1", 1), ("2", 0), ("2", 3), ("1", 4)]
+
+
 def test_planted_lemons_are_found_in_a_simulated_month(tmp_path):
     """benchmarks/lemons.py has the figures. The score was tuned on other seeds."""
     planted, listed, found = Month(200, 600).score(tmp_path)

@@ -125,3 +125,17 @@ def test_allocatable_falls_before_the_kubelet_says_so(kube, site):
     nvml.xid(3, 95)
     until(lambda: kube.node()["status"]["allocatable"]["nvidia.com/gpu"] == "7", "seven")
     assert not kube.taints()
+
+
+def test_with_a_hub_nothing_is_evicted_without_its_permit(kube, site, lite_hub):
+    lite_hub.start().enrol(site.agent)
+    lite_hub.command("pause")
+    site.start(evict=True)
+    kube.apply(kube.pod("train"))
+    kube.pod_becomes("train", "Running")
+    site.breaks()
+    until(lambda: [e for e in site.agent.events("kubernetes-not-evicted") if "paused" in e.message], "a refusal")
+    assert UNHEALTHY in kube.taints() and "deletionTimestamp" not in kube.get("pod", "train")["metadata"]
+    lite_hub.command("resume")
+    until(lambda: not kube.get("pod", "train"), "the eviction", 90)
+    assert [permit.node for permit in lite_hub.status().brake.permits] == [kube.node_name]

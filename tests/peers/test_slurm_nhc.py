@@ -21,3 +21,16 @@ def test_it_drains_and_resumes_under_nhcs_prefix_only(tmp_path):
 
         node.update("state=drain", "reason=ADMIN SHUTDOWN")
         assert (nhc("false"), nhc("true"), node.reason) == (1, 0, "ADMIN SHUTDOWN")
+
+
+def test_slurmd_runs_it_through_a_link_named_nhc(tmp_path):
+    """With no PATH or terminal. The wrapper only stands in for /etc/nhc."""
+    (tmp_path / "nhc").symlink_to(NODEVET[0])
+    (tmp_path / "nhc.conf").write_text(f"* || check_file_test -e {tmp_path}/well\n* || check_cmd_status uname\n")
+    (wrapper := tmp_path / "wrapper").write_text(f"#!/bin/sh\nexec {tmp_path}/nhc -D {tmp_path} -l {tmp_path}/log\n")
+    wrapper.chmod(0o755)
+    with new_cluster(1) as cluster:
+        (node,) = cluster.boot(1, f"HealthCheckProgram={wrapper}", "HealthCheckInterval=2", hooks=False)
+        node.is_drained("NHC: check_file_test:")
+        (tmp_path / "well").touch()
+        node.is_in_service()
