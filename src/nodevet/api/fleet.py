@@ -112,7 +112,7 @@ class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     wait: float = 10  # seconds, for the nodes' answers
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class Receipt(Struct, frozen=True, kw_only=True):
     """What a command did. All but `message` are host lists."""
 
     schema: int = 1

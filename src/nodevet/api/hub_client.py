@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from nodevet.api.endpoint import Endpoint
-from nodevet.api.fleet import Command, History, NodeEvent, Outcome, Status
+from nodevet.api.fleet import Command, History, NodeEvent, Receipt, Status
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.insights import Cliques, Lemons
 from nodevet.errors import BadInput, NoAnswer, NodevetError, NotPermitted, TimedOut, Unreachable, reason_of
@@ -59,9 +59,9 @@ class HubClient:
     def cliques(self) -> Cliques:
         return self.get("cliques", Cliques)
 
-    def command(self, verb: str, command: Command) -> Outcome:
+    def command(self, verb: str, command: Command) -> Receipt:
         """`silence`, `clear`, `maintenance`, `pause`, `resume`, `agree` or `forget`."""
-        return self.post(verb, command, Outcome, self.timeout + command.wait)
+        return self.post(verb, command, Receipt, self.timeout + command.wait)
 
     def get(self, path: str, into: type[T], **query: str) -> T:
         given = {key: value for key, value in query.items() if value}

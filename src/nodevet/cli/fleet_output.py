@@ -1,27 +1,27 @@
 """What the fleet's commands print for people."""
 
-from nodevet.api.fleet import Outcome, Status
+from nodevet.api.fleet import Receipt, Status
 from nodevet.cli import output
 from nodevet.config.hosts import fold
 from nodevet.model import Remedy, one_line
 
 
-def report(outcome: Outcome, as_json: bool) -> int:
+def report(receipt: Receipt, as_json: bool) -> int:
     """Gives the exit status."""
     lines = {
-        "done": outcome.done,
-        "nothing to change": outcome.unchanged,
-        "no answer yet; they get it when they are next heard": outcome.waiting,
-        **{f"failed ({problem})": hosts for problem, hosts in outcome.failed.items()},
-        "not back from maintenance": outcome.not_returned,
+        "done": receipt.done,
+        "nothing to change": receipt.unchanged,
+        "no answer yet; they get it when they are next heard": receipt.waiting,
+        **{f"failed ({problem})": hosts for problem, hosts in receipt.failed.items()},
+        "not back from maintenance": receipt.not_returned,
     }
     if as_json:
-        output.json(outcome)
+        output.json(receipt)
     else:
-        for line in (outcome.message, *(f"{words}: {hosts}" for words, hosts in lines.items() if hosts)):
+        for line in (receipt.message, *(f"{words}: {hosts}" for words, hosts in lines.items() if hosts)):
             if line:
                 output.say(one_line(line, 100_000))
-    return 2 if outcome.failed else 0
+    return 2 if receipt.failed else 0
 
 
 def show_status(status: Status) -> None:

@@ -6,6 +6,7 @@ import click
 
 from nodevet.api.endpoint import Endpoint
 from nodevet.cli import options, output
+from nodevet.cli.wiring import SCHEDULERS
 from nodevet.config.hosts import expand
 from nodevet.errors import BadInput, extra
 
@@ -26,7 +27,7 @@ def hub(context: click.Context, /, config: Path | None, debug: bool, **overrides
     output.start_log(debug)
     with extra("hub", "the hub"):
         from nodevet.hub import serve, settings
-    asyncio.run(serve.serve(settings.load(config, **overrides)))
+    asyncio.run(serve.serve(settings.load(config, SCHEDULERS, **overrides)))
 
 
 @hub.command()

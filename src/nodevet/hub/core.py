@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from functools import partial
 
-from nodevet.api.fleet import Command, Outcome, Verb
+from nodevet.api.fleet import Command, Receipt, Verb
 from nodevet.config.hosts import fold
 from nodevet.hub import brake, cliques, incidents, lemons, nodes, orders, status
 from nodevet.hub.options import HubOptions
@@ -27,7 +27,7 @@ class Hub:
         self.watch = Watch(self.store, self.id, options.silent_after)
         self.ranker = lemons.Ranker(self.store, options)
 
-    async def command(self, verb: str, command: Command, by: str) -> Outcome:
+    async def command(self, verb: str, command: Command, by: str) -> Receipt:
         if verb in tuple(Verb):
             return await self._order(Verb(verb), command, by)
         reason = one_line(command.reason)
@@ -40,9 +40,9 @@ class Hub:
                 return f"forgot {fold(names)}; a node whose agent still runs will come back"
             return (brake.pause if verb == "pause" else brake.resume)(turn, by, reason)
 
-        return Outcome(message=await self.store.change(step))
+        return Receipt(message=await self.store.change(step))
 
-    async def _order(self, verb: Verb, command: Command, by: str) -> Outcome:
+    async def _order(self, verb: Verb, command: Command, by: str) -> Receipt:
         def step(turn: Turn) -> tuple[list[str], str]:
             names = status.select(turn, command.hosts)
             return names, orders.give(turn, verb, names, command, by)
@@ -59,4 +59,4 @@ class Hub:
         deadline = loop.time() + min(command.wait, LONGEST_WAIT)
         while any(map(awaited, names)) and loop.time() < deadline:
             await asyncio.sleep(0.1)
-        return orders.outcome(self.view, order, names, self.store.now())
+        return orders.receipt(self.view, order, names, self.store.now())

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from nodevet.api.fleet import Command, Outcome, Verb
+from nodevet.api.fleet import Command, Receipt, Verb
 from nodevet.config.hosts import fold
 from nodevet.errors import BadInput
 from nodevet.hub import history
@@ -59,7 +59,7 @@ def tidy(turn: Turn) -> None:
         turn[ORDERS][name] = tuple(kept) or None
 
 
-def outcome(view: View, order: str, names: Sequence[str], now: datetime) -> Outcome:
+def receipt(view: View, order: str, names: Sequence[str], now: datetime) -> Receipt:
     groups: dict[str, list[str]] = {"done": [], "unchanged": [], "waiting": []}
     failed: dict[str, list[str]] = {}
     for name in names:
@@ -68,7 +68,7 @@ def outcome(view: View, order: str, names: Sequence[str], now: datetime) -> Outc
             failed.setdefault(found.problem, []).append(name)
         elif found:
             groups["waiting" if found.changed is None else "done" if found.changed else "unchanged"].append(name)
-    return Outcome(
+    return Receipt(
         done=fold(groups["done"]),
         unchanged=fold(groups["unchanged"]),
         waiting=fold(groups["waiting"]),

@@ -1,6 +1,7 @@
 """The hub's configuration file."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -20,10 +21,10 @@ class Settings(Struct, frozen=True):
     notify: NotifyOptions | None = None
 
 
-def load(file: Path | None, **overrides: object) -> Settings:
-    """`overrides` are keys of `[hub]`. An agent's tables are passed over: one host may have both."""
+def load(file: Path | None, schedulers: Iterable[str] = (), **overrides: object) -> Settings:
+    """`overrides` are keys of `[hub]`. An agent's and its schedulers' tables are passed over: a host may have both."""
     document = Document.load(file)
-    for stranger in document.strangers((*TABLES, *agent.TABLES, "slurm", "kubernetes")):
+    for stranger in document.strangers((*TABLES, *agent.TABLES, *schedulers)):
         belongs = "it belongs under [hub]" if stranger in HubOptions.__struct_fields__ else suggest(stranger, TABLES)
         raise document.error(stranger, f"unknown table; {belongs}")
     table = document.table("hub")
