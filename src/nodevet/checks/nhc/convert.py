@@ -82,7 +82,7 @@ def _choose(
     around = f"{source.preamble}\n{source.scripts.text}"
     everything = "\n".join([around, *(line.command for line in lines)])
     own = site.defined_in(everything)
-    if "die" in own or lint.SOURCES.search(around) or "NODEVET_" in everything:  # any built-in may act otherwise
+    if "die" in own or site.SOURCES.search(around) or "NODEVET_" in everything:  # any built-in may act otherwise
         return {}
     plain: list[tuple[conf.Line, outline.Command]] = []
     for line in lines:

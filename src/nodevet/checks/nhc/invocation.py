@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from nodevet.checks.nhc.call import PATH, Variables
+from nodevet.checks.nhc.site import MANAGERS
 from nodevet.errors import BadInput
 
 USAGE = """\
@@ -34,7 +35,6 @@ _SWITCHES = {"a": "NHC_CHECK_ALL", "d": "DEBUG", "f": "NHC_CHECK_FORKED", "q": "
 # NHC takes none of these from its environment.
 NOT_INHERITED = (*_VALUED.values(), *_SWITCHES.values(), "INCDIR", "HELPERDIR", "RESULTFILE", "NHC_RM", "MAX_SYS_UID")
 NOT_INHERITED += ("OFFLINE_NODE", "ONLINE_NODE")
-_MANAGERS = {"scontrol": "slurm", "pbsnodes": "pbs", "qselect": "sge", "badmin": "lsf", "sbatchd": "lsf"}
 
 
 class BadOption(BadInput):
@@ -80,4 +80,5 @@ def fill_defaults(variables: Variables) -> None:
 def _manager() -> str:
     if os.path.isdir("/var/spool/torque"):
         return "pbs"
-    return next((manager for program, manager in _MANAGERS.items() if shutil.which(program, path=PATH)), "")
+    found = (name for name, each in MANAGERS.items() for program in each.programs if shutil.which(program, path=PATH))
+    return next(found, "")

@@ -18,7 +18,6 @@ from nodevet.model import one_line
 
 _LATE = ("LOGFILE", "DETACHED_MODE", "DETACHED_MODE_FAIL_NODATA", "INCDIR", "CONFDIR", "CONFFILE", "HELPERDIR")
 _FOR_HELPERS = re.compile(r"SLURM_(?:SINFO|SCONTROL|SC_O(?:FF|N)LINE_ARGS)|IGNORE_EMPTY_NOTE")
-SOURCES = re.compile(r"(?:^|[;&|{]|\bthen)[ \t]*(?:\.|source)\s", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ class _Reader:
         self.source = source
         self.values = _settings(source.preamble)
         self.own = source.scripts.functions | site.defined_in(source.preamble)
-        self.sourced = bool(SOURCES.search(f"{source.scripts.text}\n{source.preamble}"))
+        self.sourced = bool(site.SOURCES.search(f"{source.scripts.text}\n{source.preamble}"))
         self.has_hardware = False
         self.renamed = 0  # the line that set HOSTNAME
         self.seen: dict[tuple[str, str], int] = {}
@@ -122,7 +121,7 @@ class _Reader:
             yield "shell-syntax", f"Bash cannot read this line, so NHC fails it: {error}."
             return
         self.own |= site.defined_in(line.command)
-        self.sourced |= bool(SOURCES.search(line.command))
+        self.sourced |= bool(site.SOURCES.search(line.command))
         code = outline.uncommented(line.command)
         early = re.search(r"(?:\$\{?|\$\(\(.*?\b)(HW_(?:SOCKETS|CORES|THREADS|(?:RAM|SWAP)_(?:TOTAL|FREE)))\b", code)
         if early and not (self.has_hardware or early[1] in self.values or "_hw_" in code[: early.start()]):

@@ -10,7 +10,6 @@ from nodevet.errors import BadInput
 
 Advice = Iterator[tuple[str, str]]  # a code and a sentence
 
-RANGE = re.compile(r"([^.\[\]]+)\[([0-9]{1,18})-([0-9]{1,18})\]([^\[\]]*)")
 SPACE = ("check_fs_size", "check_fs_free", "check_fs_used", "check_fs_inodes", "check_fs_ifree", "check_fs_iused")
 _MEMORY = ("check_hw_physmem", "check_hw_swap", "check_hw_mem")
 _FREE = ("check_hw_physmem_free", "check_hw_swap_free", "check_hw_mem_free")
@@ -59,7 +58,7 @@ def of_pattern(pattern: str) -> Advice:
         yield "bad-range", f"{pattern} has a comma inside brackets, which misses those hosts; write {{n[1-2],n[5-6]}}."
         return
     for item in plain[1:-1].split(","):
-        if (span := RANGE.fullmatch(item)) and len(span[2]) != len(span[3]):
+        if (span := match.RANGE.fullmatch(item)) and len(span[2]) != len(span[3]):
             short, width = min(span[2], span[3], key=len), max(len(span[2]), len(span[3]))
             missed, matched = (f"{span[1]}{number}{span[4]}" for number in (short, short.zfill(width)))
             yield "range-width", f"{item} matches {matched} but not {missed}; write a range for each number of digits."

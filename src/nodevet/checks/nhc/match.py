@@ -11,6 +11,7 @@ from nodevet.errors import BadInput
 _QUIET = re2.Options()
 _QUIET.log_errors, _QUIET.dot_nl = False, True
 _BRACKET = re.compile(r"\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]")
+RANGE = re.compile(r"([^.\[\]]+)\[([0-9]{1,18})-([0-9]{1,18})\]([^\[\]]*)")
 _WORD_EDGES = {"<": r"\b", ">": r"\b", "`": r"\A", "'": r"\z"}
 MAX_NEGATIONS = 8
 Test = Callable[[str], bool]
@@ -104,7 +105,7 @@ def _ranges(items: str) -> Test:
     """As in NHC, a number must have as many digits as the longer of its bounds."""
 
     def fits(text: str, item: str) -> bool:
-        if not (span := re.fullmatch(r"([^.\[\]]+)\[(\d{1,18})-(\d{1,18})\]([^\[\]]*)", item)):
+        if not (span := RANGE.fullmatch(item)):
             return text == item
         width, (low, high) = max(len(span[2]), len(span[3])), sorted((int(span[2]), int(span[3])))
         number = re.fullmatch(rf"{re.escape(span[1])}([0-9]{{{width}}}){re.escape(span[4])}", text)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nodevet.checks.nhc import amounts
 from nodevet.checks.nhc.flags import MOUNTS
-from nodevet.checks.nhc.lint_calls import RANGE
+from nodevet.checks.nhc.match import RANGE, is_range
 from nodevet.checks.nhc.outline import Command
 from nodevet.config import hosts
 from nodevet.errors import BadInput
@@ -50,7 +50,7 @@ def host_list(target: str) -> str | None:
     """The `hosts` that fit the same short names, or None."""
     if target == "*":
         return ""
-    names, braced = [], target.startswith("{") and target.endswith("}")
+    names, braced = [], is_range(target)
     for item in target[1:-1].split(",") if braced else [target]:
         if braced and (span := RANGE.fullmatch(item)):
             low, high = sorted(bound.zfill(max(len(span[2]), len(span[3]))) for bound in (span[2], span[3]))

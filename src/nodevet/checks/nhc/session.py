@@ -19,7 +19,6 @@ from nodevet.model import Subject
 _SETTINGS = re.compile(
     r"MAX_SYS_UID|NHC_AUTH_USERS|NHC_RM\b|RM_DAEMON_MATCH|MCELOG|NVIDIA_\w*HEALTHMON|NODEVET_|SLURM_SQUEUE|\bDFI?_"
 )
-_SOURCES = re.compile(r"(^|[;&|]|\bthen)[ \t]*(\.|source)\s", re.MULTILINE)  # a file that may define anything
 _ENV = re.compile(r"export|PATH=|TIMEOUT=")
 _SHELLS_OWN = {"command", "type", "cd", "hash", "ulimit", "source", "eval"}
 _ARRAYS = {"nhc_ps_gather_data": r"\bPS_[A-Z]", "nhc_fs_mounts_gather_data": r"\bFS_(DEV|MNTPT|TYPE|OPTS)\b"}
@@ -111,7 +110,7 @@ class Session:
 
     def _needs_shell(self, words: list[str]) -> bool:
         name = words[0]
-        if name in self._functions or "die" in self._functions or _SOURCES.search(self._foreign):
+        if name in self._functions or "die" in self._functions or site.SOURCES.search(self._foreign):
             return True
         if name == "check_cmd_status" and not (self._functions | _SHELLS_OWN).isdisjoint(words):
             return True

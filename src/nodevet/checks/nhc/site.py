@@ -1,4 +1,4 @@
-"""What a site has beside its nhc.conf: a sysconfig file, and scripts with functions of its own."""
+"""What a site has beside its nhc.conf: a sysconfig file, scripts with functions of its own, a resource manager."""
 
 import os
 import re
@@ -6,12 +6,26 @@ import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from nodevet.checks.nhc import conf
 
 _STOCK = re.compile(r"(common|(lbnl|ww)_(cmd|dmi|file|fs|hw|job|moab|net|nv|ps)|csc_nvidia_smi)\.nhc")
+SOURCES = re.compile(r"(?:^|[;&|{]|\bthen)[ \t]*(?:\.|source)\s", re.MULTILINE)  # a file that may define anything
 _DEFINITION = re.compile(r"(?:^|[;{\s])(?:function\s+([\w.:-]+)|([\w.:-]+)\s*\(\s*\))", re.MULTILINE)
+
+
+class Manager(NamedTuple):
+    programs: tuple[str, ...]  # any of which gives it away
+    daemons: str  # a regular expression for those that start its jobs
+
+
+MANAGERS = {  # in the order that NHC looks for them
+    "slurm": Manager(("scontrol",), "slurmstepd"),
+    "pbs": Manager(("pbsnodes",), "pbs_mom"),
+    "sge": Manager(("qselect",), "sge_execd|sge_shepherd"),
+    "lsf": Manager(("badmin", "sbatchd"), "res"),
+}
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,11 @@
 """Users' processes that no job accounts for."""
 
-from nodevet.checks.nhc import match
+from nodevet.checks.nhc import match, site
 from nodevet.checks.nhc.builtins import acting, commands
 from nodevet.checks.nhc.call import PATH, Call
 from nodevet.host import Unreadable, ps
 
 SQUEUE_SECONDS = 10
-# For each resource manager: a program that gives it away, and the daemons that start its jobs.
-_MANAGERS = {
-    "slurm": ("scontrol", "slurmstepd"),
-    "pbs": ("pbsnodes", "pbs_mom"),
-    "sge": ("qselect", "sge_execd|sge_shepherd"),
-    "lsf": ("badmin", "res"),
-}
 
 
 async def check_ps_unauth_users(call: Call) -> None:
@@ -23,9 +16,9 @@ async def check_ps_unauth_users(call: Call) -> None:
 
 async def check_ps_userproc_lineage(call: Call) -> None:
     if not (pattern := call.variables.get("RM_DAEMON_MATCH")):
-        if (manager := await _manager(call)) not in _MANAGERS:
+        if (manager := await _manager(call)) not in site.MANAGERS:
             raise Unreadable("no resource manager was found")
-        pattern = rf"/\b({_MANAGERS[manager][1]})\b/"
+        pattern = rf"/\b({site.MANAGERS[manager].daemons})\b/"
     owners, actions = await _suspects(call)
     (lines, stuck), stats, test = await ps.titles(call.host), await ps.stats(call.host), match.compiled(pattern)
     daemons = set(filter(test, set(lines.values())))
@@ -72,9 +65,10 @@ async def _report(call: Call, actions: list[str], owners: dict[int, int], verdic
 async def _manager(call: Call) -> str:
     if given := call.variables.get("NHC_RM"):
         return given
-    for name, (program, _) in _MANAGERS.items():
-        if await call.host.which(program, call.variables.get("PATH", PATH)):
-            return name
+    for name, manager in site.MANAGERS.items():
+        for program in manager.programs:
+            if await call.host.which(program, call.variables.get("PATH", PATH)):
+                return name
     return ""
 
 
