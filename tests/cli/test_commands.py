@@ -12,7 +12,8 @@ from agents import NODEVET, nodevet
 from nodevet.cli.app import COMMANDS
 
 
-def on_a_terminal(*args):
+def on_a_terminal(*args, watcher):
+    """`watcher` is given all that was shown so far."""
     ours, theirs = pty.openpty()
     env = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
     with (
@@ -23,7 +24,7 @@ def on_a_terminal(*args):
         shown = b""
         with pytest.raises(OSError):  # how a terminal says that the program has gone
             while True:
-                shown += screen.read(9999)
+                watcher(shown := shown + screen.read(9999))
     return shown.decode()
 
 
@@ -73,10 +74,14 @@ def test_status_says_why_since_when_and_what_brings_it_back(agent):
 
 
 def test_a_terminal_gets_a_table_and_progress_and_foreign_text_stays_text(agent):
-    agent.switch("slow").does(r"sleep 0.5; printf '[bold]x[/red] \033]0;title\007\033[2Jend'; exit 1")
+    seen, progress = agent.folder / "seen", "1 of 2 done; waiting for slow"
+    foreign = r"printf '[bold]x[/red] \033]0;title\007\033[2Jend'"
+    agent.switch("slow", timeout="30s").does(f"until [ -e {seen} ]; do sleep 0.02; done; {foreign}; exit 1")
     agent.switch("quick")
-    shown = on_a_terminal("check", "--config", agent.write())
-    assert "OUTCOME" in shown and "1 of 2 done; waiting for slow" in shown and "[bold]x[/red] end" in shown
+    shown = on_a_terminal(
+        "check", "--config", agent.write(), watcher=lambda text: progress.encode() in text and seen.touch()
+    )
+    assert "OUTCOME" in shown and progress in shown and "[bold]x[/red] end" in shown
     assert "\x1b]0;" not in shown and "\x1b[2J" not in shown
 
 
@@ -129,7 +134,7 @@ def test_the_gate_imports_next_to_nothing(agent):
     )
     command = [sys.executable, "-c", f"{program}; import nodevet.cli; nodevet.cli.main()", "gate", "--endpoint"]
     done = subprocess.run([*command, agent.start().socket], capture_output=True, text=True, check=True)
-    assert {name for name in done.stdout.split() if not name.startswith("nodevet")} == {"_socket"}
+    assert {name for name in done.stdout.split() if not name.startswith("nodevet")} - {"gc"} == {"_socket"}
 
 
 def test_clients_find_the_endpoint_in_the_configuration(agent):

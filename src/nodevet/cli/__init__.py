@@ -1,5 +1,6 @@
 """The command line. This file runs once for every job, so it imports only what the command needs."""
 
+import gc
 import sys
 
 # The commands that start once for every job, and where their `fast(args)` is. It returns None to leave it to click.
@@ -14,11 +15,10 @@ _FAST = {
 
 def main() -> None:
     if (name := sys.argv[0].rpartition("/")[2]).startswith("nhc"):  # a symbolic link, whose name is NHC's context
-        from nodevet.cli.fast_nhc import fast
-
-        sys.exit(fast(sys.argv[1:], name))
+        _load(_FAST["nhc"])
+        sys.exit(sys.modules[_FAST["nhc"]].fast(sys.argv[1:], name))
     if module := _FAST.get("".join(sys.argv[1:2])):
-        __import__(module)
+        _load(module)
         try:
             status = sys.modules[module].fast(sys.argv[2:])
         except KeyboardInterrupt:
@@ -28,6 +28,14 @@ def main() -> None:
     from nodevet.cli.app import run
 
     run()
+
+
+def _load(module: str) -> None:
+    """Modules are no garbage. Searching them for it, as they load and again at exit, is a sixth of a short command."""
+    gc.disable()
+    __import__(module)
+    gc.freeze()
+    gc.enable()
 
 
 def parse(
