@@ -190,3 +190,26 @@ def test_lineage(nhc, add):
     assert said(nhc("check_ps_userproc_lineage", NHC_RM="slurm", **USERS)) == [
         'alice\'s "miner" process is rogue. (PID 13)'
     ]
+
+
+def test_a_file_that_stays_open_gives_the_title_of_now(monkeypatch):
+    monkeypatch.setattr(proc_child, "_kept", kept := {})
+
+    def title(pid):
+        return proc_child._command_line("/proc", pid, 10)
+
+    script = "echo; read _; exec sh -c 'echo; read _' second"
+    with subprocess.Popen(["sh", "-c", script, "first"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        assert title(child.pid).endswith(b"first\0")
+        file = kept[child.pid]
+        os.write(child.stdin.fileno(), b"\n")
+        child.stdout.readline()
+        assert title(child.pid).endswith(b"second\0")
+        assert kept == {child.pid: file}
+    # As if its id had gone to another process.
+    kept[os.getpid()] = kept.pop(child.pid)
+    assert title(os.getpid()) == Path("/proc/self/cmdline").read_bytes()[: proc_child.MAX_TITLE]
+    kept[1 << 30] = kept.pop(os.getpid())
+    proc_child.listing("/proc")
+    assert not kept

@@ -6,6 +6,7 @@ import fcntl
 import os
 import signal
 import subprocess
+import weakref
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
 
@@ -58,7 +59,18 @@ class Child:
         self._closed = False
         os.set_blocking(self.stdout, False)
         os.set_blocking(self.stderr, False)
-        start_thread(self._await_exit)
+        try:
+            pidfd = os.pidfd_open(self.pid)
+        except (AttributeError, OSError):  # before Linux 5.3
+            start_thread(self._await_exit)
+        else:
+            self._close_pidfd = weakref.finalize(self, os.close, pidfd)  # also if the loop closes first
+            self._loop.add_reader(pidfd, self._exited, pidfd)
+
+    def _exited(self, pidfd: int) -> None:
+        self._loop.remove_reader(pidfd)
+        self._close_pidfd()
+        self._reap()
 
     def _await_exit(self) -> None:
         # WNOWAIT leaves a zombie, so that the id can't be reused before the group has been killed.

@@ -34,10 +34,10 @@ async def topology(host: Host) -> Topology:
 
 async def as_listed(host: Host) -> tuple[int, int, int]:
     """Sockets, cores and threads by /proc/cpuinfo, where cores and threads are the last CPU's, times the sockets."""
-    return await host.once(_read_cpuinfo)
+    return host.read_once(_read_cpuinfo)
 
 
-async def _read_cpuinfo(host: Host) -> tuple[int, int, int]:
+def _read_cpuinfo(host: Host) -> tuple[int, int, int]:
     text = "\n" + host.read("/proc/cpuinfo")
 
     def values(name: str) -> list[str]:

@@ -8,11 +8,11 @@ from nodevet.host.view import Host, Unreadable
 
 async def size(host: Host, name: str) -> Size:
     """One line of it, such as `MemTotal`."""
-    match = re.search(rf"^{name}:\s+(\d+) kB", await host.once(_read), re.MULTILINE)
+    match = re.search(rf"^{name}:\s+(\d+) kB", host.read_once(_read), re.MULTILINE)
     if not match or (name == "MemTotal" and not int(match[1])):
         raise Unreadable(f"{host.path('/proc/meminfo')} gives no {name}")
     return Size(int(match[1]) * 1024)
 
 
-async def _read(host: Host) -> str:
+def _read(host: Host) -> str:
     return host.read("/proc/meminfo")

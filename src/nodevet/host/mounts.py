@@ -1,5 +1,6 @@
 """The mount table, and probes of one mount at a time."""
 
+import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,13 +73,13 @@ class _AskRoom:
 
 async def table(host: Host) -> dict[str, Mount]:
     """The topmost mount at each mount point."""
-    return await host.once(_read)
+    return host.read_once(_read)
 
 
 async def holding(host: Host, path: str | Path) -> Mount | None:
     """The mount that `path` lies on."""
     mounts = await table(host)
-    return next((mounts[str(at)] for at in (Path(path), *Path(path).parents) if str(at) in mounts), None)
+    return next((mounts[at] for at in _upwards(str(path)) if at in mounts), None)
 
 
 async def usage(host: Host, path: str | Path) -> Usage:
@@ -119,7 +120,12 @@ async def ask(host: Host, function: str, path: str | Path, *more: object) -> Any
     return await host.probe(f"{path} on {mount.id if mount else ''}", function, host.path(path), *more)
 
 
-async def _read(host: Host) -> dict[str, Mount]:
+@functools.lru_cache(maxsize=256)
+def _upwards(path: str) -> tuple[str, ...]:
+    return tuple(map(str, (Path(path), *Path(path).parents)))
+
+
+def _read(host: Host) -> dict[str, Mount]:
     # In a container that is given the host's /proc, `self` is still the container.
     files = ["/proc/1/mountinfo"] if host.root != Path("/") else []
     for file in (*files, "/proc/self/mountinfo", "/proc/self/mounts", "/proc/mounts"):

@@ -34,10 +34,10 @@ async def interfaces(host: Host, names: Sequence[str] = (), *, speed: bool = Fal
 
 async def every_name(host: Host) -> list[str]:
     """Of all interfaces, up or down, from one read."""
-    return await host.once(_read_names)
+    return host.read_once(_read_names)
 
 
-async def _read_names(host: Host) -> list[str]:
+def _read_names(host: Host) -> list[str]:
     # In a container that is given the host's /proc, /proc/net is still the container's.
     try:
         text = host.read("/proc/net/dev" if host.root == Path("/") else "/proc/1/net/dev")

@@ -1,8 +1,8 @@
 """The probe child: does for the agent whatever can hang. It runs by path, with no site packages, to stay small.
 
 A request is a marshalled `(function name, arguments)`; `module.function` names one in a file beside this, which must
-import nothing of ours. A reply is four bytes of length, then a marshalled
-`(errno, result or error text, file name)`.
+import nothing of ours. A reply is a marshalled `(errno, result or error text, file name)`. Four bytes of length go
+before each.
 """
 
 import marshal
@@ -224,14 +224,11 @@ def _sibling(package: str, name: str):  # type: ignore[no-untyped-def]  # typing
 
 
 def serve() -> None:
-    while True:
-        try:
-            name, arguments = marshal.load(sys.stdin.buffer)
-        except EOFError:
-            return
+    while size := sys.stdin.buffer.read(4):
+        name, arguments = marshal.loads(sys.stdin.buffer.read(int.from_bytes(size)))  # `load` reads item by item
         module, _, name = name.rpartition(".")
         try:
-            function = getattr(_sibling("host", module), name) if module else globals()[name]
+            function = getattr(sys.modules.get(module) or _sibling("host", module), name) if module else globals()[name]
             reply = marshal.dumps((0, function(*arguments), None))
         except OSError as error:
             reply = marshal.dumps((error.errno or 5, error.strerror, error.filename))

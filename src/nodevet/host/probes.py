@@ -39,7 +39,7 @@ class Probes:
         child = await self._hire(deadline)
         try:
             assert child.stdin
-            child.stdin.write(request)
+            child.stdin.write(len(request).to_bytes(4) + request)
             reply = await _receive(child.stdout, int.from_bytes(await _receive(child.stdout, 4)))
         except BaseException:
             self._children.discard(child)

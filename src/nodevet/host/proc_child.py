@@ -1,7 +1,9 @@
 """Reads the process table in the probe child, a column at a time: a node can have thousands of processes."""
 
 import _thread
+import fcntl
 import os
+import resource
 import time
 
 KERNEL_THREAD = 0x200000  # PF_KTHREAD
@@ -9,16 +11,22 @@ MAX_TITLE = 1024
 STALL = 0.05  # seconds without progress before more readers start
 PATIENCE = 0.5  # seconds without progress before the unread are left unread
 MAX_READERS = 1024
+MAX_KEPT = 8192  # open files
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE") // 1024
 _PRINTABLE = bytes(32 if byte in b"\0\t\n" else 63 if byte < 32 or byte == 127 else byte for byte in range(256))
 _reading: set[int] = set()  # outlives a call, so that no second reader waits for the same process
+_kept: dict[int, int] = {}  # open `cmdline` files, by process id; a thread takes one out to use it
 Stat = tuple[str, int, float, float, bool]
 
 
 def listing(proc: str) -> tuple[list[int], float]:
     """The ids, and a time before which they all started."""
-    return sorted(map(int, filter(str.isdigit, os.listdir(proc)))), time.clock_gettime(time.CLOCK_BOOTTIME)
+    pids = sorted(map(int, filter(str.isdigit, os.listdir(proc))))
+    for ended in set(_kept).difference(pids):
+        if (file := _kept.pop(ended, None)) is not None:
+            os.close(file)
+    return pids, time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def titles(proc: str, pids: list[int]) -> tuple[dict[int, str], list[int]]:
@@ -137,13 +145,14 @@ def act(proc: str, pid: int, listed: float, niceness: int | None) -> str:
 def _command_lines(proc: str, pids: list[int]) -> dict[int, bytes]:
     """Reading one waits for its process's memory lock, which a hung mount can hold for ever. So threads read."""
     wanted = [pid for pid in pids if pid not in _reading]
+    room = _make_room() if os.path.ismount(proc) and os.path.islink(f"{proc}/self") else 0  # a copy's files go stale
     lines: dict[int, bytes] = {}
     queue, done, last = iter(wanted), _thread.allocate_lock(), _thread.allocate_lock()
 
     def work() -> None:
         for pid in queue:
             _reading.add(pid)
-            lines[pid] = _read(f"{proc}/{pid}/cmdline")
+            lines[pid] = _command_line(proc, pid, room) if room else _read(f"{proc}/{pid}/cmdline")
             _reading.discard(pid)
         if len(lines) == len(wanted) and last.acquire(False):
             done.release()
@@ -162,6 +171,41 @@ def _command_lines(proc: str, pids: list[int]) -> dict[int, bytes]:
         done.acquire(timeout=STALL)
         seen, stalls = len(lines), stalls + 1 if len(lines) == seen else 0
     return lines.copy()
+
+
+def _command_line(proc: str, pid: int, room: int) -> bytes:
+    """Opening the file costs more than reading it, so it stays open.
+
+    That caches nothing. The kernel makes the text at each read, so an `exec` or a new title shows at once; and once
+    the process has ended, the read fails, even if another has its id.
+    """
+    kept = _kept.pop(pid, None)
+    try:
+        file = os.open(f"{proc}/{pid}/cmdline", os.O_RDONLY) if kept is None else kept
+    except OSError:
+        return b""
+    try:
+        line = os.pread(file, MAX_TITLE, 0)
+    except OSError:
+        os.close(file)
+        return b"" if kept is None else _command_line(proc, pid, room)
+    if len(_kept) >= room or _kept.setdefault(pid, file) != file:
+        os.close(file)
+    return line
+
+
+def _make_room() -> int:
+    """How many files may stay open, beside those of stuck readers and of other probes."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    spare = 2 * MAX_READERS
+    limit = min(hard, MAX_KEPT + spare)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
+        # The table of descriptors grows now: with threads about, each growth would stall a reader.
+        os.close(fcntl.fcntl(0, fcntl.F_DUPFD, limit - 1))
+    except (OSError, ValueError):
+        return 0
+    return max(0, limit - spare)
 
 
 def _read(path: str) -> bytes:

@@ -1,7 +1,7 @@
 """The machine as a check sees it: under a root, for one round, until a deadline."""
 
 import asyncio
-import copy
+import functools
 import math
 import os
 import time
@@ -41,6 +41,11 @@ def clock() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
+@functools.lru_cache(maxsize=256)
+def _under(root: str, path: str) -> str:
+    return os.path.normpath(os.path.join(root, path.lstrip("/")))
+
+
 class Host:
     def __init__(
         self,
@@ -56,28 +61,40 @@ class Host:
         self.deadline = math.inf  # on the event loop's clock
         self.turns = turns or Turns()
         self._probes = Probes(self.turns)
-        self._round: dict[object, asyncio.Task[Any]] = {}
+        self._round: dict[object, Any] = {}  # for each source, its task or its value
+
+    def _view(self) -> Self:
+        view = object.__new__(type(self))  # `copy.copy` takes several times as long, and each check needs a few
+        vars(view).update(vars(self))
+        return view
 
     def new_round(self) -> Self:
         """A view that has read nothing yet."""
-        view = copy.copy(self)
+        view = self._view()
         view._round = {}
         return view
 
     def within(self, seconds: float) -> Self:
         """A view of the same round whose probes and commands raise `Hung` after `seconds`."""
-        view = copy.copy(self)
+        view = self._view()
         view.deadline = asyncio.get_running_loop().time() + seconds
         return view
 
     def path(self, path: str | Path) -> str:
         """Where a path of the host is, for us."""
-        return os.path.normpath(os.path.join(self.root, str(path).lstrip("/")))
+        return _under(str(self.root), str(path))
 
     def read(self, path: str) -> str:
         """Reads in this process: only for the kernel's files that cannot block."""
-        with open(self.path(path), "rb") as file:
+        with open(self.path(path), "rb", buffering=0) as file:
             return os.fsdecode(file.read())
+
+    def read_once(self, source: Callable[[Self], T]) -> T:
+        """Like `once`, for a source that only uses `read`, so that nobody has to wait for it."""
+        if source not in self._round:
+            self._round[source] = source(self)
+        value: T = self._round[source]
+        return value
 
     async def once(self, source: Callable[[Self], Coroutine[Any, Any, T]]) -> T:
         """What `source` gives, read once a round however many checks ask."""
@@ -85,7 +102,8 @@ class Host:
             self._round[source] = asyncio.create_task(source(self))
             self._round[source].add_done_callback(lambda task: task.cancelled() or task.exception())
         task: asyncio.Task[T] = self._round[source]
-        await asyncio.wait([task], timeout=self.deadline - asyncio.get_running_loop().time())
+        if not task.done():
+            await asyncio.wait([task], timeout=self.deadline - asyncio.get_running_loop().time())
         if not task.done():
             raise Hung("")
         return task.result()

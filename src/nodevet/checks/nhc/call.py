@@ -36,7 +36,8 @@ class Variables:
         """A sequence is an array, and a mapping a sparse one. Only the shell sees those."""
         self.values |= {name: value for name, value in values.items() if isinstance(value, str)}
         self.unsent |= values
-        self.exported |= values.keys() if export else set()
+        if export:
+            self.exported.update(values)
 
     @property
     def environment(self) -> dict[str, str]:

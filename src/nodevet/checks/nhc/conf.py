@@ -4,6 +4,7 @@ import codecs
 import functools
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,7 +73,8 @@ def _plain_words(command: str) -> list[str] | None:
     return [shlex.split(word)[0] if "'" in word or '"' in word else word for word in words if not word.startswith("#")]
 
 
-def assignments(command: str) -> tuple[dict[str, str], bool] | None:
+@functools.lru_cache(maxsize=4096)  # each line asks about all the lines that set up for it
+def assignments(command: str) -> tuple[Mapping[str, str], bool] | None:
     """If it only sets variables to plain text: their values, and whether they are exported."""
     words = plain_words(command) or []
     exports = words[:1] == ["export"]

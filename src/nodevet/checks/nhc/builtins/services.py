@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+from collections import defaultdict
 
 from nodevet.checks.nhc import match
 from nodevet.checks.nhc.builtins import acting
@@ -74,17 +75,25 @@ def _owned_by(user: str) -> str:
 
 async def _find(call: Call, fits: match.Test, whole: bool = True) -> list[int]:
     """By the whole command line, or by its first word. Each distinct text is tested once."""
-    lines = (await ps.titles(call.host)).lines if whole else await call.host.once(_first_words)
-    fitting = set(filter(fits, set(lines.values())))
-    pids = [pid for pid, title in lines.items() if title in fitting] if fitting else []
-    if any(call.name in title for title in fitting):  # given with -e, the line is in our own command line
-        ours = await ps.ancestry(call.host, os.getpid())
-        return [pid for pid in pids if pid not in ours or call.name not in lines[pid]]
-    return pids
+    holders = await call.host.once(_by_title if whole else _by_first_word)
+    fitting = [*filter(fits, holders)]
+    # Given with -e, the line is in our own command line.
+    ours = await ps.ancestry(call.host, os.getpid()) if any(call.name in text for text in fitting) else ()
+    return sorted(pid for text in fitting for pid in holders[text] if pid not in ours or call.name not in text)
 
 
-async def _first_words(host: Host) -> dict[int, str]:
-    return {pid: title.partition(" ")[0] for pid, title in (await ps.titles(host)).lines.items()}
+async def _by_title(host: Host) -> dict[str, list[int]]:
+    holders = defaultdict(list)
+    for pid, title in (await ps.titles(host)).lines.items():
+        holders[title].append(pid)
+    return holders
+
+
+async def _by_first_word(host: Host) -> dict[str, list[int]]:
+    holders = defaultdict[str, list[int]](list)
+    for title, pids in (await host.once(_by_title)).items():
+        holders[title.partition(" ")[0]] += pids
+    return holders
 
 
 async def _require_sight(call: Call, pattern: str, user: str, whole: bool) -> None:
