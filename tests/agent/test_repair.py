@@ -3,12 +3,18 @@
 import asyncio
 import shutil
 import signal
+from functools import partial
 
 import pytest
 from agents import Switch, nodevet, until
 
-from nodevet.agent.mirror import forgets_at_boot
+from nodevet import policy
+from nodevet.agent import settings
+from nodevet.agent.core import Agent
+from nodevet.agent.mirror import Mirror, forgets_at_boot
+from nodevet.agent.repair import Repairer
 from nodevet.agent.settings import AgentOptions
+from nodevet.checks import failed
 
 GPU = "gpu:0000:3b:00"
 
@@ -136,7 +142,8 @@ def test_a_mirror_that_cannot_be_written_holds_the_reboot_and_one_not_yet_read_h
     shared = site.mirrors()
     away = shared.with_name("unmounted")
     agent.start().client.report("fan rattles", severity="warning")
-    until(lambda: b"fan rattles" in (shared / "gpu017.json").read_bytes())
+    until((copy := shared / "gpu017.json").exists, "the mirror")
+    until(lambda: b"fan rattles" in copy.read_bytes())
     shared.rename(away)
     site.breaks("reboot")
     site.says("cannot write")
@@ -167,3 +174,25 @@ def test_what_never_causes_a_repair(site, agent, hold):
     agent.client.run()
     assert site.reboot.runs == 0 and not agent.events("repair")
     assert hold in ("report", "maintenance") or site.idle.runs == 0
+
+
+def test_a_hold_that_is_still_being_written_stops_a_repair(site, agent):
+    site.gpu.finds({"outcome": "fail", "subject": GPU, "remedy": "reboot"})
+
+    async def main():
+        core = Agent(settings.load(agent.write()))
+        await core.prepare()
+        await core.runner.run(["gpu"])
+        async with asyncio.timeout(30), asyncio.TaskGroup() as group:
+            repairing = group.create_task(Repairer(core, Mirror(core.ledger, lambda: core.settings)).attend())
+            await core.ledger.next_change().wait()
+            assert "is under way" in core.ledger.verdict.repair
+            await core.ledger.apply(partial(policy.report, finding=failed("node", "hold", "hands off"), by="a test"))
+            while "hands off" not in core.ledger.verdict.repair:
+                await core.ledger.next_change().wait()
+            repairing.cancel()
+        await core.stop()
+
+    del agent.tables["repair"]["before"]
+    asyncio.run(main())
+    assert site.reboot.runs == 0

@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from nodevet import policy
 from nodevet.agent.core import Agent
 from nodevet.agent.mirror import Mirror, forgets_at_boot
 from nodevet.agent.seams import Rebooter, Scheduler
@@ -42,8 +43,9 @@ class Repairer:
         await self._ledger.remark(repair=f"{attempt.remedy} of {attempt.subject} is under way")
         if options.before and (problem := await self._run(options.before, attempt, options)):
             await self._ledger.tell("repair-hook-failed", f"repair.before: {problem}; repairing all the same")
-        # The hook may have taken long enough for an operator to step in.
-        if options.before and isinstance(attempt := await self._ready(options), str):
+        # The hook, or the disk, may have taken long enough for an operator to step in.
+        attempt = await self._ready(options) if options.before else self._still_due(attempt, options)
+        if isinstance(attempt, str):
             return attempt
         await self._ledger.apply(partial(repairs.begin, attempt=attempt))
         if problem := await self._unrecorded(attempt):
@@ -81,11 +83,17 @@ class Repairer:
             return f"waiting: {busy}"
         if refusal := await self._agent.permit(Disruption(attempt.remedy)):
             return f"waiting: {refusal}"
-        again = self._due(options)  # the asking took time
+        return self._still_due(attempt, options)  # the asking took time
+
+    def _still_due(self, attempt: Attempt, options: RepairOptions) -> Attempt | str:
+        again = self._due(options)
         return again if isinstance(again, str) or again.remedy is attempt.remedy else "waiting: the remedy has changed"
 
     def _due(self, options: RepairOptions) -> Attempt | str:
-        return repairs.due(self._ledger.record, self._ledger.verdict, self._ledger.now(), options.allowed)
+        ledger = self._ledger
+        due = partial(repairs.due, ledger.record, now=ledger.now(), allowed=options.allowed)
+        # The published verdict lags by a write, and what is being written may forbid the repair.
+        return why if isinstance(why := due(ledger.verdict), str) else due(policy.verdict(ledger.record, ledger.plan))
 
     async def _unrecorded(self, attempt: Attempt) -> str:
         if self._ledger.trouble:
