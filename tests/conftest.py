@@ -10,6 +10,8 @@ from agents import Agent
 from hubs import Hub
 from machine import Machine
 
+MEMORY = "/dev/shm"
+
 os.umask(0o022)  # root refuses scripts and configurations that others can write
 # Under nohup or in a shell's background these are ignored, which our children would inherit.
 for number, handler in ((signal.SIGHUP, signal.SIG_DFL), (signal.SIGINT, signal.default_int_handler)):
@@ -23,21 +25,31 @@ def machine(tmp_path):
 
 
 @contextlib.contextmanager
-def maker(kind, **options):
-    """Each gets a folder that other users can enter, and whose path is short enough for a socket."""
+def maker(request, kind, **options):
+    """Each gets a folder that other users can enter, and whose path is short enough for a socket.
+
+    A quick test's store is in memory: a busy disk can stall a write for seconds, which an agent reports as a fault.
+    """
+    in_memory = os.access(MEMORY, os.W_OK) and not request.node.get_closest_marker("peer")
     with contextlib.ExitStack() as stack:
 
-        def make():
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nv", dir="/tmp")))
+        def new_folder(parent):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nv", dir=parent)))
             folder.chmod(0o755)
-            return stack.enter_context(contextlib.closing(kind(folder, **options)))
+            return folder
+
+        def make():
+            made = kind(new_folder("/tmp"), **options)
+            if in_memory:
+                made.state_dir = made.options["state_dir"] = new_folder(MEMORY) / "state"
+            return stack.enter_context(contextlib.closing(made))
 
         yield make
 
 
 @pytest.fixture
-def new_agent():
-    with maker(Agent) as make:
+def new_agent(request):
+    with maker(request, Agent) as make:
         yield make
 
 
@@ -58,7 +70,7 @@ def postgres():
 def new_hub(request):
     """The test runs on each database. With PostgreSQL, all its hubs share one."""
     database = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else ""
-    with maker(Hub, database=database) as make:
+    with maker(request, Hub, database=database) as make:
         yield make
 
 
@@ -68,7 +80,7 @@ def hub(new_hub):
 
 
 @pytest.fixture
-def lite_hub():
+def lite_hub(request):
     """For a test that the database has no bearing on."""
-    with maker(Hub) as make:
+    with maker(request, Hub) as make:
         yield make()

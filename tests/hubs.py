@@ -27,7 +27,8 @@ class Hub:
     def __init__(self, folder, database=""):
         self.folder = folder
         self.socket, self.config = folder / "hub.sock", folder / "hub.toml"
-        self.options = {"endpoint": self.socket, "state_dir": folder / "state", "database": database}
+        self.state_dir = folder / "state"
+        self.options = {"endpoint": self.socket, "state_dir": self.state_dir, "database": database}
         self.tables, self.env, self.process = {}, {}, None
         self.client = HubClient(FleetOptions(endpoint=(Endpoint(str(self.socket)),)))
         self._nodes = []

@@ -31,7 +31,7 @@ def play(agent, nvml):
     say("GPU 3 has a memory error that it cannot contain (Xid 95), and its driver asks for a reset.")
     nvml.set(3, action=1)
     nvml.xid(3, 95)
-    agent.becomes("unhealthy")
+    until(lambda: len(agent.verdict().faults) == 2, "the agent to hear of both")
     show(agent, "status")
 
     say("Work on that GPU is refused. The other seven carry on.")

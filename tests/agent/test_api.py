@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -16,6 +15,7 @@ import msgspec
 import pytest
 import trustme
 from agents import nodevet
+from processes import free_port
 from prometheus_client.parser import text_string_to_metric_families
 
 from nodevet import model
@@ -23,11 +23,6 @@ from nodevet.api.client import BadInput, Client, NotPermitted, TimedOut, Tls, Un
 from nodevet.api.v1 import agent_pb2 as pb
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be other users")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def as_user(agent, *args, groups=()):
@@ -208,7 +203,7 @@ def test_metrics_keep_foreign_text_as_text(agent):
 
 
 def test_a_stream_begins_when_it_is_asked_for_and_notices_a_frozen_agent(agent):
-    with Client(agent.start().socket, timeout=1) as client:
+    with Client(agent.start().socket, timeout=3) as client:
         events = client.events()
         agent.client.report("early", code="early")
         assert next(events).code == "early"

@@ -31,8 +31,10 @@ def test_a_lone_agent_tells_through_apprise_once_and_keeps_the_secret(web, agent
     probe.mend()
     agent.client.run()
     assert web.nth(2)["type"] == "success" and web.nth(2)["title"].startswith("nodevet: cleared: probe")
+    events = agent.events()
+    agent.stop()  # or a draft may be renamed as we read it
     kept = [path.read_bytes() for path in agent.state_dir.glob("*.*")]
-    assert SECRET not in f"{agent.log} {agent.events()} {kept}"
+    assert SECRET not in f"{agent.log} {events} {kept}"
 
 
 def test_it_is_imported_only_by_a_reload_that_asks_for_it_and_outlasts_a_target_that_hangs(web, agent):
@@ -40,12 +42,12 @@ def test_it_is_imported_only_by_a_reload_that_asks_for_it_and_outlasts_a_target_
     agent.start()
     assert "nodevet.agent.core" in agent.log and "nodevet.notify" not in agent.log
     agent.tables["notify"], web.status = (
-        {"webhook": web.url.replace("//", "//me:p%40ss@"), "timeout": "1s", **QUICK},
+        {"webhook": web.url.replace("//", "//me:p%40ss@"), "timeout": "3s", **QUICK},
         None,
     )
     assert agent.reload().code == "reloaded"
     agent.client.report("it rattles")
-    until(lambda: "no answer within 1s" in agent.log, "the timeout")
+    until(lambda: "no answer within 3s" in agent.log, "the timeout")
     web.status = 422
     until(lambda: "dropped a notification for webhook-1" in agent.log, "the refusal")
     web.status = 200

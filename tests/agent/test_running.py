@@ -4,9 +4,9 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from agents import until
+from processes import gone
 
 
 def test_a_fault_opens_and_clears_on_timers_alone(agent):
@@ -63,8 +63,7 @@ def test_a_stuck_check_delays_no_other_nor_the_exit(agent):
     agent.becomes("unhealthy")
     assert stuck.runs == runs
     assert agent.stop() == 0
-    status = Path(f"/proc/{pid.read_text().strip()}/cmdline")
-    until(lambda: not status.exists() or not status.read_text(), "the script to be killed")
+    until(lambda: gone(int(pid.read_text())), "the script to be killed")
 
 
 def test_the_boot_grace_and_a_repair_by_reboot(agent, machine):
@@ -88,7 +87,7 @@ def test_the_boot_grace_and_a_repair_by_reboot(agent, machine):
 
 def test_a_silence_ends_with_no_check_running(agent):
     agent.switch().fail()
-    change = agent.start().client.silence("probe", datetime.now(UTC) + timedelta(seconds=1))
+    change = agent.start().client.silence("probe", datetime.now(UTC) + timedelta(seconds=3))
     assert change.verdict.state == "degraded"
     agent.becomes("unhealthy")
 
@@ -137,7 +136,7 @@ def test_systemd_hears_of_readiness_the_verdict_and_life(agent):
         systemd.settimeout(20)
         agent.env = {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "600000"}
         agent.switch().does('echo "the script sees [$NOTIFY_SOCKET]"; exit 1')
-        agent.start()
+        agent.start(settled=False)  # the socket holds few messages, so read from the start
         heard = []
         while heard.count("WATCHDOG=1") < 2 or "STATUS=unhealthy: the script sees []" not in heard:
             heard.append(systemd.recv(999).decode())

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from agents import until
 from machine import brief, make, run
+from processes import gone
 
 
 def test_odd_device_fields_do_not_break_the_verdict(agent):
@@ -29,11 +30,11 @@ def test_a_script_does_not_outlive_kill_9(agent):
     pid = agent.folder / "pid"
     agent.switch(timeout="5m").does(f"sleep 300 & echo $! > {pid}; wait")
     agent.start(settled=False)
-    grandchild = Path(f"/proc/{until(lambda: pid.exists() and pid.read_text().strip())}/cmdline")
-    until(grandchild.read_text)
+    grandchild = until(lambda: pid.exists() and pid.read_text().strip())
+    until(lambda: Path(f"/proc/{grandchild}/cmdline").read_text().startswith("sleep"))
     agent.verdict()  # so the agent has finished starting it
     agent.stop(signal.SIGKILL)
-    until(lambda: not grandchild.exists() or not grandchild.read_text())
+    until(lambda: gone(grandchild))
 
 
 def test_a_bad_deployment_is_unknown(tmp_path):

@@ -1,6 +1,8 @@
 import subprocess
 
 import pytest
+from agents import until
+from processes import gone
 
 
 @pytest.fixture
@@ -10,6 +12,7 @@ def spawn():
 
     def start(*argv, **options):
         children.append(subprocess.Popen(argv, **options))
+        until(lambda: not gone(children[-1].pid), "its command line")  # which is empty until the exec is complete
         return children[-1]
 
     yield start

@@ -50,10 +50,12 @@ def test_klist_is_asked_about_the_cache(programs):
     assert brief(run(make("kerberos", cache="FILE:/old"))) == ["fail kerberos:FILE:/old ticket-invalid"]
 
 
-@pytest.mark.parametrize(("body", "outcome"), [("kill -9 $$", "unknown"), ("exec /bin/sleep 60", "fail")])
-def test_a_klist_that_crashes_or_hangs(programs, body, outcome):
+@pytest.mark.parametrize(
+    ("body", "timeout", "outcome"), [("kill -9 $$", "30s", "unknown"), ("exec /bin/sleep 60", "1s", "fail")]
+)
+def test_a_klist_that_crashes_or_hangs(programs, body, timeout, outcome):
     script(programs / "klist", body)
-    assert [finding.outcome for finding in run(make("kerberos", timeout="1s"))] == [outcome]
+    assert [finding.outcome for finding in run(make("kerberos", timeout=timeout))] == [outcome]
 
 
 @pytest.fixture

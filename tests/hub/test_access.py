@@ -11,6 +11,7 @@ import grpc
 import pytest
 from agents import nodevet, until
 from hubs import Node
+from processes import free_port
 
 from nodevet.api.v1 import hub_pb2
 
@@ -20,8 +21,7 @@ def keys(lite_hub):
     folder = lite_hub.folder / "keys"
     names = "--hub", "localhost,127.0.0.1", "--nodes", "GPU[1-2]", "--operator", "ops", "--reader", "wall"
     assert nodevet("hub", "credentials", folder, *names).returncode == 0
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        lite_hub.tcp = f"localhost:{probe.getsockname()[1]}"
+    lite_hub.tcp = f"localhost:{free_port()}"
     lite_hub.start(listen=lite_hub.tcp.replace("localhost", "127.0.0.1"), credentials=folder / "hub")
     return folder
 

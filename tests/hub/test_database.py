@@ -35,7 +35,7 @@ def test_what_is_wrong_with_a_database_is_said(lite_hub):
     lite_hub.start()
     assert "several hubs need PostgreSQL" in refusal("--endpoint", lite_hub.folder / "other.sock")
     lite_hub.stop()
-    with sqlite3.connect(lite_hub.folder / "state/hub.db") as connection:
+    with sqlite3.connect(lite_hub.state_dir / "hub.db") as connection:
         connection.execute("UPDATE alembic_version SET version_num = '9999'")
     connection.close()
     assert "newer nodevet" in refusal()

@@ -19,6 +19,7 @@ from floods import (
     hung_up,
     sent,
 )
+from processes import free_port
 
 from nodevet.hub.core import COMMANDS
 from nodevet.hub.server.connections import EACH, STRANGERS
@@ -74,8 +75,7 @@ def test_an_ordinary_user_changes_nothing_and_can_pile_nothing_up(lite_hub, conn
 def test_a_stranger_on_tcp_learns_nothing_and_holds_little(lite_hub):
     keys = lite_hub.folder / "keys"
     assert nodevet("hub", "credentials", keys, "--hub", "localhost").returncode == 0
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = probe.getsockname()
+    address = "127.0.0.1", free_port()
     lite_hub.start(prefix=CAPPED, listen=f"127.0.0.1:{address[1]}", credentials=keys / "hub")
     context = ssl.create_default_context(cafile=keys / "ca.crt")
     with contextlib.ExitStack() as stack:

@@ -1,19 +1,17 @@
 import http.client
-import socket
 import ssl
 from datetime import timedelta
 
 from agents import nodevet
 from hubs import fault
+from processes import free_port
 from prometheus_client.parser import text_string_to_metric_families
 
 from nodevet.model import Maintenance
 
 
 def test_a_reader_gets_bounded_figures_and_a_probe_needs_no_token(lite_hub):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    keys = lite_hub.folder / "keys"
+    port, keys = free_port(), lite_hub.folder / "keys"
     nodevet("hub", "credentials", keys, "--hub=127.0.0.1", "--reader=prometheus", "--fleet-token", check=True)
     hub = lite_hub.start(listen=f"127.0.0.1:{port}", credentials=keys / "hub")
 

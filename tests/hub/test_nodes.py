@@ -24,7 +24,7 @@ def same_history(hub, agent):
 
 
 def test_a_node_is_pending_then_healthy_then_unhealthy_then_silent_then_back(hub, agent, machine):
-    hub.start(silent_after="2s")
+    hub.start(silent_after="4s")
     probe = agent.switch()
     machine.reboot(uptime=1)
     agent.options |= {"root": machine.root, "boot_grace": "1h"}
@@ -57,7 +57,7 @@ def test_a_node_is_pending_then_healthy_then_unhealthy_then_silent_then_back(hub
 
 
 def test_outages_lose_and_double_nothing_and_silence_nobody(hub, agent):
-    hub.start(silent_after="2s")
+    hub.start(silent_after="4s")
     hub.enrol(agent).start()
     hub.shows(gpu017="healthy")
     for n in range(70):

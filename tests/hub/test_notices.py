@@ -35,7 +35,7 @@ def notifying(hub, *receivers, **options):
 
 def test_changes_are_grouped_and_an_incident_is_told_once(new_receiver, hub):
     web = new_receiver()
-    notifying(hub, web, group_for="0.6s").start()
+    notifying(hub, web, group_for="2s").start()  # each group of changes below must fit into it
     nodes = [hub.node(f"gpu{number:03}") for number in range(1, 8)]
     for node in nodes[:2]:
         node.tell(fault(message="it fell off, @everyone"))
@@ -63,7 +63,7 @@ def test_changes_are_grouped_and_an_incident_is_told_once(new_receiver, hub):
 
 def test_maintenance_pages_nobody_and_then_lists_who_is_not_back(new_receiver, lite_hub):
     web = new_receiver()
-    hub = notifying(lite_hub, web).start(return_within="1s")
+    hub = notifying(lite_hub, web).start(return_within="3s")
     back, broken, other = map(hub.node, ("gpu1", "gpu2", "gpu3"))
     plan = Maintenance(back.now() + timedelta(hours=1), reason="new firmware")
     for node in (back, broken):
@@ -71,11 +71,11 @@ def test_maintenance_pages_nobody_and_then_lists_who_is_not_back(new_receiver, l
     other.tell(fault("xid-48"))
     assert web.told(1) == [("began", "fault", "xid-48", "gpu3")]
     back.tell(state="pending")
-    broken.tell(fault())
     ended = datetime.now(UTC)
+    broken.tell(fault())
     back.tell()
     assert web.told(2) == [("began", "not_returned", "maintenance", "gpu2")]
-    assert datetime.fromisoformat(web.nth(2)["time"]) > ended + timedelta(seconds=1)
+    assert datetime.fromisoformat(web.nth(2)["time"]) > ended + timedelta(seconds=3)
     broken.tell()
     assert web.nth(3)["title"] == "nodevet: back from maintenance: gpu2"
 
@@ -108,7 +108,7 @@ def test_each_target_is_retried_alone_across_a_restart_and_no_secret_is_kept(new
     hub.start()
     until(lambda: good.got[1] in down.got, "both to arrive")
     assert [*{each["id"]: each for each in down.got}.values()] == good.got[:2]  # a try that was cut off is repeated
-    kept = [path.read_bytes() for path in (hub.folder / "state").glob("*")]
+    kept = [path.read_bytes() for path in hub.state_dir.glob("*")]
     assert SECRET not in f"{hub.log} {hub.events()} {kept}"
 
 

@@ -8,7 +8,7 @@ from agents import until
 
 @pytest.fixture
 def two(hub, new_agent):
-    hub.start(silent_after="2s", incident_nodes=2)
+    hub.start(silent_after="4s", incident_nodes=2)
     agents = [hub.enrol(new_agent(), name) for name in ("gpu1", "gpu2")]
     for agent in agents:
         agent.probe = agent.switch()

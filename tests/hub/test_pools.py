@@ -54,7 +54,7 @@ def test_a_lease_that_never_joins_expires_and_another_host_is_tried(lite_hub):
     hub = lite_hub.start()
     for name in ("gpu1", "gpu2", "gpu3"):
         report(hub, name)
-    stuck, joined = ask(hub, "take", count=2, within=2).leases
+    stuck, joined = ask(hub, "take", count=2, within=4).leases
     report(hub, "gpu2", lease=joined.id, phase="joined", sender="s", number=2)
     report(hub, "gpu2", sender="s", number=1)  # it was overtaken
     until(lambda: hosts(hub.client.get("leases", Leases, pool="p")) == ["gpu2"], "the expiry")

@@ -67,7 +67,9 @@ def test_a_fault_that_has_cleared_still_counts(node, agent):
 
 def test_outcomes_go_into_the_agents_history(node, agent):
     node.start(agent=agent.start())
-    assert [node.guard(script, HQ_TASK_ID=script).wait(30) for script in ("true", "false")] == [0, 1]
+    assert node.guard("true", HQ_TASK_ID="true").wait(30) == 0
+    until(lambda: agent.events("job"), "the success, which no guard waits for")
+    assert node.guard("false", HQ_TASK_ID="false").wait(30) == 1
     assert [(event.job, event.status) for event in agent.events("job")] == [("1.true", 0), ("1.false", 1)]
     assert "  : " not in agent.cli("history").stdout  # such an event names no check
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from agents import NODEVET, Switch, nodevet, until
+from processes import gone
 
 SLOW = ["--every", "0.1s"]  # any option that needs the full command line
 
@@ -30,11 +31,6 @@ def start(agent, script, *options):
     guard = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     guard.first_line = guard.stdout.readline().strip()
     return guard
-
-
-def gone(pid):
-    cmdline = Path(f"/proc/{pid}/cmdline")
-    return not cmdline.exists() or not cmdline.read_text()
 
 
 def test_streams_and_status_pass_through_and_outcomes_are_recorded(agent, way):
@@ -165,7 +161,7 @@ def test_kill_on_fault_ends_the_whole_job_but_not_for_a_shared_fault(agent):
         assert guard.stdout.readline() == "alive\n"
         agent.client.report("GPU on fire")
         assert guard.wait(30) == 75 and "GPU on fire" in guard.stderr.read()
-    assert gone(guard.first_line)
+    until(lambda: gone(guard.first_line), "the killed process to end")
 
 
 def test_a_users_script_serves_with_no_agent(agent):

@@ -186,7 +186,8 @@ def test_a_marked_drain_waits_for_the_mirror(agent, slurm, probe):
     agent.options["mirror"] = shared / "{node}.json"
     agent.start().client.report("the fan rattles")
     slurm.shows(reason := "nodevet: operator: the fan rattles [needs repair]")
-    until(lambda: all(word in (shared / "gpu017.json").read_text() for word in ("rattles", '"slurm"')))
+    until((copy := shared / "gpu017.json").exists, "the mirror")
+    until(lambda: all(word in copy.read_text() for word in ("rattles", '"slurm"')))
     agent.stop()
     shutil.rmtree(agent.state_dir)
     away = shared.rename(agent.folder / "away")
