@@ -1,3 +1,4 @@
+import asyncio
 import random
 import signal
 import sqlite3
@@ -8,9 +9,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from agents import nodevet, until
 
+from nodevet.agent.ledger import Ledger
 from nodevet.agent.store import Store
 from nodevet.api.client import Unreachable
+from nodevet.host import Host
 from nodevet.model import Event, EventType
+from nodevet.policy import Plan
 
 
 def test_a_restart_in_the_same_boot_changes_no_verdict(agent):
@@ -120,3 +124,30 @@ def test_history_is_bounded_by_count_and_age(tmp_path, age, limit, kept):
     with closing(Store(tmp_path, 90 * 86400, limit)) as store:
         store.save(b"{}", [Event(id=n, time=time, type=EventType.ACTION, message="") for n in range(1, 1501)])
         assert [event.id for event in store.events(0, 9999)] == list(range(1501 - kept, 1501))
+
+
+def test_changes_share_a_write_only_if_they_came_before_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("nodevet.agent.ledger.STALL", None)
+    began, may_end, writes = threading.Event(), threading.Event(), []
+
+    class Slow(Store):
+        def save(self, snapshot, events):
+            writes.append([event.code for event in events if event.code in ("a", "b", "c", "d")])
+            began.set()
+            may_end.wait()
+            super().save(snapshot, events)
+
+    async def tell_all():
+        ledger = Ledger(Plan("n", {}), Host(), store)
+        tellers = [asyncio.create_task(ledger.tell(code, "")) for code in "ab"]
+        await asyncio.to_thread(began.wait)
+        tellers += [asyncio.create_task(ledger.tell(code, "")) for code in "cd"]
+        await asyncio.sleep(0)
+        early = [teller.done() for teller in tellers]
+        may_end.set()
+        await asyncio.gather(*tellers)
+        return early, ledger.journal.last_id - ledger.journal.published
+
+    with closing(store := Slow(tmp_path, 86400, 100)):
+        assert asyncio.run(tell_all()) == ([False] * 4, 0)
+    assert writes == [["a", "b"], ["c", "d"]]

@@ -40,6 +40,7 @@ class Ledger:
         self._saved = b""
         self._write: asyncio.Future[None] | None = None
         self._flushing = asyncio.Lock()
+        self._next_flush: asyncio.Task[None] | None = None  # shared by all changes that are made before it begins
         self._changed = asyncio.Event()
         self._booted = ("", 0.0)  # a boot id, and the clock at that boot
 
@@ -52,7 +53,9 @@ class Ledger:
     async def apply(self, step: Step) -> list[Event]:
         """Returns once the change is stored and published. Its caller's cancellation doesn't stop that."""
         events = self._take(step)
-        await asyncio.shield(self._flush())
+        if not self._next_flush or self._next_flush.done():
+            self._next_flush = asyncio.create_task(self._flush())
+        await asyncio.shield(self._next_flush)
         return events
 
     async def tell(self, code: str, message: str) -> None:
@@ -111,6 +114,7 @@ class Ledger:
 
     async def _flush(self) -> None:
         async with self._flushing:
+            self._next_flush = None
             while self._store and self._store.set_aside:
                 message = f"the store was corrupt and is now {self._store.set_aside.pop()}; faults may be lost"
                 finding = warned(Subject.NODE, "store-corrupt", message, Remedy.INVESTIGATE)
