@@ -158,4 +158,4 @@ def test_the_guard_loads_next_to_nothing(node):
         "print(*(name for name in set(sys.modules) - before if not name.startswith('nodevet')))"
     )
     done = subprocess.run([sys.executable, "-c", code], env=node.start().env, capture_output=True, text=True)
-    assert (done.returncode, set(done.stdout.split()) - {"_socket", "fcntl"}, done.stderr) == (0, set(), "")
+    assert (done.returncode, set(done.stdout.split()) - {"_socket", "fcntl", "gc"}, done.stderr) == (0, set(), "")

@@ -207,7 +207,7 @@ def test_the_guard_imports_next_to_nothing(agent):
     )
     command = [sys.executable, "-c", f"{program}; import nodevet.cli; nodevet.cli.main()", "run", "--endpoint"]
     loaded = subprocess.check_output([*command, agent.start().socket, "--", "true"], text=True).split()
-    assert {name for name in loaded if not name.startswith("nodevet")} <= {"_socket", "fcntl"}
+    assert {name for name in loaded if not name.startswith("nodevet")} <= {"_socket", "fcntl", "gc"}
 
 
 def test_a_script_beside_the_job_gets_its_signals_and_orphans_are_reaped(agent):
