@@ -5,7 +5,9 @@ import os
 import ssl
 import threading
 from collections.abc import AsyncGenerator, Iterable, Iterator
+from concurrent.futures import Future
 from datetime import datetime
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from google.protobuf.message import Message
@@ -212,7 +214,10 @@ def _next(replies: AsyncGenerator[Message | None, None]) -> Message | None:
     async def step() -> Message | None:
         return await anext(replies, None)
 
-    return asyncio.run_coroutine_threadsafe(step(), _loop()).result()
+    # The coroutine is made in the loop's thread: here, a Ctrl-C could leave it unawaited, and Python would warn.
+    loop, started = _loop(), SimpleQueue[Future[Message | None]]()
+    loop.call_soon_threadsafe(lambda: started.put(asyncio.run_coroutine_threadsafe(step(), loop)))
+    return started.get().result()
 
 
 def _loop() -> asyncio.AbstractEventLoop:
