@@ -65,6 +65,23 @@ def test_a_fault_that_has_cleared_still_counts(node, agent):
     until(lambda: node.stops, "the request")
 
 
+def test_an_agent_that_dies_over_the_blame_is_asked_again_once_it_is_back(node, agent):
+    share = agent.switch(shared=True, timeout="1m")
+    task = node.start(agent=agent.start()).running("a", "exit 1")
+    for change in (share.fail, share.mend):
+        change()
+        agent.client.run()
+    agent.cli("clear", "--all")
+    runs = share.runs
+    share.does("sleep 60")
+    node.flag("deaf", "a")
+    until(lambda: share.runs > runs, "the fresh run")
+    agent.stop(signal.SIGKILL)
+    share.mend()
+    agent.start()
+    assert is_held(task)
+
+
 def test_outcomes_go_into_the_agents_history(node, agent):
     node.start(agent=agent.start())
     assert node.guard("true", HQ_TASK_ID="true").wait(30) == 0

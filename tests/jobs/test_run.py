@@ -193,6 +193,32 @@ def test_a_killed_agents_stored_fault_still_counts(agent):
     assert done.returncode == 75 and "fan rattles" in done.stderr
 
 
+def test_an_agent_that_dies_over_the_blame_is_asked_again_once_it_is_back(agent):
+    probe = agent.switch(timeout="1m")
+    with start(agent.start(), "echo up; read x; exit 1", "--health-check", "/bin/true") as guard:
+        agent.client.report("a blip")
+        agent.client.clear(all=True)
+        probe.does("sleep 60")
+        print(file=guard.stdin, flush=True)
+        until(lambda: probe.runs == 2, "the fresh run")
+        agent.stop(signal.SIGKILL)
+        probe.mend()
+        agent.start()
+        assert guard.wait(30) == 75 and "a blip" in guard.stderr.read()
+
+
+def test_if_it_dies_over_the_blame_and_stays_down_the_guard_checks_for_itself(agent):
+    probe = agent.switch(timeout="1m")
+    with start(agent.start(), "echo up; read x; exit 1", "--config", agent.config) as guard:
+        probe.does(f"[ -e {agent.folder}/killed ] || sleep 60; exit 1")
+        print(file=guard.stdin, flush=True)
+        until(lambda: probe.runs == 2, "the fresh run")
+        agent.process.send_signal(signal.SIGSTOP)
+        (agent.folder / "killed").touch()
+        agent.stop(signal.SIGKILL)
+        assert guard.wait(30) == 75 and "at fault: probe" in guard.stderr.read()
+
+
 def test_the_job_does_not_outlive_a_killed_guard(agent):
     # Once a signal has come back through the guard, it has finished starting the job.
     job = "trap 'echo $$; exec sleep 60' USR1; kill -USR1 $PPID; while :; do sleep 0.05; done"

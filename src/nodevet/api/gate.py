@@ -12,6 +12,7 @@ SYSTEM_SOCKET = "/run/nodevet/agent.sock"
 NODE_AT_FAULT = 75
 QUICK_TIMEOUT = 10.0
 FRESH_TIMEOUT = 300.0
+NO_ANSWER = "no answer from the agent at "
 
 
 def fresh_timeout(groups: str) -> float:
@@ -92,5 +93,10 @@ def ask_first(paths: list[str], words: list[str], timeout: float | None = QUICK_
         status, _, sentence = reply.partition(b" ")
         if status.isdigit() and len(status) < 3 and reply.endswith(b"\n"):
             return int(status), sentence[:-1].decode(errors="replace")
-        return 3, f"no answer from the agent at {path}: {why}"
+        return 3, f"{NO_ANSWER}{path}: {why}"
     return None
+
+
+def spoken(answer: tuple[int, str] | None) -> tuple[int, str] | None:
+    """The answer, unless it only says that there was none."""
+    return None if answer and answer[1].startswith(NO_ANSWER) else answer

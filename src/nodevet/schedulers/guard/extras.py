@@ -82,8 +82,7 @@ class FullGuard(Guard):
                 self._ended_for = why
                 tree.end_descendants(self._grace)
 
-    def blame(self, words: list[str]) -> tuple[bool, str]:
-        agents = self.ask_blame(words)
+    def own_blame(self, agents: tuple[bool, str] | None) -> tuple[bool, str]:
         if not self._script or (agents and agents[0]):
             return agents or blame_alone(self._config)
         verdict = asyncio.run(self._script.run())

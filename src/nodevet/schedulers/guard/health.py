@@ -19,11 +19,10 @@ from nodevet.host.children import Turns
 from nodevet.host.threads import in_thread
 from nodevet.model import Outcome, Verdict
 from nodevet.schedulers.guard.local import HealthCheck
-from nodevet.schedulers.guard.run import CANNOT_TELL, FRESH, Moment
+from nodevet.schedulers.guard.run import CANNOT_TELL, FRESH, RESTART, RETRY, Moment, blame_request
 
 log = logging.getLogger(__name__)
 RECONNECT = 1.0
-_FRESH = ("fresh", f"within={FRESH}")
 
 
 class Health:
@@ -37,7 +36,7 @@ class Health:
         self._turn = asyncio.Lock()
         self._children = Turns()
         self._latest: Verdict | None = None
-        self._began = self._ended = -math.inf
+        self._began = self._ended = self._met_agent = -math.inf
         self._last_bad: tuple[float, Verdict] | None = None
         self._said = ""
         self.loyal = False  # whether an agent's last word stands while it is away; it knows of silences and old faults
@@ -64,7 +63,7 @@ class Health:
     async def obstacle(self, gpus: list[str] | None = None, *, fresh: bool = False) -> str:
         """Why work may not start, or ""."""
         gpus = gpus or self._gpus
-        words, patience = (_FRESH, FRESH) if fresh else ((), 0)
+        words, patience = (("fresh", f"within={FRESH}"), FRESH) if fresh else ((), 0)
         answer = await self._ask(["gate", *words, *gpus], patience + gate.QUICK_TIMEOUT)
         if self.loyal and answer and answer[0] in (0, 1):
             self._last_words[tuple(gpus)], self._said = answer, ""
@@ -81,14 +80,24 @@ class Health:
 
     async def blame(self, began: Moment, gpus: list[str], outcome: list[str]) -> tuple[bool, str]:
         """Whether a fault has overlapped a task that began then, and a sentence."""
-        gpus, since = gpus or self._gpus, began.by_the_wall_clock()
-        answer = await self._ask(["blame", *_FRESH, f"since={since:.3f}", *outcome, *gpus], FRESH + gate.QUICK_TIMEOUT)
-        if answer and answer[0] == NODE_AT_FAULT:
+        gpus, hung_after = gpus or self._gpus, time.monotonic() + FRESH
+
+        async def ask() -> tuple[int, str] | None:
+            if time.monotonic() > hung_after:
+                return None
+            return gate.spoken(await self._ask([*blame_request(began, outcome), *gpus], FRESH + gate.QUICK_TIMEOUT))
+
+        if (answer := await ask()) and answer[0] == NODE_AT_FAULT:
             return True, answer[1]
         verdict = await self._check(fresh=True) if self._script or not answer else None
         bad = self._last_bad
         if bad and bad[0] >= began.clock and (why := policy.obstacle(bad[1], _listed(gpus))):
             return True, f"the node is at fault: {why}"
+        deadline = self._met_agent + RESTART  # only it knows of a fault that has cleared
+        while not (answer := answer or await ask()) and time.monotonic() < deadline:
+            await asyncio.sleep(RETRY)
+        if answer and answer[0] == NODE_AT_FAULT:
+            return True, answer[1]
         if verdict and (doubt := _doubt(verdict)):
             return False, CANNOT_TELL + doubt
         if answer:
@@ -174,8 +183,9 @@ class Health:
                     status, sentence = (await reader.readline()).decode().split(" ", 1)
                 return int(status), sentence.strip()
             except (OSError, ValueError):
-                return 3, f"no answer from the agent at {path}"
+                return 3, gate.NO_ANSWER + path
             finally:
+                self._met_agent = time.monotonic()
                 writer.close()
         return None
 

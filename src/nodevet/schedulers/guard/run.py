@@ -10,6 +10,8 @@ from nodevet.schedulers.guard.command import OWN_75, Command, say
 
 MAX_REQUEUES = 3
 FRESH = 120  # seconds for the checks after a failure
+RESTART = 10  # seconds for an agent that has died to come back; its unit restarts it after two
+RETRY = 0.2
 INTERRUPTED = 130
 CANNOT_TELL = "cannot tell whether the node is at fault: "
 
@@ -34,6 +36,7 @@ class Guard:
         self.sockets = sockets
         self.gpus = environment.gpu_words(gpus)
         self.max_requeues = max_requeues
+        self._met_agent = False
 
     def run(self, argv: list[str]) -> int:
         began = Moment()  # before the gate, so that no fault can slip in between
@@ -50,7 +53,7 @@ class Guard:
             elif status == INTERRUPTED:  # a shell stops its script only if we die of the same signal
                 posix.kill(posix.getpid(), status - 128)
             return own
-        at_fault, why = self.blame([f"since={began.by_the_wall_clock():.3f}", *outcome])
+        at_fault, why = self.blame(began, outcome)
         how = "was ended" if ended_for else f"failed with status {status}" if started else "could not start"
         if ended_for and not at_fault:
             at_fault, why = True, ended_for
@@ -62,7 +65,7 @@ class Guard:
 
     def obstacle(self) -> str:
         absent = (3, f"no agent listens at {self.sockets[0]}") if self.expects_agent else (0, "")
-        status, sentence = gate.ask_first(self.sockets, ["gate", *self.gpus]) or absent
+        status, sentence = self._ask(["gate"], gate.QUICK_TIMEOUT) or absent
         if status > 1:
             say(f"{sentence}; starting all the same")
         return sentence if status == 1 else ""
@@ -71,22 +74,39 @@ class Guard:
         """Its status, and why we ended it, if we did."""
         return command.wait(), ""
 
-    def blame(self, words: list[str]) -> tuple[bool, str]:
-        answer = self.ask_blame(words)
-        if answer is None:
-            from nodevet.schedulers.guard.extras import blame_alone
+    def blame(self, began: Moment, outcome: list[str]) -> tuple[bool, str]:
+        hung_after = time.monotonic() + FRESH
+        agents = self._ask_blame(began, outcome)
+        at_fault, why = self.own_blame(agents)
+        if agents or at_fault or time.monotonic() > hung_after:
+            return at_fault, why
+        deadline = time.monotonic() + RESTART * self._met_agent  # only it knows of a fault that has cleared
+        while not (agents := self._ask_blame(began, outcome)) and time.monotonic() < deadline:
+            time.sleep(RETRY)
+        return agents or (False, why)
 
-            return blame_alone(None)
-        return answer
+    def own_blame(self, agents: tuple[bool, str] | None) -> tuple[bool, str]:
+        """What we say, given the agent's answer."""
+        if agents:
+            return agents
+        from nodevet.schedulers.guard.extras import blame_alone
 
-    def ask_blame(self, words: list[str]) -> tuple[bool, str] | None:
-        answer = gate.ask_first(
-            self.sockets, ["blame", "fresh", f"within={FRESH}", *words, *self.gpus], FRESH + gate.QUICK_TIMEOUT
-        )
-        if answer is None:
+        return blame_alone(None)
+
+    def _ask_blame(self, began: Moment, outcome: list[str]) -> tuple[bool, str] | None:
+        if not (answer := gate.spoken(self._ask(blame_request(began, outcome), FRESH + gate.QUICK_TIMEOUT))):
             return None
         status, sentence = answer
         return status == NODE_AT_FAULT, sentence if status in (0, NODE_AT_FAULT) else f"{CANNOT_TELL}{sentence}"
+
+    def _ask(self, words: list[str], timeout: float) -> tuple[int, str] | None:
+        answer = gate.ask_first(self.sockets, [*words, *self.gpus], timeout)
+        self._met_agent |= bool(answer)
+        return answer
+
+
+def blame_request(began: Moment, outcome: list[str]) -> list[str]:
+    return ["blame", "fresh", f"within={FRESH}", f"since={began.by_the_wall_clock():.3f}", *outcome]
 
 
 def _end(status: int, sentence: str) -> int:
