@@ -17,6 +17,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.peer)
+            if not item.get_closest_marker("timeout"):
+                item.add_marker(pytest.mark.timeout(300))  # a file's first test also pays for starting its cluster
     items.sort(key=lambda item: not item.path.name.startswith(SLOW))  # or one worker is left with them at the end
 
 

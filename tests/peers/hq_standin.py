@@ -41,8 +41,8 @@ def dump(folder):
         return json.loads(Path(scratch, "dump").read_text())["tako"]
 
 
-def relay(port, delay):
-    """A port that leads to this one, and by which what the server sends comes late."""
+def relay(port, delay, held):
+    """A port that leads to this one. What the server sends by it comes late, and not while the file `held` exists."""
     listener = socket.create_server(("127.0.0.1", 0))
 
     def background(work, *args):
@@ -58,9 +58,11 @@ def relay(port, delay):
             if not chunk:
                 return
 
-    def send(sink, chunks):
+    def send(sink, chunks, lag):
         for due, chunk in iter(chunks.get, None):
             time.sleep(max(0, due - time.monotonic()))
+            while lag and held.exists():
+                time.sleep(0.02)
             try:
                 sink.sendall(chunk) if chunk else sink.shutdown(socket.SHUT_WR)
             except OSError:
@@ -72,7 +74,7 @@ def relay(port, delay):
             for source, sink, lag in ((worker, server, 0), (server, worker, delay)):
                 chunks = queue.SimpleQueue()
                 background(receive, source, chunks, lag)
-                background(send, sink, chunks)
+                background(send, sink, chunks, lag)
 
     background(serve)
     return listener.getsockname()[1]
@@ -84,7 +86,7 @@ def server_start(args):
     with LocalCluster(server_dir=str(args.server_dir)):
         if args.delay:
             record = access(args.server_dir)
-            record["worker"]["port"] = relay(record["worker"]["port"], args.delay)
+            record["worker"]["port"] = relay(record["worker"]["port"], args.delay, args.server_dir / "held")
             file = args.server_dir / "hq-current/access.json"
             file.chmod(0o600)
             file.write_text(json.dumps(record))

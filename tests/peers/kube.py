@@ -27,6 +27,7 @@ import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -69,7 +70,7 @@ class Kube:
             self._token = self.path(f"{STATE}/pki/tokens.csv").read_text().partition(",")[0]
             self._kinds = self._discover()
             self._fresh = self.node()["metadata"]
-            self._audited = 0
+            self.forget_requests()
             self._stack = stack.pop_all()
         return self
 
@@ -189,13 +190,17 @@ class Kube:
 
     def requests(self):
         """What `agent_env`'s user and all service accounts have asked since `tidy`, as "get nodes 200"."""
-        lines = self._audit()[self._audited :].split(b"\n")[:-1]
+        entries = map(json.loads, self._audit().split(b"\n")[:-1])
         found = {}  # a watch is logged at its start and at its end
-        for entry in map(json.loads, lines):
+        for entry in (each for each in entries if each["requestReceivedTimestamp"] > self._since):
             target = entry.get("objectRef") or {"resource": entry["requestURI"]}
             what = "/".join(filter(None, (target.get("resource"), target.get("subresource"))))
             found[entry["auditID"]] = f"{entry['verb']} {what} {entry.get('responseStatus', {}).get('code')}"
         return [*found.values()]
+
+    def forget_requests(self):
+        """By the time of their arrival, as a request is logged some time after its effect shows."""
+        self._since = f"{datetime.now(UTC):%FT%T.%f}Z"
 
     def writes(self):
         return [each for each in self.requests() if not re.match("(get|list|watch) ", each)]
@@ -221,7 +226,7 @@ class Kube:
             self.patch("node", self.node_name, {"status": {"conditions": gone}}, "status")
         until(lambda: not self.taints(), "the controller to lift its own taints")
         self.delete("event")
-        self._audited = self._audit().rfind(b"\n") + 1
+        self.forget_requests()
 
     def _audit(self):
         log = self.path(f"{STATE}/logs/audit.log")

@@ -36,7 +36,7 @@ class Site:
         return until(lambda: (c := self.kube.condition("NodevetHealthy")) and c["status"] == status and c, status)
 
     def tainted(self, taints):
-        until(lambda: self.kube.taints() == taints, f"the taints {taints}")
+        until(lambda: self.kube.taints() == taints, f"the taints {taints}", 90)  # a back-off lasts up to 30 s
 
     def labels(self):
         return self.kube.node()["metadata"]["labels"]
@@ -55,10 +55,3 @@ class Site:
             if status != 409:
                 assert status == 200, answer
                 return
-
-    def is_refused(self, pod, why):
-        def refused():
-            conditions = self.kube.get("pod", pod)["status"].get("conditions", ())
-            return any(each.get("reason") == "Unschedulable" and why in each["message"] for each in conditions)
-
-        until(refused, f"the scheduler to refuse {pod} for {why}")

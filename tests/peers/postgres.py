@@ -38,6 +38,7 @@ class Postgres:
 
     def start(self):
         server = self._bin / "postgres", "-D", self.folder / "data", "-k", self.folder, "-h", "", "--jit=off"
+        server += ("--fsync=off",)  # a busy disk would look like a database that is down
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(["unshare", "--net", "--ipc", *_AS_NOBODY, *server], stderr=log, cwd="/")
         until(self._answers, "PostgreSQL to answer")

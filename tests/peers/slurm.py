@@ -62,10 +62,13 @@ class Node(Agent):
         self.cluster.run("scontrol", "update", f"nodename={self.name}", *changes)
 
     def has_looked(self):
-        """Returns after a whole look by the agent, which shows in its mending of a feature."""
+        """Returns after a whole look by the agent."""
         for _ in range(2):
-            self.update("availablefeatures=nodevet_gpu_stale")
-            until(lambda: "stale" not in self.show("Features"), "the agent to look")
+            self.cluster.catch_up(self)
+
+    def wipe(self):
+        """In one step, as a hook may be reading the store."""
+        self.state_dir.rename(tempfile.mkdtemp(dir=self.state_dir.parent))
 
     def go_down(self):
         """Waits for Slurm's RebootProgram, and does to the agent what a reboot would."""
@@ -75,10 +78,11 @@ class Node(Agent):
 
     def come_up(self, *, wiped=False):
         if wiped:
-            shutil.rmtree(self.state_dir)
+            self.wipe()
         self.start(settled=False)
-        (self.folder / "going-down").unlink()
-        until(lambda: not self.flags & {"reboot_issued", "down"}, "slurmd to register")
+        (going_down := self.folder / "going-down").unlink()
+        # The next reboot may begin between two of our looks.
+        until(lambda: going_down.exists() or not self.flags & {"reboot_issued", "down"}, "slurmd to register", 60)
 
 
 class Cluster:
@@ -121,6 +125,18 @@ class Cluster:
             node.is_in_service()
         return self.nodes
 
+    def catch_up(self, *nodes):
+        """Returns once their agents can no longer act on what they saw before. It shows in a feature that they mend."""
+        for node in nodes:
+            node.update("availablefeatures=nodevet_gpu_stale")
+        until(lambda: all("stale" not in node.show("Features") for node in nodes), "the agents to look")
+
+    def settle(self):
+        """After `start`, where it matters that no drain for `starting` is still on its way."""
+        self.catch_up(*self.nodes)
+        for node in self.nodes:
+            node.is_in_service()
+
     def attempt(self, *command):
         env = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM_", "SBATCH_"))}
         return subprocess.run([*self.prefix, *map(str, command)], env=env, capture_output=True, text=True, timeout=60)
@@ -147,7 +163,7 @@ class Cluster:
 
     def job_begins(self, job):
         """A job is RUNNING while its Prolog still runs; its output comes after that."""
-        until((self.folder / f"slurm-{job}.out").exists, f"job {job} to begin")
+        until((self.folder / f"slurm-{job}.out").exists, f"job {job} to begin", 60)
 
     def lines(self, name):
         return (self.folder / name).read_text().splitlines() if (self.folder / name).exists() else []
@@ -173,5 +189,10 @@ def _child(pid):
 
 @contextlib.contextmanager
 def new_cluster(size=3):
-    with contextlib.ExitStack() as stack:
-        yield Cluster(stack, size)
+    """The stores are in memory: a busy disk can stall a write for seconds, which an agent reports as a fault."""
+    with tempfile.TemporaryDirectory(prefix="nv", dir="/dev/shm") as memory, contextlib.ExitStack() as stack:
+        cluster = Cluster(stack, size)
+        for node in cluster.nodes:
+            node.state_dir = Path(memory, node.name)
+            node.options |= {"state_dir": node.state_dir, "volatile_state": False}
+        yield cluster

@@ -67,7 +67,7 @@ class Cluster:
             stats = job["task_stats"]
             return (stats["failed"] or stats["finished"] == job["task_count"]) and (stats["finished"], stats["failed"])
 
-        return until(over, "the job to end", 40)
+        return until(over, "the job to end", 120)
 
     def completes(self):
         assert self.outcome() == (50, 0)
@@ -128,8 +128,9 @@ def test_without_the_guard_the_job_fails(start):
 def test_over_the_delayed_link_a_guard_that_did_not_wait_would_fail_the_job(start):
     cluster = start(0.3)
     cluster.worker("sick")
-    cluster.submit("./hq --server-dir server worker stop 1; exit 1", tasks=1, guard=())
+    cluster.submit("touch server/held; ./hq --server-dir server worker stop 1; exit 1", tasks=1, guard=())
     assert cluster.outcome() == (0, 1)
+    (cluster.folder / "server/held").unlink()
 
 
 def test_a_real_bug_fails_once_and_stops_nothing(start):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from agents import NODEVET, until
 from gpu.standin import NOT_LOADED
+from peers.kube_scheduler import apply_in_vain, is_refused
 from peers.kube_site import PENDING, UNHEALTHY, Site
 
 CLIQUE = "nvidia.com/gpu.clique"
@@ -26,8 +27,8 @@ def test_a_fault_keeps_pods_away_until_it_is_mended(kube, site):
     site.breaks()
     site.tainted({UNHEALTHY: HARD})
     assert "probe: the fan has stopped" in site.shows("False")["message"]
-    kube.apply(kube.pod("train"))
-    site.is_refused("train", "taint")
+    apply_in_vain(kube, kube.pod("train"), "taint")
+    until(lambda: any("the fan has stopped" in event["message"] for event in kube.list("event")), "the fault's Event")
     site.agent.stop(signal.SIGKILL)
     site.probe.mend()
     site.start()
@@ -92,8 +93,8 @@ def test_pods_follow_the_clique_label_and_labels_of_others_stay(kube, site):
         kube.apply(kube.pod(name, labels={"app": "ring"} if name == "first" else {}, affinity=affinity))
     site.start()
     until(lambda: site.labels().get("nvidia.com/gpu.count") == "8", "our labels")
-    site.is_refused("first", "affinity")
-    site.is_refused("second", "affinity")
+    is_refused(kube, "first", "affinity")
+    is_refused(kube, "second", "affinity")
     nvml.set_all(cluster=CLUSTER.bytes, clique=4)
     site.agent.client.run()
     kube.pod_becomes("first", "Running")
@@ -141,10 +142,12 @@ def test_a_steady_node_asks_and_writes_nothing(kube, site):
     site.probe.does('echo "the fan turns at $$ rpm"; exit 1')
     site.start()
     site.shows("False")
-    until(lambda: "create events 201" in kube.requests(), "the Event")
-    before, runs = kube.requests(), site.probe.runs
-    until(lambda: site.probe.runs > runs + 110, "more than one period of the reconciler")
-    assert kube.requests() == before
+    site.tainted({UNHEALTHY: HARD})
+    until(lambda: {"create events 201", "watch nodes 200"} <= {*kube.requests()}, "the Event and the watch")
+    kube.forget_requests()
+    runs = site.probe.runs
+    until(lambda: site.probe.runs > runs + 110, "more than one period of the reconciler", 90)
+    assert kube.requests() == []
 
 
 def test_an_api_server_that_is_down_changes_no_verdict(kube, site):

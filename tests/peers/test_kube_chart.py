@@ -215,7 +215,7 @@ def test_an_upgrade_replaces_the_pod_keeps_a_report_and_takes_rights_away(cluste
     assert in_agent(cluster, "nodevet", "report", "it rattles").returncode == 0
     until(lambda: UNHEALTHY in cluster.taints(), "the taint")
     install(cluster, "--set=agent.config.kubernetes.evict=false")
-    until(lambda: not cluster.get("pod", old, SPACE), "the old pod to go")
+    until(lambda: not cluster.get("pod", old, SPACE), "the old pod to go", 60)
     ready_pod(cluster)
     assert "pods" not in json.dumps(cluster.get("clusterrole", NAME)["rules"])
     with agent_client(cluster) as client:

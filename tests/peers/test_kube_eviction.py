@@ -2,6 +2,7 @@
 
 import pytest
 from agents import Switch, until
+from peers.kube_scheduler import apply_in_vain
 from peers.kube_site import UNHEALTHY, Site
 
 POLICY = {
@@ -74,7 +75,7 @@ def test_a_budget_holds_off_eviction_and_a_cordon_the_reboot(kube, site):
     until(lambda: site.agent.verdict().repair == "waiting: pods still use the node: default/db", "repair to wait")
     kube.patch("node", kube.node_name, {"spec": {"unschedulable": True}})
     kube.delete("poddisruptionbudget", "db")
-    until(lambda: not kube.get("pod", "db"), "the second eviction")
+    until(lambda: not kube.get("pod", "db"), "the second eviction", 60)
     until(lambda: "cordoned" in site.agent.verdict().repair, "repair to see the cordon")
     assert not reboot.runs
     kube.patch("node", kube.node_name, {"spec": {"unschedulable": False}})
@@ -96,8 +97,7 @@ def test_a_shared_fault_keeps_new_pods_out_and_evicts_none(kube, site):
     kube.pod_becomes("train", "Running")
     site.breaks()
     site.shows("False")
-    kube.apply(kube.pod("next"))
-    site.is_refused("next", "taint")
+    apply_in_vain(kube, kube.pod("next"), "taint")
     site.mends()
     kube.pod_becomes("next", "Running")
     assert not [write for write in kube.writes() if "pods" in write]
@@ -108,6 +108,7 @@ def test_a_replacement_is_evicted_in_its_turn_and_an_annotation_spares_a_pod(kub
     site.start(device_plugin=True, evict=True)
     kube.apply(kube.pod("keep") | {"metadata": {"name": "keep", "annotations": {"nodevet.io/evict": "false"}}})
     job(kube, "train", "echo $NVIDIA_VISIBLE_DEVICES; sleep 3600", gpus=1)
+    kube.pod_becomes("keep", "Running")
     first = until(lambda: running(kube, "train"), "the Job's pod", 60)[0]["metadata"]["name"]
     held = until(lambda: kube.logs(first).strip(), "its GPU")
     nvml.xid([gpu["uuid"] for gpu in nvml.gpus].index(held), 95)

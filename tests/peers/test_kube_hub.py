@@ -68,7 +68,7 @@ def test_the_charts_agent_reports_to_its_hub_on_sqlite_and_then_on_postgresql(ku
                 (node["node"], node["state"]) for node in json.loads(run(pod, "fleet", "status", "--json"))["nodes"]
             ]
 
-        until(lambda: states() == [(kube.node_name, state)], f"the hub to show {state}")
+        until(lambda: states() == [(kube.node_name, state)], f"the hub to show {state}", 90)
 
     with Postgres() as postgres:  # it starts while the pods do
         shows(first := ready_hub(kube), "healthy")

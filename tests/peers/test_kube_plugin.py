@@ -5,6 +5,7 @@ import signal
 import pytest
 from agents import until
 from gpu.standin import StandIn
+from peers.kube_scheduler import apply_in_vain
 
 GPU = "nvidia.com/gpu"
 
@@ -49,8 +50,7 @@ def test_a_gpu_goes_and_comes_back_across_restarts(kube, start, nvml):
     allocatable_becomes(kube, 8)
     nvml.xid(3, 95)
     allocatable_becomes(kube, 7)
-    kube.apply(kube.pod("eight", "echo $NVIDIA_VISIBLE_DEVICES", gpus=8))
-    until(lambda: f"Insufficient {GPU}" in str(kube.get("pod", "eight")["status"]), "the scheduler to refuse it")
+    apply_in_vain(kube, kube.pod("eight", "echo $NVIDIA_VISIBLE_DEVICES", gpus=8), f"Insufficient {GPU}")
     assert not kube.taints()
 
     agent.stop(signal.SIGKILL)

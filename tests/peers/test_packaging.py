@@ -20,6 +20,17 @@ USERS_FOLDER = f"/tmp/nodevet-{USER}"
 from_the_wheel = pytest.mark.parametrize("venv", ["wheel"], indirect=True)
 
 
+def repository(folder):
+    """What is committed, in a repository of its own: if the checkout is shallow, pip's partial clone forks for ever."""
+    (copy := folder / "repository").mkdir()
+    files = subprocess.run(["git", "-C", CHECKOUT, "archive", "HEAD"], check=True, stdout=subprocess.PIPE).stdout
+    subprocess.run(["tar", "-x", "-C", copy], input=files, check=True)
+    git = "git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.org"
+    for words in (["init", "--quiet"], ["add", "--force", "."], ["commit", "--quiet", "--no-gpg-sign", "-m", "copy"]):
+        subprocess.run([*git, *words], check=True)
+    return copy
+
+
 @pytest.fixture(scope="module")
 def install():
     """Makes each kind of installation once, where everyone can read it and a private /tmp doesn't hide it."""
@@ -30,7 +41,7 @@ def install():
             pip = [sys.executable, "-m", "pip", "--quiet", "--python", venv / "bin/python"]
             if source == "wheel":
                 subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT], check=True)
-            what = next(folder.glob("*.whl")) if source == "wheel" else f"git+{CHECKOUT.as_uri()}"
+            what = next(folder.glob("*.whl")) if source == "wheel" else f"git+{repository(folder).as_uri()}"
             subprocess.run([*pip, "install", what], check=True)
         return venv
 

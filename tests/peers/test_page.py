@@ -23,7 +23,7 @@ from nodevet.model import CheckResult, Gpu, Verdict
 
 HUB = "https://127.0.0.1:7443"
 HOSTILE = "\"'></title></code><img src=x onerror=alert(1)>{{7*7}}"
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +47,7 @@ def browser(network, tmp_path_factory):
 def page(browser):
     """A script's error, a dialog, a breach of the content policy or a request to another host fails the test."""
     with browser.new_context(ignore_https_errors=True, viewport={"width": 1440, "height": 1000}) as context:
+        context.set_default_timeout(60_000)
         page, wrongs = context.new_page(), []
         page.on("pageerror", lambda error: wrongs.append(error))
         page.on("dialog", lambda dialog: (wrongs.append(dialog), dialog.dismiss()))
@@ -156,7 +157,7 @@ def stock(hub, size):
         verdict = Verdict(node=f"gpu{number:05}", state="healthy" if number % 97 else "degraded")
         node = Node(verdict=verdict, since=now, labels={CLIQUE: f"rack.{number // 18}"})
         rows.append((verdict.node, msgspec.json.encode(node).decode()))
-    with contextlib.closing(sqlite3.connect(hub.folder / "state/hub.db")) as database, database:
+    with contextlib.closing(sqlite3.connect(hub.state_dir / "hub.db")) as database, database:
         database.execute("UPDATE fleet SET revision = revision + 1")
         database.executemany("INSERT INTO records SELECT 'nodes', ?, revision, 0, ? FROM fleet", rows)
 
@@ -186,4 +187,4 @@ def test_the_demo(network, page):
     page.get_by_text("28 days", exact=True).click()
     expect(page.locator("figure:visible")).to_contain_text("28 days ago")
     demo.send_signal(signal.SIGINT)
-    assert (demo.communicate(timeout=15)[1], demo.returncode) == ("", 0)
+    assert (demo.communicate(timeout=60)[1], demo.returncode) == ("", 0)

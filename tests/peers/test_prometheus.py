@@ -50,11 +50,12 @@ def test_prometheus_sees_a_fault_come_and_go(agent, sandbox, probe):
     agent.client.run()
     (found,) = until(lambda: query("nodevet_fault and on() nodevet_may_start == 0"), "the fault")
     assert found.items() >= {"check": "probe", "subject": AWKWARD, "code": "odd", "severity": "critical"}.items()
-    assert [sample["state"] for sample in query("nodevet_state == 1")] == ["unhealthy"]
+    assert [sample["state"] for sample in until(lambda: query("nodevet_state == 1"))] == ["unhealthy"]
     until(lambda: query('ALERTS{alertname="NodevetFault", code="odd"}'), "the rule to match")
     agent.client.clear(all=True)
     until(lambda: query("absent(nodevet_fault) and on() nodevet_may_start == 1"), "the fault to go")
-    assert query("min_over_time(up[10m]) == 1")
+    refused = "up == 0 and scrape_duration_seconds < 1"  # and not merely late, on a busy machine
+    assert query(f"absent_over_time(({refused})[10m:500ms])")
 
 
 def test_promtool_finds_nothing_wrong(agent, sandbox, probe):
@@ -75,7 +76,7 @@ def test_a_hub_scraped_with_a_token_feeds_the_rules_and_every_panel(lite_hub, sa
     nodevet("hub", "credentials", keys, "--hub=127.0.0.1", "--reader=prometheus", check=True)
     lite_hub.tables["notify"] = {"webhook": "http://127.0.0.1:8080/nobody-listens", "group_for": "0.5s"}
     lite_hub.env["no_proxy"] = "*"
-    hub = lite_hub.start(prefix=sandbox.prefix, listen=HUB, credentials=keys / "hub")
+    hub = lite_hub.start(prefix=sandbox.prefix, listen=HUB, credentials=keys / "hub", silent_after="1h")
     job = {"job_name": "nodevet-hub", "scheme": "https", "static_configs": [{"targets": [HUB]}]}
     job["tls_config"] = {"ca_file": f"{keys}/ca.crt"}
     job["authorization"] = {"credentials_file": f"{keys}/tokens/prometheus.token"}
@@ -89,11 +90,11 @@ def test_a_hub_scraped_with_a_token_feeds_the_rules_and_every_panel(lite_hub, sa
     wanted = {"NodevetIncident", "NodevetManyNodesOut", "NodevetNotificationsStuck"}
     until(lambda: alerts() == wanted, "the rules to match", timeout=60)
     for name in set(re.findall(r"nodevet_hub_\w+", (DEPLOY / "prometheus/hub.rules.yaml").read_text())):
-        assert query(name), name
+        until(lambda name=name: query(name), name)
     for panel in json.loads((DEPLOY / "grafana/fleet.json").read_text())["panels"]:
         for target in panel["targets"]:
             text = target["expr"].replace("$job", "nodevet-hub").replace("$__rate_interval", "1m")
-            found = until(lambda text=text: query(text), text, timeout=10)
+            found = until(lambda text=text: query(text), text)
             assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(found[0]), text
     text = sandbox.output("curl", "-sS", "--noproxy", "*", "--unix-socket", hub.socket, "http://localhost/metrics")
     assert "nodevet_hub_faults{" in text

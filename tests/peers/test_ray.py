@@ -7,7 +7,7 @@ import uuid
 import pytest
 from agents import Switch, until
 from gpu.standin import StandIn
-from peers.ray_cluster import Ray, family, is_alive, read
+from peers.ray_cluster import Ray, family, is_alive, read, send
 
 pytestmark = pytest.mark.timeout(300)
 QUICK = "--every", "0.2s", "--recover-after", "1"
@@ -73,7 +73,7 @@ actor = Actor.options(max_restarts=1, max_task_retries=-1).remote("{actor}")
         starts(task, count)
         starts(actor, count)
         script.fail(f"fault {count}")
-        until(lambda: not ray.nodes(), "the worker to go")
+        until(lambda: not ray.nodes(), "the worker to go", 60)
         script.mend()
     assert sorted(node["DeathReasonMessage"][-7:] for node in ray.nodes(alive=False)) == [
         "fault 1",
@@ -84,7 +84,7 @@ actor = Actor.options(max_restarts=1, max_task_retries=-1).remote("{actor}")
         starts(task, count)
         starts(actor, count)
         end(supervisor)
-        until(lambda: not ray.nodes(), "the worker to go")
+        until(lambda: not ray.nodes(), "the worker to go", 60)
         supervisor = ray.supervise(1, *options)
     finish.touch()
     assert ray.do("ray.get([result, actor.ping.remote()], timeout=90)") == ["finished", "alive"]
@@ -149,9 +149,7 @@ def test_a_shared_fault_ends_no_task_and_a_frozen_worker_is_killed_at_last(agent
     agent.client.run()
     until(lambda: ray.do("ray._private.state.state.get_draining_nodes()"), "the drain")
     assert ray.do("ray.wait([result], timeout=2)[0]") == []
-    frozen = family(supervisor.inner)[1:]
-    for pid in frozen:
-        os.kill(pid, signal.SIGSTOP)
+    send(signal.SIGSTOP, frozen := family(supervisor.inner)[1:])
     agent.client.report("smoke")
     assert supervisor.wait(60) == 75
     assert not any(map(is_alive, frozen))

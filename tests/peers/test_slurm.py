@@ -25,6 +25,7 @@ def test_a_fault_drains_and_only_our_own_drain_is_lifted(cluster):
     node.is_in_service()
 
     node.update("state=drain", "reason=ADMIN SHUTDOWN")
+    cluster.catch_up(node)
     for change, state in ((node.probe.fail, "unhealthy"), (node.probe.mend, "healthy")):
         change()
         node.becomes(state)
@@ -51,6 +52,7 @@ def test_a_pending_reboot_survives_a_recovery_and_the_boot_is_gated(cluster):
     node.probe.fail()
     node.is_drained("nodevet: probe")
     cluster.run("scontrol", "reboot", "ASAP", "nextstate=resume", "n1")
+    cluster.catch_up(node)
     node.probe.mend()
     node.becomes("healthy")
     node.has_looked()
@@ -83,6 +85,7 @@ def test_the_hooks_do_the_work_while_the_agent_is_down(cluster):
 def test_the_prolog_saves_a_job_from_a_fault_that_no_round_has_seen(cluster):
     cluster.nodes[0].checks["probe"]["every"] = "1h"
     first, second = cluster.start(2)
+    cluster.settle()
     first.probe.fail()
     job = cluster.submit("echo $SLURMD_NODENAME >>ran")
     cluster.job_becomes(job, "COMPLETED")

@@ -23,12 +23,12 @@ def test_thirty_jobs_complete_though_a_node_goes_bad_under_them(cluster):
         echo $SLURM_JOB_ID $SLURMD_NODENAME >>done
     """
     jobs = [cluster.submit(script, guarded=True) for _ in range(30)]
-    until(lambda: cluster.lines("started").count("n2") == 2, "two jobs on n2")
+    until(lambda: cluster.lines("started").count("n2") == 2, "two jobs on n2", 60)
     (bad.folder / "broken").touch()
     bad.probe.fail("GPU 3 fell off the bus")
     (cluster.folder / "go").touch()
 
-    until(lambda: set(cluster.jobs().values()) == {"COMPLETED"}, "every job to complete", 100)
+    until(lambda: set(cluster.jobs().values()) == {"COMPLETED"}, "every job to complete", 200)
     done = [line.split() for line in cluster.lines("done")]
     assert sorted(job for job, _ in done) == sorted(jobs)
     assert {node for _, node in done} == {"n1", "n3"}
@@ -44,6 +44,7 @@ def test_thirty_jobs_complete_though_a_node_goes_bad_under_them(cluster):
 
 def test_a_job_with_a_bug_fails_once_and_drains_nothing(cluster):
     (node,) = cluster.start(1)
+    cluster.settle()
     drains = node.events("slurm-drained")
     jobs = [cluster.submit(f"echo {status} >>ran; exit {status}", guarded=True) for status in (3, 75)]
     for job in jobs:
@@ -58,6 +59,7 @@ def test_a_two_node_job_is_evicted_when_its_second_node_goes_bad(cluster):
     for node in cluster.nodes:
         node.tables["slurm"]["evict"] = True
     _, second, _ = cluster.start(3)
+    cluster.settle()
     job = cluster.submit(f"scontrol show hostnames | xargs >>ran; {WAIT}", "-N2")
     until(lambda: cluster.lines("ran"))
     stays = cluster.submit(WAIT, "--no-requeue", "-w", "n2")

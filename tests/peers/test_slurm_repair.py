@@ -1,7 +1,5 @@
 """The whole repair loop on a real Slurm: drain, wait for the job, reboot, the deep group, return."""
 
-import shutil
-
 import pytest
 from agents import until
 from peers.slurm import new_cluster
@@ -15,7 +13,7 @@ def cluster():
     with new_cluster() as cluster:
         node = cluster.nodes[0]
         node.tables["repair"] = {"every": "0.5s"}
-        node.burn_in = node.switch("burn_in", groups=["deep"])
+        node.burn_in = node.switch("burn_in", groups=["deep"], timeout="5m")
         node.burn_in.does(f"until [ -e {cluster.folder}/burnt ]; do sleep 0.1; done")
         yield cluster
 
@@ -78,7 +76,7 @@ def test_with_no_mirror_a_diskless_node_is_left_to_an_operator(cluster):
         node.has_looked()
         node.is_drained(DRAINED)
         node.stop()
-        shutil.rmtree(node.state_dir)  # another boot, with the hooks alone for a while
+        node.wipe()  # another boot, with the hooks alone for a while
         runs = node.probe.runs
         until(lambda runs=runs: node.probe.runs >= runs + 2, "two health checks")
         node.start()
@@ -89,7 +87,7 @@ def test_with_no_mirror_a_diskless_node_is_left_to_an_operator(cluster):
         node.is_in_service()
 
         node.stop()
-        shutil.rmtree(node.state_dir)
+        node.wipe()
         node.update("state=drain", f"reason={DRAINED}")
         node.start()
 
@@ -99,13 +97,14 @@ def test_a_mirror_that_is_older_than_the_drain_does_not_resume_the_node(cluster)
     cluster.nodes[0].options |= {"volatile_state": True, "mirror": shared / "{node}.json"}
     (node,) = cluster.start(1)
     node.has_looked()
-    until(lambda: b'"seen"' in (shared / "n1.json").read_bytes())
+    until((mirror := shared / "n1.json").exists)
+    until(lambda: b'"seen"' in mirror.read_bytes())
     away = shared.rename(cluster.folder / "unmounted")
     node.probe.finds({**LOST, "remedy": "replace"})
     node.is_drained(DRAINED)
     node.stop()
     node.machine.reboot()
-    shutil.rmtree(node.state_dir)
+    node.wipe()
     away.rename(shared)
     node.probe.mend()
     assert node.start().becomes("unhealthy").faults[0].code == "inherited-drain"
