@@ -14,6 +14,7 @@ from hubs import Hub
 from peers.slurm import Cluster
 
 from campaign.relay import Relay
+from nodevet.agent.journal import IN_MEMORY
 from nodevet.errors import NodevetError
 from nodevet.policy.record import MAX_SPELLS
 
@@ -146,8 +147,8 @@ class Rig:
         return f"the agent {agent}; Slurm shows {self.node.flags} {self.node.reason!r}"
 
     def wear_in(self):
-        """Fills the agent's memory of ended faults, which would otherwise grow to its limit all through the soak."""
-        for number in range(MAX_SPELLS):
+        """Fills the agent's lists of ended faults and recent events, which would reach their limits only late."""
+        for number in range(max(MAX_SPELLS, IN_MEMORY // 2)):
             self.node.client.report(f"a fault from before the run, about as long as the others: number {number}")
             self.node.client.clear("operator")
         wait(lambda: not self.is_out(), "the node to be in service")
