@@ -26,13 +26,14 @@ class Jobs:
         here = f"{site.cluster.folder}/$SLURMD_NODENAME"
         clock = f"env LD_PRELOAD={site.shim} CAMPAIGN_CLOCK={here}/clock"  # the guard shares its node's
         # Nodes fail here every few seconds, so the usual cap of three requeues would soon be met.
-        options = f"--endpoint {here}/agent.sock --config {here}/nodevet.toml --max-requeues 1000"
-        self._command = f"exec {clock} {NODEVET[0]} run {options} -- {body}"
+        guard = f"exec {clock} {NODEVET[0]} run --endpoint {here}/agent.sock --max-requeues 1000"
+        # Without the configuration a guard can't find the agent's store, as an ordinary user's can't read it.
+        self._commands = f"{guard} --config {here}/nodevet.toml -- {body}", f"{guard} -- {body}"
 
     def submit(self, status=0):
         words = "--parsable", "-D", self._cluster.folder, "--open-mode=append", "-o", "output"
         given, guarded = f"{self._dice.uniform(0.5, 4):.1f} {status}", status or self._dice.random() < 0.75
-        script = f"{self._command} {given}" if guarded else f"exec {self._body} {given} sturdy"
+        script = f"{self._dice.choice(self._commands)} {given}" if guarded else f"exec {self._body} {given} sturdy"
         job = self._cluster.run("sbatch", *words, "--wrap", script).strip()
         self._site.record.add("submitted", job=job, status=status)
 

@@ -49,8 +49,11 @@ def cut_off_hub(rig, dice):
 
 @contextlib.contextmanager
 def clock_jump(rig, dice):
-    rig.move_clock(dice.choice([-1, 1]) * dice.choice([90, 3600, 86400, 400 * 86400]))
+    rig.move_clock(step := dice.choice([-1, 1]) * dice.choice([90, 3600, 86400, 400 * 86400]))
     yield
+    if dice.random() < 0.5:  # NTP puts it right
+        time.sleep(dice.uniform(0.5, 1.5))
+        rig.move_clock(-step)
 
 
 @contextlib.contextmanager

@@ -92,7 +92,7 @@ def stand_in(real):
 os.statvfs, os.stat, os.open = map(stand_in, (os.statvfs, os.stat, os.open))
 runpy.run_path({probe_child.__file__!r}, run_name="__main__")
 """
-    monkeypatch.setattr(probes, "_COMMAND", (sys.executable, "-I", "-S", "-c", code))
+    monkeypatch.setattr(probes, "_COMMAND", (sys.executable, "-I", "-S", "-c", code, probes.PROTOCOL))
 
 
 def space(total=100 * GIB, free=50 * GIB, inodes=1000, free_inodes=500):

@@ -7,6 +7,7 @@ from checks.parts import GIB, file_systems, mount, space, unmount
 from machine import brief, make, run
 
 from nodevet.errors import BadInput
+from nodevet.host import probes
 
 
 @pytest.mark.parametrize(
@@ -78,6 +79,13 @@ def test_a_write_that_is_refused(machine, monkeypatch, answer, expected):
     mount(machine, "/data")
     file_systems(monkeypatch, machine, {"/data/*": answer})
     assert brief(machine.run(make("mount", path="/data", write=True))) == [expected]
+
+
+def test_a_probe_child_of_another_release_is_no_hung_mount(machine, monkeypatch):
+    mount(machine, "/data")
+    monkeypatch.setattr(probes, "_COMMAND", (*probes._COMMAND[:-1], "0"))
+    [finding] = machine.run(make("mount", path="/data"))
+    assert finding.outcome == "unknown" and "restart the agent" in finding.message
 
 
 def test_no_mount_table_is_unknown(machine):

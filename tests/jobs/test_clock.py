@@ -1,4 +1,4 @@
-"""The wall clock is set back under a job."""
+"""The wall clock is set under a job."""
 
 import os
 import struct
@@ -14,16 +14,20 @@ SHIM = Path(__file__).parents[2] / "campaign/clock.c"
 
 @pytest.mark.skipif(not COMPILER, reason="needs a C compiler")
 @pytest.mark.parametrize("during", ["the job", "the checks after it"])
-def test_a_fault_that_ends_before_the_job_seems_to_have_begun_still_counts(agent, during):
-    shim, clock, back = (agent.folder / name for name in ("clock.so", "clock", "back"))
+@pytest.mark.parametrize("skews", [[-3600], [3600], [3600, 0]])
+def test_a_fault_that_has_ended_still_counts(agent, during, skews):
+    shim, clock = agent.folder / "clock.so", agent.folder / "clock"
     subprocess.run([COMPILER, "-shared", "-fPIC", "-o", shim, SHIM, "-ldl"], check=True)
     clock.write_bytes(bytes(8))
-    back.write_bytes(struct.pack("q", -3600))
     agent.env = {"LD_PRELOAD": str(shim), "CAMPAIGN_CLOCK": str(clock)}
     probe = agent.switch()
     agent.start()
     job = f"{NODEVET[0]} report --endpoint {agent.socket} rattles"
-    passing = f"cat {back} 1<>{clock}; {NODEVET[0]} clear --endpoint {agent.socket} operator >/dev/null"
+    steps = []
+    for skew in skews:
+        (setting := agent.folder / f"skew{skew}").write_bytes(struct.pack("q", skew))
+        steps += f"cat {setting} 1<>{clock}", f"{NODEVET[0]} clear --endpoint {agent.socket} --all >/dev/null"
+    passing = "; ".join(steps)
     if during == "the job":
         job += f"; {passing}"
     else:

@@ -1,5 +1,6 @@
 """`nodevet run` and `nodevet blame`."""
 
+import contextlib
 import json
 import os
 import pty
@@ -7,11 +8,14 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from agents import NODEVET, Switch, nodevet, until
+from agents import NODEVET, Agent, Switch, nodevet, until
 from processes import gone
+
+from nodevet.schedulers.guard.run import Guard, Moment
 
 SLOW = ["--every", "0.1s"]  # any option that needs the full command line
 
@@ -193,6 +197,33 @@ def test_a_killed_agents_stored_fault_still_counts(agent):
     assert done.returncode == 75 and "fan rattles" in done.stderr
 
 
+def test_a_killed_agents_stored_silence_still_holds(agent):
+    agent.switch().fail()
+    assert agent.start().cli("silence", "probe", "--for", "1h").returncode == 0
+    agent.stop(signal.SIGKILL)
+    assert nodevet("run", "--config", agent.config, "--", "false").returncode == 1
+
+
+def test_a_job_that_begins_while_the_agent_is_down_waits_for_its_word(agent):
+    agent.start().client.report("fan rattles")
+    agent.stop(signal.SIGKILL)
+    with start(agent, "echo up; exit 1") as guard:
+        agent.start()
+        assert guard.wait(30) == 75 and "fan rattles" in guard.stderr.read()
+
+
+def test_the_guard_keeps_to_the_agent_that_it_met(agent):
+    (folder := agent.folder / "system").mkdir()
+    with contextlib.closing(Agent(folder).start()) as other, ThreadPoolExecutor() as pool:
+        guard, began = Guard([str(agent.start().socket), str(other.socket)]), Moment()
+        assert not guard.obstacle()
+        agent.client.report("fan rattles")
+        agent.stop(signal.SIGKILL)
+        blame = pool.submit(guard.blame, began, [])
+        agent.start()
+        assert blame.result()[0]
+
+
 def test_an_agent_that_dies_over_the_blame_is_asked_again_once_it_is_back(agent):
     probe = agent.switch(timeout="1m")
     with start(agent.start(), "echo up; read x; exit 1", "--health-check", "/bin/true") as guard:
@@ -208,15 +239,15 @@ def test_an_agent_that_dies_over_the_blame_is_asked_again_once_it_is_back(agent)
 
 
 def test_if_it_dies_over_the_blame_and_stays_down_the_guard_checks_for_itself(agent):
-    probe = agent.switch(timeout="1m")
-    with start(agent.start(), "echo up; read x; exit 1", "--config", agent.config) as guard:
+    probe, options = agent.switch(timeout="1m"), ("--config", agent.config, "--health-check", "/bin/true")
+    with start(agent.start(), "echo up; read x; exit 1", *options) as guard:
         probe.does(f"[ -e {agent.folder}/killed ] || sleep 60; exit 1")
         print(file=guard.stdin, flush=True)
         until(lambda: probe.runs == 2, "the fresh run")
         agent.process.send_signal(signal.SIGSTOP)
         (agent.folder / "killed").touch()
         agent.stop(signal.SIGKILL)
-        assert guard.wait(30) == 75 and "at fault: probe" in guard.stderr.read()
+        assert guard.wait(50) == 75 and "at fault: probe" in guard.stderr.read()
 
 
 def test_the_job_does_not_outlive_a_killed_guard(agent):

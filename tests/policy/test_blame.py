@@ -42,15 +42,28 @@ def test_it_cannot_tell_across_a_reboot_or_beyond_its_memory():
     assert culprit(node, 210, 220) == "unknown"
 
 
-@pytest.mark.parametrize("back", [90, 400 * 86400])
-def test_a_clock_that_is_set_back_changes_no_blame(back):
+@pytest.mark.parametrize("skews", [[-90], [-400 * 86400], [90], [3600, 0], [-3600, 0]])
+def test_a_clock_that_is_set_changes_no_blame(skews):
     node = Node(disk=terms())
     node.at(0).sees("disk", ok())
     node.at(100).sees("disk", fail())
     node.at(200).sees("disk", ok())
-    node.skew = -back
-    node.at(300).restarts()
+    for skew in skews:
+        node.skew = skew
+        node.at(300).restarts()
     assert [culprit(node, since, since + 40) for since in (10, 180, 210)] == ["job", "node", "job"]
+
+
+def test_a_boot_that_begins_in_the_past_leaves_earlier_faults_where_they_were():
+    node = Node(disk=terms())
+    node.at(0).sees("disk", ok())
+    node.at(100).sees("disk", fail())
+    node.at(200).sees("disk", ok())
+    node.skew = -50 * 365 * 86400
+    node.at(300).reboots()
+    node.skew = 0
+    node.at(400).sees("disk", ok())
+    assert [culprit(node, since, since + 40) for since in (10, 180, 350)] == ["job", "node", "job"]
 
 
 def test_a_fault_of_a_boot_whose_clock_was_ahead_overlaps_no_later_job():

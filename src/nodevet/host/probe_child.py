@@ -236,5 +236,6 @@ def serve() -> None:
         sys.stdout.buffer.flush()
 
 
-if __name__ == "__main__":
+# An agent from before an upgrade would wait for ever for an answer, and call a good mount hung.
+if __name__ == "__main__" and sys.argv[1:] == ["1"]:
     serve()

@@ -11,7 +11,8 @@ from typing import Any
 from nodevet.host.children import Child, Turns, readable
 
 PATIENCE = 0.2  # seconds to wait for a busy child before starting another
-_COMMAND = (sys.executable, "-I", "-S", str(Path(__file__).with_name("probe_child.py")))
+PROTOCOL = "1"  # raise it, here and in the child, when the framing or a function changes
+_COMMAND = (sys.executable, "-I", "-S", str(Path(__file__).with_name("probe_child.py")), PROTOCOL)
 
 
 class Probes:
@@ -84,6 +85,6 @@ async def _receive(pipe: int, size: int) -> bytes:
             await readable(pipe)
             continue
         if not chunk:
-            raise ChildProcessError(errno.ECHILD, "the probe child died")
+            raise ChildProcessError(errno.ECHILD, "the probe child died; if nodevet was upgraded, restart the agent")
         data += chunk
     return bytes(data)

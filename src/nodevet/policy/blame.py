@@ -41,14 +41,14 @@ def blame(
         reason = f"{first.check}: {first.message} ({', '.join(remark for remark in remarks if remark)})"
         culprit = Culprit.SHARED if first.shared else Culprit.NODE
         return Blame(node=verdict.node, culprit=culprit, reason=reason, faults=tuple(overlapping))
-    if doubt := _doubt(record, plan, since, until):
+    if doubt := _doubt(record, plan, now, since, until):
         return Blame(node=verdict.node, culprit=Culprit.UNKNOWN, reason=doubt)
     return Blame(node=verdict.node, culprit=Culprit.JOB, reason=f"no critical fault of {verdict.node} overlapped it")
 
 
-def _doubt(record: Record, plan: Plan, since: datetime, until: datetime | None) -> str:
+def _doubt(record: Record, plan: Plan, now: datetime, since: datetime, until: datetime | None) -> str:
     known = record.ended_spells[0].until if len(record.ended_spells) == MAX_SPELLS else record.began
-    if known and since < known:
+    if known and since < known <= now + CLOCK_STEP:
         return f"the agent's record begins at {stamp(known)}"
     if record.rebooted and since < record.rebooted <= (until or record.rebooted):
         return f"the node rebooted at {stamp(record.rebooted)}"

@@ -1,6 +1,6 @@
 """What time, a boot and a new configuration do to the record."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -76,22 +76,31 @@ def _notice_boot(draft: Draft) -> None:
 
 
 def _notice_clock(draft: Draft) -> None:
-    """When the wall clock is set back, what blame rests on goes with it, or an old fault would overlap new jobs.
+    """When the wall clock is set, what blame rests on goes with it, so that a fault overlaps the same jobs as before.
 
-    Repairs keep their times: that can only delay the next one.
+    Repairs keep their times.
     """
-    record, epoch = draft.record, draft.now.time - timedelta(seconds=draft.now.clock)
-    step = epoch - record.epoch if record.epoch else timedelta()
-    if not record.epoch or abs(step) > CLOCK_STEP:
-        record.epoch = epoch
-    if step < -CLOCK_STEP and draft.now.boot_id:
+    record, now = draft.record, draft.now
+    before, epoch = record.epoch, now.time - timedelta(seconds=now.clock)
+    if before and abs(epoch - before) <= CLOCK_STEP:
+        return
+    record.epoch = epoch
+    if not before or not now.boot_id:
+        return
+    step = epoch - before
 
-        def moved(spell: Spell) -> Spell:
-            return replace(spell, since=spell.since + step, until=spell.until and spell.until + step)
+    def shifted(time: datetime) -> datetime:
+        """A boot may begin in 1970. When that is put right, only its own times go forward."""
+        of_this_boot = epoch - CLOCK_STEP <= time + step <= now.time + CLOCK_STEP
+        return time + step if of_this_boot or step < timedelta() else time
 
-        record.spells = {name: moved(spell) for name, spell in record.spells.items()}
-        record.ended_spells = tuple(map(moved, record.ended_spells))
-        record.began, record.rebooted = record.began and record.began + step, record.rebooted and record.rebooted + step
+    def moved(spell: Spell) -> Spell:
+        return replace(spell, since=shifted(spell.since), until=spell.until and shifted(spell.until))
+
+    record.spells = {name: moved(spell) for name, spell in record.spells.items()}
+    record.ended_spells = tuple(map(moved, record.ended_spells))
+    record.began = record.began and shifted(record.began)
+    record.rebooted = record.rebooted and shifted(record.rebooted)
 
 
 def _retire(draft: Draft) -> None:

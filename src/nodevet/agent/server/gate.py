@@ -11,6 +11,7 @@ from nodevet.agent.core import Agent
 from nodevet.api.gate import GREETING, NODE_AT_FAULT
 from nodevet.errors import BadInput, NodevetError
 from nodevet.model import Culprit, one_line
+from nodevet.policy.lifecycle import CLOCK_STEP
 
 MAX_REQUEST = 4096
 Options = dict[str, str]
@@ -62,10 +63,10 @@ class GateProtocol(asyncio.Protocol):
             raise BadInput(f"this agent does not know the option {stranger[:64]!r}")
         if "fresh" in options or "group" in options:
             within = _number(options, "within") if "within" in options else None
-            lead = time.time() - time.monotonic()
+            epoch = _epoch()
             await self._agent.run_checks(callers.CURRENT.get(), groups=_listed(options.get("group", "")), within=within)
-            if "since" in options and (set_back := lead - (time.time() - time.monotonic())) > 1:
-                options["since"] = str(max(0, _number(options, "since") - set_back))
+            if "since" in options and abs(step := _epoch() - epoch) > CLOCK_STEP.total_seconds():
+                options["since"] = f"{max(0, _number(options, 'since') + step):.3f}"
         return await handlers[verb](options)
 
     async def _gate(self, options: Options) -> tuple[int, str]:
@@ -96,6 +97,11 @@ class GateProtocol(asyncio.Protocol):
     def _gpus(self, options: Options) -> list[str] | None:
         key = "node_gpus" if "node_gpus" in options and not self._agent.ledger.plan.confined else "gpus"
         return _listed(options[key]) if key in options else None
+
+
+def _epoch() -> float:
+    """It moves when the wall clock is set."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _listed(text: str) -> list[str]:

@@ -83,8 +83,12 @@ class FullGuard(Guard):
                 tree.end_descendants(self._grace)
 
     def own_blame(self, agents: tuple[bool, str] | None) -> tuple[bool, str]:
-        if not self._script or (agents and agents[0]):
+        if not self._script:
             return agents or blame_alone(self._config)
+        if not agents and self.met_agent:
+            agents = blame_alone(self._config)
+        if agents and agents[0]:
+            return agents
         verdict = asyncio.run(self._script.run())
         if obstacle := policy.obstacle(verdict):
             return True, AT_FAULT + obstacle
@@ -99,24 +103,23 @@ def blame_alone(config: Path | None) -> tuple[bool, str]:
         loaded = settings.load(config, parts=None)
     except BadInput as error:
         return False, f"{CANNOT_TELL}no agent runs, and {error}"
-    verdict = asyncio.run(check_once(loaded.agent, {name: loaded.checks[name] for name in select(loaded.checks)}))
+    quick = {name: loaded.checks[name] for name in select(loaded.checks)}
+    verdict = _with_store(loaded) or asyncio.run(check_once(loaded.agent, quick))
     visible = environment.variable("CUDA_VISIBLE_DEVICES")
-    gpus = None if visible is None else [*filter(None, visible.split(","))]
-    if obstacle := policy.obstacle(verdict, gpus) or _remembered(loaded, gpus):
+    if obstacle := policy.obstacle(verdict, None if visible is None else [*filter(None, visible.split(","))]):
         return True, AT_FAULT + obstacle
     return False, f"{CANNOT_TELL}its checks find no critical fault now, but no agent watched the run"
 
 
-def _remembered(loaded: settings.Settings, gpus: list[str] | None) -> str:
-    """What takes a stopped agent's store to see, such as an open fault or a link that a GPU once had."""
+def _with_store(loaded: settings.Settings) -> Verdict | None:
+    """A stopped agent's store has its open faults, its silences, and what it saw before, such as a GPU's links."""
     if not os.access(loaded.agent.state_dir / store.FILE, os.R_OK):
-        return ""
+        return None
     try:
         verdict = asyncio.run(check_in_place_of_agent(loaded, FRESH))
     except NoAnswer:
-        return ""
-    faults_only = replace(verdict, state=State.UNHEALTHY, waiting_for=(), maintenance=None)
-    return policy.obstacle(faults_only, gpus)
+        return None
+    return replace(verdict, state=State.UNHEALTHY, waiting_for=(), maintenance=None)  # only its faults count
 
 
 def _doubt(verdict: Verdict) -> str:

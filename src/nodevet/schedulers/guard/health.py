@@ -36,7 +36,8 @@ class Health:
         self._turn = asyncio.Lock()
         self._children = Turns()
         self._latest: Verdict | None = None
-        self._began = self._ended = self._met_agent = -math.inf
+        self._began = self._ended = -math.inf
+        self._met: dict[str, float] = {}  # when each socket last had an agent
         self._last_bad: tuple[float, Verdict] | None = None
         self._said = ""
         self.loyal = False  # whether an agent's last word stands while it is away; it knows of silences and old faults
@@ -81,27 +82,24 @@ class Health:
     async def blame(self, began: Moment, gpus: list[str], outcome: list[str]) -> tuple[bool, str]:
         """Whether a fault has overlapped a task that began then, and a sentence."""
         gpus, hung_after = gpus or self._gpus, time.monotonic() + FRESH
-
-        async def ask() -> tuple[int, str] | None:
-            if time.monotonic() > hung_after:
-                return None
-            return gate.spoken(await self._ask([*blame_request(began, outcome), *gpus], FRESH + gate.QUICK_TIMEOUT))
-
-        if (answer := await ask()) and answer[0] == NODE_AT_FAULT:
+        while True:  # only the agent knows of silences, and of faults that have cleared
+            request = [*blame_request(began, outcome), *gpus]
+            answer = gate.spoken(await self._ask(request, FRESH + gate.QUICK_TIMEOUT))
+            if answer or time.monotonic() > hung_after or not any(map(self._is_due_back, self._sockets)):
+                break
+            await asyncio.sleep(RETRY)
+        if answer and answer[0] == NODE_AT_FAULT:
             return True, answer[1]
         verdict = await self._check(fresh=True) if self._script or not answer else None
         bad = self._last_bad
         if bad and bad[0] >= began.clock and (why := policy.obstacle(bad[1], _listed(gpus))):
             return True, f"the node is at fault: {why}"
-        deadline = self._met_agent + RESTART  # only it knows of a fault that has cleared
-        while not (answer := answer or await ask()) and time.monotonic() < deadline:
-            await asyncio.sleep(RETRY)
-        if answer and answer[0] == NODE_AT_FAULT:
-            return True, answer[1]
         if verdict and (doubt := _doubt(verdict)):
             return False, CANNOT_TELL + doubt
         if answer:
             return False, (CANNOT_TELL if answer[0] else "") + answer[1]
+        if any(last > began.clock for last in self._met.values()):
+            return False, f"{CANNOT_TELL}its checks pass now, but the agent has gone"
         return False, "the node is not at fault: its checks pass" if verdict else f"{CANNOT_TELL}no check ran"
 
     async def note(self, outcome: list[str]) -> None:
@@ -176,6 +174,8 @@ class Health:
             try:
                 reader, writer = await asyncio.open_unix_connection(path)
             except OSError:
+                if self._is_due_back(path):  # the next agent has other checks
+                    return None
                 continue
             try:
                 writer.write(gate.request(words))
@@ -185,9 +185,12 @@ class Health:
             except (OSError, ValueError):
                 return 3, gate.NO_ANSWER + path
             finally:
-                self._met_agent = time.monotonic()
+                self._met[path] = time.monotonic()
                 writer.close()
         return None
+
+    def _is_due_back(self, path: str) -> bool:
+        return time.monotonic() < self._met.get(path, -math.inf) + RESTART
 
     def _warn(self, doubt: str) -> None:
         """A broken check is not a broken node."""

@@ -20,11 +20,11 @@ class Moment:
     """When a job began."""
 
     def __init__(self) -> None:
-        self._time, self.clock = time.time(), time.monotonic()
+        self.clock, self._since_boot = time.monotonic(), time.clock_gettime(time.CLOCK_BOOTTIME)
 
     def by_the_wall_clock(self) -> float:
-        """If that has been set back since, the agent has moved its faults back too."""
-        return min(self._time, time.time() - (time.monotonic() - self.clock))
+        """As it is set now. If it has been set since, the agent has moved its faults by as much."""
+        return time.time() - (time.clock_gettime(time.CLOCK_BOOTTIME) - self._since_boot)
 
 
 class Guard:
@@ -36,7 +36,7 @@ class Guard:
         self.sockets = sockets
         self.gpus = environment.gpu_words(gpus)
         self.max_requeues = max_requeues
-        self._met_agent = False
+        self.met_agent = False
 
     def run(self, argv: list[str]) -> int:
         began = Moment()  # before the gate, so that no fault can slip in between
@@ -75,15 +75,15 @@ class Guard:
         return command.wait(), ""
 
     def blame(self, began: Moment, outcome: list[str]) -> tuple[bool, str]:
+        """An agent that has died is waited for: only it knows of silences, and of faults that have cleared."""
         hung_after = time.monotonic() + FRESH
         agents = self._ask_blame(began, outcome)
-        at_fault, why = self.own_blame(agents)
-        if agents or at_fault or time.monotonic() > hung_after:
-            return at_fault, why
-        deadline = time.monotonic() + RESTART * self._met_agent  # only it knows of a fault that has cleared
-        while not (agents := self._ask_blame(began, outcome)) and time.monotonic() < deadline:
-            time.sleep(RETRY)
-        return agents or (False, why)
+        if not agents and self._is_due_back():
+            deadline = min(time.monotonic() + RESTART, hung_after)
+            while not agents and time.monotonic() < deadline:
+                time.sleep(RETRY)
+                agents = self._ask_blame(began, outcome)
+        return self.own_blame(agents)
 
     def own_blame(self, agents: tuple[bool, str] | None) -> tuple[bool, str]:
         """What we say, given the agent's answer."""
@@ -93,6 +93,11 @@ class Guard:
 
         return blame_alone(None)
 
+    def _is_due_back(self) -> bool:
+        """A socket outlives its agent; but a user's own may be left over from another allocation."""
+        last = self.sockets[-1]
+        return self.met_agent or ((self.expects_agent or last == gate.SYSTEM_SOCKET) and posix.access(last, posix.F_OK))
+
     def _ask_blame(self, began: Moment, outcome: list[str]) -> tuple[bool, str] | None:
         if not (answer := gate.spoken(self._ask(blame_request(began, outcome), FRESH + gate.QUICK_TIMEOUT))):
             return None
@@ -100,9 +105,12 @@ class Guard:
         return status == NODE_AT_FAULT, sentence if status in (0, NODE_AT_FAULT) else f"{CANNOT_TELL}{sentence}"
 
     def _ask(self, words: list[str], timeout: float) -> tuple[int, str] | None:
-        answer = gate.ask_first(self.sockets, [*words, *self.gpus], timeout)
-        self._met_agent |= bool(answer)
-        return answer
+        """We keep to the first agent that we meet, as another has other checks."""
+        for path in self.sockets:
+            if answer := gate.ask_first([path], [*words, *self.gpus], timeout):
+                self.sockets, self.met_agent = [path], True
+                return answer
+        return None
 
 
 def blame_request(began: Moment, outcome: list[str]) -> list[str]:
