@@ -192,4 +192,6 @@ class Site:
         self.rigs = [Rig(self, node, stack) for node in cluster.nodes]
         accounts = "JobCompType=jobcomp/filetxt", f"JobCompLoc={cluster.folder}/jobcomp"
         # A node that is resumed from `down` counts as not responding until a ping, at a third of SlurmdTimeout.
-        cluster.start(size, *accounts, "ResumeTimeout=600", "SlurmdTimeout=90")
+        # `slurmd -b` claims an uptime of 0, so by rounding its next registration can look like another reboot, which
+        # takes the node down unless ReturnToService is 2.
+        cluster.start(size, *accounts, "ResumeTimeout=600", "SlurmdTimeout=90", "ReturnToService=2")
