@@ -35,7 +35,7 @@ def test_eight_healthy_gpus_pass_and_say_who_they_are(rig, nvml):
         ({"action": 1}, "fail", "recovery-action", "reset_gpu"),
         ({"action": 2}, "fail", "recovery-action", "reboot"),
         ({"action": 5}, "fail", "recovery-action", "investigate"),
-        ({"action": 99}, "fail", "recovery-action", "reset_gpu"),
+        ({"action": 99}, "fail", "recovery-action", "investigate"),
         ({"uncorrected": 1}, "fail", "ecc-uncorrected", "reset_gpu"),
         ({"corrected": 1001}, "warn", "ecc-corrected", "none"),
         ({"remap_failed": 1}, "fail", "remap-failed", "replace"),
