@@ -204,15 +204,35 @@ def test_a_killed_agents_stored_silence_still_holds(agent):
     assert nodevet("run", "--config", agent.config, "--", "false").returncode == 1
 
 
-def test_a_job_that_begins_while_the_agent_is_down_waits_for_its_word(agent):
+def test_a_stored_maintenance_hides_no_failing_check(agent):
+    probe = agent.switch()
+    assert agent.start().cli("maintenance", "--for", "1h").returncode == 0
+    agent.stop(signal.SIGKILL)
+    probe.fail()
+    assert nodevet("run", "--config", agent.config, "--", "false").returncode == 75
+
+
+def test_the_users_script_runs_before_the_agent_is_waited_for(agent):
+    script = Switch(agent.folder, "mine")
+    with start(agent.start(), "echo up; read x; exit 1", "--health-check", script.script) as guard:
+        agent.stop(signal.SIGKILL)
+        script.fail("it was brief")
+        print(file=guard.stdin, flush=True)
+        until(lambda: script.runs == 2, "the script")
+        agent.start().client.report("fan rattles")
+        assert guard.wait(30) == 75 and "it was brief" in guard.stderr.read()
+
+
+@pytest.mark.parametrize("options", [[], ["--health-check", "/bin/true"]])
+def test_a_job_that_begins_while_the_agent_is_down_waits_for_its_word(agent, options):
     agent.start().client.report("fan rattles")
     agent.stop(signal.SIGKILL)
-    with start(agent, "echo up; exit 1") as guard:
+    with start(agent, "echo up; exit 1", *options) as guard:
         agent.start()
         assert guard.wait(30) == 75 and "fan rattles" in guard.stderr.read()
 
 
-def test_the_guard_keeps_to_the_agent_that_it_met(agent):
+def test_the_guard_waits_for_the_agent_that_it_met_and_only_then_asks_another(agent, monkeypatch):
     (folder := agent.folder / "system").mkdir()
     with contextlib.closing(Agent(folder).start()) as other, ThreadPoolExecutor() as pool:
         guard, began = Guard([str(agent.start().socket), str(other.socket)]), Moment()
@@ -221,7 +241,11 @@ def test_the_guard_keeps_to_the_agent_that_it_met(agent):
         agent.stop(signal.SIGKILL)
         blame = pool.submit(guard.blame, began, [])
         agent.start()
-        assert blame.result()[0]
+        assert "fan rattles" in blame.result()[1]
+        agent.stop()
+        other.client.report("disk clicks")
+        monkeypatch.setattr("nodevet.schedulers.guard.run.RESTART", 0)
+        assert "disk clicks" in guard.blame(began, [])[1]
 
 
 def test_an_agent_that_dies_over_the_blame_is_asked_again_once_it_is_back(agent):

@@ -9,7 +9,7 @@ from nodevet.policy.blame import blame
 def culprit(node, since, until):
     """By the node's wall clock, as it is set now."""
     span = (START + timedelta(seconds=second + node.skew) for second in (since, until))
-    return blame(node.record, node.plan, node.verdict, node.now.time, *span, None).culprit
+    return blame(node.record, node.plan, node.verdict, *span, None).culprit
 
 
 @pytest.mark.parametrize(
@@ -54,15 +54,17 @@ def test_a_clock_that_is_set_changes_no_blame(skews):
     assert [culprit(node, since, since + 40) for since in (10, 180, 210)] == ["job", "node", "job"]
 
 
-def test_a_boot_that_begins_in_the_past_leaves_earlier_faults_where_they_were():
+@pytest.mark.parametrize("skews", [[-50 * 365 * 86400], [-250], [250], [0, 3600]])
+def test_a_later_boots_clock_leaves_earlier_faults_where_they_were(skews):
     node = Node(disk=terms())
     node.at(0).sees("disk", ok())
     node.at(100).sees("disk", fail())
     node.at(200).sees("disk", ok())
-    node.skew = -50 * 365 * 86400
+    node.skew = skews[0]
     node.at(300).reboots()
-    node.skew = 0
-    node.at(400).sees("disk", ok())
+    for skew in [*skews[1:], 0]:
+        node.skew = skew
+        node.at(500).sees("disk", ok())
     assert [culprit(node, since, since + 40) for since in (10, 180, 350)] == ["job", "node", "job"]
 
 
@@ -76,4 +78,4 @@ def test_a_fault_of_a_boot_whose_clock_was_ahead_overlaps_no_later_job():
     node.at(300).reboots()
     node.at(400).sees("disk", ok())
     since = START + timedelta(seconds=350)
-    assert blame(node.record, node.plan, node.verdict, node.now.time, since, None, None).culprit == "job"
+    assert blame(node.record, node.plan, node.verdict, since, None, None).culprit == "job"

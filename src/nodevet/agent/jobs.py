@@ -26,9 +26,8 @@ class Jobs:
 
     async def blame(self, since: datetime, until: datetime | None, gpus: Collection[str] | None) -> Blame:
         ledger = self._ledger
-        now = ledger.now()
-        record = advance(ledger.record, ledger.plan, now).record  # the clock may have been set since the last check
-        answer = blame(record, ledger.plan, ledger.verdict, now.time, since, until, gpus)
+        record = advance(ledger.record, ledger.plan, ledger.now()).record  # the clock may have been set meanwhile
+        answer = blame(record, ledger.plan, ledger.verdict, since, until, gpus)
         if answer.culprit is Culprit.JOB:
             with contextlib.suppress(StoreError):
                 async for event in ledger.journal.between(

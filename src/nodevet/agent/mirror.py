@@ -111,7 +111,9 @@ class Mirror:
         record = self._ledger.record
         cases = {name: case for name, case in record.cases.items() if case.fault.clears_on is not ClearsOn.EXPIRY}
         cases = {name: replace(case, passes=0, next_pass=0.0) for name, case in cases.items()}
-        kept = replace(record, pending=True, cases=cases, results={}, noted={}, spells={}, ended_spells=())
+        kept = replace(
+            record, pending=True, cases=cases, results={}, noted={}, spells={}, ended_spells=(), earlier_spells=0
+        )
         notes = {name: notes for name, notes in self._ledger.notes.items() if " " not in name}
         return msgspec.json.encode(Copy(SCHEMA, self._ledger.plan.node, kept, notes))
 

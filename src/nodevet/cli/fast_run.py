@@ -20,5 +20,5 @@ def fast(args: list[str]) -> int | None:
     ):
         return None  # the configuration may name another socket
     guard = Guard(sockets, options["--gpus"][-1] if "--gpus" in options else None, int(limit))
-    guard.expects_agent = "--endpoint" in options
+    guard.named = guard.expects_agent = "--endpoint" in options
     return guard.run(command)

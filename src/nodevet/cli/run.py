@@ -60,5 +60,5 @@ def run(
         every=max(every, 0.1),
         grace=grace,
     )
-    guard.expects_agent = bool(endpoint) and not script
+    guard.named, guard.expects_agent = bool(endpoint or config), bool(endpoint) and not script
     return guard.run(list(command))

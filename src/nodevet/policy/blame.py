@@ -4,7 +4,6 @@ from collections.abc import Collection
 from datetime import datetime
 
 from nodevet.model import Blame, Culprit, Outcome, Scope, Verdict, stamp
-from nodevet.policy.lifecycle import CLOCK_STEP
 from nodevet.policy.record import MAX_SPELLS, Record
 from nodevet.policy.terms import Plan
 from nodevet.policy.verdict import subjects_of
@@ -14,7 +13,6 @@ def blame(
     record: Record,
     plan: Plan,
     verdict: Verdict,
-    now: datetime,
     since: datetime,
     until: datetime | None,
     gpus: Collection[str] | None,
@@ -23,11 +21,11 @@ def blame(
     subjects = subjects_of(verdict, gpus)
     if subjects is None and plan.confined and any(gpu.index is not None for gpu in verdict.gpus):
         subjects = {gpu.subject for gpu in verdict.gpus}
+    in_this_boot = record.rebooted and since >= record.rebooted  # an earlier boot's clock may have been ahead
     overlapping = [
         spell
-        for spell in (*record.ended_spells, *record.spells.values())
+        for spell in (*record.ended_spells[record.earlier_spells if in_this_boot else 0 :], *record.spells.values())
         if (not spell.until or spell.until > since) and (not until or spell.since <= until)
-        if not (spell.until and spell.until > now + CLOCK_STEP)  # an earlier boot's clock was ahead
         if spell.scope is Scope.NODE or subjects is None or spell.subject in subjects
     ]
     overlapping.sort(key=lambda spell: (spell.shared, spell.secondary, spell.since))
@@ -41,14 +39,17 @@ def blame(
         reason = f"{first.check}: {first.message} ({', '.join(remark for remark in remarks if remark)})"
         culprit = Culprit.SHARED if first.shared else Culprit.NODE
         return Blame(node=verdict.node, culprit=culprit, reason=reason, faults=tuple(overlapping))
-    if doubt := _doubt(record, plan, now, since, until):
+    if doubt := _doubt(record, plan, since, until):
         return Blame(node=verdict.node, culprit=Culprit.UNKNOWN, reason=doubt)
     return Blame(node=verdict.node, culprit=Culprit.JOB, reason=f"no critical fault of {verdict.node} overlapped it")
 
 
-def _doubt(record: Record, plan: Plan, now: datetime, since: datetime, until: datetime | None) -> str:
-    known = record.ended_spells[0].until if len(record.ended_spells) == MAX_SPELLS else record.began
-    if known and since < known <= now + CLOCK_STEP:
+def _doubt(record: Record, plan: Plan, since: datetime, until: datetime | None) -> str:
+    full = len(record.ended_spells) == MAX_SPELLS
+    known = record.ended_spells[0].until if full else record.began
+    if known and record.rebooted and (record.earlier_spells or not full):
+        known = min(known, record.rebooted)
+    if known and since < known:
         return f"the agent's record begins at {stamp(known)}"
     if record.rebooted and since < record.rebooted <= (until or record.rebooted):
         return f"the node rebooted at {stamp(record.rebooted)}"

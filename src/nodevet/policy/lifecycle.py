@@ -1,6 +1,6 @@
 """What time, a boot and a new configuration do to the record."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -71,6 +71,7 @@ def _notice_boot(draft: Draft) -> None:
         draft.note(EventType.ACTION, "the node has rebooted", code="boot")
         recovery.rebooted(draft)
         record.results.clear()
+        record.earlier_spells = len(record.ended_spells)
         record.pending, record.rebooted = True, draft.now.time - timedelta(seconds=draft.now.uptime)
     record.boot_id, record.epoch = boot_id, None
 
@@ -78,7 +79,7 @@ def _notice_boot(draft: Draft) -> None:
 def _notice_clock(draft: Draft) -> None:
     """When the wall clock is set, what blame rests on goes with it, so that a fault overlaps the same jobs as before.
 
-    Repairs keep their times.
+    Repairs keep their times, as do earlier boots, whose clock may have been right.
     """
     record, now = draft.record, draft.now
     before, epoch = record.epoch, now.time - timedelta(seconds=now.clock)
@@ -89,18 +90,19 @@ def _notice_clock(draft: Draft) -> None:
         return
     step = epoch - before
 
-    def shifted(time: datetime) -> datetime:
-        """A boot may begin in 1970. When that is put right, only its own times go forward."""
-        of_this_boot = epoch - CLOCK_STEP <= time + step <= now.time + CLOCK_STEP
-        return time + step if of_this_boot or step < timedelta() else time
-
     def moved(spell: Spell) -> Spell:
-        return replace(spell, since=shifted(spell.since), until=spell.until and shifted(spell.until))
+        since = spell.since + step
+        if since > now.time + CLOCK_STEP:  # it began in an earlier boot, and this one began in the past
+            since = min(since, spell.since)
+        return replace(spell, since=since, until=spell.until and spell.until + step)
 
+    earlier = record.earlier_spells
     record.spells = {name: moved(spell) for name, spell in record.spells.items()}
-    record.ended_spells = tuple(map(moved, record.ended_spells))
-    record.began = record.began and shifted(record.began)
-    record.rebooted = record.rebooted and shifted(record.rebooted)
+    record.ended_spells = (*record.ended_spells[:earlier], *map(moved, record.ended_spells[earlier:]))
+    if record.rebooted:
+        record.rebooted += step
+    elif record.began:
+        record.began += step
 
 
 def _retire(draft: Draft) -> None:

@@ -98,6 +98,7 @@ class Record(Struct):
     rebooted: datetime | None = None  # when the latest boot began, if we knew the one before
     spells: dict[str, Spell] = {}  # by `key`: the faults that stop work now
     ended_spells: tuple[Spell, ...] = ()
+    earlier_spells: int = 0  # how many of those, from the first, ended in an earlier boot
     attempts: tuple[Attempt, ...] = ()
     epoch: datetime | None = None  # when the boot began, by the wall clock as it was last seen; it moves if that is set
 
@@ -160,6 +161,8 @@ class Draft:
         faults = {name: case.fault for name, case in record.cases.items() if case.fault.stops_work}
         faults = {n: f for n, f in faults.items() if not (self.plan.observes(f.check) or f.check in record.silences)}
         for name in [name for name in record.spells if name not in faults]:
+            if len(record.ended_spells) >= MAX_SPELLS:
+                record.earlier_spells = max(0, record.earlier_spells - 1)
             record.ended_spells = (*record.ended_spells[1 - MAX_SPELLS :], replace(record.spells.pop(name), until=now))
         for name, fault in faults.items():
             about = {name: getattr(fault, name) for name in Spell.__struct_fields__ if name not in ("since", "until")}

@@ -82,10 +82,14 @@ class FullGuard(Guard):
                 self._ended_for = why
                 tree.end_descendants(self._grace)
 
+    def scripts_blame(self) -> str:
+        obstacle = policy.obstacle(asyncio.run(self._script.run())) if self._script else ""
+        return obstacle and AT_FAULT + obstacle
+
     def own_blame(self, agents: tuple[bool, str] | None) -> tuple[bool, str]:
         if not self._script:
             return agents or blame_alone(self._config)
-        if not agents and self.met_agent:
+        if not agents and self.met:
             agents = blame_alone(self._config)
         if agents and agents[0]:
             return agents
@@ -103,10 +107,15 @@ def blame_alone(config: Path | None) -> tuple[bool, str]:
         loaded = settings.load(config, parts=None)
     except BadInput as error:
         return False, f"{CANNOT_TELL}no agent runs, and {error}"
-    quick = {name: loaded.checks[name] for name in select(loaded.checks)}
-    verdict = _with_store(loaded) or asyncio.run(check_once(loaded.agent, quick))
     visible = environment.variable("CUDA_VISIBLE_DEVICES")
-    if obstacle := policy.obstacle(verdict, None if visible is None else [*filter(None, visible.split(","))]):
+    gpus = None if visible is None else [*filter(None, visible.split(","))]
+    stored, obstacle = _with_store(loaded), ""
+    if stored:
+        obstacle = policy.obstacle(replace(stored, state=State.UNHEALTHY, waiting_for=(), maintenance=None), gpus)
+    if not obstacle and (not stored or stored.waiting_for or stored.maintenance):  # these hide a failing check
+        quick = {name: loaded.checks[name] for name in select(loaded.checks)}
+        obstacle = policy.obstacle(asyncio.run(check_once(loaded.agent, quick)), gpus)
+    if obstacle:
         return True, AT_FAULT + obstacle
     return False, f"{CANNOT_TELL}its checks find no critical fault now, but no agent watched the run"
 
@@ -116,10 +125,9 @@ def _with_store(loaded: settings.Settings) -> Verdict | None:
     if not os.access(loaded.agent.state_dir / store.FILE, os.R_OK):
         return None
     try:
-        verdict = asyncio.run(check_in_place_of_agent(loaded, FRESH))
+        return asyncio.run(check_in_place_of_agent(loaded, FRESH))
     except NoAnswer:
         return None
-    return replace(verdict, state=State.UNHEALTHY, waiting_for=(), maintenance=None)  # only its faults count
 
 
 def _doubt(verdict: Verdict) -> str:

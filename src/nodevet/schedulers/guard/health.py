@@ -82,17 +82,28 @@ class Health:
     async def blame(self, began: Moment, gpus: list[str], outcome: list[str]) -> tuple[bool, str]:
         """Whether a fault has overlapped a task that began then, and a sentence."""
         gpus, hung_after = gpus or self._gpus, time.monotonic() + FRESH
-        while True:  # only the agent knows of silences, and of faults that have cleared
+
+        async def ask() -> tuple[int, str] | None:
             request = [*blame_request(began, outcome), *gpus]
-            answer = gate.spoken(await self._ask(request, FRESH + gate.QUICK_TIMEOUT))
-            if answer or time.monotonic() > hung_after or not any(map(self._is_due_back, self._sockets)):
-                break
-            await asyncio.sleep(RETRY)
+            return gate.spoken(await self._ask(request, FRESH + gate.QUICK_TIMEOUT, patient=True))
+
+        def found_here() -> str:
+            bad = self._last_bad
+            return policy.obstacle(bad[1], _listed(gpus)) if bad and bad[0] >= began.clock else ""
+
+        if not (answer := await ask()) and any(map(self._is_due_back, self._sockets)):
+            if self._script:
+                await self._check(fresh=True)
+            while not found_here() and time.monotonic() < hung_after:
+                last_try = not any(map(self._is_due_back, self._sockets))
+                answer = await ask()  # only it knows of silences, and of faults that have cleared
+                if answer or last_try:
+                    break
+                await asyncio.sleep(RETRY)
         if answer and answer[0] == NODE_AT_FAULT:
             return True, answer[1]
         verdict = await self._check(fresh=True) if self._script or not answer else None
-        bad = self._last_bad
-        if bad and bad[0] >= began.clock and (why := policy.obstacle(bad[1], _listed(gpus))):
+        if why := found_here():
             return True, f"the node is at fault: {why}"
         if verdict and (doubt := _doubt(verdict)):
             return False, CANNOT_TELL + doubt
@@ -168,13 +179,13 @@ class Health:
         if self._alarm and (hits := policy.disruptions(verdict, _listed(self._watched))):
             self._alarm(f"the node is at fault: {hits[0].check}: {hits[0].message}")
 
-    async def _ask(self, words: list[str], timeout: float | None) -> tuple[int, str] | None:
-        """As `gate.ask_first`, but it can be cancelled."""
+    async def _ask(self, words: list[str], timeout: float | None, *, patient: bool = False) -> tuple[int, str] | None:
+        """As `gate.ask_first`, but it can be cancelled. If `patient`, no other agent stands in for one due back."""
         for path in self._sockets:
             try:
                 reader, writer = await asyncio.open_unix_connection(path)
             except OSError:
-                if self._is_due_back(path):  # the next agent has other checks
+                if patient and self._is_due_back(path):
                     return None
                 continue
             try:

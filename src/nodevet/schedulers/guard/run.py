@@ -30,13 +30,14 @@ class Moment:
 class Guard:
     """Asks the agent only. `extras.FullGuard` adds what needs more to be loaded."""
 
-    expects_agent = False  # its endpoint was named, so its absence is worth a word
+    named = False  # the agent's socket was given
+    expects_agent = False  # its absence is worth a word
 
     def __init__(self, sockets: list[str], gpus: str | None = None, max_requeues: int = MAX_REQUEUES) -> None:
         self.sockets = sockets
         self.gpus = environment.gpu_words(gpus)
         self.max_requeues = max_requeues
-        self.met_agent = False
+        self.met = ""  # the socket of the first agent that we met
 
     def run(self, argv: list[str]) -> int:
         began = Moment()  # before the gate, so that no fault can slip in between
@@ -65,7 +66,7 @@ class Guard:
 
     def obstacle(self) -> str:
         absent = (3, f"no agent listens at {self.sockets[0]}") if self.expects_agent else (0, "")
-        status, sentence = self._ask(["gate"], gate.QUICK_TIMEOUT) or absent
+        status, sentence = self._ask(self.sockets, ["gate"], gate.QUICK_TIMEOUT) or absent
         if status > 1:
             say(f"{sentence}; starting all the same")
         return sentence if status == 1 else ""
@@ -76,14 +77,24 @@ class Guard:
 
     def blame(self, began: Moment, outcome: list[str]) -> tuple[bool, str]:
         """An agent that has died is waited for: only it knows of silences, and of faults that have cleared."""
-        hung_after = time.monotonic() + FRESH
-        agents = self._ask_blame(began, outcome)
+        hung_after, ours = time.monotonic() + FRESH, [self.met] if self.met else self.sockets
+        agents = self._ask_blame(ours, began, outcome)
         if not agents and self._is_due_back():
+            if why := self.scripts_blame():
+                return True, why
             deadline = min(time.monotonic() + RESTART, hung_after)
             while not agents and time.monotonic() < deadline:
                 time.sleep(RETRY)
-                agents = self._ask_blame(began, outcome)
+                agents = self._ask_blame(ours, began, outcome)
+        if not agents:  # another agent has other checks, so it can only say that the node is at fault
+            others = self._ask_blame([path for path in self.sockets if path not in ours], began, outcome)
+            if others and others[0]:
+                return others
         return self.own_blame(agents)
+
+    def scripts_blame(self) -> str:
+        """Why the user's script finds the node at fault, or ""."""
+        return ""
 
     def own_blame(self, agents: tuple[bool, str] | None) -> tuple[bool, str]:
         """What we say, given the agent's answer."""
@@ -96,19 +107,19 @@ class Guard:
     def _is_due_back(self) -> bool:
         """A socket outlives its agent; but a user's own may be left over from another allocation."""
         last = self.sockets[-1]
-        return self.met_agent or ((self.expects_agent or last == gate.SYSTEM_SOCKET) and posix.access(last, posix.F_OK))
+        return bool(self.met) or ((self.named or last == gate.SYSTEM_SOCKET) and posix.access(last, posix.F_OK))
 
-    def _ask_blame(self, began: Moment, outcome: list[str]) -> tuple[bool, str] | None:
-        if not (answer := gate.spoken(self._ask(blame_request(began, outcome), FRESH + gate.QUICK_TIMEOUT))):
+    def _ask_blame(self, sockets: list[str], began: Moment, outcome: list[str]) -> tuple[bool, str] | None:
+        answer = gate.spoken(self._ask(sockets, blame_request(began, outcome), FRESH + gate.QUICK_TIMEOUT))
+        if not answer:
             return None
         status, sentence = answer
         return status == NODE_AT_FAULT, sentence if status in (0, NODE_AT_FAULT) else f"{CANNOT_TELL}{sentence}"
 
-    def _ask(self, words: list[str], timeout: float) -> tuple[int, str] | None:
-        """We keep to the first agent that we meet, as another has other checks."""
-        for path in self.sockets:
+    def _ask(self, sockets: list[str], words: list[str], timeout: float) -> tuple[int, str] | None:
+        for path in sockets:
             if answer := gate.ask_first([path], [*words, *self.gpus], timeout):
-                self.sockets, self.met_agent = [path], True
+                self.met = self.met or path
                 return answer
         return None
 
