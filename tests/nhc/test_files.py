@@ -4,12 +4,7 @@ import os
 
 import pytest
 from checks.parts import block, mount
-
-
-def said(result):
-    assert not result.doubts
-    texts = [each.message for each in result.failures] or [f"{each} (warning)" for each in result.warnings]
-    return "".join(text.partition(":  ")[2] for text in texts)
+from nhc.results import said
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,10 @@ import errno
 
 import pytest
 from checks.parts import eventually, file_systems, mount, script
+from nhc.results import said
 
 # 4 kB blocks: 1,000 in all, 900 used, and 50 of the rest kept for root. 3,000 of 4,000 inodes are used.
 NEARLY_FULL = (4096, 4096, 1000, 100, 50, 4000, 1000, 1000, 0, 255)
-
-
-def said(result):
-    assert not result.doubts
-    texts = [each.message for each in result.failures] or [f"{each} (warning)" for each in result.warnings]
-    return "".join(text.partition(":  ")[2] for text in texts)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pytest
 from checks.parts import block, ib_port, script
+from nhc.results import said
 
 DMI = """# dmidecode 3.3
 
@@ -15,12 +16,6 @@ Handle 0x001A, DMI type 17, 84 bytes
 Memory Device
 \tSize: 64 GB
 """
-
-
-def said(result):
-    assert not result.doubts
-    texts = [each.message for each in result.failures] or [f"{each} (warning)" for each in result.warnings]
-    return "".join(text.partition(":  ")[2] for text in texts)
 
 
 @pytest.fixture(autouse=True)
