@@ -30,6 +30,18 @@ def test_a_fault_needs_no_timer_and_neither_figures_nor_jobs_cost_a_call(agent, 
     slurm.shows("none")
 
 
+def test_a_restarted_agent_lifts_no_drain_until_it_has_checked_for_itself(agent, slurm, probe):
+    agent.checks["probe"]["timeout"] = "5m"
+    agent.start().stop()
+    slurm.set(state="idle+drain", reason=BROKEN)  # by a hook
+    probe.does(f"until [ -e {agent.folder}/go ]; do sleep 0.05; done")
+    assert agent.start().verdict().state == "healthy"
+    slurm.is_looked_at()
+    assert (slurm.reason, agent.events("slurm-resumed")) == (BROKEN, [])
+    (agent.folder / "go").touch()
+    slurm.shows("none")
+
+
 def gaps(agent, slurm, count, then=""):
     """The seconds between the agent's first looks."""
     slurm.set(before=f"date +at%s.%N >>calls; {then}")

@@ -93,6 +93,12 @@ class Reconciler:
     def _remembers(self) -> bool:
         return bool(self._agent.notes(SLURM).data)
 
+    @property
+    def _is_stale(self) -> bool:
+        """Whether some result is still from before our start. Since then, a hook may have drained for a new fault."""
+        lanes = self._agent.runner.lanes.values()
+        return not all(lane.finished or lane.paused or lane.check.deep for lane in lanes)
+
     def _wish(self) -> Wish:
         settings, verdict = self._agent.settings, self._ledger.verdict
         if settings.agent.mode is Mode.OBSERVE:
@@ -109,7 +115,7 @@ class Reconciler:
 
     async def _look(self) -> float:
         """Mends what differs. Returns the seconds until the next look."""
-        every = self._options.every
+        every, stale = self._options.every, self._is_stale
         if self._wish().observing:
             return every
         try:
@@ -127,7 +133,10 @@ class Reconciler:
         self._waits = self._waits + 1 if wish.reason and drains.may_return(node) else 0
         if self._waits:
             return min(1 + self._waits / 10, every / 4)
-        return every / 4 if wish.faults or (node.out and drains.is_ours(node) and not wish.reason) else every
+        to_resume = node.out and drains.is_ours(node) and not wish.reason
+        if to_resume and stale:
+            return min(SECOND_LOOK, every / 4)
+        return every / 4 if wish.faults or to_resume else every
 
     async def _mend(self, node: Node) -> None:
         if self._wish().observing:  # a reload came while we asked
@@ -139,7 +148,7 @@ class Reconciler:
         hands_off = drains.is_marked(node) and (not self._remembers or drains.is_open(verdict, drains.INHERITED))
         refused_at = traces.time_of(self._agent.settings.agent.endpoint.path, traces.REFUSED)
         step = drains.decide(node, wish.reason, refused_at)
-        if step.changes and not hands_off:
+        if step.changes and not hands_off and (wish.reason or not self._is_stale):
             await self._controller.update(*step.changes)
             await self._ledger.tell("slurm-drained" if wish.reason else "slurm-resumed", step.why)
         elif hands_off and (changes := drains.keep_out(node)):
