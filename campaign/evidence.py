@@ -42,6 +42,15 @@ class Evidence:
     def spans(self, first, last, node=None):
         return [Row(node=row.node, since=row.time, until=self.next(last, row)) for row in self.noted(first, node)]
 
+    def placed(self, run):
+        """When Slurm put that job on that node, up to then."""
+        return [row.time for row in self.slurm("allocated", run.node, until=run.time) if row.text == run.job]
+
+    def had_no_prolog(self, run):
+        """Slurm now and then runs none for a job that is requeued onto the node that it has just left."""
+        prologs = (each.time for each in self.runs if (each.what, each.job) == ("prolog", run.job))
+        return len(placed := self.placed(run)) > 1 and not any(placed[-1] - 0.001 < at < run.time for at in prologs)
+
     def when(self, row):
         return f"{row.node} at {row.time - self.run.time:.2f}s"
 

@@ -13,12 +13,17 @@ JOB_ERRORS = {"application_xid": "xid-", "job_out_of_memory": "cgroup-oom", "job
 
 
 def no_job_started_on_a_bad_node(seen):
-    """The Prolog runs the checks afresh, so a fault counts as known from the moment that it was injected."""
+    """The Prolog runs the checks afresh, so a fault counts as known from the moment that it was injected.
+
+    Where Slurm ran no Prolog, it counts from the drain.
+    """
     for fault in seen.faults:
         for run in seen.runs:
             if (run.what, run.node) == ("began", fault.node) and fault.time < run.time < fault.mended:
-                placed = [row for row in seen.slurm("allocated", run.node, until=run.time) if row.text == run.job]
-                if not placed or placed[-1].time > fault.time or run.time > fault.time + LAUNCH:
+                placed, known = seen.placed(run), fault.time
+                if seen.had_no_prolog(run):
+                    known = next((row.time for row in seen.slurm("reason", run.node, known, fault.mended)), known)
+                if not placed or placed[-1] > known or run.time > known + LAUNCH:
                     yield f"job {run.job} began on {seen.when(run)}, {run.time - fault.time:.2f}s into {fault.kind}"
 
 

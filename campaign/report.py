@@ -16,6 +16,8 @@ def report(folder):
     _counts("full disks", ("refused a write" if row.refused else "had room" for row in seen.noted("disk-full")))
     _counts("jobs", (account["JobState"] for account in seen.accounts.values()))
     _counts("lines from jobs", (run.what for run in seen.runs))
+    began = [run for run in seen.runs if run.what == "began"]
+    _counts("starts", ("with no Prolog" if seen.had_no_prolog(run) else "after a Prolog" for run in began))
     _counts("disruptions", (row.what for row in seen.disruptions))
     _counts("events", (event.type for event in seen.noted("event")))
     for name, measure, early, late in soak.medians(seen):

@@ -27,6 +27,7 @@ SCONTROL = """#!/bin/sh
 [ "$1" != requeue ] || echo "$(/bin/date +%s.%N) {node} evict" >>{folder}/disruptions
 exec {real} "$@"
 """
+PROLOG = 'echo "$(/bin/date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID prolog" >>{folder}/runs'
 RESET = """#!/bin/sh
 echo "$(date +%s.%N) {node} reset" >>{folder}/disruptions
 touch {folder}/{node}/resetting
@@ -195,3 +196,5 @@ class Site:
         # `slurmd -b` claims an uptime of 0, so by rounding its next registration can look like another reboot, which
         # takes the node down unless ReturnToService is 2.
         cluster.start(size, *accounts, "ResumeTimeout=600", "SlurmdTimeout=90", "ReturnToService=2")
+        first, rest = (prolog := next(cluster.folder.glob("hooks/*prolog"))).read_text().split("\n", 1)
+        prolog.write_text(f"{first}\n{PROLOG.format(folder=cluster.folder)}\n{rest}")
