@@ -38,7 +38,9 @@ def agents_files(agent, web):
     agent.tables["repair"] = {"idle_command": ["true"], "reset_command": ["true"], "reboot": False, "every": "0.1s"}
     gpu, fan = agent.switch("gpu"), agent.switch("fan", fail_for="1h")
     agent.check("kernel", "kernel_log", path="/var/log/kern.log")
-    agent.start().stop()
+    agent.start().client.report("a cable is loose")
+    agent.client.clear("operator")
+    agent.stop()
     machine.reboot(uptime=1)
     agent.start()
 
