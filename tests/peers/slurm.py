@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import tempfile
+import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -51,6 +54,12 @@ class Node(Agent):
     def reason(self):
         return self.show("Reason")
 
+    @property
+    def uptime(self):
+        """In seconds, as the controller sees it."""
+        booted = re.search(r"BootTime=(\S+)", self.cluster.run("scontrol", "show", "node", self.name))[1]
+        return time.time() - datetime.fromisoformat(booted).timestamp()
+
     def is_drained(self, reason):
         until(lambda: self.reason.startswith(reason), f"{self.name} to be drained with {reason!r}")
         assert "drain" in self.flags
@@ -80,9 +89,8 @@ class Node(Agent):
         if wiped:
             self.wipe()
         self.start(settled=False)
-        (going_down := self.folder / "going-down").unlink()
-        # The next reboot may begin between two of our looks.
-        until(lambda: going_down.exists() or not self.flags & {"reboot_issued", "down"}, "slurmd to register", 60)
+        (self.folder / "going-down").unlink()
+        until(lambda: not self.flags & {"reboot_issued", "down"}, "slurmd to register", 60)
 
 
 class Cluster:

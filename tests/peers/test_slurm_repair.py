@@ -48,11 +48,18 @@ def test_a_node_is_rebooted_checked_and_returned(cluster, diskless):
 
 def test_a_fault_that_outlives_reboots_causes_no_loop_though_each_wipes_the_state(cluster):
     cluster.nodes[0].options |= {"volatile_state": True, "mirror": cluster.folder / "{node}.json"}
+    # Slurm counts whole seconds, and takes a reboot that is asked for in the second of the last boot as done.
+    # No real machine gets so far so fast, so the next reboot is held back until the boot has aged.
+    booting = cluster.folder / "booting"
+    cluster.nodes[0].tables["repair"]["idle_command"] = ["/usr/bin/test", "!", "-e", booting]
     (node,) = cluster.start(1)
     node.probe.finds(LOST)
     for _ in range(2):
         node.go_down()
+        booting.touch()
         node.come_up(wiped=True)
+        until(lambda: node.uptime > 2, "the boot to age")
+        booting.unlink()
     until(lambda: [fault.clears_on for fault in node.verdict().faults] == ["operator"], "the agent to give up")
     node.has_looked()
     node.is_drained(DRAINED)
