@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import partial
 
-from msgspec.structs import replace
-
 from nodevet import __version__, policy
 from nodevet.agent.callers import Caller
 from nodevet.agent.jobs import Jobs
@@ -24,7 +22,6 @@ from nodevet.model import DEEP, Event, EventType, Subject, Verdict
 
 RECHECK = 5.0  # seconds between runs of a check that keeps the node pending, and between tries of a full disk
 BURST = 20  # fresh runs
-_NEED_A_RESTART = ("endpoint", "listen", "guest_endpoint", "state_dir", "root", "driver_root")
 
 
 class Agent:
@@ -116,21 +113,15 @@ class Agent:
     def labels(self) -> dict[str, str]:
         return {key: value for lane in self.runner.lanes.values() for key, value in lane.check.labels().items()}
 
-    async def reload(self, new: Settings) -> None:
-        old = self.settings
-        kept = {key: getattr(old.agent, key) for key in _NEED_A_RESTART}
-        waiting = [f"agent.{key}" for key, value in kept.items() if getattr(new.agent, key) != value]
-        waiting += [table for table in ("tls", "metrics") if getattr(new, table) != getattr(old, table)]
-        self.settings = replace(new, agent=replace(new.agent, **kept), tls=old.tls, metrics=old.metrics)
-        self.store.keep_for, self.store.keep_events = new.agent.history_for, new.agent.history_events
-        self.ledger.plan = self.settings.plan
-        changed = self.runner.configure(new.checks)
+    async def reconfigure(self, settings: Settings) -> None:
+        """Runs on these settings from now on. `reloading` decides which of them may change."""
+        self.settings = settings
+        self.store.keep_for, self.store.keep_events = settings.agent.history_for, settings.agent.history_events
+        self.ledger.plan = settings.plan
+        changed = self.runner.configure(settings.checks)
         self.runner.set_timers()
-        self.runner.start(name for name in changed if not new.checks[name].deep)
+        self.runner.start(name for name in changed if not settings.checks[name].deep)
         await self.ledger.apply(policy.advance)
-        await self.ledger.remark(reload_error="")
-        later = f"; a change of {', '.join(waiting)} needs a restart" if waiting else ""
-        await self.ledger.tell("reloaded", f"reloaded the configuration, with {len(new.checks)} checks{later}")
 
     async def run_checks(
         self, caller: Caller, names: Iterable[str] = (), groups: Iterable[str] = (), within: float | None = None

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from nodevet import policy
 from nodevet.agent.journal import Journal
-from nodevet.agent.store import Snapshot, Store
+from nodevet.agent.snapshot import Snapshot
+from nodevet.agent.store import Store
 from nodevet.checks import warned
 from nodevet.checks.notes import Notes
 from nodevet.host import Host, boot

@@ -12,7 +12,8 @@ from nodevet.agent import mirror
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.runner import Runner
 from nodevet.agent.settings import AgentOptions, Settings
-from nodevet.agent.store import Snapshot, StoreError, peek
+from nodevet.agent.snapshot import Snapshot
+from nodevet.agent.store import StoreError, peek
 from nodevet.checks import Check
 from nodevet.config import Duration
 from nodevet.errors import NoAnswer

@@ -13,10 +13,9 @@ from pathlib import Path
 import msgspec
 
 from nodevet.agent import locks
-from nodevet.checks.notes import Notes
+from nodevet.agent.snapshot import Snapshot, decode_snapshot
 from nodevet.errors import BadInput, NoAnswer, reason_of
 from nodevet.model import Event
-from nodevet.policy import Record
 
 SCHEMA = 1
 FILE = "state.db"
@@ -29,13 +28,6 @@ CREATE INDEX events_by_time ON events (time);
 PRAGMA user_version = {SCHEMA};
 COMMIT;
 """
-
-
-class Snapshot(msgspec.Struct):
-    """Written whole, in one transaction with its events."""
-
-    record: Record = msgspec.field(default_factory=Record)
-    notes: dict[str, Notes] = {}  # by check and kind
 
 
 class Corrupt(Exception):
@@ -63,7 +55,7 @@ class Store:
         try:
             db = self._connect()
             for (text,) in db.execute("SELECT json FROM state"):
-                snapshot = msgspec.json.decode(text, type=Snapshot)
+                snapshot = decode_snapshot(text)
             if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise Corrupt
             last = db.execute("SELECT max(id) FROM events").fetchone()[0] or 0
@@ -169,7 +161,7 @@ def peek(folder: Path) -> Snapshot:
             if db.execute("PRAGMA user_version").fetchone()[0] > SCHEMA:
                 raise StoreError(f"{path} was written by a newer nodevet")
             row = db.execute("SELECT json FROM state").fetchone()
-        return msgspec.json.decode(row[0], type=Snapshot) if row else Snapshot()
+        return decode_snapshot(row[0]) if row else Snapshot()
     except (sqlite3.Error, msgspec.DecodeError) as error:
         raise StoreError(f"{path}: {error}") from None
 

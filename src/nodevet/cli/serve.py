@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 from msgspec.structs import replace
 
-from nodevet.agent import feature_file, settings
+from nodevet.agent import feature_file, reloading, settings
 from nodevet.agent.core import Agent
 from nodevet.agent.mirror import Mirror
 from nodevet.agent.repair import Repairer
@@ -157,5 +157,5 @@ async def _reload(agent: Agent, load: Callable[[], settings.Settings], hangup: a
             await agent.ledger.remark(reload_error=why)
             await agent.ledger.tell("reload-failed", f"kept the old configuration: {why}")
         else:
-            await agent.reload(new)
+            await reloading.reload(agent, new)
         systemd.notify("READY=1")
