@@ -14,6 +14,8 @@ AGENT = "agent"  # the `check` of a warning about the agent itself
 DEEP = "deep"
 EVERY_QUICK = ("prolog", "epilog")
 GROUPS = ("host", "storage", "network", "gpu", "logs", *EVERY_QUICK, DEEP)
+# The NVIDIA driver's recovery actions that only a reset ends. 3 and 5 end by themselves.
+ASK_FOR_RESET = (1, 4, 6)
 PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.[0-7])?")
 
 
@@ -132,14 +134,17 @@ class Device(Struct, frozen=True):
 class Occurrence(Struct, frozen=True):
     """Marks a finding as something that happened once, such as a log line, and not a condition that can be polled.
 
-    It counts at once. A reboot clears it, unless its remedy is `replace`; so does each of the things below.
+    It counts at once, unless it can pass by itself. A reboot clears it, unless its remedy is `replace`.
     """
 
     time: datetime
-    recovers: bool = False  # a later occurrence with the outcome `pass` and the same subject and code
-    cleared_by: str = ""  # passes of the check with this name
-    lasts: float = 0.0  # for a warning: this many seconds with no repeat
+    recovers: bool = False  # a later occurrence with the outcome `pass` and the same subject and code clears it
+    cleared_by: str = ""  # passes of the check with this name clear it
+    lasts: float = 0.0  # a warning expires after this many seconds with no repeat
     unconfirmed: bool = False  # a failure that a reset may have mended since; a warning until another check agrees
+    fail_for: float = 0.0  # a failure that can pass by itself counts only after this many seconds
+    survives_reboot: bool = False  # damage to a disk or to its data
+    maintenance_causes: bool = False  # planned work does this to healthy hardware, so maintenance excuses it
 
 
 class Finding(Struct, frozen=True):
@@ -156,6 +161,7 @@ class Finding(Struct, frozen=True):
     occurrence: Occurrence | None = None
     secondary: bool = False  # usually follows from another error, which is then shown first
     reset: bool = False  # proof that the subject has just been reset
+    lost: bool = False  # the subject lacks what it once had, which `clear --forget` accepts
 
 
 class Fault(Struct, frozen=True, kw_only=True):
@@ -188,6 +194,7 @@ class CheckResult(Struct, frozen=True):
     outcome: Outcome
     duration_ms: float = 0.0
     message: str = ""
+    deep: bool = False
 
 
 class Silence(Struct, frozen=True):

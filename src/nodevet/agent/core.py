@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import signal
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import partial
@@ -18,7 +19,7 @@ from nodevet.api.fleet import Disruption
 from nodevet.checks.notes import Notes
 from nodevet.host import Host
 from nodevet.host.waiting import set_or_after
-from nodevet.model import DEEP, Event, EventType, Subject, Verdict
+from nodevet.model import DEEP, Event, Finding, Subject, Verdict
 
 RECHECK = 5.0  # seconds between runs of a check that keeps the node pending, and between tries of a full disk
 BURST = 20  # fresh runs
@@ -46,8 +47,9 @@ class Agent:
         await self.ledger.apply(policy.advance)
 
     async def start(self) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCONT, self.runner.refresh)
+        self.runner.refresh()
         await self.ledger.tell("started", f"nodevet {__version__} started with {len(self.settings.checks)} checks")
-        self.runner.nudge(self.runner.select())
         self.runner.set_timers()
 
     async def attend(self) -> None:
@@ -77,7 +79,7 @@ class Agent:
         )
         self.runner.nudge(name for name in self.ledger.verdict.waiting_for if name not in record.results)
         # A look right now catches the driver's recovery action before a quick reset undoes it, and lets go of the GPUs.
-        troubles = {name for name, case in record.cases.items() if Subject.is_gpu(case.fault.subject)}
+        troubles = {name for name, tracked in record.faults.items() if Subject.is_gpu(tracked.subject)}
         wanted = policy.reset_wanted(record, self.ledger.plan)
         if troubles - self._gpu_troubles or wanted != self.host.reset_wanted:
             self.runner.start(name for name, lane in lanes.items() if lane.check.kind == "gpu")
@@ -123,18 +125,26 @@ class Agent:
         self.runner.start(name for name in changed if not settings.checks[name].deep)
         await self.ledger.apply(policy.advance)
 
+    async def current_verdict(self) -> Verdict:
+        """The verdict, once it is no longer behind. A refusal is safe at any age, and waits for nothing."""
+        if policy.may_start(self.ledger.verdict, ()):
+            await self.runner.catch_up()
+        return self.ledger.verdict
+
     async def run_checks(
         self, caller: Caller, names: Iterable[str] = (), groups: Iterable[str] = (), within: float | None = None
     ) -> Verdict:
         """The verdict after a fresh run, or as it stands after `within` seconds."""
-        groups = [group.strip().lower() for group in groups]
-        chosen = self.runner.select(names, groups)
-        if DEEP in groups or any(self.settings.checks[name].deep for name in chosen):
+        names, groups = list(names), [group.strip().lower() for group in groups]
+        if DEEP in groups or any(self.settings.checks[name].deep for name in self.runner.select(names)):
             caller.require_operator("run deep checks")
+        chosen = self.runner.select(names, groups)
+        deadline = None if within is None else asyncio.get_running_loop().time() + within
+        await self.pace(caller)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(within):
-                await self.pace(caller)
+            async with asyncio.timeout_at(deadline):
                 await self.runner.run(name for name in chosen if name in self.runner.lanes)
+                await self.current_verdict()
         return self.ledger.verdict
 
     async def pace(self, caller: Caller) -> None:
@@ -146,23 +156,32 @@ class Agent:
         if self._spent_until > now:
             await asyncio.sleep(1 - now % 1)  # all who wait wake together, and share the run
 
-    async def clear(self, words: tuple[str, ...], by: str, reason: str) -> list[Event]:
+    async def clear(self, words: tuple[str, ...], by: str, reason: str, *, forget: bool = False) -> list[Event]:
+        """Clears the faults that match. Without `forget`, hardware that is still gone opens its fault again."""
+        recheck: set[str] = set()
+
         def step(record: policy.Record, plan: policy.Plan, now: policy.Now) -> policy.Change:
-            change = policy.clear(record, plan, now, words, by, reason)
+            change = policy.clear(record, plan, now, words, by, reason, forget)
             # What a fault that stays open rests on, such as the links that a GPU once had, is not forgotten.
-            left = {(case.fault.check, case.fault.subject) for case in change.record.cases.values()}
-            for event in change.events:
-                if (
-                    event.type is EventType.CLEARED
-                    and event.check in self.runner.lanes
-                    and (event.check, event.subject) not in left
-                ):
-                    self.runner.lanes[event.check].check.notes.forget(event.subject)
+            left = {(check, finding.subject, finding.lost) for check, finding in _findings(change.record, ())}
+            for check, finding in _findings(record, words):
+                if (lane := self.runner.lanes.get(check)) and (check, finding.subject, forget) not in left:
+                    lane.check.cleared(finding.subject, forget=forget)
+                if lane and finding.lost and not lane.check.deep:
+                    recheck.add(check)
             return change
 
-        return await self.ledger.apply(step)
+        events = await self.ledger.apply(step)
+        self.runner.refresh(recheck & self.runner.lanes.keys())
+        return events
 
     async def stop(self) -> None:
         await self.runner.stop()
         self.host.close()
         self.store.close()
+
+
+def _findings(record: policy.Record, words: tuple[str, ...]) -> list[tuple[str, Finding]]:
+    """Each check's finding, for the stored faults that match the words."""
+    chosen = (tracked for tracked in record.faults.values() if tracked.matches(words))
+    return [(check, stored.finding) for tracked in chosen for check, stored in tracked.findings.items()]

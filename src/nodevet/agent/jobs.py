@@ -1,7 +1,7 @@
 """What the agent does for a job's guard: lays the blame, and puts the outcome into the history."""
 
 import contextlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection
 from datetime import datetime
 
@@ -16,26 +16,40 @@ from nodevet.policy.blame import blame
 
 BURST = 100  # outcomes of one user, of each kind, that go into the history before the rate applies
 ONE_EVERY = 60.0
+MAX_SEARCHES = 8
 
 
 class Jobs:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._spent: dict[tuple[str, bool], float] = {}
+        self._searches: Counter[str] = Counter()
         self._told: deque[tuple[str, str]] = deque(maxlen=256)  # users and jobs, by their own guards
 
-    async def blame(self, since: datetime, until: datetime | None, gpus: Collection[str] | None) -> Blame:
+    async def blame(
+        self, caller: Caller, since: datetime, until: datetime | None, gpus: Collection[str] | None
+    ) -> Blame:
         ledger = self._ledger
         record = advance(ledger.record, ledger.plan, ledger.now()).record  # the clock may have been set meanwhile
         answer = blame(record, ledger.plan, ledger.verdict, since, until, gpus)
-        if answer.culprit is Culprit.JOB:
-            with contextlib.suppress(StoreError):
-                async for event in ledger.journal.between(
-                    since.timestamp(), until.timestamp() if until else float("inf")
-                ):
-                    if event.type is EventType.JOB_ERROR:
-                        return replace(answer, reason=f"{answer.reason}; a job's error was seen: {event.message}")
+        if answer.culprit is Culprit.JOB and (error := await self._job_error(caller, since, until)):
+            return replace(answer, reason=f"{answer.reason}; a job's error was seen: {error}")
         return answer
+
+    async def _job_error(self, caller: Caller, since: datetime, until: datetime | None) -> str:
+        """The first in that time, or "". It takes a search of the history, so a user has few under way at once."""
+        if self._searches[caller.id] >= MAX_SEARCHES and not caller.operator:
+            return ""
+        self._searches[caller.id] += 1
+        try:
+            with contextlib.suppress(StoreError):
+                span = since.timestamp(), until.timestamp() if until else float("inf")
+                async for event in self._ledger.journal.between(*span):
+                    if event.type is EventType.JOB_ERROR:
+                        return event.message
+            return ""
+        finally:
+            self._searches -= Counter([caller.id])
 
     async def record(
         self, caller: Caller, job: str, status: int, culprit: Culprit | None = None, uid: int | None = None

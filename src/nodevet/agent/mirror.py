@@ -15,27 +15,35 @@ from nodevet import policy
 from nodevet.agent.files import write_whole
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.settings import AgentOptions, Settings
+from nodevet.agent.snapshot import decode_snapshot
 from nodevet.checks import failed
 from nodevet.checks.notes import Notes
 from nodevet.errors import reason_of
 from nodevet.host import Host, Unreadable, mounts
 from nodevet.host.threads import in_thread
 from nodevet.host.waiting import set_or_after
-from nodevet.model import AGENT, ClearsOn, Subject
+from nodevet.model import AGENT, ClearsOn, Severity, Subject
 from nodevet.policy import Record, repairs
+from nodevet.policy.effect import effects
+from nodevet.policy.recovery import PASSING
 
-SCHEMA = 1
+SCHEMA = 2
 UNREAD = "mirror-unread"
 PATIENCE = 5.0
-_PASSING = (ClearsOn.PASSES, ClearsOn.RECOVERY)
 T = TypeVar("T")
+
+
+class _Heading(msgspec.Struct):
+    schema: int
+    node: str
+    record: msgspec.Raw
 
 
 class Copy(msgspec.Struct):
     schema: int
     node: str
     record: Record
-    notes: dict[str, Notes] = {}  # the schedulers'
+    notes: dict[str, Notes] = {}  # the schedulers', and those of checks that miss hardware
 
 
 class Mirror:
@@ -54,7 +62,7 @@ class Mirror:
 
     @property
     def _unread(self) -> bool:
-        return any(case.fault.code == UNREAD for case in self._ledger.record.cases.values())
+        return any(tracked.matches((AGENT, UNREAD)) for tracked in self._ledger.record.faults.values())
 
     async def restore(self) -> None:
         """Until it has been read, a fault keeps work out: the node may have been out before the boot."""
@@ -72,10 +80,15 @@ class Mirror:
         if copy:
             # A copy with no lasting fault may be older than a drain for one, which must then count as inherited.
             deep = {name for name, terms in ledger.plan.checks.items() if terms.deep}
-            faults = [case.fault for case in copy.record.cases.values() if case.fault.stops_work]
-            explains = any(fault.clears_on not in _PASSING or fault.check in deep for fault in faults)
-            for name, notes in copy.notes.items() if explains else ():
-                ledger.notes.setdefault(name, notes).data.update(notes.data)
+            faults = [
+                f for f in policy.open_faults(copy.record, ledger.plan).values() if f.severity is Severity.CRITICAL
+            ]
+            explains = any(fault.clears_on not in PASSING or fault.check in deep for fault in faults)
+            for name, notes in copy.notes.items():
+                if explains or " " in name:
+                    ours = ledger.notes.setdefault(name, notes)
+                    ours.seen.update(notes.seen)
+                    ours.data.update(notes.data)
             await ledger.apply(partial(repairs.restore, mirrored=copy.record))
         if self._unread:
             await ledger.apply(partial(policy.clear, words=(AGENT, UNREAD), by=AGENT, reason="the mirror was read"))
@@ -109,12 +122,21 @@ class Mirror:
     def _encode(self) -> bytes:
         """Only what a boot must not forget, so that a steady node never writes to shared storage."""
         record = self._ledger.record
-        cases = {name: case for name, case in record.cases.items() if case.fault.clears_on is not ClearsOn.EXPIRY}
-        cases = {name: replace(case, passes=0, next_pass=0.0) for name, case in cases.items()}
+        faults = {
+            tracked.key: replace(tracked, passes=0, next_pass=0.0)
+            for tracked, found in effects(record, self._ledger.plan)
+            if found.fault.clears_on is not ClearsOn.EXPIRY
+        }
         kept = replace(
-            record, pending=True, cases=cases, results={}, noted={}, spells={}, ended_spells=(), earlier_spells=0
+            record, pending=True, faults=faults, results={}, noted={}, spells={}, ended_spells=(), earlier_spells=0
         )
-        notes = {name: notes for name, notes in self._ledger.notes.items() if " " not in name}
+        # Without its notes, a check would no longer expect the hardware, and would pass.
+        missing = {check for each in faults.values() for check, stored in each.findings.items() if stored.finding.lost}
+        notes = {
+            name: Notes(seen=notes.seen, data=notes.data)
+            for name, notes in self._ledger.notes.items()
+            if " " not in name or name.partition(" ")[0] in missing
+        }
         return msgspec.json.encode(Copy(SCHEMA, self._ledger.plan.node, kept, notes))
 
     async def _off_loop(self, work: Callable[[], T]) -> T:
@@ -155,12 +177,13 @@ def read(path: Path, node: str) -> Copy | None:
         os.listdir(path.parent)
         return None
     try:
-        copy = msgspec.json.decode(data, type=Copy)
+        heading = msgspec.json.decode(data, type=_Heading)
+        if heading.schema > SCHEMA or heading.node != node:
+            raise ValueError(f"it is of {heading.node}" if heading.node != node else "it is from a newer nodevet")
+        snapshot = decode_snapshot(data)
     except msgspec.DecodeError as error:
         raise ValueError(f"it is damaged ({error})") from None
-    if copy.schema > SCHEMA or copy.node != node:
-        raise ValueError(f"it is of {copy.node}" if copy.node != node else "it is from a newer nodevet")
-    return copy
+    return Copy(heading.schema, node, snapshot.record, snapshot.notes)
 
 
 def _write(path: Path, data: bytes) -> None:

@@ -70,7 +70,7 @@ async def _run(
 ) -> Ledger:
     for check in checks.values():
         check.fail_for = Duration(0)
-    ledger = Ledger(plan, host, start=start)
+    ledger = Ledger(replace(plan, waits=False), host, start=start)
     runner = Runner(host, ledger)
     runner.configure(checks)
 

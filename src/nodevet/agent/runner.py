@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import logging
 import random
 from collections.abc import AsyncIterator, Iterable, Mapping
@@ -20,6 +21,8 @@ from nodevet.model import DEEP, EVERY_QUICK, GROUPS
 RETRY = 1.0  # seconds between the tries of a failing check
 SPACING = 0.1  # the least between the starts of a check's runs, however many ask
 NEWS_SPACING = 0.005  # likewise, for news from a stream
+STALL = 1.0  # seconds by which a timer is late when the agent has been stalled
+CATCH_UP = 4.0  # seconds that an answer may wait for results which are behind
 RELEASE = 5.0  # seconds that a check gets to let go
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,13 @@ class Lane:
         self._watcher: asyncio.Task[None] | None = None
         self._free_at = 0.0
         self._closing: asyncio.Task[None] | None = None
+        self._reading_news = False
+        self._recount: asyncio.TimerHandle | None = None
+
+    @property
+    def behind(self) -> bool:
+        """Whether its stream has news that the verdict doesn't show yet."""
+        return self._reading_news or self.check.unread()
 
     @property
     def busy(self) -> bool:
@@ -67,6 +77,8 @@ class Lane:
             task.cancel()
         if self._queued:
             self._queued[0].set()
+        if self._recount:
+            self._recount.cancel()
         self._task = self._watcher = self._queued = None
         self._closing = asyncio.create_task(_released(self.check, [*tasks, *filter(None, [self._closing])]))
         return self._closing
@@ -107,9 +119,13 @@ class Lane:
                 log.debug("%s cannot watch; its timer goes on", self.name, exc_info=True)
                 self._watcher = None
                 return
-            if findings:
-                await self._ledger.apply(partial(policy.hear, check=self.name, findings=findings))
-            await self.request(self._host.new_round()).wait()
+            try:
+                self._reading_news = "logs" in self.check.groups
+                if findings:
+                    await self._ledger.apply(partial(policy.hear, check=self.name, findings=findings))
+                await self.request(self._host.new_round()).wait()
+            finally:
+                self._reading_news = False
 
     async def _run(self, round: Host) -> None:
         ledger = self._ledger
@@ -123,7 +139,14 @@ class Lane:
                 partial(policy.observe, report=policy.Report(self.name, findings, round.clock() - began))
             )
             if not policy.wants_retry(ledger.record, ledger.plan, self.name):
-                return
+                break
+        if self._recount:
+            self._recount.cancel()
+        # A quiet log wakes nobody when one of its failures has lasted long enough.
+        if (due := policy.next_due(ledger.record, ledger.plan, self.name)) is not None:
+            self._recount = asyncio.get_running_loop().call_later(
+                due - round.clock(), lambda: self.request(self._host.new_round())
+            )
 
 
 async def _released(check: Check, tasks: list[asyncio.Task[None]]) -> None:
@@ -141,19 +164,19 @@ class Runner:
         self._host = host
         self._ledger = ledger
         self._timers: dict[float, asyncio.Task[None]] = {}
+        self._refreshing: tuple[float, list[asyncio.Event]] = 0.0, []  # until when those runs are waited for
 
     def configure(self, checks: Mapping[str, Check]) -> list[str]:
         """Returns the checks that are new or changed."""
         old, self.lanes = self.lanes, {}
         changed = [name for name, check in checks.items() if name not in old or not check.same_as(old[name].check)]
-        notes = self._ledger.notes
-        self._ledger.notes = {name: kept for name, kept in notes.items() if " " not in name}  # the schedulers'
+        notes = self._ledger.notes = _notes_for(checks, self._ledger)
         for name, check in checks.items():
             lane = self.lanes[name] = old.pop(name) if name in old else Lane(name, check, self._host, self._ledger)
             if name in changed and lane.check is not check:
                 lane.change(check)
-            lane.check.identity, shelf = name, f"{name} {check.kind}"
-            lane.check.notes = self._ledger.notes[shelf] = notes.get(shelf) or Notes()
+            lane.check.identity = name
+            lane.check.notes = notes.setdefault(f"{name} {check.kind}", Notes())
         running = [lane.check for lane in self.lanes.values()]
         for check in running:
             check.neighbours = running
@@ -177,6 +200,22 @@ class Runner:
         """Starts those that are not running already."""
         self.start([name for name in names if name in self.lanes and not self.lanes[name].busy])
 
+    def refresh(self, names: Iterable[str] | None = None) -> None:
+        """Runs checks whose results are out of date, by default every quick one. `catch_up` waits for them."""
+        if runs := list(self.start(self.select() if names is None else names).values()):
+            earlier = [done for done in self._refreshing[1] if not done.is_set()]
+            self._refreshing = asyncio.get_running_loop().time() + CATCH_UP, [*{*earlier, *runs}]
+
+    async def catch_up(self) -> None:
+        """Waits, briefly, until the verdict shows what happened while the agent was away, and what the logs hold."""
+        now, (deadline, runs) = asyncio.get_running_loop().time(), self._refreshing
+        news = list(self.start([name for name, lane in self.lanes.items() if lane.behind]).values())
+        for until, events in ((now + CATCH_UP, news), (deadline, runs)):
+            with contextlib.suppress(TimeoutError):
+                for done in (done for done in events if not done.is_set()):
+                    async with asyncio.timeout_at(until):
+                        await done.wait()
+
     @contextlib.asynccontextmanager
     async def holding_off(self, group: str) -> AsyncIterator[None]:
         """Meanwhile, that group's checks have let go and don't run."""
@@ -199,15 +238,30 @@ class Runner:
             self._timers[every] = asyncio.create_task(self._tick(every))
 
     async def _tick(self, every: float) -> None:
-        await asyncio.sleep(every * random.uniform(0.1, 1))  # nodes that boot together don't probe in step
+        loop, pause = asyncio.get_running_loop(), every * random.uniform(0.1, 1)  # nodes don't probe in step
         while True:
+            due = loop.time() + pause
+            await asyncio.sleep(pause)
+            if loop.time() - due > STALL:
+                self.refresh()
             self.nudge(name for name, lane in self.lanes.items() if lane.check.every == every and not lane.check.deep)
-            await asyncio.sleep(every)
+            pause = every
 
     async def stop(self) -> None:
         for timer in self._timers.values():
             timer.cancel()
         await asyncio.gather(*(lane.release() for lane in self.lanes.values()))
+
+
+def _notes_for(checks: Mapping[str, Check], ledger: Ledger) -> dict[str, Notes]:
+    """The notes under the new configuration. They follow a renamed check, and outlast one that is removed."""
+    record, (renamed, copied) = ledger.record, policy.succession(ledger.record, ledger.plan)
+    known = {*checks, *record.checks, *record.removed_checks} - renamed.keys()
+    notes = {name: each for name, each in ledger.notes.items() if " " not in name or name.partition(" ")[0] in known}
+    for name, other in (*((name, former) for former, name in renamed.items()), *copied.items()):
+        if theirs := ledger.notes.get(f"{other} {checks[name].kind}"):
+            notes[f"{name} {checks[name].kind}"] = copy.deepcopy(theirs)
+    return notes
 
 
 def known_groups(checks: Mapping[str, Check]) -> set[str]:
@@ -221,6 +275,8 @@ def select(checks: Mapping[str, Check], names: Iterable[str] = (), groups: Itera
         raise BadInput(f"no check is named {stranger[:64]!r}; {suggest(stranger[:64], checks)}")
     for stranger in asked - known_groups(checks):
         raise BadInput(f"no group is named {stranger[:64]!r}; {suggest(stranger[:64], known_groups(checks))}")
+    if DEEP in asked and not any(check.deep for check in checks.values()):
+        raise BadInput('no check is in the group deep, so nothing can be tested; give one `groups = ["deep"]`')
     all_quick = not (named or asked) or not asked.isdisjoint(EVERY_QUICK)
     return [
         name

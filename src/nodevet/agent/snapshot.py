@@ -1,7 +1,10 @@
 """What the agent stores of a node, apart from its history."""
 
+from typing import Any
+
 import msgspec
 
+from nodevet.agent.migration import migrated
 from nodevet.checks.notes import Notes
 from nodevet.policy import Record
 
@@ -13,6 +16,12 @@ class Snapshot(msgspec.Struct):
     notes: dict[str, Notes] = {}  # by check and kind
 
 
+class _AnyRelease(msgspec.Struct):
+    record: dict[str, Any] = {}
+    notes: dict[str, Notes] = {}
+
+
 def decode_snapshot(text: str | bytes) -> Snapshot:
-    """Reads a stored snapshot. Raises `msgspec.DecodeError`."""
-    return msgspec.json.decode(text, type=Snapshot)
+    """Reads a snapshot that this or an earlier release stored. Raises `msgspec.DecodeError`."""
+    stored = msgspec.json.decode(text, type=_AnyRelease)
+    return Snapshot(migrated(stored.record, stored.notes), stored.notes)

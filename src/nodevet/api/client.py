@@ -107,9 +107,13 @@ class Client:
         request = {"message": message, "subject": subject, "code": code, "severity": severity, "remedy": remedy}
         return self._call("Report", request, Change, self.timeout)
 
-    def clear(self, *matching: str, all: bool = False, reason: str = "") -> Change:
-        """Clears each fault that has all of `matching` among its check, subject and code."""
-        return self._call("Clear", {"matching": matching, "all": all, "reason": reason}, Change, self.timeout)
+    def clear(self, *matching: str, all: bool = False, reason: str = "", forget: bool = False) -> Change:
+        """Clears each fault that has all of `matching` among its check, subject and code.
+
+        Hardware that is still gone opens its fault again, unless `forget` accepts the loss.
+        """
+        request = {"matching": matching, "all": all, "reason": reason, "forget": forget}
+        return self._call("Clear", request, Change, self.timeout)
 
     def silence(self, check: str, until: datetime | None, *, reason: str = "") -> Change:
         """Until then, the check's faults stop no work. None ends the silence."""
@@ -117,7 +121,7 @@ class Client:
         return self._call("Silence", request, Change, self.timeout)
 
     def maintenance(self, until: datetime | None, *, reason: str = "") -> Change:
-        """Until then, no work starts and no fault opens. Returns once the GPUs are let go. None ends it."""
+        """Until then, no work starts and the quick checks pause. Returns once the GPUs are let go. None ends it."""
         return self._call(
             "SetMaintenance", {"until": until and until.astimezone(), "reason": reason}, Change, self.timeout
         )

@@ -2,27 +2,45 @@
 
 import asyncio
 import logging
+from collections import Counter
 
 from msgspec.structs import asdict, replace
 
 from nodevet.checks.base import Check, skipped, unknown
 from nodevet.host import Host, Hung, Unreadable
+from nodevet.host.stalls import StallMeter
 from nodevet.model import MAX_EVIDENCE, Device, Finding, Outcome, Subject, as_code, one_line
+from nodevet.policy.effect import REPAIRS
+from nodevet.policy.opening import class_of
 
-MAX_FINDINGS = 256
+MAX_FINDINGS = 256  # that are polled
+MAX_OCCURRENCES = 4096  # of each class
+LATE, STALLED = 0.8, 0.25  # of the timeout: a try that took that long, with the agent stalled that long, proves no hang
 OVERRUN = 1.0  # seconds past its deadline for a check to turn a hang into a finding
 log = logging.getLogger(__name__)
 
 
 async def attempt(check: Check, host: Host) -> list[Finding]:
     """Never empty, and never raises: a broken check is `unknown`."""
+    with StallMeter(check.timeout / 10) as meter:
+        findings = await _run(check, host)
+    if meter.elapsed >= check.timeout * LATE and meter.stalled >= check.timeout * STALLED:
+        # The answer may have come in time, with nobody there to take it.
+        why = f"no answer within {check.timeout}, but the agent itself was stalled for {meter.stalled:.1f}s"
+        return [unknown(each.subject, why) if _may_be_timeout(each) else each for each in findings]
+    return findings
+
+
+def _may_be_timeout(finding: Finding) -> bool:
+    return finding.outcome is Outcome.FAIL and not finding.occurrence and finding.remedy not in REPAIRS
+
+
+async def _run(check: Check, host: Host) -> list[Finding]:
     try:
         async with asyncio.timeout(check.timeout + OVERRUN):
             result = await check.run(host.within(check.timeout))
         findings = [result] if isinstance(result, Finding) else list(result)
-        if len(findings) > MAX_FINDINGS:
-            findings.sort(key=lambda finding: list(Outcome).index(finding.outcome), reverse=True)
-        return [safe(finding) for finding in findings[:MAX_FINDINGS]] or [skipped("nothing to check")]
+        return [safe(finding) for finding in _within_limits(findings)] or [skipped("nothing to check")]
     except (Hung, TimeoutError):
         problem = f"no answer within {check.timeout}"
     except Unreadable as error:
@@ -33,6 +51,22 @@ async def attempt(check: Check, host: Host) -> list[Finding]:
         log.debug("a %s check crashed", check.kind, exc_info=True)
         problem = f"the check crashed: {error!r}"
     return [unknown(Subject.NODE, one_line(problem))]
+
+
+def _within_limits(findings: list[Finding]) -> list[Finding]:
+    """Cuts each class of finding by itself, so that a storm of one hides no other. Occurrences keep their order."""
+    if len(findings) <= MAX_FINDINGS:
+        return findings
+    counts: Counter[object] = Counter()
+    polled, occurrences = [], []
+    for finding in findings:
+        counts[kind := class_of(finding)] += 1
+        if not finding.occurrence:
+            polled.append((list(Outcome).index(finding.outcome), -counts[kind], finding))
+        elif counts[kind] <= MAX_OCCURRENCES:
+            occurrences.append(finding)
+    polled.sort(key=lambda entry: entry[:2], reverse=True)  # the worst outcome first, and then its classes in turn
+    return [*occurrences, *(finding for *_, finding in polled[:MAX_FINDINGS])]
 
 
 def safe(finding: Finding) -> Finding:

@@ -1,10 +1,12 @@
 """What a kind of check is made of."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self, dataclass_transform
 
+import msgspec
 from msgspec import StructMeta
 
 from nodevet.checks.notes import Notes
@@ -48,6 +50,16 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
     def heard(self, host: Host) -> Sequence[Finding]:
         """After `watch`: occurrences that are known already, and needn't wait for the `run` that follows."""
         return ()
+
+    def unread(self) -> bool:
+        """For a kind that follows a stream: whether there is news that no `run` has read yet. It must not block."""
+        return False
+
+    def cleared(self, subject: str, *, forget: bool) -> None:
+        """An operator has cleared its faults of this subject. With `forget`, the subject is no longer expected."""
+        self.notes.rises.pop(subject, None)
+        if forget:
+            self.notes.forget(subject)
 
     async def release(self) -> None:
         """Lets go of whatever it holds open between runs. A later `run` takes it up again."""
@@ -96,6 +108,12 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         return Notes()
 
     @property
+    def source(self) -> str:
+        """By default its kind and its own options, as a digest, since those may hold a secret."""
+        options = [getattr(self, name) for name in self.__struct_fields__ if name not in Check.__struct_fields__]
+        return f"{self.kind} {hashlib.sha256(msgspec.json.encode(options, enc_hook=str)).hexdigest()[:24]}"
+
+    @property
     def watches(self) -> bool:
         return type(self).watch is not Check.watch
 
@@ -125,6 +143,11 @@ def warned(subject: str, code: str, message: str, remedy: Remedy = Remedy.NONE) 
 def failed(subject: str, code: str, message: str, remedy: Remedy = Remedy.INVESTIGATE) -> Finding:
     """The message gives the thing, what was seen and what was expected."""
     return Finding(subject, Outcome.FAIL, code, message, remedy)
+
+
+def lost(finding: Finding, when: bool = True) -> Finding:
+    """Marks a finding about hardware that is expected only because it was seen before."""
+    return msgspec.structs.replace(finding, lost=when)
 
 
 def unknown(subject: str, message: str) -> Finding:

@@ -7,7 +7,7 @@ from nodevet.model import Finding
 class Edac(Check, tag="edac"):
     """The memory controllers count no new errors. An uncorrected one fails; many corrected ones are a warning.
 
-    Only growth counts, so errors from before the agent started do not. Without an EDAC driver it is skipped.
+    Only growth counts, so errors from before its first look in this boot do not. Without an EDAC driver it is skipped.
 
     Codes: `memory-uncorrected`, `memory-corrected`.
     """
@@ -17,6 +17,10 @@ class Edac(Check, tag="edac"):
     window: Duration = Duration(86400)
     """How long an error counts. A reboot also ends that."""
 
+    @property
+    def source(self) -> str:
+        return self.kind
+
     async def run(self, host: Host) -> Findings:
         controllers = await edac.controllers(host)
         return [self._judge(each, host.clock()) for each in controllers] or skipped("no EDAC memory controller")
@@ -25,7 +29,7 @@ class Edac(Check, tag="edac"):
         subject, name = f"memory:{controller.name}", f"memory controller {controller.name}"
         if controller.uncorrected is None or controller.corrected is None:
             return unknown(subject, f"cannot read the error counts of {name}")
-        uncorrected = self.notes.growth(subject, "uncorrected", controller.uncorrected, now, self.window)
+        uncorrected = self.notes.growth(subject, "uncorrected", controller.uncorrected, now, self.window, grave=True)
         corrected = self.notes.growth(subject, "corrected", controller.corrected, now, self.window)
         if uncorrected:
             message = f"{name}: uncorrected errors rose by {uncorrected} in {self.window}, expected none"

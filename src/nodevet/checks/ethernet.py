@@ -1,4 +1,4 @@
-from nodevet.checks import Check, Findings, failed, passed, skipped, unknown
+from nodevet.checks import Check, Findings, failed, lost, passed, skipped, unknown
 from nodevet.checks.links import DeviceName, Rate, Speed
 from nodevet.host import Host, net
 from nodevet.model import Finding
@@ -8,7 +8,7 @@ class Ethernet(Check, tag="ethernet"):
     """Network interfaces have a link, at the expected speed.
 
     Without `device`, it covers each wired port from when it is first seen up. Virtual, wireless and USB interfaces
-    and virtual functions count only when named. `nodevet clear` forgets a port that was unplugged on purpose.
+    and virtual functions count only when named. `nodevet clear --forget` forgets a port that was unplugged on purpose.
 
     Codes: `link-missing`, `link-down`, `link-speed`.
     """
@@ -19,13 +19,18 @@ class Ethernet(Check, tag="ethernet"):
     """The lowest speed that will do, such as `25Gb/s`. A bare number is Mb/s, as in `ethtool`."""
     groups: tuple[str, ...] = ("network",)
 
+    @property
+    def source(self) -> str:
+        return " ".join([self.kind, *self.device])
+
     async def run(self, host: Host) -> Findings:
         found = {f"net:{each.name}": each for each in await net.interfaces(host, self.device, speed=bool(self.speed))}
         expected = [f"net:{name}" for name in self.device] or list(self.notes.seen)
         findings = [self._judge(subject, interface, subject in expected) for subject, interface in found.items()]
         if gone := [subject for subject in expected if subject not in found]:
             await host.require_sysfs()
-            findings += [failed(each, "link-missing", f"{each.removeprefix('net:')} is missing") for each in gone]
+            missing = (failed(each, "link-missing", f"{each.removeprefix('net:')} is missing") for each in gone)
+            findings += [lost(finding, not self.device) for finding in missing]
         return findings or skipped("no wired network port")
 
     def _judge(self, subject: str, interface: net.Interface, expected: bool) -> Finding:
@@ -33,7 +38,7 @@ class Ethernet(Check, tag="ethernet"):
         if not interface.state:
             return unknown(subject, f"cannot read the state of {name}")
         if not interface.up and expected:
-            return failed(subject, "link-down", f"{name} is {interface.state}, expected up")
+            return lost(failed(subject, "link-down", f"{name} is {interface.state}, expected up"), not self.device)
         if not interface.up:
             return skipped(f"{name} has not been seen up", subject)
         self.notes.seen[subject] = ""

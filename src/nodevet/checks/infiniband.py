@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from nodevet.checks import Check, Findings, failed, passed, skipped, unknown, warned
+from nodevet.checks import Check, Findings, failed, lost, passed, skipped, unknown, warned
 from nodevet.checks.links import DeviceName, Rate
 from nodevet.config import Duration, OptionError
 from nodevet.host import Host, rdma
@@ -12,7 +12,7 @@ class Infiniband(Check, tag="infiniband"):
     and so is a counter that is full, as it hides new errors.
 
     Without `device`, it covers each port from when it is first seen active. Virtual functions and software devices
-    count only when named. `nodevet clear` forgets a port that was unplugged on purpose.
+    count only when named. `nodevet clear --forget` forgets a port that was unplugged on purpose.
 
     Codes: `ib-missing`, `ib-down`, `ib-rate`, `ib-flapping`, `ib-errors`, `ib-counter-full`.
     """
@@ -35,6 +35,10 @@ class Infiniband(Check, tag="infiniband"):
         if self.port is not None and not self.device:
             raise OptionError("device", "this key is required with port")
 
+    @property
+    def source(self) -> str:
+        return " ".join([self.kind, *self.device, *([] if self.port is None else [str(self.port)])])
+
     async def run(self, host: Host) -> Findings:
         ports = [port for port in await rdma.ports(host, self.device) if self.port in (None, port.number)]
         found = {f"ib:{port.device}/{port.number}": port for port in ports}
@@ -44,7 +48,8 @@ class Infiniband(Check, tag="infiniband"):
         expected = [f"ib:{device}/{self.port or 1}" for device in self.device] or list(self.notes.seen)
         if gone := [subject for subject in expected if subject not in found]:
             await host.require_sysfs()
-            findings += [failed(each, "ib-missing", f"{each[3:].replace('/', ' port ')} is missing") for each in gone]
+            missing = (failed(each, "ib-missing", f"{each[3:].replace('/', ' port ')} is missing") for each in gone)
+            findings += [lost(finding, not self.device) for finding in missing]
         return findings or skipped("no InfiniBand or RoCE adapter")
 
     def _problems(self, subject: str, port: rdma.Port, now: float) -> Iterator[Finding]:
@@ -57,7 +62,8 @@ class Infiniband(Check, tag="infiniband"):
         if not port.up:
             how = port.physical_state and f" ({port.physical_state})"
             hint = "; is a subnet manager running?" if port.state == "INIT" else ""
-            yield failed(subject, "ib-down", f"{port} is {port.state}{how}, expected ACTIVE{hint}")
+            down = failed(subject, "ib-down", f"{port} is {port.state}{how}, expected ACTIVE{hint}")
+            yield lost(down, not self.device)
         else:
             self.notes.seen[subject] = ""
             if self.rate and not port.rate:

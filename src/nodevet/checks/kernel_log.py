@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet.checks import Check, Findings, HostPath, passed, skipped, unknown
+from nodevet.checks.kernel import failovers
 from nodevet.checks.kernel.follower import Cursor, Follower
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.sources import KmsgSource, TextSource
@@ -47,7 +48,7 @@ class KernelLog(Check, tag="kernel_log"):
     """Files of rules that extend or override the built-in ones."""
     groups: tuple[str, ...] = ("logs",)
     timeout: Duration = Duration(15)
-    runs_in_maintenance: ClassVar[bool] = True  # so that what is logged meanwhile is passed over
+    runs_in_maintenance: ClassVar[bool] = True  # hardware can fail then too
 
     def __post_init__(self) -> None:
         if self.rules:
@@ -61,6 +62,10 @@ class KernelLog(Check, tag="kernel_log"):
         return _Reading()
 
     @property
+    def source(self) -> str:
+        return f"{self.kind} {self.path or KMSG}"
+
+    @property
     def site_rules(self) -> Rules | None:
         return self._reading.rules if self.rules else None
 
@@ -72,7 +77,7 @@ class KernelLog(Check, tag="kernel_log"):
                 await self.release()
             follower = reading.follower = reading.follower or await self._open(host, path)
             before = msgspec.json.encode(follower.cursor.memory), follower.cursor.old
-            findings = await follower.read(host)
+            findings = await failovers.with_patience(await follower.read(host), host, self.neighbours)
         except BaseException as error:
             self._close()  # what was read but not reported is read again, from the stored cursor
             absent = isinstance(error, FileNotFoundError | Unreadable)
@@ -103,11 +108,14 @@ class KernelLog(Check, tag="kernel_log"):
         return Follower(KmsgSource(Kmsg.open(where), rules, cursor.position), rules, cursor)
 
     def _cursor(self, path: str, boot_id: str, *, text: bool) -> Cursor:
+        data = self.notes.data
+        if (latest := data.get("cursor")) and latest.get("path") != path:  # kept, in case `path` is changed back
+            cursors = data.setdefault("cursors", {})
+            cursors[latest.get("path")] = latest
+            data["cursor"] = cursors.pop(path, None)
         try:
-            stored = msgspec.convert(self.notes.data.get("cursor"), Cursor)
+            stored = msgspec.convert(data.get("cursor"), Cursor)
         except msgspec.ValidationError:
-            return Cursor(path, boot_id)
-        if stored.path != path:
             return Cursor(path, boot_id)
         if boot_id in ("", stored.boot_id):
             return stored
@@ -136,6 +144,11 @@ class KernelLog(Check, tag="kernel_log"):
                 if not waiter.cancelled():
                     return waiter.result()
                 await reading.ran.wait()
+
+    def unread(self) -> bool:
+        follower, waiter = self._reading.follower, self._reading.waiter
+        woken = not waiter or waiter.done()
+        return bool(follower and (woken or follower.more or follower.source.unread()))
 
     async def _stop_waiting(self) -> None:
         """One reader at a time: a run on the timer takes the source from `watch`."""

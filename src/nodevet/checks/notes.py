@@ -12,16 +12,30 @@ class Notes(Struct, dict=True, omit_defaults=True):
     """Subjects that were once there and well, each with whatever the check cares to recall about it."""
     rises: dict[str, dict[str, list[tuple[float, int]]]] = {}
     """By subject and counter: when it rose, and by how much."""
+    totals: dict[str, int] = {}
+    """The latest reading in this boot of each counter that `increase` follows."""
     data: dict[str, Any] = {}
     """Anything else, as JSON. Each change costs a write to disk."""
 
     def missing(self, present: Container[str]) -> list[str]:
         return [subject for subject in self.seen if subject not in present]
 
-    def growth(self, subject: str, counter: str, value: int, now: float, window: float) -> int:
-        """How much a counter rose within the window. Its first reading, and a reset, count for nothing."""
-        then, before = self._readings.get((subject, counter), (now, value))
-        self._readings[subject, counter] = now, value
+    def increase(self, subject: str, counter: str, value: int) -> int:
+        """How much a counter of grave errors rose since it was last read, even across a restart or maintenance."""
+        before = self.totals.get(name := f"{counter} {subject}", value)
+        self.totals[name] = value
+        return max(0, value - before)
+
+    def growth(self, subject: str, counter: str, value: int, now: float, window: float, *, grave: bool = False) -> int:
+        """How much a counter rose within the window. Its first reading, and a reset, count for nothing.
+
+        Nor does what it did during maintenance or while the agent was down, unless it is `grave`.
+        """
+        if grave:
+            then, before = now, value - self.increase(subject, counter, value)
+        else:
+            then, before = self._readings.get((subject, counter), (now, value))
+            self._readings[subject, counter] = now, value
         counters = self.rises.pop(subject, {})
         rises = [(at, rise) for at, rise in counters.pop(counter, []) if at > now - window]
         if value > before:
@@ -44,6 +58,7 @@ class Notes(Struct, dict=True, omit_defaults=True):
 
     def rebooted(self) -> None:
         self.rises.clear()
+        self.totals.clear()
         self.look_away()
 
     def look_away(self) -> None:

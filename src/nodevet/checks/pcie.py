@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterator
 from typing import Self
 
-from nodevet.checks import Check, Findings, failed, passed, skipped, unknown, warned
+from nodevet.checks import Check, Findings, failed, lost, passed, skipped, unknown, warned
 from nodevet.config import Duration, OptionError
 from nodevet.errors import BadInput
 from nodevet.host import Host, Unreadable, pci
@@ -31,8 +31,8 @@ class Pcie(Check, tag="pcie"):
     are a warning. Link speed is not judged, as idle devices lower it to save power.
 
     Without `address` or `id` it only ever warns: of errors on any device, and of a GPU, NIC, NVMe drive or accelerator
-    that has fewer lanes than both ends of its link allow, or that was seen before and is gone. `nodevet clear` forgets
-    a device that was removed on purpose.
+    that has fewer lanes than both ends of its link allow, or that was seen before and is gone. `nodevet clear --forget`
+    forgets a device that was removed on purpose.
 
     Codes: `pcie-missing`, `pcie-width`, `pcie-fatal`, `pcie-errors`.
     """
@@ -65,6 +65,10 @@ class Pcie(Check, tag="pcie"):
     @property
     def _named(self) -> bool:
         return bool(self.address or self.id)
+
+    @property
+    def source(self) -> str:
+        return " ".join(filter(None, [self.kind, *self.address, self.id]))
 
     async def run(self, host: Host) -> Findings:
         devices, findings = await (self._find if self._named else self._survey)(host)
@@ -103,7 +107,7 @@ class Pcie(Check, tag="pcie"):
                 gone.remove(moved)
                 self.notes.forget(moved)
             seen[subject] = what
-        findings = [warned(each, "pcie-missing", f"{seen[each]} was at {each[4:]}, and is gone") for each in gone]
+        findings = [lost(warned(each, "pcie-missing", f"{seen[each]} was at {each[4:]}, and is gone")) for each in gone]
         return [device for device in devices if device.role or device.errors], findings
 
     def _lanes(self, subject: str, device: pci.Device, link: pci.Link) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from nodevet import policy
 from nodevet.agent.once import check_once
 from nodevet.agent.runner import select
 from nodevet.cli import options, output, wiring
+from nodevet.errors import NoAnswer
 
 
 @click.command()
@@ -30,4 +31,6 @@ def check(groups: list[str], root: Path | None, config: Path | None, as_json: bo
         output.json(verdict)
     else:
         output.verdict(verdict, stored=False)
+    if policy.may_start(verdict) and (doubt := policy.untested(verdict)):
+        raise NoAnswer(doubt)
     return 0 if policy.may_start(verdict) else 1

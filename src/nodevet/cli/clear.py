@@ -7,17 +7,20 @@ from nodevet.cli import options, output
 @click.command()
 @click.argument("matching", nargs=-1, metavar="[CHECK] [SUBJECT] [CODE]")
 @click.option("--all", "everything", is_flag=True, help="Clear every open fault.")
+@click.option("--forget", is_flag=True, help="Also accept that the hardware is gone, such as a GPU or a port.")
 @click.option("--reason", default="", help="For the history.")
 @options.as_json
 @options.with_client
-def clear(client: Client, matching: tuple[str, ...], everything: bool, reason: str, as_json: bool) -> None:
+def clear(
+    client: Client, matching: tuple[str, ...], everything: bool, forget: bool, reason: str, as_json: bool
+) -> None:
     """Clear the faults that match every word given.
 
-    It also forgets that their hardware was seen before. A check that still fails opens its fault again; to stop
-    that for a time, use `nodevet silence`.
+    What is still broken opens its fault again. For hardware that was removed on purpose, add --forget; to ignore a
+    check for a time, use `nodevet silence`.
     """
     if bool(matching) == everything:
         raise click.UsageError(
             "name a fault by its check, subject or code, as `nodevet status` shows them, or use --all"
         )
-    output.change(client.clear(*matching, all=everything, reason=reason), as_json)
+    output.change(client.clear(*matching, all=everything, reason=reason, forget=forget), as_json)

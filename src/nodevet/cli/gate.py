@@ -4,6 +4,8 @@ from nodevet import policy
 from nodevet.api import gate as protocol
 from nodevet.api.client import Client
 from nodevet.cli import options, output
+from nodevet.errors import NoAnswer
+from nodevet.model import DEEP
 
 
 @click.command()
@@ -24,4 +26,6 @@ def gate(client: Client, fresh: bool, groups: list[str], gpus: str | None, as_js
         output.json(verdict)
     elif obstacle:
         click.echo(f"nodevet: {verdict.node} is {verdict.state}: {obstacle}", err=True)
+    if not obstacle and DEEP in map(str.lower, groups) and (doubt := policy.untested(verdict)):
+        raise NoAnswer(doubt)
     return 1 if obstacle else 0

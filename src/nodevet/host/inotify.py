@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import select
 
 from nodevet.host.children import readable
 
@@ -27,6 +28,11 @@ class FileWatch:
             await readable(self._descriptor)
         with contextlib.suppress(BlockingIOError):
             os.read(self._descriptor, 65536)
+
+    def has_news(self) -> bool:
+        poll = select.poll()
+        poll.register(self._descriptor, select.POLLIN)
+        return bool(poll.poll(0))
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -1,12 +1,15 @@
 """Pure functions of faults, findings and a clock. Each takes a `Record` and gives a new one, with its events."""
 
+from nodevet.policy.configuration import succession
+from nodevet.policy.effect import open_faults
 from nodevet.policy.lifecycle import advance
 from nodevet.policy.observation import Report, hear, observe, wants_retry
+from nodevet.policy.occurrences import next_due
 from nodevet.policy.operator import clear, maintain, report, silence
 from nodevet.policy.record import Change, Now, Record
 from nodevet.policy.recovery import checks_due, reset_wanted
 from nodevet.policy.terms import Plan, Terms
-from nodevet.policy.verdict import disruptions, may_start, obstacle, subjects_of, verdict
+from nodevet.policy.verdict import disruptions, may_start, obstacle, subjects_of, untested, verdict
 
 __all__ = [
     "Change",
@@ -22,12 +25,16 @@ __all__ = [
     "hear",
     "maintain",
     "may_start",
+    "next_due",
     "observe",
     "obstacle",
+    "open_faults",
     "report",
     "reset_wanted",
     "silence",
     "subjects_of",
+    "succession",
+    "untested",
     "verdict",
     "wants_retry",
 ]

@@ -57,9 +57,13 @@ def _doubt(record: Record, plan: Plan, since: datetime, until: datetime | None) 
         return ""
     if record.maintenance:
         return "the node is in maintenance, and no check runs"
+    for tracked in record.faults.values():
+        for name, stored in tracked.findings.items():
+            if stored.waiting_since is not None and not (plan.observes(name) or name in record.silences):
+                return f"{name} fails, but not for long enough to count: {stored.finding.message}"
     for name, result in record.results.items():
         unsure = result.summary.outcome in (Outcome.UNKNOWN, Outcome.FAIL) and not plan.checks[name].deep
-        opened = any(case.fault.check == name for case in record.cases.values())
+        opened = any(name in tracked.findings for tracked in record.faults.values())
         if unsure and not (opened or plan.observes(name) or name in record.silences):
             how = (
                 "cannot tell"

@@ -5,10 +5,12 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from nodevet.config import Duration
-from nodevet.model import AGENT, ClearsOn, EventType, Severity, Spell
-from nodevet.policy import recovery
+from nodevet.model import AGENT, EventType, Outcome, Severity, Spell
+from nodevet.policy import configuration, occurrences, recovery
+from nodevet.policy.draft import Draft
+from nodevet.policy.effect import lifetime
 from nodevet.policy.opening import REPAIRS_WITHIN
-from nodevet.policy.record import Change, Draft, Now, Record
+from nodevet.policy.record import Change, Now, Record, StoredFinding
 from nodevet.policy.terms import Plan
 
 CLOCK_STEP = timedelta(seconds=2)  # less may be a stall between reading the two clocks
@@ -21,10 +23,11 @@ def advance(record: Record, plan: Plan, now: Now) -> Change:
 
 def begin(record: Record, plan: Plan, now: Now) -> Draft:
     draft = Draft(record, plan, now)
+    configuration.follow(draft)
     _notice_boot(draft)
     _notice_clock(draft)
-    _retire(draft)
     _expire(draft)
+    occurrences.count_lasting(draft)
     settle(draft)
     return draft
 
@@ -41,13 +44,13 @@ def waiting_for(record: Record, plan: Plan) -> list[str]:
     def holds(name: str) -> bool:
         if name not in record.results:
             return True
-        critical = [s for s in record.results[name].suspicions if s.severity is Severity.CRITICAL]
         terms = plan.checks[name]
+        failures = [streak for streak in record.results[name].streaks if streak.outcome is Outcome.FAIL]
+        if not failures or terms.severity is Severity.WARNING:
+            return False
         # `fail_for` rides out a failover; it must not let work onto a node whose mount never came up.
-        waited_out = (
-            plan.boot_grace and terms.fail_for and not any(c.fault.check == name for c in record.cases.values())
-        )
-        return any(suspicion.excused or suspicion.tries < terms.fail_after or waited_out for suspicion in critical)
+        waited_out = plan.boot_grace and terms.fail_for and not any(name in f.findings for f in record.faults.values())
+        return any(streak.excused or streak.tries < terms.fail_after or waited_out for streak in failures)
 
     # When the whole agent observes, they all count: the verdict shows what would have happened.
     counted = [name for name, terms in plan.checks.items() if not (terms.deep or terms.observes)]
@@ -71,13 +74,13 @@ def _notice_boot(draft: Draft) -> None:
         draft.note(EventType.ACTION, "the node has rebooted", code="boot")
         recovery.rebooted(draft)
         record.results.clear()
-        record.earlier_spells = len(record.ended_spells)
+        record.earlier_spells, record.unseen_devices = len(record.ended_spells), tuple(record.devices)
         record.pending, record.rebooted = True, draft.now.time - timedelta(seconds=draft.now.uptime)
     record.boot_id, record.epoch = boot_id, None
 
 
 def _notice_clock(draft: Draft) -> None:
-    """When the wall clock is set, what blame rests on goes with it, so that a fault overlaps the same jobs as before.
+    """When the wall clock is set, this boot's faults go with it: they overlap the same jobs, and expire no sooner.
 
     Repairs keep their times, as do earlier boots, whose clock may have been right.
     """
@@ -96,6 +99,18 @@ def _notice_clock(draft: Draft) -> None:
             since = min(since, spell.since)
         return replace(spell, since=since, until=spell.until and spell.until + step)
 
+    def moved_finding(stored: StoredFinding) -> StoredFinding:
+        finding, since = stored.finding, stored.since
+        if occurrence := finding.occurrence:
+            finding = replace(finding, occurrence=replace(occurrence, time=occurrence.time + step))
+        if since >= before - CLOCK_STEP:
+            since = (since + step).replace(microsecond=0)
+        return replace(stored, finding=finding, since=since)
+
+    for name, tracked in record.faults.items():
+        if tracked.boot_id == now.boot_id:
+            findings = {check: moved_finding(stored) for check, stored in tracked.findings.items()}
+            record.faults[name] = replace(tracked, findings=findings)
     earlier = record.earlier_spells
     record.spells = {name: moved(spell) for name, spell in record.spells.items()}
     record.ended_spells = (*record.ended_spells[:earlier], *map(moved, record.ended_spells[earlier:]))
@@ -105,27 +120,6 @@ def _notice_clock(draft: Draft) -> None:
         record.began += step
 
 
-def _retire(draft: Draft) -> None:
-    """A check that is gone takes its polled faults with it, but not hardware that awaits a remedy."""
-    record, checks = draft.record, draft.plan.checks
-    for name in {*record.results, *record.covers} - checks.keys():
-        record.results.pop(name, None)
-        record.covers.pop(name, None)
-    for case in draft.cases():
-        if case.fault.clears_on is ClearsOn.VERIFICATION:
-            recovery.proceed(draft, case)
-        elif case.fault.clears_on in (ClearsOn.PASSES, ClearsOn.RECOVERY) and case.fault.check not in checks:
-            draft.drop(case)
-            draft.tell(EventType.RETIRED, case.fault, f"the check {case.fault.check} is no longer configured")
-        elif (
-            case.fault.stops_work
-            and case.fault.check in checks
-            and checks[case.fault.check].severity is Severity.WARNING
-        ):
-            draft.put(milder := replace(case, fault=replace(case.fault, severity=Severity.WARNING)))
-            draft.tell(EventType.CHANGED, milder.fault, f"the check {case.fault.check} now gives only warnings")
-
-
 def _expire(draft: Draft) -> None:
     record, time = draft.record, draft.now.time
     for silence in [silence for silence in record.silences.values() if silence.until <= time]:
@@ -133,8 +127,12 @@ def _expire(draft: Draft) -> None:
         draft.note(EventType.ACTION, f"the silence of {silence.check} is over", check=silence.check, code="unsilence")
     if record.maintenance and record.maintenance.until <= time:
         end_maintenance(draft)
-    for case in draft.cases():
-        lasts = case.occurrence.lasts if case.occurrence and case.fault.severity is Severity.WARNING else 0
-        if case.occurrence and lasts and (time - case.occurrence.time).total_seconds() >= lasts:
-            recovery.close(draft, case, f"it has not happened again for {Duration(lasts)}")
-    record.pasts = {name: past for name, past in record.pasts.items() if time - past.cleared < REPAIRS_WITHIN}
+    for tracked in draft.faults():
+        findings = [stored.finding for stored in tracked.findings.values()]
+        if all(f.occurrence and 0 < lifetime(f) <= (time - f.occurrence.time).total_seconds() for f in findings):
+            recovery.close(draft, tracked, f"it has not happened again for {Duration(lifetime(findings[0]))}")
+    record.cleared = {
+        name: past
+        for name, past in record.cleared.items()
+        if time - past.cleared < REPAIRS_WITHIN or (past.by_operator and past.by_operator.boot_id == record.boot_id)
+    }

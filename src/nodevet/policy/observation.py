@@ -1,14 +1,16 @@
 """What one try of a check does to the record."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from nodevet.model import CheckResult, EventType, Finding, Outcome, Remedy, Severity, Subject, one_line
-from nodevet.policy import lifecycle, occurrences, recovery
-from nodevet.policy.opening import MAX_FAULTS, open_fault, remedy_of, severity_of
-from nodevet.policy.record import Change, Draft, Now, Record, Result, Suspicion, key
+from nodevet.policy import devices, lifecycle, occurrences, recovery
+from nodevet.policy.draft import Draft
+from nodevet.policy.effect import is_complaint
+from nodevet.policy.opening import MAX_FAULTS, open_fault
+from nodevet.policy.record import Change, FailureStreak, Now, Record, Result, key
 from nodevet.policy.terms import Plan, Terms
 
 _RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}
@@ -27,12 +29,13 @@ def observe(record: Record, plan: Plan, now: Now, report: Report) -> Change:
     polled = [finding for finding in report.findings if not finding.occurrence] or [Finding(Subject.NODE, Outcome.PASS)]
     _cover(draft, report.check, polled)
     for finding in report.findings:
-        recovery.identify(draft, finding)
+        devices.identify(draft, finding)
         if finding.reset:
             recovery.was_reset(draft, finding.subject)
         if finding.occurrence:
             occurrences.take(draft, report.check, finding)
-    if not draft.record.maintenance:
+    # Maintenance pauses the quick checks, which all report again at its end. A deep check is run on purpose.
+    if not draft.record.maintenance or plan.checks[report.check].deep:
         _poll(draft, replace(report, findings=polled))
     occurrences.confirm(draft)
     lifecycle.settle(draft)
@@ -63,55 +66,55 @@ def _poll(draft: Draft, report: Report) -> None:
     before = draft.record.results.get(check) or Result(CheckResult(check, Outcome.SKIP))
     recovery.weigh(draft, check, findings)
 
-    suspicions: dict[tuple[str, Severity], Suspicion] = {}
-    for finding in findings:
-        if severity := severity_of(finding, terms):
-            suspicion = _suspect(draft, terms, before, finding.subject, severity)
-            if _counts(suspicion, terms, draft.now):
-                open_fault(draft, check, finding, severity, suspicion.since)
-            suspicions[finding.subject, severity] = suspicion
+    judged = {finding.subject for finding in findings if finding.outcome not in (Outcome.UNKNOWN, Outcome.SKIP)}
+    streaks: dict[tuple[str, Outcome], FailureStreak] = {}
+    for finding in filter(is_complaint, findings):
+        streak = streaks[finding.subject, finding.outcome] = _extended(draft, terms, before, finding, judged)
+        if _counts(streak, terms, draft.now):
+            open_fault(draft, check, finding, streak.since)
 
-    job_errors = {key(check, f.subject, f.code): f for f in findings if _is_job_error(f, terms)}
+    job_errors = {key(check, f.subject, f.code): f for f in findings if _is_job_error(f)}
     for name, finding in job_errors.items():
         if name not in before.job_errors:
             about = {"check": check, "subject": finding.subject, "code": finding.code}
             draft.note(EventType.JOB_ERROR, finding.message, remedy=Remedy.RESTART_JOB, **about)
-    draft.record.results[check] = Result(_summary(report, terms), (*suspicions.values(),), (*job_errors,))
+    draft.record.results[check] = Result(_summary(report, terms), (*streaks.values(),), (*job_errors,))
 
 
 def wants_retry(record: Record, plan: Plan, check: str) -> bool:
     """Whether the check has just seen something bad that needs more tries to count."""
     if check not in record.results or check not in plan.checks:
         return False
-    return any(suspicion.tries < plan.checks[check].fail_after for suspicion in record.results[check].suspicions)
+    return any(streak.tries < plan.checks[check].fail_after for streak in record.results[check].streaks)
 
 
-def _suspect(draft: Draft, terms: Terms, before: Result, subject: str, severity: Severity) -> Suspicion:
+def _extended(draft: Draft, terms: Terms, before: Result, finding: Finding, judged: Container[str]) -> FailureStreak:
     now = draft.now
     # A failure that eases to a warning has been at least a warning all along.
-    earlier = [
-        old for old in before.suspicions if old.subject == subject and old.severity in (severity, Severity.CRITICAL)
-    ]
-    old = earlier[0] if earlier else Suspicion(subject, severity, now.time, now.clock)
+    earlier = [old for old in before.streaks if old.outcome in (finding.outcome, Outcome.FAIL)]
+    # A check that names another subject at each try, such as a process id, has failed all along too.
+    own = [old for old in earlier if old.subject == finding.subject] or [o for o in earlier if o.subject not in judged]
+    old = own[0] if own else FailureStreak(finding.subject, finding.outcome, now.time, now.clock)
     in_grace = draft.record.pending and now.uptime < draft.plan.boot_grace and not terms.deep
+    excused = in_grace and finding.outcome is Outcome.FAIL and terms.severity is Severity.CRITICAL
     tries = min(old.tries + 1, terms.fail_after)
-    return replace(old, severity=severity, tries=tries, excused=in_grace and severity is Severity.CRITICAL)
+    return replace(old, subject=finding.subject, outcome=finding.outcome, tries=tries, excused=excused)
 
 
-def _counts(suspicion: Suspicion, terms: Terms, now: Now) -> bool:
-    lasted = now.clock - suspicion.clock >= terms.fail_for
-    return suspicion.tries >= terms.fail_after and lasted and not suspicion.excused
+def _counts(streak: FailureStreak, terms: Terms, now: Now) -> bool:
+    lasted = now.clock - streak.clock >= terms.fail_for
+    return streak.tries >= terms.fail_after and lasted and not streak.excused
 
 
-def _is_job_error(finding: Finding, terms: Terms) -> bool:
-    return finding.outcome in (Outcome.WARN, Outcome.FAIL) and remedy_of(finding, terms) is Remedy.RESTART_JOB
+def _is_job_error(finding: Finding) -> bool:
+    return finding.outcome in (Outcome.WARN, Outcome.FAIL) and finding.remedy is Remedy.RESTART_JOB
 
 
 def _summary(report: Report, terms: Terms) -> CheckResult:
     def outcome(finding: Finding) -> Outcome:
-        if _is_job_error(finding, terms):
+        if _is_job_error(finding):
             return Outcome.PASS
-        return Outcome.WARN if severity_of(finding, terms) is Severity.WARNING else finding.outcome
+        return Outcome.WARN if is_complaint(finding) and terms.severity is Severity.WARNING else finding.outcome
 
     worst = max(map(outcome, report.findings), key=_RANK.__getitem__)
     messages = [finding.message for finding in report.findings if outcome(finding) is worst and finding.message]

@@ -4,43 +4,96 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from nodevet.model import ClearsOn, EventType, Finding, Outcome, Remedy, Severity
+from nodevet.model import ClearsOn, EventType, Finding, Outcome, Remedy
 from nodevet.policy import recovery
-from nodevet.policy.opening import MAX_FAULTS, open_fault, severity_of
-from nodevet.policy.record import Draft
+from nodevet.policy.draft import Draft
+from nodevet.policy.effect import is_complaint, is_failure, lifetime
+from nodevet.policy.opening import MAX_FAULTS, open_fault
+from nodevet.policy.record import Record, key, key_of
+from nodevet.policy.terms import Plan
 
 REPEAT = timedelta(seconds=10)  # the same error again within this time, from any check, is not another event
 
 
 def take(draft: Draft, check: str, finding: Finding) -> None:
     assert finding.occurrence
-    occurrence, severity = finding.occurrence, severity_of(finding, draft.plan.checks[check])
+    occurrence, now = finding.occurrence, draft.now
+    age = max(0.0, (now.time - occurrence.time).total_seconds())
     if finding.outcome is Outcome.PASS:
-        for case in draft.cases():
-            same = (case.fault.subject, case.fault.code) == (finding.subject, finding.code)
-            if same and case.occurrence and case.occurrence.recovers:
-                recovery.close(draft, case, finding.message or "the log says that it has recovered")
+        _recover(draft, check, finding)
     elif finding.remedy is Remedy.RESTART_JOB:
         _note(draft, EventType.JOB_ERROR, check, finding, finding.message)
-    elif severity and draft.record.maintenance:
+    elif not is_complaint(finding) or 0 < lifetime(finding) <= age or _was_cleared(draft, check, finding, age):
+        return
+    elif draft.record.maintenance and occurrence.maintenance_causes:
         _note(draft, EventType.ACTION, check, finding, f"ignored in maintenance: {finding.message}")
-    elif severity:
-        severity = Severity.WARNING if occurrence.unconfirmed else severity
-        over = occurrence.lasts and (draft.now.time - occurrence.time).total_seconds() >= occurrence.lasts
-        if not (over and severity is Severity.WARNING):
-            open_fault(draft, check, finding, severity, min(occurrence.time, draft.now.time))
+    else:
+        waiting_since = now.clock - age if age < _delay(draft.plan, check, finding) else None
+        open_fault(draft, check, finding, min(occurrence.time, now.time), waiting_since)
+
+
+def _recover(draft: Draft, check: str, finding: Finding) -> None:
+    logged = draft.record.faults.get(key_of(check, finding))
+    if logged and (occurrence := draft.effect(logged).finding.occurrence) and occurrence.recovers:
+        recovery.close(draft, logged, finding.message or "the log says that it has recovered")
+    # A check may also take back its own call for a reset. That is no reset, so no other fault is mended by it.
+    polled = draft.record.faults.get(key(check, finding.subject, finding.code))
+    if polled and draft.effect(polled).fault.clears_on is ClearsOn.RESET:
+        recovery.verify(draft, polled, finding.message)
+
+
+def _was_cleared(draft: Draft, check: str, finding: Finding, age: float) -> bool:
+    """Whether a check that is new, or back, has dug up what an operator cleared before it read that far."""
+    past = draft.record.cleared.get(key_of(check, finding))
+    if check in draft.record.results or not past or not (cleared := past.by_operator):
+        return False
+    return cleared.boot_id == draft.now.boot_id and draft.now.clock - age < cleared.clock
+
+
+def _delay(plan: Plan, check: str, finding: Finding) -> float:
+    """Seconds that a failure must last to count. One that can't pass by itself has nothing to wait for."""
+    occurrence, terms = finding.occurrence, plan.checks.get(check)
+    if not (plan.waits and terms and occurrence and is_failure(finding)):
+        return 0.0
+    if occurrence.survives_reboot or not (occurrence.recovers or occurrence.cleared_by):
+        return 0.0
+    return max(occurrence.fail_for, terms.fail_for, terms.fail_after - 1 if finding.shared else 0)
+
+
+def next_due(record: Record, plan: Plan, check: str) -> float | None:
+    """When, by the clock, the next of this check's waiting failures has lasted long enough to count."""
+    own = (tracked.findings[check] for tracked in record.faults.values() if check in tracked.findings)
+    times = (each.waiting_since + _delay(plan, check, each.finding) for each in own if each.waiting_since is not None)
+    return min(times, default=None)
+
+
+def count_lasting(draft: Draft) -> None:
+    """Lets each waiting failure count that has lasted long enough."""
+    for tracked in draft.faults():
+        due = {
+            check: replace(stored, waiting_since=None)
+            for check, stored in tracked.findings.items()
+            if stored.waiting_since is not None
+            and draft.now.clock >= stored.waiting_since + _delay(draft.plan, check, stored.finding)
+        }
+        if due:
+            draft.put(replace(tracked, findings=tracked.findings | due))
 
 
 def confirm(draft: Draft) -> None:
-    """An old line that asks for a reset is critical once anything else says that this GPU still needs one."""
-    sure = [case.fault for case in draft.cases() if not (case.occurrence and case.occurrence.unconfirmed)]
-    needy = {f.subject for f in sure if f.clears_on is ClearsOn.RESET and f.severity is Severity.CRITICAL}
-    for case in draft.cases():
-        fault, terms = case.fault, draft.plan.checks.get(case.fault.check)
-        if case.occurrence and case.occurrence.unconfirmed and fault.subject in needy and terms:
-            fault = replace(fault, severity=terms.severity)
-            draft.put(replace(case, fault=fault, occurrence=replace(case.occurrence, unconfirmed=False)))
-            draft.tell(EventType.CHANGED, fault, f"confirmed: {fault.message}", was=case.fault.severity)
+    """An old line that asks for a reset is a failure once anything else says that this GPU still needs one."""
+    for tracked in draft.faults():
+        for check, stored in tracked.findings.items():
+            occurrence = stored.finding.occurrence
+            if occurrence and occurrence.unconfirmed and not tracked.repaired and _needs_reset(draft, tracked.subject):
+                finding = replace(stored.finding, occurrence=replace(occurrence, unconfirmed=False))
+                tracked = replace(tracked, findings=tracked.findings | {check: replace(stored, finding=finding)})
+                draft.put(tracked, f"confirmed: {finding.message}")
+
+
+def _needs_reset(draft: Draft, subject: str) -> bool:
+    own = (draft.effect(tracked) for tracked in draft.faults() if tracked.subject == subject)
+    return any(found.fault.clears_on is ClearsOn.RESET and is_failure(found.finding) for found in own)
 
 
 def _note(draft: Draft, kind: EventType, check: str, finding: Finding, message: str) -> None:

@@ -1,122 +1,109 @@
 """A finding that counts opens a fault, or changes the one that is open."""
 
-from collections.abc import Container
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from nodevet.model import ClearsOn, EventType, Fault, Finding, Occurrence, Outcome, Remedy, Scope, Severity, Subject
-from nodevet.policy.record import Case, Draft, key
-from nodevet.policy.terms import Terms, strength
+from nodevet.model import ClearsOn, Finding, Outcome, Severity, Subject, one_line
+from nodevet.policy.draft import Draft
+from nodevet.policy.effect import REPAIRS, is_failure
+from nodevet.policy.record import StoredFinding, TrackedFault, key_of
+from nodevet.policy.terms import strength
 
-MAX_FAULTS = 256  # for each check and severity
+MAX_FAULTS = 256  # for each check and `class_of`
+OVERFLOW = "too-many-faults"
 RETURNS_WITHIN = timedelta(hours=6)
 REPAIRS_WITHIN = timedelta(days=3)
 MAX_REPAIRS = 2
-REPAIRS = {Remedy.RESET_GPU: ClearsOn.RESET, Remedy.REBOOT: ClearsOn.REBOOT, Remedy.REPLACE: ClearsOn.REPLACEMENT}
+FORGET = "nodevet clear --forget accepts the loss"
 
 
-def severity_of(finding: Finding, terms: Terms) -> Severity | None:
-    """None if the finding is no complaint about the node."""
-    if finding.outcome not in (Outcome.WARN, Outcome.FAIL) or remedy_of(finding, terms) is Remedy.RESTART_JOB:
-        return None
-    return terms.severity if finding.outcome is Outcome.FAIL else Severity.WARNING
+def class_of(finding: Finding) -> tuple[object, ...]:
+    """Findings of equal weight. Each class has a limit of its own, so that a storm of one crowds out no other."""
+    occurrence = finding.occurrence
+    passing = occurrence and (occurrence.recovers or bool(occurrence.cleared_by), occurrence.survives_reboot)
+    return finding.outcome, finding.shared, finding.remedy, Subject.is_gpu(finding.subject), passing
 
 
-def remedy_of(finding: Finding, terms: Terms) -> Remedy:
-    overridden = finding.outcome is Outcome.FAIL and finding.remedy is not Remedy.RESTART_JOB
-    return terms.remedy if terms.remedy and overridden else finding.remedy
+def open_fault(draft: Draft, check: str, finding: Finding, since: datetime, waiting_since: float | None = None) -> None:
+    """Stores a bad finding. With `waiting_since`, it doesn't count yet."""
+    record, name = draft.record, key_of(check, finding)
+    past = record.cleared.get(name)
+    if finding.lost and past and past.by_operator:
+        finding = replace(finding, message=f"{one_line(finding.message, 350)}; {FORGET}")
+    stored = StoredFinding(replace(finding, device=None, reset=False), since.replace(microsecond=0), waiting_since)
+    if old := record.faults.get(name):
+        _change(draft, old, check, stored)
+    elif finding.code != OVERFLOW and _is_full(draft, check, finding):
+        _overflow(draft, check, finding, since)
+    else:
+        device = record.devices.get(finding.subject)
+        tracked = TrackedFault(
+            finding.subject, finding.code, {check: stored}, device.uuid if device else "", record.boot_id
+        )
+        if past and not past.by_operator:
+            returned = draft.now.time - past.cleared < RETURNS_WITHIN
+            tracked = replace(tracked, returns=past.returns + 1 if returned else 0, repairs=past.repairs)
+        draft.put(_escalated(draft, tracked))
 
 
-def scope_of(subject: str, remedy: Remedy) -> Scope:
-    return Scope.DEVICE if Subject.is_gpu(subject) and remedy is not Remedy.REBOOT else Scope.NODE
+def _is_full(draft: Draft, check: str, finding: Finding) -> bool:
+    kind = class_of(finding)
+    if (check, kind) not in draft.full and len(draft.record.faults) >= MAX_FAULTS:
+        own = (tracked.findings[check].finding for tracked in draft.faults() if check in tracked.findings)
+        if sum(class_of(each) == kind for each in own) >= MAX_FAULTS:
+            draft.full.add((check, kind))
+    return (check, kind) in draft.full
 
 
-def open_fault(draft: Draft, check: str, finding: Finding, severity: Severity, since: datetime) -> None:
-    fault = _fault(draft, check, finding, severity, since)
-    name = _name(draft, draft.record.cases, fault)
-    if old := draft.record.cases.get(name):
-        _change(draft, old, replace(fault, check=old.fault.check), finding.occurrence)
+def _overflow(draft: Draft, check: str, finding: Finding, since: datetime) -> None:
+    """A failure past the limit counts against the whole node, unless the open ones cover it and a poll finds it again."""
+    if not is_failure(finding) or finding.shared or not (finding.occurrence or Subject.is_gpu(finding.subject)):
         return
-    if sum(case.fault.check == check and case.fault.severity is severity for case in draft.cases()) >= MAX_FAULTS:
-        return
-    case = Case(fault, occurrence=finding.occurrence)
-    if past := draft.record.pasts.pop(_name(draft, draft.record.pasts, fault), None):
-        returned = draft.now.time - past.cleared < RETURNS_WITHIN
-        case = replace(case, returns=past.returns + 1 if returned else 0, repairs=past.repairs)
-    case = _escalated(draft, case)
-    draft.put(case)
-    draft.tell(EventType.OPENED, case.fault, case.fault.message)
+    message = one_line(f"more than {MAX_FAULTS} faults of one kind; one of the rest: {finding.message}")
+    occurrence = finding.occurrence and replace(finding.occurrence, recovers=False, cleared_by="")
+    summary = replace(finding, subject=Subject.NODE, code=OVERFLOW, message=message, occurrence=occurrence, lost=False)
+    open_fault(draft, check, summary, since)
 
 
-def _name(draft: Draft, known: Container[str], fault: Fault) -> str:
-    """An Xid that both the log and NVML report is one fault, which belongs to whichever was first."""
-    checks = [fault.check]
-    if fault.code.startswith("xid-"):  # an observed check must not take over what another would enforce
-        checks += [name for name in draft.plan.checks if draft.plan.observes(name) == draft.plan.observes(fault.check)]
-    names = [key(check, fault.subject, fault.code) for check in checks]
-    return next((name for name in names if name in known), names[0])
-
-
-def _clears_on(remedy: Remedy, severity: Severity, occurrence: Occurrence | None) -> ClearsOn:
-    if remedy in REPAIRS or not occurrence:
-        return REPAIRS.get(remedy, ClearsOn.PASSES)
-    if occurrence.recovers:
-        return ClearsOn.RECOVERY
-    if occurrence.cleared_by:
-        return ClearsOn.PASSES
-    return ClearsOn.EXPIRY if occurrence.lasts and severity is Severity.WARNING else ClearsOn.REBOOT
-
-
-def _fault(draft: Draft, check: str, finding: Finding, severity: Severity, since: datetime) -> Fault:
-    terms = draft.plan.checks[check]
-    shared = finding.shared if terms.shared is None else terms.shared
-    remedy = remedy_of(finding, terms)
-    if shared and remedy in REPAIRS:  # no repair of this node mends a file server
-        remedy = Remedy.INVESTIGATE
-    device = draft.record.devices.get(finding.subject)
-    return Fault(
-        check=check,
-        subject=finding.subject,
-        code=finding.code,
-        severity=severity,
-        scope=scope_of(finding.subject, remedy),
-        remedy=remedy,
-        message=finding.message,
-        since=since.replace(microsecond=0),
-        clears_on=_clears_on(remedy, severity, finding.occurrence),
-        secondary=finding.secondary,
-        shared=shared,
-        uuid=device.uuid if device else "",
-        evidence=finding.evidence,
-    )
-
-
-def _change(draft: Draft, case: Case, new: Fault, occurrence: Occurrence | None) -> None:
+def _change(draft: Draft, tracked: TrackedFault, check: str, new: StoredFinding) -> None:
     """A fault can get worse here. It gets better only on evidence, which is `recovery`'s business."""
-    old = case.fault
-    if old.severity is Severity.CRITICAL and new.severity is Severity.WARNING:
+    finding = new.finding
+    if not is_failure(finding) and tracked.repaired and any(is_failure(s.finding) for s in tracked.findings.values()):
         return
-    if old.severity is new.severity:  # else `since` is when it began to stop work
-        new = replace(new, since=old.since)
-    stronger = strength(old.remedy) > strength(new.remedy)
-    if old.clears_on is ClearsOn.OPERATOR or (old.clears_on in REPAIRS.values() and stronger):
-        new = replace(new, remedy=old.remedy, scope=old.scope, clears_on=old.clears_on)
-    if occurrence and old.evidence and (stronger or not new.evidence):  # keep the line that says most
-        new = replace(new, message=old.message, evidence=old.evidence)
-    case = _escalated(draft, Case(new, returns=case.returns, repairs=case.repairs, occurrence=occurrence))
-    draft.put(case)
-    new = case.fault
-    if (old.severity, old.remedy, old.clears_on) != (new.severity, new.remedy, new.clears_on):
-        again = "still there after the repair: " if old.clears_on is ClearsOn.VERIFICATION else ""
-        draft.tell(EventType.CHANGED, new, again + new.message, was=old.severity)
+    if old := tracked.findings.get(check):
+        if _weight(finding) < _weight(old.finding):
+            return
+        new = _merged(old, new, repaired=tracked.repaired)
+    findings = {check: replace(new, waiting_since=None)} if tracked.repaired else tracked.findings | {check: new}
+    fresh = TrackedFault(tracked.subject, tracked.code, findings, tracked.uuid, draft.record.boot_id)
+    fresh = replace(fresh, returns=tracked.returns, repairs=tracked.repairs, outlived_repairs=tracked.outlived_repairs)
+    draft.put(_escalated(draft, fresh), f"still there after the repair: {finding.message}" if tracked.repaired else "")
 
 
-def _escalated(draft: Draft, case: Case) -> Case:
+def _weight(finding: Finding) -> tuple[bool, bool]:
+    return is_failure(finding), finding.outcome is Outcome.FAIL
+
+
+def _merged(old: StoredFinding, new: StoredFinding, *, repaired: bool) -> StoredFinding:
+    before, finding = old.finding, new.finding
+    stronger = strength(before.remedy) > strength(finding.remedy)
+    if stronger and before.remedy in REPAIRS and not repaired:
+        finding = replace(finding, remedy=before.remedy)
+    if finding.occurrence and before.evidence and (stronger or not finding.evidence):  # keep the line that says most
+        finding = replace(finding, message=before.message, evidence=before.evidence)
+    if finding.occurrence and before.occurrence and before.occurrence.survives_reboot:
+        finding = replace(finding, occurrence=replace(finding.occurrence, survives_reboot=True))
+    if is_failure(finding) != is_failure(before):  # `since` is when it began to fail
+        return replace(new, finding=finding)
+    waiting_since = None if new.waiting_since is None else old.waiting_since
+    return StoredFinding(finding, old.since, waiting_since)
+
+
+def _escalated(draft: Draft, tracked: TrackedFault) -> TrackedFault:
     """A fault that resets and reboots don't mend needs a person."""
-    repairs = tuple(time for time in case.repairs if draft.now.time - time < REPAIRS_WITHIN)
-    fault = case.fault
+    repairs = tuple(time for time in tracked.repairs if draft.now.time - time < REPAIRS_WITHIN)
+    fault = draft.effect(tracked).fault
     futile = len(repairs) >= MAX_REPAIRS and fault.clears_on in (ClearsOn.RESET, ClearsOn.REBOOT)
-    if futile and fault.severity is Severity.CRITICAL:
-        fault = replace(fault, remedy=Remedy.INVESTIGATE, clears_on=ClearsOn.OPERATOR)
-    return replace(case, fault=fault, repairs=repairs)
+    outlived = tracked.outlived_repairs or (futile and fault.severity is Severity.CRITICAL)
+    return replace(tracked, repairs=repairs, outlived_repairs=outlived)

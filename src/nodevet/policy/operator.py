@@ -7,24 +7,10 @@ from msgspec.structs import replace
 
 from nodevet.config import suggest
 from nodevet.errors import BadInput
-from nodevet.model import (
-    AGENT,
-    OPERATOR,
-    ClearsOn,
-    EventType,
-    Fault,
-    Finding,
-    Maintenance,
-    Outcome,
-    Remedy,
-    Severity,
-    Silence,
-    Subject,
-    stamp,
-)
-from nodevet.policy import lifecycle
-from nodevet.policy.opening import MAX_FAULTS, scope_of
-from nodevet.policy.record import Case, Change, Now, Record, key
+from nodevet.model import AGENT, OPERATOR, EventType, Finding, Maintenance, Outcome, Remedy, Silence, Subject, stamp
+from nodevet.policy import lifecycle, recovery
+from nodevet.policy.opening import MAX_FAULTS
+from nodevet.policy.record import Change, ClearedFault, Now, Record, StoredFinding, TrackedFault, key_of
 from nodevet.policy.terms import Plan
 
 REPORTED = "reported"  # the code of a report that names none
@@ -47,60 +33,57 @@ def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, chec
         raise BadInput("restart_job is the remedy for a job's error, which is no fault of the node")
     finding = replace(finding, subject=_resolved(finding.subject, record))
     for number in itertools.count(2):  # one person's report must not replace another's
-        old = draft.record.cases.get(key(check, finding.subject, finding.code))
-        if not old or not finding.code.startswith(REPORTED) or old.fault.message == finding.message:
+        old = draft.record.faults.get(key_of(check, finding))
+        earlier = old and old.findings[check]
+        if not earlier or not finding.code.startswith(REPORTED) or earlier.finding.message == finding.message:
             break
         finding = replace(finding, code=f"{REPORTED}-{number}")
-    if not old and sum(case.fault.check == check for case in draft.cases()) >= MAX_FAULTS:
-        raise BadInput(f"{MAX_FAULTS} reports are open, which is the limit; clear some first")
-    fault = Fault(
-        check=check,
-        subject=finding.subject,
-        code=finding.code,
-        severity=Severity.CRITICAL if finding.outcome is Outcome.FAIL else Severity.WARNING,
-        scope=scope_of(finding.subject, finding.remedy),
-        remedy=finding.remedy,
-        message=finding.message,
-        since=old.fault.since if old else now.time.replace(microsecond=0),
-        clears_on=ClearsOn.OPERATOR,
-        shared=finding.shared,
-    )
-    if old and old.fault.severity is Severity.CRITICAL and fault.severity is Severity.WARNING:
-        raise BadInput(f"a critical report is open with this subject and code ({old.fault.message}); clear it first")
-    draft.put(Case(fault))
-    was = old.fault.severity if old else None
-    draft.tell(EventType.CHANGED if old else EventType.OPENED, fault, fault.message, by, was)
+    reports = [tracked.findings[check].finding for tracked in draft.faults() if check in tracked.findings]
+    if not earlier and sum(each.outcome is finding.outcome for each in reports) >= MAX_FAULTS:
+        raise BadInput(f"{MAX_FAULTS} reports of this severity are open, which is the limit; clear some first")
+    if earlier and earlier.finding.outcome is Outcome.FAIL and finding.outcome is not Outcome.FAIL:
+        message = earlier.finding.message
+        raise BadInput(f"a critical report is open with this subject and code ({message}); clear it first")
+    stored = StoredFinding(finding, earlier.since if earlier else now.time.replace(microsecond=0))
+    device = draft.record.devices.get(finding.subject)
+    tracked = TrackedFault(finding.subject, finding.code, {check: stored}, device.uuid if device else "", now.boot_id)
+    draft.put(tracked, finding.message, by)
     return draft.change()
 
 
-def clear(record: Record, plan: Plan, now: Now, words: tuple[str, ...], by: str, reason: str = "") -> Change:
-    """Clears each fault that has all of `words` among its check, subject and code, and forgets its past."""
+def clear(
+    record: Record, plan: Plan, now: Now, words: tuple[str, ...], by: str, reason: str = "", forget: bool = False
+) -> Change:
+    """Clears each fault that has all of `words` among its checks, subject and code, and forgets its past.
+
+    With `forget`, the subject's device is no longer listed either.
+    """
     draft = lifecycle.begin(record, plan, now)
-    names = [(case, {case.fault.check, case.fault.subject, case.fault.code}) for case in draft.cases()]
-    chosen = [case for case, known in names if known.issuperset(words)]
+    chosen = [tracked for tracked in draft.faults() if tracked.matches(words)]
     if words and not chosen:
-        choices = {name for _, known in names for name in known}
+        choices = {name for each in draft.faults() for name in (*each.findings, each.subject, each.code)}
         stranger = next((word for word in words if word not in choices), None)
         hint = f"; {suggest(stranger, choices)}" if stranger else ""
         raise BadInput(f"no open fault matches {' '.join(words)}{hint}")
-    for case in chosen:
-        fault = case.fault
-        draft.drop(case)
-        if result := draft.record.results.get(fault.check):
-            kept = tuple(suspicion for suspicion in result.suspicions if suspicion.subject != fault.subject)
-            draft.record.results[fault.check] = replace(result, suspicions=kept)
-        if fault.check != OPERATOR:  # if the device is still there, its check will say so again
-            draft.record.devices.pop(fault.subject, None)
+    for tracked in chosen:
+        draft.drop(tracked, reason or "cleared by an operator", by)
+        recovery.remember(draft, tracked, ClearedFault(now.time, by_operator=now))
+        for check, stored in tracked.findings.items():
+            # Hardware that is still gone needs no second try.
+            if (result := draft.record.results.get(check)) and (forget or not stored.finding.lost):
+                kept = tuple(streak for streak in result.streaks if streak.subject != tracked.subject)
+                draft.record.results[check] = replace(result, streaks=kept)
+        if forget and OPERATOR not in tracked.findings:  # if the device is still there, its check will say so again
+            draft.record.devices.pop(tracked.subject, None)
         if by != AGENT:  # an operator's clear also gives the repair loop a fresh start
-            draft.record.attempts = tuple(each for each in draft.record.attempts if each.subject != fault.subject)
-        draft.tell(EventType.CLEARED, fault, reason or "cleared by an operator", by)
+            draft.record.attempts = tuple(each for each in draft.record.attempts if each.subject != tracked.subject)
     return draft.change()
 
 
 def silence(record: Record, plan: Plan, now: Now, check: str, until: datetime, by: str, reason: str = "") -> Change:
     """Until then the check's faults are kept and shown, but stop no work. A time that has come ends a silence."""
     draft = lifecycle.begin(record, plan, now)
-    known = {*plan.checks, *record.silences, *(case.fault.check for case in draft.cases())}
+    known = {*plan.checks, *record.silences, *(name for tracked in draft.faults() for name in tracked.findings)}
     if check not in known:
         raise BadInput(f"no check is named {check!r}; {suggest(check, known)}")
     why = f": {reason}" if reason else ""
@@ -115,7 +98,7 @@ def silence(record: Record, plan: Plan, now: Now, check: str, until: datetime, b
 
 
 def maintain(record: Record, plan: Plan, now: Now, until: datetime, by: str, reason: str = "") -> Change:
-    """Until then the node is pending, and no check opens a fault. A time that has come ends it."""
+    """Until then the node is pending, and what the work causes is excused. A time that has come ends it."""
     draft = lifecycle.begin(record, plan, now)
     if until > now.time:
         draft.record.maintenance, draft.record.pending = Maintenance(until, by, reason), True

@@ -1,27 +1,17 @@
-"""All that the policy knows of a node. The agent stores it as JSON, so a new field needs a default."""
+"""The facts that the policy keeps of a node: what was seen, and what was done about it.
 
-from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+What a fault does is not among them; `effect` works that out. The agent stores the record as JSON, so a new field
+needs a default.
+"""
+
+from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from nodevet.model import (
-    AGENT,
-    CheckResult,
-    Device,
-    Event,
-    EventType,
-    Fault,
-    Maintenance,
-    Occurrence,
-    Outcome,
-    Remedy,
-    Severity,
-    Silence,
-    Spell,
-)
-from nodevet.policy.terms import Plan
+from nodevet.model import CheckResult, Device, Event, Finding, Maintenance, Outcome, Remedy, Silence, Spell
+from nodevet.policy.terms import KnownCheck
 
 MAX_SPELLS = 100  # that have ended
 
@@ -33,11 +23,11 @@ class Now(Struct, frozen=True):
     uptime: float
 
 
-class Suspicion(Struct, frozen=True):
+class FailureStreak(Struct, frozen=True):
     """A run of bad findings about one subject, which may not count yet."""
 
     subject: str
-    severity: Severity
+    outcome: Outcome
     since: datetime
     clock: float
     tries: int = 0
@@ -48,29 +38,61 @@ class Result(Struct, frozen=True):
     """A check's latest try."""
 
     summary: CheckResult
-    suspicions: tuple[Suspicion, ...] = ()
+    streaks: tuple[FailureStreak, ...] = ()
     job_errors: tuple[str, ...] = ()
 
 
-class Case(Struct, frozen=True):
-    """A fault, and how far its recovery has come."""
+class StoredFinding(Struct, frozen=True, omit_defaults=True):
+    """The worst that one check has seen of a fault, as the check gave it."""
 
-    fault: Fault
+    finding: Finding
+    since: datetime
+    waiting_since: float | None = None  # by the clock: a failure in a log that has not lasted long enough to count
+    retired: bool = False  # its check was removed, and only that check could have cleared it
+
+    @property
+    def counts(self) -> bool:
+        return self.waiting_since is None and not self.retired
+
+
+class TrackedFault(Struct, frozen=True, omit_defaults=True):
+    """Something that is wrong with a subject, who saw it, and how far its recovery has come."""
+
+    subject: str
+    code: str
+    findings: dict[str, StoredFinding]  # by check. Several checks can see one occurrence, such as an Xid
+    uuid: str = ""  # of the device that had it
+    boot_id: str = ""  # in which it was last seen
     passes: int = 0
     next_pass: float = 0.0  # by the clock: no pass counts sooner
     returns: int = 0  # how often it came back soon after clearing
     repairs: tuple[datetime, ...] = ()  # the resets and reboots that it has been through
+    outlived_repairs: bool = False  # it came back after too many of those
+    repaired: bool = False
     awaiting: dict[str, str] = {}  # after a repair: the checks that have yet to pass, and what each last said
     deep: bool = False  # those are the deep ones
-    occurrence: Occurrence | None = None  # the latest, if the fault comes from a log or an event
+
+    @property
+    def key(self) -> str:
+        check, stored = next(iter(self.findings.items()))
+        return key_of(check, stored.finding)
+
+    @property
+    def polled(self) -> bool:
+        """Whether it is a condition that a check finds again, and not something that happened once."""
+        return not any(stored.finding.occurrence for stored in self.findings.values())
+
+    def matches(self, words: tuple[str, ...]) -> bool:
+        return {*self.findings, self.subject, self.code}.issuperset(words)
 
 
-class Past(Struct, frozen=True):
+class ClearedFault(Struct, frozen=True, omit_defaults=True):
     """What is remembered of a fault that cleared."""
 
     cleared: datetime
-    returns: int
-    repairs: tuple[datetime, ...]
+    returns: int = 0
+    repairs: tuple[datetime, ...] = ()
+    by_operator: Now | None = None  # when, if it was an operator who cleared it
 
 
 class Attempt(Struct, frozen=True):
@@ -84,19 +106,26 @@ class Attempt(Struct, frozen=True):
 
 
 class Record(Struct):
+    """All that the policy knows of a node."""
+
     boot_id: str = ""
     pending: bool = True
-    cases: dict[str, Case] = {}  # by `key`
-    pasts: dict[str, Past] = {}
+    faults: dict[str, TrackedFault] = {}  # by `key_of`
+    cleared: dict[str, ClearedFault] = {}  # likewise
+    condemned: dict[str, tuple[TrackedFault, ...]] = {}  # by UUID: the faults of devices that have left their slots
+    checks: dict[str, KnownCheck] = {}  # as last configured, so that a change can be noticed
+    removed_checks: dict[str, KnownCheck] = {}
+    renamed: dict[str, str] = {}  # from a check's former name, which a kernel rule may still use
     results: dict[str, Result] = {}  # by check; since this boot
     silences: dict[str, Silence] = {}
     devices: dict[str, Device] = {}  # by subject
+    unseen_devices: tuple[str, ...] = ()  # those subjects that no check has identified since this boot
     covers: dict[str, tuple[str, ...]] = {}  # by check: the subjects that it reports on
     noted: dict[str, datetime] = {}  # errors that have just been put into the history
     maintenance: Maintenance | None = None
     began: datetime | None = None  # nothing is known of the time before
     rebooted: datetime | None = None  # when the latest boot began, if we knew the one before
-    spells: dict[str, Spell] = {}  # by `key`: the faults that stop work now
+    spells: dict[str, Spell] = {}  # by `key_of`: the faults that stop work now
     ended_spells: tuple[Spell, ...] = ()
     earlier_spells: int = 0  # how many of those, from the first, ended in an earlier boot
     attempts: tuple[Attempt, ...] = ()
@@ -116,56 +145,11 @@ def key(check: str, subject: str, code: str) -> str:
     return f"{check} {code} {subject}"
 
 
+def key_of(check: str, finding: Finding) -> str:
+    """The name of the fault that a finding is about. An occurrence is the same fault whichever check sees it."""
+    return key("" if finding.occurrence else check, finding.subject, finding.code)
+
+
 class Change(NamedTuple):
     record: Record
     events: list[Event]
-
-
-class Draft:
-    """A copy of a record, for one policy function to work on."""
-
-    def __init__(self, record: Record, plan: Plan, now: Now) -> None:
-        fields: dict[str, Any] = {k: v.copy() if isinstance(v, dict) else v for k, v in asdict(record).items()}
-        self.record = Record(**fields)
-        self.plan = plan
-        self.now = now
-        self.events: list[Event] = []
-
-    def cases(self) -> list[Case]:
-        return list(self.record.cases.values())
-
-    def put(self, case: Case) -> None:
-        self.record.cases[key(case.fault.check, case.fault.subject, case.fault.code)] = case
-
-    def drop(self, case: Case) -> str:
-        name = key(case.fault.check, case.fault.subject, case.fault.code)
-        del self.record.cases[name]
-        return name
-
-    def tell(self, kind: EventType, fault: Fault, message: str, by: str = AGENT, was: Severity | None = None) -> None:
-        about = {name: getattr(fault, name) for name in ("check", "subject", "code", "severity", "scope", "remedy")}
-        about |= {"shared": fault.shared, "silenced": fault.check in self.record.silences}
-        about |= {"observed": self.plan.observes(fault.check), "was": None if was is fault.severity else was}
-        self.note(kind, message, by=by, **about)
-
-    def note(self, kind: EventType, message: str, **details: Any) -> None:
-        self.events.append(Event(time=self.now.time, type=kind, message=message, **details))
-
-    def change(self) -> Change:
-        self._time_spells()
-        return Change(self.record, self.events)
-
-    def _time_spells(self) -> None:
-        record, now = self.record, self.now.time
-        record.began = record.began or now
-        faults = {name: case.fault for name, case in record.cases.items() if case.fault.stops_work}
-        faults = {n: f for n, f in faults.items() if not (self.plan.observes(f.check) or f.check in record.silences)}
-        for name in [name for name in record.spells if name not in faults]:
-            if len(record.ended_spells) >= MAX_SPELLS:
-                record.earlier_spells = max(0, record.earlier_spells - 1)
-            record.ended_spells = (*record.ended_spells[1 - MAX_SPELLS :], replace(record.spells.pop(name), until=now))
-        for name, fault in faults.items():
-            about = {name: getattr(fault, name) for name in Spell.__struct_fields__ if name not in ("since", "until")}
-            # A fault's `since` is cut to the second, which must not make it overlap a job that ended before it.
-            since = record.spells[name].since if name in record.spells else min(now, fault.since + timedelta(seconds=1))
-            record.spells[name] = Spell(**about, since=since)

@@ -2,58 +2,72 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from nodevet.model import ClearsOn, EventType, Finding, Outcome, Remedy, Severity, Subject
-from nodevet.policy.opening import MAX_FAULTS, REPAIRS, severity_of
-from nodevet.policy.record import Case, Draft, Past, Record
+from nodevet.model import ClearsOn, Finding, Outcome, Remedy, Severity, Subject
+from nodevet.policy.draft import Draft
+from nodevet.policy.effect import Effect, is_failure, open_faults
+from nodevet.policy.opening import MAX_FAULTS
+from nodevet.policy.record import ClearedFault, Record, StoredFinding, TrackedFault
 from nodevet.policy.terms import Plan, Terms
 
+PASSING = (ClearsOn.PASSES, ClearsOn.RECOVERY)  # what can end with no repair
 MAX_DOUBLINGS = 5
 JITTER = 0.1  # of `every`: a timer that fires this much early still counts
 
 
-def passes_needed(case: Case, terms: Terms) -> int:
-    """A fault that keeps returning has twice the probation each time."""
-    doublings = case.returns if case.fault.severity is Severity.CRITICAL and not terms.deep else 0
-    return terms.recover_after << min(doublings, MAX_DOUBLINGS)
+def passes_needed(tracked: TrackedFault, found: Effect, terms: Terms) -> int:
+    """A fault that keeps returning has twice the probation each time, unless it is shared: that is not this node's."""
+    doubles = found.fault.severity is Severity.CRITICAL and not (terms.deep or found.fault.shared)
+    return terms.recover_after << min(tracked.returns if doubles else 0, MAX_DOUBLINGS)
 
 
-def witness(case: Case) -> str:
+def witness(record: Record, found: Effect) -> str:
     """The check whose passes clear this fault, or ""."""
-    if case.occurrence:
-        return "" if case.fault.clears_on in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR) else case.occurrence.cleared_by
-    return case.fault.check if case.fault.clears_on is ClearsOn.PASSES else ""
+    if not (occurrence := found.finding.occurrence):
+        return found.fault.check if found.fault.clears_on is ClearsOn.PASSES else ""
+    if found.fault.clears_on in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR):
+        return ""
+    return record.renamed.get(occurrence.cleared_by, occurrence.cleared_by)
 
 
 def weigh(draft: Draft, check: str, findings: Sequence[Finding]) -> None:
     """Takes one try of a check as evidence for or against each fault that waits for that check."""
-    for case in draft.cases():
-        if check == witness(case):
-            _count(draft, case, check, findings)
-        elif check in case.awaiting:
-            _verify(draft, case, check, findings)
+    for tracked, found in draft.effects():
+        if tracked.polled and check in tracked.findings and tracked.findings[check].retired:
+            _review(draft, tracked, check, findings)
+        elif check == witness(draft.record, found):
+            _count(draft, tracked, found, check, findings)
+        elif check in tracked.awaiting:
+            _take_verification(draft, tracked, check, findings)
 
 
-def _count(draft: Draft, case: Case, check: str, findings: Sequence[Finding]) -> None:
-    fault, terms, clock = case.fault, draft.plan.checks[check], draft.now.clock
-    about = _about(fault.subject, findings)
-    warning = next((f for f in about if f.code == fault.code and severity_of(f, terms) is Severity.WARNING), None)
-    if _objection(about, terms) or (warning and fault.severity is Severity.WARNING):
-        draft.put(replace(case, passes=0, next_pass=0.0))
-        return
-    if not terms.deep and clock < case.next_pass - terms.every * JITTER:
-        return
-    case = replace(case, passes=case.passes + 1, next_pass=max(clock, case.next_pass) + terms.every)
-    draft.put(case)
-    if case.passes < passes_needed(case, terms):
-        return
-    if warning and warning.subject == fault.subject:
-        milder = replace(fault, severity=Severity.WARNING, remedy=Remedy.NONE, message=warning.message)
-        draft.put(Case(milder, returns=case.returns))
-        draft.tell(EventType.CHANGED, milder, milder.message)
+def _review(draft: Draft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
+    """A check that was removed is back. Its old fault counts again, unless its first try passes."""
+    if _objection(_about(tracked.subject, findings)):
+        draft.put(replace(tracked, findings={check: replace(tracked.findings[check], retired=False)}, passes=0))
     else:
-        close(draft, case, f"{check} passed" + (f" {case.passes} times in a row" if case.passes > 1 else ""))
+        draft.drop(tracked, f"{check} passed")
+
+
+def _count(draft: Draft, tracked: TrackedFault, found: Effect, check: str, findings: Sequence[Finding]) -> None:
+    terms, clock = draft.plan.checks[check], draft.now.clock
+    about = _about(tracked.subject, findings)
+    warning = next((f for f in about if f.code == tracked.code and f.outcome is Outcome.WARN), None)
+    if _objection(about) or (warning and not is_failure(found.finding)):
+        draft.put(replace(tracked, passes=0, next_pass=0.0))
+        return
+    if not terms.deep and clock < tracked.next_pass - terms.every * JITTER:
+        return
+    tracked = replace(tracked, passes=tracked.passes + 1, next_pass=max(clock, tracked.next_pass) + terms.every)
+    draft.put(tracked)
+    if tracked.passes < passes_needed(tracked, found, terms):
+        return
+    if warning and warning.subject == tracked.subject and tracked.polled:
+        milder = StoredFinding(replace(warning, device=None, reset=False), found.fault.since)
+        draft.put(replace(tracked, findings={check: milder}, passes=0, next_pass=0.0, repairs=()))
+    else:
+        close(draft, tracked, f"{check} passed" + (f" {tracked.passes} times in a row" if tracked.passes > 1 else ""))
 
 
 def _about(subject: str, findings: Sequence[Finding]) -> Sequence[Finding]:
@@ -65,66 +79,76 @@ def _about(subject: str, findings: Sequence[Finding]) -> Sequence[Finding]:
     return findings
 
 
-def _objection(findings: Sequence[Finding], terms: Terms) -> Finding | None:
+def _objection(findings: Sequence[Finding]) -> Finding | None:
     """What keeps these findings from being a pass."""
     for finding in findings:
-        if finding.outcome is Outcome.UNKNOWN or (finding.outcome is Outcome.FAIL and severity_of(finding, terms)):
+        if finding.outcome is Outcome.UNKNOWN or is_failure(finding):
             return finding
     return findings[0] if all(finding.outcome is Outcome.SKIP for finding in findings) else None
 
 
-def repaired(draft: Draft, case: Case, how: str) -> None:
-    """After a reset, reboot or replacement, the subject's polled checks must pass, and then the deep group."""
-    fault, covers = case.fault, draft.record.covers
-    polled = [
-        name
+def repaired(draft: Draft, tracked: TrackedFault, how: str) -> None:
+    """Counts a reset or a reboot against the fault, and begins its verification."""
+    tried = (draft.now.time,) if draft.effect(tracked).fault.severity is Severity.CRITICAL else ()
+    verify(draft, replace(tracked, repairs=(*tracked.repairs, *tried)), how)
+
+
+def verify(draft: Draft, tracked: TrackedFault, how: str) -> None:
+    """From now on the fault waits for the subject's polled checks to pass, and then for the deep group."""
+    if not draft.effect(tracked).counts:
+        draft.drop(tracked, how)
+        return
+    covers, own = draft.record.covers, tracked.findings if tracked.polled else ()
+    awaiting = {
+        name: ""
         for name, terms in draft.plan.checks.items()
-        if not terms.deep and (fault.subject in covers.get(name, ()) or (name == fault.check and not case.occurrence))
-    ]
-    tried = (draft.now.time,) if fault.severity is Severity.CRITICAL else ()
-    repairs = (*case.repairs, *tried) if fault.clears_on is not ClearsOn.REPLACEMENT else ()
-    fault = replace(fault, clears_on=ClearsOn.VERIFICATION)
-    draft.tell(EventType.CHANGED, fault, f"{how}; the checks must now pass")
-    awaiting = dict.fromkeys(polled, "")
-    proceed(draft, Case(fault, returns=case.returns, repairs=repairs, awaiting=awaiting, occurrence=case.occurrence))
+        if not terms.deep and (tracked.subject in covers.get(name, ()) or name in own)
+    }
+    tracked = replace(tracked, repaired=True, awaiting=awaiting, deep=False, outlived_repairs=False)
+    tracked = replace(tracked, passes=0, next_pass=0.0)
+    draft.put(tracked, f"{how}; the checks must now pass")
+    proceed(draft, tracked)
 
 
-def _verify(draft: Draft, case: Case, check: str, findings: Sequence[Finding]) -> None:
-    terms, fault = draft.plan.checks[check], case.fault
-    about = _about(fault.subject, findings)
+def _take_verification(draft: Draft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
+    terms = draft.plan.checks[check]
+    about = _about(tracked.subject, findings)
     if terms.deep:  # all of it must pass, but another GPU's failure says nothing against this one
-        about = [f for f in findings if f.subject == fault.subject or not Subject.is_gpu(f.subject)] or findings
-    objection = _objection(about, terms)
-    if objection and (check != fault.check or case.occurrence):
+        about = [f for f in findings if f.subject == tracked.subject or not Subject.is_gpu(f.subject)] or findings
+    objection = _objection(about)
+    if objection and not (tracked.polled and check in tracked.findings):
         # Another check holds the fault only if it can't tell, or fails critically: a high load doesn't.
-        harmless = objection.outcome is Outcome.SKIP or severity_of(objection, terms) is Severity.WARNING
-        objection = None if harmless else objection
-    awaiting = {name: said for name, said in case.awaiting.items() if name != check}
+        mild = objection.outcome is Outcome.FAIL and terms.severity is Severity.WARNING
+        objection = None if mild or objection.outcome is Outcome.SKIP else objection
+    awaiting = {name: said for name, said in tracked.awaiting.items() if name != check}
     if objection:
         awaiting[check] = f"{objection.outcome}: {objection.message}"
-    proceed(draft, replace(case, awaiting=awaiting), "repaired, and the checks passed")
+    proceed(draft, replace(tracked, awaiting=awaiting), "repaired, and the checks passed")
 
 
-def proceed(draft: Draft, case: Case, how: str = "repaired, and no check is left to pass") -> None:
+def proceed(draft: Draft, tracked: TrackedFault, how: str = "repaired, and no check is left to pass") -> None:
     """Moves a verification on as far as it can go."""
-    plan, own = draft.plan, case.fault.check
+    plan, found = draft.plan, draft.effect(tracked)
 
     def counts(name: str) -> bool:
         # A check that is only being tried out must not keep a node out.
-        return name in plan.checks and (name == own or plan.observes(own) or not plan.observes(name))
+        return name in plan.checks and (name in tracked.findings or found.fault.observed or not plan.observes(name))
 
-    case = replace(case, awaiting={name: said for name, said in case.awaiting.items() if counts(name)})
-    if not case.awaiting and not case.deep and case.fault.severity is Severity.CRITICAL:
-        deep = {name: "" for name, terms in plan.checks.items() if terms.deep and counts(name)}
-        case = replace(case, awaiting=deep, deep=True)
-    draft.put(case)
-    if not case.awaiting:
-        close(draft, case, how)
+    tracked = replace(tracked, awaiting={name: said for name, said in tracked.awaiting.items() if counts(name)})
+    if not tracked.awaiting and not tracked.deep:
+        # A node that only has a warning is in service, where only the deep check that found it must run again.
+        grave = found.fault.severity is Severity.CRITICAL
+        wanted = [name for name in plan.checks if grave or (name in tracked.findings and is_failure(found.finding))]
+        deep = {name: "" for name in wanted if plan.checks[name].deep and counts(name)}
+        tracked = replace(tracked, awaiting=deep, deep=True)
+    draft.put(tracked)
+    if not tracked.awaiting:
+        close(draft, tracked, how)
 
 
 def checks_due(record: Record, plan: Plan) -> set[str]:
     """The checks that a repaired fault waits for, and that have not run since."""
-    waited = [item for case in record.cases.values() for item in case.awaiting.items()]
+    waited = [item for tracked in record.faults.values() for item in tracked.awaiting.items()]
     return {name for name, said in waited if not said and name in plan.checks}
 
 
@@ -135,59 +159,46 @@ def reset_wanted(record: Record, plan: Plan) -> bool:
     """
     logs = [record.results.get(name) for name, terms in plan.checks.items() if "logs" in terms.groups]
     hears = any(result and result.summary.outcome is Outcome.PASS for result in logs)
-    faults = [case.fault for case in record.cases.values() if hears or case.fault.severity is Severity.CRITICAL]
+    faults = [f for f in open_faults(record, plan).values() if hears or f.severity is Severity.CRITICAL]
     return any(f.remedy is Remedy.RESET_GPU and f.clears_on is not ClearsOn.VERIFICATION for f in faults)
 
 
 def rebooted(draft: Draft) -> None:
-    for case in draft.cases():
-        lasting = case.fault.clears_on in (ClearsOn.REPLACEMENT, ClearsOn.OPERATOR)
-        if case.fault.clears_on in (ClearsOn.RESET, ClearsOn.REBOOT, ClearsOn.VERIFICATION):
-            repaired(draft, case, "the node rebooted")
-        elif case.occurrence and not lasting:
-            close(draft, case, "the node rebooted")
-        else:
-            draft.put(replace(case, passes=0, next_pass=0.0))
+    for tracked, found in draft.effects():
+        occurrence, clears_on = found.finding.occurrence, found.fault.clears_on
+        lasting = clears_on in (ClearsOn.REPLACEMENT, ClearsOn.OPERATOR) or (occurrence and occurrence.survives_reboot)
+        if clears_on in (ClearsOn.RESET, ClearsOn.REBOOT, ClearsOn.VERIFICATION):
+            repaired(draft, tracked, "the node rebooted")
+        elif occurrence and not lasting:
+            close(draft, tracked, "the node rebooted")
+        else:  # what is measured by the clock begins again
+            findings = {check: replace(stored, waiting_since=None) for check, stored in tracked.findings.items()}
+            draft.put(replace(tracked, findings=findings, passes=0, next_pass=0.0))
 
 
 def was_reset(draft: Draft, subject: str) -> None:
     """A reset counts for its subject, whichever check sees it."""
-    for case in draft.cases():
-        if case.fault.subject == subject and case.fault.clears_on is ClearsOn.RESET:
-            repaired(draft, case, "the GPU was reset")
-    # Some lines ask for a reset without saying of which GPU.
-    waiting = [case for case in draft.cases() if case.fault.clears_on is ClearsOn.RESET]
-    if all(case.fault.subject == Subject.NODE for case in waiting):
-        for case in waiting:
-            repaired(draft, case, f"{subject} was reset, and no other GPU asks for that")
+    waiting = [tracked for tracked, found in draft.effects() if found.fault.clears_on is ClearsOn.RESET]
+    others = [tracked for tracked in waiting if tracked.subject != subject]
+    for tracked in waiting:
+        if tracked.subject == subject:
+            repaired(draft, tracked, "the GPU was reset")
+    if all(tracked.subject == Subject.NODE for tracked in others):  # some lines ask for a reset, but name no GPU
+        for tracked in others:
+            repaired(draft, tracked, f"{subject} was reset, and no other GPU asks for that")
 
 
-def identify(draft: Draft, finding: Finding) -> None:
-    """Another device in the slot is a repair, whichever check sees it."""
-    if not finding.device:
-        if finding.outcome is Outcome.SKIP:
-            draft.record.devices.pop(finding.subject, None)
-        return
-    subject, uuid = finding.subject, finding.device.uuid
-    device, known = finding.device, draft.record.devices.get(subject)
-    if known and uuid in (known.uuid, ""):  # what was read while it was healthy stays
-        device = replace(known, **{name: value for name, value in asdict(device).items() if value not in (None, "")})
-    if known or len(draft.record.devices) < MAX_FAULTS:
-        draft.record.devices[subject] = device
-    for case in draft.cases():
-        fault = case.fault
-        if fault.subject != subject or not uuid or fault.uuid == uuid:
-            continue
-        draft.put(case := replace(case, fault=replace(fault, uuid=uuid)))
-        worn_out = fault.clears_on is ClearsOn.OPERATOR and case.repairs
-        if fault.uuid and (fault.clears_on in (*REPAIRS.values(), ClearsOn.VERIFICATION) or worn_out):
-            new = replace(case, fault=replace(case.fault, clears_on=ClearsOn.REPLACEMENT))
-            repaired(draft, new, f"{uuid} has replaced {fault.uuid}")
+def close(draft: Draft, tracked: TrackedFault, why: str) -> None:
+    """Clears a fault on evidence."""
+    if draft.effect(tracked).counts:
+        remember(draft, tracked, ClearedFault(draft.now.time, tracked.returns, tracked.repairs))
+    draft.drop(tracked, why)
 
 
-def close(draft: Draft, case: Case, why: str) -> None:
-    pasts = draft.record.pasts
-    pasts[draft.drop(case)] = Past(draft.now.time, case.returns, case.repairs)
-    if len(pasts) > 4 * MAX_FAULTS:
-        del pasts[next(iter(pasts))]
-    draft.tell(EventType.CLEARED, case.fault, why)
+def remember(draft: Draft, tracked: TrackedFault, past: ClearedFault) -> None:
+    cleared = draft.record.cleared
+    cleared.pop(tracked.key, None)
+    cleared[tracked.key] = past
+    if len(cleared) > 4 * MAX_FAULTS:  # a storm must not push out the count of a fault's repairs
+        plain = (name for name, each in cleared.items() if not (each.repairs or each.by_operator))
+        del cleared[next(plain, next(iter(cleared)))]

@@ -79,11 +79,12 @@ def finish(record: Record, plan: Plan, now: Now, attempt: Attempt, problem: str)
 def restore(record: Record, plan: Plan, now: Now, mirrored: Record) -> Change:
     """Takes back what a mirror kept. What has happened since the boot comes first."""
     draft, (old, events) = lifecycle.begin(record, plan, now), lifecycle.advance(mirrored, plan, now)
-    for name in ("cases", "pasts", "devices", "covers", "silences"):
+    for name in ("faults", "cleared", "condemned", "removed_checks", "renamed", "devices", "covers", "silences"):
         setattr(draft.record, name, getattr(old, name) | getattr(draft.record, name))
+    draft.record.unseen_devices = tuple(subject for subject in old.unseen_devices if subject not in record.devices)
     draft.record.attempts = (*old.attempts, *record.attempts)
     if old.maintenance and not record.maintenance:
         draft.record.maintenance, draft.record.pending = old.maintenance, True
-    draft.note(EventType.ACTION, f"restored {len(mirrored.cases)} faults from the mirror", code="restored")
+    draft.note(EventType.ACTION, f"restored {len(mirrored.faults)} faults from the mirror", code="restored")
     draft.events += [event for event in events if event.check]
     return draft.change()

@@ -1,6 +1,7 @@
 """What the configuration tells the policy."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -44,8 +45,23 @@ class Terms(Struct, kw_only=True):
     def observes(self) -> bool:
         return self.mode is Mode.OBSERVE
 
+    @property
+    def source(self) -> str:
+        """What the check watches. Under another name, a check with the same source is the same check."""
+        return ""
 
-class Plan(Struct, frozen=True):
+
+class KnownCheck(Struct, frozen=True, omit_defaults=True):
+    """A check's configuration, as far as it identifies the check and decides what its faults do."""
+
+    source: str = ""
+    severity: Severity = Severity.CRITICAL
+    remedy: Remedy | None = None
+    shared: bool | None = None
+    mode: Mode = Mode.ENFORCE
+
+
+class Plan(Struct, frozen=True, dict=True):
     """The node's checks, by name."""
 
     node: str
@@ -53,6 +69,14 @@ class Plan(Struct, frozen=True):
     mode: Mode = Mode.ENFORCE
     boot_grace: float = 0.0
     confined: bool = False  # the agent has only some of the node's GPUs
+    waits: bool = True  # false for a single look, which can't wait for a failure in a log to pass
 
     def observes(self, check: str) -> bool:
         return self.mode is Mode.OBSERVE or (check in self.checks and self.checks[check].observes)
+
+    @cached_property
+    def known_checks(self) -> dict[str, KnownCheck]:
+        return {
+            name: KnownCheck(terms.source, terms.severity, terms.remedy, terms.shared, terms.mode)
+            for name, terms in self.checks.items()
+        }

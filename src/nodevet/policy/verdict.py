@@ -1,7 +1,7 @@
 """From the record to the one verdict, and from the verdict to whether work may start."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -23,21 +23,22 @@ from nodevet.model import (
     Verdict,
     stamp,
 )
+from nodevet.policy.effect import REPAIRS, Effect, effect_for, effects, lifetime
 from nodevet.policy.lifecycle import waiting_for
-from nodevet.policy.opening import REPAIRS
-from nodevet.policy.record import Case, Record
+from nodevet.policy.record import Record, TrackedFault
 from nodevet.policy.recovery import passes_needed, witness
 from nodevet.policy.terms import Plan, strength
 
 
 def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdict:
     """`warnings` are warnings about the agent itself, which last only as long as their cause."""
-    cases = [case for case in record.cases.values() if _ours(case.fault, record, plan)]
-    faults = sorted([*(_shown(case, record, plan) for case in cases), *warnings], key=_root_cause_first)
+    ours = [(tracked, found) for tracked, found in effects(record, plan) if _ours(found.fault, record, plan)]
+    shown = [
+        replace(found.fault, recovery=_recovery(record, plan, each, found)) for each, found in ours if found.counts
+    ]
+    faults = sorted([*shown, *warnings], key=_root_cause_first)
     worst = [f.remedy for f in faults if (f.stops_work, f.severity) == (faults[0].stops_work, faults[0].severity)]
-    checks = tuple(
-        _with_log_faults(record.results[name].summary, cases) for name in plan.checks if name in record.results
-    )
+    checks = tuple(_results(record, plan, ours))
     waiting = tuple(waiting_for(record, plan)) if record.pending and not record.maintenance else ()
     doubts = [check for check in checks if check.outcome is Outcome.UNKNOWN and check.name not in record.silences]
 
@@ -66,7 +67,7 @@ def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdi
 
 
 def _root_cause_first(fault: Fault) -> tuple[object, ...]:
-    gravity = not fault.stops_work, fault.severity is not Severity.CRITICAL
+    gravity = not fault.stops_work, fault.severity is not Severity.CRITICAL, fault.shared
     return *gravity, fault.secondary, -strength(fault.remedy), not Subject.is_gpu(fault.subject), fault.since
 
 
@@ -78,16 +79,30 @@ def _ours(fault: Fault, record: Record, plan: Plan) -> bool:
     return not visible or fault.subject in visible
 
 
-def _with_log_faults(result: CheckResult, cases: Sequence[Case]) -> CheckResult:
-    """A log that has gone quiet has not thereby passed."""
-    faults = [case.fault for case in cases if case.occurrence and case.fault.check == result.name]
-    faults = [fault for fault in faults if fault.clears_on is not ClearsOn.VERIFICATION]
-    if not faults or result.outcome is Outcome.FAIL:
-        return result
-    first = min(faults, key=_root_cause_first)
-    if first.severity is Severity.CRITICAL:
-        return replace(result, outcome=Outcome.FAIL, message=first.message)
-    return replace(result, outcome=Outcome.WARN, message=first.message) if result.outcome is Outcome.PASS else result
+def _results(record: Record, plan: Plan, ours: Sequence[tuple[TrackedFault, Effect]]) -> Iterator[CheckResult]:
+    """Each check's latest result. A log that has gone quiet has not thereby passed."""
+    logged: dict[str, list[Fault]] = {}
+    for tracked, _ in ours:
+        for check in () if tracked.polled or tracked.repaired else tracked.findings:
+            logged.setdefault(check, []).append(effect_for(record, plan, tracked, check).fault)
+    for name in (name for name in plan.checks if name in record.results):
+        result = record.results[name].summary
+        if name in logged and result.outcome is not Outcome.FAIL:
+            first = min(logged[name], key=_root_cause_first)
+            if first.severity is Severity.CRITICAL:
+                result = replace(result, outcome=Outcome.FAIL, message=first.message)
+            elif result.outcome is Outcome.PASS:
+                result = replace(result, outcome=Outcome.WARN, message=first.message)
+        yield replace(result, deep=True) if plan.checks[name].deep else result
+
+
+def untested(verdict: Verdict) -> str:
+    """After a run of the deep group: why that was no test of the node, or ""."""
+    deep = [check for check in verdict.checks if check.deep]
+    doubts = [check for check in deep if check.outcome is Outcome.UNKNOWN]
+    if not doubts and all(check.outcome is Outcome.SKIP for check in deep):
+        doubts = deep
+    return f"{verdict.node} was not tested: {doubts[0].name}: {doubts[0].message}" if doubts else ""
 
 
 def may_start(verdict: Verdict, gpus: Collection[str | int] | None = None) -> bool:
@@ -148,41 +163,38 @@ def _gpus(record: Record, faults: Sequence[Fault]) -> tuple[Gpu, ...]:
     return tuple(gpus)
 
 
-def _shown(case: Case, record: Record, plan: Plan) -> Fault:
-    check = case.fault.check
-    silenced = check in record.silences
-    return replace(case.fault, recovery=_recovery(case, plan), observed=plan.observes(check), silenced=silenced)
-
-
-def _recovery(case: Case, plan: Plan) -> str:
-    ways = [_main_way(case, plan)]
-    if (once := case.occurrence) and case.fault.clears_on not in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR):
-        ways.append("a line in the log that says it has recovered" if once.recovers else "")
-        ways.append(_passes(case, plan))
-        if once.lasts and case.fault.severity is Severity.WARNING:
-            ways.append(f"{Duration(once.lasts)} with no repeat")
-        if case.fault.clears_on not in REPAIRS.values():
-            ways.append("a reboot")
+def _recovery(record: Record, plan: Plan, tracked: TrackedFault, found: Effect) -> str:
+    """What would clear the fault, as a sentence."""
+    fault, once = found.fault, found.finding.occurrence
+    names = shlex.join([fault.check, fault.subject, fault.code])
+    passes = _passes(record, plan, tracked, found)
+    ways = [_main_way(tracked, fault, f"nodevet clear {names}") or ("" if once else passes)]
+    if once and fault.clears_on not in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR):
+        ways += ["a line in the log that says it has recovered" if once.recovers else "", passes]
+        if lasts := lifetime(found.finding):
+            ways.append(f"{Duration(lasts)} with no repeat")
+        if fault.clears_on not in REPAIRS.values():
+            ways.append(f"an operator: nodevet clear {names}" if once.survives_reboot else "a reboot")
+    if found.finding.lost:
+        ways.append(f"an operator who accepts the loss: nodevet clear --forget {names}")
     return "; or ".join(filter(None, ways))
 
 
-def _passes(case: Case, plan: Plan) -> str:
-    if not (terms := plan.checks.get(check := witness(case))):
+def _passes(record: Record, plan: Plan, tracked: TrackedFault, found: Effect) -> str:
+    if not (terms := plan.checks.get(check := witness(record, found))):
         return ""
-    needed = passes_needed(case, terms)
+    needed = passes_needed(tracked, found, terms)
     passes = f"{needed} passes of {check} in a row" if needed > 1 else f"a pass of {check}"
     if terms.deep:
         return f"{passes}, which runs only on request: nodevet gate --fresh --group deep"
     longer = ", more than usual as it keeps returning" if needed > terms.recover_after else ""
-    return f"{passes}, {terms.every} apart{longer} ({case.passes} so far)" if needed > 1 else passes
+    return f"{passes}, {terms.every} apart{longer} ({tracked.passes} so far)" if needed > 1 else passes
 
 
-def _main_way(case: Case, plan: Plan) -> str:
-    fault = case.fault
-    by_hand = f"nodevet clear {shlex.join([fault.check, fault.subject, fault.code])}"
+def _main_way(tracked: TrackedFault, fault: Fault, by_hand: str) -> str:
     match fault.clears_on:
         case ClearsOn.PASSES | ClearsOn.RECOVERY | ClearsOn.EXPIRY:
-            return "" if case.occurrence else _passes(case, plan)
+            return ""
         case ClearsOn.RESET:
             return "a reset of the GPU or a reboot, then passing checks"
         case ClearsOn.REBOOT:
@@ -190,13 +202,15 @@ def _main_way(case: Case, plan: Plan) -> str:
         case ClearsOn.REPLACEMENT if fault.uuid:
             return "another device in the slot, then passing checks"
         case ClearsOn.VERIFICATION:
-            waits = ", ".join(f"{name} ({said})" if said else name for name, said in case.awaiting.items())
+            waits = ", ".join(f"{name} ({said})" if said else name for name, said in tracked.awaiting.items())
             again = (
-                "; to try again: nodevet gate --fresh --group deep" if case.deep and any(case.awaiting.values()) else ""
+                "; to try again: nodevet gate --fresh --group deep"
+                if tracked.deep and any(tracked.awaiting.values())
+                else ""
             )
-            idle = ", run once the GPUs are idle" if case.deep and not again else ""
+            idle = ", run once the GPUs are idle" if tracked.deep and not again else ""
             return f"repaired; waiting for a pass of {waits}{idle}{again}"
-        case ClearsOn.OPERATOR if case.repairs:
-            return f"an operator, as it outlived {len(case.repairs)} resets or reboots: {by_hand}"
+        case ClearsOn.OPERATOR if tracked.repairs:
+            return f"an operator, as it outlived {len(tracked.repairs)} resets or reboots: {by_hand}"
         case _:
             return f"an operator: {by_hand}"

@@ -37,9 +37,9 @@ async def _carry_out(agent: Agent, order: pb.Order) -> list[Event]:
         return await agent.ledger.apply(partial(policy.silence, check=check, until=until, by=by, reason=reason))
     if order.verb != Verb.CLEAR:
         raise BadInput(f"this agent is too old for the order {order.verb!r}")
-    words, given, events = {*map(Subject.parse, order.words)}, now - timedelta(seconds=order.age), []
-    for key, case in list(agent.ledger.record.cases.items()):
-        names = case.fault.check, case.fault.subject, case.fault.code
-        if words <= set(names) and case.fault.since <= given and key in agent.ledger.record.cases:
-            events += await agent.clear(names, by, reason)
+    words, given, events = tuple(map(Subject.parse, order.words)), now - timedelta(seconds=order.age), []
+    for key, tracked in list(agent.ledger.record.faults.items()):
+        check, stored = next(iter(tracked.findings.items()))
+        if tracked.matches(words) and stored.since <= given and key in agent.ledger.record.faults:
+            events += await agent.clear((check, tracked.subject, tracked.code), by, reason)
     return events

@@ -6,11 +6,11 @@ import time
 from datetime import UTC, datetime
 
 from nodevet import policy
-from nodevet.agent import callers
+from nodevet.agent import callers, privacy
 from nodevet.agent.core import Agent
 from nodevet.api.gate import GREETING, NODE_AT_FAULT
-from nodevet.errors import BadInput, NodevetError
-from nodevet.model import Culprit, one_line
+from nodevet.errors import BadInput, NoAnswer, NodevetError
+from nodevet.model import DEEP, Culprit, one_line
 from nodevet.policy.lifecycle import CLOCK_STEP
 
 MAX_REQUEST = 4096
@@ -67,16 +67,25 @@ class GateProtocol(asyncio.Protocol):
             await self._agent.run_checks(callers.CURRENT.get(), groups=_listed(options.get("group", "")), within=within)
             if "since" in options and abs(step := _epoch() - epoch) > CLOCK_STEP.total_seconds():
                 options["since"] = f"{max(0, _number(options, 'since') + step):.3f}"
+        else:
+            if verb == "blame":
+                await self._agent.pace(callers.CURRENT.get())
+            await self._agent.current_verdict()
         return await handlers[verb](options)
 
     async def _gate(self, options: Options) -> tuple[int, str]:
         verdict = self._agent.ledger.verdict
-        obstacle = policy.obstacle(verdict, self._gpus(options))
-        return (1, f"{verdict.node} is {verdict.state}: {obstacle}") if obstacle else (0, verdict.state)
+        if not callers.CURRENT.get().operator:
+            verdict = privacy.public_verdict(verdict)
+        if obstacle := policy.obstacle(verdict, self._gpus(options)):
+            return 1, f"{verdict.node} is {verdict.state}: {obstacle}"
+        if DEEP in _listed(options.get("group", "").lower()) and (doubt := policy.untested(verdict)):
+            raise NoAnswer(doubt)
+        return 0, verdict.state
 
     async def _blame(self, options: Options) -> tuple[int, str]:
         since = datetime.fromtimestamp(_number(options, "since"), UTC)
-        answer = await self._agent.jobs.blame(since, None, self._gpus(options))
+        answer = await self._agent.jobs.blame(callers.CURRENT.get(), since, None, self._gpus(options))
         if "status" in options:
             await self._job(options, answer.culprit)
         return NODE_AT_FAULT if answer.faults else 0, answer.sentence

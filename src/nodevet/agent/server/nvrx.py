@@ -8,7 +8,7 @@ import re
 from collections.abc import Container, Sequence
 
 from nodevet import policy
-from nodevet.agent import callers
+from nodevet.agent import callers, privacy
 from nodevet.agent.core import Agent
 from nodevet.agent.runner import known_groups
 from nodevet.agent.server.grpc import Service
@@ -47,7 +47,7 @@ class NvrxService(Service):
         return reply
 
     def _reply(self, unfinished: Sequence[str]) -> pb.HealthCheckResponse:
-        verdict, plan = self._agent.ledger.verdict, self._agent.ledger.plan
+        verdict, plan = privacy.public_verdict(self._agent.ledger.verdict), self._agent.ledger.plan
         gpus = () if self._agent.withholds_gpus else None  # those that count: the caller's were well when it got them
         grave = [f for f in verdict.faults if f.stops_work and (gpus is None or f.scope is Scope.NODE)]
         failures = {fault.check: fault.message for fault in reversed(grave)}

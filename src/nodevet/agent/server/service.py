@@ -7,10 +7,9 @@ from functools import lru_cache, partial
 from typing import TypeVar
 
 from google.protobuf.timestamp_pb2 import Timestamp
-from msgspec.structs import replace
 
 from nodevet import policy
-from nodevet.agent import callers
+from nodevet.agent import callers, privacy
 from nodevet.agent.core import Agent
 from nodevet.agent.server.grpc import Service
 from nodevet.api.v1 import agent_pb2 as pb
@@ -31,7 +30,7 @@ class AgentService(Service):
         self._ledger = agent.ledger
 
     async def GetVerdict(self, request: pb.GetVerdictRequest) -> pb.Verdict:
-        return _shown(self._ledger.verdict)
+        return _shown(await self._agent.current_verdict())
 
     async def RunChecks(self, request: pb.RunChecksRequest) -> pb.Verdict:
         return _shown(await self._agent.run_checks(callers.CURRENT.get(), request.checks, request.groups))
@@ -42,20 +41,19 @@ class AgentService(Service):
 
     def WatchEvents(self, request: pb.WatchEventsRequest) -> AsyncIterator[pb.Event]:
         after = request.after if request.HasField("after") else self._ledger.journal.published
-        return (to_message(event, pb.Event) async for event in self._ledger.events(after))
+        return _shown_events(self._ledger.events(after))
 
-    async def GetHistory(self, request: pb.GetHistoryRequest) -> AsyncIterator[pb.Event]:
+    def GetHistory(self, request: pb.GetHistoryRequest) -> AsyncIterator[pb.Event]:
         since = time_of(request.since).timestamp()
         until = time_of(request.until).timestamp() if request.HasField("until") else float("inf")
-        async for event in self._ledger.journal.between(since, until):
-            yield to_message(event, pb.Event)
+        return _shown_events(self._ledger.journal.between(since, until))
 
     async def GetBlame(self, request: pb.GetBlameRequest) -> pb.Blame:
         until = time_of(request.until) if request.HasField("until") else None
-        if not until:
-            await self._agent.run_checks(callers.CURRENT.get(), within=120)
+        caller = callers.CURRENT.get()
+        await (self._agent.pace(caller) if until else self._agent.run_checks(caller, within=120))
         gpus = [*filter(None, request.gpus.split(","))] if request.HasField("gpus") else None
-        return to_message(await self._agent.jobs.blame(time_of(request.since), until, gpus), pb.Blame)
+        return to_message(await self._agent.jobs.blame(caller, time_of(request.since), until, gpus), pb.Blame)
 
     async def Report(self, request: pb.ReportRequest) -> pb.Change:
         by = await _operator("report a fault")
@@ -76,7 +74,7 @@ class AgentService(Service):
         if bool(request.matching) == request.all:
             raise BadInput("name a fault by its check, subject or code, or ask for all; not both")
         words = tuple(Subject.parse(word) for word in request.matching)
-        return self._change(await self._agent.clear(words, by, one_line(request.reason)))
+        return self._change(await self._agent.clear(words, by, one_line(request.reason), forget=request.forget))
 
     async def Silence(self, request: pb.SilenceRequest) -> pb.Change:
         by = await _operator("silence a check")
@@ -116,10 +114,15 @@ def _shown(verdict: Verdict) -> pb.Verdict:
 
 
 @lru_cache(maxsize=2)
-def _message(verdict: Verdict, with_evidence: bool) -> pb.Verdict:
-    if not with_evidence:
-        verdict = replace(verdict, faults=tuple(replace(fault, evidence="") for fault in verdict.faults))
-    return to_message(verdict, pb.Verdict)
+def _message(verdict: Verdict, operator: bool) -> pb.Verdict:
+    return to_message(verdict if operator else privacy.public_verdict(verdict), pb.Verdict)
+
+
+async def _shown_events(events: AsyncIterator[Event]) -> AsyncIterator[pb.Event]:
+    caller = callers.CURRENT.get()
+    async for event in events:
+        if shown := privacy.event_for(caller, event):
+            yield to_message(shown, pb.Event)
 
 
 def _word(kind: type[Word], text: str) -> Word:

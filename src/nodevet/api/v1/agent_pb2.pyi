@@ -75,16 +75,18 @@ class Fault(_message.Message):
     def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., message: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., clears_on: _Optional[str] = ..., recovery: _Optional[str] = ..., shared: bool = ..., observed: bool = ..., silenced: bool = ..., uuid: _Optional[str] = ..., evidence: _Optional[str] = ..., secondary: bool = ...) -> None: ...
 
 class CheckResult(_message.Message):
-    __slots__ = ("name", "outcome", "duration_ms", "message")
+    __slots__ = ("name", "outcome", "duration_ms", "message", "deep")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     DURATION_MS_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    DEEP_FIELD_NUMBER: _ClassVar[int]
     name: str
     outcome: str
     duration_ms: float
     message: str
-    def __init__(self, name: _Optional[str] = ..., outcome: _Optional[str] = ..., duration_ms: _Optional[float] = ..., message: _Optional[str] = ...) -> None: ...
+    deep: bool
+    def __init__(self, name: _Optional[str] = ..., outcome: _Optional[str] = ..., duration_ms: _Optional[float] = ..., message: _Optional[str] = ..., deep: bool = ...) -> None: ...
 
 class Gpu(_message.Message):
     __slots__ = ("subject", "state", "uuid", "index", "product", "serial", "slot", "vbios")
@@ -238,14 +240,16 @@ class ReportRequest(_message.Message):
     def __init__(self, message: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., remedy: _Optional[str] = ...) -> None: ...
 
 class ClearRequest(_message.Message):
-    __slots__ = ("matching", "all", "reason")
+    __slots__ = ("matching", "all", "reason", "forget")
     MATCHING_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    FORGET_FIELD_NUMBER: _ClassVar[int]
     matching: _containers.RepeatedScalarFieldContainer[str]
     all: bool
     reason: str
-    def __init__(self, matching: _Optional[_Iterable[str]] = ..., all: bool = ..., reason: _Optional[str] = ...) -> None: ...
+    forget: bool
+    def __init__(self, matching: _Optional[_Iterable[str]] = ..., all: bool = ..., reason: _Optional[str] = ..., forget: bool = ...) -> None: ...
 
 class SilenceRequest(_message.Message):
     __slots__ = ("check", "until", "reason")

@@ -13,15 +13,19 @@ from nodevet.model import Finding, Occurrence
 
 def examine(options: Options, subject: str, card: Card, known: Known, now: float) -> list[Finding]:
     name, window, findings = called(subject, known.device), options.window, []
-    rises = {key: options.notes.growth(subject, " ".join(key), n, now, window) for key, n in card.errors.items()}
+    notes = options.notes
+    rises = {
+        (block, kind): notes.increase(subject, f"{block} ue", n)
+        if kind == "ue"
+        else notes.growth(subject, f"{block} {kind}", n, now, window)
+        for (block, kind), n in card.errors.items()
+    }
 
     def grown(wanted: str, limit: int) -> str:
         return ", ".join(f"{n} in {block}" for (block, kind), n in rises.items() if kind == wanted and n > limit)
 
     if where := grown("ue", 0):
         # Told once, as a thing that happened: it is a reboot that mends it, and not the end of a window.
-        for key in [key for key in rises if key[1] == "ue"]:
-            options.notes.rises.get(subject, {}).pop(" ".join(key), None)
         finding = failed(subject, "ras-uncorrected", f"{name} has had uncorrected errors: {where}; expected none")
         findings.append(replace(finding, occurrence=Occurrence(datetime.now(UTC))))
     if where := grown("ce", options.max_corrected):

@@ -99,6 +99,10 @@ class Gpu(Options, tag="gpu"):
             findings += self._xids(roster, survey.confined)
         return findings
 
+    @property
+    def source(self) -> str:
+        return self.kind
+
     async def watch(self, host: Host) -> None:
         await self._state.session.news()
 

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from nodevet.checks import failed, passed, unknown, warned
+from nodevet.checks import failed, lost, passed, unknown, warned
 from nodevet.checks.gpu import fabric
 from nodevet.checks.gpu.options import Options
 from nodevet.checks.gpu.roster import Known, called
 from nodevet.config import Duration
 from nodevet.host.nvml import Reading, Status
-from nodevet.model import Finding, Occurrence, Remedy
+from nodevet.model import ASK_FOR_RESET, Finding, Occurrence, Remedy
 
 ACTIONS = {
     1: ("a reset", Remedy.RESET_GPU),
@@ -23,6 +23,7 @@ ACTIONS = {
     6: ("a bus reset", Remedy.RESET_GPU),
     7: ("a reboot", Remedy.REBOOT),
 }
+DRAIN_PEERS = 3
 SLOWDOWNS = {0x40: "too hot", 0x80: "power brake", 0x8: "heat or power"}  # the last is set with each of the others
 FAILURES: dict[int, tuple[str, str, Remedy]] = {
     Status.GPU_IS_LOST: ("gpu-lost", "is lost: it has fallen off the bus", Remedy.REBOOT),
@@ -65,7 +66,7 @@ class Examination:
 
     def findings(self) -> list[Finding]:
         gpu, known = self.gpu, self.known
-        if reset := bool(known.action and gpu.action == 0):
+        if reset := known.action in ASK_FOR_RESET and gpu.action == 0:
             self.options.notes.rises.pop(self.subject, None)
             known.uncorrected = None
         signals: dict[str, tuple[object, Callable[[], Iterator[Finding]]]] = {
@@ -134,8 +135,12 @@ class Examination:
                 yield unknown(self.subject, f"{self.name} answers {call} with {Status.spell(code)}")
 
     def _action(self) -> Iterator[Finding]:
+        before = self.known.action
         action = self.known.action = self.gpu.action or 0
-        if action:
+        if before == DRAIN_PEERS and not action:  # the driver is content without a reset
+            withdrawn = passed(self.subject, f"the driver of {self.name} no longer asks for recovery")
+            yield replace(withdrawn, code="recovery-action", occurrence=Occurrence(datetime.now(UTC)))
+        elif action:
             what, remedy = ACTIONS.get(action, ("a recovery that we don't know", Remedy.INVESTIGATE))
             finding = self._fail("recovery-action", f"needs {what}, says its driver (recovery action {action})", remedy)
             yield replace(finding, secondary=True)
@@ -202,7 +207,7 @@ class Examination:
         up, configured = self.gpu.links or 0, self.options.nvlinks
         self.known.links = max(self.known.links, up)
         if up < (expected := self.known.links if configured is None else configured):
-            yield self._fail("nvlink-down", f"has {up} NVLinks up, expected {expected}")
+            yield lost(self._fail("nvlink-down", f"has {up} NVLinks up, expected {expected}"), configured is None)
         elif configured is None and 0 < up < self.peer_links:  # with none, it may be a card that has no bridge
             yield self._warn("nvlink-down", f"has {up} NVLinks up, while another has {self.peer_links}")
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from nodevet.checks import failed, skipped, warned
+from nodevet.checks import failed, lost, skipped, warned
 from nodevet.checks.gpu.roster import Roster
 from nodevet.host import gpus
 from nodevet.model import Finding, Subject
@@ -57,7 +57,7 @@ def gone(roster: Roster, absent: Collection[str], bus: Sequence[gpus.Card], why:
         what = " ".join(filter(None, (device.product, device.uuid)))
         message = f"GPU {subject[4:]}{what and f' ({what})'} was seen before, and is missing"
         optional = roster.notes.seen[subject] == "removable" or _IN_A_LAPTOP.search(device.product)
-        yield (warned if optional else failed)(subject, "gpu-missing", message + ("" if known.amd else why))
+        yield lost((warned if optional else failed)(subject, "gpu-missing", message + ("" if known.amd else why)))
 
 
 def unlisted(listed: Collection[str], bus: Sequence[gpus.Card]) -> Iterator[Finding]:

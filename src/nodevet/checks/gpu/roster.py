@@ -61,7 +61,7 @@ class Roster:
                 self._newcomers.append(device.product)
             known = self.known[subject] = Known(device, self.boot_id, amd, links=known.links if known else 0)
             self.notes.rises.pop(subject, None)
-        if subject not in self.notes.seen:  # an operator has cleared it
+        if subject not in self.notes.seen:  # an operator has accepted what it lost
             known.links, known.complaints = 0, []
         if self.boot_id and known.boot_id != self.boot_id:
             known.boot_id, known.action, known.complaints = self.boot_id, 0, []

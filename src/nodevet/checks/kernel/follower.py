@@ -16,8 +16,9 @@ from nodevet.host import Host, boot
 from nodevet.model import Finding, Occurrence, Outcome, Remedy, Subject
 
 SLICE = 0.1  # seconds of reading before what was found is reported
-MAX_ERRORS = 100  # different ones in a report
+MAX_ERRORS = 100  # different ones, after which what was found is reported
 SLACK = 5.0
+LARGEST_STEP = timedelta(hours=15)  # a hardware clock that keeps local time is off by less
 HOUR, DAY = 3600.0, 86400.0
 
 
@@ -40,19 +41,23 @@ class Follower:
         self._found: list[Finding] = []
         self._index: dict[tuple[str, str, Outcome, Remedy], int] = {}
         self._uptime = 0.0
+        self._banner: datetime | None = None  # the date of the latest boot's first line
+        self._caught_up = False  # from then on, a line is as old as the moment when it is read
 
     async def read(self, host: Host) -> list[Finding]:
         loop, cursor = asyncio.get_running_loop(), self.cursor
         uptime, now = boot.uptime(host), datetime.now(UTC)
+        booted = now - timedelta(seconds=uptime + SLACK)
         # The backlog is read whole if it can be: a later line may recover from an earlier one, or begin a boot.
         end = loop.time() + ((host.deadline - loop.time()) * 0.7 if cursor.old else SLICE)
         while True:
             batch = await self.source.read(host)
             for record in batch.records:
+                time = min(record.time, now) if record.time and record.time >= booted else None
                 if not cursor.old:
-                    self._interpret(record, now)
-                elif self._of_this_boot(record, uptime, now):
-                    self._interpret(record, min(record.time or now, now))
+                    self._interpret(record, now if self._caught_up else time or now)
+                elif self._of_this_boot(record, uptime, booted):
+                    self._interpret(record, time or now)
             if batch.lost and not cursor.old:
                 self._keep(
                     replace(warned(Subject.NODE, "log-overrun", batch.lost), occurrence=Occurrence(now, lasts=HOUR))
@@ -63,20 +68,26 @@ class Follower:
             await asyncio.sleep(0)
         cursor.position, cursor.memory = self.source.position, self._interpreter.memory
         cursor.old, cursor.first = cursor.old and self.more, cursor.first and self.more
+        self._caught_up = self._caught_up or not self.more
         found, self._found, self._index = self._found, [], {}
-        return found if len(found) <= 2 * MAX_ERRORS else _essentials(found)
+        return found if len(found) <= 2 * MAX_ERRORS else _last_words(found)
 
-    def _of_this_boot(self, record: Record, uptime: float, now: datetime) -> bool:
+    def _of_this_boot(self, record: Record, uptime: float, booted: datetime) -> bool:
         if isinstance(self.source, KmsgSource):
             return True
         restarted = record.uptime is not None and record.uptime < 60 < self._uptime - record.uptime
         self._uptime = self._uptime if record.uptime is None else record.uptime
         if record.boot or restarted:  # all so far was an earlier boot's
-            self._found, self._index = [], {}
+            self._found, self._index, self._banner = [], {}, record.time
             self._interpreter = Interpreter(self._rules, Memory())
-        if record.time:
-            return record.time >= now - timedelta(seconds=uptime + SLACK)
-        return (record.uptime or 0) <= uptime + 60
+        if not record.time:
+            return (record.uptime or 0) <= uptime + 60
+        if record.time >= booted:
+            return True
+        # The clock may have been set forward since. If the line is of an earlier boot, this boot's banner follows it.
+        since_banner = (record.time - self._banner).total_seconds() if self._banner else None
+        into_boot = since_banner if record.uptime is None else record.uptime
+        return into_boot is not None and 0 <= into_boot <= uptime + SLACK and booted - record.time <= LARGEST_STEP
 
     def _interpret(self, record: Record, time: datetime) -> None:
         seconds = record.uptime if record.uptime is not None else (record.time or time).timestamp()
@@ -114,8 +125,7 @@ class Follower:
             self._found[self._index[name]] = finding
 
 
-def _essentials(findings: list[Finding]) -> list[Finding]:
-    """Of a long backlog, what decides the verdict: the last word on each error, failures before all else."""
-    last = {(f.subject, f.code, f.outcome): f for f in findings}
-    kept = {id(f) for f in sorted(last.values(), key=lambda f: f.outcome is Outcome.WARN)[: 2 * MAX_ERRORS]}
+def _last_words(findings: list[Finding]) -> list[Finding]:
+    """Of a long backlog, what decides the verdict: the last of each error, and of each recovery and reset."""
+    kept = {id(each) for each in {(f.subject, f.code, f.outcome, f.remedy, f.reset): f for f in findings}.values()}
     return [finding for finding in findings if id(finding) in kept]

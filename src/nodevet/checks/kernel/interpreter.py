@@ -78,7 +78,8 @@ class Interpreter:
         if (rule.count > 1 or rule.recovery) and self._count(hit, subject, code) < rule.count:
             if not rule.warn_early:
                 return
-            rule = replace(rule, severity=Level.WARNING, remedy=min(rule.remedy, Remedy.INVESTIGATE, key=strength))
+            remedy = min(rule.remedy, Remedy.INVESTIGATE, key=strength)
+            rule = replace(rule, severity=Level.WARNING, remedy=remedy, survives_reboot=False)
         yield rule.finding(subject, code, filled(rule.message, values), time, evidence, bool(rule.recovery))
 
     def _count(self, hit: Hit, subject: str, code: str) -> int:

@@ -35,6 +35,12 @@ class Meaning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A warning expires after this long with no repeat."""
     cleared_by: str = ""
     """The name of a polled check whose passes clear the fault."""
+    fail_for: Duration = Duration(0)
+    """With `recovery` or `cleared_by`: the least time that the failure must last before it counts."""
+    survives_reboot: bool = False
+    """It is damage to a disk or its data. Neither time nor a reboot clears it."""
+    maintenance_causes: bool = False
+    """Planned work does this to healthy hardware, so it is ignored during maintenance."""
     shared: bool = False
     """It is about something that other nodes use too."""
     secondary: bool = False
@@ -48,6 +54,15 @@ class Meaning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def finding(self, subject: str, code: str, message: str, time: datetime, evidence: str, recovers: bool) -> Finding:
         critical = self.severity is Level.CRITICAL and self.remedy is not Remedy.RESTART_JOB
+        occurrence = Occurrence(
+            time,
+            recovers,
+            self.cleared_by,
+            lasts=0.0 if critical or self.survives_reboot else float(self.lasts),
+            fail_for=float(self.fail_for),
+            survives_reboot=self.survives_reboot,
+            maintenance_causes=self.maintenance_causes,
+        )
         return Finding(
             subject,
             Outcome.FAIL if critical else Outcome.WARN,
@@ -57,7 +72,7 @@ class Meaning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             evidence[:MAX_EVIDENCE],
             shared=self.shared,
             secondary=self.secondary,
-            occurrence=Occurrence(time, recovers, self.cleared_by, 0.0 if critical else float(self.lasts)),
+            occurrence=occurrence,
         )
 
 

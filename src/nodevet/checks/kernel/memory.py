@@ -1,12 +1,13 @@
 """What the interpreter remembers between records. It is bounded, and is stored as JSON beside the log's cursor."""
 
+from collections import Counter
 from typing import TypeVar
 
 from msgspec import Struct
 
 MAX_ENTRIES = 128  # of each kind
 
-_Entry = TypeVar("_Entry")
+_Entry = TypeVar("_Entry", "Tally", "Sighting")
 
 
 class Tally(Struct, array_like=True):
@@ -36,8 +37,9 @@ class Memory(Struct, omit_defaults=True):
 
 
 def keep(entries: dict[str, _Entry], key: str, entry: _Entry) -> None:
-    """Stores an entry as the newest, and forgets the oldest if there are too many."""
+    """Stores an entry as the newest. If there are too many, the rule that has the most loses its oldest."""
     entries.pop(key, None)
     entries[key] = entry
     if len(entries) > MAX_ENTRIES:
-        del entries[next(iter(entries))]
+        ((busiest, _),) = Counter(each.rule for each in entries.values()).most_common(1)
+        del entries[next(name for name, each in entries.items() if each.rule == busiest)]

@@ -82,7 +82,7 @@ def scan(pieces: Iterable[bytes], rules: Rules) -> Scan:
 
 class _Host:
     def __init__(self, name: str, rules: Rules, undated: datetime) -> None:
-        self._plan = policy.Plan(one_line(name) or NAMELESS, {CHECK: policy.Terms()})
+        self._plan = policy.Plan(one_line(name) or NAMELESS, {CHECK: policy.Terms()}, waits=False)
         self._rules, self._undated = rules, undated
         self._record = policy.Record()
         self._job_errors: dict[tuple[str, str], JobError] = {}
@@ -98,7 +98,7 @@ class _Host:
 
     @property
     def has_news(self) -> bool:
-        return bool(self._record.cases or self._job_errors or self._earlier)
+        return bool(self._record.faults or self._job_errors or self._earlier)
 
     def read(self, record: Record) -> None:
         if self._is_new_boot(record):
@@ -121,11 +121,11 @@ class _Host:
         return record.boot or (record.uptime is not None and record.uptime < min(JUST_BOOTED, self._uptime - 10))
 
     def _reboot(self) -> None:
-        if self._record.cases:
+        if self._record.faults:
             before = self._verdict().faults
             self._boots += 1
             self._observe(passed(Subject.NODE))
-            self._record.pasts.clear()  # on a clock that stands still, any two reboots would seem to be in three days
+            self._record.cleared.clear()  # on a clock that stands still, any two reboots would seem to be in three days
             lasting = {(fault.subject, fault.code) for fault in self._verdict().faults}
             ended = {key: fault for fault in before if (key := (fault.subject, fault.code)) not in lasting}
             older = [item for item in self._earlier.items() if item[0] not in ended]
@@ -157,10 +157,10 @@ class _Host:
             self._judged.clear()
         judged.add(kind)
         self._observe(safe(finding))
-        for name, case in self._record.cases.items():
-            if case.fault.since == _STILL:
+        for name, tracked in self._record.faults.items():
+            if (stored := tracked.findings[CHECK]).since == _STILL:
                 since = time if time is self._undated else time.replace(microsecond=0)
-                self._record.cases[name] = replace(case, fault=replace(case.fault, since=since))
+                self._record.faults[name] = replace(tracked, findings={CHECK: replace(stored, since=since)})
 
     def _observe(self, finding: Finding) -> None:
         now = policy.Now(_STILL, 0.0, str(self._boots), 0.0)

@@ -48,6 +48,10 @@ class KmsgSource:
             await self._kmsg.news()
             self._collect()
 
+    def unread(self) -> bool:
+        self._collect()
+        return bool(self._ready.records or self._ready.lost or self._ready.more)
+
     def _collect(self) -> None:
         count, booted = 0, datetime.now(UTC) - timedelta(seconds=time.monotonic())
         for raw in itertools.islice(self._kmsg.records(), RECORDS):
@@ -74,7 +78,6 @@ class TextSource:
         self._path = path
         self._reader = LogReader(rules.prefilter, strict=True)
         self._watch: FileWatch | None = None
-        self._following = False
         self._dull = False
 
     async def read(self, host: Host) -> Batch:
@@ -83,12 +86,9 @@ class TextSource:
             self._path, "log_files.read_on", self._path, place, BACKLOG
         )
         self.position = [inode, offset, mark.hex()]
-        # While we follow it, we have read it all by the time that it is truncated or replaced.
-        missed = lost and not self._following and place and place[1]
-        batch = Batch(
-            self._reader.feed(data), more, f"{self._path} was cut or replaced while no agent read it" if missed else ""
-        )
-        self._following, self._dull = True, bool(data and not batch.records)
+        missed = f"{self._path} was cut or replaced, and its last lines may not have been read" if lost else ""
+        batch = Batch(self._reader.feed(data), more, missed)
+        self._dull = bool(data and not batch.records)
         return batch
 
     async def news(self) -> None:
@@ -96,6 +96,9 @@ class TextSource:
         if self._dull:
             await asyncio.sleep(QUIET)
         await self._watch.news()
+
+    def unread(self) -> bool:
+        return not self._watch or self._watch.has_news()
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -11,7 +11,7 @@ from nodevet.checks.kernel import nvlink5
 from nodevet.checks.kernel.meaning import Level, Xid
 from nodevet.checks.kernel.patterns import compiled
 from nodevet.checks.kernel.rules import XID_LINE, Rules
-from nodevet.model import MAX_EVIDENCE, Finding, Occurrence, Outcome, Remedy, Subject
+from nodevet.model import ASK_FOR_RESET, MAX_EVIDENCE, Finding, Occurrence, Outcome, Remedy, Subject
 
 CONTAINED = 94
 ACTION_CHANGED = 154
@@ -54,7 +54,7 @@ def read_xid(rules: Rules, record: bytes, time: datetime) -> Finding | None:
     elif number == ACTION_CHANGED and (change := compiled(_CHANGE).search(text)):
         old, new = int(change[1], 16), int(change[2], 16)
         if not new:
-            return _mended(subject, time, evidence) if old else None
+            return _mended(subject, time, evidence, reset=old in ASK_FOR_RESET) if old else None
         remedy, wish = ACTIONS.get(new, (Remedy.INVESTIGATE, f"recovery action {new}"))
         xid = replace(xid, severity=Level.CRITICAL, remedy=remedy, message=f"the driver asks for {wish}")
     return _finding(xid, subject, number, time, evidence)
@@ -67,7 +67,7 @@ def _finding(xid: Xid, subject: str, number: int, time: datetime, evidence: str)
     return xid.finding(subject, f"xid-{number}", message, time, evidence, recovers=number == ACTION_CHANGED)
 
 
-def _mended(subject: str, time: datetime, evidence: str) -> Finding:
+def _mended(subject: str, time: datetime, evidence: str, *, reset: bool) -> Finding:
     message = f"GPU {subject.removeprefix('gpu:')}: the driver no longer asks for recovery (Xid {ACTION_CHANGED})"
     code = f"xid-{ACTION_CHANGED}"
-    return Finding(subject, Outcome.PASS, code, message, evidence=evidence, occurrence=Occurrence(time), reset=True)
+    return Finding(subject, Outcome.PASS, code, message, evidence=evidence, occurrence=Occurrence(time), reset=reset)

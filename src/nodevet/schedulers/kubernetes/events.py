@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from nodevet.agent.core import Agent
+from nodevet.agent.privacy import public_event
 from nodevet.model import Event, EventType, Mode, stamp
 from nodevet.schedulers.kubernetes.cluster import CONFLICT, Cluster, Trouble
 from nodevet.schedulers.kubernetes.marks import camel
@@ -19,6 +20,8 @@ _ACTIONS |= {"kubernetes-evicted": "Normal", "kubernetes-not-evicted": "Warning"
 
 
 def as_event(event: Event, node: Node) -> dict[str, Any] | None:
+    if event.type is EventType.CLEARED or event.code == "maintenance":  # they can hold an operator's note
+        event = public_event(event)
     about = f"{event.check}: {event.message} ({event.code} on {event.subject})"
     if event.type in (EventType.OPENED, EventType.CHANGED):
         kind, reason, message = "Warning", camel(event.code), about

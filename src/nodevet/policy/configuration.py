@@ -1,0 +1,153 @@
+"""Follows a change of configuration. Checks come, go and get new names; what they have seen stays."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from nodevet.model import EventType, Fault
+from nodevet.policy import recovery
+from nodevet.policy.draft import Draft, differs
+from nodevet.policy.effect import effect_for, open_faults
+from nodevet.policy.record import Record, TrackedFault
+from nodevet.policy.terms import KnownCheck, Plan, strength
+
+MAX_REMOVED = 256  # checks that are remembered with no fault of theirs open
+T = TypeVar("T")
+
+
+class Succession(NamedTuple):
+    """Which of the plan's checks carry on from a check of another name."""
+
+    renamed: dict[str, str]  # from the old name to the new
+    copied: dict[str, str]  # from a new check to one that stays, and that has the same source
+
+
+def succession(record: Record, plan: Plan) -> Succession:
+    """Pairs the plan's checks with the record's by their sources."""
+    old, new = record.checks, plan.known_checks
+    staying = {name: known for name, known in new.items() if name in old and old[name].source == known.source}
+    leaving = {name: known for name, known in old.items() if name not in staying}
+    removed = {name: known for name, known in record.removed_checks.items() if name not in new}
+    renamed, copied = {}, {}
+    for name in [name for name in new if name not in staying]:
+        source = new[name].source
+        if former := _with_source(leaving, source):
+            renamed[former] = name
+            del leaving[former]
+        elif name not in old and (twin := _with_source(staying, source)):
+            copied[name] = twin
+        elif name not in record.removed_checks and (former := _with_source(removed, source)):
+            renamed[former] = name
+            del removed[former]
+    return Succession(renamed, copied)
+
+
+def _with_source(checks: Mapping[str, KnownCheck], source: str) -> str:
+    return next((name for name, known in checks.items() if known.source == source), "")
+
+
+def follow(draft: Draft) -> None:
+    """Brings the record's checks into line with the plan, with an event for each fault that this changes."""
+    record, plan = draft.record, draft.plan
+    if record.checks == plan.known_checks:
+        return
+    renamed, copied = succession(record, plan)
+    _rename(draft, renamed)
+    before = open_faults(record, plan)
+    for name, twin in copied.items():
+        _copy(draft, twin, name)
+    _take_over(draft)
+    for tracked in draft.faults():
+        record.faults[tracked.key] = _with_retirements(draft, tracked)
+    _tell_changes(draft, before, open_faults(record, plan))
+    for tracked in draft.faults():
+        if tracked.repaired:
+            recovery.proceed(draft, tracked)
+
+
+def _rename(draft: Draft, names: Mapping[str, str]) -> None:
+    if not names:
+        return
+    record = draft.record
+
+    def moved(values: Mapping[str, T]) -> dict[str, T]:
+        kept = {name: value for name, value in values.items() if name not in names}
+        return kept | {names[name]: value for name, value in values.items() if name in names}
+
+    def moved_fault(tracked: TrackedFault) -> TrackedFault:
+        return replace(tracked, findings=moved(tracked.findings), awaiting=moved(tracked.awaiting))
+
+    def moved_keys(values: Mapping[str, T]) -> dict[str, T]:
+        parts = ((name.partition(" "), value) for name, value in values.items())
+        return {f"{names.get(check, check)} {rest}": value for (check, _, rest), value in parts}
+
+    # Where a name that is in use takes over another check, both may have the same fault. The graver one stays.
+    faults = sorted(draft.faults(), key=lambda tracked: strength(draft.effect(tracked).fault.remedy))
+    record.faults = {tracked.key: tracked for tracked in map(moved_fault, faults)}
+    record.condemned = {uuid: tuple(map(moved_fault, faults)) for uuid, faults in record.condemned.items()}
+    record.cleared, record.spells = moved_keys(record.cleared), moved_keys(record.spells)
+    record.checks, record.removed_checks = moved(record.checks), moved(record.removed_checks)
+    record.covers = moved(record.covers)
+    record.silences = {name: replace(each, check=name) for name, each in moved(record.silences).items()}
+    results = moved(record.results)
+    record.results = {name: replace(each, summary=replace(each.summary, name=name)) for name, each in results.items()}
+    record.renamed = {former: names.get(name, name) for former, name in record.renamed.items()} | dict(names)
+    for former, name in names.items():
+        draft.note(EventType.ACTION, f"the check {former} is now named {name}", check=name, code="renamed")
+
+
+def _copy(draft: Draft, twin: str, name: str) -> None:
+    """A second check of one source is given what it would not find by itself: occurrences, and a deep check's faults."""
+    deep = draft.plan.checks[twin].deep and draft.plan.checks[name].deep
+    for tracked in draft.faults():
+        if twin in tracked.awaiting and draft.plan.checks[name].deep == tracked.deep:
+            tracked = draft.record.faults[tracked.key] = replace(tracked, awaiting=tracked.awaiting | {name: ""})
+        if twin in tracked.findings and (deep or not tracked.polled):
+            others = {} if tracked.polled else tracked.findings
+            copy = replace(tracked, findings=others | {name: tracked.findings[twin]})
+            draft.record.faults[copy.key] = copy
+
+
+def _take_over(draft: Draft) -> None:
+    record, checks = draft.record, draft.plan.known_checks
+    for name in list(record.results):
+        old = record.checks.get(name)
+        # Another log may hold lines whose faults have been cleared, which only a check's first report is tested for.
+        other_log = (
+            name in checks and "logs" in draft.plan.checks[name].groups and old and old.source != checks[name].source
+        )
+        if name not in checks or other_log:
+            del record.results[name]
+    removed = {name: known for name, known in (record.removed_checks | record.checks).items() if name not in checks}
+    needed = {check for tracked in draft.faults() for check in tracked.findings}
+    for name in [name for name in removed if name not in needed][:-MAX_REMOVED]:
+        del removed[name]
+    record.checks, record.removed_checks = dict(checks), removed
+    record.covers = {name: subjects for name, subjects in record.covers.items() if name in checks}
+    record.renamed = {old: new for old, new in record.renamed.items() if old not in checks and new in checks | removed}
+
+
+def _with_retirements(draft: Draft, tracked: TrackedFault) -> TrackedFault:
+    """A removed check's fault is set aside if only that check could clear it. Hardware that awaits a remedy is not."""
+    findings = {}
+    for check, stored in tracked.findings.items():
+        if terms := draft.plan.checks.get(check):
+            # A quick check is about to look again, and decides then: it may have been mended long ago.
+            retired = stored.retired and tracked.polled and not terms.deep
+        else:
+            passing = effect_for(draft.record, draft.plan, tracked, check).fault.clears_on in recovery.PASSING
+            retired = passing and not (stored.finding.occurrence and stored.finding.occurrence.survives_reboot)
+        findings[check] = replace(stored, retired=retired)
+    return replace(tracked, findings=findings)
+
+
+def _tell_changes(draft: Draft, before: Mapping[str, Fault], after: Mapping[str, Fault]) -> None:
+    for name, fault in before.items():
+        if name not in after:
+            draft.tell(EventType.RETIRED, fault, f"the check {fault.check} is no longer configured")
+    for name, fault in after.items():
+        if name not in before:
+            draft.tell(EventType.OPENED, fault, fault.message)
+        elif differs(before[name], fault):
+            draft.tell(EventType.CHANGED, fault, f"the configuration has changed: {fault.message}", before=before[name])

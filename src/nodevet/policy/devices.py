@@ -1,0 +1,79 @@
+"""Which device is in which slot. Another device in a slot is a repair, and a condemned device keeps its fault."""
+
+from msgspec.structs import asdict, replace
+
+from nodevet.model import ClearsOn, Device, Finding, Outcome, Remedy, one_line
+from nodevet.policy import recovery
+from nodevet.policy.draft import Draft
+from nodevet.policy.effect import REPAIRS, Effect
+from nodevet.policy.opening import MAX_FAULTS
+from nodevet.policy.record import TrackedFault
+
+MAX_CONDEMNED = 64  # devices that have left the node
+
+
+def identify(draft: Draft, finding: Finding) -> None:
+    """Takes note of the device that a finding names, whichever check it comes from."""
+    record, subject = draft.record, finding.subject
+    if not (device := finding.device):
+        if finding.outcome is Outcome.SKIP:
+            record.devices.pop(subject, None)
+        return
+    _describe(draft, subject, device)
+    if not device.uuid:
+        return
+    first_look = subject in record.unseen_devices
+    record.unseen_devices = tuple(each for each in record.unseen_devices if each != subject)
+    for tracked in draft.faults():
+        if tracked.subject == subject and tracked.uuid != device.uuid:
+            # A line of this boot that was read before the first poll is about the device that is there now.
+            misnamed = first_look and tracked.boot_id == record.boot_id
+            _other_device(draft, tracked, device.uuid, replaced=bool(tracked.uuid) and not misnamed)
+        elif tracked.subject != subject and tracked.uuid == device.uuid and _condemns(tracked, draft.effect(tracked)):
+            _condemn(draft, tracked)
+            draft.drop(tracked, f"{device.uuid} has moved to {subject}, and the fault with it")
+    for tracked in record.condemned.pop(device.uuid, ()):
+        _reopen(draft, tracked, subject)
+
+
+def _describe(draft: Draft, subject: str, device: Device) -> None:
+    devices = draft.record.devices
+    known = devices.get(subject)
+    if known and device.uuid in (known.uuid, ""):  # what was read while it was healthy stays
+        device = replace(known, **{name: value for name, value in asdict(device).items() if value not in (None, "")})
+    if known or len(devices) < MAX_FAULTS:
+        devices[subject] = device
+
+
+def _other_device(draft: Draft, tracked: TrackedFault, uuid: str, *, replaced: bool) -> None:
+    found = draft.effect(tracked)
+    condemns = replaced and _condemns(tracked, found)
+    mended = found.fault.clears_on in (*REPAIRS.values(), ClearsOn.VERIFICATION) or tracked.outlived_repairs
+    if replaced and mended:
+        if condemns:
+            _condemn(draft, tracked)
+        recovery.verify(draft, replace(tracked, uuid=uuid, repairs=()), f"{uuid} has replaced {tracked.uuid}")
+    elif not condemns:  # else it stays open, as an operator's report does, and still names the bad device
+        draft.put(replace(tracked, uuid=uuid))
+
+
+def _condemns(tracked: TrackedFault, found: Effect) -> bool:
+    """Whether the fault is in the device itself, wherever that is put."""
+    worn_out = Remedy.REPLACE in (found.fault.remedy, found.finding.remedy) or tracked.outlived_repairs
+    return worn_out and not tracked.repaired
+
+
+def _condemn(draft: Draft, tracked: TrackedFault) -> None:
+    condemned = draft.record.condemned
+    condemned[tracked.uuid] = (*condemned.get(tracked.uuid, ()), tracked)
+    if len(condemned) > MAX_CONDEMNED:
+        del condemned[next(iter(condemned))]
+
+
+def _reopen(draft: Draft, tracked: TrackedFault, subject: str) -> None:
+    findings = {}
+    for check, stored in tracked.findings.items():
+        message = stored.finding.message.partition(" (now in ")[0]
+        message = f"{one_line(message, 300)} (now in {subject})" if subject != tracked.subject else message
+        findings[check] = replace(stored, finding=replace(stored.finding, subject=subject, message=message))
+    draft.put(replace(tracked, subject=subject, findings=findings))

@@ -1,0 +1,84 @@
+"""A working copy of the record. It turns each change of a fault into an event."""
+
+from datetime import timedelta
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from nodevet.model import AGENT, Event, EventType, Fault, Spell
+from nodevet.policy.effect import Effect, effect, effects, open_faults
+from nodevet.policy.record import MAX_SPELLS, Change, Now, Record, TrackedFault
+from nodevet.policy.terms import Plan
+
+_OF_THE_FAULT = ("check", "subject", "code", "severity", "scope", "remedy", "shared", "observed", "silenced")
+
+
+class Draft:
+    """A copy of a record, for one policy function to work on."""
+
+    def __init__(self, record: Record, plan: Plan, now: Now) -> None:
+        fields: dict[str, Any] = {k: v.copy() if isinstance(v, dict) else v for k, v in asdict(record).items()}
+        self.record = Record(**fields)
+        self.plan = plan
+        self.now = now
+        self.events: list[Event] = []
+        self.full: set[object] = set()  # the classes of fault that are known to be at their limit
+
+    def faults(self) -> list[TrackedFault]:
+        return list(self.record.faults.values())
+
+    def effect(self, tracked: TrackedFault) -> Effect:
+        return effect(self.record, self.plan, tracked)
+
+    def effects(self) -> list[tuple[TrackedFault, Effect]]:
+        return effects(self.record, self.plan)
+
+    def put(self, tracked: TrackedFault, why: str = "", by: str = AGENT) -> None:
+        """Stores a fault. There is an event if it now does something else, or if `why` is given."""
+        before = self._shown(self.record.faults.get(tracked.key))
+        self.record.faults[tracked.key] = tracked
+        if not (after := self._shown(tracked)):
+            return
+        if not before:
+            self.tell(EventType.OPENED, after, why or after.message, by)
+        elif why or differs(before, after) or before.stops_work != after.stops_work:
+            self.tell(EventType.CHANGED, after, why or after.message, by, before)
+
+    def drop(self, tracked: TrackedFault, why: str, by: str = AGENT) -> None:
+        self.full.clear()
+        if before := self._shown(self.record.faults.pop(tracked.key)):
+            self.tell(EventType.CLEARED, before, why, by)
+
+    def tell(self, kind: EventType, fault: Fault, message: str, by: str = AGENT, before: Fault | None = None) -> None:
+        was = before.severity if before and before.severity is not fault.severity else None
+        self.note(kind, message, by=by, was=was, **{name: getattr(fault, name) for name in _OF_THE_FAULT})
+
+    def note(self, kind: EventType, message: str, **details: Any) -> None:
+        self.events.append(Event(time=self.now.time, type=kind, message=message, **details))
+
+    def change(self) -> Change:
+        self._time_spells()
+        return Change(self.record, self.events)
+
+    def _shown(self, tracked: TrackedFault | None) -> Fault | None:
+        found = self.effect(tracked) if tracked else None
+        return found.fault if found and found.counts else None
+
+    def _time_spells(self) -> None:
+        record, now = self.record, self.now.time
+        record.began = record.began or now
+        faults = {name: fault for name, fault in open_faults(record, self.plan).items() if fault.stops_work}
+        for name in [name for name in record.spells if name not in faults]:
+            if len(record.ended_spells) >= MAX_SPELLS:
+                record.earlier_spells = max(0, record.earlier_spells - 1)
+            record.ended_spells = (*record.ended_spells[1 - MAX_SPELLS :], replace(record.spells.pop(name), until=now))
+        for name, fault in faults.items():
+            about = {name: getattr(fault, name) for name in Spell.__struct_fields__ if name not in ("since", "until")}
+            # A fault's `since` is cut to the second, which must not make it overlap a job that ended before it.
+            since = record.spells[name].since if name in record.spells else min(now, fault.since + timedelta(seconds=1))
+            record.spells[name] = Spell(**about, since=since)
+
+
+def differs(before: Fault, after: Fault) -> bool:
+    """Whether the change is worth an event."""
+    return (before.severity, before.remedy, before.clears_on) != (after.severity, after.remedy, after.clears_on)

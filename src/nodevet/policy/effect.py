@@ -1,0 +1,121 @@
+"""What a stored fault does under today's configuration: its severity, its remedy, and what clears it."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nodevet.model import AGENT, OPERATOR, ClearsOn, Fault, Finding, Mode, Outcome, Remedy, Scope, Severity, Subject
+from nodevet.policy.record import Record, TrackedFault
+from nodevet.policy.terms import KnownCheck, Plan, Terms, strength
+
+REPAIRS = {Remedy.RESET_GPU: ClearsOn.RESET, Remedy.REBOOT: ClearsOn.REBOOT, Remedy.REPLACE: ClearsOn.REPLACEMENT}
+_UNCONFIGURED = KnownCheck()
+
+
+class Effect(NamedTuple):
+    """A fault as the verdict shows it, and the finding that decides that."""
+
+    fault: Fault
+    finding: Finding
+    counts: bool  # else it is remembered, but neither shown nor acted on
+
+
+def effect(record: Record, plan: Plan, tracked: TrackedFault) -> Effect:
+    """The gravest of what each check makes of the fault, so that one check's silence or severity hides nothing."""
+    effects = [effect_for(record, plan, tracked, check) for check in tracked.findings]
+    if len(effects) == 1:
+        return effects[0]
+    gravest = max(effects, key=_gravity)
+    detailed = next((each.fault for each in (gravest, *effects) if each.fault.evidence), gravest.fault)
+    return gravest._replace(fault=replace(gravest.fault, message=detailed.message, evidence=detailed.evidence))
+
+
+def effects(record: Record, plan: Plan) -> list[tuple[TrackedFault, Effect]]:
+    return [(tracked, effect(record, plan, tracked)) for tracked in record.faults.values()]
+
+
+def open_faults(record: Record, plan: Plan) -> dict[str, Fault]:
+    """The faults that count, by key."""
+    return {tracked.key: found.fault for tracked, found in effects(record, plan) if found.counts}
+
+
+def effect_for(record: Record, plan: Plan, tracked: TrackedFault, check: str) -> Effect:
+    """What one check makes of the fault. A check that was removed keeps its last configuration."""
+    stored = tracked.findings[check]
+    finding = stored.finding
+    terms = record.checks.get(check) or record.removed_checks.get(check, _UNCONFIGURED)
+    shared = finding.shared if terms.shared is None else terms.shared
+    remedy = remedy_of(finding, terms)
+    if shared and remedy in REPAIRS and check not in (OPERATOR, AGENT):  # no repair of this node mends a file server
+        remedy = Remedy.INVESTIGATE
+    scope = Scope.DEVICE if Subject.is_gpu(tracked.subject) and remedy is not Remedy.REBOOT else Scope.NODE
+    clears_on = _clears_on(check, finding, remedy)
+    if tracked.repaired:
+        clears_on = ClearsOn.VERIFICATION
+    elif tracked.outlived_repairs and clears_on is not ClearsOn.REPLACEMENT:
+        remedy, clears_on = Remedy.INVESTIGATE, ClearsOn.OPERATOR
+    fault = Fault(
+        check=check,
+        subject=tracked.subject,
+        code=tracked.code,
+        severity=terms.severity if is_failure(finding) else Severity.WARNING,
+        scope=scope,
+        remedy=remedy,
+        message=finding.message,
+        since=stored.since,
+        clears_on=clears_on,
+        shared=shared,
+        observed=Mode.OBSERVE in (plan.mode, terms.mode),
+        silenced=check in record.silences,
+        secondary=finding.secondary,
+        uuid=tracked.uuid,
+        evidence=finding.evidence,
+    )
+    return Effect(fault, finding, stored.counts)
+
+
+def is_complaint(finding: Finding) -> bool:
+    """Whether the finding says that something is wrong with the node, and not with a job."""
+    return finding.outcome in (Outcome.WARN, Outcome.FAIL) and finding.remedy is not Remedy.RESTART_JOB
+
+
+def is_failure(finding: Finding) -> bool:
+    """Whether the finding is a failure that is known to hold now."""
+    unconfirmed = finding.occurrence and finding.occurrence.unconfirmed
+    return finding.outcome is Outcome.FAIL and is_complaint(finding) and not unconfirmed
+
+
+def lifetime(finding: Finding) -> float:
+    """Seconds after which a warning from a log expires, or 0. A failure never does, whatever its severity."""
+    return finding.occurrence.lasts if finding.occurrence and not is_failure(finding) else 0.0
+
+
+def remedy_of(finding: Finding, terms: Terms | KnownCheck) -> Remedy:
+    return terms.remedy if terms.remedy and finding.outcome is Outcome.FAIL else finding.remedy
+
+
+def _clears_on(check: str, finding: Finding, remedy: Remedy) -> ClearsOn:
+    if check in (OPERATOR, AGENT):
+        return ClearsOn.OPERATOR
+    if remedy in REPAIRS or not (occurrence := finding.occurrence):
+        return REPAIRS.get(remedy, ClearsOn.PASSES)
+    if occurrence.recovers:
+        return ClearsOn.RECOVERY
+    if occurrence.cleared_by:
+        return ClearsOn.PASSES
+    if lifetime(finding):
+        return ClearsOn.EXPIRY
+    return ClearsOn.OPERATOR if occurrence.survives_reboot else ClearsOn.REBOOT
+
+
+def _gravity(found: Effect) -> tuple[object, ...]:
+    fault = found.fault
+    critical = fault.severity is Severity.CRITICAL
+    return (
+        found.counts,
+        fault.stops_work,
+        critical and not fault.silenced,
+        is_failure(found.finding),
+        critical,
+        strength(fault.remedy),
+    )
