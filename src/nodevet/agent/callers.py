@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from nodevet.errors import NotPermitted
-from nodevet.host.threads import in_thread
+from nodevet.host.threads import POOL, in_thread
 from nodevet.model import one_line
 
 _SO_PEERGROUPS = 59
@@ -34,6 +34,8 @@ class Caller:
 
     async def name(self) -> str:
         """For the history. A directory server may be slow to say."""
+        if not POOL.reserve():
+            return self.id
         with contextlib.suppress(TimeoutError, KeyError):
             async with asyncio.timeout(1):
                 return await in_thread(self._look_up)

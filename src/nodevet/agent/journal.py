@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from nodevet.agent.store import Store
-from nodevet.host.threads import in_thread
+from nodevet.agent.bad_events import make_sendable
+from nodevet.agent.store import Store, in_store_thread
 from nodevet.model import Event, EventType
 
-IN_MEMORY = 1000  # also the most that outlast a full disk
+IN_MEMORY = 1000
+MAX_UNSAVED = 10_000  # events that wait in memory for a store that can't be written
 PAGE = 50
 
 
@@ -22,13 +23,15 @@ class Journal:
         self.last_id = last_id or time.time_ns() // 1000
         self.saved = self.published = self.last_id
         self._store = store
-        self._recent: deque[Event] = deque(maxlen=IN_MEMORY)
+        self._recent: deque[Event] = deque(maxlen=MAX_UNSAVED if store else IN_MEMORY)
         self._reading = asyncio.Semaphore()  # so that a write never queues behind a crowd of readers
 
     def add(self, events: Sequence[Event]) -> list[Event]:
-        numbered = [replace(event, id=self.last_id + n) for n, event in enumerate(events, 1)]
+        numbered = [make_sendable(replace(event, id=self.last_id + n)) for n, event in enumerate(events, 1)]
         self.last_id += len(numbered)
         self._recent.extend(numbered)
+        while len(self._recent) > IN_MEMORY and self._recent[0].id <= self.saved:
+            self._recent.popleft()
         return numbered
 
     def unsaved(self) -> list[Event]:
@@ -41,6 +44,7 @@ class Journal:
         start = cursor if cursor < self.published else 0  # else it is another store's cursor
         events = await self._page(start)
         first = events[0].id if events else self.published + 1
+        events = [event for n, event in enumerate(events) if event.id == first + n]  # a later hole gets its own gap
         if cursor and first != cursor + 1:
             message = "the events after this cursor are no longer stored"
             return [Event(id=first - 1, time=datetime.now(UTC), type=EventType.GAP, message=message), *events]
@@ -57,7 +61,7 @@ class Journal:
         store, events = self._store, []
         if store and not (self._recent and self._recent[0].id <= cursor + 1):
             await self._reading.acquire()
-            read = in_thread(lambda: store.events(cursor, PAGE, since, until))
+            read = asyncio.wrap_future(in_store_thread(lambda: store.events(cursor, PAGE, since, until)))
             read.add_done_callback(lambda _: self._reading.release())
             events = await asyncio.shield(read)
         events = events or [e for e in self._recent if e.id > cursor and since <= e.time.timestamp() <= until]

@@ -1,10 +1,13 @@
 """Applies the policy, stores the result, and only then lets anyone see it."""
 
 import asyncio
+import concurrent.futures
+import json
 import logging
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -12,17 +15,28 @@ from msgspec.structs import replace
 from nodevet import policy
 from nodevet.agent.journal import Journal
 from nodevet.agent.snapshot import Snapshot
-from nodevet.agent.store import Store
+from nodevet.agent.store import Store, StoreError, in_store_thread
 from nodevet.checks import warned
 from nodevet.checks.notes import Notes
 from nodevet.host import Host, boot
-from nodevet.host.threads import in_thread
+from nodevet.host.threads import POOL
 from nodevet.model import AGENT, ClearsOn, Event, EventType, Fault, Remedy, Scope, Severity, Subject, Verdict, one_line
 from nodevet.policy import Change, Now, Plan, Record
 
 STALL = 2.0  # seconds that a verdict waits for a slow disk
+LOOK_EVERY = 15.0  # seconds after which an agent with nothing to do looks whether its store is still there
+_NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
 Step = Callable[[Record, Plan, Now], Change]
 log = logging.getLogger(__name__)
+
+
+class _Write(NamedTuple):
+    """A write to the store, which may still be running."""
+
+    snapshot: bytes
+    last_id: int
+    left_out: str  # why the snapshot is not whole
+    problem: concurrent.futures.Future[str]
 
 
 class Ledger:
@@ -39,11 +53,16 @@ class Ledger:
         self._host = host
         self._store = store
         self._saved = b""
-        self._write: asyncio.Future[None] | None = None
+        self._write: _Write | None = None
+        self._behind = False  # the trouble is more than a warning of a full disk
+        self._look: asyncio.TimerHandle | None = None
         self._flushing = asyncio.Lock()
         self._next_flush: asyncio.Task[None] | None = None  # shared by all changes that are made before it begins
         self._changed = asyncio.Event()
         self._booted = ("", 0.0)  # a boot id, and the clock at that boot
+        if store:
+            store.before_close = self._save_at_close
+            POOL.reserve()  # while threads can still be started
 
     def now(self) -> Now:
         boot_id, time, clock = boot.boot_id(self._host), datetime.now(UTC), self._host.clock()
@@ -54,9 +73,7 @@ class Ledger:
     async def apply(self, step: Step) -> list[Event]:
         """Returns once the change is stored and published. Its caller's cancellation doesn't stop that."""
         events = self._take(step)
-        if not self._next_flush or self._next_flush.done():
-            self._next_flush = asyncio.create_task(self._flush())
-        await asyncio.shield(self._next_flush)
+        await asyncio.shield(self._flush_soon())
         return events
 
     async def tell(self, code: str, message: str) -> None:
@@ -113,15 +130,25 @@ class Ledger:
             log.log(level, "%s: %s", about, event.message)
         return self.journal.add(events)
 
+    def _flush_soon(self) -> asyncio.Task[None]:
+        if not self._next_flush or self._next_flush.done():
+            self._next_flush = asyncio.create_task(self._flush())
+        return self._next_flush
+
     async def _flush(self) -> None:
         async with self._flushing:
             self._next_flush = None
-            while self._store and self._store.set_aside:
-                message = f"the store was corrupt and is now {self._store.set_aside.pop()}; faults may be lost"
-                finding = warned(Subject.NODE, "store-corrupt", message, Remedy.INVESTIGATE)
-                self._take(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
-            record, plan, last_id = self.record, self.plan, self.journal.last_id
-            await self._save(record, last_id)
+            for _ in range(2):  # a write that finds the store lost is made again, with the report of that
+                self._report_losses()
+                record, plan, last_id = self.record, self.plan, self.journal.last_id
+                if write := self._begin_write():
+                    await asyncio.wait([asyncio.wrap_future(write.problem)], timeout=STALL)
+                if not write or self._end_write(write):
+                    break
+            if self._store:
+                if self._look:
+                    self._look.cancel()
+                self._look = asyncio.get_running_loop().call_later(LOOK_EVERY, self._flush_soon)
             verdict = policy.verdict(record, plan, [*filter(None, [self.trouble]), *self._warnings.values()])
             verdict = replace(verdict, **self._remarks)
             news = last_id > self.journal.published or gist(verdict) != gist(self.verdict)
@@ -130,28 +157,92 @@ class Ledger:
                 self._changed.set()
                 self._changed = asyncio.Event()
 
-    async def _save(self, record: Record, last_id: int) -> None:
-        store = self._store
-        if not store or (self._write and not self._write.done()):
+    def _save_at_close(self) -> None:
+        """Makes a last try to store what is only in memory. It blocks, for a limited time."""
+        if not self._write or concurrent.futures.wait([self._write.problem], STALL).not_done:
             return
-        problem: object
-        try:
-            snapshot, events = msgspec.json.encode(Snapshot(record.durable(), self.notes)), self.journal.unsaved()
-        except (TypeError, ValueError, OverflowError) as error:  # a check's notes must not freeze the verdict
-            problem = f"a check's notes are not JSON ({error!a})"
-        else:
-            if snapshot == self._saved and not events and not self.trouble:
-                return
-            self._write = in_thread(lambda: store.save(snapshot, events))
-            await asyncio.wait([self._write], timeout=STALL)
-            problem = self._write.exception() if self._write.done() else "the disk does not answer"
+        for _ in range(2):
+            self._report_losses()
+            if write := self._begin_write():
+                concurrent.futures.wait([write.problem], STALL)
+            if not write or self._end_write(write):
+                break
+
+    def _report_losses(self) -> None:
+        # The store's thread may be adding to the list.
+        while self._store and self._store.losses and not (self._write and not self._write.problem.done()):
+            message = one_line(f"{self._store.losses.pop(0)}; faults may be lost", 1000)
+            finding = warned(Subject.NODE, "store-corrupt", message, Remedy.INVESTIGATE)
+            self._take(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
+            self._saved, self.journal.saved = b"", 0  # all that is still in memory goes into the new store
+
+    def _begin_write(self) -> _Write | None:
+        """Starts to store the record and the new events, unless there is no store or the last write is stuck."""
+        if not self._store or (self._write and not self._write.problem.done()):
+            return None
+        snapshot, left_out = _encode(self.record, self.notes)
+        events = self.journal.unsaved()
+        changed = bool(snapshot != self._saved or events or self.trouble)
+        problem = in_store_thread(partial(_save, self._store, snapshot, events, changed))
+        self._write = _Write(snapshot, self.journal.last_id, left_out, problem)
+        return self._write
+
+    def _end_write(self, write: _Write) -> bool:
+        """Takes note of how a write went. Returns False if it found the store lost."""
+        assert self._store
+        if write.problem.done() and self._store.losses:
+            return False
+        problem = write.problem.result() if write.problem.done() else "the disk does not answer"
         if not problem:
-            self._saved, self.journal.saved, self.trouble = snapshot, last_id, None
-        elif not self.trouble:
-            message = f"cannot write {store.path}: {problem}; a restart would lose what happens from now on"
-            self.trouble = _unwritable(message)
-            self.journal.add([_action(self.trouble.since, self.trouble.code, message)])
-            log.error("%s", message)
+            self._saved, self.journal.saved = write.snapshot, write.last_id
+        if problem:
+            self._set_trouble(f"{problem}; a restart would lose what happens from now on", behind=True)
+        elif write.left_out:
+            self._set_trouble(f"{write.left_out}; a restart would lose them", behind=False)
+        elif self._store.on_reserve:
+            self._set_trouble("the disk is full; nothing is lost until the store's reserve is used up", behind=False)
+        else:
+            self.trouble = None
+        return True
+
+    def _set_trouble(self, problem: str, behind: bool) -> None:
+        assert self._store
+        if not self.trouble or behind != self._behind:
+            message = one_line(f"cannot write {self._store.path}{'' if behind else ' as usual'}: {problem}", 1000)
+            is_news = not self.trouble or behind
+            self.trouble, self._behind = _unwritable(message), behind
+            if is_news:
+                self.journal.add([_action(self.trouble.since, self.trouble.code, message)])
+                log.error("%s", message)
+
+
+def _save(store: Store, snapshot: bytes, events: list[Event], changed: bool) -> str:
+    """Writes if there is news, or if somebody has changed the file. Returns why that failed, or ""."""
+    try:
+        if changed or not store.is_untouched():
+            store.save(snapshot, events)
+    except StoreError as error:
+        return str(error)
+    except Exception as error:  # not even a bug may cost the node its verdict
+        return repr(error)
+    return ""
+
+
+def _encode(record: Record, notes: dict[str, Notes]) -> tuple[bytes, str]:
+    """The snapshot, and why anything was left out. One check's bad notes must not keep faults from being stored."""
+    kept, left_out = {}, ""
+    try:
+        return msgspec.json.encode(Snapshot(record.durable(), notes)), ""
+    except _NOT_JSON:
+        for name, each in notes.items():
+            try:
+                msgspec.json.encode(each)
+                kept[name] = each
+            except _NOT_JSON as error:
+                left_out = f"a check's notes are not JSON ({error!a})"
+    # Unlike msgspec, this can replace a lone surrogate.
+    text = json.dumps(msgspec.to_builtins(Snapshot(record.durable(), kept)), ensure_ascii=False)
+    return text.encode(errors="replace"), left_out
 
 
 def _action(time: datetime, code: str, message: str) -> Event:

@@ -1,6 +1,7 @@
 """Keeps a second agent off a socket or a store."""
 
 import contextlib
+import errno
 import fcntl
 import os
 from pathlib import Path
@@ -21,10 +22,21 @@ def make_folder(folder: Path, mode: int) -> None:
 
 def hold(path: Path, what: str) -> int:
     """A descriptor that holds the lock until it is closed or the process ends, however it ends."""
-    lock = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        return _lock(path, os.O_RDONLY, what)  # which a read-only disk allows
+    except OSError as error:
+        if error.errno != errno.EBADF:
+            raise
+    return _lock(path, os.O_RDWR, what)  # NFS locks only a file that is open for writing
+
+
+def _lock(path: Path, access: int, what: str) -> int:
+    lock = os.open(path, access | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    except OSError as error:
         os.close(lock)
-        raise BadInput(f"another agent or hub is already using {what}") from None
+        if isinstance(error, BlockingIOError):
+            raise BadInput(f"another agent or hub is already using {what}") from None
+        raise
     return lock

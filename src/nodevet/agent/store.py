@@ -1,4 +1,4 @@
-"""Faults and history in SQLite. Every method blocks, and any thread may call it."""
+"""Keeps faults and history in the state folder, and notices when they are lost. Calls block, in any thread."""
 
 import contextlib
 import errno
@@ -6,183 +6,195 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
-from nodevet.agent import locks
-from nodevet.agent.snapshot import Snapshot, decode_snapshot
+from nodevet.agent import database, disk_reserve, locks
+from nodevet.agent.snapshot import Snapshot
 from nodevet.errors import BadInput, NoAnswer, reason_of
+from nodevet.host.threads import ThreadPool
 from nodevet.model import Event
 
-SCHEMA = 1
 FILE = "state.db"
-KEEP_AT_LEAST = 1000  # events, whatever their age: a clock that jumps ahead must not wipe the history
-_CREATE = f"""
-BEGIN;
-CREATE TABLE state (id INTEGER PRIMARY KEY CHECK (id = 1), json TEXT NOT NULL);
-CREATE TABLE events (id INTEGER PRIMARY KEY, time REAL NOT NULL, json TEXT NOT NULL);
-CREATE INDEX events_by_time ON events (time);
-PRAGMA user_version = {SCHEMA};
-COMMIT;
-"""
-
-
-class Corrupt(Exception):
-    pass
+LOCK = "state.lock"
+NEW = "state.new"  # exists from the first start until the first write, while an empty store is no loss
+_ERRORS = (sqlite3.Error, OSError, BadInput, database.Corrupt, msgspec.DecodeError, UnicodeError)
+_THREADS = ThreadPool()  # of its own, as a hung mount may hold all of the others
+T = TypeVar("T")
 
 
 class StoreError(NoAnswer):
     """The store can't be used for now; the text says why."""
 
 
+def in_store_thread(work: Callable[[], T]) -> Future[T]:
+    """Runs a call to a store off the loop. An agent that never got a thread makes the call itself."""
+    return _THREADS.submit(work, or_here=True)
+
+
 class Store:
+    """The database in one folder, which only one agent may use."""
+
     def __init__(self, folder: Path, keep_for: float, keep_events: int) -> None:
         self.path = folder / FILE
         self.keep_for = keep_for
         self.keep_events = keep_events
-        self.set_aside: list[Path] = []  # corrupt stores that nobody has been told of yet
-        self._db: sqlite3.Connection | None = None
-        self._inode: int | None = None
+        self.set_aside: list[Path] = []  # where corrupt stores went
+        self.losses: list[str] = []  # what became of earlier stores, until somebody has reported it
+        self.on_reserve = False  # the disk is full, and the last write used room that was taken in advance
+        self.before_close: Callable[[], None] | None = None
+        self._has_state = False  # a state was written here, so it is a loss if there is none
+        self._signature: tuple[int, ...] | None = None  # of the file, as we left it
+        self._aged_at = time.monotonic()
         self._lock: int | None = None
         self._mutex = threading.Lock()
 
     def load(self) -> tuple[Snapshot, int]:
-        """What was stored, and the id of the last event. A full disk is no obstacle; saving will say so."""
-        snapshot, last = Snapshot(), 0
+        """What was stored, and the id of the last event. A full or read-only disk is no obstacle; saving says so."""
+        folder = self.path.parent
         try:
-            db = self._connect()
-            for (text,) in db.execute("SELECT json FROM state"):
-                snapshot = decode_snapshot(text)
-            if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-                raise Corrupt
-            last = db.execute("SELECT max(id) FROM events").fetchone()[0] or 0
-        except (sqlite3.Error, OSError, Corrupt, msgspec.DecodeError, UnicodeError) as error:
-            if _is_corruption(error):
-                self._set_aside()  # any faults that could still be read are kept
-            elif not _is_full(error) or (self.path.exists() and self.path.stat().st_size):
-                raise BadInput(f"cannot open the store {self.path}: {reason_of(error)}; see agent.state_dir") from None
-        return snapshot, last
+            traces = self.path, database.journal_of(self.path), folder / LOCK
+            self._has_state = any(map(os.path.lexists, traces)) and not (folder / NEW).exists()
+            try:
+                self._claim()
+            except OSError as error:
+                read_only = isinstance(error, PermissionError) and os.access(folder, os.R_OK | os.X_OK)
+                if not read_only and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+                    raise
+            return self._inspect()
+        except (sqlite3.Error, OSError) as error:
+            raise BadInput(f"cannot open the store {self.path}: {reason_of(error)}; see agent.state_dir") from None
+
+    def is_untouched(self) -> bool:
+        """Whether the file is as we left it. It costs one `stat`."""
+        return self._signature is not None and self._signature == _signature(self.path)
 
     def save(self, snapshot: bytes, events: Sequence[Event]) -> None:
+        """Writes both or neither. If it finds a loss it writes nothing, so that the next state can report that."""
         with self._mutex:
             try:
-                try:
-                    self._write(snapshot, events)
-                except (sqlite3.Error, Corrupt) as error:
-                    if not _is_corruption(error):
-                        raise
+                self._claim()
+                if not self.is_untouched():
+                    known = len(self.losses)
+                    self._inspect()
+                    if len(self.losses) > known:
+                        raise StoreError(self.losses[-1])
+                self._write(snapshot, events)
+            except _ERRORS as error:
+                if database.is_corruption(error):
                     self._set_aside()
-                    self._write(snapshot, events)
-            except (sqlite3.Error, OSError, BadInput, Corrupt) as error:
-                self._disconnect()
                 raise StoreError(reason_of(error)) from None
 
     def events(self, after: int, limit: int, since: float = 0, until: float = float("inf")) -> list[Event]:
-        query = "SELECT json FROM events WHERE id > ? AND +time BETWEEN ? AND ? ORDER BY id LIMIT ?"
         with self._mutex:
             try:
-                if not self.path.exists():
-                    return []
-                rows = self._connect().execute(query, (after, since, until, limit)).fetchall()
-                return [msgspec.json.decode(text, type=Event) for (text,) in rows]
-            except (sqlite3.Error, OSError, BadInput, Corrupt, msgspec.DecodeError) as error:
-                if _is_full(error):  # it never got its tables
-                    return []
-                raise StoreError(reason_of(error)) from None
-
-    def _write(self, snapshot: bytes, events: Sequence[Event]) -> None:
-        rows = [(event.id, event.time.timestamp(), msgspec.json.encode(event).decode()) for event in events]
-        with self._connect() as db:
-            db.execute("REPLACE INTO state VALUES (1, ?)", (snapshot.decode(),))
-            db.executemany("REPLACE INTO events VALUES (?, ?, ?)", rows)
-            if events:
-                last = events[-1].id
-                old = db.execute("SELECT max(id) FROM events WHERE time < ?", (time.time() - self.keep_for,))
-                aged = min(old.fetchone()[0] or 0, last - KEEP_AT_LEAST)
-                db.execute("DELETE FROM events WHERE id <= ?", (max(aged, last - self.keep_events),))
-
-    def _connect(self) -> sqlite3.Connection:
-        if self._db and _inode(self.path) == self._inode:
-            return self._db
-        self._disconnect()  # the file may have been moved or deleted
-        locks.make_folder(self.path.parent, 0o700)
-        if self._lock is None:
-            self._lock = locks.hold(self.path.with_name("state.lock"), f"the store in {self.path.parent}")
-        os.close(os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600))  # it holds raw evidence
-        db = sqlite3.connect(self.path, timeout=1, check_same_thread=False)
-        try:
-            (version,) = db.execute("PRAGMA user_version").fetchone()
-            if version > SCHEMA:
-                raise BadInput(f"{self.path} was written by a newer nodevet (schema {version}); upgrade this one")
-            # Not WAL, which can't even read without making files, as it must on a full disk.
-            db.executescript("PRAGMA journal_mode = PERSIST; PRAGMA cache_size = -256;")
-            tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-            if not tables:
-                db.executescript(_CREATE)
-            elif version != SCHEMA or not {"state", "events"} <= tables:
-                raise Corrupt("not a nodevet store")
-        except BaseException:
-            db.close()
-            raise
-        self._db, self._inode = db, _inode(self.path)
-        return db
-
-    def _set_aside(self) -> None:
-        self._disconnect()
-        aside = self.path.with_name(f"{FILE}.corrupt-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
-        with contextlib.suppress(FileNotFoundError):
-            os.rename(f"{self.path}-journal", f"{aside}-journal")
-        self.path.rename(aside)
-        self.set_aside.append(aside)
-
-    def _disconnect(self) -> None:
-        if self._db:
-            self._db.close()
-        self._db = None
+                with database.reading(self.path, exact=False) as db:
+                    return database.read_events(db, after, limit, since, until) if db else []
+            except _ERRORS as error:
+                if not database.is_corruption(error):
+                    raise StoreError(reason_of(error)) from None
+                self._signature = None  # so that the next save inspects the file, and reports it
+                return []
 
     def close(self) -> None:
+        last_write, self.before_close = self.before_close, None
+        if last_write:
+            last_write()
         if self._mutex.acquire(blocking=False):  # else a write is stuck, and the exit will do it
-            self._disconnect()
-            if self._lock is not None:
-                os.close(self._lock)
-            self._lock = None
+            self._unlock()
             self._mutex.release()
+
+    def _claim(self) -> None:
+        """Makes the folder and takes its lock, and does so again if they were deleted."""
+        folder = self.path.parent
+        with contextlib.suppress(FileNotFoundError):
+            if self._lock is not None and os.path.samestat(os.fstat(self._lock), os.stat(folder / LOCK)):
+                return
+        self._unlock()
+        locks.make_folder(folder, 0o700)
+        if not self._has_state and not (folder / LOCK).exists():
+            (folder / NEW).touch(0o600)
+        self._lock = locks.hold(folder / LOCK, f"the store in {folder}")
+
+    def _unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+        self._lock = None
+
+    def _inspect(self) -> tuple[Snapshot, int]:
+        """Reads and verifies the file, and notes a loss."""
+        snapshot, last, signature = None, 0, _signature(self.path)
+        try:
+            with database.reading(self.path) as db:
+                if db:
+                    snapshot = database.read_snapshot(db)
+                    database.verify(db)
+                    last = database.last_id(db)
+        except _ERRORS as error:
+            if not database.is_corruption(error):
+                raise
+            self._set_aside()  # any faults that could still be read are kept
+        else:
+            if self._has_state and not snapshot:
+                self.losses.append(f"the store {self.path} was {'emptied' if self.path.exists() else 'deleted'}")
+            self._has_state, self._signature = bool(snapshot), signature
+        return snapshot or Snapshot(), last
+
+    def _write(self, snapshot: bytes, events: Sequence[Event]) -> None:
+        began = time.monotonic()
+        with database.writing(self.path) as db:
+            now = database.advance_clock(db, began - self._aged_at)
+            database.write(db, snapshot, events)
+            if events:
+                database.prune(db, events[-1].id, now - self.keep_for, self.keep_events)
+        self._has_state, self._aged_at = True, began
+        with contextlib.suppress(OSError):
+            self.path.with_name(NEW).unlink()
+        with contextlib.suppress(OSError):  # the state is stored all the same
+            # The journal takes a copy of the state that is replaced.
+            sizes = {database.journal_of(self.path): len(snapshot), self.path: self.path.stat().st_size}
+            self.on_reserve = not disk_reserve.reserve(sizes)
+        self._signature = _signature(self.path)
+
+    def _set_aside(self) -> None:
+        aside = self.path.with_name(f"{FILE}.corrupt-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
+        had_state, self._has_state, self._signature = self._has_state, False, None
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                database.journal_of(self.path).rename(database.journal_of(aside))
+            self.path.rename(aside)
+        except OSError as error:  # the next save tries again
+            if had_state:
+                self.losses.append(f"the store {self.path} is corrupt, and cannot be set aside ({reason_of(error)})")
+            return
+        self.set_aside.append(aside)
+        self.losses.append(f"the store was corrupt and is now {aside}")
+        with contextlib.suppress(OSError):
+            disk_reserve.release(aside)
+            disk_reserve.release(database.journal_of(aside))
 
 
 def peek(folder: Path) -> Snapshot:
     """What is stored, for somebody who is not the agent. It changes nothing."""
-    if not (path := folder.absolute() / FILE).exists() or not path.stat().st_size:
-        return Snapshot()
+    path = folder.absolute() / FILE
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=2)) as db:
-            if db.execute("PRAGMA user_version").fetchone()[0] > SCHEMA:
-                raise StoreError(f"{path} was written by a newer nodevet")
-            row = db.execute("SELECT json FROM state").fetchone()
-        return decode_snapshot(row[0]) if row else Snapshot()
-    except (sqlite3.Error, msgspec.DecodeError) as error:
-        raise StoreError(f"{path}: {error}") from None
+        with database.reading(path) as db:
+            return (database.read_snapshot(db) if db else None) or Snapshot()
+    except BadInput as error:
+        raise StoreError(str(error)) from None
+    except _ERRORS as error:
+        raise StoreError(f"{path}: {reason_of(error)}") from None
 
 
-def _inode(path: Path) -> int | None:
+def _signature(path: Path) -> tuple[int, ...] | None:
+    """What changes when anybody changes the file. None if it is missing or empty."""
     try:
-        return path.stat().st_ino
-    except FileNotFoundError:
+        stat = path.stat()
+    except OSError:
         return None
-
-
-def _code(error: Exception) -> int:
-    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
-
-
-def _is_corruption(error: Exception) -> bool:
-    undecodable = isinstance(error, sqlite3.OperationalError) and not _code(error)  # text that is not UTF-8
-    damaged = _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-    return damaged or undecodable or isinstance(error, Corrupt | msgspec.DecodeError | UnicodeError)
-
-
-def _is_full(error: Exception) -> bool:
-    no_room = _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
-    return no_room or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+    return (stat.st_dev, stat.st_ino, stat.st_size, stat.st_ctime_ns) if stat.st_size else None

@@ -1,7 +1,6 @@
 """Tables on a terminal, plain lines in a pipe, JSON on request. Foreign text is never markup."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -26,11 +25,9 @@ _COLOURS = {
 
 
 def start_log(debug: bool) -> None:
-    import logging
+    from nodevet.cli import log  # only the services need it
 
-    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
-    logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s")
-    logging.getLogger("nodevet").setLevel(logging.DEBUG if debug else logging.INFO)
+    log.start_log(debug)
 
 
 def say(line: str = "") -> None:
