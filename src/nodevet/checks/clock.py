@@ -22,7 +22,7 @@ class Clock(Check, tag="clock"):
         try:
             error = Duration(await timex.max_error(host))
         except OSError as refusal:  # some sandboxes forbid even asking
-            if expected:
+            if expected or isinstance(refusal, ChildProcessError):
                 raise
             return skipped(f"cannot ask about the clock: {refusal.strerror}", SUBJECT)
         if error < timex.UNSYNCHRONISED:

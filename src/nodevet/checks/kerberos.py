@@ -1,5 +1,6 @@
 from nodevet.checks import Check, failed, passed, unknown
 from nodevet.host import Host, Hung
+from nodevet.host.commands import TimedOut
 from nodevet.model import Finding
 
 
@@ -16,15 +17,19 @@ class Kerberos(Check, tag="kerberos"):
         subject, cache = f"kerberos:{self.cache or 'default'}", self.cache or "the default cache"
         try:
             done = await host.run(["klist", "-s"], {"KRB5CCNAME": self.cache} if self.cache else {}, subject)
-        except Hung:
+        except Hung as hung:
+            if isinstance(hung, TimedOut) and hung.interruption:
+                return unknown(subject, f"klist {hung.interruption}")
             return failed(subject, "ticket-cache-hung", f"klist hangs on {cache}: no answer within {self.timeout}")
         except OSError as error:
             return unknown(subject, f"cannot run klist: {error.strerror}")
+        if done.interruption:
+            return unknown(subject, f"klist {done.interruption}")
         if done.status == 0:
             return passed(subject, f"{cache} holds a valid ticket")
         if done.status == 1:
             return failed(subject, "ticket-invalid", f"{cache} holds no valid Kerberos ticket")
-        return unknown(subject, f"klist ended with status {done.status} {done.stderr}")
+        return unknown(subject, f"klist ended with status {done.status}")
 
     async def preflight(self, host: Host) -> str:
         return "" if await host.which("klist") else "cannot run klist: no such program"

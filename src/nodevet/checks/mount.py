@@ -1,6 +1,7 @@
 import asyncio
 import errno
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ class Mount(Check, tag="mount"):
     """A file system is mounted as expected, and answers. An automounted path is mounted by asking.
 
     Without `path`, it asks each network file system that is mounted now, except users' own and automounted ones.
+    It leaves a mount to a `mount` check of its own, unless that is `deep`, only observes, or has `alive = false`.
 
     Codes: `mount-missing`, `mount-hung`, `mount-stale`, `mount-type`, `mount-source`, `mount-options`,
     `mount-unwritable`.
@@ -52,13 +54,28 @@ class Mount(Check, tag="mount"):
     async def run(self, host: Host) -> Findings:
         table = await mounts.table(host)
         found = [path for path, mount in table.items() if mount.network and not (mount.personal or mount.automounted)]
-        paths = [self.path] if self.path else found
+        paths = [self.path] if self.path else self._unclaimed(found)
         findings = await asyncio.gather(*(guarded(self, host, path, self._judge) for path in paths))
-        return findings or passed(Subject.NODE, "no network file system is mounted")
+        nothing = "each network file system has a check of its own" if found else "no network file system is mounted"
+        return findings or passed(Subject.NODE, nothing)
+
+    def _unclaimed(self, paths: list[str]) -> list[str]:
+        """Those that no other check watches under terms of its own."""
+        claimed: set[str] = set()
+        for other in self.neighbours:
+            if isinstance(other, Mount) and other.path and other.alive and not other.deep:
+                claimed.update((other.path, *other._led_to) if self.observes or not other.observes else ())
+        return [path for path in paths if path not in claimed]
+
+    @cached_property
+    def _led_to(self) -> list[str]:
+        """The mount point that `path` last led to, which differs for a symbolic link."""
+        return []
 
     async def _judge(self, host: Host, path: str) -> Finding:
         subject = Subject.mount(path)
         mount, unmet = await examine(host, path, self._demands(), alive=self.alive)
+        self._led_to[:] = [mount.path] if mount else []
         if not mount:
             network = any(mounts.is_network(kind.lower()) for kind in self.type)
             return replace(failed(subject, "mount-missing", f"{path} is not mounted"), shared=network)

@@ -9,8 +9,12 @@ import subprocess
 import weakref
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from nodevet.host.threads import start_thread
+
+if TYPE_CHECKING:
+    from nodevet.host.probes import SubjectQueue
 
 DYING = 0.25  # seconds that a killed child gets to go
 
@@ -27,6 +31,7 @@ class Child:
 
     def __init__(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, stdin: bool = False) -> None:
         self._loop = asyncio.get_running_loop()
+        self.started = self._loop.time()
         theirs, self._lifeline = os.pipe()
         try:
             self._start(argv, env, stdin, theirs)
@@ -119,35 +124,47 @@ class Turns:
     """Lets one child at a time work on a subject, so that stuck ones can't pile up."""
 
     def __init__(self) -> None:
+        self.probed: dict[str, SubjectQueue] = {}  # the same for probes, whose child works on many subjects
         self._locks: dict[str, asyncio.Lock] = {}
         self._users: Counter[str] = Counter()
-        self._stuck: dict[str, Child] = {}
+        self._began: dict[str, float] = {}
+        self._stuck: dict[str, tuple[Child, float]] = {}  # with the time when its turn began
 
     @contextlib.asynccontextmanager
     async def take(self, subject: str, deadline: float) -> AsyncIterator[None]:
-        """Raises `Hung` at the deadline, or at once while an abandoned child for `subject` lives."""
+        """Raises `Hung` at the deadline, or once an abandoned child has taken longer than this caller allows."""
+        loop = asyncio.get_running_loop()
+        allowed = deadline - loop.time()
         self._users[subject] += 1
         try:
             async with asyncio.timeout_at(deadline), self._locks.setdefault(subject, asyncio.Lock()):
-                if stuck := self._stuck.get(subject):
-                    await asyncio.wait([stuck.status], timeout=DYING)
+                if subject in self._stuck:
+                    stuck, began = self._stuck[subject]
+                    await asyncio.wait([stuck.status], timeout=max(began + allowed - loop.time(), DYING))
                     if not stuck.status.done():
-                        raise Hung(f"process {stuck.pid} is still stuck there")
+                        raise still_stuck(stuck.pid)
+                self._began[subject] = loop.time()
                 yield
         except TimeoutError:
-            if asyncio.get_running_loop().time() < deadline - 0.01:
+            if loop.time() < deadline - 0.01:
                 raise  # the child's own ETIMEDOUT
             raise Hung("") from None
         finally:
             self._users[subject] -= 1
             if not self._users[subject]:
                 del self._users[subject], self._locks[subject]
+                self._began.pop(subject, None)
 
     def abandon(self, subject: str, child: Child) -> None:
+        """Kills the child. Outside a turn, all of the child's life counts as time that the subject took."""
         child.close()
         if not child.status.done():
-            self._stuck[subject] = child
+            self._stuck[subject] = child, self._began.get(subject, child.started)
             child.status.add_done_callback(lambda _: self._stuck.pop(subject, None))
+
+
+def still_stuck(pid: int) -> Hung:
+    return Hung(f"process {pid} is still stuck there")
 
 
 async def readable(descriptor: int) -> None:

@@ -3,14 +3,28 @@
 import asyncio
 import errno
 import os
+import re
+import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nodevet.host.children import Child, Turns
+from nodevet.host.children import Child, Hung, Turns
 
 MAX_OUTPUT = 64 * 1024
+NO_FORK = "could not start a process, for lack of memory or of process ids"
 # Starting a program on a hung mount would block the agent, so a local shell makes the exec call for us.
-_LAUNCHER = ("/bin/sh", "-c", 'cd "$1" || exit 126; shift; exec "$@"', "nodevet-exec")
+_ENTER = 'cd "$1" 2>/dev/null || { echo "$0: its folder cannot be entered" >&2; exit 126; }'
+_LAUNCHER = ("/bin/sh", "-c", f'{_ENTER}; shift; exec "$@"', "nodevet-exec")
+_NO_RESOURCES = r"(Resource temporarily unavailable|Cannot allocate memory|Out of (memory|space))"
+# As shells and their tools say it: `NAME: [LINE: ]WHAT`. A line quoted from a log has more before it.
+_NO_FORK = re.compile(
+    r"^([^:\n]+: ?)?((line )?\d+: )?"
+    r"([Cc]an(not|'t) v?fork\b.*|v?fork( system call)?( failed)?: (?!retry).*)$",
+    re.MULTILINE,
+)
+_FORK_RETRY = re.compile(r"\bfork: retry: ")  # bash tries again for 15 s
+_PYTHON_NO_FORK = re.compile(rf"\w+Error: \[Errno 1[12]\] {_NO_RESOURCES}.*|RuntimeError: can't start new thread")
+_PYTHON_CHILD_KILLED = re.compile(r"subprocess\.CalledProcessError: .* died with <Signals\.\w+: (\d+)>\.")
 
 
 @dataclass(frozen=True)
@@ -19,6 +33,50 @@ class Completed:
     stdout: str
     stderr: str
     is_cut: bool = False  # there may have been more of stdout
+
+    @property
+    def interruption(self) -> str:
+        """What kept the program from doing its work, or "". Its status then says nothing of what it checks."""
+        if self.status < 0:
+            return f"was ended by signal {-self.status}"
+        if number := self._childs_signal():
+            return f"ran a program that was ended by signal {number}"
+        last = _last_line(self.stderr)
+        if (
+            _NO_FORK.search(self.stderr)
+            or (self.status == 126 and re.search(f": {_NO_RESOURCES}$", last))  # the fork worked, and the exec didn't
+            or (self.status and _PYTHON_NO_FORK.fullmatch(last))
+            or (self.status and _FORK_RETRY.search(last) and not self.stdout.strip())
+            # dash and bash end with these, and the script may have joined its streams.
+            or (self.status in (2, 254) and not last and _NO_FORK.match(_last_line(self.stdout)))
+        ):
+            return NO_FORK
+        return ""
+
+    def _childs_signal(self) -> int:
+        if 128 < self.status <= 128 + signal.SIGRTMAX:  # as a shell passes it on
+            return self.status - 128
+        if 256 - self.status in (signal.SIGKILL, signal.SIGTERM):  # as `sys.exit(child.returncode)` does
+            return 256 - self.status
+        died = _PYTHON_CHILD_KILLED.fullmatch(_last_line(self.stderr)) if self.status else None
+        return int(died[1]) if died else 0
+
+
+class TimedOut(Hung):
+    """A program was still running at the deadline."""
+
+    def __init__(self, output: Completed) -> None:
+        super().__init__("")
+        self.output = output
+
+    @property
+    def interruption(self) -> str:
+        """As for `Completed`: it was only waiting to be able to fork."""
+        return NO_FORK if _FORK_RETRY.search(_last_line(self.output.stderr or self.output.stdout)) else ""
+
+
+def _last_line(text: str) -> str:
+    return text.rstrip().rpartition("\n")[2]
 
 
 async def run(
@@ -31,17 +89,26 @@ async def run(
     keep: int = MAX_OUTPUT,
 ) -> Completed:
     """Raises `Hung` at the deadline, and `OSError` if the program can't be started."""
-    async with turns.take(subject, deadline):
-        child = Child([*_LAUNCHER, folder, *argv], env={**os.environ, **env}, stdin=False)
-        stdout, stderr = _Capture(child.stdout, keep), _Capture(child.stderr, MAX_OUTPUT)
-        try:
-            status = await asyncio.shield(child.status)
-        finally:
-            texts = stdout.close(), stderr.close()
-            turns.abandon(subject, child)
-    done = Completed(status, *texts, stdout.is_full)
-    if status in (126, 127) and done.stderr.startswith(_LAUNCHER[-1]):
-        raise OSError(errno.ENOEXEC, done.stderr.rpartition(": ")[2].strip(), argv[0])
+    output = None
+    try:
+        async with turns.take(subject, deadline):
+            child = Child([*_LAUNCHER, folder, *argv], env={**os.environ, **env}, stdin=False)
+            stdout, stderr = _Capture(child.stdout, keep), _Capture(child.stderr, MAX_OUTPUT)
+            try:
+                status = await asyncio.shield(child.status)
+            finally:
+                output = stdout.close(), stderr.close(), stdout.is_full
+                turns.abandon(subject, child)
+    except Hung:
+        if output:
+            raise TimedOut(Completed(-signal.SIGKILL, *output)) from None
+        raise
+    done = Completed(status, *output)
+    if status > 0 and done.stderr.startswith(_LAUNCHER[-1]):
+        why = done.stderr.rpartition(": ")[2].strip()
+        if re.fullmatch(_NO_RESOURCES, why):  # no fault of the program's
+            raise ChildProcessError(errno.ECHILD, why)
+        raise OSError(errno.ENOEXEC, why, argv[0])
     return done
 
 

@@ -1,16 +1,21 @@
 """The probe child: does for the agent whatever can hang. It runs by path, with no site packages, to stay small.
 
-A request is a marshalled `(function name, arguments)`; `module.function` names one in a file beside this, which must
-import nothing of ours. A reply is a marshalled `(errno, result or error text, file name)`. Four bytes of length go
-before each.
+A request is `(number, whether it gets a thread, function name, arguments)`; `module.function` names one in a file
+beside this, which must import nothing of ours. Calls about different subjects may run at the same time. The child says
+`(number, thread id)` as it begins, and then `(number, (errno, result or error text, file name))`. Each message is
+marshalled, and four bytes of length go before it.
 """
 
+import _thread
 import marshal
 import os
 import sys
 
 MAX_FILE = 1 << 20
 KERNEL_THREAD = 0x200000  # PF_KTHREAD
+ECHILD = 10
+_importing = _thread.allocate_lock()
+_writing = _thread.allocate_lock()
 
 
 def statfs(path: str) -> tuple[str, int, int, int, int]:
@@ -216,26 +221,54 @@ def _expand(pattern: str) -> list[str]:
 
 def _sibling(package: str, name: str):  # type: ignore[no-untyped-def]  # typing is too heavy to import
     """A module of ours that imports nothing of ours."""
-    sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), package))
-    try:
-        return __import__(name)
-    finally:
-        sys.path.pop()
-
-
-def serve() -> None:
-    while size := sys.stdin.buffer.read(4):
-        name, arguments = marshal.loads(sys.stdin.buffer.read(int.from_bytes(size)))  # `load` reads item by item
-        module, _, name = name.rpartition(".")
+    with _importing:
+        sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), package))
         try:
-            function = getattr(sys.modules.get(module) or _sibling("host", module), name) if module else globals()[name]
-            reply = marshal.dumps((0, function(*arguments), None))
-        except OSError as error:
-            reply = marshal.dumps((error.errno or 5, error.strerror, error.filename))
-        sys.stdout.buffer.write(len(reply).to_bytes(4) + reply)
+            return __import__(name)
+        finally:
+            sys.path.pop()
+
+
+def _tell(number: int, news: object) -> None:
+    data = marshal.dumps((number, news))  # type: ignore[arg-type]
+    with _writing:
+        sys.stdout.buffer.write(len(data).to_bytes(4) + data)
         sys.stdout.buffer.flush()
 
 
+def _answer(number: int, name: str, arguments: tuple[object, ...]) -> None:
+    _tell(number, _thread.get_native_id())
+    module, _, name = name.rpartition(".")
+    try:
+        function = getattr(_sibling("host", module), name) if module else globals()[name]
+        _tell(number, (0, function(*arguments), None))
+    except OSError as error:
+        _tell(number, (error.errno or 5, error.strerror, error.filename))
+    except Exception as error:  # with no reply, the subject would be called hung
+        _tell(number, (ECHILD, f"the probe {name} crashed: {type(error).__name__}", None))
+
+
+def _answer_or_exit(number: int, name: str, arguments: tuple[object, ...]) -> None:
+    try:
+        _answer(number, name, arguments)
+    except BaseException:
+        os._exit(1)
+
+
+def serve() -> None:
+    _thread.stack_size(1 << 20)
+    while size := sys.stdin.buffer.read(4):
+        data = sys.stdin.buffer.read(int.from_bytes(size))  # `marshal.load` would read item by item
+        number, threaded, name, arguments = marshal.loads(data)
+        if threaded:
+            try:
+                _thread.start_new_thread(_answer_or_exit, (number, name, arguments))
+                continue
+            except RuntimeError:  # no thread can be started, so the calls after this one wait
+                pass
+        _answer(number, name, arguments)
+
+
 # An agent from before an upgrade would wait for ever for an answer, and call a good mount hung.
-if __name__ == "__main__" and sys.argv[1:] == ["1"]:
+if __name__ == "__main__" and sys.argv[1:] == ["2"]:
     serve()

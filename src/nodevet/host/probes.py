@@ -1,90 +1,176 @@
-"""The agent's side of the probe children. One child serves everything, until something hangs."""
+"""The agent's side of the probe children.
+
+One child serves everything, a call at a time. Calls that have had to wait get a thread each in that child, so neither
+many subjects nor many hangs need more processes. A second child stands in while the first is blocked by one call.
+"""
 
 import asyncio
 import errno
-import marshal
-import os
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from nodevet.host.children import Child, Turns, readable
+from nodevet.host.children import DYING, Hung, Turns, still_stuck
+from nodevet.host.probe_process import Call, ProbeProcess, Reply
 
-PATIENCE = 0.2  # seconds to wait for a busy child before starting another
-PROTOCOL = "1"  # raise it, here and in the child, when the framing or a function changes
+QUEUE_FOR = 0.05  # seconds of waiting after which a call gets a thread of its own
+PATIENCE = 0.2  # seconds that one call may block a child before another is started
+PROTOCOL = "2"  # raise it, here and in the child, when the framing or a function changes
 _COMMAND = (sys.executable, "-I", "-S", str(Path(__file__).with_name("probe_child.py")), PROTOCOL)
+
+
+class Answer(NamedTuple):
+    reply: Reply
+    waited: float  # seconds that passed before the subject was asked
+
+
+@dataclass
+class SubjectQueue:
+    """Lets one call at a time work on a subject, so that stuck ones can't pile up."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    callers: int = 0
+    abandoned: Call | None = None
+    unanswered_since: float | None = None
+
+    def started(self, now: float) -> None:
+        self.unanswered_since = self.unanswered_since or now
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.callers and (not self.abandoned or self.abandoned.is_over)
+
+
+class _Timer:
+    """Expires once the subject has had all of the caller's time, or at `limit` if it was asked too late for that."""
+
+    def __init__(self, queue: SubjectQueue, deadline: float, limit: float) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._queue = queue
+        self._limit = limit
+        self._asked = self._loop.time()
+        self._handle = self._loop.call_at(min(deadline, limit), self._look)
+        self.allowed = deadline - self._asked
+        self.timeout = asyncio.timeout(None)
+        self.hung = False
+
+    @property
+    def waited(self) -> float:
+        return max((self._queue.unanswered_since or self._loop.time()) - self._asked, 0)
+
+    def _look(self) -> None:
+        now, due = self._loop.time(), self._asked + self.waited + self.allowed
+        self.hung = bool(self._queue.unanswered_since) and now >= due
+        if self.hung or now >= self._limit:
+            self.timeout.reschedule(now)
+        else:
+            self._handle = self._loop.call_at(min(max(due, now + 0.005), self._limit), self._look)
+
+    def cancel(self) -> None:
+        self._handle.cancel()
 
 
 class Probes:
     def __init__(self, turns: Turns) -> None:
-        self._turns = turns
-        self._idle: asyncio.Queue[Child] = asyncio.Queue()
-        self._children: set[Child] = set()
-        self._calls = 0
+        self._queues = turns.probed
+        self._sending = asyncio.Lock()
+        self._processes: list[ProbeProcess] = []
 
-    async def call(self, subject: str, deadline: float, function: str, arguments: tuple[Any, ...]) -> Any:
-        """Raises `Hung` at the deadline, or the `OSError` that the function raised."""
-        async with self._turns.take(subject, deadline):
-            self._calls += 1
-            try:
-                code, result, filename = await self._ask(subject, deadline, marshal.dumps((function, arguments)))
-            finally:
-                self._calls -= 1
-                while not self._calls and self._idle.qsize() > 1:
-                    self._dismiss(self._idle.get_nowait())
-        if code:
-            raise OSError(code, result, filename)
-        return result
+    async def call(
+        self, subject: str, deadline: float, limit: float, function: str, arguments: tuple[Any, ...]
+    ) -> Answer:
+        """Raises `Hung` at the deadline, which moves on by the time spent waiting for a child, but not past `limit`.
 
-    async def _ask(self, subject: str, deadline: float, request: bytes) -> Any:
-        child = await self._hire(deadline)
+        Our own trouble raises `ChildProcessError`, which must not pass for an answer about the subject.
+        """
+        if deadline <= asyncio.get_running_loop().time():
+            raise Hung("")
+        self._drop_if_idle(subject)
+        queue = self._queues.get(subject) or self._queues.setdefault(subject, SubjectQueue())
+        queue.callers += 1
+        timer = _Timer(queue, deadline, limit)
         try:
-            assert child.stdin
-            child.stdin.write(len(request).to_bytes(4) + request)
-            reply = await _receive(child.stdout, int.from_bytes(await _receive(child.stdout, 4)))
-        except BaseException:
-            self._children.discard(child)
-            self._turns.abandon(subject, child)
-            raise
-        self._idle.put_nowait(child)
-        return marshal.loads(reply)
-
-    async def _hire(self, deadline: float) -> Child:
-        now = asyncio.get_running_loop().time()
-        try:
-            async with asyncio.timeout(min(PATIENCE, (deadline - now) / 4)):
-                while self._children:
-                    child = await self._idle.get()
-                    if not child.status.done():
-                        return child
-                    self._dismiss(child)
+            async with timer.timeout, queue.lock:
+                await _outlast(queue, timer.allowed)
+                return await self._ask(subject, queue, timer, (function, arguments))
         except TimeoutError:
-            pass
-        try:
-            child = Child(_COMMAND, stdin=True)
-        except OSError as error:  # must not pass for an answer about the thing probed
-            raise ChildProcessError(errno.ECHILD, f"cannot start the probe child: {error.strerror}") from None
-        self._children.add(child)
-        return child
+            if not timer.hung:
+                raise ChildProcessError(errno.ECHILD, "no probe child was free to ask in time") from None
+            if queue.abandoned:
+                queue.abandoned.process.retire()
+            raise Hung("") from None
+        finally:
+            timer.cancel()
+            queue.callers -= 1
+            self._drop_if_idle(subject)
 
-    def _dismiss(self, child: Child) -> None:
-        self._children.discard(child)
-        child.close()
+    async def _ask(
+        self, subject: str, queue: SubjectQueue, timer: _Timer, request: tuple[str, tuple[Any, ...]]
+    ) -> Answer:
+        call = await self._send(queue, request)
+        try:
+            reply = await asyncio.shield(call.reply)
+        except asyncio.CancelledError:
+            call.awaited = False
+            if call.thread:
+                queue.abandoned = call
+                call.reply.add_done_callback(lambda _: self._drop_if_idle(subject))
+            # One that began too late to be judged goes on, so that the next try can tell.
+            began_late = call.thread and timer.timeout.expired() and not timer.hung
+            if call.process.retired or not began_late:
+                call.process.retire()
+            raise
+        waited, queue.unanswered_since = timer.waited, None
+        first, *others = self._serving() or [call.process]
+        for process in others if not first.blocked_by else ():
+            process.retire()
+        if not reply:
+            raise ChildProcessError(errno.ECHILD, "the probe child died; if nodevet was upgraded, restart the agent")
+        return Answer(reply, waited)
+
+    async def _send(self, queue: SubjectQueue, request: tuple[str, tuple[Any, ...]]) -> Call:
+        loop = asyncio.get_running_loop()
+        asked = loop.time()
+        async with self._sending:
+            if len(serving := self._serving()) == 1 and (busy := serving[0].blocked_by):
+                await asyncio.wait([busy.reply], timeout=busy.sent + PATIENCE - loop.time())
+                serving = self._serving()
+            process = next((process for process in serving if not process.blocked_by), None) or self._start()
+            crowded = loop.time() - asked > QUEUE_FOR or any(process.calls for process in serving)
+            return process.send(request, queue.started, threaded=crowded)
+
+    def _serving(self) -> list[ProbeProcess]:
+        return [process for process in self._processes if not process.retired]
+
+    def _start(self) -> ProbeProcess:
+        try:
+            process = ProbeProcess(_COMMAND)
+        except OSError as error:
+            raise ChildProcessError(errno.ECHILD, f"cannot start the probe child: {error.strerror}") from None
+        self._processes = [*(other for other in self._processes if other.calls or not other.retired), process]
+        return process
+
+    def _drop_if_idle(self, subject: str) -> None:
+        if (queue := self._queues.get(subject)) and queue.is_idle:
+            del self._queues[subject]
 
     def close(self) -> None:
-        for child in list(self._children):
-            self._dismiss(child)
+        while self._processes:
+            self._processes.pop().close()
 
 
-async def _receive(pipe: int, size: int) -> bytes:
-    data = bytearray()
-    while len(data) < size:
-        try:
-            chunk = os.read(pipe, size - len(data))
-        except BlockingIOError:
-            await readable(pipe)
-            continue
-        if not chunk:
-            raise ChildProcessError(errno.ECHILD, "the probe child died; if nodevet was upgraded, restart the agent")
-        data += chunk
-    return bytes(data)
+async def _outlast(queue: SubjectQueue, allowed: float) -> None:
+    """Waits for an abandoned call to end. Raises `Hung` once that call has taken longer than this caller allows."""
+    if not (stuck := queue.abandoned):
+        return
+    loop = asyncio.get_running_loop()
+    until = max(stuck.began + allowed, loop.time() + DYING)
+    while not stuck.is_over:
+        if loop.time() >= until:
+            stuck.process.retire()
+            raise still_stuck(stuck.process.pid)
+        await asyncio.wait([stuck.reply], timeout=min(DYING, until - loop.time()))
+    queue.abandoned = None
+    if stuck.reply.done() and stuck.reply.result():
+        queue.unanswered_since = None

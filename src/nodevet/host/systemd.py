@@ -19,6 +19,8 @@ class Unit:
 
 async def unit(host: Host, name: str) -> Unit:
     done = await host.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", name])
+    if done.interruption:
+        raise Unreadable(f"cannot ask systemd about {name}: systemctl {done.interruption}")
     said = dict(line.split("=", 1) for line in done.stdout.splitlines() if "=" in line)
     if done.status or not said.get("ActiveState"):  # in a chroot, it succeeds and says nothing
         why = done.stderr.strip().partition("\n")[0] or f"systemctl exited with status {done.status}"

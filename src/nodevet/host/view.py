@@ -8,13 +8,14 @@ import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from nodevet.host import commands
 from nodevet.host.children import Hung, Turns
 from nodevet.host.probes import Probes
 
 T = TypeVar("T")
+GRACE = 0.7  # the most seconds that waiting for a probe child adds to a deadline; a check may overrun by one
 
 
 class Unreadable(Exception):
@@ -34,6 +35,14 @@ class Folder:
             return int(self.files[name], base)
         except (KeyError, ValueError):
             return None
+
+
+@dataclass
+class _SharedRead(Generic[T]):
+    """A read that goes on for as long as any check waits for it."""
+
+    task: asyncio.Task[T]
+    waiting: int = 0
 
 
 def clock() -> float:
@@ -59,9 +68,10 @@ class Host:
         self.root = Path(os.path.realpath(root))
         self.clock = clock
         self.deadline = math.inf  # on the event loop's clock
+        self._waited = 0.0  # seconds spent waiting for a probe child, which are not the subject's
         self.turns = turns or Turns()
         self._probes = Probes(self.turns)
-        self._round: dict[object, Any] = {}  # for each source, its task or its value
+        self._round: dict[object, Any] = {}  # for each source, its `_SharedRead` or its value
 
     def _view(self) -> Self:
         view = object.__new__(type(self))  # `copy.copy` takes several times as long, and each check needs a few
@@ -78,6 +88,7 @@ class Host:
         """A view of the same round whose probes and commands raise `Hung` after `seconds`."""
         view = self._view()
         view.deadline = asyncio.get_running_loop().time() + seconds
+        view._waited = 0.0
         return view
 
     def path(self, path: str | Path) -> str:
@@ -97,20 +108,37 @@ class Host:
         return value
 
     async def once(self, source: Callable[[Self], Coroutine[Any, Any, T]]) -> T:
-        """What `source` gives, read once a round however many checks ask."""
+        """What `source` gives, read once a round however many checks ask. Each waits until its own deadline."""
         if source not in self._round:
-            self._round[source] = asyncio.create_task(source(self))
-            self._round[source].add_done_callback(lambda task: task.cancelled() or task.exception())
-        task: asyncio.Task[T] = self._round[source]
-        if not task.done():
-            await asyncio.wait([task], timeout=self.deadline - asyncio.get_running_loop().time())
-        if not task.done():
+            self._round[source] = _SharedRead(asyncio.create_task(source(self.within(math.inf))))
+            self._round[source].task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        read: _SharedRead[T] = self._round[source]
+        if not read.task.done():
+            read.waiting += 1
+            try:
+                await asyncio.wait([read.task], timeout=self._due - asyncio.get_running_loop().time())
+            finally:
+                read.waiting -= 1
+                if not read.waiting and read.task.cancel():
+                    del self._round[source]
+        if not read.task.done():
             raise Hung("")
-        return task.result()
+        return read.task.result()
 
     async def probe(self, subject: str, function: str, *arguments: Any) -> Any:
-        """Calls a function of `probe_child` in a child. While one is stuck on `subject`, raises `Hung` at once."""
-        return await self._probes.call(subject, self.deadline, function, arguments)
+        """Calls a function of `probe_child` in a child. Raises `Hung`, or the `OSError` that the function raised."""
+        before = self._waited
+        answer = await self._probes.call(subject, self.deadline + before, self.deadline + GRACE, function, arguments)
+        self._waited = max(self._waited, before + answer.waited)  # waits at the same time don't add up
+        code, result, filename = answer.reply
+        if code:
+            raise OSError(code, result, filename)
+        return result
+
+    @property
+    def _due(self) -> float:
+        """The deadline, put off by the time that was spent waiting for a probe child."""
+        return self.deadline + min(self._waited, GRACE)
 
     async def folders(self, pattern: str, *names: str, physical: bool = False) -> list[Folder]:
         """Reads sysfs, where a sick driver can block. A `*` may stand in any part of `pattern` and `names`.
@@ -136,7 +164,7 @@ class Host:
         self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "", folder: Path = Path("/")
     ) -> commands.Completed:
         """Runs a program of this machine, whatever the root."""
-        return await commands.run(self.turns, subject or repr(argv), argv, env, self.deadline, str(folder))
+        return await commands.run(self.turns, subject or repr(argv), argv, env, self._due, str(folder))
 
     def close(self) -> None:
         self._probes.close()

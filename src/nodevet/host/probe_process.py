@@ -1,0 +1,120 @@
+"""One probe child as the agent sees it: the calls that it is working on, and when it may be killed."""
+
+import asyncio
+import marshal
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nodevet.host.children import Child
+
+Reply = tuple[int, Any, str | None]  # errno; the result or the error's text; a file's name
+
+
+@dataclass(eq=False)
+class Call:
+    """A request that was sent to a probe child."""
+
+    process: "ProbeProcess"
+    sent: float
+    reply: asyncio.Future[Reply | None]  # None once the child has ended without one
+    on_start: Callable[[float], None]
+    began: float = 0.0
+    thread: int = 0  # the kernel's id of the thread that works on it; 0 until it has begun
+    awaited: bool = True
+
+    @property
+    def is_over(self) -> bool:
+        """A killed child lasts until its last thread is free, so one dead server must not speak for another."""
+        tasks = f"/proc/{self.process.pid}/task"
+        return self.reply.done() or (os.path.exists(tasks) and not os.path.exists(f"{tasks}/{self.thread}"))
+
+
+class ProbeProcess:
+    """Sends calls to one probe child, and hands out its replies."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._child = Child(command, stdin=True)
+        assert self._child.stdin
+        self._stdin = self._child.stdin.fileno()
+        self._unsent = bytearray()
+        self._received = bytearray()
+        self._count = 0
+        self._closed = False
+        self.pid = self._child.pid
+        self.calls: dict[int, Call] = {}
+        self.blocked_by: Call | None = None  # while its main thread works on this, it reads no request
+        self.retired = False
+        os.set_blocking(self._stdin, False)
+        self._loop.add_reader(self._child.stdout, self._read)
+        self._child.status.add_done_callback(self._ended)
+
+    def send(self, request: tuple[str, tuple[Any, ...]], on_start: Callable[[float], None], *, threaded: bool) -> Call:
+        self._count += 1
+        data = marshal.dumps((self._count, threaded, *request))
+        call = self.calls[self._count] = Call(self, self._loop.time(), self._loop.create_future(), on_start)
+        if not threaded:
+            self.blocked_by = call
+        self._unsent += len(data).to_bytes(4) + data
+        self._write()
+        return call
+
+    def retire(self) -> None:
+        """It gets no more calls, and is killed as soon as nobody waits for it."""
+        self.retired = True
+        if not any(call.awaited for call in self.calls.values()):
+            self.close()
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = self.retired = True
+            self._loop.remove_writer(self._stdin)
+            self._child.close()
+
+    def _write(self) -> None:
+        try:
+            del self._unsent[: os.write(self._stdin, self._unsent)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:  # its end fails the calls
+            self._unsent.clear()
+        if self._unsent:
+            self._loop.add_writer(self._stdin, self._write)
+        else:
+            self._loop.remove_writer(self._stdin)
+
+    def _read(self) -> None:
+        try:
+            chunk = os.read(self._child.stdout, 65536)
+        except BlockingIOError:
+            return
+        self._received += chunk
+        while len(self._received) >= (end := 4 + int.from_bytes(self._received[:4])):
+            self._take(*marshal.loads(self._received[4:end]))
+            del self._received[:end]
+        if not chunk:
+            self.close()
+            self._fail_calls()
+        elif self.retired:
+            self.retire()
+
+    def _take(self, number: int, news: int | Reply) -> None:
+        call = self.calls[number]
+        if isinstance(news, int):
+            call.thread, call.began = news, self._loop.time()
+            call.on_start(call.began)
+            return
+        del self.calls[number]
+        if call is self.blocked_by:
+            self.blocked_by = None
+        call.reply.set_result(news)
+
+    def _ended(self, _: object) -> None:
+        self.close()
+        self._fail_calls()
+
+    def _fail_calls(self) -> None:
+        while self.calls:
+            self.calls.popitem()[1].reply.set_result(None)
