@@ -1,6 +1,8 @@
+import asyncio
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,9 @@ from checks.parts import as_root, eventually, script, state_of
 from machine import brief, make, run
 
 from nodevet.errors import BadInput
+from nodevet.host import Host
 from nodevet.model import MAX_EVIDENCE, MAX_MESSAGE
+from nodevet.schedulers.guard.local import HealthCheck
 
 
 @pytest.fixture
@@ -158,3 +162,166 @@ def test_root_does_not_mind_writable_data(tmp_path):
     data.chmod(0o666)
     command = ["sh", script(tmp_path / "check.sh", 'test -f "$1"'), str(data)]
     assert brief(run(make("script", command=command))) == ["pass node"]
+
+
+CONVENTIONS = "plain", "nagios", "npd"
+# Root may always fork, so it first becomes a user who owns no other process.
+CANNOT_FORK = [
+    *(["setpriv", "--reuid=54329", "--regid=54329", "--clear-groups"] if os.geteuid() == 0 else []),
+    *("prlimit", "--nproc=1"),
+]
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "sh -c 'kill -KILL $$'; exit $?",
+        "set -e; echo checking; sh -c 'kill -TERM $$'; echo done",
+        "ulimit -c 0; sh -c 'kill -SEGV $$'; exit $?",
+        f"""exec {sys.executable} -c 'import subprocess as s; s.run("kill -9 $$", shell=True, check=True)'""",
+        f"""exec {sys.executable} -c 'import subprocess as s; exit(s.call("kill -9 $$", shell=True))'""",
+    ],
+)
+def test_a_script_whose_child_is_killed_is_unknown(says, convention, body):
+    [finding] = says(body, convention=convention)
+    assert finding.outcome == "unknown" and "ended by signal" in finding.message
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["dash", "-c", "/bin/true; /bin/true"],
+        ["dash", "-c", "exec 2>&1; /bin/true; /bin/true"],
+        ["bash", "-c", "/bin/true; /bin/true"],  # which tries again until the timeout
+        ["/usr/bin/python3", "-c", "import subprocess; subprocess.run('true')"],
+        ["timeout", "5", "true"],
+    ],
+    ids=["dash", "joined", "bash", "python", "timeout"],
+)
+def test_a_script_that_cannot_fork_is_unknown(convention, command):
+    [finding] = run(make("script", command=[*CANNOT_FORK, *command], convention=convention, timeout="2s"))
+    assert finding.outcome == "unknown" and "could not start a process" in finding.message
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "exit 128",
+        "exit 255",
+        "timeout 0.01 sleep 60",
+        "timeout -s KILL 0.01 sleep 60 || exit 1",
+        "echo 'cannot fork'; exit 1",
+        "echo 'Jan 1 10:00:00 gpu1 sshd[7]: error: fork: Cannot allocate memory' >&2; exit 1",
+        "echo 'bash: fork: retry: Resource temporarily unavailable' >&2; echo 'no licence'; exit 1",
+    ],
+)
+def test_what_only_looks_like_an_interruption_fails(says, body):
+    assert brief(says(body)) == ["fail node script-failed"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "last"),
+    [
+        ("kill -9 $$", "unknown node"),
+        ("exit 137", "unknown node"),
+        ("no-such-program", "unknown node"),
+        ("exit 0", "unknown node"),
+        ("sleep 60", "fail node script-timeout"),
+    ],
+)
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'{json.dumps(GOOD)}\n{json.dumps(BAD)}\n{{"outcome": "fa',
+        json.dumps({"findings": [GOOD, BAD, BAD]}, indent=2)[:-30],
+    ],
+    ids=["lines", "object"],
+)
+def test_failures_that_were_printed_whole_still_count(says, text, ending, last):
+    assert brief(says(f"echo '{text}'; {ending}", timeout="2s")) == ["fail gpu:0000:3b:00 too-hot", last]
+
+
+@pytest.mark.parametrize("body", ["exit 137", "kill -9 $$", f"exec {' '.join(CANNOT_FORK)} dash -c '/bin/true; :'"])
+def test_a_users_health_check_fails_all_the_same(tmp_path, body):
+    assert asyncio.run(HealthCheck(script(tmp_path / "mine.sh", body)).obstacle())
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "echo checking; SECRET-tool",
+        """echo '{"outcome": "SECRET"}'""",
+        """echo '{"outcome": "fail", "remedy": "SECRET"}'""",
+        """echo '{"outcome": "fail", "evidence": "SECRET"'; exit 1""",
+        """printf '[\\n{\\n"evidence": "SECRET",\\n"outcome": 1}]'; exit 1""",
+        "exec bash -xc 'x=$(y=$(: SECRET)); exit 1' 2>&1 | head -1",
+    ],
+)
+def test_only_the_message_is_public(tmp_path, body):
+    check = make("script", command=[script(tmp_path / "check.sh", body)])
+    [finding] = run(check)
+    assert "secret" not in finding.message.lower()
+    assert "SECRET" in finding.evidence and b"SECRET" in asyncio.run(check.evidence(Host()))
+
+
+def test_arguments_and_the_folder_are_not_public(tmp_path):
+    (theirs := Path(script(tmp_path / "SECRET.sh", ""))).chmod(0o777)
+    refused = [{"command": ["sh", str(theirs)]}] if os.geteuid() == 0 else []
+    for options in ({"command": ["sh", "/no/SECRET"]}, {"command": ["true"], "folder": "/no/SECRET"}, *refused):
+        [finding] = run(make("script", **options))
+        assert finding.outcome == "unknown" and "SECRET" not in finding.message
+
+
+@pytest.fixture
+def listing(tmp_path):
+    """Makes a check, and a function that runs it once with these bad subjects beside one that passes."""
+
+    def new(**options):
+        check = make("script", command=["cat", str(tmp_path / "findings")], **options)
+
+        def finds(*bad):
+            findings = [GOOD, *({"outcome": "fail", "subject": subject} for subject in bad)]
+            (tmp_path / "findings").write_text(json.dumps(findings))
+            return [finding.subject for finding in run(check) if finding.outcome == "unknown"]
+
+        return check, finds
+
+    return new
+
+
+@pytest.mark.parametrize("forget", [False, True])
+def test_any_clear_ends_the_wait_for_a_subject(listing, forget):
+    check, finds = listing()
+    finds("disk:a")
+    assert finds() == ["disk:a"]
+    check.cleared("disk:a", forget=forget)
+    assert finds() == []
+
+
+@pytest.mark.parametrize(("fail_after", "runs", "repeats"), [(2, 2, 1), (1, 3, 1), (2, 9, 1), (2, 4, 3)])
+def test_made_up_names_are_not_waited_for_but_real_ones_are(listing, fail_after, runs, repeats):
+    check, finds = listing(fail_after=fail_after)
+    finds("disk:a")
+    finds()
+    for number in sorted([*range(runs)] * repeats):
+        finds(f"job:{number}")
+    assert finds() == [*check.notes.seen] == ["disk:a"]
+
+
+def test_a_subject_that_vanishes_as_another_fails_is_still_waited_for(listing):
+    _, finds = listing()
+    for subject in ("disk:a", "disk:a", "disk:b", "disk:b", "gpu:3b:00", "gpu:5e:00", "gpu:86:00"):
+        finds(subject)
+    for number in range(3):
+        finds(f"job:{number}")
+    assert finds() == ["disk:a", "disk:b", "gpu:0000:3b:00", "gpu:0000:5e:00", "gpu:0000:86:00"]
+
+
+def test_a_full_memory_takes_new_subjects(listing):
+    check, finds = listing()
+    finds(*(f"disk:{number}" for number in range(300)))
+    finds()
+    finds("disk:new")
+    assert "disk:new" in check.notes.seen and len(check.notes.seen) == 256

@@ -7,7 +7,7 @@ import pytest
 from checks.parts import script
 from machine import brief, make, run
 
-from nodevet.host import timex
+from nodevet.host import probes, timex
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,13 @@ def test_klist_is_asked_about_the_cache(programs):
 
 
 @pytest.mark.parametrize(
-    ("body", "timeout", "outcome"), [("kill -9 $$", "30s", "unknown"), ("exec /bin/sleep 60", "1s", "fail")]
+    ("body", "timeout", "outcome"),
+    [
+        ("kill -9 $$", "30s", "unknown"),
+        ("echo 'klist: fork: Cannot allocate memory' >&2; exit 1", "30s", "unknown"),
+        ("echo 'klist: fork: retry: Resource temporarily unavailable' >&2; exec /bin/sleep 60", "2s", "unknown"),
+        ("exec /bin/sleep 60", "1s", "fail"),
+    ],
 )
 def test_a_klist_that_crashes_or_hangs(programs, body, timeout, outcome):
     script(programs / "klist", body)
@@ -82,6 +88,23 @@ def test_an_optional_clock_counts_once_it_has_been_synchronised(clock_says):
     check = make("clock", required=False)
     answers = [OSError(errno.EPERM, "no"), 16.0, 0.02, 16.0]
     assert [clock_says(check, answer) for answer in answers] == ["skip", "skip", "pass", "fail"]
+
+
+@pytest.mark.parametrize("command", [("/no/python",), ("/bin/sh", "-c", "kill -9 $$")], ids=["unstarted", "killed"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("clock", {"required": False}),
+        ("mount", {"path": "/"}),
+        ("file", {"path": "/"}),
+        ("tcp_port", {"port": 1}),
+        ("process", {"name": "slurmd"}),
+        ("script", {"command": "false"}),
+    ],
+)
+def test_without_a_probe_child_a_check_is_unknown(monkeypatch, command, kind, options):
+    monkeypatch.setattr(probes, "_COMMAND", command)
+    assert [finding.outcome for finding in run(make(kind, **options))] == ["unknown"]
 
 
 def test_the_real_kernel_is_asked():

@@ -61,6 +61,27 @@ def test_with_no_path_the_nodes_own_network_mounts_are_asked(machine, monkeypatc
     assert brief(machine.run(make("mount", timeout="2s"))) == ["pass mount:/good", "fail mount:/hung mount-hung"]
 
 
+@pytest.mark.parametrize(
+    ("own", "left"),
+    [
+        ({"fail_for": "3m"}, True),
+        ({"path": "/link"}, True),
+        ({"path": "/scratch/inside"}, False),
+        ({"alive": False}, False),
+        ({"groups": ["deep"]}, False),
+        ({"mode": "observe"}, False),
+    ],
+)
+def test_with_no_path_a_mount_is_left_to_its_own_check(machine, own, left):
+    for path in ("/home", "/scratch"):
+        mount(machine, path, "nfs4")
+    machine.path("/link").symlink_to("scratch")
+    every, scratch = make("mount"), make("mount", **{"path": "/scratch", **own})
+    every.neighbours = [every, scratch]
+    machine.run(scratch)
+    assert brief(machine.run(every)) == ["pass mount:/home", *([] if left else ["pass mount:/scratch"])]
+
+
 def test_the_write_probe_leaves_nothing(machine):
     mount(machine, "/data")
     assert brief(machine.run(make("mount", path="/data", write=True))) == ["pass mount:/data"]

@@ -203,3 +203,47 @@ def test_a_dead_server_is_stale_then_missing_then_mended(agent, sandbox, new_fus
     assert verdict.state == "unhealthy" and "mount-missing" in {fault.code for fault in verdict.faults}
     scratch.mount()
     assert agent.client.run().state == "healthy"
+
+
+NETWORK = "-o", "subtype=glusterfs"  # a network file system, to the default check
+
+
+def test_a_mounts_own_check_rides_out_a_failover(agent, sandbox, new_fuse):
+    scratch, home = new_fuse("scratch", *NETWORK), new_fuse("home", *NETWORK)
+    agent.check("mounts", "mount", timeout=f"{TIMEOUT}s")
+    agent.check("scratch", "mount", path=scratch.path, timeout=f"{TIMEOUT}s", fail_for="3m")
+    assert agent.start(prefix=sandbox.prefix).verdict().state == "healthy"
+    scratch.freeze()
+    assert not agent.client.run().faults
+    home.freeze()
+    assert [(fault.check, fault.subject) for fault in agent.client.run().faults] == [("mounts", f"mount:{home.path}")]
+
+
+def test_a_short_timeout_does_not_cut_a_long_one_short(agent, sandbox, scratch):
+    agent.check("hasty", "mount", path=scratch.path, timeout="0.5s")
+    agent.check("patient", "mount", path=scratch.path, timeout="10m")
+    agent.start(prefix=sandbox.prefix)
+    scratch.freeze()
+    assert faults(agent.client.run(["hasty"])) == {"hasty": "mount-hung"}
+    waiting = sandbox.start(*NODEVET, "gate", "--fresh", "--endpoint", agent.socket)
+    for _ in range(8):  # each outlasts the time that a killed child gets to go
+        assert faults(agent.client.run(["hasty"])) == {"hasty": "mount-hung"}
+    scratch.thaw()
+    waiting.wait(30)
+    assert {event.check for event in agent.events("mount-hung")} == {"hasty"}
+
+
+def test_one_dead_server_does_not_speak_for_another(agent, sandbox, new_fuse):
+    """Both are stuck for good in threads of one killed child."""
+    below = {name: new_fuse(f"below-{name}") for name in "abc"}
+    for name, server in below.items():
+        new_fuse(name, *NETWORK, "--multithreaded", source=server.path)
+    agent.check("mounts", "mount", timeout=f"{TIMEOUT}s")
+    agent.start(prefix=sandbox.prefix)
+    for server in below.values():
+        server.freeze()
+    for left in ("abc", "ac", "a", ""):
+        for name in below.keys() - set(left):
+            below[name].thaw()
+        until(lambda left=left: sorted(fault.subject[-1] for fault in agent.client.run().faults) == [*left])
+        assert len(agent.children()) <= 4

@@ -1,20 +1,22 @@
+import errno
 import itertools
-import json
 import os
 import re
 import shlex
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
+from msgspec.structs import replace
 
-from nodevet.checks import Check, Findings, failed, unknown
+from nodevet.checks import Check, Findings, failed, script_output, script_subjects, unknown
 from nodevet.config import Duration
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, Unreadable
-from nodevet.host.commands import MAX_OUTPUT, Completed
-from nodevet.model import Device, Finding, Outcome, Remedy, Subject, one_line
+from nodevet.host.commands import Completed, TimedOut
+from nodevet.model import Finding, Outcome, Subject, one_line
 
 
 class Convention(StrEnum):
@@ -28,9 +30,9 @@ _OUTCOMES = {  # by exit status; the last serves for all higher ones
     Convention.NAGIOS: (Outcome.PASS, Outcome.WARN, Outcome.FAIL, Outcome.UNKNOWN),
     Convention.NPD: (Outcome.PASS, Outcome.FAIL, Outcome.UNKNOWN),
 }
-_CODES = {Outcome.WARN: "script-warning", Outcome.FAIL: "script-failed"}
 _INTERPRETER = re.compile(r"(ba|da|k|z|t?c)?sh|(python|perl|ruby|lua)[\d.]*|node|[gm]?awk|php|tclsh")
 _NOT_STARTED = re.compile(r"not found|No such file|Permission denied|bad interpreter")
+_TRACE = re.compile(r"\++ ")  # of `set -x`
 
 
 class Command(tuple[str, ...]):
@@ -46,16 +48,11 @@ class Command(tuple[str, ...]):
         return cls((program, *words[1:]))
 
 
-class Reported(msgspec.Struct):
-    """A finding as a script prints it."""
+class _Refusal(NamedTuple):
+    """Why a script is not run."""
 
-    outcome: Outcome
-    subject: str = Subject.NODE
-    code: str = ""
-    message: str = ""
-    remedy: Remedy | None = None
-    evidence: str = ""
-    device: Device | None = None
+    public: str  # names none of its arguments
+    detail: str
 
 
 class Script(Check, tag="script"):
@@ -75,27 +72,57 @@ class Script(Check, tag="script"):
     timeout: Duration = Duration(15)
 
     async def run(self, host: Host) -> Findings:
-        name = os.path.basename(self.command[0])
+        self._last_output.clear()
         try:
-            if problem := await self.preflight(host):
-                return unknown(Subject.NODE, problem)
+            if refusal := await self._refusal(host):
+                self._last_output.append(refusal.detail)
+                return replace(unknown(Subject.NODE, refusal.public), evidence=refusal.detail)
             done = await host.run(self.command, self.env, f"script {self.identity}", self.folder)
+        except TimedOut as timed_out:
+            done, why = timed_out.output, self.interruption(timed_out)
+            ending = unknown(Subject.NODE, f"{self._name} {why}") if why else self._hang(timed_out)
+            findings = _cut_short(ending, done)
         except Hung as hung:
-            why = str(hung) or f"it did not end within {self.timeout}"
-            return failed(Subject.NODE, "script-timeout", f"{name} hangs: {why}")
+            return self._hang(hung)
         except OSError as error:
-            hint = "is it executable, with a valid #! line and Unix line endings?"
-            return unknown(Subject.NODE, f"cannot run {self.command[0]}: {error.strerror}; {hint}")
-        if done.status < 0:
-            return unknown(Subject.NODE, f"{name} was ended by signal {-done.status}")
-        if done.status in (126, 127) and _NOT_STARTED.search(done.stderr):  # how shells and env say so
-            return unknown(Subject.NODE, f"{name} lacks a program: {done.stderr.strip().splitlines()[-1]}")
-        return self._recall(self._judge(name, done))
+            hint = "; is it executable, with a valid #! line and Unix line endings?" * (error.errno == errno.ENOEXEC)
+            return unknown(Subject.NODE, f"cannot run {self._name}: {error.strerror}{hint}")
+        else:
+            findings = self._judge(done)
+        self._last_output.append(_evidence(done))
+        left_out = script_subjects.update(self.notes, findings, self.fail_after)
+        return [*findings, *(unknown(subject, f"{subject} was bad, and is no longer reported") for subject in left_out)]
+
+    def interruption(self, ending: Completed | TimedOut) -> str:
+        """Why this ending says nothing about the node, or ""."""
+        return ending.interruption
+
+    def cleared(self, subject: str, *, forget: bool) -> None:
+        """If the subject is still bad, the script names it again."""
+        self.notes.forget(subject)
+
+    async def evidence(self, host: Host) -> bytes:
+        return "".join(self._last_output).encode(errors="replace")
 
     async def preflight(self, host: Host) -> str:
+        refusal = await self._refusal(host)
+        return refusal.detail if refusal else ""
+
+    @property
+    def _name(self) -> str:
+        return os.path.basename(self.command[0])
+
+    @cached_property
+    def _last_output(self) -> list[str]:
+        """An `unknown` opens no fault to hold its evidence, so it is kept here for `nodevet bundle`."""
+        return []
+
+    async def _refusal(self, host: Host) -> _Refusal | None:
         search = self.env.get("PATH") or os.environ.get("PATH") or os.defpath
         if not (program := await host.which(self.command[0], search)):
-            return f"cannot run {self.command[0]}: no such program"
+            return _Refusal(
+                f"cannot run {self._name}: no such program", f"cannot run {self.command[0]}: no such program"
+            )
         code = [program]
         for before, word in itertools.pairwise(self.command):
             interpreted = _INTERPRETER.fullmatch(os.path.basename(code[-1]))
@@ -107,74 +134,53 @@ class Script(Check, tag="script"):
                 if interpreted or (await host.probe(file, "stat", file))[0] & 0o111:
                     code.append(file)
             elif interpreted and word.startswith("/") and not re.search(r"\s|/$", word):
-                return f"cannot run {word}: no such file"
-        why = await host.probe(self.command[0], "distrust", code) if os.geteuid() == 0 else ""
-        return why and f"root refuses to run {self.command[0]}: {why}"
+                public = f"cannot run {self._name}: no such file; `nodevet doctor` says which"
+                return _Refusal(public, f"cannot run {word}: no such file")
+        if os.geteuid() == 0 and (why := await host.probe(self.command[0], "distrust", code)):
+            public = f"root refuses to run {self._name}: another user could change it; `nodevet doctor` says how"
+            return _Refusal(public, f"root refuses to run {self.command[0]}: {why}")
+        return None
 
-    def _recall(self, findings: list[Finding]) -> list[Finding]:
-        """A script that lists what passes has not cleared a subject by leaving it out."""
-        seen, named = self.notes.seen, {finding.subject for finding in findings}
-        passing = {finding.subject for finding in findings if finding.outcome is Outcome.PASS}
-        silent = self.notes.missing(named) if passing and Subject.NODE not in passing else []
-        for subject in list(seen) if Subject.NODE in passing else passing:
-            seen.pop(subject, None)
-        for finding in findings:
-            if finding.outcome in _CODES and finding.remedy is not Remedy.RESTART_JOB and len(seen) < 256:
-                seen[finding.subject] = ""
-        seen.pop(Subject.NODE, None)
-        return [*findings, *(unknown(subject, f"{subject} was bad, and is no longer reported") for subject in silent)]
+    def _hang(self, hung: Hung) -> Finding:
+        why = str(hung) or f"it did not end within {self.timeout}"
+        return failed(Subject.NODE, "script-timeout", f"{self._name} hangs: {why}")
 
-    def _judge(self, name: str, done: Completed) -> list[Finding]:
+    def _judge(self, done: Completed) -> list[Finding]:
+        if why := self.interruption(done):
+            return _cut_short(unknown(Subject.NODE, f"{self._name} {why}"), done)
+        text = f"{script_output.before_json(done.stdout)}\n{done.stderr}"
+        if done.status in (126, 127) and _NOT_STARTED.search(done.stderr):  # how shells and env say so
+            said = self._first_useful_line(text) or f"it exited with status {done.status}"
+            return _cut_short(unknown(Subject.NODE, f"{self._name} lacks a program: {said}"), done)
         outcomes = _OUTCOMES[self.convention]
-        outcome = outcomes[min(done.status, len(outcomes) - 1)]
-        problem = ""
+        outcome = outcomes[done.status if 0 <= done.status < len(outcomes) else -1]
+        ended = f"exited with status {done.status}" if done.status >= 0 else done.interruption
         try:
-            findings = _parse(done.stdout)
+            findings = script_output.parse(done.stdout)
         except Unreadable as error:
-            findings, problem = [], f"{name} printed {error}"
-        # The exit status speaks too, unless the findings already explain it.
-        as_bad = list(Outcome)[list(Outcome).index(outcome) :]
-        if any(finding.outcome in as_bad for finding in findings) or (findings and outcome is Outcome.PASS):
-            return findings
-        if problem and outcome is Outcome.PASS:
-            return [unknown(Subject.NODE, problem)]
-        text = done.stderr if findings else f"{done.stdout}\n{done.stderr}"
-        message = self._first_useful_line(text) or f"{name} exited with status {done.status}"
-        evidence = f"{done.stdout[-2000:]}\n{done.stderr[-2000:]}".strip()
-        return [*findings, _finding(Reported(outcome, message=message, evidence=evidence))]
+            findings, ended = script_output.bad_findings(done.stdout), f"printed findings that cannot be read: {error}"
+            if outcome is Outcome.PASS:
+                return _cut_short(unknown(Subject.NODE, f"{self._name} {ended}"), done)
+        else:
+            # The exit status speaks too, unless the findings already explain it.
+            as_bad = list(Outcome)[list(Outcome).index(outcome) :]
+            if any(finding.outcome in as_bad for finding in findings) or (findings and outcome is Outcome.PASS):
+                return findings
+        message = self._first_useful_line(done.stderr if findings else text) or f"{self._name} {ended}"
+        return [*findings, script_output.Reported(outcome, message=message, evidence=_evidence(done)).finding()]
 
     def _first_useful_line(self, text: str) -> str:
         for line in text.splitlines():
             line = one_line(line.partition("|")[0] if self.convention is Convention.NAGIOS else line)
-            if any(c.isalnum() for c in line) and not line.startswith(("+ ", "++ ")):  # rulers, and `set -x`
+            if any(c.isalnum() for c in line) and not _TRACE.match(line):  # a ruler has no letter or digit
                 return line
         return ""
 
 
-def _parse(stdout: str) -> list[Finding]:
-    """One object, an array, `{"findings": [...]}`, or an object a line. JSON with no `outcome` is just text."""
-    text = stdout.strip()
-    if '"outcome"' not in text:
-        return []
-    try:
-        try:
-            values = [json.loads(text)]
-        except ValueError:
-            lines = [line for line in text.splitlines() if line.lstrip().startswith(("{", "["))]
-            values = [json.loads(line) for line in lines if '"outcome"' in line] or [json.loads(text)]
-        if len(stdout.encode()) >= MAX_OUTPUT:
-            raise ValueError("longer than 64 KiB")
-        lists = [value.get("findings", [value]) if isinstance(value, dict) else value for value in values]
-        items = [item for items in msgspec.convert(lists, list[list[dict[str, object]]]) for item in items]
-        for item in items:
-            item.update({key: str(item[key]).strip().lower() for key in ("outcome", "remedy") if item.get(key)})
-        return [_finding(msgspec.convert(item, Reported)) for item in items]
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise Unreadable(f"findings that cannot be read: {error}") from None
+def _cut_short(ending: Finding, done: Completed) -> list[Finding]:
+    """What a run that didn't finish found bad still counts. Its passes don't."""
+    return [*script_output.bad_findings(done.stdout), replace(ending, evidence=_evidence(done))]
 
 
-def _finding(said: Reported) -> Finding:
-    remedy = said.remedy or (Remedy.INVESTIGATE if said.outcome is Outcome.FAIL else Remedy.NONE)
-    code = said.code or _CODES.get(said.outcome, "")
-    subject = Subject.parse(said.subject) or Subject.NODE
-    return Finding(subject, said.outcome, code, said.message or code, remedy, said.evidence, device=said.device)
+def _evidence(done: Completed) -> str:
+    return f"{done.stdout[-2000:]}\n{done.stderr[-2000:]}".strip()

@@ -1,0 +1,88 @@
+"""Reads the findings that a script prints as JSON."""
+
+import contextlib
+import json
+import re
+
+import msgspec
+
+from nodevet.host import Unreadable
+from nodevet.host.commands import MAX_OUTPUT
+from nodevet.model import Device, Finding, Outcome, Remedy, Subject
+
+CODES = {Outcome.WARN: "script-warning", Outcome.FAIL: "script-failed"}
+MAX_BROKEN = 20  # pieces of JSON that may fail to parse before the rest is given up
+_JSON_LINE = re.compile(r"^[ \t]*(\{|\[\s*(\{|$))", re.MULTILINE)
+_OBJECT = re.compile(r"(?:^|[\[,])[ \t]*(\{)", re.MULTILINE)
+
+
+class Reported(msgspec.Struct):
+    """A finding as a script prints it."""
+
+    outcome: Outcome
+    subject: str = Subject.NODE
+    code: str = ""
+    message: str = ""
+    remedy: Remedy | None = None
+    evidence: str = ""
+    device: Device | None = None
+
+    def finding(self) -> Finding:
+        remedy = self.remedy or (Remedy.INVESTIGATE if self.outcome is Outcome.FAIL else Remedy.NONE)
+        code = self.code or CODES.get(self.outcome, "")
+        subject = Subject.parse(self.subject) or Subject.NODE
+        return Finding(subject, self.outcome, code, self.message or code, remedy, self.evidence, device=self.device)
+
+
+def parse(stdout: str) -> list[Finding]:
+    """One object, an array, `{"findings": [...]}`, or an object a line. JSON with no `outcome` is just text.
+
+    The text of the `Unreadable` that it raises is public, so it quotes nothing.
+    """
+    text = stdout.strip()
+    if '"outcome"' not in text:
+        return []
+    if len(stdout.encode()) >= MAX_OUTPUT:
+        raise Unreadable("they are longer than 64 KiB")
+    try:
+        try:
+            values = [json.loads(text)]
+        except ValueError:
+            lines = [line for line in text.splitlines() if line.lstrip().startswith(("{", "["))]
+            values = [json.loads(line) for line in lines if '"outcome"' in line] or [json.loads(text)]
+        return _findings(values)
+    except msgspec.ValidationError as error:
+        key = re.search(rf"at `\$\.({'|'.join(Reported.__struct_fields__)})\b[\w.]*`$", str(error))
+        raise Unreadable(f"`{key[1]}` is not valid" if key else "each must be an object with `outcome`") from None
+    except (ValueError, RecursionError):
+        raise Unreadable("they are not valid JSON") from None
+
+
+def bad_findings(stdout: str) -> list[Finding]:
+    """The failures and warnings that stand whole in output that was cut short or is partly wrong."""
+    found: list[Finding] = []
+    position = broken = 0
+    while broken < MAX_BROKEN and (start := _OBJECT.search(stdout, position)):
+        try:
+            value, position = json.JSONDecoder().raw_decode(stdout, start.start(1))
+        except (ValueError, RecursionError):
+            position, broken = start.end(), broken + 1
+            continue
+        for item in value["findings"] if isinstance(value.get("findings"), list) else [value]:
+            with contextlib.suppress(msgspec.ValidationError, ValueError, RecursionError):
+                found += _findings([item])
+    return [finding for finding in found if finding.outcome in CODES]
+
+
+def before_json(stdout: str) -> str:
+    """The lines before the findings begin."""
+    start = _JSON_LINE.search(stdout) if '"outcome"' in stdout else None
+    return stdout[: start.start()] if start else stdout
+
+
+def _findings(values: list[object]) -> list[Finding]:
+    lists = [value.get("findings", [value]) if isinstance(value, dict) else value for value in values]
+    items = [item for items in msgspec.convert(lists, list[list[dict[str, object]]]) for item in items]
+    for item in items:
+        item.update({key: str(item[key]).strip().lower() for key in ("outcome", "remedy") if item.get(key)})
+    return [msgspec.convert(item, Reported).finding() for item in items]
