@@ -1,8 +1,11 @@
 """Real hubs in processes of their own, on SQLite or PostgreSQL, and made-up nodes that speak the real protocol."""
 
+import http.client
+import json
 import os
 import queue
 import signal
+import socket
 import subprocess
 import threading
 from datetime import UTC, datetime, timedelta
@@ -100,6 +103,36 @@ class Hub:
     def node(self, name, **options):
         self._nodes.append(node := Node(name, f"unix://{self.socket}", **options))
         return node
+
+
+def ask(hub, path, body=None, **headers):
+    connection = http.client.HTTPConnection("localhost")
+    with socket.socket(socket.AF_UNIX) as connection.sock:
+        connection.sock.connect(str(hub.socket))
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        answer = connection.getresponse()
+        return answer.status, answer.headers, answer.read().decode()
+
+
+def news(hub, cursor="", path="/page/news"):
+    return json.loads(ask(hub, f"{path}?after={cursor}")[2])
+
+
+def metric(hub, name):
+    (line,) = (line for line in ask(hub, "/metrics")[2].splitlines() if line.startswith(f"nodevet_hub_{name} "))
+    return float(line.split()[-1])
+
+
+def same_history(hub, *agents):
+    """Waits until the hub has each event of these agents once, and no other under their name."""
+
+    def ours():
+        return sorted((event.id, event.message) for event in hub.events(node=agents[0].options["node"]) if event.id)
+
+    def theirs():
+        return sorted((event.id, event.message) for agent in agents for event in agent.events())
+
+    until(lambda: ours() == theirs(), "the histories to agree")
 
 
 def fault(code="xid-79", *, check="kernel", subject="gpu:0000:3b:00", ago=0, **more):

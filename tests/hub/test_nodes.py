@@ -5,22 +5,14 @@ import shutil
 import signal
 from datetime import UTC, datetime, timedelta
 
-import grpc
 import pytest
 from agents import until
-from hubs import fault
+from hubs import fault, metric, news, same_history
 
 from nodevet.agent.fleet.link import pause
 from nodevet.config.hosts import expand, fold
 from nodevet.errors import BadInput
 from nodevet.model import CheckResult
-
-
-def same_history(hub, agent):
-    def ours():
-        return [(event.id, event.message) for event in hub.events(node=agent.options["node"]) if event.id]
-
-    until(lambda: ours() == [(event.id, event.message) for event in agent.events()], "the histories to agree")
 
 
 def test_a_node_is_pending_then_healthy_then_unhealthy_then_silent_then_back(hub, agent, machine):
@@ -139,14 +131,6 @@ def test_a_wrong_clock_is_corrected(lite_hub, skew):
     assert abs(event.time - now) < timedelta(seconds=10)
 
 
-def test_only_a_nodes_latest_stream_counts(hub):
-    old = hub.start().node("gpu001")
-    hub.node("gpu001")
-    with pytest.raises(grpc.RpcError, match="another agent speaks for it"):
-        old.tell(fault())
-    assert hub.states() == {"gpu001": "healthy"}
-
-
 def test_status_groups_by_cause_and_history_pages(hub):
     hub.start(incident_nodes=99)
     for n in range(1, 7):
@@ -166,3 +150,15 @@ def test_status_groups_by_cause_and_history_pages(hub):
 def test_agents_do_not_return_in_step():
     pauses = sorted(pause(5, 10, 60) for _ in range(1000))
     assert pauses[100] < 3 < 12 < pauses[900] <= 15
+
+
+def test_a_node_on_its_last_good_configuration_is_shown(lite_hub):
+    hub = lite_hub.start()
+    hub.node("gpu1")
+    node = hub.node("gpu2", reload_error="line 3: unknown key")
+    assert "last good configuration (see reload_error): gpu2\n" in hub.cli("status").stdout
+    assert json.loads(hub.cli("status", "--json").stdout)["reload_failed"] == "gpu2"
+    assert "last good configuration" in news(hub)["changes"]["panels"]["causes"]
+    assert metric(hub, "nodes_reload_failed") == 1
+    node.tell()
+    assert (hub.status().reload_failed, metric(hub, "nodes_reload_failed")) == ("", 0)

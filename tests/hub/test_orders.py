@@ -64,3 +64,12 @@ def test_maintenance_is_no_incident_and_its_end_lists_who_did_not_return(hub, tw
     two[1].start()
     hub.shows(gpu1="healthy", gpu2="healthy")
     assert hub.status().not_returned == ""
+
+
+def test_a_clear_tells_the_node_whether_to_forget(lite_hub):
+    node = lite_hub.start().node("gpu1")
+    for extra in (["--forget"], []):
+        assert lite_hub.cli("clear", "gpu1", "--all", "--reason", "x", "--wait", "0s", *extra).returncode == 0
+    until(lambda: node.ask() and len(node.orders) == 2, "both orders")
+    assert [order.forget for order in node.orders] == [True, False]
+    assert "clear --forget on gpu1" in lite_hub.events("fleet-clear")[0].message

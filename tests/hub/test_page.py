@@ -1,32 +1,17 @@
 """What the page's routes answer. tests/peers/test_page.py has a browser look at it."""
 
 import html
-import http.client
 import json
 import re
 import shlex
-import socket
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
 from agents import until
-from hubs import fault
+from hubs import ask, fault, news
 
 from nodevet.hub.page import availability
 from nodevet.hub.storage import tables
-
-
-def ask(hub, path, body=None, **headers):
-    connection = http.client.HTTPConnection("localhost")
-    with socket.socket(socket.AF_UNIX) as connection.sock:
-        connection.sock.connect(str(hub.socket))
-        connection.request("GET" if body is None else "POST", path, body, headers)
-        answer = connection.getresponse()
-        return answer.status, answer.headers, answer.read().decode()
-
-
-def news(hub, cursor="", path="/page/news"):
-    return json.loads(ask(hub, f"{path}?after={cursor}")[2])
 
 
 def test_a_viewer_gets_only_what_has_changed(lite_hub):

@@ -5,9 +5,10 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from nodevet.model import Event, Remedy, Verdict
+from nodevet.model import Event, EventType, Remedy, Verdict
 
 SILENT = "silent"
+NAME_CLASH = "name-clash"
 STATES = ("healthy", "degraded", "pending", "unhealthy", SILENT)
 CLIQUE, DRIVER, GPU_COUNT = (f"nvidia.com/{name}" for name in ("gpu.clique", "cuda.driver-version.full", "gpu.count"))
 
@@ -31,6 +32,7 @@ class NodeStatus(Verdict, frozen=True, kw_only=True):
     since: datetime
     labels: dict[str, str] = {}
     version: str = ""
+    name_clash: str = ""  # says which agents report under this name; the verdict is then the worst of theirs
 
 
 class NodeEvent(Event, frozen=True, kw_only=True):
@@ -91,6 +93,9 @@ class Status(Struct, frozen=True, kw_only=True):
     brake: Brake
     not_returned: str  # hosts whose maintenance has ended, and that haven't come back
     trouble: str = ""  # why this may be out of date
+    name_clashes: dict[str, str] = {}  # by node
+    reload_failed: str = ""  # hosts that run on their last good configuration
+    history_lost: datetime | None = None  # when the database lost its content, if within the last week
     nodes: tuple[NodeStatus, ...] = ()
 
 
@@ -100,12 +105,13 @@ class History(Struct, frozen=True, kw_only=True):
     next: str = ""  # ask again with this as `after`
 
 
-class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The body of an operator's request. Each uses some of the fields."""
+class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The body of an operator's request. Each uses some of the fields. An older hub refuses only those it lacks."""
 
     hosts: str = ""
     words: tuple[str, ...] = ()
     all: bool = False
+    forget: bool = False  # for a clear: also accept that missing hardware is gone
     seconds: float = 0
     incident: int = 0
     reason: str = ""
@@ -122,3 +128,9 @@ class Receipt(Struct, frozen=True, kw_only=True):
     waiting: str = ""  # they get the order when they are next heard
     failed: dict[str, str] = {}  # by the problem
     not_returned: str = ""
+
+
+def stand_in(number: int, time: datetime, why: str) -> Event:
+    """Takes the place of an event that can't be passed on, so that the later ones can."""
+    message = f"an event is only in the node's own history: {why}"
+    return Event(id=number, time=time, type=EventType.ACTION, code="event-skipped", message=message)

@@ -10,6 +10,7 @@ from typing import TypeVar
 from urllib.parse import urlencode
 
 import msgspec
+from msgspec.structs import replace
 
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import Command, History, NodeEvent, Receipt, Status
@@ -41,7 +42,14 @@ class HubClient:
 
     def status(self, hosts: str = "", *, nodes: bool = True) -> Status:
         """Without `nodes` it is only the summary, which is quick for any fleet."""
-        return self.get("status", Status, hosts=hosts, nodes=str(nodes).lower())
+        query = {"hosts": hosts, "nodes": str(nodes).lower()}
+        status = self.get("status", Status, **query)
+        for where in self.options.endpoint[1:]:  # another hub may still have the database
+            if status.trouble:
+                other = HubClient(replace(self.options, endpoint=(where,)), node=self._node, timeout=self.timeout)
+                with contextlib.suppress(NodevetError):
+                    status = status if (answer := other.get("status", Status, **query)).trouble else answer
+        return status
 
     def history(
         self, hosts: str = "", since: datetime | None = None, until: datetime | None = None

@@ -106,15 +106,23 @@ def silence(
 @_hosts
 @click.argument("matching", nargs=-1, metavar="[CHECK] [SUBJECT] [CODE]")
 @click.option("--all", "everything", is_flag=True, help="Clear every open fault.")
+@click.option("--forget", is_flag=True, help="Also accept that a missing GPU, port or link is gone.")
 @_reason
 @_wait
 @options.as_json
 @with_hub
 def clear(
-    client: HubClient, hosts: str, matching: tuple[str, ...], everything: bool, reason: str, wait: float, as_json: bool
+    client: HubClient,
+    hosts: str,
+    matching: tuple[str, ...],
+    everything: bool,
+    forget: bool,
+    reason: str,
+    wait: float,
+    as_json: bool,
 ) -> int:
-    """Clear the faults on HOSTS that match every word given."""
-    command = Command(hosts=hosts, words=matching, all=everything, reason=reason, wait=float(wait))
+    """Clear the faults on HOSTS that match every word given. What is still broken opens again."""
+    command = Command(hosts=hosts, words=matching, all=everything, forget=forget, reason=reason, wait=float(wait))
     return report(client.command("clear", command), as_json)
 
 

@@ -37,6 +37,11 @@ def show_status(status: Status) -> None:
         held = f"No permits until: nodevet fleet agree {each.id}"
         lines += [f"  Agreed to by {each.agreed_by}" if each.agreed_by else f"  {held}"] if each.disruptive else []
     lines += [f"Not back from maintenance: {status.not_returned}"] if status.not_returned else []
+    lines += [f"Name clash: {clash}. The worst verdict is shown" for clash in status.name_clashes.values()]
+    if status.reload_failed:
+        lines.append(f"Reload failed, so on the last good configuration (see reload_error): {status.reload_failed}")
+    if status.history_lost:
+        lines.append(f"History was lost: the database was deleted or replaced at {output.when(status.history_lost)}")
     if paused := (brake := status.brake).paused:
         lines.append(f"Paused by {paused.by} since {output.when(paused.since)}{paused.reason and ': '}{paused.reason}")
     if brake.this_hour or brake.permits:

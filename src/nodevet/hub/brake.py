@@ -23,6 +23,8 @@ def ask(turn: Turn, name: str, action: Disruption, options: HubOptions) -> str:
     held = next((permit for permit in brake.permits if permit.node == name), None)
     if brake.paused:
         return f"{brake.paused.by} has paused the fleet{brake.paused.reason and ': '}{brake.paused.reason}"
+    if node.name_clash:  # one permit would cover several machines
+        return f"name clash: {node.name_clash}"
     if incident := incidents.holding(turn, name, set(map(cause_of, policy.disruptions(node.verdict)))):
         return f"it is part of incident {incident.id}; to go on: nodevet fleet agree {incident.id}"
     if not held and action is Disruption.EVICT and fleet.resting.get(name, turn.now) > turn.now:

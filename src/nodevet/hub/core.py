@@ -6,8 +6,9 @@ from functools import partial
 
 from nodevet.api.fleet import Command, Receipt, Verb
 from nodevet.config.hosts import fold
-from nodevet.hub import brake, cliques, incidents, lemons, nodes, orders, status
+from nodevet.hub import brake, cliques, history, incidents, lemons, nodes, orders, status
 from nodevet.hub.options import HubOptions
+from nodevet.hub.outage import Outage
 from nodevet.hub.records import NODES, ORDERS
 from nodevet.hub.storage import Database, Store, Turn
 from nodevet.hub.watch import Watch
@@ -23,8 +24,10 @@ class Hub:
         self.options = options
         finish = partial(incidents.review, options=options), cliques.remember, lemons.tally
         self.store = Store(Database(options.database, options.state_dir), finish)
-        self.view = self.store.view
-        self.watch = Watch(self.store, self.id, options.silent_after)
+        self.store.first_steps.append(history.report_loss)
+        self.outage = Outage(self.store)
+        self.view = self.outage.shown
+        self.watch = Watch(self.store, self.outage, self.id, options.silent_after)
         self.ranker = lemons.Ranker(self.store, options)
 
     async def command(self, verb: str, command: Command, by: str) -> Receipt:

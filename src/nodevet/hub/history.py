@@ -1,14 +1,16 @@
 """The fleet's events: the nodes' own, and the hub's."""
 
+import logging
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from nodevet.api.fleet import History, NodeEvent
 from nodevet.errors import BadInput
+from nodevet.hub.records import FLEET, Fleet
 from nodevet.hub.storage import Turn, tables
 from nodevet.model import Event, EventType, as_code, one_line
 
@@ -16,6 +18,7 @@ HUB = "hub"
 PAGE = 2000
 MAX_HOSTS = 1000
 _EVENTS = tables.events
+log = logging.getLogger(__name__)
 
 
 def origin(event: Event) -> str:
@@ -31,6 +34,19 @@ def add(turn: Turn, node: str, event: Event, origin: str = "") -> None:
 
 def tell(turn: Turn, node: str, code: str, message: str, by: str = HUB) -> None:
     add(turn, node, Event(time=turn.now, type=EventType.ACTION, code=code, message=one_line(message, 1000), by=by))
+
+
+def report_loss(turn: Turn) -> None:
+    if turn.restored:
+        message = "the database was deleted, emptied or replaced; the present state is restored, but history was lost"
+        tell(turn, "", "history-lost", message)
+        turn[FLEET][""] = replace(turn[FLEET].get("", Fleet()), history_lost=turn.now)
+        turn.after_commit.append(lambda: log.error("%s", message))
+
+
+def drop_gaps(turn: Turn, node: str, since: datetime) -> None:
+    recent = _EVENTS.c.node == node, _EVENTS.c.time >= since.timestamp()
+    turn.deletions.append(_EVENTS.delete().where(*recent, _EVENTS.c.type == EventType.GAP.value))
 
 
 def known(turn: Turn, node: str, origins: Sequence[str]) -> set[str]:

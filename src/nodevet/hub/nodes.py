@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import random
 import re
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
@@ -12,25 +11,25 @@ from msgspec.structs import replace
 
 from nodevet.api.fleet import SILENT
 from nodevet.hub import history
-from nodevet.hub.records import NODES, ORDERS, PERMITS, TIES, Node, Tie, cause_of
+from nodevet.hub.records import NODES, ORDERS, PERMITS, TIES, Node, Standing, Tie, cause_of
 from nodevet.hub.storage import Turn
-from nodevet.model import Event, Verdict
+from nodevet.model import Event, EventType, Verdict
 
 NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 SKEW = 5.0  # seconds; less may be the message's own delay
 
 
 class Superseded(Exception):
-    """The node has a newer stream, or was found silent or forgotten."""
+    """The node was found silent or forgotten, or this stream was given up for a newer one."""
 
 
-def greet(turn: Turn, name: str, hub: str) -> Tie:
-    turn[TIES][name] = replace(turn[TIES].get(name, Tie()), hub=hub, session=random.getrandbits(53))
-    return turn[TIES][name]
+def greet(turn: Turn, name: str, hub: str, session: int = 0, agent: str = "") -> None:
+    tie = turn[TIES].get(name, Tie())
+    turn[TIES][name] = replace(tie, hub=hub, session=session, agent=agent, greeted=turn.now.timestamp())
 
 
 def require_session(turn: Turn, name: str, session: int) -> None:
-    if turn[TIES].get(name, Tie()).session != session:
+    if not turn[TIES].get(name, Tie()).admits(session):
         raise Superseded
 
 
@@ -39,12 +38,13 @@ def skew(behind: float) -> timedelta:
     return timedelta(seconds=round(behind) if SKEW < abs(behind) < 1e12 else 0)
 
 
-def stand(turn: Turn, name: str, verdict: Verdict, labels: dict[str, str], skew: timedelta, **hello: str) -> None:
-    def ours(time: datetime) -> datetime:
-        return _shifted(time, skew, turn.now)
+def corrected(verdict: Verdict, name: str, skew: timedelta, now: datetime) -> Verdict:
+    """The verdict as the hub keeps it: by the hub's clock, and without evidence."""
 
-    old, labels = turn[NODES].get(name), {intern(key): intern(value) for key, value in labels.items()}
-    verdict = replace(
+    def ours(time: datetime) -> datetime:
+        return _shifted(time, skew, now)
+
+    return replace(
         verdict,
         node=name,
         # Most of a node's words are the same on every node, and are held once.
@@ -52,13 +52,19 @@ def stand(turn: Turn, name: str, verdict: Verdict, labels: dict[str, str], skew:
             replace(check, name=intern(check.name), duration_ms=_finite(check.duration_ms)) for check in verdict.checks
         ),
         gpus=tuple(replace(gpu, subject=intern(gpu.subject), product=intern(gpu.product)) for gpu in verdict.gpus),
-        faults=tuple(replace(f, since=min(ours(f.since), turn.now), evidence="") for f in verdict.faults),
+        faults=tuple(replace(f, since=min(ours(f.since), now), evidence="") for f in verdict.faults),
         silences=tuple(replace(silence, until=ours(silence.until)) for silence in verdict.silences),
         maintenance=verdict.maintenance and replace(verdict.maintenance, until=ours(verdict.maintenance.until)),
     )
+
+
+def stand(turn: Turn, name: str, standing: Standing) -> None:
+    old, verdict = turn[NODES].get(name), standing.verdict
+    labels = {intern(key): intern(value) for key, value in standing.labels.items()}
     causes = {cause_of(fault): fault.since for fault in verdict.faults if fault.stops_work}
     causes |= {cause: since for cause, since in (old.causes if old else {}).items() if cause in causes}
-    node = replace(old or Node(verdict=verdict, since=turn.now), verdict=verdict, silent=False, causes=causes, **hello)
+    node = replace(old or Node(verdict=verdict, since=turn.now), verdict=verdict, silent=False, causes=causes)
+    node = replace(node, version=standing.version, boot_id=standing.boot_id)
     # An agent that has just started has no labels yet.
     node = replace(node, labels=labels or (node.labels if verdict.waiting_for else {}))
     if verdict.maintenance:
@@ -71,33 +77,40 @@ def stand(turn: Turn, name: str, verdict: Verdict, labels: dict[str, str], skew:
     _put(turn, name, old, node)
 
 
-def add_events(turn: Turn, name: str, events: Sequence[Event], skew: timedelta) -> None:
+def add_events(turn: Turn, name: str, events: Sequence[Event], skew: timedelta) -> Event | None:
+    """Returns the gap that comes before them, if one does. It is not stored yet."""
     tie, origins = turn[TIES][name], [history.origin(event) for event in events]
-    # Only an agent whose store was lost or put back sends ids that we have passed.
+    # Only an agent whose store was lost or put back, or that has a namesake, sends ids that we have passed.
     had = history.known(turn, name, origins) if events[0].id <= tie.highest else set()
-    for event, origin in zip(events, origins, strict=True):
-        if origin not in had:
-            history.add(turn, name, replace(event, time=min(_shifted(event.time, skew, turn.now), turn.now)), origin)
+    gap = None
+    for place, (event, origin) in enumerate(zip(events, origins, strict=True)):
+        event = replace(event, time=min(_shifted(event.time, skew, turn.now), turn.now))
+        if place == 0 and event.type is EventType.GAP:
+            gap = event if had.isdisjoint(origins[:2]) else None  # else our cursor was another agent's
+        elif origin not in had:
+            history.add(turn, name, event, origin)
     turn[TIES][name] = replace(
         tie, cursor=events[-1].id, cursor_time=events[-1].time.timestamp(), highest=max(tie.highest, events[-1].id)
     )
+    return gap
 
 
 def fall_silent(turn: Turn, name: str, after: object) -> None:
-    turn[TIES][name] = replace(turn[TIES][name], hub="", session=0)
+    turn[TIES][name] = replace(turn[TIES][name], hub="", session=0, streams=())
     if not (old := turn[NODES].get(name)):
         return
     history.tell(turn, name, SILENT, f"no heartbeat for {after}")
     # Planned work, or the reboot that we allowed, explains it.
     expected = old.in_maintenance(turn.now) or name in turn[PERMITS]
-    _put(turn, name, old, replace(old, silent=True, causes=old.causes | ({} if expected else {SILENT: turn.now})))
+    causes = old.causes | ({} if expected else {SILENT: turn.now})
+    _put(turn, name, old, replace(old, silent=True, causes=causes, name_clash=""))
 
 
 def forget(turn: Turn, names: Collection[str], by: str, reason: str) -> None:
     """Its history stays, and so does its cursor: should it come back, nothing is doubled."""
     for name in names:
         del turn[NODES][name], turn[ORDERS][name]  # a permit runs out by itself
-        turn[TIES][name] = replace(turn[TIES].get(name, Tie()), hub="", session=0)
+        turn[TIES][name] = replace(turn[TIES].get(name, Tie()), hub="", session=0, streams=())
         history.tell(turn, name, "forgotten", f"forgotten{reason and ': '}{reason}", by)
     turn.stirred = True
 

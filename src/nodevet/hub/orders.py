@@ -31,11 +31,14 @@ def give(turn: Turn, verb: Verb, names: Sequence[str], command: Command, by: str
         raise BadInput("name one check to silence")
     if verb is Verb.CLEAR and (bool(words) == command.all or len(words) > 3):
         raise BadInput("name a fault by its check, subject or code, or ask for all; not both")
+    if command.forget and verb is not Verb.CLEAR:
+        raise BadInput("forget is only for a clear")
     until = None if verb is Verb.CLEAR else turn.now + timedelta(seconds=command.seconds)
     order = Order(id=secrets.token_hex(8), verb=verb, words=words, given=turn.now, until=until, by=by, reason=reason)
+    order = replace(order, forget=command.forget)
     for name in names:
         # A later order of the same kind replaces one that is still waiting.
-        kept = [o for o in turn[ORDERS].get(name, ()) if o.changed is not None or (o.verb, o.words) != (verb, words)]
+        kept = [o for o in turn[ORDERS].get(name, ()) if o.changed is not None or _kind(o) != _kind(order)]
         if sum(each.changed is None for each in kept) >= MAX_WAITING:
             turn[ORDERS][name] = (*kept, replace(order, changed=0, problem=f"{MAX_WAITING} orders are already waiting"))
             continue
@@ -43,7 +46,8 @@ def give(turn: Turn, verb: Verb, names: Sequence[str], command: Command, by: str
         # Noted at once, so that a node that is already down pages nobody.
         if verb is Verb.MAINTENANCE and until and ((node := turn[NODES][name]).maintenance or command.seconds):
             turn[NODES][name] = replace(node, maintenance=Maintenance(until, by, reason))
-    history.tell(turn, "", f"fleet-{verb}", f"{' '.join((verb, *words))} on {fold(names)}: {reason}", by)
+    said = " ".join((verb, *["--forget"] * command.forget, *words))
+    history.tell(turn, "", f"fleet-{verb}", f"{said} on {fold(names)}: {reason}", by)
     return order.id
 
 
@@ -75,6 +79,10 @@ def receipt(view: View, order: str, names: Sequence[str], now: datetime) -> Rece
         failed={problem: fold(hosts) for problem, hosts in failed.items()},
         not_returned=fold(name for name in names if (node := view[NODES].get(name)) and node.not_returned(now)),
     )
+
+
+def _kind(order: Order) -> object:
+    return order.verb, order.words, order.forget
 
 
 def _lapses(order: Order) -> datetime:

@@ -18,6 +18,8 @@ class Node(Struct, frozen=True, kw_only=True):
     silent: bool = False
     causes: dict[str, datetime] = {}  # what keeps work out, and since when
     maintenance: Maintenance | None = None  # it stays after its end, until the node is back
+    name_clash: str = ""
+    unconfirmed: bool = False  # never stored: it is shown as pending, since this hub can't know its state
 
     @property
     def state(self) -> str:
@@ -34,14 +36,44 @@ class Node(Struct, frozen=True, kw_only=True):
         return bool(self.maintenance and now >= self.maintenance.until and not self.usable)
 
 
+class Standing(Struct, frozen=True, kw_only=True):
+    """What one agent says of its node."""
+
+    verdict: Verdict
+    labels: dict[str, str] = {}
+    version: str = ""
+    boot_id: str = ""
+
+
+class AgentStream(Struct, frozen=True, kw_only=True):
+    """One of several streams under one name."""
+
+    session: int
+    hub: str
+    agent: str  # where it runs, for people
+    standing: Standing
+    heard: datetime
+    ended: datetime | None = None
+    # These two count from the latest hello under this name.
+    sent: tuple[float, float] | None = None  # its own hello and its latest message, by its own clock
+    messages: int = 0
+    gap: Event | None = None  # that it reported, and that may be false
+
+
 class Tie(Struct, frozen=True, kw_only=True):
     """A node's stream. It is apart from the node, since it changes far more often."""
 
     hub: str = ""  # none, once the node is silent
-    session: int = 0  # only the latest stream may write
+    session: int = 0  # of the latest stream
     cursor: int = 0
     cursor_time: float = 0.0  # of that event, by the node's clock
     highest: int = 0  # of the ids of its events
+    greeted: float = 0.0  # when
+    agent: str = ""  # where it runs, for people
+    streams: tuple[AgentStream, ...] = ()  # oldest first, and only while there may be several agents
+
+    def admits(self, session: int) -> bool:
+        return session == self.session or any(each.session == session for each in self.streams)
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -52,6 +84,7 @@ class Order(Struct, frozen=True, kw_only=True):
     until: datetime | None
     by: str
     reason: str
+    forget: bool = False
     changed: int | None = None  # None until the node has answered
     problem: str = ""
 
@@ -74,6 +107,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
     granted: tuple[datetime, ...] = ()  # within the last hour
     resting: dict[str, datetime] = {}  # nodes whose evictions outlasted a permit, and give others a turn
     incidents: int = 0  # so far
+    history_lost: datetime | None = None
 
 
 NODES, TIES = Shelf("nodes", Node), Shelf("ties", Tie)

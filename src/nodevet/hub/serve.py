@@ -1,12 +1,14 @@
 """Runs a hub until it is told to stop."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 import signal
 
 from starlette.routing import Route
 
+from nodevet.agent.store import StoreError
 from nodevet.agent.systemd import Systemd
 from nodevet.hub import upkeep
 from nodevet.hub.core import Hub
@@ -43,5 +45,7 @@ async def serve(settings: Settings) -> None:
         gc.freeze()  # what is loaded by now stays, so no collection need walk it
         await stop.wait()
         signal.alarm(LAST_WORD)
+        with contextlib.suppress(StoreError):  # the database may have been deleted a moment ago
+            await hub.store.change(lambda _: None, wait_for_commit=False)
         for task in tasks:
             task.cancel()

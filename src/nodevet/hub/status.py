@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec.structs import asdict
 
@@ -11,9 +11,11 @@ from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.hub import brake, incidents
 from nodevet.hub.options import HubOptions
-from nodevet.hub.records import INCIDENTS, NODES, Incident, Node, cause_of
+from nodevet.hub.records import FLEET, INCIDENTS, NODES, Fleet, Incident, Node, cause_of
 from nodevet.hub.storage import Store, Turn, View
 from nodevet.model import Outcome, Remedy, State, one_line
+
+LOSS_SHOWN_FOR = timedelta(days=7)
 
 
 def select(source: View | Turn, text: str) -> list[str]:
@@ -38,8 +40,8 @@ def with_history(view: View, text: str) -> list[str]:
     return select(view, text) if text.strip().startswith("@") else hosts.expand(text)
 
 
-def summary(store: Store, options: HubOptions, names: Iterable[str] | None = None) -> Status:
-    view, now = store.view, store.now()
+def summary(store: Store, view: View, options: HubOptions, names: Iterable[str] | None = None) -> Status:
+    now, lost = store.now(), view[FLEET].get("", Fleet()).history_lost
     chosen = view[NODES] if names is None else {name: view[NODES][name] for name in names}
     return Status(
         time=now,
@@ -49,6 +51,9 @@ def summary(store: Store, options: HubOptions, names: Iterable[str] | None = Non
         brake=brake.state(view, now, options),
         not_returned=hosts.fold(name for name, node in chosen.items() if node.maintenance and node.not_returned(now)),
         trouble=store.trouble,
+        name_clashes={name: node.name_clash for name, node in chosen.items() if node.name_clash},
+        reload_failed=hosts.fold(name for name, node in chosen.items() if node.verdict.reload_error),
+        history_lost=lost if lost and now - lost < LOSS_SHOWN_FOR else None,
     )
 
 
@@ -62,7 +67,7 @@ def of_node(node: Node) -> NodeStatus:
     if node.silent:
         last = node.verdict
         fields["reason"] = f"no heartbeat; it was {last.state}{last.reason and ': '}{last.reason}"
-    return NodeStatus(**fields, labels=node.labels, version=node.version)
+    return NodeStatus(**fields, labels=node.labels, version=node.version, name_clash=node.name_clash)
 
 
 def incident(incident: Incident) -> IncidentStatus:
@@ -80,7 +85,7 @@ def why(node: Node, now: datetime) -> tuple[str, str]:
     if node.silent:
         return SILENT, "no heartbeat"
     if verdict.state is State.PENDING:
-        return "starting", verdict.reason
+        return "unconfirmed" if node.unconfirmed else "starting", verdict.reason
     if verdict.faults:
         return cause_of(verdict.faults[0]), verdict.faults[0].message
     return next((f"{c.name} unknown" for c in verdict.checks if c.outcome is Outcome.UNKNOWN), ""), verdict.reason

@@ -3,23 +3,22 @@
 import asyncio
 import itertools
 import random
+import socket
 import ssl
 
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
-from msgspec.structs import replace
 
 from nodevet import __version__
 from nodevet.agent.core import Agent
+from nodevet.agent.fleet import messages
 from nodevet.agent.fleet.line import FIRST_PATIENCE, Line, Lost, dial
 from nodevet.agent.fleet.orders import obey
 from nodevet.agent.ledger import gist
 from nodevet.agent.store import StoreError
 from nodevet.api.endpoint import Endpoint
-from nodevet.api.fleet import Disruption
+from nodevet.api.fleet import NAME_CLASH, Disruption
 from nodevet.api.hub_access import FleetOptions
-from nodevet.api.v1 import agent_pb2
 from nodevet.api.v1 import hub_pb2 as pb
-from nodevet.api.wire import to_message
 from nodevet.errors import BadInput
 from nodevet.host.threads import in_thread
 from nodevet.host.waiting import set_or_after
@@ -43,6 +42,7 @@ class Link:
         self._failures = 0  # in a row
         self._silent_after = 2 * FIRST_PATIENCE
         self._told: object = None
+        self._hub_in_trouble = self._name_clashes = False
 
     async def permit(self, action: Disruption) -> str:
         if not (line := self._line):
@@ -89,6 +89,7 @@ class Link:
     async def _greet(self, line: Line) -> int:
         self._told = None
         hello = pb.Hello(node=self._ledger.verdict.node, version=__version__, boot_id=self._ledger.record.boot_id)
+        hello.host = one_line(socket.gethostname(), 64)
         welcome = (await line.ask(hello=hello, standing=self._news())).welcome
         self._silent_after = max(welcome.silent_after, 0.4)
         self._line, line.patience = line, self._silent_after / 2
@@ -112,18 +113,35 @@ class Link:
             except StoreError:  # the verdict must get through all the same
                 events = []
             if (standing := self._news()) or events or loop.time() >= due:
-                await line.ask(standing=standing, events=[to_message(event, agent_pb2.Event) for event in events])
-                cursor, due = events[-1].id if events else cursor, loop.time() + every
+                batch = messages.events(events)
+                answer = await line.ask(standing=standing, events=batch)
+                cursor, due = batch[-1].id if batch else cursor, loop.time() + every
+                await self._record_remarks(line, answer)
             if not events:
                 await set_or_after(changed, due - loop.time())
+
+    async def _record_remarks(self, line: Line, answer: pb.HubMessage) -> None:
+        """Puts what the hub says of itself and of our name into the history, when that changes."""
+        if bool(answer.trouble) != self._hub_in_trouble:
+            self._hub_in_trouble = bool(answer.trouble)
+            if answer.trouble:
+                await self._ledger.tell("hub-trouble", one_line(f"the hub at {line.where} {answer.trouble}"))
+            else:
+                await self._ledger.tell("hub-reached", f"the hub at {line.where} has its database back")
+        if bool(answer.name_clash) != self._name_clashes:
+            self._name_clashes = bool(answer.name_clash)
+            if answer.name_clash:
+                advice = "give each its own agent.node"
+                await self._ledger.tell(NAME_CLASH, f"name clash at the hub: {one_line(answer.name_clash)}; {advice}")
+            else:
+                await self._ledger.tell(f"{NAME_CLASH}-ended", "no other agent reports under this name now")
 
     def _news(self) -> pb.Standing | None:
         verdict, labels = self._ledger.verdict, self._agent.labels()
         if self._told == (now := (gist(verdict), labels)):
             return None
         self._told = now
-        verdict = replace(verdict, faults=tuple(replace(fault, evidence="") for fault in verdict.faults))
-        return pb.Standing(verdict=to_message(verdict, agent_pb2.Verdict), labels=labels)
+        return messages.standing(verdict, labels)
 
     async def _obey(self, line: Line, orders: asyncio.Queue[pb.Order]) -> None:
         while order := await orders.get():

@@ -16,7 +16,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from nodevet.api.v1 import agent_pb2 as nodevet_dot_api_dot_v1_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18nodevet/api/v1/hub.proto\x12\nnodevet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1anodevet/api/v1/agent.proto\"\xd8\x01\n\x0bNodeMessage\x12(\n\x04sent\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x05hello\x18\x02 \x01(\x0b\x32\x11.nodevet.v1.Hello\x12&\n\x08standing\x18\x03 \x01(\x0b\x32\x14.nodevet.v1.Standing\x12!\n\x06\x65vents\x18\x04 \x03(\x0b\x32\x11.nodevet.v1.Event\x12\x12\n\npermit_for\x18\x05 \x01(\t\x12\x1e\n\x04\x64one\x18\x06 \x01(\x0b\x32\x10.nodevet.v1.Done\"7\n\x05Hello\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0f\n\x07\x62oot_id\x18\x03 \x01(\t\"\x91\x01\n\x08Standing\x12$\n\x07verdict\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Verdict\x12\x30\n\x06labels\x18\x02 \x03(\x0b\x32 .nodevet.v1.Standing.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\x04\x44one\x12\r\n\x05order\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x0e\n\x06\x65vents\x18\x03 \x01(\r\"f\n\nHubMessage\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Welcome\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12!\n\x06orders\x18\x03 \x03(\x0b\x32\x11.nodevet.v1.Order\"D\n\x07Welcome\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\x04\x12\x14\n\x0csilent_after\x18\x02 \x01(\x01\x12\x13\n\x0b\x63ursor_time\x18\x03 \x01(\x01\"o\n\x05Order\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04verb\x18\x02 \x01(\t\x12\r\n\x05words\x18\x03 \x03(\t\x12\x14\n\x0cseconds_left\x18\x04 \x01(\x01\x12\x0b\n\x03\x61ge\x18\x05 \x01(\x01\x12\n\n\x02\x62y\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\" \n\x0fGetFleetRequest\x12\r\n\x05hosts\x18\x01 \x01(\t\"\xcf\x01\n\tFleetNode\x12$\n\x07verdict\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Verdict\x12\x31\n\x06labels\x18\x02 \x03(\x0b\x32!.nodevet.v1.FleetNode.LabelsEntry\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07version\x18\x04 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"}\n\x16GetFleetHistoryRequest\x12\r\n\x05hosts\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"<\n\nFleetEvent\x12\x0c\n\x04node\x18\x01 \x01(\t\x12 \n\x05\x65vent\x18\x02 \x01(\x0b\x32\x11.nodevet.v1.Event2\xd7\x01\n\x03Hub\x12=\n\x06\x41ttend\x12\x17.nodevet.v1.NodeMessage\x1a\x16.nodevet.v1.HubMessage(\x01\x30\x01\x12@\n\x08GetFleet\x12\x1b.nodevet.v1.GetFleetRequest\x1a\x15.nodevet.v1.FleetNode0\x01\x12O\n\x0fGetFleetHistory\x12\".nodevet.v1.GetFleetHistoryRequest\x1a\x16.nodevet.v1.FleetEvent0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18nodevet/api/v1/hub.proto\x12\nnodevet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1anodevet/api/v1/agent.proto\"\xd8\x01\n\x0bNodeMessage\x12(\n\x04sent\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x05hello\x18\x02 \x01(\x0b\x32\x11.nodevet.v1.Hello\x12&\n\x08standing\x18\x03 \x01(\x0b\x32\x14.nodevet.v1.Standing\x12!\n\x06\x65vents\x18\x04 \x03(\x0b\x32\x11.nodevet.v1.Event\x12\x12\n\npermit_for\x18\x05 \x01(\t\x12\x1e\n\x04\x64one\x18\x06 \x01(\x0b\x32\x10.nodevet.v1.Done\"E\n\x05Hello\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0f\n\x07\x62oot_id\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\"\x91\x01\n\x08Standing\x12$\n\x07verdict\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Verdict\x12\x30\n\x06labels\x18\x02 \x03(\x0b\x32 .nodevet.v1.Standing.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\x04\x44one\x12\r\n\x05order\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x0e\n\x06\x65vents\x18\x03 \x01(\r\"\x8b\x01\n\nHubMessage\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Welcome\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12!\n\x06orders\x18\x03 \x03(\x0b\x32\x11.nodevet.v1.Order\x12\x0f\n\x07trouble\x18\x04 \x01(\t\x12\x12\n\nname_clash\x18\x05 \x01(\t\"D\n\x07Welcome\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\x04\x12\x14\n\x0csilent_after\x18\x02 \x01(\x01\x12\x13\n\x0b\x63ursor_time\x18\x03 \x01(\x01\"\x7f\n\x05Order\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04verb\x18\x02 \x01(\t\x12\r\n\x05words\x18\x03 \x03(\t\x12\x14\n\x0cseconds_left\x18\x04 \x01(\x01\x12\x0b\n\x03\x61ge\x18\x05 \x01(\x01\x12\n\n\x02\x62y\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0e\n\x06\x66orget\x18\x08 \x01(\x08\" \n\x0fGetFleetRequest\x12\r\n\x05hosts\x18\x01 \x01(\t\"\xcf\x01\n\tFleetNode\x12$\n\x07verdict\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Verdict\x12\x31\n\x06labels\x18\x02 \x03(\x0b\x32!.nodevet.v1.FleetNode.LabelsEntry\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07version\x18\x04 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"}\n\x16GetFleetHistoryRequest\x12\r\n\x05hosts\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"<\n\nFleetEvent\x12\x0c\n\x04node\x18\x01 \x01(\t\x12 \n\x05\x65vent\x18\x02 \x01(\x0b\x32\x11.nodevet.v1.Event2\xd7\x01\n\x03Hub\x12=\n\x06\x41ttend\x12\x17.nodevet.v1.NodeMessage\x1a\x16.nodevet.v1.HubMessage(\x01\x30\x01\x12@\n\x08GetFleet\x12\x1b.nodevet.v1.GetFleetRequest\x1a\x15.nodevet.v1.FleetNode0\x01\x12O\n\x0fGetFleetHistory\x12\".nodevet.v1.GetFleetHistoryRequest\x1a\x16.nodevet.v1.FleetEvent0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -30,29 +30,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODEMESSAGE']._serialized_start=102
   _globals['_NODEMESSAGE']._serialized_end=318
   _globals['_HELLO']._serialized_start=320
-  _globals['_HELLO']._serialized_end=375
-  _globals['_STANDING']._serialized_start=378
-  _globals['_STANDING']._serialized_end=523
-  _globals['_STANDING_LABELSENTRY']._serialized_start=478
-  _globals['_STANDING_LABELSENTRY']._serialized_end=523
-  _globals['_DONE']._serialized_start=525
-  _globals['_DONE']._serialized_end=579
-  _globals['_HUBMESSAGE']._serialized_start=581
-  _globals['_HUBMESSAGE']._serialized_end=683
-  _globals['_WELCOME']._serialized_start=685
-  _globals['_WELCOME']._serialized_end=753
-  _globals['_ORDER']._serialized_start=755
-  _globals['_ORDER']._serialized_end=866
-  _globals['_GETFLEETREQUEST']._serialized_start=868
-  _globals['_GETFLEETREQUEST']._serialized_end=900
-  _globals['_FLEETNODE']._serialized_start=903
-  _globals['_FLEETNODE']._serialized_end=1110
-  _globals['_FLEETNODE_LABELSENTRY']._serialized_start=478
-  _globals['_FLEETNODE_LABELSENTRY']._serialized_end=523
-  _globals['_GETFLEETHISTORYREQUEST']._serialized_start=1112
-  _globals['_GETFLEETHISTORYREQUEST']._serialized_end=1237
-  _globals['_FLEETEVENT']._serialized_start=1239
-  _globals['_FLEETEVENT']._serialized_end=1299
-  _globals['_HUB']._serialized_start=1302
-  _globals['_HUB']._serialized_end=1517
+  _globals['_HELLO']._serialized_end=389
+  _globals['_STANDING']._serialized_start=392
+  _globals['_STANDING']._serialized_end=537
+  _globals['_STANDING_LABELSENTRY']._serialized_start=492
+  _globals['_STANDING_LABELSENTRY']._serialized_end=537
+  _globals['_DONE']._serialized_start=539
+  _globals['_DONE']._serialized_end=593
+  _globals['_HUBMESSAGE']._serialized_start=596
+  _globals['_HUBMESSAGE']._serialized_end=735
+  _globals['_WELCOME']._serialized_start=737
+  _globals['_WELCOME']._serialized_end=805
+  _globals['_ORDER']._serialized_start=807
+  _globals['_ORDER']._serialized_end=934
+  _globals['_GETFLEETREQUEST']._serialized_start=936
+  _globals['_GETFLEETREQUEST']._serialized_end=968
+  _globals['_FLEETNODE']._serialized_start=971
+  _globals['_FLEETNODE']._serialized_end=1178
+  _globals['_FLEETNODE_LABELSENTRY']._serialized_start=492
+  _globals['_FLEETNODE_LABELSENTRY']._serialized_end=537
+  _globals['_GETFLEETHISTORYREQUEST']._serialized_start=1180
+  _globals['_GETFLEETHISTORYREQUEST']._serialized_end=1305
+  _globals['_FLEETEVENT']._serialized_start=1307
+  _globals['_FLEETEVENT']._serialized_end=1367
+  _globals['_HUB']._serialized_start=1370
+  _globals['_HUB']._serialized_end=1585
 # @@protoc_insertion_point(module_scope)

@@ -24,14 +24,16 @@ class NodeMessage(_message.Message):
     def __init__(self, sent: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., standing: _Optional[_Union[Standing, _Mapping]] = ..., events: _Optional[_Iterable[_Union[_agent_pb2.Event, _Mapping]]] = ..., permit_for: _Optional[str] = ..., done: _Optional[_Union[Done, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("node", "version", "boot_id")
+    __slots__ = ("node", "version", "boot_id", "host")
     NODE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     BOOT_ID_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
     node: str
     version: str
     boot_id: str
-    def __init__(self, node: _Optional[str] = ..., version: _Optional[str] = ..., boot_id: _Optional[str] = ...) -> None: ...
+    host: str
+    def __init__(self, node: _Optional[str] = ..., version: _Optional[str] = ..., boot_id: _Optional[str] = ..., host: _Optional[str] = ...) -> None: ...
 
 class Standing(_message.Message):
     __slots__ = ("verdict", "labels")
@@ -59,14 +61,18 @@ class Done(_message.Message):
     def __init__(self, order: _Optional[str] = ..., problem: _Optional[str] = ..., events: _Optional[int] = ...) -> None: ...
 
 class HubMessage(_message.Message):
-    __slots__ = ("welcome", "refusal", "orders")
+    __slots__ = ("welcome", "refusal", "orders", "trouble", "name_clash")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     ORDERS_FIELD_NUMBER: _ClassVar[int]
+    TROUBLE_FIELD_NUMBER: _ClassVar[int]
+    NAME_CLASH_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     refusal: str
     orders: _containers.RepeatedCompositeFieldContainer[Order]
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., refusal: _Optional[str] = ..., orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ...) -> None: ...
+    trouble: str
+    name_clash: str
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., refusal: _Optional[str] = ..., orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ..., trouble: _Optional[str] = ..., name_clash: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("cursor", "silent_after", "cursor_time")
@@ -79,7 +85,7 @@ class Welcome(_message.Message):
     def __init__(self, cursor: _Optional[int] = ..., silent_after: _Optional[float] = ..., cursor_time: _Optional[float] = ...) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("id", "verb", "words", "seconds_left", "age", "by", "reason")
+    __slots__ = ("id", "verb", "words", "seconds_left", "age", "by", "reason", "forget")
     ID_FIELD_NUMBER: _ClassVar[int]
     VERB_FIELD_NUMBER: _ClassVar[int]
     WORDS_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +93,7 @@ class Order(_message.Message):
     AGE_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    FORGET_FIELD_NUMBER: _ClassVar[int]
     id: str
     verb: str
     words: _containers.RepeatedScalarFieldContainer[str]
@@ -94,7 +101,8 @@ class Order(_message.Message):
     age: float
     by: str
     reason: str
-    def __init__(self, id: _Optional[str] = ..., verb: _Optional[str] = ..., words: _Optional[_Iterable[str]] = ..., seconds_left: _Optional[float] = ..., age: _Optional[float] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    forget: bool
+    def __init__(self, id: _Optional[str] = ..., verb: _Optional[str] = ..., words: _Optional[_Iterable[str]] = ..., seconds_left: _Optional[float] = ..., age: _Optional[float] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ..., forget: bool = ...) -> None: ...
 
 class GetFleetRequest(_message.Message):
     __slots__ = ("hosts",)

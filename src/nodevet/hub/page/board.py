@@ -104,7 +104,7 @@ class Board:
 
     def _summarise(self) -> None:
         self._touched.update(name for name, node in self._hub.view[NODES].items() if node.maintenance)  # it may be over
-        summary = status.summary(self._hub.store, self._hub.options)
+        summary = status.summary(self._hub.store, self._hub.view, self._hub.options)
         for name in ("counts", "incidents", "brake", "causes"):
             self._panels.put(name, panel(name, summary))
 

@@ -22,7 +22,7 @@ from nodevet.model import one_line
 async def _status(request: Request) -> Response:
     hub, query = http.reading(request), request.query_params
     names = status.select(hub.view, query["hosts"]) if query.get("hosts") else None
-    summary = status.summary(hub.store, hub.options, names)
+    summary = status.summary(hub.store, hub.view, hub.options, names)
     if query.get("nodes") in ("false", "0"):
         return http.json(summary)
     nodes = [hub.view[NODES][name] for name in sorted(names or hub.view[NODES])]

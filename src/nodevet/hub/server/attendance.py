@@ -2,60 +2,69 @@
 
 import asyncio
 import contextlib
+import random
 from datetime import timedelta
+from functools import partial
 
-import msgspec
-from google.protobuf import json_format
 from grpclib.const import Status
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from grpclib.server import Stream
 from h2.exceptions import H2Error
 
 from nodevet.agent.store import StoreError
-from nodevet.api.fleet import Disruption
 from nodevet.api.v1 import hub_pb2 as pb
-from nodevet.api.wire import from_message
 from nodevet.errors import BadInput
-from nodevet.hub import brake, nodes, orders
+from nodevet.hub import brake, namesakes, nodes, orders
 from nodevet.hub.core import Hub
-from nodevet.hub.records import ORDERS, TIES, Tie
+from nodevet.hub.records import HUBS, NODES, ORDERS, TIES, AgentStream
+from nodevet.hub.server import messages
 from nodevet.hub.server.access import Visitor
 from nodevet.hub.storage import Changes, Turn
-from nodevet.model import Event, Verdict, one_line
+from nodevet.model import one_line
 
 HELLO_WITHIN = 20.0  # seconds
 BURST, A_SECOND = 100, 25  # messages of one node
 BYTES_A_SECOND = 256 * 1024
-MAX_EVENTS, MAX_PARTS = 100, 5000  # in one message
-_ANSWER = pb.HubMessage()
+KEPT_WITHOUT_POSTGRES = 300.0  # seconds; another hub may have started since, and have the database
 
 
 class Attendance:
     def __init__(self, hub: Hub) -> None:
         self.hub = hub
-        self.lines: dict[str, Line] = {}
+        self.lines: dict[str, set[Line]] = {}
         hub.store.listeners.append(self._follow)
 
-    async def attend(self, stream: "Stream[pb.NodeMessage, pb.HubMessage]", visitor: Visitor) -> None:
+    async def attend(self, stream: "Stream[pb.NodeMessage, pb.HubMessage]", visitor: Visitor, peer: str) -> None:
         line = None
         try:
             async with asyncio.timeout(HELLO_WITHIN) as deadline:
                 line = Line(self, stream, deadline)
-                await line.greet(visitor)
+                self.hub.watch.sessions.add(line.session)
+                await line.greet(visitor, peer)
                 await line.serve()
         except (TimeoutError, nodes.Superseded):
-            why = "the stream was late, the node was forgotten, or another agent speaks for it"
+            why = "the stream was late, the node was forgotten, or the hub needs its events again"
             raise GRPCError(Status.ABORTED, why) from None
         finally:
-            if line and self.lines.get(line.name) is line:
+            if line:
+                self._remove(line)
+
+    def _remove(self, line: "Line") -> None:
+        self.hub.watch.sessions.discard(line.session)
+        if line in (theirs := self.lines.get(line.name, set())):
+            theirs.remove(line)
+            if not theirs:
                 del self.lines[line.name]
 
     def _follow(self, changes: Changes) -> None:
-        for name, tie in changes.get(TIES, {}).items():
-            if (line := self.lines.get(name)) and (not tie or tie.session != line.session):
-                self.lines.pop(name).hang_up()
+        for name in changes.get(TIES, {}):
+            tie = self.hub.view[TIES].get(name)
+            for line in list(self.lines.get(name, ())):
+                if not tie or not tie.admits(line.session) or (line.behind and not self.hub.store.trouble):
+                    self._remove(line)
+                    line.hang_up()
         for name in changes.get(ORDERS, {}):
-            if line := self.lines.get(name):
+            for line in self.lines.get(name, ()):
                 line.pass_on_orders()
 
 
@@ -64,60 +73,84 @@ class Line:
         self, attendance: Attendance, stream: "Stream[pb.NodeMessage, pb.HubMessage]", end: asyncio.Timeout
     ) -> None:
         self.name = ""
-        self.session = 0
+        self.session = random.getrandbits(53)
+        # Since when it has had events that could not be stored. On its next stream, the agent sends them again.
+        self.behind: float | None = None
         self._attendance = attendance
         self._hub = attendance.hub
         self._stream = stream
         self._end = end
-        self._skew, self._behind = timedelta(), float("inf")
+        self._hello = pb.Hello()
+        self._began = 0.0  # by the agent's clock
+        self._skew, self._lag = timedelta(), float("inf")
         self._sending = asyncio.Lock()
         self._passed: set[str] = set()
         self._passing: asyncio.Task[None] | None = None
 
-    async def greet(self, visitor: Visitor) -> None:
+    async def greet(self, visitor: Visitor, peer: str) -> None:
         hub, first = self._hub, await self._stream.recv_message()
         if not first or not first.HasField("standing") or not nodes.NAME.fullmatch(first.hello.node):
             raise BadInput("a stream must begin with a hello that names the node, and its verdict")
-        self.name = first.hello.node.lower()
-        visitor.require_node(self.name)
+        self.name = name = first.hello.node.lower()
+        visitor.require_node(name)
         self._end.reschedule(None)
-        hub.watch.greet(self.name)
         self._read_clock(first)
-        tie, _ = await self._take(first, greeting=True)
-        if hub.view[TIES][self.name].session != tie.session:
-            raise nodes.Superseded
-        self.session, self._attendance.lines[self.name] = tie.session, self
-        await self._send(
-            pb.HubMessage(
-                welcome=pb.Welcome(
-                    cursor=tie.cursor, cursor_time=tie.cursor_time, silent_after=hub.options.silent_after
-                )
+        self._hello.CopyFrom(first.hello)
+        self._began = first.sent.ToMicroseconds() / 1e6
+        standing = messages.standing(first.standing, first.hello, self._skew, hub.store.now())
+        agent, sent = messages.agent(first.hello, peer), (self._began, self._began)
+
+        def step(turn: Turn) -> None:
+            stream = AgentStream(
+                session=self.session, hub=hub.id, agent=agent, standing=standing, heard=turn.now, sent=sent
             )
-        )
+            namesakes.join(turn, name, stream, hub.watch.others(turn[HUBS], turn.now), hub.watch.sessions)
+            brake.take_back(turn, name)
+
+        hub.watch.greet(name)
+        if not (await hub.outage.change(step, step))[1]:
+            self._send_elsewhere()
+        if not (tie := hub.view[TIES][name]).admits(self.session):
+            raise nodes.Superseded
+        self._attendance.lines.setdefault(name, set()).add(self)
+        welcome = pb.Welcome(cursor=tie.cursor, cursor_time=tie.cursor_time, silent_after=hub.options.silent_after)
+        await self._answer(welcome=welcome)
         self.pass_on_orders()
 
     async def serve(self) -> None:
         loop, hub, spent_until = asyncio.get_running_loop(), self._hub, 0.0
         async for message in self._stream:
-            if hub.watch.cut_off:
-                raise StoreError("this hub has lost its database")
             hub.watch.hear(self.name)
             self._read_clock(message)
             refusal = ""
-            if message.events or message.permit_for or message.HasField("standing") or message.HasField("done"):
-                _, refusal = await self._take(message)
+            news = message.events or message.permit_for or message.HasField("standing") or message.HasField("done")
+            if news or hub.view[TIES][self.name].streams:
+                refusal = await self._take(message)
+            too_long = self.behind and loop.time() - self.behind > KEPT_WITHOUT_POSTGRES and hub.store.database.shared
+            if hub.watch.cut_off or too_long:
+                raise StoreError("this hub has lost its database")
             if not message.HasField("done"):
-                await self._send(pb.HubMessage(refusal=refusal) if refusal else _ANSWER)
+                await self._answer(refusal=refusal)
             spent_until = max(spent_until, loop.time() - BURST / A_SECOND) + max(
                 1 / A_SECOND, message.ByteSize() / BYTES_A_SECOND
             )
             if spent_until > loop.time():
                 await asyncio.sleep(spent_until - loop.time())
 
+    def _send_elsewhere(self) -> None:
+        """Another hub may be able to store what we can't."""
+        if not self._hub.watch.alone:
+            raise StoreError(self._hub.store.trouble)
+
+    async def _answer(self, refusal: str = "", welcome: pb.Welcome | None = None) -> None:
+        node, trouble = self._hub.view[NODES].get(self.name), self._hub.store.trouble
+        clash = node.name_clash if node else ""
+        await self._send(pb.HubMessage(welcome=welcome, refusal=refusal, trouble=trouble, name_clash=clash))
+
     def _read_clock(self, message: pb.NodeMessage) -> None:
         """The lesser of two readings, as one message may have waited for a hub that was paused."""
         behind = self._hub.store.now().timestamp() - message.sent.seconds if message.HasField("sent") else 0
-        self._skew, self._behind = nodes.skew(min(behind, self._behind)), behind
+        self._skew, self._lag = nodes.skew(min(behind, self._lag)), behind
 
     def hang_up(self) -> None:
         self._end.reschedule(0)
@@ -137,7 +170,7 @@ class Line:
         fresh, self._passed = [o for o in waiting if o.id not in self._passed], {order.id for order in waiting}
         return [
             pb.Order(
-                **{key: getattr(order, key) for key in ("id", "verb", "words", "by", "reason")},
+                **{key: getattr(order, key) for key in ("id", "verb", "words", "by", "reason", "forget")},
                 seconds_left=max(0, ((order.until or now) - now).total_seconds()),
                 age=max(0, (now - order.given).total_seconds()),
             )
@@ -148,37 +181,32 @@ class Line:
         async with self._sending:
             await self._stream.send_message(message)
 
-    async def _take(self, message: pb.NodeMessage, greeting: bool = False) -> tuple[Tie, str]:
+    async def _take(self, message: pb.NodeMessage) -> str:
         """Stores it. Returns why there is no permit, if one was asked for."""
-        hub, name = self._hub, self.name
-        said = message.standing.verdict
-        parts = len(said.checks) + len(said.faults) + len(said.gpus) + len(said.waiting_for) + len(said.silences)
-        parts += len(message.standing.labels)
-        if len(message.events) > MAX_EVENTS or parts > MAX_PARTS:
-            raise BadInput(
-                f"a message may have at most {MAX_EVENTS} events, and {MAX_PARTS} checks, faults and the like"
-            )
-        try:
-            verdict = from_message(message.standing.verdict, Verdict) if message.HasField("standing") else None
-            events = [from_message(event, Event) for event in message.events]
-            action = Disruption(message.permit_for) if message.permit_for else None
-        except (msgspec.ValidationError, json_format.Error, ValueError, OverflowError) as error:
-            raise BadInput(one_line(f"the hub can't read this, and may be older than the agent: {error}")) from None
-        labels, skew = dict(message.standing.labels), self._skew
-        hello = {key: one_line(getattr(message.hello, key), 64) for key in ("version", "boot_id")} if greeting else {}
+        hub, name, skew, now = self._hub, self.name, self._skew, self._hub.store.now()
+        standing = messages.standing(message.standing, self._hello, skew, now) if message.HasField("standing") else None
+        events, action = messages.events(message, now), messages.action(message)
+        sent = self._began, message.sent.ToMicroseconds() / 1e6
+        if self.behind:  # storing these would move the cursor past the earlier ones
+            events = []
 
-        def step(turn: Turn) -> tuple[Tie, str]:
-            if greeting:
-                nodes.greet(turn, name, hub.id)
-            else:
-                nodes.require_session(turn, name, self.session)
-            if message.HasField("done"):
+        def step(turn: Turn, stored: bool) -> str:
+            nodes.require_session(turn, name, self.session)
+            if stored and message.HasField("done"):
                 orders.answer(turn, name, message.done.order, message.done.events, message.done.problem)
-            if events:
-                nodes.add_events(turn, name, events, skew)
-            if verdict:
-                nodes.stand(turn, name, verdict, labels, skew, **hello)
+            namesakes.hear(turn, name, self.session, sent, standing)
+            if not stored:
+                return one_line(f"the hub {hub.store.trouble}") if action else ""
+            if events and (gap := nodes.add_events(turn, name, events, skew)):
+                namesakes.hold_gap(turn, name, self.session, gap)
+            if standing:
                 brake.take_back(turn, name)
-            return turn[TIES][name], brake.ask(turn, name, action, hub.options) if action else ""
+            return brake.ask(turn, name, action, hub.options) if action else ""
 
-        return await hub.store.change(step)
+        refusal, stored = await hub.outage.change(partial(step, stored=True), partial(step, stored=False))
+        if not stored:
+            self._send_elsewhere()
+            if events or message.HasField("done"):
+                self.behind = self.behind or asyncio.get_running_loop().time()
+                hub.outage.hold([name], hub.outage.unsaved)
+        return refusal

@@ -62,6 +62,13 @@ class Connection(asyncio.Protocol):
             self._hold(visitor.name, EACH if visitor.role in (Role.READER, Role.NODE) else None)
         return visitor
 
+    @property
+    def peer(self) -> str:
+        """The other end, for people."""
+        if self._visitor and self._visitor.local:
+            return f"process {self._visitor.local.pid}"
+        return f"address {(self._transport.get_extra_info('peername') or ['unknown'])[0]}"
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)
         self._transport = transport

@@ -43,7 +43,7 @@ class _Metrics(Collector):
         planned = late = 0
         for name, node in view[NODES].items():
             states[node.state] += 1
-            if node.usable:
+            if node.usable or node.unconfirmed:
                 continue
             planned += node.in_maintenance(self._now)
             if notices.excused(node, view[PERMITS].get(name), self._now, within):
@@ -59,6 +59,10 @@ class _Metrics(Collector):
         )
         yield _one("nodes_in_maintenance", "Nodes in maintenance.", planned)
         yield _one("nodes_not_returned", "Nodes that are not back in time after maintenance.", late)
+        behind = sum(bool(node.verdict.reload_error) for node in view[NODES].values())
+        yield _one("nodes_reload_failed", "Nodes that run on their last good configuration.", behind)
+        clashes = sum(bool(node.name_clash) for node in view[NODES].values())
+        yield _one("name_clashes", "Names under which several agents report.", clashes)
         yield _by("nodes_needing", "Nodes that are out with a fault, by their remedy.", "remedy", remedies)
         common = Counter(dict(codes.most_common(MAX_CODES)))
         common["other"] += codes.total() - common.total()

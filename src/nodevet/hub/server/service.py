@@ -38,7 +38,7 @@ class HubService(Service):
         connection = CURRENT.get()
         try:
             with refusals():
-                await self._attendance.attend(stream, connection.visitor(_authorization(stream)))
+                await self._attendance.attend(stream, connection.visitor(_authorization(stream)), connection.peer)
         finally:  # a node that has died would never close it
             asyncio.get_running_loop().call_later(2, connection.abort)
 

@@ -1,7 +1,9 @@
 """SQLite for one hub, or PostgreSQL for several. All that differs between them is in this file."""
 
 import contextlib
+import logging
 import os
+import sqlite3
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,17 +12,21 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy.dialects import postgresql, sqlite
 
-from nodevet.agent import locks
 from nodevet.agent.store import StoreError
 from nodevet.errors import BadInput, extra
+from nodevet.hub.storage import tables
+from nodevet.hub.storage.files import SqliteFiles
 from nodevet.model import one_line
 
 _MIGRATION_LOCK = 0x6E6F6465766574  # "nodevet"
 # A hub that freezes in its turn must not hold up the others.
 _POSTGRES_LIMITS = "SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '60s'"
+_CORRUPT = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
+log = logging.getLogger(__name__)
 
 
 class Database:
@@ -30,7 +36,10 @@ class Database:
         except (sa.exc.ArgumentError, ValueError):
             parsed = sa.URL.create("unknown")  # its own error would quote the password
         self.shared = parsed.get_backend_name().lower() in ("postgres", "postgresql")
-        self._lock: int | None = None
+        self.lost = False  # it had to be made anew; the store resets this and the next
+        self.suspect = False  # somebody else has changed its files
+        self._files: SqliteFiles | None = None
+        self._failed = self._corrupt = False
         if "@" in (parsed.host or ""):
             raise BadInput("hub.database: write an @ in the password as %40")
         if self.shared:
@@ -41,13 +50,8 @@ class Database:
             sa.event.listen(self.engine, "connect", _prepare_postgres)
         elif parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
             self.name = os.path.abspath(str(parsed.database))
-            path = Path(self.name)
-            locks.make_folder(path.parent.parent, 0o755)
-            locks.make_folder(path.parent, 0o700)
-            try:
-                self._lock = locks.hold(path.with_name(f"{path.name}.lock"), str(path))
-            except BadInput:
-                raise BadInput(f"another hub is using {path}; several hubs need PostgreSQL") from None
+            self._files = SqliteFiles(Path(self.name))
+            self._files.lock()
             self.engine = sa.create_engine(parsed, connect_args={"isolation_level": None})
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
             sa.event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
@@ -56,13 +60,88 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
+        if self._files and self._files.damaged():
+            raise StoreError(f"cannot use {self.name}: it was deleted, emptied or replaced")
+        with self._errors(), self.engine.begin() as connection:
+            yield connection
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """A transaction for the one thread that writes. It first mends what it can."""
+        try:
+            with self._errors():
+                self._mend()
+            with self.transaction() as connection:
+                yield connection
+            self._failed = False
+        finally:
+            if self._files:
+                with contextlib.suppress(OSError):
+                    self._files.remember()
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.SQLAlchemyError, OSError, UnicodeError) as error:
+            cause = getattr(error, "orig", None) or error
+            code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+            # On a full disk SQLite could not open its files again, and a lock is no fault of the connection.
+            self._failed |= code not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
+            self._corrupt |= code in _CORRUPT
+            raise StoreError(one_line(f"cannot use {self.name}: {cause}")) from None
+
+    def _mend(self) -> None:
+        """A connection may stay read-only, or hold a deleted file, so a failure is followed by a new one."""
+        files = self._files
+        try:
+            if files:
+                files.lock()
+                if files.damaged() or files.touched() or self._corrupt:
+                    self.suspect = self._failed = self._corrupt = True
+            if not self._failed:
+                return
+            if files:
+                self.lost |= files.release(self.engine.dispose)
+                if self._corrupt and not self._is_whole():
+                    files.release(self.engine.dispose)
+                    log.error("%s is corrupt, and is now %s", self.name, files.set_aside())
+                    self.lost = True
+                self._corrupt = False
+            else:
+                self.engine.dispose()
+            self._make_what_is_missing()
+        except BadInput as error:
+            raise StoreError(str(error)) from None
+
+    def _is_whole(self) -> bool:
         try:
             with self.engine.begin() as connection:
-                yield connection
-        except sa.exc.SQLAlchemyError as error:
-            raise StoreError(one_line(f"cannot use {self.name}: {getattr(error, 'orig', None) or error}")) from None
+                return bool(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok")
+        except sa.exc.DatabaseError as error:
+            if getattr(error.orig, "sqlite_errorcode", 0) & 0xFF not in _CORRUPT:
+                raise
+            return False
+
+    def _make_what_is_missing(self) -> None:
+        with self._migrating() as (connection, config):
+            missing = tables.metadata.tables.keys() - set(sa.inspect(connection).get_table_names())
+            if MigrationContext.configure(connection).get_current_revision():
+                command.upgrade(config, "head")
+            else:
+                command.stamp(config, "head")
+            if missing:
+                tables.metadata.create_all(connection)
+            if connection.scalar(sa.select(tables.fleet.c.revision)) is None:
+                connection.execute(tables.fleet.insert().values(id=1, revision=0))
+        self.lost |= bool(missing)
 
     def migrate(self) -> None:
+        with self._migrating() as (_, config):
+            command.upgrade(config, "head")
+
+    @contextlib.contextmanager
+    def _migrating(self) -> Iterator[tuple[sa.Connection, Config]]:
         config = Config()
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         with self.transaction() as connection:
@@ -70,7 +149,7 @@ class Database:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             config.attributes["connection"] = connection
             try:
-                command.upgrade(config, "head")
+                yield connection, config
             except CommandError:
                 why = "was written by a newer nodevet, or by something else; it is unchanged"
                 raise BadInput(f"{self.name} {why}") from None
@@ -82,9 +161,11 @@ class Database:
         return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
 
     def close(self) -> None:
-        self.engine.dispose()
-        if self._lock is not None:
-            os.close(self._lock)
+        if self._files:
+            self._files.release(self.engine.dispose)
+            self._files.unlock()
+        else:
+            self.engine.dispose()
 
 
 def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]], *, adding: bool = False) -> None:

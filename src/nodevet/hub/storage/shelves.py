@@ -1,11 +1,11 @@
 """The hub's present state: named, frozen records of a few types. Each hub holds a copy of them all."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Executable
 
 T = TypeVar("T")
 
@@ -73,18 +73,43 @@ class Draft(MutableMapping[str, T]):
         return {name: value for name, value in {**self._base, **self._changed}.items() if value is not None}
 
 
+class Layer(View):
+    """A view with changes of its own on top of another."""
+
+    def __init__(self, base: View) -> None:
+        self.changes: Changes = {}
+        self._base = base
+
+    def __getitem__(self, shelf: Shelf[T]) -> Mapping[str, T]:
+        changed = self.changes.get(shelf)
+        return Draft(self._base[shelf], changed, []) if changed else self._base[shelf]
+
+    def take(self, changes: Changes) -> None:
+        for shelf, changed in changes.items():
+            self.changes.setdefault(shelf, {}).update(changed)
+
+
 class Turn:
     """One transaction, while no other hub may write. It sees all that was committed before it."""
 
-    def __init__(self, view: View, news: Changes, connection: Connection, now: datetime) -> None:
+    def __init__(self, view: View, news: Changes, connection: Connection | None, now: datetime) -> None:
+        """With no connection, it happens only in memory."""
         self.now = now
-        self.connection = connection
+        self._connection = connection
         self.changes: Changes = {shelf: dict(changed) for shelf, changed in news.items()}
         self.events: list[dict[str, Any]] = []  # rows for the history
         self.stirred = False  # whether incidents must be looked for again
+        self.deletions: list[Executable] = []  # from the history
+        self.restored = False  # whether the database had lost its content, and has just got the present back
+        self.after_commit: list[Callable[[], None]] = []  # called on the event loop
         self._view = view
         self._news = news
         self._undo: list[Any] = []
+
+    @property
+    def connection(self) -> Connection:
+        assert self._connection
+        return self._connection
 
     def __getitem__(self, shelf: Shelf[T]) -> Draft[T]:
         return Draft(self._view[shelf], self.changes.setdefault(shelf, {}), self._undo)
@@ -105,3 +130,7 @@ class Turn:
             for name, value in changed.items():
                 if value is not (news[name] if name in news else held.get(name)):
                     yield shelf, name, value
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,99 @@
+"""Makes the messages for the hub, cut to what any hub takes: 1 MiB, and 5,000 parts of a verdict."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from nodevet.api.fleet import stand_in
+from nodevet.api.v1 import agent_pb2
+from nodevet.api.v1 import hub_pb2 as pb
+from nodevet.api.wire import to_message
+from nodevet.model import AGENT, ClearsOn, Event, Fault, Outcome, Remedy, Scope, Severity, Subject, Verdict
+
+KIB = 1024
+MAX_TEXT = 2000  # characters
+MAX_LABELS, MAX_NAMES = 200, 200
+_UNSENDABLE = json_format.Error, TypeError, ValueError, OverflowError
+M = TypeVar("M", bound=Message)
+S = TypeVar("S", bound=Struct)
+log = logging.getLogger(__name__)
+
+
+def standing(verdict: Verdict, labels: Mapping[str, str]) -> pb.Standing:
+    """The state is always whole. Of faults and checks, the worst are kept."""
+    bare = replace(verdict, faults=(), checks=(), gpus=(), silences=(), waiting_for=())
+    message = to_message(_cut(bare), agent_pb2.Verdict)
+    faults = (replace(fault, evidence="") for fault in sorted(verdict.faults, key=lambda each: not each.stops_work))
+    message.faults.extend(_first(faults, agent_pb2.Fault, 1000, 192 * KIB))
+    if left_out := len(verdict.faults) - len(message.faults):
+        message.faults.append(to_message(_more_faults(left_out, verdict.faults[-1].since), agent_pb2.Fault))
+    checks = _first(verdict.checks, agent_pb2.CheckResult, 2000, 96 * KIB)
+    if len(checks) < len(verdict.checks):
+        worst_first = sorted(verdict.checks, key=lambda each: -list(Outcome).index(each.outcome))
+        checks = _first(worst_first, agent_pb2.CheckResult, 2000, 96 * KIB)
+    message.checks.extend(checks)
+    message.gpus.extend(_first(verdict.gpus, agent_pb2.Gpu, 500, 64 * KIB))
+    message.silences.extend(_first(verdict.silences, agent_pb2.ActiveSilence, 500, 32 * KIB))
+    message.waiting_for.extend(_text(name, 128) for name in verdict.waiting_for[:MAX_NAMES])
+    return pb.Standing(
+        verdict=message, labels={_text(key, 128): _text(labels[key], 128) for key in list(labels)[:MAX_LABELS]}
+    )
+
+
+def events(waiting: Iterable[Event]) -> list[agent_pb2.Event]:
+    """The first of them, and at least one."""
+    batch: list[agent_pb2.Event] = []
+    room = 128 * KIB
+    for event in waiting:
+        try:
+            message = to_message(_cut(event), agent_pb2.Event)
+        except _UNSENDABLE as error:
+            message = to_message(stand_in(event.id, datetime.now(UTC), _text(str(error), 200)), agent_pb2.Event)
+        batch.append(message)
+        if (room := room - message.ByteSize()) < 0:
+            break
+    return batch
+
+
+def _first(parts: Iterable[Struct], kind: type[M], most: int, room: int) -> list[M]:
+    kept: list[M] = []
+    for part in parts:
+        try:
+            message = to_message(_cut(part), kind)
+        except _UNSENDABLE as error:
+            log.debug("left a part out of the verdict for the hub: %s", error)
+            continue
+        if len(kept) == most or (room := room - message.ByteSize()) < 0:
+            break
+        kept.append(message)
+    return kept
+
+
+def _cut(value: S) -> S:
+    fields = asdict(value).items()
+    texts = {key: _text(each) for key, each in fields if type(each) is str}
+    return replace(value, **texts, **{key: _cut(each) for key, each in fields if isinstance(each, Struct)})
+
+
+def _text(text: str, limit: int = MAX_TEXT) -> str:
+    return text[:limit].encode(errors="replace").decode()  # a file's name may hold what UTF-8 can't
+
+
+def _more_faults(count: int, since: datetime) -> Fault:
+    return Fault(
+        check=AGENT,
+        subject=Subject.NODE,
+        code="more-faults",
+        severity=Severity.WARNING,
+        scope=Scope.NODE,
+        remedy=Remedy.NONE,
+        message=f"{count} more faults are not shown here; `nodevet status` on the node has them",
+        since=since,
+        clears_on=ClearsOn.PASSES,
+    )
