@@ -34,6 +34,16 @@ groups:
         expr: max by (job) (nodevet_hub_nodes_not_returned) > 0
         labels: {severity: warning}
         annotations: {summary: "Nodes that are not back from maintenance: {{ $value }}"}
+      - alert: NodevetNameClash
+        expr: max by (job) (nodevet_hub_name_clashes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Node names that several agents use: {{ $value }}; see `nodevet fleet status`"}
+      - alert: NodevetNodesReloadFailed
+        expr: max by (job) (nodevet_hub_nodes_reload_failed) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Nodes that run on their last good configuration: {{ $value }}"}
       - alert: NodevetFleetPaused
         expr: max by (job) (nodevet_hub_paused) == 1
         for: 12h

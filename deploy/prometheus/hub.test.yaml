@@ -26,7 +26,19 @@ tests:
       - {series: 'nodevet_hub_incidents{job="j", instance="b", agreed="false"}', values: 1x20}
       - {series: 'nodevet_hub_nodes_not_returned{job="j", instance="a"}', values: 2x20}
       - {series: 'nodevet_hub_paused{job="j", instance="a"}', values: 1x730}
+      - {series: 'nodevet_hub_name_clashes{job="j", instance="a"}', values: 1x20}
+      - {series: 'nodevet_hub_nodes_reload_failed{job="j", instance="a"}', values: 3x20}
     alert_rule_test:
+      - alertname: NodevetNameClash
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: j, severity: warning}
+            exp_annotations: {summary: "Node names that several agents use: 1; see `nodevet fleet status`"}
+      - alertname: NodevetNodesReloadFailed
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: j, severity: warning}
+            exp_annotations: {summary: "Nodes that run on their last good configuration: 3"}
       - alertname: NodevetManyNodesOut
         eval_time: 16m
         exp_alerts:
