@@ -24,6 +24,11 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "Nodes with {{ $labels.code }} on {{ $labels.subject }}: {{ $value }}"}
+      - alert: NodevetBadConfiguration
+        expr: count by (job) (nodevet_config_reload_failed == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Agents that refused their configuration, and run on the last good one: {{ $value }}"}
       - alert: NodevetCheckCannotTell
         expr: count by (job, check) (nodevet_check_outcome{outcome="unknown"} == 1)
         for: 1h

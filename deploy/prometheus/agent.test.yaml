@@ -13,6 +13,7 @@ tests:
       - {series: 'nodevet_fault{severity="critical", shared="false", observed="true", silenced="false"}', values: 1x70}
       - {series: 'nodevet_fault{severity="critical", shared="true", observed="false", silenced="true"}', values: 1x70}
       - {series: 'nodevet_check_outcome{check="gpu", outcome="unknown"}', values: 0x70}
+      - {series: 'nodevet_config_reload_failed{instance="a"}', values: 0x10 1x2 0x57}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[70m])', eval_time: 70m, exp_samples: []}
 
@@ -27,7 +28,14 @@ tests:
       - series: nodevet_fault{job="j", instance="b", subject="mount:/scratch", code="hung", severity="critical", shared="true", observed="false", silenced="false"}
         values: 1x10
       - {series: 'nodevet_check_outcome{job="j", instance="a", check="gpu", outcome="unknown"}', values: 1x70}
+      - {series: 'nodevet_config_reload_failed{job="j", instance="a"}', values: 1x10}
+      - {series: 'nodevet_config_reload_failed{job="j", instance="b"}', values: 0x10}
     alert_rule_test:
+      - alertname: NodevetBadConfiguration
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: j, severity: warning}
+            exp_annotations: {summary: "Agents that refused their configuration, and run on the last good one: 1"}
       - alertname: NodevetAgentDown
         eval_time: 16m
         exp_alerts:

@@ -4,9 +4,34 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
+import pytest
 from agents import until
 from processes import gone
+
+from nodevet.agent import reloading, settings
+from nodevet.api.endpoint import Tls
+from nodevet.api.hub_access import FleetOptions
+from nodevet.cli import wiring
+from nodevet.notify.options import NotifyOptions
+
+# Whoever adds a key must make it take effect on a reload and list it here, or list it as needing a restart.
+LIVE = {
+    "agent": """mode default_checks boot_grace operator_group mirror volatile_state nfd_file history_for
+        history_events""",
+    "repair": "reset_gpu reboot reset_command reboot_command idle_command before timeout every",
+    "fleet": "endpoint heartbeat ca cert key token_file",
+    "notify": "urls urls_file webhook webhook_file webhook_token_file group_for timeout retry_after retry_for",
+    "slurm": "bin_dir conf every timeout features maintenance evict max_requeues",
+    "kubernetes": """kubeconfig timeout taint pending_taint startup_taints labels gpu_operator evict device_plugin
+        resource kubelet_dir allocate_by cdi_kind replicas""",
+}
+RESTART = {
+    "agent": "node endpoint listen guest_endpoint state_dir root driver_root",
+    "tls": "ca cert key operators",
+    "metrics": "endpoint plain_http",
+}
 
 
 def test_a_fault_opens_and_clears_on_timers_alone(agent):
@@ -125,9 +150,50 @@ def test_a_bad_reload_keeps_the_old_configuration(agent):
     assert agent.client.run().state == "unhealthy"
 
 
-def test_a_reload_says_what_needs_a_restart(agent):
-    agent.start().options["endpoint"] = agent.folder / "other.sock"
-    assert "agent.endpoint needs a restart" in agent.reload().message
+def test_a_change_that_needs_a_restart_is_shown_until_then(agent):
+    agent.switch(hosts="gpu017")
+    agent.start().options["node"] = "gpu018"
+    assert "agent.node needs a restart" in agent.reload().message
+    verdict = agent.client.run()
+    assert (verdict.node, [check.name for check in verdict.checks]) == ("gpu017", ["probe"])
+    agent.options["endpoint"] = agent.folder / "other.sock"
+    agent.reload()
+    agent.reload()
+    assert "agent.node, agent.endpoint needs a restart" in agent.cli("status").stdout
+    agent.options |= {"node": "gpu017", "endpoint": agent.socket}
+    agent.reload()
+    assert agent.verdict().state == "healthy"
+    agent.options["node"] = "gpu018"
+    agent.reload()
+    agent.stop()
+    assert (agent.start().verdict().node, agent.verdict().faults) == ("gpu018", ())
+
+
+def test_every_key_takes_effect_or_needs_a_restart():
+    pytest.importorskip("nodevet.schedulers.kubernetes.part")
+    tables = {"agent": settings.AgentOptions, "tls": Tls, "metrics": settings.MetricsOptions, "fleet": FleetOptions}
+    tables |= {"repair": settings.RepairOptions, "notify": NotifyOptions}
+    tables |= {name: wiring.part(name).Options for name in wiring.SCHEDULERS}
+    assert {*tables, "checks"} == {*settings.TABLES, *wiring.SCHEDULERS}  # a check that differs is replaced
+    for name, options in tables.items():
+        assert sorted(options.__struct_fields__) == sorted(f"{LIVE.get(name, '')} {RESTART.get(name, '')}".split())
+
+    def all_keys(value):
+        def changed(keys):
+            return SimpleNamespace(__struct_fields__=keys, **dict.fromkeys(keys, value))
+
+        return SimpleNamespace(**{name: changed(options.__struct_fields__) for name, options in tables.items()})
+
+    expected = [f"{name}.{key}" for name, keys in RESTART.items() for key in keys.split()]
+    assert reloading.needing_restart(all_keys("old"), all_keys("new")) == expected
+
+
+def test_the_agents_other_keys_take_effect(agent):
+    agent.switch().fail()
+    agent.start().options |= {"mode": "observe", "mirror": agent.folder / "m.json", "nfd_file": agent.folder / "nfd"}
+    assert "restart" not in agent.reload().message
+    assert agent.verdict().would_be == "unhealthy"
+    until(lambda: (agent.folder / "m.json").exists() and (agent.folder / "nfd").exists())
 
 
 def test_systemd_hears_of_readiness_the_verdict_and_life(agent):

@@ -32,9 +32,10 @@ def test_the_command_prints_native_tables_and_keeps_the_rest(tmp_path):
     argv = [sys.executable, "-m", "nodevet", "init", "--from-nhc", tmp_path / "site.conf"]
     (tmp_path / "out.toml").write_text(text := subprocess.check_output(argv, text=True))
     checks = settings.load(tmp_path / "out.toml").checks
-    assert [*checks] == ["cpu", "nhc.ps_service-S-munged", "nhc.site-N"]
-    assert checks["nhc.site-N"].task.setup == ("N=4",)
-    assert not checks["nhc.ps_service-S-munged"].actions
+    assert [name.partition("-")[0] for name in checks] == ["cpu", "nhc.ps_service", "nhc.site"]
+    _, service, site = checks.values()
+    assert site.task.setup == ("N=4",)
+    assert not service.actions
     assert "off until `actions = true`" in text
     assert "# Line 3: LOST=1" in text
 

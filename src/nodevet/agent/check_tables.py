@@ -1,6 +1,9 @@
 """From the `[checks.NAME]` tables to the checks that run on this node."""
 
+import contextlib
 import re
+import socket
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -8,6 +11,7 @@ from nodevet.checks import Check
 from nodevet.checks.defaults import DEFAULTS
 from nodevet.checks.registry import kind_named
 from nodevet.config import Table, decode, suggest
+from nodevet.config.document import normal
 from nodevet.errors import BadInput
 from nodevet.model import AGENT, GROUPS, OPERATOR, Remedy
 
@@ -24,25 +28,89 @@ def read_checks(tables: Table, node: str, *, defaults: bool, observing: bool) ->
         if not _NAME.fullmatch(name) or name in (OPERATOR, AGENT):
             rule = f"up to 64 letters, digits, _, . and -, and not {OPERATOR!r} or {AGENT!r}"
             raise tables.error(name, f"a check's name is {rule}")
-        table = tables.table(name)
-        check = _check(name, table)
-        here = not check.hosts or _is_listed(node, check.hosts, table)
-        if here and check.enabled:
+        check = _for_node(name, tables.table(name), node, is_default=defaults and name in DEFAULTS)
+        if check and check.enabled:
             try:
                 checks |= check.parts(name, node, observing)
             except BadInput as error:
                 raise tables.error(name, str(error)) from None
-        elif not here and defaults and name in DEFAULTS:  # the change was meant for other nodes
-            checks[name] = _check(name, Table(table.name))
     if len(checks) > MAX_CHECKS:
         raise tables.error("", f"more than the limit of {MAX_CHECKS} checks")
     return checks
 
 
+def _for_node(name: str, table: Table, node: str, *, is_default: bool) -> Check | None:
+    """The check as this node has it, if it has. A mistake in a table that is meant for other nodes counts too."""
+    layers = [Table(table.name, file) for _, file in table.layers]
+    for layer, (values, file) in zip(layers, table.layers, strict=True):
+        layer.merge(values, file)
+    limited = [layer for layer in layers if layer.find("hosts")]
+    ours = [layer for layer in limited if _is_listed(node, layer)]
+    merged, runs = _merge(table, layers, ours, is_default)
+    check = _check(name, merged) if runs else None
+    for at, layer in enumerate(limited):
+        if runs and ours == [layer]:
+            continue
+        try:
+            _check(name, _merge(table, layers, [layer], is_default)[0])
+        except BadInput:
+            # It may build on another table that its nodes read too, such as one that changes the kind.
+            later = [other for other in limited[at + 1 :] if not any(map(other.find, _own_keys(layer)))]
+            others = [*limited[:at], *later]
+            if not any(_is_sound(name, _merge(table, layers, [layer, other], is_default)[0]) for other in others):
+                raise
+    return check
+
+
+def _merge(table: Table, layers: Sequence[Table], ours: Collection[Table], is_default: bool) -> tuple[Table, bool]:
+    """The keys for a node that is in the `hosts` of just the tables in `ours`, and whether the check runs there."""
+    merged, runs = Table(table.name, table.file), is_default
+    for layer in layers:
+        defines = layer is layers[0] and not is_default
+        if not layer.find("hosts"):
+            runs |= defines
+        elif defines or not _own_keys(layer):
+            runs = layer in ours
+        elif layer in ours:
+            if layer.find("kind") and not runs:  # the keys so far were for other nodes
+                merged = Table(table.name)
+            runs = True
+        else:
+            continue
+        if merged.values and (kind := _kind(layer)) and kind != _kind(merged):
+            _drop_foreign_keys(merged, kind)
+        merged.file = layer.file
+        merged.merge(layer.plain(), layer.file)
+    return merged, runs
+
+
+def _drop_foreign_keys(table: Table, kind: str) -> None:
+    """When the kind changes, the options that only the earlier kind has go with it."""
+    with contextlib.suppress(BadInput):  # `_check` names an unknown kind
+        earlier = kind_named(_kind(table) or DEFAULTS.get(table.name.partition(".")[2], {}).get("kind") or kind)
+        foreign = {*earlier.__struct_fields__} - {*kind_named(kind).__struct_fields__}
+        table.values = {key: value for key, value in table.values.items() if normal(key) not in foreign}
+
+
+def _own_keys(layer: Table) -> list[str]:
+    return [normal(key) for key in layer.strangers(["hosts"])]
+
+
+def _kind(table: Table) -> str:
+    return normal(str(table.values[key])) if (key := table.find("kind")) else ""
+
+
+def _is_sound(name: str, table: Table) -> bool:
+    with contextlib.suppress(BadInput):
+        _check(name, table)
+        return True
+    return False
+
+
 def _check(name: str, table: Table) -> Check:
     default = DEFAULTS.get(name, {})
     key = table.find("kind")
-    kind = str(table.values[key]).strip().lower().replace("-", "_") if key else default.get("kind")
+    kind = _kind(table) if key else default.get("kind")
     if not kind:
         if stranger := next((key for key in table.values if suggest(key, ["kind"]).startswith("did")), None):
             raise table.error(stranger, "unknown key; did you mean 'kind'?")
@@ -72,11 +140,14 @@ def _filled(table: Table, defaults: dict[str, object]) -> Table:
     return table
 
 
-def _is_listed(node: str, hosts: str, table: Table) -> bool:
-    from nodevet.config.hosts import parse
+def _is_listed(node: str, layer: Table) -> bool:
+    from nodevet.config.hosts import includes
 
+    key = layer.find("hosts") or ""
+    if not isinstance(hosts := layer.values[key], str):
+        raise layer.error(key, 'must be one string, such as "gpu[001-064],login*"')
+    full_name = socket.gethostname() if socket.gethostname().partition(".")[0] == node else node
     try:
-        listed = parse(hosts)
-        return node.lower() in listed or node.lower().partition(".")[0] in listed
+        return not hosts.strip() or includes(hosts, full_name)
     except BadInput as error:
-        raise table.error("hosts", str(error)) from None
+        raise layer.error(key, str(error)) from None

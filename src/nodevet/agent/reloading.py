@@ -1,19 +1,96 @@
-"""Applies a new configuration to a running agent."""
+"""Applies a new configuration to a running agent, and keeps a copy of the last good one."""
 
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
 from msgspec.structs import replace
 
 from nodevet.agent.core import Agent
 from nodevet.agent.settings import Settings
+from nodevet.api import last_good
+from nodevet.errors import BadInput, reason_of
+from nodevet.host.threads import in_thread
+from nodevet.model import one_line
 
-_NEED_A_RESTART = ("endpoint", "listen", "guest_endpoint", "state_dir", "root", "driver_root")
+# The keys of [agent] that the agent reads each time it needs them. Any other key needs a restart.
+LIVE_KEYS = (
+    "mode",
+    "default_checks",
+    "boot_grace",
+    "operator_group",
+    "mirror",
+    "volatile_state",
+    "nfd_file",
+    "history_for",
+    "history_events",
+)
+RESTART_TABLES = ("tls", "metrics")
+SAVE_WITHIN = 2.0  # seconds that the agent waits for the copy to be written
+log = logging.getLogger(__name__)
 
 
-async def reload(agent: Agent, new: Settings) -> None:
-    old = agent.settings
-    kept = {key: getattr(old.agent, key) for key in _NEED_A_RESTART}
-    waiting = [f"agent.{key}" for key, value in kept.items() if getattr(new.agent, key) != value]
-    waiting += [table for table in ("tls", "metrics") if getattr(new, table) != getattr(old, table)]
-    await agent.reconfigure(replace(new, agent=replace(new.agent, **kept), tls=old.tls, metrics=old.metrics))
-    await agent.ledger.remark(reload_error="")
-    later = f"; a change of {', '.join(waiting)} needs a restart" if waiting else ""
-    await agent.ledger.tell("reloaded", f"reloaded the configuration, with {len(new.checks)} checks{later}")
+class Reloader:
+    """`load` reads the configuration, with the checks of the node that it is given."""
+
+    def __init__(self, agent: Agent, config: Path | None, load: Callable[[str], Settings]) -> None:
+        self._agent = agent
+        self._config = config
+        self._load = load
+        self._started_on = agent.settings.contents
+        self._waiting: list[str] = []
+
+    async def reload(self) -> None:
+        agent, old = self._agent, self._agent.settings
+        try:
+            new = await in_thread(lambda: self._load(old.agent.node))
+        except Exception as error:  # a plug-in may raise anything, and must not end the agent
+            await self.refuse("kept the old configuration", error)
+            return
+        waiting = needing_restart(old, new)
+        options = replace(old.agent, **{key: getattr(new.agent, key) for key in LIVE_KEYS})
+        await agent.reconfigure(replace(new, agent=options, **{name: getattr(old, name) for name in RESTART_TABLES}))
+        await agent.ledger.remark(reload_error="")
+        later = f"a change of {', '.join(waiting)} needs a restart" if waiting else ""
+        if waiting != self._waiting:
+            self._waiting = waiting
+            await agent.ledger.warn("restart-needed", "")  # a warning that stands keeps its message
+            await agent.ledger.warn("restart-needed", later)
+        await self.save()
+        done = f"reloaded the configuration, with {len(new.checks)} checks"
+        await agent.ledger.tell("reloaded", "; ".join(filter(None, (done, later))))
+
+    async def refuse(self, outcome: str, error: Exception) -> None:
+        """The error may quote the configuration, so it goes only where other users are not shown it."""
+        why = one_line(str(error) if isinstance(error, BadInput) else repr(error), 1000)
+        await self._agent.ledger.remark(reload_error=why)
+        await self._agent.ledger.tell("reload-failed", f"{outcome}: {why}")
+
+    async def save(self) -> None:
+        """A change that waits for a restart may yet fail at it, so then the version that did start is kept too."""
+        settings = self._agent.settings
+        versions = [settings.contents, self._started_on] if self._waiting else [settings.contents]
+        try:
+            async with asyncio.timeout(SAVE_WITHIN):
+                await in_thread(lambda: last_good.save(self._config, settings.agent.state_dir, versions))
+        except (OSError, RuntimeError) as error:  # the second, if no thread can be started
+            why = reason_of(error) or "the disk does not answer"
+            log.warning("cannot save a copy of the configuration in %s: %s", settings.agent.state_dir, why)
+
+
+def needing_restart(old: Settings, new: Settings) -> list[str]:
+    """The changed keys that take effect only at a start."""
+    keys = [f"agent.{key}" for key in _changed(old.agent, new.agent) if key not in LIVE_KEYS]
+    for name in RESTART_TABLES:
+        before, after = getattr(old, name), getattr(new, name)
+        if before and after:
+            keys += [f"{name}.{key}" for key in _changed(before, after)]
+        elif before or after:
+            keys.append(f"[{name}]")
+    return keys
+
+
+def _changed(old: Struct, new: Struct) -> list[str]:
+    return [key for key in old.__struct_fields__ if getattr(old, key) != getattr(new, key)]

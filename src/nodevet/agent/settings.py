@@ -1,7 +1,7 @@
 """The configuration, read into the agent's options and its checks."""
 
+import contextlib
 import grp
-import os
 import re
 import socket
 from collections.abc import Callable, Mapping
@@ -12,12 +12,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from nodevet.agent.check_tables import read_checks
-from nodevet.api import gate
-from nodevet.api.endpoint import Endpoint, Tls, configured
+from nodevet.api import last_good
+from nodevet.api.endpoint import Endpoint, Tls, configured, default_endpoint
 from nodevet.api.hub_access import FleetOptions, read_options
 from nodevet.checks import Check
 from nodevet.checks.script import Command
 from nodevet.config import Document, Duration, OptionError, Table, decode, suggest
+from nodevet.config.files import Contents, recording
 from nodevet.errors import BadInput
 from nodevet.host import allocation
 from nodevet.model import Mode, Remedy
@@ -28,14 +29,6 @@ if TYPE_CHECKING:
     from nodevet.notify.sending import Mailing
 
 TABLES = ("agent", "checks", "tls", "metrics", "repair", "fleet", "notify")
-
-
-def _default_endpoint() -> Endpoint:
-    return Endpoint(f"{gate.user_folder()}/agent.sock" if os.geteuid() else gate.SYSTEM_SOCKET)
-
-
-def _default_state_dir() -> Path:
-    return Path(gate.user_folder() if os.geteuid() else "/var/lib/nodevet")
 
 
 class Group(int):
@@ -51,10 +44,10 @@ class Group(int):
 
 class AgentOptions(Struct, frozen=True, kw_only=True):
     node: str = field(default_factory=lambda: socket.gethostname().partition(".")[0])
-    endpoint: Endpoint = field(default_factory=_default_endpoint)
+    endpoint: Endpoint = field(default_factory=default_endpoint)
     listen: Endpoint | None = None
     guest_endpoint: Endpoint | None = None
-    state_dir: Path = field(default_factory=_default_state_dir)
+    state_dir: Path = field(default_factory=last_good.default_state_dir)
     root: Path = Path("/")
     driver_root: Path = Path("/")
     mode: Mode = Mode.ENFORCE
@@ -122,14 +115,50 @@ class Settings(Struct, frozen=True):
     fleet: FleetOptions | None = None
     notify: "NotifyOptions | None" = None
     mailing: "Mailing | None" = None  # `notify` with its secrets, which only `serve` reads
+    contents: Contents = {}  # of every file that was read for these settings
 
     @property
     def plan(self) -> Plan:
         return Plan(self.agent.node, self.checks, self.agent.mode, self.agent.boot_grace, allocation.confined())
 
 
+Parts = Mapping[str, Callable[[Table], Any]]
+
+
 def load(file: Path | None, parts: Mapping[str, Callable[[Table], Any]] | None = {}, **overrides: object) -> Settings:
-    """`parts` reads the tables of the layers above; None passes over them. `overrides` are keys of `[agent]`."""
+    """`parts` reads the tables of the layers above, and `overrides` are keys of `[agent]`.
+
+    A job's guard gives None for `parts`. It passes over those tables, and after a mistake gets the last good settings.
+    """
+    try:
+        return read(file, parts, overrides)
+    except BadInput:
+        if parts is None and (saved := load_last_good(file, parts, **overrides)):
+            return saved
+        raise
+
+
+def load_last_good(file: Path | None, parts: Parts | None, **overrides: object) -> Settings | None:
+    """From the copy that this user's agent saved, if there is one."""
+    for copy in last_good.find(file):
+        with contextlib.suppress(BadInput):
+            return read(file, parts, overrides, copy)
+    return None
+
+
+def read(
+    file: Path | None,
+    parts: Parts | None,
+    overrides: Mapping[str, object],
+    copy: Contents | None = None,
+    running_as: str = "",
+) -> Settings:
+    """From the disk, or from a `copy`. The checks are those of the node `running_as`, if that is given."""
+    with recording(copy) as contents:
+        return replace(_read(file, parts, overrides, running_as), contents=contents)
+
+
+def _read(file: Path | None, parts: Parts | None, overrides: Mapping[str, object], running_as: str) -> Settings:
     document, known = Document.load(file), (*TABLES, *(parts or ()), "hub")
     for stranger in document.strangers(known) if parts is not None else ():
         belongs = "; it belongs under [agent]" if stranger in AgentOptions.__struct_fields__ else ""
@@ -156,8 +185,8 @@ def load(file: Path | None, parts: Mapping[str, Callable[[Table], Any]] | None =
     if fleet and any(each.host for each in fleet.endpoint) and not (fleet.cert or fleet.token_file):
         advice = "over TCP it needs cert or token_file; `nodevet hub credentials` makes them"
         raise document.table("fleet").error("endpoint", advice)
-    observing = agent.mode is Mode.OBSERVE
-    checks = read_checks(document.table("checks"), agent.node, defaults=agent.default_checks, observing=observing)
+    node, observing = running_as or agent.node, agent.mode is Mode.OBSERVE
+    checks = read_checks(document.table("checks"), node, defaults=agent.default_checks, observing=observing)
     return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen, fleet, _notify(document))
 
 

@@ -1,5 +1,6 @@
 """Where an agent listens, and how a client finds it."""
 
+import contextlib
 import os
 import ssl
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from typing import Self
 
 from msgspec import Struct
 
-from nodevet.api import gate
-from nodevet.config import Document
+from nodevet.api import gate, last_good
+from nodevet.config import Document, decode
+from nodevet.config.files import recording
 from nodevet.errors import BadInput
 
 MAX_PATH = 107
@@ -81,14 +83,62 @@ def configured(document: Document) -> Endpoint | None:
         raise agent.error(key, str(error)) from None
 
 
-def discover(config: Path | None = None) -> Endpoint:
-    """The endpoint in `config`; else the user's agent, the system's, or the one in the default configuration."""
-    if config and (endpoint := configured(Document.load(config, trusted=False))):
-        return endpoint
-    for path in gate.default_sockets():
-        try:
-            gate.connect(path, 1).close()
-            return Endpoint(path)
-        except OSError:
-            continue
-    return configured(Document.load(None, trusted=False)) or Endpoint(gate.SYSTEM_SOCKET)
+def discover(config: Path | None = None, *, trusted: bool = False) -> Endpoint:
+    """The endpoint in `config`; else the user's agent, the system's, or the one in the default configuration.
+
+    If the files have a mistake, or no agent is where they say, it is looked for where the last good ones said.
+    """
+    try:
+        named = _named(config, trusted)
+    except BadInput:
+        if saved := _saved(config):
+            return next(filter(_listens, saved), saved[0])
+        with contextlib.suppress(BadInput):
+            document = Document.salvage(config, trusted=trusted)
+            # A file that is not there may be a slip in --config, and says nothing of which agent is meant.
+            guess = configured(document) or (_running() if config and os.path.lexists(config) else None)
+            if guess and _listens(guess):
+                return guess
+        raise
+    return named if _listens(named) else next(filter(_listens, _saved(config)), named)
+
+
+def _named(config: Path | None, trusted: bool) -> Endpoint:
+    given = configured(Document.load(config, trusted=trusted)) if config else None
+    return given or _running() or configured(Document.load(None, trusted=trusted)) or Endpoint(gate.SYSTEM_SOCKET)
+
+
+def client_tls(config: Path | None) -> Tls | None:
+    """`[tls]`, read alone."""
+    try:
+        document = Document.load(config, trusted=False)
+    except BadInput:
+        if "tls" not in (document := Document.salvage(config)).values:
+            raise
+    return decode(document.table("tls"), Tls) if "tls" in document.values else None
+
+
+def default_endpoint() -> Endpoint:
+    return Endpoint(f"{gate.user_folder()}/agent.sock" if os.geteuid() else gate.SYSTEM_SOCKET)
+
+
+def _saved(config: Path | None) -> list[Endpoint]:
+    endpoints = []
+    for copy in last_good.find(config):
+        with contextlib.suppress(BadInput), recording(copy):
+            endpoints.append(configured(Document.load(config)) or default_endpoint())
+    return endpoints
+
+
+def _running() -> Endpoint | None:
+    return next(filter(_listens, map(Endpoint, gate.default_sockets())), None)
+
+
+def _listens(endpoint: Endpoint) -> bool:
+    """Only a socket is tried."""
+    try:
+        if endpoint.path:
+            gate.connect(endpoint.path, 1).close()
+    except OSError:
+        return False
+    return True

@@ -68,7 +68,7 @@ def _ask_agent(loaded: settings.Settings, named: bool) -> tuple[list[Remark], st
         if check.outcome is Outcome.UNKNOWN:
             remarks.append(Remark(Level.WARNING, f"checks.{check.name}", f"cannot tell: {check.message}"))
     if verdict.reload_error:
-        remarks.append(Remark(Level.WARNING, "agent", f"its last reload failed: {verdict.reload_error}"))
+        remarks.append(Remark(Level.WARNING, "agent", f"it runs on its last good settings: {verdict.reload_error}"))
     if stale:
         advice = "the configuration has changed since the agent read it; reload it with SIGHUP"
         remarks.append(Remark(Level.WARNING, "agent", advice))

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from nodevet.api import gate
-from nodevet.api.endpoint import Endpoint, Tls, discover
-from nodevet.config import Document, Duration, decode
+from nodevet.api.endpoint import Endpoint, Tls, client_tls, discover
+from nodevet.config import Duration
 from nodevet.config.units import parse_time
 from nodevet.errors import BadInput
 
@@ -72,8 +72,8 @@ def with_client(command: Command) -> Command:
             raise BadInput("--tls-ca, --tls-cert and --tls-key go together")
         where = endpoint or discover(config)
         tls = Tls(*files) if all(files) else None
-        if where.host and not tls and "tls" in (document := Document.load(config, trusted=False)).values:
-            tls = decode(document.table("tls"), Tls)
+        if where.host and not tls:
+            tls = client_tls(config)
         with Client(
             str(where) if where.host else f"unix://{where}", tls=tls, timeout=timeout or gate.QUICK_TIMEOUT
         ) as client:

@@ -1,8 +1,9 @@
 import asyncio
+import contextlib
 import gc
 import logging
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,19 +11,20 @@ from typing import Any, TypeVar
 import click
 from msgspec.structs import replace
 
-from nodevet.agent import feature_file, reloading, settings
+from nodevet.agent import feature_file, settings
 from nodevet.agent.core import Agent
 from nodevet.agent.mirror import Mirror
+from nodevet.agent.reloading import Reloader
 from nodevet.agent.repair import Repairer
 from nodevet.agent.seams import Reconciler
 from nodevet.agent.server import serving
 from nodevet.agent.systemd import Systemd
+from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import FleetOptions
 from nodevet.cli import options, output, wiring
+from nodevet.config.files import Contents
 from nodevet.errors import BadInput
-from nodevet.host.threads import in_thread
-from nodevet.model import one_line
 
 LAST_WORD = 9  # seconds after which a stop that is stuck ends the process; nothing stored is lost by that
 T = TypeVar("T")
@@ -47,13 +49,27 @@ def serve(
     """Run the agent. SIGHUP reloads its configuration."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until we can reload
     output.start_log(debug)
-    load = partial(_load, config, endpoint=endpoint, root=root, state_dir=state_dir, node=node)
-    asyncio.run(_serve(load(), load))
+    load = partial(_load, config, {"endpoint": endpoint, "root": root, "state_dir": state_dir, "node": node})
+    systemd, tried = Systemd(), None
+    try:
+        first = load()
+        tried = first.contents
+        asyncio.run(_serve(first, config, load, systemd))  # it raises `BadInput` only while it starts
+    except BadInput as error:
+        for copy in last_good.find(config, state_dir):
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+            with contextlib.suppress(BadInput):
+                if copy != tried:
+                    asyncio.run(_serve(load(copy=copy), config, load, systemd, mistake=error))
+                    return 0
+        raise
     return 0
 
 
-def _load(config: Path | None, **overrides: object) -> settings.Settings:
-    loaded = wiring.load(config, **overrides)
+def _load(
+    config: Path | None, overrides: Mapping[str, object], running_as: str = "", copy: Contents | None = None
+) -> settings.Settings:
+    loaded = settings.read(config, wiring.PARTS, overrides, copy, running_as)
     if not loaded.notify:
         return loaded
     if loaded.fleet:  # or an incident would be told by each of its nodes
@@ -61,27 +77,45 @@ def _load(config: Path | None, **overrides: object) -> settings.Settings:
         return loaded
     from nodevet.notify.sending import prepare
 
-    return replace(loaded, mailing=prepare(loaded.notify))
+    try:
+        return replace(loaded, mailing=prepare(loaded.notify))
+    except BadInput as error:
+        if copy is None:
+            raise
+        log.warning("[notify] is passed over: %s", error)  # its files of secrets are not in the copy
+        return loaded
 
 
-async def _serve(first: settings.Settings, load: Callable[[], settings.Settings]) -> None:
-    loop, systemd = asyncio.get_running_loop(), Systemd()
+async def _serve(
+    first: settings.Settings,
+    config: Path | None,
+    load: Callable[[str], settings.Settings],
+    systemd: Systemd,
+    mistake: BadInput | None = None,
+) -> None:
+    """With a `mistake`, `first` is the last good configuration."""
+    loop = asyncio.get_running_loop()
     stop, hangup = asyncio.Event(), asyncio.Event()
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup)):
         loop.add_signal_handler(number, event.set)
     agent = Agent(first)
     mirror = Mirror(agent.ledger, lambda: agent.settings)
     repairer = Repairer(agent, mirror)
+    reloader = Reloader(agent, config, load)
     try:
         await mirror.restore()
         await agent.prepare()
         async with serving(agent), asyncio.TaskGroup() as group:
+            if mistake:
+                await reloader.refuse("started on the last good configuration", mistake)
             await agent.start()
+            if not mistake:
+                await reloader.save()
             log.info("listening on %s", first.agent.endpoint)
             systemd.notify("READY=1")
             gc.freeze()  # what is loaded by now stays, so no collection need walk it
             duties = [agent.attend(), _schedule(agent, repairer), mirror.attend(), repairer.attend(), _notify(agent)]
-            duties += [_report_to_hub(agent), feature_file.keep(agent), _reload(agent, load, hangup, systemd)]
+            duties += [_report_to_hub(agent), feature_file.keep(agent), _reload(reloader, hangup, systemd)]
             tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog(), systemd.show_status(agent.ledger)))]
             await stop.wait()
             systemd.notify("STOPPING=1")
@@ -146,16 +180,9 @@ async def _persist(reconciler: Reconciler) -> None:
         await asyncio.sleep(10)
 
 
-async def _reload(agent: Agent, load: Callable[[], settings.Settings], hangup: asyncio.Event, systemd: Systemd) -> None:
+async def _reload(reloader: Reloader, hangup: asyncio.Event, systemd: Systemd) -> None:
     while await hangup.wait():
         hangup.clear()
         systemd.reloading()
-        try:
-            new = await in_thread(load)
-        except Exception as error:  # a plug-in may raise anything, and must not end the agent
-            why = one_line(str(error) if isinstance(error, BadInput) else repr(error), 1000)
-            await agent.ledger.remark(reload_error=why)
-            await agent.ledger.tell("reload-failed", f"kept the old configuration: {why}")
-        else:
-            await reloading.reload(agent, new)
+        await reloader.reload()
         systemd.notify("READY=1")

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import threading
 import time
@@ -6,8 +7,8 @@ from typing import NoReturn
 
 import click
 
-from nodevet.agent.settings import AgentOptions, Settings
-from nodevet.api.endpoint import Endpoint
+from nodevet.agent.settings import AgentOptions, Settings, load_last_good
+from nodevet.api.endpoint import Endpoint, discover
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import fast_slurm, options, wiring
 from nodevet.cli.hub_options import with_hub
@@ -89,12 +90,16 @@ def _run(name: str, config: Path | None, endpoint: Endpoint | None, deadline: fl
 
 
 def _load(config: Path | None, endpoint: Endpoint | None) -> tuple[Settings, bool]:
-    """A mistake in the file is no fault of the node, and the agent may still run on the last good one."""
+    """The settings, and whether they are the agent's. A mistake in the files is no fault of the node."""
     try:
         return wiring.load(config, endpoint=endpoint), True
     except BadInput as error:
         say(str(error))
-        return Settings(AgentOptions(endpoint=endpoint) if endpoint else AgentOptions(), {}), False
+    with contextlib.suppress(BadInput):
+        endpoint = endpoint or discover(config, trusted=True)
+    if saved := load_last_good(config, wiring.PARTS, endpoint=endpoint):
+        return saved, True
+    return Settings(AgentOptions(endpoint=endpoint) if endpoint else AgentOptions(), {}), False
 
 
 def _end(hook: Hook, how: str = "") -> NoReturn:

@@ -18,8 +18,11 @@ def part(name: str) -> ModuleType:
 
 
 def load(file: Path | None, **overrides: object) -> settings.Settings:
-    return settings.load(file, parts=dict.fromkeys(SCHEDULERS, _options), **overrides)
+    return settings.load(file, PARTS, **overrides)
 
 
 def _options(table: Table) -> object:
     return decode(table, part(table.name).Options)
+
+
+PARTS = dict.fromkeys(SCHEDULERS, _options)

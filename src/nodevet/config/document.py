@@ -1,17 +1,18 @@
 """The configuration files, merged, with each key's origin kept for error messages."""
 
 import codecs
+import contextlib
 import os
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Self
 
+from nodevet.config import files
 from nodevet.config.trust import distrust
 from nodevet.errors import BadInput
 
 DEFAULT_FILE = Path("/etc/nodevet/nodevet.toml")
-MAX_BYTES = 1 << 20
 
 
 class Table:
@@ -22,8 +23,10 @@ class Table:
         self.file = file
         self.values: dict[str, Any] = {}
         self.origins: dict[str, Path | None] = {}
+        self.layers: list[tuple[dict[str, Any], Path | None]] = []  # what each file said, in order
 
     def merge(self, values: dict[str, Any], file: Path | None) -> None:
+        self.layers.append((values, file))
         for key, value in values.items():
             self.origins[key] = file
             if isinstance(value, dict):
@@ -32,6 +35,7 @@ class Table:
                 self.values[key].file = file
                 self.values[key].merge(value, file)
             else:
+                self.values.pop(key, None)  # so that `find` takes it for the last spelling
                 self.values[key] = value
 
     def dotted(self, key: str) -> str:
@@ -68,19 +72,52 @@ class Document(Table):
     @classmethod
     def load(cls, file: Path | None, *, trusted: bool = True) -> Self:
         """With `trusted`, root refuses files that another user can write: they name commands to run."""
-        main = (file or DEFAULT_FILE).absolute()
-        document, folder = cls(), main.parent / "conf.d"
+        document = cls()
         try:
-            extras = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-            document.files = [main] if file or os.path.lexists(main) else []
-            document.files += [folder / name for name in extras if name.lower().endswith(".toml") and name[0] != "."]
+            document.files = _paths(file)
             for path in document.files:
-                if trusted and os.geteuid() == 0 and (why := distrust(str(path))):
+                if why := _refusal(path, trusted):
                     raise BadInput(f"{path}: root refuses this configuration: {why}")
-                document.merge({normal(key): value for key, value in read_toml(path).items()}, path)
+                for key, value in read_toml(path).items():
+                    document.merge({normal(key): value}, path)
         except OSError as error:
-            raise BadInput(f"{error.filename or main}: cannot read the configuration: {error.strerror}") from None
+            culprit = error.filename or (file or DEFAULT_FILE).absolute()
+            raise BadInput(f"{culprit}: cannot read the configuration: {error.strerror}") from None
         return document
+
+    @classmethod
+    def salvage(cls, file: Path | None, *, trusted: bool = False) -> Self:
+        """The one-line keys that can be read in files with a mistake. It serves only to find the agent."""
+        document, paths = cls(), []
+        with contextlib.suppress(OSError):
+            paths = _paths(file)
+        for path in paths:
+            with contextlib.suppress(OSError, BadInput):
+                for key, value in () if _refusal(path, trusted) else _sound_lines(_text(path)):
+                    document.merge({normal(key): value}, path)
+        return document
+
+
+def _paths(file: Path | None) -> list[Path]:
+    main = (file or DEFAULT_FILE).absolute()
+    folder = main.parent / "conf.d"
+    extras = [folder / name for name in files.names_in(folder) if name.lower().endswith(".toml") and name[0] != "."]
+    return [main, *extras] if file or files.exists(main) else extras
+
+
+def _refusal(path: Path, trusted: bool) -> str:
+    return distrust(str(path)) if trusted and os.geteuid() == 0 else ""
+
+
+def _sound_lines(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each line that is valid on its own, as a table under its heading."""
+    heading = ""
+    for line in text.splitlines():
+        if line.lstrip().startswith("["):
+            heading = f"[{line.partition(']')[0].strip().lstrip('[')}]"
+            continue
+        with contextlib.suppress(ValueError, RecursionError):
+            yield from (item for item in tomllib.loads(f"{heading}\n{line}").items() if isinstance(item[1], dict))
 
 
 def normal(key: str) -> str:
@@ -88,18 +125,20 @@ def normal(key: str) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise BadInput(f"{path}: larger than the limit of 1 MiB")
+    text = _text(path)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = '; text, sizes and durations need straight quotes, as in "30s"' if "olumn" in str(error) else ""
+        raise BadInput(f"{path}: not valid TOML: {error}{hint if 'twice' not in str(error) else ''}") from None
+
+
+def _text(path: Path) -> str:
+    data = files.read(path)
     try:
         text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
-    try:
-        # A no-break space comes with text that was copied from a web page.
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " "))
-    except (ValueError, RecursionError) as error:
-        hint = '; text, sizes and durations need straight quotes, as in "30s"' if "olumn" in str(error) else ""
-        raise BadInput(f"{path}: not valid TOML: {error}{hint if 'twice' not in str(error) else ''}") from None
+    # A no-break space comes with text that was copied from a web page.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")

@@ -5,7 +5,8 @@ import math
 import re
 from collections.abc import Iterable
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+from ClusterShell.NodeSet import NodeSet, NodeSetException
+from ClusterShell.NodeUtils import GroupResolver, GroupSource
 from ClusterShell.RangeSet import RangeSet, RangeSetException
 
 from nodevet.errors import BadInput
@@ -13,13 +14,23 @@ from nodevet.errors import BadInput
 MAX_HOSTS = 200_000
 
 
-def parse(text: str) -> NodeSet:
-    """All of ClusterShell's syntax, for a configuration. It is slow for a long list."""
+def parse(text: str, node: str = "") -> NodeSet:
+    """ClusterShell's syntax without its groups. `*` and `?` select from `node` alone. It is slow for a long list."""
     text = _checked(text)
     try:
-        return NodeSet(text, resolver=RESOLVER_NOGROUP)
+        if odd := re.search(r"[^\w.,*?!&^\[\]-]", re.sub(r"\[.*?\]", "", text)):
+            raise ValueError(f"{odd[0]!r} has no meaning in one")
+        if not text:
+            raise ValueError("it names no host")
+        return NodeSet(text, resolver=GroupResolver(GroupSource("node", allgroups=node)))
     except (NodeSetException, ValueError, AssertionError) as error:  # it asserts that a range is not too large
-        raise BadInput(f"not a host list such as gpu[001-064]: {error}") from None
+        raise BadInput(f"not a host list such as gpu[001-064] or gpu*: {error}") from None
+
+
+def includes(text: str, node: str) -> bool:
+    """Whether a configuration's host list has this node, by its short name or, if it spells domains, its full one."""
+    short = node.lower().partition(".")[0]
+    return any(name in parse(text, name) for name in ({short, node.lower()} if "." in text else {short}))
 
 
 def expand(text: str) -> list[str]:

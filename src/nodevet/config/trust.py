@@ -2,10 +2,16 @@
 
 import os
 import stat
+from contextvars import ContextVar
+
+# While a configuration is loaded from a saved copy: its files, by path. They were trusted when they were saved.
+COPY = ContextVar[dict[str, bytes] | None]("copy", default=None)
 
 
 def distrust(path: str) -> str:
     """How a user other than root could change what `path` holds, or "" if none can."""
+    if os.path.abspath(path) in (COPY.get() or ()):
+        return ""
     here, todo, links = "/", os.path.join("/" if os.path.isabs(path) else os.getcwd(), path).split("/"), 0
     while todo:
         step = os.path.normpath(os.path.join(here, todo.pop(0)))

@@ -24,6 +24,8 @@ class _Metrics(Collector):
         yield _gauge("info", "The agent's node and version.", [({"node": verdict.node, "version": __version__}, 1)])
         yield _gauge("may_start", "Whether work on all GPUs may start.", [({}, policy.may_start(verdict))])
         yield _gauge("maintenance", "Whether the node is in maintenance.", [({}, bool(verdict.maintenance))])
+        stale = bool(verdict.reload_error)
+        yield _gauge("config_reload_failed", "Whether the agent runs on its last good configuration.", [({}, stale)])
         yield _gauge("state", "1 for the verdict's state.", [({"state": s}, s is verdict.state) for s in State])
         keys = ("check", "subject", "code", "severity", "remedy", "shared", "observed", "silenced")
         faults = [({key: getattr(f, key) for key in keys}, f) for f in verdict.faults]

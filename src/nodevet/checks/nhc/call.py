@@ -2,11 +2,14 @@
 
 import getopt
 import os
+import re
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodevet.checks.nhc.flags import LETTERS
+from nodevet.checks.nhc.messages import Message, from_builtin
 from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.host.commands import Completed
@@ -14,6 +17,8 @@ from nodevet.host.threads import start_thread
 from nodevet.model import Subject
 
 PATH = "/sbin:/usr/sbin:/bin:/usr/bin"
+# What a shell prints when it gives up starting a process.
+NO_FORK = re.compile(r"^\S+: (?:(?:line )?\d+: )?(?:fork: (?!retry)|Cannot fork)", re.MULTILINE)
 Value = str | Sequence[str] | Mapping[int, str]
 
 
@@ -48,11 +53,18 @@ class Variables:
 class Failure(Exception):
     """What `die` was told."""
 
-    message: str
+    message: Message
     status: int = 1
     code: str = "nhc-failed"
     subject: str = Subject.NODE
     shared: bool = False
+    broken: str = ""  # why it says nothing of the node, though NHC counts it
+
+
+def signal_of(status: int) -> int:
+    """The signal that ended a process with this status, or 0. SIGALRM is a timeout, and so none."""
+    number = -status if status < 0 else status - 128
+    return number if 0 < number < 32 and number != signal.SIGALRM else 0
 
 
 @dataclass
@@ -68,17 +80,18 @@ class Call:
     variables: Variables
     acts: bool  # whether it may start, stop, kill, renice, mount or make anything
     subject: str = Subject.NODE  # what it is about, whether it passes or fails
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Message] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # for the log
     status: int = 0  # for a helper function that answers by its status, such as `mcheck`
+    broken: str = ""  # why its latest program gave no answer of its own
 
     def die(self, detail: str, status: int = 1, *, code: str = "", shared: bool = False, name: str = "") -> Failure:
         code = code or self.name.removeprefix("check_").replace("_", "-")
-        return Failure(f"{name or self.name}:  {detail}", status, code, self.subject, shared)
+        return Failure(from_builtin(self.name, detail, "failed", name), status, code, self.subject, shared, self.broken)
 
     def warn(self, detail: str) -> None:
         """For what NHC passes silently, but shouldn't. It never drains a node."""
-        self.warnings.append(f"{self.name}:  {detail}")
+        self.warnings.append(from_builtin(self.name, detail, "passed with a warning"))
 
     def flags(self) -> tuple[list[tuple[str, str]], list[str]]:
         """As `getopts` reads them: the letters with their values, in order, and the remaining words."""

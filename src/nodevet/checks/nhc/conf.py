@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from nodevet.config import files
 from nodevet.errors import BadInput
 
-MAX_BYTES = 1 << 20
 _QUOTED = r"""'[^']*'|"[^"$`\\]*\""""
 _WORD = rf"""(?:[\w@%+=:,./*?!^\[\]-]|(?<=\S)#|{_QUOTED})+"""
 _PLAIN = re.compile(rf"\s*+(?:(?>{_WORD})(?:\s++|$))++(?:#.*)?", re.DOTALL)
@@ -36,10 +36,7 @@ class Line:
 
 def read(path: Path) -> str:
     """Raises `OSError`, or `BadInput`."""
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise BadInput(f"{path}: larger than the limit of 1 MiB")
+    data = files.read(path)
     wide = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     text = data.decode("utf-16", "replace") if wide else data.decode("utf-8-sig", "surrogateescape")
     if "\0" in text:

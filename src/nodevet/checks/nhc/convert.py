@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 from nodevet.checks.nhc import builtins, conf, lint, natives, outline, site
-from nodevet.config.document import MAX_BYTES
+from nodevet.config.files import MAX_BYTES
 from nodevet.errors import BadInput
 from nodevet.model import one_line
 

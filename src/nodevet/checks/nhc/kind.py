@@ -5,25 +5,27 @@ import os
 import re
 import shlex
 import socket
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from nodevet.checks import Check, Findings, failed, passed, unknown, warned
-from nodevet.checks.nhc import conf, match, site
+from nodevet.checks import Check, Findings, skipped, unknown, warned
+from nodevet.checks.nhc import conf, findings, match, site
 from nodevet.checks.nhc.call import Variables
 from nodevet.checks.nhc.invocation import fill_defaults
-from nodevet.checks.nhc.session import Result, Session, first_variables
+from nodevet.checks.nhc.session import Session, first_variables
 from nodevet.config import Duration, OptionError
 from nodevet.config.trust import distrust
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung
-from nodevet.model import Finding, Subject, one_line
+from nodevet.model import Finding, Outcome, Subject
 
 NHC_TIMEOUT = Duration(30)
+_INLINE = "`lines`"
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ class Task:
     scripts: site.Scripts = site.Scripts()
     setup: tuple[str, ...] = ()  # earlier lines
     timeout: Duration | None = None
-    warning: str = ""
+    where: str = ""  # such as "line 3 of nhc.conf"; public messages say this in place of the command
+    repeat: int = 0  # how many earlier lines have the same command
+    remark: Finding | None = None  # for a part that runs nothing, and is about the file; `command` is its name
 
 
 class Nhc(Check, tag="nhc"):
@@ -66,25 +70,60 @@ class Nhc(Check, tag="nhc"):
         """Set on each of its parts."""
         raise NotImplementedError
 
+    @property
+    def source(self) -> str:
+        """What it watches, which is the same under any name and wherever the line stands. It is private."""
+        return f"nhc {self.task.repeat} {self.task.command}"
+
+    @cached_property
+    def _report(self) -> list[str]:
+        """The full text of its latest run, unless that passed."""
+        return []
+
+    async def evidence(self, host: Host) -> bytes:
+        """An `unknown` opens no fault, so this is where an operator finds its full text."""
+        return "".join(f"{text}\n" for text in self._report).encode(errors="replace")
+
     def same_as(self, other: Check) -> bool:
         return isinstance(other, Nhc) and self == other and self.task == other.task
 
     def parts(self, name: str, node: str, observing: bool) -> dict[str, Check]:
         hostname = socket.gethostname() if socket.gethostname().partition(".")[0] == node else node
         try:
-            tasks, idle = self._tasks(hostname)
+            lines = self._lines()
+            tasks = self._tasks(hostname, lines)
         except OSError as error:
             raise BadInput(f"cannot read {error.filename}: {error.strerror}") from None
         found: dict[str, Check] = {}
-        for task in [*tasks, *([Task(hostname, warning=idle)] if idle else [])]:
+        for task in [*tasks, *self._remarks(hostname, lines, has_tasks=bool(tasks))]:
             part = replace(self, groups=(*self.groups, name.lower()), timeout=task.timeout or self.timeout)
             part.task, part.actions = task, self.actions and not (observing or self.observes)
-            found[_name(name, task.command or "unused lines", found)] = part
+            found[_name(name, task)] = part
         return found
 
-    def _tasks(self, hostname: str) -> tuple[list[Task], str]:
-        """Also what is wrong with the lines that do nothing."""
-        text = "\n".join([self._read(self.path) if self.path else "", *self.lines]).removeprefix("\n")
+    def _lines(self) -> list[tuple[str, conf.Line]]:
+        """Each with the name of its origin."""
+        file = [(self.path.name, line) for line in conf.parse(self._read(self.path))] if self.path else []
+        return [*file, *((_INLINE, line) for line in conf.parse("\n".join(self.lines)))]
+
+    def _remarks(self, hostname: str, lines: list[tuple[str, conf.Line]], *, has_tasks: bool) -> Iterator[Task]:
+        """What is wrong with the file as a whole."""
+        if idle := [f"line {line.number} of {origin}" for origin, line in lines if not line.command]:
+            message = f"NHC skips {', '.join(idle[:10])}, for want of `target ||`"
+            yield Task(hostname, "unused-lines", remark=warned(Subject.NODE, "nhc-warning", message))
+        file = self.path.name if self.path else _INLINE
+        checks = [line for _, line in lines if line.command and not conf.assignments(line.command)]
+        if not any(line.command for origin, line in lines if origin == file) or (self.path and not checks):
+            remark = unknown(Subject.NODE, f"{file} holds no check")
+        elif has_tasks or not checks:
+            return
+        elif any(_is_meant_for(hostname, line) for line in checks):
+            remark = unknown(Subject.NODE, f"no target in {file} fits {hostname}; look at the domain and the spelling")
+        else:
+            remark = skipped(f"the checks in {file} are all for other hosts")
+        yield Task(hostname, "no-checks", remark=remark)
+
+    def _tasks(self, hostname: str, lines: list[tuple[str, conf.Line]]) -> list[Task]:
         context = self.path.stem if self.path else ""
         sysconfig = self.sysconfig or (site.sysconfig(context) if context else None)
         code = self._read(sysconfig) if sysconfig else ""
@@ -104,11 +143,10 @@ class Nhc(Check, tag="nhc"):
         first = f"export {exports}", *site.statements(code)
         for file in (*scripts.stock, *scripts.own):
             _require_trust(file)
-        tasks, setup, idle = [], list[str](), []
-        for line in conf.parse(text):
+        tasks, setup, seen = [], list[str](), Counter[str]()
+        for origin, line in lines:
             command = line.command
             if not command:
-                idle.append(str(line.number))
                 continue
             if "NHC_MCHECK_DELIM" in "".join(first) and re.match(r"!?[^\w*?\[/{].*[^\w*?\]]$", line.target):
                 command = f'if mcheck "$HOSTNAME" {shlex.quote(line.target)}; then {command}\nfi'
@@ -121,11 +159,12 @@ class Nhc(Check, tag="nhc"):
                 longer = (
                     Duration(int(limit)) if limit.isdecimal() and int(limit) and self.timeout == NHC_TIMEOUT else None
                 )
-                tasks.append(Task(hostname, command, first, scripts, tuple(setup), longer))
+                where = f"line {line.number} of {origin}"
+                tasks.append(Task(hostname, command, first, scripts, tuple(setup), longer, where, seen[command]))
+                seen[command] += 1
             if plain or conf.sets_up(command):
                 setup.append(command)
-        where = f"line{'s' * (len(idle) > 1)} {', '.join(idle[:10])} of {self.path or 'lines'}"
-        return tasks, f"NHC skips {where}, for want of `target ||`" if idle else ""
+        return tasks
 
     def _read(self, path: Path) -> str:
         _require_trust(path)
@@ -133,8 +172,8 @@ class Nhc(Check, tag="nhc"):
 
     async def run(self, host: Host) -> Findings:
         task, said = self.task, list[str]()
-        if task.warning:
-            return warned(Subject.NODE, "nhc-warning", task.warning)
+        if task.remark:
+            return task.remark
         variables = first_variables(task.hostname, inherited=_environment())
         variables.set({"TIMEOUT": str(int(self.timeout))})
         session = Session(host, variables, acts=self.actions, output=said.append)
@@ -149,46 +188,29 @@ class Nhc(Check, tag="nhc"):
                 result = await session.run(task.command)
                 await session.finish()
         except (TimeoutError, Hung):
-            return failed(
-                Subject.NODE, "nhc-timeout", f'timed out after {self.timeout} while executing "{task.command}"'
-            )
+            result = None
         finally:
             session.close(subject)
-        return _findings(task.command, result, "".join(said)[-2000:], variables.is_on("NHC_CHECK_ALL"))
+        output = "".join(said)[-2000:]
+        if result:
+            found = findings.of_result(result, task.where, output, only_die_counts=variables.is_on("NHC_CHECK_ALL"))
+        else:
+            found = [findings.of_timeout(self.timeout, task.where, output)]
+        if found[0].outcome is Outcome.PASS:
+            self._report.clear()
+            return found
+        line = f"{task.where}: {task.command[:500]}"
+        found = [
+            replace(each, evidence="\n".join(filter(None, (each.evidence[:1500], line, output)))) for each in found
+        ]
+        self._report[:] = [each.evidence for each in found]
+        return found
 
 
 @cache
 def _environment() -> dict[str, str]:
     """Decoding it anew was a quarter of what a line costs."""
     return dict(os.environ)
-
-
-def _findings(command: str, result: Result, output: str, only_die_counts: bool) -> list[Finding]:
-    """A line that is itself broken is `unknown`, where NHC would drain the node."""
-    if real := [each for each in result.failures if each.code != "nhc-syntax"]:
-        return [
-            replace(failed(each.subject, each.code, _tidy(each.message)), shared=each.shared, evidence=output)
-            for each in {(each.subject, each.code): each for each in reversed(real)}.values()
-        ]
-    last = one_line(output.strip().rpartition("\n")[2].rpartition("prelude.bash: ")[2])
-    if result.failures:
-        return [unknown(Subject.NODE, _tidy(result.failures[0].message))]
-    if result.status in (126, 127) or (result.status == 2 and re.search("syntax error|unexpected EOF", output)):
-        return [unknown(Subject.NODE, f"cannot run {command}: {re.sub(r'^(eval: )?line [0-9]+: ', '', last)}")]
-    if result.status:
-        message = f"Check {command} returned {result.status}"
-        if only_die_counts:
-            return [warned(Subject.NODE, "nhc-warning", f"{message}, which with NHC_CHECK_ALL is no failure")]
-        return [replace(failed(Subject.NODE, "nhc-failed", message), evidence=output)]
-    if result.doubts:
-        return [unknown(Subject.NODE, _tidy(result.doubts[0]))]
-    if result.warnings:
-        return [warned(result.subject, "nhc-warning", _tidy(result.warnings[0]))]
-    return [passed(result.subject)]
-
-
-def _tidy(message: str) -> str:
-    return message.replace(":  ", ": ")
 
 
 def _is_for(hostname: str, line: conf.Line) -> bool:
@@ -198,16 +220,24 @@ def _is_for(hostname: str, line: conf.Line) -> bool:
         return False
 
 
+def _is_meant_for(hostname: str, line: conf.Line) -> bool:
+    """Whether its target would fit, but for a domain, the letter case, or braces that a range lacks."""
+    short, target = hostname.partition(".")[0].lower(), line.target.lower()
+    bare = target if match.is_regex(target) else re.sub(r"\.[a-z][\w.-]*", "", target)
+    spellings = (bare, f"{{{bare}}}")
+    return not target.startswith("!") and any(_is_for(short, conf.Line(0, each, "")) for each in spellings)
+
+
 def _require_trust(path: Path) -> None:
     if os.geteuid() == 0 and (why := distrust(str(path))):
         raise BadInput(f"root refuses to run {path}: {why}")
 
 
-def _name(table: str, command: str, taken: Container[str]) -> str:
-    """From the command, and not from the line's number, so that a check keeps its faults when others are edited."""
-    words = re.sub(r"[^A-Za-z0-9_]+", "-", command.removeprefix("check_")).strip("-")
-    name, salt = f"{table}.{words}", command
-    while len(name) > 64 or name in taken:
-        salt = hashlib.sha256(os.fsencode(salt)).hexdigest()
-        name = f"{name[:57]}-{salt[:6]}"
-    return name
+def _name(table: str, task: Task) -> str:
+    """Names are public, so a digest stands for the arguments. It is the same whatever happens to other lines."""
+    function = re.match(r"check_(\w+)", task.command, re.ASCII)
+    name = f"{table}.{task.command if task.remark else function[1] if function else 'line'}"
+    if len(name) <= 64 and not task.repeat and (task.remark or (function and function[0] == task.command)):
+        return name
+    text = f"{task.repeat} {task.command}" if len(name) <= 55 else f"{task.repeat} {task.command} {table}"
+    return f"{name[:55]}-{hashlib.sha256(os.fsencode(text)).hexdigest()[:8]}"

@@ -51,8 +51,11 @@ _nv_define() {
         esac
     done
     nhc_cmd_with_timeout() {
-        local _nv_status=0
+        local _nv_status=0 _nv_began=$SECONDS _nv_limit=${1%%[!0-9]*}
         timeout --foreground --kill-after=1 "$@" || _nv_status=$?
+        if ((_nv_status == 124 || (_nv_status == 137 && SECONDS - _nv_began > 10#0$_nv_limit))); then
+            _nv_lock; _nv_send timed-out; _nv_unlock
+        fi
         return $((_nv_status == 124 ? 143 : _nv_status))
     }
 }
@@ -78,6 +81,7 @@ _nv_cmd_status() {
     shift $((OPTIND - 1))
     ("$@") >/dev/null 2>&1 || _nv_status=$?
     ((_nv_status != _nv_wanted)) || return 0
+    _nv_lock; _nv_send returned "$_nv_status"; _nv_unlock
     die 1 "check_cmd_status:  $_nv_status (expected $_nv_wanted) returned by \"$*\"."
     return 1
 }

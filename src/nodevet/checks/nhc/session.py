@@ -10,6 +10,7 @@ from functools import partial
 
 from nodevet.checks.nhc import builtins, conf, site
 from nodevet.checks.nhc.call import PATH, Call, Failure, Variables
+from nodevet.checks.nhc.messages import Message, from_builtin
 from nodevet.checks.nhc.shell import Shell
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, Unreadable
@@ -22,6 +23,7 @@ _SETTINGS = re.compile(
 _ENV = re.compile(r"export|PATH=|TIMEOUT=")
 _SHELLS_OWN = {"command", "type", "cd", "hash", "ulimit", "source", "eval"}
 _ARRAYS = {"nhc_ps_gather_data": r"\bPS_[A-Z]", "nhc_fs_mounts_gather_data": r"\bFS_(DEV|MNTPT|TYPE|OPTS)\b"}
+_SYNTAX_ERROR = "Syntax error; `nodevet nhc --lint` says more"
 _RUN_PROGRAMS = ("check_cmd_", "check_nv", "check_hw_mcelog", "check_dmi_", "check_net_")
 
 
@@ -29,10 +31,12 @@ _RUN_PROGRAMS = ("check_cmd_", "check_nv", "check_hw_mcelog", "check_dmi_", "che
 class Result:
     status: int = 0
     failures: list[Failure] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)  # why something could not be told
+    warnings: list[Message] = field(default_factory=list)
+    doubts: list[Message] = field(default_factory=list)  # why something could not be told
     subject: str = Subject.NODE
     exited: bool = False  # the line ended the shell
+    timed_out: bool = False  # `nhc_cmd_with_timeout` ended a command, so that signal was no accident
+    returned: int = 0  # the wrong status that `check_cmd_status` got from a function
 
 
 def first_variables(hostname: str, name: str = "nhc", inherited: Mapping[str, str] | None = None) -> Variables:
@@ -55,12 +59,13 @@ class Session:
         self._functions: frozenset[str] = frozenset()
         self._ungathered: set[str] = set()
         self._ours: Failure | None = None  # a built-in's, on its way through the shell's `die`
+        self._saw_processes = False  # the shell was given users' command lines
 
     def load(self, scripts: site.Scripts) -> None:
         """In the order of their names, as in NHC."""
         code = [f"_nv_define {' '.join(builtins.NAMES)}", "nhc_hw_gather_data"]
         for file in sorted((*scripts.stock, *scripts.own)):
-            code.append(f". {shlex.quote(str(file))}")
+            code.append(scripts.loader(file))
             if file in scripts.stock:
                 ours = [name for name in builtins.NAMES if name.startswith(site.stock_prefixes(file))]
                 code.append(f"_nv_define {' '.join(ours)}{'; nhc_hw_gather_data' * ('nhc_hw_gather_data' in ours)}")
@@ -137,7 +142,10 @@ class Session:
                 if (status := await shell.evaluate(command, partial(self._answer, result, False))) is not None:
                     result.status = status
                     if not status and not self.variables.is_on("NHC_CHECK_ALL"):  # a `die` ended only its subshell
-                        result.doubts += [f"a subshell died:  {failure.message}" for failure in result.failures]
+                        result.doubts += [
+                            Message(f"a subshell died:  {each.message}", f"a subshell died:  {each.message.public}")
+                            for each in result.failures
+                        ]
                         result.failures = []
                     return
             result.exited, result.status = True, await asyncio.shield(shell.child.status)
@@ -149,18 +157,38 @@ class Session:
         if kind == "syslog":
             self.syslog(fields[0])
             return None
+        if kind == "timed-out":
+            result.timed_out = True
+            return None
+        if kind == "returned":  # by the function of a `check_cmd_status` that is about to die
+            result.returned = int(fields[0])
+            return None
         if kind == "die":
             check_all, status, text = fields
             number = int(status) % 256 if status.isdecimal() else 1
             text = (text if status.isdecimal() else f"{status} {text}").strip() or f"a check died with status {number}"
-            result.failures.append(self._ours if self._ours and self._ours.message == text else Failure(text, number))
+            result.failures.append(self._died(text, number))
             return "return 0" if check_all != "0" or replaying else f"exit {number}"
         self._ours = failure = await self._call(fields, result)
         return (
             f"die {failure.status} {shlex.quote(failure.message)}; return 1" if failure else f"return {result.status}"
         )
 
+    def _died(self, text: str, status: int) -> Failure:
+        """A site's own message is public, as a script's is, unless it may quote a built-in or a user's process."""
+        ours, name = self._ours, text.partition(":")[0]
+        if ours and ours.message == text:
+            return ours
+        if ours and ours.message in text:  # the site's own `die` has added to it
+            return Failure(Message(text, ours.message.public), status, broken=ours.broken)
+        if name in builtins.NAMES:  # the site's own version of one
+            return Failure(Message(text, from_builtin(name, text[len(name) + 1 :].strip(), "failed").public), status)
+        if self._saw_processes:
+            return Failure(Message(text, "a check of the node's processes failed"), status)
+        return Failure(Message(text), status)
+
     async def _call(self, words: list[str], result: Result) -> Failure | None:
+        self._saw_processes |= words[0] == "nhc_ps_gather_data"
         call = Call(words[0], words[1:], self.host, self.variables, self._acts)
         try:
             await builtins.named(call.name)(call)
@@ -168,12 +196,13 @@ class Session:
             return failure
         except BadInput as error:
             if call.name.startswith("check_"):
-                return call.die(f"Syntax error:  {error}", code="nhc-syntax")
+                return call.die(Message(f"Syntax error:  {error}", _SYNTAX_ERROR), code="nhc-syntax")
             call.status = 1
         except Hung:
             raise TimeoutError from None
         except (Unreadable, OSError) as error:
-            result.doubts.append(f"{call.name}:  {error}")
+            detail = next((each for each in error.args if isinstance(each, Message)), str(error))
+            result.doubts.append(from_builtin(call.name, detail, getattr(error, "strerror", None) or "cannot tell"))
         finally:
             result.warnings += call.warnings
             result.status = call.status

@@ -1,6 +1,5 @@
 """What a site has beside its nhc.conf: a sysconfig file, scripts with functions of its own, a resource manager."""
 
-import os
 import re
 import shlex
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from nodevet.checks.nhc import conf
+from nodevet.config import files
 
 _STOCK = re.compile(r"(common|(lbnl|ww)_(cmd|dmi|file|fs|hw|job|moab|net|nv|ps)|csc_nvidia_smi)\.nhc")
 SOURCES = re.compile(r"(?:^|[;&|{]|\bthen)[ \t]*(?:\.|source)\s", re.MULTILINE)  # a file that may define anything
@@ -33,14 +33,21 @@ class Scripts:
     stock: tuple[Path, ...] = ()  # NHC's own
     own: tuple[Path, ...] = ()
     text: str = ""  # of the site's own
+    saved: tuple[tuple[Path, str], ...] = ()  # from a saved copy: the text to run in place of each file
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
         """Raises `OSError` or `BadInput` for one that can't be read."""
-        names = sorted(os.listdir(folder)) if folder.is_dir() else []
-        files = [folder / name for name in names if name.endswith(".nhc") and not name.startswith(".")]
-        own = tuple(file for file in files if not _STOCK.fullmatch(file.name) and file.is_file())
-        return cls(tuple(file for file in files if _STOCK.fullmatch(file.name)), own, "\n".join(map(conf.read, own)))
+        names = [name for name in files.names_in(folder) if name.endswith(".nhc") and not name.startswith(".")]
+        texts = {folder / name: conf.read(folder / name) for name in names if files.is_file(folder / name)}
+        stock = tuple(file for file in texts if _STOCK.fullmatch(file.name))
+        own = tuple(file for file in texts if file not in stock)
+        return cls(stock, own, "\n".join(texts[file] for file in own), (*texts.items(),) if files.from_copy() else ())
+
+    def loader(self, file: Path) -> str:
+        """The code that makes the shell read one of them."""
+        text = dict(self.saved).get(file)
+        return f". {shlex.quote(str(file))}" if text is None else f". <(printf %s {shlex.quote(text)})"
 
     @cached_property
     def functions(self) -> frozenset[str]:
@@ -65,7 +72,7 @@ def defined_in(code: str) -> frozenset[str]:
 
 
 def sysconfig(name: str) -> Path | None:
-    return next((path for folder in ("default", "sysconfig") if (path := Path("/etc", folder, name)).is_file()), None)
+    return next(filter(files.is_file, (Path("/etc", folder, name) for folder in ("default", "sysconfig"))), None)
 
 
 def statements(code: str) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nodevet.checks.nhc import conf, match, site
 from nodevet.checks.nhc.call import Failure
+from nodevet.checks.nhc.messages import Message
 from nodevet.checks.nhc.session import Session
 from nodevet.checks.nhc.voice import Voice
 from nodevet.errors import BadInput
@@ -32,7 +33,7 @@ class Run:
 
         def end(number: signal.Signals) -> None:
             if work.cancel():
-                self._fail(Failure(f"Terminated by signal {number.name}.", 128 + number))
+                self._fail(Failure(Message(f"Terminated by signal {number.name}."), 128 + number))
 
         for number in signals:
             loop.add_signal_handler(number, end, number)
@@ -43,7 +44,7 @@ class Run:
             work.cancelled() or work.result()
         except TimeoutError:
             doing = f' while executing "{self._line}"' if self._line else ""
-            self._fail(Failure(f"Script timed out{doing}.", TIMED_OUT))
+            self._fail(Failure(Message(f"Script timed out{doing}."), TIMED_OUT))
 
     async def _lines(self) -> None:
         session, variables, began = self.session, self.session.variables, asyncio.get_running_loop().time()
@@ -92,7 +93,7 @@ class Run:
             self.status, self.conclusive = result.status % 256, False
             return False
         if result.status and not result.failures:
-            failure = Failure(f"Check {command} returned {result.status}", result.status)
+            failure = Failure(Message(f"Check {command} returned {result.status}"), result.status)
             if every:
                 self.voice.warning(f"{failure.message}, which with NHC_CHECK_ALL is no failure")
             else:

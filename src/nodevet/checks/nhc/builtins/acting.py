@@ -2,9 +2,11 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 
 from nodevet.checks.nhc import amounts, match
 from nodevet.checks.nhc.call import Call
+from nodevet.checks.nhc.messages import Message
 from nodevet.host import Host, Hung, ps
 from nodevet.host.threads import in_thread
 
@@ -12,13 +14,13 @@ from nodevet.host.threads import in_thread
 def complain(call: Call, detail: str, fatal: bool, status: int = 1) -> None:
     if fatal:
         raise call.die(detail, min(status, 255))
-    call.warn(f"{detail} (non-fatal)")
+    call.warn(detail + " (non-fatal)")
 
 
-async def follow(call: Call, actions: list[str], findings: list[tuple[int, str]]) -> None:
+async def follow(call: Call, actions: list[str], findings: Sequence[tuple[int, str]]) -> None:
     """Takes the actions in their order, for each process and what is wrong with it."""
     for word in set(actions) - {"log", "syslog", "die", "kill", "ignore"}:
-        call.warn(f'there is no action "{word}"')
+        call.warn(Message(f'there is no action "{word}"', "it names an action that does not exist"))
     for pid, detail in findings:
         for action in actions or ["die"]:
             if action == "ignore":

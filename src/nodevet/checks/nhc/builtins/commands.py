@@ -4,7 +4,8 @@ import asyncio
 import re
 
 from nodevet.checks.nhc import amounts, match
-from nodevet.checks.nhc.call import Call
+from nodevet.checks.nhc.call import NO_FORK, Call, signal_of
+from nodevet.checks.nhc.messages import Message
 from nodevet.errors import BadInput
 from nodevet.host import Hung, Unreadable, commands
 
@@ -48,26 +49,26 @@ async def check_nv_healthmon(call: Call) -> None:
         raise call.die(f"{program} not found or not runnable.")
     if done.status:
         call.notes.append(done.stdout.rstrip())
-        raise call.die(f"{program} returned failure code {done.status}")
+        raise call.die(Message(f"{program} returned failure code {done.status}", _returned(done.status)))
 
 
 async def check_nvsmi_healthmon(call: Call) -> None:
     program = call.variables.get("NVIDIA_SMI_HEALTHMON", "nvidia-smi")
     done = await _monitor(call, program, call.variables.get("NVIDIA_SMI_HEALTHMON_ARGS"))
     if done.status in _NVIDIA_SMI:
-        raise call.die(f"{program}:  {_NVIDIA_SMI[done.status]}")
+        raise call.die(Message(f"{program}:  {_NVIDIA_SMI[done.status]}", _NVIDIA_SMI[done.status]))
     if 128 < done.status < 255:  # 255 is its own "other error"
         raise call.die(f"{program}:  Caught fatal signal {done.status - 128}")
     if done.status:
         call.notes.append(f'{call.name}:  {program}:  "{done.stdout.rstrip()}"')
-        raise call.die(f"{program}:  Returned failure code {done.status}")
+        raise call.die(Message(f"{program}:  Returned failure code {done.status}", _returned(done.status)))
 
 
 async def run(
     call: Call, argv: list[str], seconds: float = 0, keep: int = commands.MAX_OUTPUT
 ) -> commands.Completed | None:
     """With the status as a shell gives it. None if it took over `seconds`; `Hung` at the line's own deadline."""
-    host = call.host
+    host, call.broken = call.host, ""
     deadline = min(host.deadline, host.within(seconds).deadline) if seconds else host.deadline
     try:
         done = await commands.run(host.turns, repr(argv), argv, call.variables.environment, deadline, keep=keep)
@@ -78,8 +79,19 @@ async def run(
     except OSError as error:
         if error.filename != argv[0]:
             raise
+        call.broken = "its program is missing, or not executable"
         return commands.Completed(127 if re.search("not found|No such", str(error.strerror)) else 126, "", "")
+    if number := signal_of(done.status):
+        call.broken = f"its program was ended by signal {number}"
+    elif done.status and NO_FORK.search(done.stderr):
+        call.broken = "its program could not start a process"
+    elif done.status == 127 and re.search("not found|No such", done.stderr):
+        call.broken = "its program lacks another"
     return done if done.status >= 0 else commands.Completed(128 - done.status, done.stdout, done.stderr)
+
+
+def _returned(status: int) -> str:
+    return f"its program returned {status}"
 
 
 async def _monitor(call: Call, program: str, arguments: str) -> commands.Completed:
@@ -99,15 +111,19 @@ async def _check_output(call: Call, default: list[str]) -> None:
         raise BadInput(f"{flags['O']!r} is not the name of a variable")
     seconds, command = _seconds(call, flags, name), " ".join(argv)
     if not (done := await run(call, argv, seconds, MAX_OUTPUT if patterns or "O" in flags else commands.MAX_OUTPUT)):
-        raise call.die(f'TIMEOUT after {seconds}s for "{command}"; subprocess terminated.', name=name)
+        detail = f'TIMEOUT after {seconds}s for "{command}"; subprocess terminated.'
+        raise call.die(Message(detail, f"its program timed out after {seconds}s"), name=name)
     lines = [line for line in done.stdout.split("\n") if line]
     if "O" in flags:
         call.variables.set({flags["O"]: lines})
 
-    def message(index: int, usual: str, **more: str) -> str:
+    def message(index: int, usual: str, **more: str) -> Message:
         fields = {"m": patterns[index].removeprefix("!"), "c": command, **more}
         text = texts[index] if index < len(texts) and texts[index] else usual
-        return re.sub("%(.)", lambda field: fields.get(field[1], field[0]), text) + "."
+        detail = re.sub("%(.)", lambda field: fields.get(field[1], field[0]), text) + "."
+        return Message(
+            detail, f"its program's output {'has what is forbidden' if 'l' in more else 'lacks what is expected'}"
+        )
 
     forbidden = {at: match.compiled(each[1:]) for at, each in enumerate(patterns) if each.startswith("!")}
     missing = {at: match.compiled(each) for at, each in enumerate(patterns) if at not in forbidden}
@@ -116,6 +132,7 @@ async def _check_output(call: Call, default: list[str]) -> None:
             break
         for index, test in forbidden.items():
             if test(line):
+                call.broken = ""  # the line was printed, however the program ended
                 raise call.die(message(index, '"%m" matched at line %l of "%c"', l=str(number), L=line), name=name)
         missing = missing and {index: test for index, test in missing.items() if not test(line)}
         if not number % 500:
@@ -133,11 +150,15 @@ def _seconds(call: Call, flags: dict[str, str], name: str) -> int:
         return SECONDS
     seconds, ceiling = amounts.number(flags["t"]), amounts.number(call.variables.get("TIMEOUT", "0"))
     if 0 < ceiling < seconds:
-        raise call.die(f"Command timeout {seconds} exceeds NHC timeout {ceiling}", code="nhc-syntax", name=name)
+        raise call.die(
+            Message(f"Command timeout {seconds} exceeds NHC timeout {ceiling}"), code="nhc-syntax", name=name
+        )
     return seconds
 
 
 def _require_status(call: Call, flags: dict[str, str], status: int, argv: list[str], name: str) -> None:
     if status != (expected := amounts.number(flags.get("r") or "0")):
         instead = f" (expected {expected})" if expected else ""
-        raise call.die(f'{status}{instead} returned by "{" ".join(argv)}".', name=name)
+        raise call.die(
+            Message(f'{status}{instead} returned by "{" ".join(argv)}".', _returned(status) + instead), name=name
+        )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from nodevet.checks.nhc import amounts, match
 from nodevet.checks.nhc.call import Call
+from nodevet.checks.nhc.messages import Message
 from nodevet.host import Host, Unreadable, commands
 
 MAX_OUTPUT = 8 << 20
@@ -23,7 +24,7 @@ class _Decode:
         argv = ["dmidecode"]
         done = await commands.run(host.turns, repr(argv), argv, self.environment, host.deadline, keep=MAX_OUTPUT)
         if done.status:
-            raise Unreadable(f"dmidecode returned {done.status}: {done.stderr.strip()[-200:]}")
+            raise Unreadable(Message(f"dmidecode returned {done.status}: {done.stderr.strip()[-200:]}"))
         return done.stdout.splitlines()
 
 
@@ -43,7 +44,7 @@ async def check_dmi_data_match(call: Call) -> None:
     elif given.get("t"):
         records = [record for record in records if given["t"] in (str(record.type), record.title)]
     if not records:
-        raise call.die("No valid DMI handles found")
+        raise call.die(Message("No valid DMI handles found"))
     _search(call, [line for record in records for line in record.lines], words, "n" in given or "!" in given)
 
 
@@ -61,9 +62,9 @@ def _search(call: Call, lines: list[str], words: list[str], negated: bool) -> No
     pattern = " ".join(words)
     found = next(filter(match.compiled(pattern), lines), None)
     if negated and found is not None:
-        raise call.die(f"Match found for {pattern}:  {found}")
+        raise call.die(Message(f"Match found for {pattern}:  {found}", "The DMI data has what is forbidden"))
     if not negated and found is None:
-        raise call.die(f"No match found for {pattern}")
+        raise call.die(Message(f"No match found for {pattern}", "The DMI data lacks what is expected"))
     if not negated and pattern.startswith("!") and (line := next(filter(match.compiled(pattern[1:]), lines), "")):
         call.warn(f"Match found for {pattern[1:]}:  {line}.  To fail on that, put a space after the !.")
 

@@ -7,6 +7,7 @@ import time
 from nodevet.checks.nhc import amounts, match
 from nodevet.checks.nhc.builtins.mounts import touching
 from nodevet.checks.nhc.call import Call
+from nodevet.checks.nhc.messages import Message
 from nodevet.errors import BadInput
 from nodevet.host import Host, Unreadable, mounts
 
@@ -37,7 +38,7 @@ async def check_file_test(call: Call) -> None:
 
 async def check_file_contents(call: Call) -> None:
     if len(call.args) < 2:
-        call.warn("It takes a file and patterns, so nothing is checked.")
+        call.warn(Message("It takes a file and patterns, so nothing is checked."))
         return
     path, *patterns = call.args
     _set_subject(call, [path])
@@ -46,16 +47,19 @@ async def check_file_contents(call: Call) -> None:
         banned = [(pattern[1:], match.compiled(pattern[1:])) for pattern in patterns if pattern.startswith("!")]
         for number, line in enumerate(lines if banned else (), 1):
             if found := [pattern for pattern, fits in banned if fits(line)]:
-                detail = f'File "{path}" line {number} matches "{found[0]}".'
+                start = f'File "{path}" line {number} matches'
+                detail = Message(f'{start} "{found[0]}".', f"{start} what is forbidden.")
                 if number <= whole:
                     raise call.die(detail)
-                call.warn(f"{detail}  NHC skips that line, as no newline ends it.")
+                call.warn(detail + "  NHC skips that line, as no newline ends it.")
         unmet = [each for each in patterns if not each.startswith("!") and not any(map(match.compiled(each), lines))]
+        public = f'File "{path}" lacks what is expected.'
         if unmet and len(patterns) == 1:
-            raise call.die(f'File "{path}" failed to match "{unmet[0]}".')
+            raise call.die(Message(f'File "{path}" failed to match "{unmet[0]}".', public))
         if unmet:
             score = f"{len(patterns) - len(unmet)}/{len(patterns)}"
-            raise call.die(f'File "{path}" matched {score} patterns.  First failed match:  "{unmet[0]}".')
+            detail = Message(f'File "{path}" matched {score} patterns.  First failed match:  "{unmet[0]}".', public)
+            raise call.die(detail)
 
 
 async def check_file_stat(call: Call) -> None:
@@ -86,10 +90,10 @@ async def _lines(call: Call, host: Host, path: str) -> tuple[list[str], int]:
     try:
         data = await mounts.ask(host, "file_probes.content", path, MAX_CONTENT + 1)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
-        call.warn(f'File "{path}" reads as empty:  {error.strerror}.')
+        call.warn(Message(f'File "{path}" reads as empty:  {error.strerror}.'))
         return [], 0
     if len(data) > MAX_CONTENT:
-        raise Unreadable(f"{path} is larger than {MAX_CONTENT >> 20} MiB, which is the most that is read")
+        raise Unreadable(Message(f"{path} is larger than {MAX_CONTENT >> 20} MiB, which is the most that is read"))
     text = re.sub(r"\\(?:\n|(.))", r"\1", os.fsdecode(data.replace(b"\0", b"")))
     *lines, last = (line.strip(" \t") for line in text.split("\n"))
     return [*lines, last] if last else lines, len(lines)

@@ -4,7 +4,7 @@ import contextlib
 import re
 
 from nodevet.checks.nhc import amounts, match
-from nodevet.checks.nhc.call import PATH, Call
+from nodevet.checks.nhc.call import PATH, Call, signal_of
 from nodevet.errors import BadInput
 from nodevet.host import Unreadable, cpus, meminfo, net, rdma
 
@@ -83,7 +83,9 @@ async def check_hw_mcelog(call: Call) -> None:
     argv = [*(get("MCELOG").split() or ["mcelog"]), *get("MCELOG_ARGS", "--client").split()]
     if not await call.host.which(argv[0], get("PATH", PATH)):
         return
-    output = (await call.run(argv)).stdout
+    if number := signal_of((done := await call.run(argv)).status):
+        raise Unreadable(f"mcelog was ended by signal {number}")
+    output = done.stdout
     if not output.strip() or "Connection refused" in output:
         return
     limits = {"": values.get("MCELOG_MAX_CORRECTED_RATE", "9"), "un": values.get("MCELOG_MAX_UNCORRECTED_RATE", "0")}

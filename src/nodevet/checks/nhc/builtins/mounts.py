@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from nodevet.checks.mount import Demand, examine
 from nodevet.checks.nhc import match
 from nodevet.checks.nhc.call import Call, Failure
+from nodevet.checks.nhc.messages import Message
 from nodevet.checks.storage import STALE
 from nodevet.host import Host, Hung, Unreadable, mounts
 from nodevet.model import Subject
@@ -44,11 +45,13 @@ async def touching(call: Call, path: str, name: str = "") -> AsyncIterator[Host]
         try:
             yield call.host.within(left - min(0.5, left / 10))  # before the line's own timeout, which names no path
         except Hung as hung:
-            raise call.die(f"{path} hangs: {str(hung) or 'no answer in time'}", code="mount-hung", name=name) from None
+            detail = Message(f"{path} hangs: {str(hung) or 'no answer in time'}")
+            raise call.die(detail, code="mount-hung", name=name) from None
         except OSError as error:
             if error.errno not in STALE:
                 raise
-            raise call.die(f"{path} is mounted but stale: {error.strerror}", code="mount-stale", name=name) from None
+            detail = Message(f"{path} is mounted but stale: {error.strerror}")
+            raise call.die(detail, code="mount-stale", name=name) from None
     except Failure as failure:
         with contextlib.suppress(Unreadable):
             mount = await mounts.holding(call.host.new_round().within(1), path)
@@ -109,7 +112,8 @@ async def _judge(call: Call, host: Host, path: str, demands: list[Demand], given
         raise call.die(detail + _mend(call, path, given), code="fs-mount", shared=shared, name=_NAME)
     if unmet:
         seen = {"source": f"mounted from {mount.source}", "type": f"has incorrect type {mount.type}"}
-        detail = f"{path} {seen.get(unmet.aspect, 'mount options incorrect')} (should match {unmet.expected})"
+        public = f"{path} {seen.get(unmet.aspect, 'mount options incorrect')}"
+        detail = Message(f"{public} (should match {unmet.expected})", public)
         raise call.die(detail + _mend(call, path, given, "remount"), code="fs-mount", name=_NAME)
 
 

@@ -5,6 +5,7 @@ import os
 from nodevet.checks.nhc import match
 from nodevet.checks.nhc.builtins import acting, commands
 from nodevet.checks.nhc.call import Call
+from nodevet.checks.nhc.messages import Message
 from nodevet.errors import BadInput
 from nodevet.host import Unreadable, ps, sockets
 from nodevet.host.sockets import Socket
@@ -52,7 +53,7 @@ async def check_net_socket(call: Call) -> None:
     flags = dict(call.flags()[0])
     criteria = {letter: flags[letter] for letter in _CRITERIA if flags.get(letter)}
     if not criteria:
-        raise call.die("No match criteria supplied.", code="nhc-syntax")
+        raise call.die(Message("No match criteria supplied."), code="nhc-syntax")
     found = await _find(call, criteria)
     terms = " && ".join(f'({_CRITERIA[letter]} =~ "{pattern}")' for letter, pattern in criteria.items())
     terms += " (all)" * ("a" in flags)
@@ -62,11 +63,12 @@ async def check_net_socket(call: Call) -> None:
         call.start(action)
     done = f'; "{action}" in progress' if action and call.acts else ""
     if not found and "!" not in flags:
-        acting.complain(call, f"No {label} sockets found ({terms}){done}", "0" not in flags)
+        public = f"No {label} sockets found"
+        acting.complain(call, Message(f"{public} ({terms}){done}", public), "0" not in flags)
     elif found and "!" in flags:
         count = len(found) if "a" in flags else 1
-        detail = f"{count} {label} socket(s) found ({terms} (NEGATED)){done}"
-        acting.complain(call, detail, "0" not in flags, count)
+        public = f"{count} {label} socket(s) found"
+        acting.complain(call, Message(f"{public} ({terms} (NEGATED)){done}", public), "0" not in flags, count)
 
 
 async def _find(call: Call, criteria: dict[str, str]) -> list[Socket]:
@@ -100,7 +102,7 @@ async def _find(call: Call, criteria: dict[str, str]) -> list[Socket]:
     programs = {pid for pid in stats if fits("d", stats[pid].name, os.path.basename(lines.get(pid, "").split(" ")[0]))}
     fitting = [each for each in found if programs.intersection(holders.get(each.inode, ()))]
     if not fitting and os.geteuid() and any(each.inode and each.inode not in holders for each in found):
-        raise Unreadable("cannot see which programs hold other users' sockets; run as root")
+        raise Unreadable(Message("cannot see which programs hold other users' sockets; run as root"))
     return fitting
 
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from nodevet.checks.nhc import match
 from nodevet.checks.nhc.builtins import acting
 from nodevet.checks.nhc.call import Call
+from nodevet.checks.nhc.messages import Message
 from nodevet.errors import BadInput
 from nodevet.host import Host, Unreadable, processes, ps
 
@@ -31,15 +32,17 @@ async def check_ps_service(call: Call) -> None:
     pids = await acting.owned(call, running, user)
     owner = (await ps.user_names(call.host, [int(user)]))[int(user)] if user.isdecimal() else user
     detail = f"Service {service} (process {daemon}) {_owned_by(owner)}"
+    present = Message(f"{detail}running", f"Service {service} running")
+    absent = Message(f"{detail}not running", f"Service {service} not running")
     if unwanted and pids:
-        await _end(call, flags, service, pids[0], f"{detail}running")
+        await _end(call, flags, service, pids[0], present)
     elif not unwanted and not pids:
         # For 0, and for a number that has no name, NHC takes any owner.
         if running and user.isdecimal() and owner in ("root", user):
-            call.warn(f"{detail}not running; another user's is")
+            call.warn(absent + "; another user's is")
             return
         await _require_sight(call, pattern, user, whole="f" in flags)
-        await _begin(call, flags, service, f"{detail}not running")
+        await _begin(call, flags, service, absent)
 
 
 async def check_ps_daemon(call: Call) -> None:
@@ -51,7 +54,7 @@ async def check_ps_daemon(call: Call) -> None:
         pids = [pid for pid, uid in owners.items() if names[uid] == user]
     if not pids:
         await _require_sight(call, text, user, whole=" " in text)
-        raise call.die(f"Process {text} {_owned_by(user)}not running")
+        raise call.die(Message(f"Process {text} {_owned_by(user)}not running", "A required process is not running"))
 
 
 async def check_ps_blacklist(call: Call) -> None:
@@ -59,13 +62,11 @@ async def check_ps_blacklist(call: Call) -> None:
     if not text:
         call.warn("there is no process to look for")
     elif await acting.owned(call, await _find(call, match.glob(f"*{text}*")), user):
-        raise call.die(f"Process {text} {_owned_by(user)}running")
+        raise call.die(Message(f"Process {text} {_owned_by(user)}running", "A forbidden process is running"))
 
 
 def _text_and_user(call: Call) -> tuple[str, str]:
     name, user, arguments = [*call.args, "", "", ""][:3]
-    if name:
-        call.subject = f"service:{name}"
     return f"{name} {arguments}" if arguments else name, user
 
 
@@ -103,7 +104,7 @@ async def _require_sight(call: Call, pattern: str, user: str, whole: bool) -> No
         if lines[pid] in pattern or (whole and user):
             raise Unreadable(f"the command line of {lines[pid]} ({pid}) cannot be read in time")
     if 1 not in lines and await processes.hidden(call.host):
-        raise Unreadable("cannot see other users' processes: /proc has hidepid; run as root")
+        raise Unreadable(Message("cannot see other users' processes: /proc has hidepid; run as root"))
 
 
 async def _begin(call: Call, flags: dict[str, str], service: str, detail: str) -> None:

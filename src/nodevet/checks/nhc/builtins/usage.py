@@ -6,6 +6,7 @@ from collections.abc import Callable
 from nodevet.checks.nhc import amounts, match
 from nodevet.checks.nhc.builtins import acting
 from nodevet.checks.nhc.call import Call
+from nodevet.checks.nhc.messages import Message
 from nodevet.errors import BadInput
 from nodevet.host import Unreadable, boot, meminfo, ps
 
@@ -131,19 +132,20 @@ async def _judge(call: Call, flags: Flags, over: list[int], describe: Callable[[
     ]
     names = await ps.user_names(call.host, [owners[pid] for pid in pids])
 
-    def detail(pid: int) -> str:
-        return f'Process "{lines[pid]}" ({pid}) of {names[owners[pid]]} {describe(pid)}'
+    def detail(pid: int) -> Message:
+        usage = describe(pid)
+        return Message(f'Process "{lines[pid]}" ({pid}) of {names[owners[pid]]} {usage}', f"Process {pid} {usage}")
 
     offenders = [pid for pid in pids if owners[pid] > last]
     if pids and not offenders:
-        call.warn(f"{detail(pids[0])}; without -A, system users are skipped")
+        call.warn(detail(pids[0]) + "; without -A, system users are skipped")
     text = ""
     for count, pid in enumerate(offenders if "a" in flags else offenders[:1], 1):
         text = detail(pid) + (await _act(call, flags, pid, niceness) if call.acts else "")
         if "a" in flags:
             call.notes.append(f"{call.name}:  {text} ({count})")
     if "a" in flags and text:
-        acting.complain(call, f"{text} (last of {len(offenders)})", "0" not in flags, len(offenders))
+        acting.complain(call, text + f" (last of {len(offenders)})", "0" not in flags, len(offenders))
     elif text:
         acting.complain(call, text, "0" not in flags)
 

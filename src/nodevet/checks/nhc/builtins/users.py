@@ -3,6 +3,7 @@
 from nodevet.checks.nhc import match, site
 from nodevet.checks.nhc.builtins import acting, commands
 from nodevet.checks.nhc.call import PATH, Call
+from nodevet.checks.nhc.messages import Message
 from nodevet.host import Unreadable, ps
 
 SQUEUE_SECONDS = 10
@@ -17,7 +18,7 @@ async def check_ps_unauth_users(call: Call) -> None:
 async def check_ps_userproc_lineage(call: Call) -> None:
     if not (pattern := call.variables.get("RM_DAEMON_MATCH")):
         if (manager := await _manager(call)) not in site.MANAGERS:
-            raise Unreadable("no resource manager was found")
+            raise Unreadable(Message("no resource manager was found"))
         pattern = rf"/\b({site.MANAGERS[manager].daemons})\b/"
     owners, actions = await _suspects(call)
     (lines, stuck), stats, test = await ps.titles(call.host), await ps.stats(call.host), match.compiled(pattern)
@@ -55,10 +56,10 @@ async def _suspects(call: Call) -> tuple[dict[int, int], list[str]]:
 
 async def _report(call: Call, actions: list[str], owners: dict[int, int], verdict: str) -> None:
     lines, names = (await ps.titles(call.host)).lines, await ps.user_names(call.host, owners.values())
-    findings = [
-        (pid, f'{names[owners[pid]]}\'s "{lines[pid].partition(" ")[0]}" process is {verdict}. (PID {pid})')
-        for pid in await ps.stats(call.host, list(owners))  # its job may have ended while we asked
-    ]
+    findings = []
+    for pid in await ps.stats(call.host, list(owners)):  # its job may have ended while we asked
+        detail = f'{names[owners[pid]]}\'s "{lines[pid].partition(" ")[0]}" process is {verdict}. (PID {pid})'
+        findings.append((pid, Message(detail, f"Process {pid} is {verdict}.")))
     await acting.follow(call, actions, findings)
 
 
@@ -76,7 +77,7 @@ async def _job_owners(call: Call) -> set[int]:
     """By number, which needs no name service."""
     doubt = "it is not known whose jobs run here"
     if await _manager(call) != "slurm":
-        raise Unreadable(f"{doubt}: only Slurm can be asked; try check_ps_userproc_lineage")
+        raise Unreadable(Message(f"{doubt}: only Slurm can be asked; try check_ps_userproc_lineage"))
     squeue, node = call.variables.get("SLURM_SQUEUE", "squeue"), call.variables.get("HOSTNAME_S")
     # Its own variables, such as SQUEUE_USERS, would hide jobs.
     unset = [f"--unset={name}" for name in call.variables.environment if name.startswith("SQUEUE_")]
@@ -84,8 +85,8 @@ async def _job_owners(call: Call) -> set[int]:
     argv = ["env", *unset, squeue, "-h", "-a", "-w", node, "-o", "%U"]
     done = await commands.run(call, argv, min(SQUEUE_SECONDS, left / 2))
     if not done:
-        raise Unreadable(f"{doubt}: squeue gave no answer in time")
+        raise Unreadable(Message(f"{doubt}: squeue gave no answer in time"))
     if done.status or done.is_cut or "error" in done.stderr or not all(map(str.isdecimal, done.stdout.split())):
         said = (done.stderr or done.stdout).strip().rpartition("\n")[2][:200]
-        raise Unreadable(f"{doubt}: {said or f'squeue returned {done.status}'}")
+        raise Unreadable(Message(f"{doubt}: {said or f'squeue returned {done.status}'}", f"{doubt}: squeue failed"))
     return set(map(int, done.stdout.split()))

@@ -1,0 +1,100 @@
+"""The agent's private copy of its last good configuration, for when the files have a mistake.
+
+The copy is in `state_dir`. As the broken file may be the only one that names that folder, a link in the default
+`state_dir` leads to it.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from nodevet.api import gate
+from nodevet.config import Document
+from nodevet.config.document import DEFAULT_FILE
+from nodevet.config.files import Contents
+from nodevet.config.trust import distrust
+
+
+class _Copy(msgspec.Struct):
+    config: str
+    versions: list[dict[str, str]]  # the newest first; each has the text of every file, by path
+
+
+def default_state_dir() -> Path:
+    return Path(gate.user_folder() if os.geteuid() else "/var/lib/nodevet")
+
+
+def find(config: Path | None, state_dir: Path | None = None) -> list[Contents]:
+    """The saved versions of this configuration, the newest first. With a `state_dir`, it looks only there."""
+    for path in [state_dir / _name(config)] if state_dir else _places(config):
+        with contextlib.suppress(OSError, ValueError, RecursionError, msgspec.ValidationError):
+            copy = msgspec.convert(json.loads(_read_own(path)), _Copy)
+            if copy.config == _main_file(config):
+                return [{name: os.fsencode(text) for name, text in each.items()} for each in copy.versions]
+    return []
+
+
+def save(config: Path | None, state_dir: Path, versions: Sequence[Contents]) -> None:
+    """It blocks, and raises `OSError`."""
+    path = state_dir.absolute() / _name(config)
+    if find(config, state_dir) != list(versions):
+        texts = [{name: os.fsdecode(data) for name, data in each.items()} for each in versions]
+        with tempfile.TemporaryDirectory(prefix=".last-good-", dir=state_dir) as folder:
+            draft = Path(folder, path.name)
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                json.dump(msgspec.to_builtins(_Copy(_main_file(config), texts)), file, indent=1)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    with contextlib.suppress(OSError):  # without the link, `_places` still tries what the broken file says
+        _link_to(path)
+
+
+def _link_to(path: Path) -> None:
+    home = default_state_dir()
+    home.mkdir(0o700, exist_ok=True)
+    if os.geteuid() and not gate.is_private(str(home)):
+        return
+    link = (home / path.name).with_suffix(".link")
+    if not link.is_symlink() or link.readlink() != path:
+        link.unlink(missing_ok=True)
+        link.symlink_to(path)
+    for other in home.glob("last-good-*.link"):
+        if not other.exists():
+            other.unlink(missing_ok=True)
+
+
+def _places(config: Path | None) -> Iterator[Path]:
+    name, home = _name(config), default_state_dir()
+    if not os.geteuid() or gate.is_private(str(home)):
+        yield (home / name).with_suffix(".link")
+    agent = Document.salvage(config).table("agent")
+    if (key := agent.find("state_dir")) and (file := agent.origins[key]):
+        yield file.parent / os.path.expanduser(str(agent.values[key]).replace("\0", "").strip()) / name
+    yield home / name
+
+
+def _read_own(path: Path) -> bytes:
+    """The copy names commands to run, so it counts only if nobody else can have written it."""
+    if os.geteuid() == 0 and (why := distrust(str(path))):
+        raise PermissionError(why)
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        info = os.fstat(file.fileno())
+        if info.st_uid != os.geteuid() or info.st_mode & 0o022 or not stat.S_ISREG(info.st_mode):
+            raise PermissionError(f"{path} is not this user's alone")
+        return file.read()
+
+
+def _main_file(config: Path | None) -> str:
+    return os.path.abspath(config or DEFAULT_FILE)  # links stay: a push may point one at a new release
+
+
+def _name(config: Path | None) -> str:
+    return f"last-good-{hashlib.sha256(os.fsencode(_main_file(config))).hexdigest()[:16]}.json"
