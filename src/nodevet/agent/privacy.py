@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from nodevet.agent.callers import Caller
-from nodevet.model import AGENT, Event, EventType, State, Verdict, stamp
+from nodevet.model import AGENT, Event, EventType, Verdict
 
 HIDDEN = "only operators may read this"
 # The actions whose messages hold nothing but our own words. Any other may name a job, or quote the configuration.
@@ -13,15 +13,11 @@ _WITH_A_NOTE = {"silence", "unsilence", "maintenance"}  # it follows a colon
 
 def public_verdict(verdict: Verdict) -> Verdict:
     """The verdict without evidence, operators' notes, or what the configuration and the repair's commands say."""
-    maintenance, reason = verdict.maintenance, verdict.reason
-    if maintenance and verdict.state is State.PENDING:
-        reason = f"in maintenance until {stamp(maintenance.until)}"
     return replace(
         verdict,
-        reason=reason,
         faults=tuple(replace(fault, evidence="") for fault in verdict.faults),
         silences=tuple(replace(silence, reason="") for silence in verdict.silences),
-        maintenance=maintenance and replace(maintenance, reason=""),
+        maintenance=verdict.maintenance and replace(verdict.maintenance, reason=""),
         reload_error=verdict.reload_error and f"the configuration was not applied in full; {HIDDEN}",
         repair=verdict.repair and f"a repair is due or under way; {HIDDEN}",
     )
@@ -40,6 +36,5 @@ def event_for(caller: Caller, event: Event) -> Event | None:
     """The event as this caller may see it. None if it is about another user's job."""
     if caller.operator:
         return event
-    return (
-        None if event.type is EventType.JOB and event.user != caller.id.removeprefix("guest ") else public_event(event)
-    )
+    foreign = event.type is EventType.JOB and event.user != caller.id.removeprefix("guest ")
+    return None if foreign else public_event(event)

@@ -111,11 +111,11 @@ def verdict(verdict: Verdict, *, stored: bool = True) -> None:
     if verdict.repair:
         say(f"Repair: {verdict.repair}")
     if verdict.reload_error:
-        say(f"The last reload failed, and a restart would too: {verdict.reload_error}")
-    if verdict.state is State.PENDING:
+        say(f"The agent does not run on the configuration in its files: {verdict.reload_error}")
+    if maintenance := verdict.maintenance:
+        say(f"in maintenance until {when(maintenance.until)}{maintenance.reason and ': '}{maintenance.reason}")
+    elif verdict.state is State.PENDING:
         say(verdict.reason)
-    elif verdict.maintenance:
-        say(f"in maintenance until {when(verdict.maintenance.until)}")
     _highlight(headline(verdict), verdict.state)
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 
 class StallMeter:
-    """Adds up how late a timer fires while the block runs. A block that ends before the first `step` costs no wake-up."""
+    """Adds up how late a timer fires while the block runs. A block shorter than `step` costs no wake-up."""
 
     def __init__(self, step: float) -> None:
         self.elapsed = 0.0

@@ -98,7 +98,7 @@ def _rename(draft: Draft, names: Mapping[str, str]) -> None:
 
 
 def _copy(draft: Draft, twin: str, name: str) -> None:
-    """A second check of one source is given what it would not find by itself: occurrences, and a deep check's faults."""
+    """Gives a second check of one source what it would not find by itself: occurrences, and deep faults."""
     deep = draft.plan.checks[twin].deep and draft.plan.checks[name].deep
     for tracked in draft.faults():
         if twin in tracked.awaiting and draft.plan.checks[name].deep == tracked.deep:

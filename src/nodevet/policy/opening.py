@@ -57,7 +57,7 @@ def _is_full(draft: Draft, check: str, finding: Finding) -> bool:
 
 
 def _overflow(draft: Draft, check: str, finding: Finding, since: datetime) -> None:
-    """A failure past the limit counts against the whole node, unless the open ones cover it and a poll finds it again."""
+    """Counts a failure past the limit against the node, unless the open ones cover it and a poll finds it again."""
     if not is_failure(finding) or finding.shared or not (finding.occurrence or Subject.is_gpu(finding.subject)):
         return
     message = one_line(f"more than {MAX_FAULTS} faults of one kind; one of the rest: {finding.message}")

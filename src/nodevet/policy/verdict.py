@@ -145,8 +145,8 @@ def subjects_of(verdict: Verdict, gpus: Collection[str | int] | None) -> set[str
 
 
 def _starting(waiting: Sequence[str], record: Record) -> str:
-    if plan := record.maintenance:
-        return f"in maintenance until {stamp(plan.until)}{plan.reason and ': '}{plan.reason}"
+    if record.maintenance:  # without the operator's note: schedulers show this to everybody
+        return f"in maintenance until {stamp(record.maintenance.until)}"
     failing = next((record.results[name].summary for name in waiting if name in record.results), None)
     if failing:
         return f"starting: waiting for {failing.name} to pass: {failing.message}"

@@ -30,7 +30,7 @@ def reason_for(verdict: Verdict, deep: Collection[str] = ()) -> str:
     if not faults and not verdict.maintenance:
         return STARTING
     if not faults and verdict.maintenance:
-        obstacle = ": ".join(filter(None, ("in maintenance", verdict.maintenance.reason)))
+        obstacle = "in maintenance"
     text = one_line(obstacle.replace('"', "'"), 180).replace(MARK.strip(), "(needs repair)")
     text = text.replace(_ISSUED, "reboot-issued")
     return f"{PREFIX} {text}{MARK if any(_lasts(fault, deep) for fault in faults) else ''}"
