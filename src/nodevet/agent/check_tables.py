@@ -64,12 +64,15 @@ def _for_node(name: str, table: Table, node: str, *, is_default: bool) -> Check 
 
 def _merge(table: Table, layers: Sequence[Table], ours: Collection[Table], is_default: bool) -> tuple[Table, bool]:
     """The keys for a node that is in the `hosts` of just the tables in `ours`, and whether the check runs there."""
-    merged, runs = Table(table.name, table.file), is_default
+    merged = Table(table.name, table.file)
+    runs = True if is_default else None  # None until a table has said where
+    # A file with a change for some hosts may come before the file that defines the check.
+    defining = None if is_default else next((layer for layer in layers if layer.find("kind")), layers[0])
     for layer in layers:
-        defines = layer is layers[0] and not is_default
         if not layer.find("hosts"):
-            runs |= defines
-        elif defines or not _own_keys(layer):
+            if layer is defining and runs is None:
+                runs = True
+        elif layer is defining or not _own_keys(layer):
             runs = layer in ours
         elif layer in ours:
             if layer.find("kind") and not runs:  # the keys so far were for other nodes
@@ -81,7 +84,7 @@ def _merge(table: Table, layers: Sequence[Table], ours: Collection[Table], is_de
             _drop_foreign_keys(merged, kind)
         merged.file = layer.file
         merged.merge(layer.plain(), layer.file)
-    return merged, runs
+    return merged, bool(runs)
 
 
 def _drop_foreign_keys(table: Table, kind: str) -> None:

@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from nodevet.api import gate, last_good
 from nodevet.config import Document, decode
-from nodevet.config.files import recording
 from nodevet.errors import BadInput
 
 MAX_PATH = 107
@@ -110,11 +109,7 @@ def _named(config: Path | None, trusted: bool) -> Endpoint:
 
 def client_tls(config: Path | None) -> Tls | None:
     """`[tls]`, read alone."""
-    try:
-        document = Document.load(config, trusted=False)
-    except BadInput:
-        if "tls" not in (document := Document.salvage(config)).values:
-            raise
+    document = last_good.document_for_client(config, "tls")
     return decode(document.table("tls"), Tls) if "tls" in document.values else None
 
 
@@ -123,11 +118,7 @@ def default_endpoint() -> Endpoint:
 
 
 def _saved(config: Path | None) -> list[Endpoint]:
-    endpoints = []
-    for copy in last_good.find(config):
-        with contextlib.suppress(BadInput), recording(copy):
-            endpoints.append(configured(Document.load(config)) or default_endpoint())
-    return endpoints
+    return [configured(document) or default_endpoint() for document in last_good.documents(config)]
 
 
 def _running() -> Endpoint | None:

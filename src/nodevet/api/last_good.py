@@ -18,8 +18,9 @@ import msgspec
 from nodevet.api import gate
 from nodevet.config import Document
 from nodevet.config.document import DEFAULT_FILE
-from nodevet.config.files import Contents
+from nodevet.config.files import Contents, recording
 from nodevet.config.trust import distrust
+from nodevet.errors import BadInput
 
 
 class _Copy(msgspec.Struct):
@@ -39,6 +40,26 @@ def find(config: Path | None, state_dir: Path | None = None) -> list[Contents]:
             if copy.config == _main_file(config):
                 return [{name: os.fsencode(text) for name, text in each.items()} for each in copy.versions]
     return []
+
+
+def documents(config: Path | None) -> list[Document]:
+    """The TOML of each saved version, the newest first."""
+    found = []
+    for copy in find(config):
+        with contextlib.suppress(BadInput), recording(copy):
+            found.append(Document.load(config))
+    return found
+
+
+def document_for_client(config: Path | None, *tables: str) -> Document:
+    """The files; after a mistake, the saved copy or the lines that are still valid, if they have one of `tables`."""
+    try:
+        return Document.load(config, trusted=False)
+    except BadInput:
+        for document in (*documents(config), Document.salvage(config)):
+            if any(table in document.values for table in tables):
+                return document
+        raise
 
 
 def save(config: Path | None, state_dir: Path, versions: Sequence[Contents]) -> None:

@@ -42,6 +42,10 @@ class Task:
     repeat: int = 0  # how many earlier lines have the same command
     remark: Finding | None = None  # for a part that runs nothing, and is about the file; `command` is its name
 
+    def digest(self, salt: str = "") -> str:
+        """Stands for the command, whose arguments may hold a secret."""
+        return hashlib.sha256(os.fsencode(f"{self.repeat} {self.command}{salt}")).hexdigest()
+
 
 class Nhc(Check, tag="nhc"):
     """An LBNL NHC configuration passes. Each of its lines becomes a check of its own. See [NHC](nhc.md).
@@ -72,8 +76,8 @@ class Nhc(Check, tag="nhc"):
 
     @property
     def source(self) -> str:
-        """What it watches, which is the same under any name and wherever the line stands. It is private."""
-        return f"nhc {self.task.repeat} {self.task.command}"
+        """A digest of its line, which is the same in any table and wherever the line stands."""
+        return f"nhc {self.task.digest()[:24]}"
 
     @cached_property
     def _report(self) -> list[str]:
@@ -239,5 +243,4 @@ def _name(table: str, task: Task) -> str:
     name = f"{table}.{task.command if task.remark else function[1] if function else 'line'}"
     if len(name) <= 64 and not task.repeat and (task.remark or (function and function[0] == task.command)):
         return name
-    text = f"{task.repeat} {task.command}" if len(name) <= 55 else f"{task.repeat} {task.command} {table}"
-    return f"{name[:55]}-{hashlib.sha256(os.fsencode(text)).hexdigest()[:8]}"
+    return f"{name[:55]}-{task.digest(salt=table if len(name) > 55 else '')[:8]}"
