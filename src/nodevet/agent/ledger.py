@@ -127,7 +127,7 @@ class Ledger:
         for event in [event for event in events if self._store and event.type is not EventType.JOB]:
             level = logging.WARNING if event.type is EventType.OPENED else logging.INFO
             about = " ".join(filter(None, (event.type, event.check, event.subject, event.code)))
-            log.log(level, "%s: %s", about, event.message)
+            log.log(level, "%s", one_line(f"{about}: {event.message}", 2000))
         return self.journal.add(events)
 
     def _flush_soon(self) -> asyncio.Task[None]:
