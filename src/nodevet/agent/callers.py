@@ -26,6 +26,11 @@ class Caller:
     uid: int | None = None
     pid: int = 0
 
+    @property
+    def user(self) -> str:
+        """Whose jobs are the caller's, whichever socket it came by."""
+        return self.id.removeprefix("guest ")
+
     def require_operator(self, to: str) -> None:
         if not self.operator:
             who = "root, the agent's user and agent.operator_group" if self.uid is not None else "tls.operators"

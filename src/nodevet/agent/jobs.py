@@ -58,7 +58,7 @@ class Jobs:
         now, job = self._ledger.now(), one_line(job, 64)
         # Only an operator, such as Slurm's epilog, may speak of another user's job.
         second_hand = caller.operator and uid is not None
-        user = f"uid {uid}" if second_hand else caller.id.removeprefix("guest ")
+        user = f"uid {uid}" if second_hand else caller.user
         if second_hand and (user, job) in self._told:  # its own guard has said more
             self._told.remove((user, job))
             return

@@ -39,7 +39,7 @@ def with_todays_nhc_names(record: Record, checks: Mapping[str, Terms]) -> Record
         return key(names[check], _subject(subject, code), code) if check in names else name
 
     def moved_fault(tracked: TrackedFault) -> TrackedFault:
-        tracked = replace(tracked, awaiting=moved({check: "" for check in tracked.awaiting}))
+        tracked = replace(tracked, awaiting=moved(dict.fromkeys(tracked.awaiting, "")))
         if names.keys().isdisjoint(tracked.findings):
             return tracked
         findings = moved({check: _private(stored) for check, stored in tracked.findings.items()})
@@ -98,4 +98,5 @@ def _subject(subject: str, code: str) -> str:
 def _private(stored: StoredFinding) -> StoredFinding:
     old = stored.finding
     evidence = f"{old.message}\n{old.evidence}".strip()
-    return replace(stored, finding=replace(old, subject=_subject(old.subject, old.code), message=_MESSAGE, evidence=evidence))
+    finding = replace(old, subject=_subject(old.subject, old.code), message=_MESSAGE, evidence=evidence)
+    return replace(stored, finding=finding)

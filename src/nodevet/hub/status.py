@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from nodevet.api.fleet import SILENT, STATES, Cause, IncidentStatus, NodeStatus, Status
 from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.hub import brake, incidents
 from nodevet.hub.options import HubOptions
+from nodevet.hub.privacy import public_node
 from nodevet.hub.records import FLEET, INCIDENTS, NODES, Fleet, Incident, Node, cause_of
 from nodevet.hub.storage import Store, Turn, View
 from nodevet.model import Outcome, Remedy, State, one_line
@@ -40,15 +41,21 @@ def with_history(view: View, text: str) -> list[str]:
     return select(view, text) if text.strip().startswith("@") else hosts.expand(text)
 
 
-def summary(store: Store, view: View, options: HubOptions, names: Iterable[str] | None = None) -> Status:
+def summary(
+    store: Store, view: View, options: HubOptions, names: Iterable[str] | None = None, *, guest: bool = False
+) -> Status:
     now, lost = store.now(), view[FLEET].get("", Fleet()).history_lost
     chosen = view[NODES] if names is None else {name: view[NODES][name] for name in names}
+    braking = brake.state(view, now, options)
+    if guest:
+        chosen = {name: public_node(node) for name, node in chosen.items()}
+        braking = replace(braking, paused=braking.paused and replace(braking.paused, reason=""))
     return Status(
         time=now,
         counts=counts(chosen.values()),
         causes=_causes(chosen, now),
         incidents=tuple(map(incident, sorted(view[INCIDENTS].values(), key=lambda each: each.id))),
-        brake=brake.state(view, now, options),
+        brake=braking,
         not_returned=hosts.fold(name for name, node in chosen.items() if node.maintenance and node.not_returned(now)),
         trouble=store.trouble,
         name_clashes={name: node.name_clash for name, node in chosen.items() if node.name_clash},
@@ -61,7 +68,8 @@ def counts(nodes: Iterable[Node]) -> dict[str, int]:
     return dict.fromkeys(STATES, 0) | Counter(node.state for node in nodes)
 
 
-def of_node(node: Node) -> NodeStatus:
+def of_node(node: Node, *, guest: bool = False) -> NodeStatus:
+    node = public_node(node) if guest else node
     fields = asdict(node.verdict)
     fields |= {"state": node.state, "since": node.since, "maintenance": node.maintenance}
     if node.silent:

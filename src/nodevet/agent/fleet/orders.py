@@ -41,5 +41,5 @@ async def _carry_out(agent: Agent, order: pb.Order) -> list[Event]:
     for key, tracked in list(agent.ledger.record.faults.items()):
         check, stored = next(iter(tracked.findings.items()))
         if tracked.matches(words) and stored.since <= given and key in agent.ledger.record.faults:
-            events += await agent.clear((check, tracked.subject, tracked.code), by, reason)
+            events += await agent.clear((check, tracked.subject, tracked.code), by, reason, forget=order.forget)
     return events

@@ -6,8 +6,9 @@ import time
 from datetime import UTC, datetime
 
 from nodevet import policy
-from nodevet.agent import callers, privacy
+from nodevet.agent import callers
 from nodevet.agent.core import Agent
+from nodevet.api import privacy
 from nodevet.api.gate import GREETING, NODE_AT_FAULT
 from nodevet.errors import BadInput, NoAnswer, NodevetError
 from nodevet.model import DEEP, Culprit, one_line

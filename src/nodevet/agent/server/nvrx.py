@@ -8,11 +8,12 @@ import re
 from collections.abc import Container, Sequence
 
 from nodevet import policy
-from nodevet.agent import callers, privacy
+from nodevet.agent import callers
 from nodevet.agent.core import Agent
 from nodevet.agent.runner import known_groups
 from nodevet.agent.server.grpc import Service
 from nodevet.api import nvhcd_pb2 as pb
+from nodevet.api import privacy
 from nodevet.model import DEEP, Scope, Severity, one_line
 
 DEADLINE = 40.0  # the client gives up at 60 s

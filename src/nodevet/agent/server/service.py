@@ -9,9 +9,10 @@ from typing import TypeVar
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from nodevet import policy
-from nodevet.agent import callers, privacy
+from nodevet.agent import callers
 from nodevet.agent.core import Agent
 from nodevet.agent.server.grpc import Service
+from nodevet.api import privacy
 from nodevet.api.v1 import agent_pb2 as pb
 from nodevet.api.wire import to_message
 from nodevet.config import suggest
@@ -121,7 +122,7 @@ def _message(verdict: Verdict, operator: bool) -> pb.Verdict:
 async def _shown_events(events: AsyncIterator[Event]) -> AsyncIterator[pb.Event]:
     caller = callers.CURRENT.get()
     async for event in events:
-        if shown := privacy.event_for(caller, event):
+        if shown := event if caller.operator else privacy.event_for(caller.user, event):
             yield to_message(shown, pb.Event)
 
 

@@ -14,6 +14,7 @@ from nodevet.hub import cliques, status
 from nodevet.hub.core import Hub
 from nodevet.hub.page import availability
 from nodevet.hub.page.render import panel, short
+from nodevet.hub.privacy import public_node
 from nodevet.hub.records import FLEET, INCIDENTS, NODES, PERMITS
 from nodevet.hub.storage import Changes
 from nodevet.model import one_line
@@ -46,9 +47,10 @@ class Sheet:
 
 
 class Board:
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: Hub, *, guest: bool = False) -> None:
         self.version = 0
         self._hub = hub
+        self._guest = guest
         self._cells, self._odd, self._panels = Sheet(self), Sheet(self), Sheet(self)
         self._touched = set(hub.view[NODES])
         self._stale: set[Callable[[], None]] = set()
@@ -95,6 +97,7 @@ class Board:
         nodes, now = self._hub.view[NODES], self._hub.store.now()
         while self._touched:
             if node := nodes.get(name := self._touched.pop()):
+                node = public_node(node) if self._guest else node
                 cause, message = status.why(node, now) if node.state != "healthy" else ("", "")
                 clique = cliques.place(self._hub.view, name)
                 cell = node.state, one_line(clique, 64), short(clique), one_line(cause, 80), one_line(message, 160)
@@ -104,7 +107,7 @@ class Board:
 
     def _summarise(self) -> None:
         self._touched.update(name for name, node in self._hub.view[NODES].items() if node.maintenance)  # it may be over
-        summary = status.summary(self._hub.store, self._hub.view, self._hub.options)
+        summary = status.summary(self._hub.store, self._hub.view, self._hub.options, guest=self._guest)
         for name in ("counts", "incidents", "brake", "causes"):
             self._panels.put(name, panel(name, summary))
 

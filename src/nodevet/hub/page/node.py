@@ -11,13 +11,14 @@ from nodevet.api.fleet import History
 from nodevet.hub import cliques, history, status
 from nodevet.hub.core import Hub
 from nodevet.hub.page.render import TEMPLATES
+from nodevet.hub.privacy import public_history
 from nodevet.hub.records import INCIDENTS, NODES, ORDERS, PERMITS, TIES
 
 EVENTS = 100
 PATIENCE = 2.0  # seconds, for the timeline
 
 
-async def news(hub: Hub, name: str, cursor: str = "") -> tuple[str, str]:
+async def news(hub: Hub, name: str, cursor: str = "", *, guest: bool = False) -> tuple[str, str]:
     """A cursor, and the HTML unless `cursor` says that the viewer has it."""
     view = hub.view
     node, permit = view[NODES].get(name), view[PERMITS].get(name)
@@ -36,9 +37,9 @@ async def news(hub: Hub, name: str, cursor: str = "") -> tuple[str, str]:
         stamp = ""
     return stamp, TEMPLATES.get_template("facts.html").render(
         name=name,
-        node=node and status.of_node(node),
+        node=node and status.of_node(node, guest=guest),
         clique=clique,
         permit=permit,
         incidents=incidents,
-        timeline=timeline,
+        timeline=public_history(timeline, "") if timeline and guest else timeline,
     )

@@ -41,21 +41,23 @@ async def _overview(request: Request) -> Response:
 @_signed_in
 async def _node(request: Request) -> Response:
     hub, name = signin.reading(request), _name(request)
-    cursor, facts = await node.news(hub, name)
+    cursor, facts = await node.news(hub, name, guest=signin.is_guest(request))
     values = {"name": name, "cursor": cursor, "facts": Markup(facts), "cookie": signin.COOKIE in request.cookies}
     return render.page("node.html", 200 if name in hub.view[NODES] else 404, **values)
 
 
 async def _fleet_news(request: Request) -> Response:
     hub, state = signin.reading(request), request.app.state
-    if not hasattr(state, "board"):  # a hub that nobody looks at pays nothing
-        state.board = Board(hub)
-    return _news(hub, state.board.news(request.query_params.get("after", "")))
+    guest = signin.is_guest(request)
+    name = "guests_board" if guest else "board"
+    if not hasattr(state, name):  # a hub that nobody looks at pays nothing
+        setattr(state, name, Board(hub, guest=guest))
+    return _news(hub, getattr(state, name).news(request.query_params.get("after", "")))
 
 
 async def _node_news(request: Request) -> Response:
-    hub = signin.reading(request)
-    cursor, facts = await node.news(hub, _name(request), request.query_params.get("after", ""))
+    hub, after = signin.reading(request), request.query_params.get("after", "")
+    cursor, facts = await node.news(hub, _name(request), after, guest=signin.is_guest(request))
     return _news(hub, {"cursor": cursor, "changes": {"panels": {"facts": facts} if facts else {}}})
 
 

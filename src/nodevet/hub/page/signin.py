@@ -23,6 +23,10 @@ def reading(request: Request) -> Hub:
     return http.reading(request, request.cookies.get(COOKIE, ""))
 
 
+def is_guest(request: Request) -> bool:
+    return http.visitor(request, request.cookies.get(COOKIE, "")).guest
+
+
 def form(then: str, problem: str = "", code: int = 401) -> Response:
     return render.page("signin.html", code, then=then, problem=problem)
 

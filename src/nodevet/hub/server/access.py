@@ -35,6 +35,11 @@ class Visitor:
     nodes: tuple[str, ...] = ()
     local: Caller | None = None  # on the Unix socket
 
+    @property
+    def guest(self) -> bool:
+        """Whether this is merely a user of the hub's host, whom nobody gave a token."""
+        return bool(self.local) and self.role is Role.READER
+
     def require_reader(self) -> None:
         if self.role not in (Role.READER, Role.OPERATOR):
             raise NotPermitted("a node's credentials can't read the fleet; use a reader's or an operator's token")

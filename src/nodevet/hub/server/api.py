@@ -14,6 +14,7 @@ from nodevet.config.units import parse_time
 from nodevet.errors import BadInput
 from nodevet.hub import history, status
 from nodevet.hub.core import COMMANDS
+from nodevet.hub.privacy import public_history
 from nodevet.hub.records import NODES, Node
 from nodevet.hub.server import http
 from nodevet.model import one_line
@@ -22,18 +23,20 @@ from nodevet.model import one_line
 async def _status(request: Request) -> Response:
     hub, query = http.reading(request), request.query_params
     names = status.select(hub.view, query["hosts"]) if query.get("hosts") else None
-    summary = status.summary(hub.store, hub.view, hub.options, names)
+    guest = http.visitor(request).guest
+    summary = status.summary(hub.store, hub.view, hub.options, names, guest=guest)
     if query.get("nodes") in ("false", "0"):
         return http.json(summary)
     nodes = [hub.view[NODES][name] for name in sorted(names or hub.view[NODES])]
-    return StreamingResponse(_with_nodes(summary, nodes), media_type="application/json")
+    return StreamingResponse(_with_nodes(summary, nodes, guest=guest), media_type="application/json")
 
 
-async def _with_nodes(summary: Status, nodes: Sequence[Node]) -> AsyncIterator[bytes]:
+async def _with_nodes(summary: Status, nodes: Sequence[Node], *, guest: bool) -> AsyncIterator[bytes]:
     """In pieces: a large fleet is tens of megabytes. `nodes` is the summary's last key."""
     yield msgspec.json.encode(summary).removesuffix(b"]}")
     for start in range(0, len(nodes), 100):
-        yield b"," * bool(start) + msgspec.json.encode([*map(status.of_node, nodes[start : start + 100])])[1:-1]
+        shown = [status.of_node(node, guest=guest) for node in nodes[start : start + 100]]
+        yield b"," * bool(start) + msgspec.json.encode(shown)[1:-1]
         await asyncio.sleep(0)
     yield b"]}"
 
@@ -44,7 +47,9 @@ async def _history(request: Request) -> Response:
     if since and until and since > until:
         raise BadInput("since is later than until")
     names, after = status.with_history(hub.view, query.get("hosts", "")), query.get("after", "")
-    return http.json(await hub.store.read(partial(history.page, nodes=names, since=since, until=until, after=after)))
+    page = await hub.store.read(partial(history.page, nodes=names, since=since, until=until, after=after))
+    visitor = http.visitor(request)
+    return http.json(public_history(page, visitor.name) if visitor.guest else page)
 
 
 async def _welcome(request: Request) -> Response:

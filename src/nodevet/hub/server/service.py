@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -16,11 +17,14 @@ from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.api.wire import to_message
 from nodevet.hub import history, status
 from nodevet.hub.core import Hub
+from nodevet.hub.privacy import public_history
 from nodevet.hub.records import NODES
+from nodevet.hub.server.access import Visitor
 from nodevet.hub.server.attendance import Attendance
 from nodevet.hub.server.connections import CURRENT
 
 _ATTEND = "/nodevet.v1.Hub/Attend"
+_READER: ContextVar[Visitor] = ContextVar("reader")
 
 
 class HubService(Service):
@@ -45,7 +49,7 @@ class HubService(Service):
     async def GetFleet(self, request: pb.GetFleetRequest) -> AsyncIterator[pb.FleetNode]:
         view = self._hub.view
         for node in [view[NODES][name] for name in status.select(view, request.hosts or "@all")]:
-            verdict = asdict(status.of_node(node))
+            verdict = asdict(status.of_node(node, guest=_READER.get().guest))
             more = {key: verdict.pop(key) for key in ("labels", "since", "version")}
             yield to_message({"verdict": verdict, **more}, pb.FleetNode)
 
@@ -57,13 +61,16 @@ class HubService(Service):
             page = await self._hub.store.read(
                 partial(history.page, nodes=names, since=span[0], until=span[1], after=after)
             )
+            if (reader := _READER.get()).guest:
+                page = public_history(page, reader.name)
             for event in map(asdict, page.events):
                 yield pb.FleetEvent(node=event.pop("node"), event=to_message(event, agent_pb2.Event))
 
 
 async def _read(handler: Handler, stream: Stream[Any, Any]) -> None:
     with refusals():
-        CURRENT.get().visitor(_authorization(stream)).require_reader()
+        _READER.set(CURRENT.get().visitor(_authorization(stream)))
+        _READER.get().require_reader()
     await handler.func(stream)
 
 

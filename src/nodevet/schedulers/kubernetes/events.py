@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from nodevet.agent.core import Agent
-from nodevet.agent.privacy import public_event
+from nodevet.api.privacy import public_event
 from nodevet.model import Event, EventType, Mode, stamp
 from nodevet.schedulers.kubernetes.cluster import CONFLICT, Cluster, Trouble
 from nodevet.schedulers.kubernetes.marks import camel

@@ -1,14 +1,23 @@
 """What a user who is no operator may see: the node's state and their own jobs, but no notes or configuration."""
 
+from typing import TypeVar
+
 from msgspec.structs import replace
 
-from nodevet.agent.callers import Caller
 from nodevet.model import AGENT, Event, EventType, Verdict
 
 HIDDEN = "only operators may read this"
 # The actions whose messages hold nothing but our own words. Any other may name a job, or quote the configuration.
-_PUBLIC_ACTIONS = {"started", "boot", "first-pass", "maintenance-end", "reloaded", "renamed", "restored", "repair"}
-_WITH_A_NOTE = {"silence", "unsilence", "maintenance"}  # it follows a colon
+_PUBLIC_ACTIONS = {
+    *("started", "boot", "first-pass", "maintenance-end", "reloaded", "renamed", "restored", "repair"),
+    *("heard", "silent", "permit", "permit-ended", "incident", "incident-closed", "history-lost", "leased"),
+}
+# In these an operator's note follows a colon.
+_WITH_A_NOTE = {
+    *("silence", "unsilence", "maintenance", "fleet-silence", "fleet-clear", "fleet-maintenance"),
+    *("paused", "resumed", "forgotten", "incident-agreed"),
+}
+AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
 def public_verdict(verdict: Verdict) -> Verdict:
@@ -23,7 +32,7 @@ def public_verdict(verdict: Verdict) -> Verdict:
     )
 
 
-def public_event(event: Event) -> Event:
+def public_event(event: AnyEvent) -> AnyEvent:
     """The event without an operator's note, or anything else that is not known to be public."""
     if event.type is EventType.CLEARED and event.by != AGENT:
         return replace(event, message="cleared by an operator")
@@ -32,9 +41,6 @@ def public_event(event: Event) -> Event:
     return replace(event, message=event.message.partition(": ")[0] if event.code in _WITH_A_NOTE else HIDDEN)
 
 
-def event_for(caller: Caller, event: Event) -> Event | None:
-    """The event as this caller may see it. None if it is about another user's job."""
-    if caller.operator:
-        return event
-    foreign = event.type is EventType.JOB and event.user != caller.id.removeprefix("guest ")
-    return None if foreign else public_event(event)
+def event_for(user: str, event: AnyEvent) -> AnyEvent | None:
+    """The event as this user, such as `uid 1000`, may see it. None if it is about another user's job."""
+    return None if event.type is EventType.JOB and event.user != user else public_event(event)
