@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+NFS_LOST = "nfs: server homes not responding, still trying"
+XID_48 = "NVRM: Xid (PCI:0000:3b:00): 48, An uncorrectable double bit error (DBE) has been detected"
 XID_79 = "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
 XID_95 = "NVRM: Xid (PCI:0000:5e:00): 95, pid=1, name=a, Uncontained: FBHUB. RST: Yes, D-RST: No"
 

@@ -117,7 +117,7 @@ def test_a_silence_ends_with_no_check_running(agent):
     agent.becomes("unhealthy")
 
 
-def test_clear_forgets_hardware_that_was_seen_before(agent, machine):
+def test_only_forget_accepts_the_loss_of_hardware_that_was_seen_before(agent, machine):
     port = "/sys/class/infiniband/mlx5_0/ports/1"
     for name, text in {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}.items():
         machine.write(f"{port}/{name}", text)
@@ -126,8 +126,12 @@ def test_clear_forgets_hardware_that_was_seen_before(agent, machine):
     agent.start().stop()
     machine.path("/sys/class/infiniband/mlx5_0").rename(machine.path("/removed"))
     agent.start().becomes("unhealthy")
-    agent.client.clear("ib")
-    assert agent.client.run().state == "healthy"
+    agent.client.clear(all=True)
+    refused = agent.cli("gate")
+    assert refused.returncode == 1 and "clear --forget accepts the loss" in refused.stderr
+    assert agent.cli("clear", "--forget", "ib").returncode == 0
+    agent.stop()
+    assert agent.start().client.run().state == "healthy"
 
 
 def test_a_reload_adds_and_retires_checks_without_pending(agent):
@@ -145,7 +149,7 @@ def test_a_bad_reload_keeps_the_old_configuration(agent):
     agent.start().checks["probe"]["timeuot"] = "1s"
     event = agent.reload()
     assert event.code == "reload-failed" and "did you mean 'timeout'" in event.message
-    assert "The last reload failed" in agent.cli("status").stdout
+    assert "does not run on the configuration in its files" in agent.cli("status").stdout
     switch.fail()
     assert agent.client.run().state == "unhealthy"
 

@@ -11,7 +11,7 @@ import tarfile
 
 import pytest
 from agents import nodevet, until
-from kernel_logs import XID_79, XID_95, KernelLog
+from kernel_logs import NFS_LOST, XID_48, XID_79, XID_95, KernelLog
 from machine import brief, make, run
 
 from nodevet.checks import kernel_log
@@ -137,19 +137,27 @@ def test_a_storm_is_one_fault_and_a_short_history(agent, log):
     assert len(agent.verdict().faults) == 2 and len(agent.events()) < 12
 
 
-def test_maintenance_passes_over_the_log_and_pauses_the_checks(agent, log):
+def test_maintenance_excuses_what_the_work_causes_and_pauses_the_checks(agent, log):
     switch = agent.switch()
     assert agent.start().cli("maintenance", "--for", "1h", "--reason", "new driver").returncode == 0
-    log.write(XID_79)
+    log.write("NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x26:0x56:1474)", NFS_LOST)
     switch.fail()
     refused = agent.cli("gate", "--fresh")
-    assert refused.returncode == 1 and "new driver" in refused.stderr
+    assert refused.returncode == 1 and "in maintenance until" in refused.stderr
     agent.stop()
     assert agent.start().verdict().maintenance and switch.runs == 1
     switch.mend()
     assert agent.cli("maintenance", "--end").returncode == 0
     agent.becomes("healthy")
-    assert switch.runs == 2
+    assert switch.runs == 2 and len(agent.events("nfs-not-responding")) == 1
+
+
+def test_maintenance_does_not_excuse_bad_hardware(agent, log):
+    agent.start().cli("maintenance", "--for", "1h")
+    log.write(XID_48)
+    agent.becomes("unhealthy")
+    agent.cli("maintenance", "--end")
+    assert [fault.code for fault in agent.client.run().faults] == ["xid-48"] and agent.cli("gate").returncode == 1
 
 
 def test_a_bundle_holds_the_fault_the_history_and_the_log(agent, log, tmp_path):

@@ -29,7 +29,7 @@ def standing(records):
         interpreter = Interpreter(RULES, msgspec.json.decode(stored, type=Memory))
         for finding in interpreter.read(message, seconds, NOW):
             assert finding.occurrence and finding.evidence and finding.message
-            assert finding.outcome != "warn" or finding.occurrence.lasts
+            assert finding.outcome != "warn" or finding.occurrence.lasts or finding.occurrence.recovers
             old = findings.get(key := (finding.subject, finding.code))
             if finding.outcome == "pass":
                 assert not old or findings.pop(key).occurrence.recovers

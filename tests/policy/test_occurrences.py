@@ -120,10 +120,11 @@ def test_inside_an_allocation_other_gpus_do_not_count():
     assert node.sees("kernel", logged(node, fail(GPU0, "xid-79", "reboot"))) == "unhealthy"
 
 
-def test_maintenance_opens_nothing_outlasts_a_reboot_and_ends_with_a_full_pass():
+def test_maintenance_excuses_the_work_outlasts_a_reboot_and_ends_with_a_full_pass():
     node = gpu_node()
     assert node.apply(policy.maintain, node.now.time + timedelta(seconds=600), "root") == "pending"
-    assert node.sees("gpu", fail()) == node.sees("kernel", logged(node, fail(GPU0, "xid-79", "reboot"))) == "pending"
+    unloaded = logged(node, fail(GPU0, "gpu-init-failed", "reboot"), maintenance_causes=True)
+    assert node.sees("gpu", fail()) == node.sees("kernel", unloaded) == "pending"
     assert node.at(300).reboots() == node.sees("kernel", ok()) == node.sees("gpu", ok(GPU0)) == "pending"
     assert node.at(600).waits() == node.sees("kernel", ok()) == "pending"
     assert node.sees("gpu", ok(GPU0)) == "healthy"

@@ -62,12 +62,14 @@ def test_the_history_accounts_for_exactly_the_open_faults(steps):
 @seeded
 @given(steps)
 def test_faults_open_and_clear_only_on_their_evidence(steps):
-    node, repaired = new_node(), set()
+    node, repaired, condemned = new_node(), set(), set()
     for pause, step in steps:
         before = by_key(node.verdict)
         take(node, pause, step)
         after, seen = by_key(node.verdict), step[2] if step[0] == "sees" else None
-        for key in after.keys() - before.keys():
+        arrived = seen and seen.device and seen.device.uuid in condemned and seen.device.uuid
+        condemned.update(fault.uuid for fault in after.values() if fault.remedy == "replace")
+        for key in (key for key in after.keys() - before.keys() if after[key].uuid != arrived):
             assert key == (step[1], seen.subject, seen.code)
             assert seen.outcome in ("fail", "warn") and seen.remedy != "restart_job"
         for key, fault in before.items():
@@ -75,7 +77,7 @@ def test_faults_open_and_clear_only_on_their_evidence(steps):
                 repaired.add(key)
             if seen and seen.device and seen.subject == fault.subject and fault.uuid not in ("", seen.device.uuid):
                 repaired.add(key)
-            if key not in after:
+            if key not in after and fault.uuid != arrived:  # a condemned device takes its fault with it
                 if fault.clears_on == "passes":
                     assert step[:2] == ("sees", fault.check) and seen.outcome not in ("unknown", "skip")
                 else:

@@ -8,7 +8,7 @@ from agents import NODEVET, nodevet, until
 
 BROKEN = "nodevet: probe: it is broken"
 MARKED = "nodevet: kernel: GPU 3 fell off the bus [needs repair]"
-ENV = {"SLURMD_NODENAME": "gpu017", "PYTHONPATH": "/tmp/wt/config/src"}
+ENV = {"SLURMD_NODENAME": "gpu017"}
 
 
 @pytest.fixture

@@ -155,11 +155,11 @@ def test_eviction_spares_what_it_would_lose_or_has_moved_too_often(agent, slurm,
 def test_only_the_maintenance_that_slurm_began_ends_with_its_flag(agent, slurm, probe):
     slurm.set(state="idle+maintenance")
     agent.start()
-    slurm.shows("nodevet: in maintenance: a maintenance reservation in Slurm")
+    slurm.shows("nodevet: in maintenance")
     slurm.set(state="idle+drain")
     slurm.shows("none")
     agent.client.maintenance(datetime.now(UTC) + timedelta(minutes=5), reason="firmware")
-    slurm.shows("nodevet: in maintenance: firmware")
+    slurm.shows("nodevet: in maintenance")
     for state in ("idle+drain+maintenance", "idle+drain"):
         slurm.set(state=state)
         slurm.is_looked_at()

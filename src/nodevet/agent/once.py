@@ -37,19 +37,16 @@ async def check_once(
     return policy.verdict(replace(ledger.record, pending=False), plan)
 
 
-async def check_in_place_of_agent(settings: Settings, within: float) -> Verdict:
+async def check_in_place_of_agent(settings: Settings, within: float, *, with_store: bool = True) -> Verdict:
     """For when the agent is down: its stored faults, and a run of every quick check for up to `within` seconds."""
     options, deadline = settings.agent, asyncio.get_running_loop().time() + within
     try:
         async with asyncio.timeout(within / 2):
-            stored = await in_thread(partial(_stored, options))
+            stored = await in_thread(partial(_stored, options)) if with_store else Snapshot()
     except (OSError, ValueError, StoreError) as error:
         raise NoAnswer(f"cannot read the agent's stored faults: {str(error) or 'no answer'}") from None
-    return (
-        await _run(
-            Host(options.root, driver_root=options.driver_root), settings.plan, settings.checks, stored, deadline
-        )
-    ).verdict
+    host = Host(options.root, driver_root=options.driver_root)
+    return (await _run(host, settings.plan, settings.checks, stored, deadline)).verdict
 
 
 def _stored(options: AgentOptions) -> Snapshot:

@@ -111,7 +111,7 @@ class GetFleetRequest(_message.Message):
     def __init__(self, hosts: _Optional[str] = ...) -> None: ...
 
 class FleetNode(_message.Message):
-    __slots__ = ("verdict", "labels", "since", "version")
+    __slots__ = ("verdict", "labels", "since", "version", "name_clash")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -123,11 +123,13 @@ class FleetNode(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     SINCE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_CLASH_FIELD_NUMBER: _ClassVar[int]
     verdict: _agent_pb2.Verdict
     labels: _containers.ScalarMap[str, str]
     since: _timestamp_pb2.Timestamp
     version: str
-    def __init__(self, verdict: _Optional[_Union[_agent_pb2.Verdict, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., version: _Optional[str] = ...) -> None: ...
+    name_clash: str
+    def __init__(self, verdict: _Optional[_Union[_agent_pb2.Verdict, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., version: _Optional[str] = ..., name_clash: _Optional[str] = ...) -> None: ...
 
 class GetFleetHistoryRequest(_message.Message):
     __slots__ = ("hosts", "since", "until")

@@ -50,7 +50,7 @@ class HubService(Service):
         view = self._hub.view
         for node in [view[NODES][name] for name in status.select(view, request.hosts or "@all")]:
             verdict = asdict(status.of_node(node, guest=_READER.get().guest))
-            more = {key: verdict.pop(key) for key in ("labels", "since", "version")}
+            more = {key: verdict.pop(key) for key in ("labels", "since", "version", "name_clash")}
             yield to_message({"verdict": verdict, **more}, pb.FleetNode)
 
     async def GetFleetHistory(self, request: pb.GetFleetHistoryRequest) -> AsyncIterator[pb.FleetEvent]:

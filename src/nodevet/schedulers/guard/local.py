@@ -8,11 +8,12 @@ from pathlib import Path
 from nodevet import policy
 from nodevet.agent import settings
 from nodevet.agent.once import check_once
-from nodevet.checks.script import Command, Script
+from nodevet.checks.script import Command
 from nodevet.config import Duration
 from nodevet.errors import BadInput
 from nodevet.host.children import Turns
 from nodevet.model import Verdict
+from nodevet.schedulers.guard.user_script import UserScript
 
 TIMEOUT = Duration(60)
 
@@ -30,7 +31,7 @@ class HealthCheck:
             raise BadInput(f"--health-check: {program} {'is not executable' if found else 'was not found'}")
         self.name = os.path.basename(found)
         command = Command((os.path.abspath(found), *arguments))
-        self._check = Script(command=command, timeout=Duration(timeout), fail_after=1, folder=Path.cwd())
+        self._check = UserScript(command=command, timeout=Duration(timeout), fail_after=1, folder=Path.cwd())
 
     async def run(self, turns: Turns | None = None) -> Verdict:
         """`degraded` with an `unknown` check if the script could not be run."""

@@ -6,7 +6,6 @@ import fcntl
 import os
 import sys
 import time
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -121,8 +120,7 @@ class Hook:
             return await check_in_place_of_agent(settings, self._left * 0.6), True
         except NoAnswer as error:
             say(str(error))
-        blank = replace(settings, agent=replace(settings.agent, state_dir=Path(os.devnull), mirror=None))
-        return await check_in_place_of_agent(blank, self._left * 0.6), False
+        return await check_in_place_of_agent(settings, self._left * 0.6, with_store=False), False
 
     def _forgive(self, settings: Settings, verdict: Verdict) -> Verdict:
         """An operator's resume ends an inherited drain, even if a job comes before the agent has seen it."""
