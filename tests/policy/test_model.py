@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from timeline import GPU0, GPU1, Node, fail, ok
@@ -42,6 +42,7 @@ class Watching(policy.Terms, kw_only=True):
 class Check:
     name: str
     enabled: bool = True
+    has_looked: bool = True  # since it was last disabled; maintenance can put that off
     severity: Severity = Severity.CRITICAL
     mode: Mode = Mode.ENFORCE
     silenced_until: object = None
@@ -116,6 +117,7 @@ class BrokenHardware(RuleBasedStateMachine):
     def poll(self, role):
         damage = POLLED[role]
         if self.checks[role].enabled and (role == "diag" or not self.lasts(self.maintenance_until)):
+            self.checks[role].has_looked = True
             self.sees(role, fail(*damage) if damage in self.broken else ok(damage[0]))
             if damage in self.broken:
                 self.seen_by[damage] = {role}
@@ -131,7 +133,7 @@ class BrokenHardware(RuleBasedStateMachine):
 
     @rule(slot=slots, code=st.sampled_from(list(LINES)), nvml_too=st.booleans())
     def log_an_error(self, slot, code, nvml_too):
-        damage = {"xid-64": self.gpus[slot], "fs-corrupt": "disk:sdb1"}.get(code, slot), code
+        damage = {"xid-64": self.gpus[slot], "fs-corrupt": "fs:sdb1"}.get(code, slot), code
         if self.repairs[damage] >= 2:  # a fault that keeps returning is handed to an operator, which has its own tests
             return
         self.pass_time(1)
@@ -205,7 +207,9 @@ class BrokenHardware(RuleBasedStateMachine):
 
     @rule(role=st.sampled_from(["kmsg", "syslog", "port", "diag"]))
     def disable_or_enable(self, role):
-        self.checks[role].enabled = not self.checks[role].enabled
+        check = self.checks[role]
+        check.enabled = not check.enabled
+        check.has_looked = check.enabled and role == "diag"  # a deep check's last word stands
         self.reload()
         if role == "port":  # the agent runs a new quick check at once
             self.poll(role)
@@ -241,17 +245,19 @@ class BrokenHardware(RuleBasedStateMachine):
     def change_everything_back(self):
         """Under the default configuration, and after a good look, the faults are exactly what is broken."""
         for role, check in self.checks.items():
+            check.has_looked |= role == "diag"
             check.enabled, check.severity, check.mode = True, Severity.CRITICAL, Mode.ENFORCE
             self.reload()
             self.silence(role, 0)
         self.maintain(0)
+        if POLLED["diag"] not in self.broken:  # else a repair is never verified
+            self.recovering.clear()
         for _ in range(32):  # the longest probation
             self.look()
-            if self.open_faults == self.must_be_known:
+            if self.open_faults - self.recovering <= self.must_be_known:
                 break
-        assert self.open_faults == self.must_be_known
+        assert self.must_be_known <= self.open_faults <= self.must_be_known | self.recovering
         assert self.node.may_start() == (not self.must_be_known)
-        self.recovering.clear()
 
     teardown = change_everything_back
 
@@ -268,7 +274,7 @@ class BrokenHardware(RuleBasedStateMachine):
         faults = {(fault.subject, fault.code): fault for fault in self.node.verdict.faults}
         for damage, seen_by in self.seen_by.items():
             place, checks = self.place(damage), [self.checks[role] for role in seen_by]
-            if not place or (damage[1] not in LINES and not checks[0].enabled):
+            if not place or (damage[1] not in LINES and not checks[0].has_looked):
                 continue
             assert place in faults
             strict = [c for c in checks if c.enabled and (c.severity, c.mode) == (Severity.CRITICAL, Mode.ENFORCE)]
@@ -288,5 +294,5 @@ class BrokenHardware(RuleBasedStateMachine):
 
 TestBrokenHardware = BrokenHardware.TestCase
 TestBrokenHardware.settings = settings(
-    max_examples=150, stateful_step_count=30, derandomize=True, database=None, deadline=None
+    max_examples=150, stateful_step_count=30, derandomize=True, database=None, deadline=None, phases=[Phase.generate]
 )

@@ -122,8 +122,15 @@ class Agent:
         self.ledger.plan = settings.plan
         changed = self.runner.configure(settings.checks)
         self.runner.set_timers()
-        self.runner.start(name for name in changed if not settings.checks[name].deep)
+        quick = [name for name in changed if not settings.checks[name].deep]
+        self.runner.start(quick)
+        # A check that is back decides whether its old faults still hold, so a gate waits for it.
+        self.runner.refresh(self._with_retired_faults().intersection(quick))
         await self.ledger.apply(policy.advance)
+
+    def _with_retired_faults(self) -> set[str]:
+        faults = self.ledger.record.faults.values()
+        return {check for tracked in faults for check, stored in tracked.findings.items() if stored.retired}
 
     async def current_verdict(self) -> Verdict:
         """The verdict, once it is no longer behind. A refusal is safe at any age, and waits for nothing."""

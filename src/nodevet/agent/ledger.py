@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from nodevet import policy
 from nodevet.agent.journal import Journal
+from nodevet.agent.nhc_migration import with_todays_nhc_names
 from nodevet.agent.snapshot import Snapshot
 from nodevet.agent.store import Store, StoreError, in_store_thread
 from nodevet.checks import warned
@@ -43,7 +44,7 @@ class Ledger:
     def __init__(self, plan: Plan, host: Host, store: Store | None = None, start: Snapshot | None = None) -> None:
         snapshot, last_id = store.load() if store else (start or Snapshot(), 0)
         self.plan = plan
-        self.record = snapshot.record
+        self.record = with_todays_nhc_names(snapshot.record, plan.checks)
         self.notes: dict[str, Notes] = snapshot.notes
         self.journal = Journal(store, last_id)
         self.trouble: Fault | None = None  # why the store is behind

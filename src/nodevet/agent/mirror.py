@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from nodevet import policy
 from nodevet.agent.files import write_whole
 from nodevet.agent.ledger import Ledger
+from nodevet.agent.nhc_migration import with_todays_nhc_names
 from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.agent.snapshot import decode_snapshot
 from nodevet.checks import failed
@@ -78,6 +79,7 @@ class Mirror:
                 await ledger.apply(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
             return
         if copy:
+            copy.record = with_todays_nhc_names(copy.record, ledger.plan.checks)
             # A copy with no lasting fault may be older than a drain for one, which must then count as inherited.
             deep = {name for name, terms in ledger.plan.checks.items() if terms.deep}
             faults = [

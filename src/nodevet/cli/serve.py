@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from nodevet.agent import feature_file, settings
 from nodevet.agent.core import Agent
 from nodevet.agent.mirror import Mirror
-from nodevet.agent.nhc_migration import with_todays_nhc_names
 from nodevet.agent.reloading import Reloader
 from nodevet.agent.repair import Repairer
 from nodevet.agent.seams import Reconciler
@@ -100,7 +99,6 @@ async def _serve(
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup)):
         loop.add_signal_handler(number, event.set)
     agent = Agent(first)
-    agent.ledger.record = with_todays_nhc_names(agent.ledger.record, first.checks)
     mirror = Mirror(agent.ledger, lambda: agent.settings)
     repairer = Repairer(agent, mirror)
     reloader = Reloader(agent, config, load)
