@@ -6,7 +6,7 @@ import msgspec
 
 from nodevet import policy
 from nodevet.config import Duration
-from nodevet.model import Device, Finding, Mode, Outcome, Remedy
+from nodevet.model import Device, Finding, Mode, Occurrence, Outcome, Remedy
 from nodevet.policy import Now, Plan, Record, Report, Terms
 
 START = datetime(2026, 3, 2, 11, tzinfo=UTC)
@@ -36,9 +36,21 @@ def unknown(subject="node"):
     return finding("unknown", subject)
 
 
-def terms(every=30, fail_for=0, fail_after=1, recover_after=1, **others):
+def logged(node, finding, **how):
+    return msgspec.structs.replace(finding, occurrence=Occurrence(node.now.time, **how))
+
+
+class Sourced(Terms, kw_only=True):
+    watches: str = ""
+
+    @property
+    def source(self):
+        return self.watches
+
+
+def terms(every=30, fail_for=0, fail_after=1, recover_after=1, source="", **others):
     spans = {"every": Duration(every), "fail_for": Duration(fail_for)}
-    return Terms(**spans, fail_after=fail_after, recover_after=recover_after, **others)
+    return Sourced(**spans, fail_after=fail_after, recover_after=recover_after, watches=source, **others)
 
 
 def deep(**others):
@@ -95,6 +107,9 @@ class Node:
 
     def silences(self, check, seconds):
         return self.apply(policy.silence, check, self.now.time + timedelta(seconds=seconds), "root")
+
+    def maintains(self, seconds):
+        return self.apply(policy.maintain, self.now.time + timedelta(seconds=seconds), "root")
 
     @property
     def verdict(self):

@@ -16,6 +16,8 @@ from nodevet.hub import serve
 from nodevet.hub.options import HubOptions
 from nodevet.hub.server.access import Keys
 from nodevet.hub.storage import Shelf, tables
+from nodevet.policy import Plan
+from nodevet.policy.effect import effect_for
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 
@@ -29,6 +31,25 @@ def stored(request, tmp_path):
 def rows(database, query):
     with contextlib.closing(sqlite3.connect(database)) as connection:
         return connection.execute(query).fetchall()
+
+
+def as_in_0_1_0(record):
+    """Today's record, with what has since been renamed or is now worked out, in the words of that release."""
+    fields = {**msgspec.structs.asdict(record), "cases": {}, "pasts": {}, "results": {}}
+    for tracked in record.faults.values():
+        for check, stored in tracked.findings.items():
+            name = f"{check} {tracked.code} {tracked.subject}"
+            fault = effect_for(record, Plan("gpu017", {}), tracked, check).fault
+            more = {"fault": fault, "occurrence": stored.finding.occurrence}
+            fields["cases"][name] = msgspec.structs.asdict(tracked) | more
+            if tracked.key in record.spells:
+                fields["spells"] = fields["spells"] | {name: record.spells[tracked.key]}
+    fields["pasts"] = {name: msgspec.structs.asdict(past) for name, past in record.cleared.items()}
+    for name, result in record.results.items():
+        severities = {"fail": "critical", "warn": "warning"}
+        streaks = [msgspec.structs.asdict(each) | {"severity": severities[each.outcome]} for each in result.streaks]
+        fields["results"][name] = msgspec.structs.asdict(result) | {"suspicions": streaks}
+    return fields
 
 
 def assert_whole(text, opened):
@@ -55,7 +76,7 @@ def test_the_agents_store(stored):
     with contextlib.closing(Store(stored, keep_for=1, keep_events=1000)) as store:
         snapshot, last = store.load()
         assert not store.set_aside and last == json.loads(events[-1][0])["id"]
-        assert_whole(state, snapshot)
+        assert_whole(state, {"record": as_in_0_1_0(snapshot.record), "notes": snapshot.notes})
         for (text,), event in zip(events, store.events(0, 1000), strict=True):
             assert_whole(text, event)
 
@@ -69,8 +90,10 @@ def test_an_agent_carries_on_from_it(stored, agent):
 
 def test_the_mirror(stored):
     copy = mirror.read(stored / "mirror.json", "gpu017")
-    assert_whole((stored / "mirror.json").read_text(), copy)
-    assert {case.fault.code for case in copy.record.cases.values()} == {"xid-79", "reported"}
+    assert_whole(
+        (stored / "mirror.json").read_text(), msgspec.structs.asdict(copy) | {"record": as_in_0_1_0(copy.record)}
+    )
+    assert {tracked.code for tracked in copy.record.faults.values()} == {"xid-79", "reported"}
 
 
 def test_a_lone_agents_notifications(stored):

@@ -231,3 +231,53 @@ def test_an_xid_does_not_wait_for_the_poll_that_follows_it(agent, nvml, machine)
     nvml.set(0, hang="GetUUID")
     nvml.xid(3, 95)
     assert [fault.code for fault in agent.becomes("unhealthy").faults] == ["xid-95"]
+
+
+@pytest.mark.parametrize("action", [3, 5])
+def test_an_action_that_ends_by_itself_proves_no_reset(node, action):
+    node.nvml.set(3, action=action)
+    node.needs_a_reset()
+    assert node.faults() == [f"{THIRD} recovery-action", f"{THIRD} xid-95"]
+    node.log_xid(f"154, GPU recovery action changed from 0x{action} (Drain) to 0x0 (None)")
+    node.nvml.set(3, action=0)
+    until(lambda: f"{THIRD} recovery-action" not in node.faults(), "the action to end")
+    assert node.faults() == [f"{THIRD} xid-95"]
+
+
+def test_a_condemned_gpu_takes_its_fault_to_another_slot(node):
+    node.nvml.xid(3, 64)
+    node.agent.becomes("unhealthy")
+    third, fourth = (node.nvml.gpus[index]["uuid"] for index in (3, 4))
+    node.agent.stop()
+    node.nvml.set(3, uuid=fourth)
+    node.nvml.set(4, uuid=third)
+    node.machine.reboot()
+    moved = node.agent.start().verdict().gpus[4]
+    until(lambda: node.faults() == [f"{moved.subject} xid-64"], "the fault to move")
+    assert [node.agent.cli("gate", "--gpus", gpu).returncode for gpu in (fourth, third)] == [0, 1]
+
+
+@pytest.mark.parametrize("loss", ["gpu-missing", "nvlink-down"])
+def test_a_loss_opens_again_until_it_is_accepted(node, loss):
+    node.agent.stop()
+    if loss == "gpu-missing":
+        del node.nvml.gpus[3]
+        node.nvml.write()
+    else:
+        node.nvml.set(3, links=(1,) * 12 + (0,) * 6)
+    node.agent.start()
+    until(lambda: node.faults() == [f"{THIRD} {loss}"], "the loss")
+    node.agent.client.clear(all=True)
+    (fault,) = node.agent.verdict().faults
+    assert fault.code == loss and "clear --forget" in fault.message
+    node.agent.client.clear(loss, forget=True)
+    node.restart()
+    assert not [fault for fault in node.agent.client.run().faults if fault.severity == "critical"]
+
+
+def test_a_silence_of_one_check_does_not_hide_the_xid_of_the_other(node):
+    node.agent.client.silence("kernel", datetime.now(UTC) + timedelta(hours=1))
+    node.log_xid("79, GPU has fallen off the bus.")
+    node.agent.becomes("degraded")
+    node.nvml.xid(3, 79)
+    assert [fault.check for fault in node.agent.becomes("unhealthy").faults] == ["gpu"]

@@ -1,5 +1,9 @@
 import asyncio
+import time
 
+from floods import as_root, connections
+
+from nodevet.agent import core
 from nodevet.agent.callers import Caller
 from nodevet.agent.jobs import BURST, Jobs
 from nodevet.agent.ledger import Ledger
@@ -21,3 +25,13 @@ def test_what_a_user_reports_is_rationed_and_never_takes_the_node_out():
     assert verdict.state == "healthy"
     assert [event.by for event in events] == ["uid 1"] * BURST + ["uid 2"]
     assert events[0].job == "x"
+
+
+@as_root
+def test_blame_is_paced_for_other_users(agent):
+    agent.start()
+    with connections(agent) as connect:
+        began = time.monotonic()
+        for _ in range(core.BURST + 4):
+            assert connect(b"NODEVET/1 blame since=0\n").recv(999).startswith(b"0 ")
+    assert time.monotonic() - began >= 2  # a slow machine can only add to it

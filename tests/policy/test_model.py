@@ -11,9 +11,8 @@ from datetime import timedelta
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
-from timeline import GPU0, GPU1, Node, fail, ok
+from timeline import GPU0, GPU1, Node, fail, ok, terms
 
-from nodevet import policy
 from nodevet.checks.kernel.interpreter import Interpreter, Memory
 from nodevet.checks.kernel.rules import Rules
 from nodevet.model import Mode, Severity
@@ -28,14 +27,6 @@ LINES = {
 POLLED = {"port": ("ib:mlx5_0/1", "port-down"), "diag": ("node", "diag-failed")}
 ROLES = ["kmsg", "syslog", "nvml", "port", "diag"]
 slots, roles = st.sampled_from([GPU0, GPU1]), st.sampled_from(ROLES)
-
-
-class Watching(policy.Terms, kw_only=True):
-    role: str
-
-    @property
-    def source(self):
-        return self.role
 
 
 @dataclass
@@ -84,19 +75,12 @@ class BrokenHardware(RuleBasedStateMachine):
 
     def reload(self):
         groups = {"kmsg": ("logs",), "syslog": ("logs",), "diag": ("deep",)}
-        terms = {
-            check.name: Watching(
-                role=role,
-                groups=groups.get(role, ("host",)),
-                severity=check.severity,
-                mode=check.mode,
-                fail_after=1,
-                recover_after=1,
-            )
+        checks = {
+            check.name: terms(source=role, groups=groups.get(role, ("host",)), severity=check.severity, mode=check.mode)
             for role, check in self.checks.items()
             if check.enabled
         }
-        self.node.reloads(**terms)
+        self.node.reloads(**checks)
         self.read_logs()
 
     def sees(self, role, *findings):
@@ -222,9 +206,8 @@ class BrokenHardware(RuleBasedStateMachine):
 
     @rule(seconds=st.sampled_from([0, 100, 7200]))
     def maintain(self, seconds):
-        until = self.node.now.time + timedelta(seconds=seconds)
-        self.node.apply(policy.maintain, until, "root")
-        self.maintenance_until = until if seconds else None
+        self.node.maintains(seconds)
+        self.maintenance_until = self.node.now.time + timedelta(seconds=seconds) if seconds else None
 
     @rule(code=st.sampled_from(["", *LINES, "port-down", "diag-failed"]))
     def clear(self, code):

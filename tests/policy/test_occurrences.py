@@ -3,14 +3,10 @@
 from datetime import timedelta
 
 from msgspec.structs import replace
-from timeline import GPU0, GPU1, Node, fail, ok, terms, unknown, warn
+from timeline import GPU0, GPU1, Node, fail, logged, ok, terms, unknown, warn
 
 from nodevet import policy
-from nodevet.model import Device, Mode, Occurrence, Outcome
-
-
-def logged(node, finding, **how):
-    return replace(finding, occurrence=Occurrence(node.now.time, **how))
+from nodevet.model import Device, Mode, Outcome
 
 
 def gpu_node(**others):
@@ -146,3 +142,21 @@ def test_for_a_warning_the_gpus_are_let_go_only_while_the_log_is_heard():
     assert not policy.reset_wanted(node.record, node.plan)
     node.sees("log", ok())
     assert policy.reset_wanted(node.record, node.plan)
+
+
+def test_a_shared_fault_that_keeps_returning_needs_no_longer_probation():
+    node = Node(scratch=terms(recover_after=3))
+    for _ in range(8):
+        assert node.at(node.second + 30).sees("scratch", fail(shared=True)) == "unhealthy"
+        states = [node.at(node.second + 30).sees("scratch", ok()) for _ in range(3)]
+        assert states == ["unhealthy", "unhealthy", "healthy"]
+
+
+def test_a_failure_that_can_pass_by_itself_counts_only_once_it_has_lasted():
+    node = Node(kernel=terms())
+    lost = fail("lustre:OST1", "lost", shared=True)
+    assert node.sees("kernel", logged(node, lost, recovers=True, fail_for=10)) == "healthy"
+    node.at(3).sees("kernel", logged(node, ok("lustre:OST1", code="lost")))
+    assert node.at(20).waits() == "healthy" and node.history == []
+    node.sees("kernel", logged(node, lost, recovers=True, fail_for=10))
+    assert [node.at(29).restarts(), node.at(30).waits()] == ["healthy", "unhealthy"]
