@@ -132,7 +132,8 @@ def test_the_gpu_operator_can_install_and_upgrade_its_driver(kube, site):
         site.tainted({})
     assert len(site.agent.events("opened")) == 1
     site.label({"nvidia.com/gpu.deploy.dcgm": "paused-for-driver-upgrade"})
-    assert "gpu.deploy.dcgm" in site.shows("Unknown")["message"]
+    site.shows("Unknown")
+    assert "gpu.deploy.dcgm" in site.agent.verdict().maintenance.reason
     site.agent.client.maintenance(None)
     site.shows("True")
 

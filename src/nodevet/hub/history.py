@@ -6,11 +6,10 @@ from datetime import datetime
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from nodevet.api.fleet import History, NodeEvent
 from nodevet.errors import BadInput
-from nodevet.hub.records import FLEET, Fleet
 from nodevet.hub.storage import Turn, tables
 from nodevet.model import Event, EventType, as_code, one_line
 
@@ -40,7 +39,6 @@ def report_loss(turn: Turn) -> None:
     if turn.restored:
         message = "the database was deleted, emptied or replaced; the present state is restored, but history was lost"
         tell(turn, "", "history-lost", message)
-        turn[FLEET][""] = replace(turn[FLEET].get("", Fleet()), history_lost=turn.now)
         turn.after_commit.append(lambda: log.error("%s", message))
 
 

@@ -107,7 +107,6 @@ class Fleet(Struct, frozen=True, kw_only=True):
     granted: tuple[datetime, ...] = ()  # within the last hour
     resting: dict[str, datetime] = {}  # nodes whose evictions outlasted a permit, and give others a turn
     incidents: int = 0  # so far
-    history_lost: datetime | None = None
 
 
 NODES, TIES = Shelf("nodes", Node), Shelf("ties", Tie)

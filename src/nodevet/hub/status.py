@@ -12,7 +12,7 @@ from nodevet.errors import BadInput
 from nodevet.hub import brake, incidents
 from nodevet.hub.options import HubOptions
 from nodevet.hub.privacy import public_node
-from nodevet.hub.records import FLEET, INCIDENTS, NODES, Fleet, Incident, Node, cause_of
+from nodevet.hub.records import INCIDENTS, NODES, Incident, Node, cause_of
 from nodevet.hub.storage import Store, Turn, View
 from nodevet.model import Outcome, Remedy, State, one_line
 
@@ -44,7 +44,7 @@ def with_history(view: View, text: str) -> list[str]:
 def summary(
     store: Store, view: View, options: HubOptions, names: Iterable[str] | None = None, *, guest: bool = False
 ) -> Status:
-    now, lost = store.now(), view[FLEET].get("", Fleet()).history_lost
+    now, lost = store.now(), store.history_lost
     chosen = view[NODES] if names is None else {name: view[NODES][name] for name in names}
     braking = brake.state(view, now, options)
     if guest:

@@ -110,6 +110,8 @@ class Line:
         hub.watch.greet(name)
         if not (await hub.outage.change(step, step))[1]:
             self._send_elsewhere()
+        if first.events or first.permit_for:
+            await self._take(first)
         if not (tie := hub.view[TIES][name]).admits(self.session):
             raise nodes.Superseded
         self._attendance.lines.setdefault(name, set()).add(self)

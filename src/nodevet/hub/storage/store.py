@@ -68,6 +68,12 @@ class Store:
         """By the database's clock."""
         return datetime.now(UTC) + self._ahead
 
+    @property
+    def history_lost(self) -> datetime | None:
+        """When a hub last had to restore the database."""
+        restored = self._identity.restored if self._identity else 0
+        return datetime.fromtimestamp(restored, UTC) if restored else None
+
     async def change(self, step: Callable[[Turn], T], *, wait_for_commit: bool = True) -> T:
         """Returns once it is committed and in the view. `step` runs in a thread; if it raises, it changed nothing.
 
