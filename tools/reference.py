@@ -91,11 +91,14 @@ def kernel_rules_page():
 
 def rule_row(name, rule):
     count = f" at {rule.count} in {rule.within}" * (rule.count > 1) + ", else a warning" * rule.warn_early
-    expires = rule.remedy != "restart_job" and (rule.severity == "warning" or rule.warn_early)
+    expires = rule.remedy != "restart_job" and (
+        rule.warn_early or (rule.severity == "warning" and not rule.survives_reboot)
+    )
     clears = [
         "a recovery line" * bool(rule.recovery),
         f"passes of `{rule.cleared_by}`" * bool(rule.cleared_by),
         f"{rule.lasts} without a repeat, as a warning" * expires,
+        "never a reboot" * rule.survives_reboot,
     ]
     title = f"`{name}`" + f" (code `{rule.code}`)" * (rule.code != name)
     ends = "; ".join(filter(None, clears))

@@ -1,11 +1,12 @@
 """A configuration with a mistake, and then a restart."""
 
 import os
+import shutil
 import socket
 import urllib.request
 
 import pytest
-from agents import nodevet
+from agents import nodevet, until
 from slurm.standin import Slurm
 
 from nodevet.agent import settings
@@ -179,3 +180,9 @@ def test_the_prolog_and_the_guards_still_protect_the_node(agent, running):
     assert done.returncode == 1
     slurm.shows("nodevet: probe: it is broken")
     assert [*settings.load(agent.config, parts=None).checks] == ["probe"]
+
+
+def test_the_copy_is_written_again_when_its_folder_is_deleted(site):
+    shutil.rmtree(site.start().state_dir)
+    site.client.report("a fan rattles")
+    until(lambda: last_good.find(site.config, site.state_dir), "the copy")

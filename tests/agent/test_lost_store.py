@@ -121,3 +121,13 @@ def test_a_store_of_schema_1_is_upgraded_by_its_first_write_and_no_sooner(tmp_pa
         store.save(b"{}", [])
         assert sql(path, "PRAGMA user_version") == [(2,)] and not peek(tmp_path).record.boot_id
         assert store.events(0, 1000) == events and len(events) == len(sql(path, "SELECT id FROM events"))
+
+
+def test_an_older_store_that_is_copied_over_a_running_agents_is_reported(agent):
+    older = shutil.copy(agent.start().state_dir / "state.db", agent.folder / "older")
+    agent.client.report("a fan rattles")
+    shutil.copy(older, agent.state_dir / "state.db")
+    agent.client.report("a cable is loose")
+    agent.stop()
+    ids = [event.id for event in agent.start().events()]
+    assert codes(agent) == {"reported", "reported-2", "store-corrupt"} and ids == [*range(ids[0], ids[-1] + 1)]

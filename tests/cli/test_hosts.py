@@ -74,6 +74,8 @@ def test_a_mistake_for_other_hosts_is_found(check, listed, mistake):
         ("GPU??, login", "gpu12.example.org login"),
         ("*!gpu12", "gpu001 login"),
         ("gpu[0-1]*&*1", "gpu001"),
+        ("gpu*,login.example.org!gpu12", "gpu001"),
+        ("gpu001,gpu[11,12]!gpu12.example.org", "gpu001"),
         ("*.example.org", "gpu12.example.org"),
     ],
 )
@@ -82,7 +84,7 @@ def test_wildcards(check, listed, fitting):
     assert [node for node in nodes if check(node, f'{SCRATCH}hosts = "{listed}"')] == fitting.split()
 
 
-@pytest.mark.parametrize("listed", ["@gpu", "{gpu1}", "/gpu/", "a;b", ",", "gpu[a-c]", "gpu.+"])
+@pytest.mark.parametrize("listed", ["@gpu", "{gpu1}", "/gpu/", "a;b", ",", "gpu[a-c]", "gpu.+", "gpu.*"])
 def test_a_list_that_could_fit_no_host_is_refused(check, listed):
     with pytest.raises(BadInput, match="hosts: not a host list"):
         check("gpu1", f'{SCRATCH}hosts = "{listed}"')
@@ -92,3 +94,10 @@ def test_a_list_that_could_fit_no_host_is_refused(check, listed):
 def test_a_list_of_nodes_to_act_on_takes_no_wildcard(listed):
     with pytest.raises(BadInput, match="only names, ranges"):
         hosts.expand(listed)
+
+
+def test_a_required_key_that_only_some_hosts_get_narrows_the_check_but_a_mistake_does_not(check):
+    for_n1 = 'hosts = "n1"\npath = "/local"\nmin_free = "1%"'
+    assert [bool(check(node, 'kind = "disk_space"', for_n1)) for node in ("n1", "n2")] == [True, False]
+    with pytest.raises(BadInput, match="min_free"):
+        check("n2", f'{SCRATCH}min_free = "lots"', for_n1)

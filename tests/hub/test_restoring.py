@@ -136,3 +136,10 @@ def test_a_hub_that_missed_the_pause_does_not_undo_it(new_hub):
     knows.process.send_signal(signal.SIGCONT)
     until(lambda: missed.status().brake.paused, "the second hub to add the pause")
     assert knows.status().brake.paused and len(knows.events("history-lost")) == 1
+
+
+def test_a_database_that_is_deleted_while_the_hub_is_stopped_is_reported(lite_hub):
+    assert not lite_hub.start().status().history_lost
+    lite_hub.stop()
+    (lite_hub.state_dir / "hub.db").unlink()
+    assert lite_hub.start().status().history_lost and len(lite_hub.events("history-lost")) == 1

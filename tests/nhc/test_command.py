@@ -113,3 +113,21 @@ def test_mistakes(run, tmp_path):
     assert run(args=["-l", "/proc/nowhere"]) == (1, [])
     assert run(args=["-c", "missing"]) == (0, [])
     assert "there is no missing" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "mark"),
+    [
+        ("", None),
+        ('* || export PATH="$PATH:/opt/bin"', None),
+        ("other* || false", "online"),
+        ("* || check_cmd_output -m ok /bin/echo --password=hunter2", "offline"),
+        ("* || test -e /hunter2", "offline"),
+    ],
+)
+def test_the_scheduler_gets_no_arguments_and_no_resume_without_a_check(tmp_path, text, mark):
+    (tmp_path / "nhc.conf").write_text(text)
+    marks = "NHC_RM=pbs", "OFFLINE_NODE=echo offline", "ONLINE_NODE=echo online"
+    said = nodevet("nhc", "-D", tmp_path, "-l", "-", *marks).stdout
+    calls = [line for line in said.splitlines() if line.startswith(("online", "offline"))]
+    assert [call.split()[0] for call in calls] == [mark] * bool(mark) and "hunter2" not in "".join(calls)

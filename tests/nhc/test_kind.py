@@ -181,3 +181,8 @@ def test_names_and_sources_hold_when_lines_move(agent, file):
 
     lines = ["check_hw_eth a-b", "check_hw_eth a_b", "check_hw_eth a.b", "check_hw_mcelog", "true", "true"]
     assert parts(*lines) < parts("check_hw_eth a", *reversed(lines))
+
+
+def test_a_file_that_was_cut_after_its_header_is_no_pass(agent, file):
+    file.write_text('* || export PATH="$PATH:/opt/bin"\n* || unset X\n')
+    assert outcomes(agent.start())["nhc.no-checks"] == "unknown"

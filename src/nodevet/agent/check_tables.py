@@ -47,6 +47,10 @@ def _for_node(name: str, table: Table, node: str, *, is_default: bool) -> Check 
     limited = [layer for layer in layers if layer.find("hosts")]
     ours = [layer for layer in limited if _is_listed(node, layer)]
     merged, runs = _merge(table, layers, ours, is_default)
+    if runs and not ours and limited and not _is_sound(name, _merge(table, layers, ours, is_default)[0]):
+        # If only the tables for some hosts give a required key, the check is meant only for those hosts.
+        completed = (_filled(_merge(table, layers, ours, is_default)[0], layer.plain()) for layer in limited)
+        runs = not any(_is_sound(name, each) for each in completed)
     check = _check(name, merged) if runs else None
     for at, layer in enumerate(limited):
         if runs and ours == [layer]:
@@ -139,7 +143,7 @@ def _check(name: str, table: Table) -> Check:
 
 
 def _filled(table: Table, defaults: dict[str, object]) -> Table:
-    table.merge({key: value for key, value in defaults.items() if table.find(key) is None}, None)
+    table.merge({key: value for key, value in defaults.items() if table.find(normal(key)) is None}, None)
     return table
 
 

@@ -56,7 +56,7 @@ class Reloader:
         later = f"a change of {', '.join(waiting)} needs a restart" if waiting else ""
         if waiting != self._waiting:
             self._waiting = waiting
-            await agent.ledger.warn("restart-needed", "")  # a warning that stands keeps its message
+            await agent.ledger.warn("restart-needed", "")  # withdrawn first, or it would keep its old message
             await agent.ledger.warn("restart-needed", later)
         await self.save()
         done = f"reloaded the configuration, with {len(new.checks)} checks"
@@ -67,6 +67,13 @@ class Reloader:
         why = one_line(str(error) if isinstance(error, BadInput) else repr(error), 1000)
         await self._agent.ledger.remark(reload_error=why)
         await self._agent.ledger.tell("reload-failed", f"{outcome}: {why}")
+
+    async def keep_copy(self) -> None:
+        """For ever: saves the copy again when the store is lost, as its whole folder may have been deleted."""
+        ledger = self._agent.ledger
+        async for event in ledger.events(ledger.journal.published):
+            if event.code == "store-corrupt":
+                await self.save()
 
     async def save(self) -> None:
         """A change that waits for a restart may yet fail at it, so then the version that did start is kept too."""

@@ -50,6 +50,7 @@ class Store:
         self.before_close: Callable[[], None] | None = None
         self._has_state = False  # a state was written here, so it is a loss if there is none
         self._signature: tuple[int, ...] | None = None  # of the file, as we left it
+        self._last_id = 0  # of the events that we have written
         self._aged_at = time.monotonic()
         self._lock: int | None = None
         self._mutex = threading.Lock()
@@ -142,7 +143,9 @@ class Store:
         else:
             if self._has_state and not snapshot:
                 self.losses.append(f"the store {self.path} was {'emptied' if self.path.exists() else 'deleted'}")
-            self._has_state, self._signature = bool(snapshot), signature
+            elif snapshot and last < self._last_id:
+                self.losses.append(f"the store {self.path} was replaced by an older one")
+            self._has_state, self._signature, self._last_id = bool(snapshot), signature, last
         return snapshot or Snapshot(), last
 
     def _write(self, snapshot: bytes, events: Sequence[Event]) -> None:
@@ -153,6 +156,7 @@ class Store:
             if events:
                 database.prune(db, events[-1].id, now - self.keep_for, self.keep_events)
         self._has_state, self._aged_at = True, began
+        self._last_id = events[-1].id if events else self._last_id
         with contextlib.suppress(OSError):
             self.path.with_name(NEW).unlink()
         with contextlib.suppress(OSError):  # the state is stored all the same

@@ -1,10 +1,11 @@
 """What a user who is no operator may see: the node's state and their own jobs, but no notes or configuration."""
 
+import re
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from nodevet.model import AGENT, Event, EventType, Verdict
+from nodevet.model import AGENT, Event, EventType, Subject, Verdict
 
 HIDDEN = "only operators may read this"
 # The actions whose messages hold nothing but our own words. Any other may name a job, or quote the configuration.
@@ -17,6 +18,8 @@ _WITH_A_NOTE = {
     *("silence", "unsilence", "maintenance", "fleet-silence", "fleet-clear", "fleet-maintenance"),
     *("paused", "resumed", "forgotten", "incident-agreed"),
 }
+_OF_NHC = re.compile(r"nhc\.|.*\.(cmd_(output|status)|dmi_|file_|fs_|hw_|net_|nvsmi_|ps_)")
+_WITHOUT_ARGUMENTS = re.compile(r".*\.(\w+-[0-9a-f]{8}|(?!ps_)\w+|no-checks|unused-lines)")
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
@@ -34,11 +37,19 @@ def public_verdict(verdict: Verdict) -> Verdict:
 
 def public_event(event: AnyEvent) -> AnyEvent:
     """The event without an operator's note, or anything else that is not known to be public."""
+    if _has_old_nhc_name(event):
+        return replace(event, check="nhc", subject=event.subject and Subject.NODE, message=HIDDEN)
     if event.type is EventType.CLEARED and event.by != AGENT:
         return replace(event, message="cleared by an operator")
     if event.type is not EventType.ACTION or event.code in _PUBLIC_ACTIONS:
         return event
     return replace(event, message=event.message.partition(": ")[0] if event.code in _WITH_A_NOTE else HIDDEN)
+
+
+def _has_old_nhc_name(event: Event) -> bool:
+    """nodevet 0.1.0 put a line's arguments into its name, and command lines into its messages. That history stays."""
+    of_nhc = _OF_NHC.match(event.check) or ("." in event.check and event.code.startswith("nhc-"))
+    return bool(of_nhc) and not _WITHOUT_ARGUMENTS.fullmatch(event.check)
 
 
 def event_for(user: str, event: AnyEvent) -> AnyEvent | None:

@@ -101,6 +101,7 @@ async def _once(session: Session, voice: Voice) -> int:
     session.close()
     if run.failures and variables.is_on("DETACHED_MODE"):
         (file := Path(variables.get("RESULTFILE"))).parent.mkdir(parents=True, exist_ok=True)
+        file.touch(0o600)  # it may quote a user's command line
         file.write_text(f"{run.failures[0].status} {one_line(run.failures[0].message, 4000)}\n")
     passed = not run.failures and run.conclusive and variables.is_on("MARK_OFFLINE")
     if marking and (run.reason or passed):
@@ -139,6 +140,6 @@ async def _sense(session: Session, voice: Voice) -> int:
         session.host = session.host.new_round()
         await (run := Run(session, voice)).perform()
         session.close()
-        diagnosis = f"NHC: {one_line(run.failures[0].message)}" if run.failures else "HEALTHY"
+        diagnosis = f"NHC: {one_line(run.failures[0].message.public)}" if run.failures else "HEALTHY"
         print(f"begin\n{name}:healthy:{str(not run.failures).lower()}\n{name}:diagnosis:{diagnosis}\nend", flush=True)
     return 0

@@ -54,11 +54,11 @@ def serve(
     try:
         first = load()
         tried = first.contents
-        asyncio.run(_serve(first, config, load, systemd))  # it raises `BadInput` only while it starts
-    except BadInput as error:
+        asyncio.run(_serve(first, config, load, systemd))  # it raises these only while it starts
+    except (BadInput, OSError) as error:
         for copy in last_good.find(config, state_dir):
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
-            with contextlib.suppress(BadInput):
+            with contextlib.suppress(BadInput, OSError):
                 if copy != tried:
                     asyncio.run(_serve(load(copy=copy), config, load, systemd, mistake=error))
                     return 0
@@ -91,7 +91,7 @@ async def _serve(
     config: Path | None,
     load: Callable[[str], settings.Settings],
     systemd: Systemd,
-    mistake: BadInput | None = None,
+    mistake: Exception | None = None,
 ) -> None:
     """With a `mistake`, `first` is the last good configuration."""
     loop = asyncio.get_running_loop()
@@ -116,6 +116,7 @@ async def _serve(
             gc.freeze()  # what is loaded by now stays, so no collection need walk it
             duties = [agent.attend(), _schedule(agent, repairer), mirror.attend(), repairer.attend(), _notify(agent)]
             duties += [_report_to_hub(agent), feature_file.keep(agent), _reload(reloader, hangup, systemd)]
+            duties.append(reloader.keep_copy())
             tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog(), systemd.show_status(agent.ledger)))]
             await stop.wait()
             systemd.notify("STOPPING=1")

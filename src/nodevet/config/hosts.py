@@ -28,9 +28,15 @@ def parse(text: str, node: str = "") -> NodeSet:
 
 
 def includes(text: str, node: str) -> bool:
-    """Whether a configuration's host list has this node, by its short name or, if it spells domains, its full one."""
-    short = node.lower().partition(".")[0]
-    return any(name in parse(text, name) for name in ({short, node.lower()} if "." in text else {short}))
+    """Whether a configuration's host list has this node. Each term may name it with or without its domain."""
+    names, found = {node.lower(), node.lower().partition(".")[0]}, False
+    parse(text)
+    if ".*" in text:
+        raise BadInput("not a host list such as gpu[001-064] or gpu*: it is no regular expression, so write * for .*")
+    for operator, term in re.findall(r"([,!&^]?)((?:\[.*?\]|[^,!&^])+)", _checked(text)):
+        fits = any(name in parse(term, name) for name in names if "." in term or "." not in name)
+        found = {"!": found and not fits, "&": found and fits, "^": found != fits}.get(operator, found or fits)
+    return found
 
 
 def expand(text: str) -> list[str]:

@@ -37,7 +37,9 @@ def tell(turn: Turn, node: str, code: str, message: str, by: str = HUB) -> None:
 
 def report_loss(turn: Turn) -> None:
     if turn.restored:
-        message = "the database was deleted, emptied or replaced; the present state is restored, but history was lost"
+        message = (
+            "the database was deleted, emptied or replaced; history was lost, and so was all that no running hub held"
+        )
         tell(turn, "", "history-lost", message)
         turn.after_commit.append(lambda: log.error("%s", message))
 

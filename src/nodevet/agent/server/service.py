@@ -122,7 +122,8 @@ def _message(verdict: Verdict, operator: bool) -> pb.Verdict:
 async def _shown_events(events: AsyncIterator[Event]) -> AsyncIterator[pb.Event]:
     caller = callers.CURRENT.get()
     async for event in events:
-        if shown := event if caller.operator else privacy.event_for(caller.user, event):
+        # By its id, a guest has no jobs: many containers share one uid.
+        if shown := event if caller.operator else privacy.event_for(caller.id, event):
             yield to_message(shown, pb.Event)
 
 

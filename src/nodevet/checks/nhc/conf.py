@@ -15,6 +15,7 @@ _QUOTED = r"""'[^']*'|"[^"$`\\]*\""""
 _WORD = rf"""(?:[\w@%+=:,./*?!^\[\]-]|(?<=\S)#|{_QUOTED})+"""
 _PLAIN = re.compile(rf"\s*+(?:(?>{_WORD})(?:\s++|$))++(?:#.*)?", re.DOTALL)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
+_ONLY_SETS = re.compile(r"""\s*((export|declare|readonly|unset)\s[^;&|]*|\w+\+?=("[^"]*"|[^\s;&|])*\s*)""")
 _SETS_UP = re.compile(
     r"""(?: ^ | [;&|{()]\s* | \b(?:then|else|do)\s+ )
         (?: (?:[A-Za-z_]\w*(?:\[[^\]]*\])?\+?=[^\s;&|]*\s*)++ (?:$|[;&|#}])  # but not before a command
@@ -78,6 +79,11 @@ def assignments(command: str) -> tuple[Mapping[str, str], bool] | None:
     if not words[exports:] or not all(map(_ASSIGNMENT.match, words[exports:])) or command.lstrip()[0] in "'\"":
         return None
     return {word.partition("=")[0]: word.partition("=")[2] for word in words[exports:]}, exports
+
+
+def is_check(command: str) -> bool:
+    """Whether a line may test anything. One that only sets variables does not."""
+    return bool(command) and not assignments(command) and not _ONLY_SETS.fullmatch(command)
 
 
 def sets_up(command: str) -> bool:

@@ -116,7 +116,7 @@ class Nhc(Check, tag="nhc"):
             message = f"NHC skips {', '.join(idle[:10])}, for want of `target ||`"
             yield Task(hostname, "unused-lines", remark=warned(Subject.NODE, "nhc-warning", message))
         file = self.path.name if self.path else _INLINE
-        checks = [line for _, line in lines if line.command and not conf.assignments(line.command)]
+        checks = [line for _, line in lines if conf.is_check(line.command)]
         if not any(line.command for origin, line in lines if origin == file) or (self.path and not checks):
             remark = unknown(Subject.NODE, f"{file} holds no check")
         elif has_tasks or not checks:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import shlex
 import signal
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ class Run:
     failures: list[Failure] = field(default_factory=list)
     status: int = 0
     conclusive: bool = True  # whether passing shows that the node is well
-    reason: str = ""  # the first failure while marking was on
+    reason: str = ""  # the first failure while marking was on, as any user may read it
     _line: str = ""
 
     async def perform(self) -> None:
@@ -44,7 +45,7 @@ class Run:
             work.cancelled() or work.result()
         except TimeoutError:
             doing = f' while executing "{self._line}"' if self._line else ""
-            self._fail(Failure(Message(f"Script timed out{doing}."), TIMED_OUT))
+            self._fail(Failure(Message(f"Script timed out{doing}.", "Script timed out."), TIMED_OUT))
 
     async def _lines(self) -> None:
         session, variables, began = self.session, self.session.variables, asyncio.get_running_loop().time()
@@ -67,6 +68,9 @@ class Run:
     async def _ours(self, lines: list[conf.Line]) -> list[str]:
         variables, commands = self.session.variables, []
         hostname, external = variables.get("HOSTNAME"), "NHC_MCHECK_DELIM[0]" in variables.values
+        if not any(conf.is_check(line.command) for line in lines):  # it may have been cut short
+            self.voice.warning(f"{variables.get('CONFFILE')} holds no check, so the node is not resumed")
+            self.conclusive = False
         for line in lines:
             if not line.command:
                 self.voice.warning(f"line {line.number} has no `target ||`, and is skipped:  {line.target}")
@@ -93,7 +97,9 @@ class Run:
             self.status, self.conclusive = result.status % 256, False
             return False
         if result.status and not result.failures:
-            failure = Failure(Message(f"Check {command} returned {result.status}"), result.status)
+            program = command.split()[0] if re.match(r"[\w/.-]+(\s|$)", command) else "line"
+            ending = f"returned {result.status}"
+            failure = Failure(Message(f"Check {command} {ending}", f"Check {program} {ending}"), result.status)
             if every:
                 self.voice.warning(f"{failure.message}, which with NHC_CHECK_ALL is no failure")
             else:
@@ -106,6 +112,6 @@ class Run:
     def _fail(self, failure: Failure) -> None:
         self.failures.append(failure)
         if self.session.variables.is_on("MARK_OFFLINE") and not self.reason:
-            self.reason = failure.message
+            self.reason = failure.message.public
         self.status = failure.status
         self.voice.error(f"Health check failed:  {failure.message}")

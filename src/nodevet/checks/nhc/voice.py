@@ -29,7 +29,7 @@ class Voice:
             raise NoLog(f"LOGFILE must be a path, -, or a redirection to a file, and not {where!r}")
         path, how = found[2] or found[3], os.O_TRUNC if found[1] == ">" else os.O_APPEND
         try:
-            self._log = os.open(path, os.O_WRONLY | os.O_CREAT | how, 0o644)
+            self._log = os.open(path, os.O_WRONLY | os.O_CREAT | how, 0o640)  # it quotes users' command lines
         except OSError as error:
             raise NoLog(f"cannot write the log {path}: {error.strerror}; use -l - for the terminal") from None
 

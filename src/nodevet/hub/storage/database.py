@@ -51,6 +51,7 @@ class Database:
         elif parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
             self.name = os.path.abspath(str(parsed.database))
             self._files = SqliteFiles(Path(self.name))
+            self.lost = self._files.were_lost()
             self._files.lock()
             self.engine = sa.create_engine(parsed, connect_args={"isolation_level": None})
             sa.event.listen(self.engine, "connect", _prepare_sqlite)

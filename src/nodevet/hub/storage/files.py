@@ -32,6 +32,10 @@ class SqliteFiles:
         self._lock: int | None = None
         self._known: dict[Path, _Stat] = {}  # as we last left them; empty while no connection is open
 
+    def were_lost(self) -> bool:
+        """Before the first `lock`: whether a hub has run here, and its database is gone."""
+        return os.path.lexists(self._lock_file) and not _stat(self._path).size
+
     def lock(self) -> None:
         """Makes the folder and takes the lock, unless we still have both."""
         if self._lock is not None and os.fstat(self._lock).st_ino == _stat(self._lock_file).inode:

@@ -162,7 +162,7 @@ class Store:
 
     def _turn(self, steps: list[Callable[[Turn], Any]], progress: _Progress) -> tuple[Turn, list[Any]]:
         # A database that can be read may still be full or read-only, so only a write ends the trouble.
-        database, must_write = self.database, bool(self.trouble)
+        database, must_write = self.database, bool(self.trouble) or self.database.lost
         writes, latest = must_write or bool(steps), sa.select(tables.fleet.c.revision)
         with database.writing() as connection:
             revision = connection.execute(latest.with_for_update() if writes else latest).scalar_one()

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from msgspec.structs import replace
+
 from nodevet.agent.core import Agent
 from nodevet.api.privacy import public_event
 from nodevet.model import Event, EventType, Mode, stamp
@@ -20,7 +22,9 @@ _ACTIONS |= {"kubernetes-evicted": "Normal", "kubernetes-not-evicted": "Warning"
 
 
 def as_event(event: Event, node: Node) -> dict[str, Any] | None:
-    if event.type is EventType.CLEARED or event.code == "maintenance":  # they can hold an operator's note
+    if event.code.startswith("kubernetes-"):  # whoever may read Events may read of pods, but not the note of a pause
+        event = replace(event, message="".join(event.message.partition(" has paused the fleet")[:2]))
+    else:
         event = public_event(event)
     about = f"{event.check}: {event.message} ({event.code} on {event.subject})"
     if event.type in (EventType.OPENED, EventType.CHANGED):
