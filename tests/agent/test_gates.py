@@ -44,3 +44,10 @@ def test_a_script_that_fails_on_a_new_subject_each_run_takes_the_node_out(agent)
     switch.mend()
     agent.stop(signal.SIGKILL)
     agent.start().becomes("healthy")
+
+
+def test_a_script_that_failed_while_the_agent_was_stalled_counts(agent):
+    switch = agent.switch(timeout="2s", groups=["deep"])
+    pid = agent.start().process.pid
+    switch.does(f"kill -STOP {pid}; setsid sh -c 'sleep 1.7; kill -CONT {pid}' >&- 2>&- & sleep 0.1; exit 1")
+    assert agent.client.run(groups=["deep"]).state == "unhealthy"

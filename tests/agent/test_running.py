@@ -126,7 +126,7 @@ def test_only_forget_accepts_the_loss_of_hardware_that_was_seen_before(agent, ma
     agent.start().stop()
     machine.path("/sys/class/infiniband/mlx5_0").rename(machine.path("/removed"))
     agent.start().becomes("unhealthy")
-    agent.client.clear(all=True)
+    assert agent.client.clear(all=True).verdict.state == "unhealthy"
     refused = agent.cli("gate")
     assert refused.returncode == 1 and "clear --forget accepts the loss" in refused.stderr
     assert agent.cli("clear", "--forget", "ib").returncode == 0

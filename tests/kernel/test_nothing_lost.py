@@ -48,6 +48,8 @@ def test_a_rename_brings_no_cleared_fault_back_and_loses_no_open_one(agent, log)
     ("line", "code"),
     [
         ("XFS (sdb1): Corruption detected. Unmount and run xfs_repair", "fs-corrupt"),
+        ("XFS (sdb1): Corruption of on-disk metadata (0x8) detected", "fs-corrupt"),
+        ("BTRFS critical (device sdc1): corrupt leaf: root=5 block=30408704 slot=3, bad key order", "fs-corrupt"),
         ("md/raid1:md0: Disk failure on sdb1, disabling device.", "raid-degraded"),
     ],
 )
@@ -121,3 +123,18 @@ def test_a_gate_that_was_queued_while_the_agent_was_stopped_gets_todays_answer(a
         agent.process.send_signal(signal.SIGCONT)
         gate.settimeout(30)
         assert gate.recv(999).startswith(b"1 ")
+
+
+@pytest.mark.parametrize("uptime", [40, 900])
+def test_a_line_of_an_earlier_boot_is_known_by_the_uptime_that_begins_again(agent, machine, log, uptime):
+    machine.reboot(uptime=3600)
+    log.write(f"[{uptime:5}.000000] {XID_79}", ago=3600 + 300)
+    log.write("[   12.500000] an ordinary line", "[ 3000.000000] another", ago=590)
+    assert codes(agent.start()) == []
+
+
+def test_a_gate_waits_for_the_end_of_a_backlog(agent, log):
+    agent.start().process.send_signal(signal.SIGSTOP)
+    log.write(*map(lustre_lost, range(300)), *map(lustre_back, range(300)), *["an ordinary line"] * 20_000, XID_79)
+    agent.process.send_signal(signal.SIGCONT)
+    assert agent.cli("gate").returncode == 1

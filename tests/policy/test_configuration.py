@@ -1,7 +1,7 @@
 """Configuration changes what a fault does, and never whether it is remembered."""
 
 import pytest
-from timeline import GPU0, GPU1, Node, deep, fail, logged, ok, terms
+from timeline import GPU0, GPU1, Node, deep, fail, logged, ok, terms, unknown
 
 from nodevet.model import Mode, Remedy, Severity
 
@@ -83,3 +83,43 @@ def test_a_deep_check_that_fails_in_maintenance_keeps_the_node_out():
     node.sees("diag", fail(GPU1))
     node.maintains(0)
     assert node.sees("gpu", ok(GPU1)) == "unhealthy"
+
+
+@pytest.mark.parametrize(
+    "change", [{"remedy": Remedy.REBOOT}, {"remedy": Remedy.INVESTIGATE}, {"shared": True}], ids=str
+)
+def test_no_option_makes_a_reboot_mend_permanent_damage(change):
+    node = Node(kernel=terms(**KMSG, **change))
+    worn, corrupt = fail(GPU0, "xid-64", "replace"), fail("fs:sdb1", "fs-corrupt")
+    node.sees("kernel", logged(node, worn), logged(node, corrupt, survives_reboot=True))
+    node.at(100).reboots()
+    node.sees("kernel", ok())
+    node.reloads(kernel=terms(**KMSG))
+    assert {fault.code for fault in node.verdict.faults} == {"xid-64", "fs-corrupt"}
+
+
+def test_a_check_that_is_back_does_not_reopen_what_a_reset_mended():
+    node = Node(gpu=terms(source="nvml"))
+    line = logged(node, fail(GPU0, "xid-48", "reset_gpu"))
+    node.sees("gpu", line, ok(GPU0))
+    assert node.at(60).sees("gpu", ok(GPU0, reset=True)) == "healthy"
+    node.at(10 * 86400).reloads(gpu=terms(source="nvml"), kernel=terms(**KMSG))
+    node.sees("kernel", unknown())  # it is still in its backlog
+    assert node.sees("kernel", line, ok()) == "healthy"
+
+
+def test_renaming_a_quick_and_a_deep_check_of_one_source_does_not_cross_them():
+    node = Node(quick=terms(), long=deep())
+    node.sees("long", fail())
+    node.reloads(thorough=deep(), brief=terms())
+    assert node.sees("brief", ok()) == "unhealthy" and node.fault.check == "thorough"
+
+
+def test_what_maintenance_caused_is_excused_even_if_it_is_read_after_the_end():
+    node = Node(kernel=terms(**KMSG))
+    node.maintains(600)
+    during = logged(node.at(100), fail(GPU0, "gpu-init-failed", "reboot"), maintenance_causes=True)
+    after = logged(node.at(700), fail(GPU1, "gpu-init-failed", "reboot"), maintenance_causes=True)
+    node.at(800).restarts()
+    node.sees("kernel", during, after)
+    assert node.fault.subject == GPU1

@@ -1,6 +1,7 @@
 """The policy against a small model of what is physically broken: nothing is forgotten, and nothing cleared returns.
 
 The model knows what happened to the hardware, and which check was looking. It shares no logic with the policy.
+It fails on the policy of 0.1.0; to see that, run it with `PYTHONPATH` set to the `src` of that release.
 """
 
 import itertools
@@ -124,7 +125,7 @@ class BrokenHardware(RuleBasedStateMachine):
         self.broken.add(damage)
         line = LINES[code].format(slot.removeprefix("gpu:"))
         for role in ("kmsg", "syslog"):
-            # A reset leaves no line, so an old Xid 48 is only doubted, which is the log reader's business.
+            # A reset leaves no line, so no policy could judge an Xid 48 that it reads only afterwards.
             if self.checks[role].enabled or code != "xid-48":
                 self.checks[role].unread.append((self.node.second, line, damage))
         self.read_logs()

@@ -68,7 +68,7 @@ def test_faults_open_and_clear_only_on_their_evidence(steps):
         take(node, pause, step)
         after, seen = by_key(node.verdict), step[2] if step[0] == "sees" else None
         arrived = seen and seen.device and seen.device.uuid in condemned and seen.device.uuid
-        condemned.update(fault.uuid for fault in after.values() if fault.remedy == "replace")
+        condemned.update(fault.uuid for fault in after.values() if fault.clears_on in ("replacement", "operator"))
         for key in (key for key in after.keys() - before.keys() if after[key].uuid != arrived):
             assert key == (step[1], seen.subject, seen.code)
             assert seen.outcome in ("fail", "warn") and seen.remedy != "restart_job"

@@ -165,22 +165,32 @@ class Agent:
 
     async def clear(self, words: tuple[str, ...], by: str, reason: str, *, forget: bool = False) -> list[Event]:
         """Clears the faults that match. Without `forget`, hardware that is still gone opens its fault again."""
-        recheck: set[str] = set()
+        chosen = _findings(self.ledger.record, words)
+        missing = {check for check, finding in chosen if finding.lost and self._is_quick(check)}
+        if missing and not forget:  # it may have been put back a moment ago
+            self.runner.refresh(missing)
+            await self.runner.catch_up()
+            if not _findings(self.ledger.record, words):
+                return []
 
         def step(record: policy.Record, plan: policy.Plan, now: policy.Now) -> policy.Change:
             change = policy.clear(record, plan, now, words, by, reason, forget)
             # What a fault that stays open rests on, such as the links that a GPU once had, is not forgotten.
-            left = {(check, finding.subject, finding.lost) for check, finding in _findings(change.record, ())}
+            left = _findings(change.record, ())
+            needed = {(check, finding.subject) for check, finding in left if finding.lost == forget}
             for check, finding in _findings(record, words):
-                if (lane := self.runner.lanes.get(check)) and (check, finding.subject, forget) not in left:
-                    lane.check.cleared(finding.subject, forget=forget)
-                if lane and finding.lost and not lane.check.deep:
-                    recheck.add(check)
+                if check in lanes and (check, finding.subject) not in needed:
+                    lanes[check].check.cleared(finding.subject, forget=forget)
             return change
 
+        lanes = self.runner.lanes
         events = await self.ledger.apply(step)
-        self.runner.refresh(recheck & self.runner.lanes.keys())
+        again = {check for check, finding in chosen if finding.lost or finding.code == "gpu-lost"}
+        self.runner.refresh(filter(self._is_quick, again))
         return events
+
+    def _is_quick(self, check: str) -> bool:
+        return check in self.runner.lanes and not self.runner.lanes[check].check.deep
 
     async def stop(self) -> None:
         await self.runner.stop()

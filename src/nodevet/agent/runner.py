@@ -208,13 +208,17 @@ class Runner:
 
     async def catch_up(self) -> None:
         """Waits, briefly, until the verdict shows what happened while the agent was away, and what the logs hold."""
-        now, (deadline, runs) = asyncio.get_running_loop().time(), self._refreshing
-        news = list(self.start([name for name, lane in self.lanes.items() if lane.behind]).values())
-        for until, events in ((now + CATCH_UP, news), (deadline, runs)):
-            with contextlib.suppress(TimeoutError):
-                for done in (done for done in events if not done.is_set()):
-                    async with asyncio.timeout_at(until):
-                        await done.wait()
+        deadline, runs = self._refreshing
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(CATCH_UP):
+                behind = [name for name, lane in self.lanes.items() if lane.behind]
+                while behind:
+                    await self.run(behind)
+                    behind = [name for name, lane in self.lanes.items() if lane.check.has_backlog() and not lane.paused]
+        with contextlib.suppress(TimeoutError):
+            for done in (done for done in runs if not done.is_set()):
+                async with asyncio.timeout_at(deadline):
+                    await done.wait()
 
     @contextlib.asynccontextmanager
     async def holding_off(self, group: str) -> AsyncIterator[None]:

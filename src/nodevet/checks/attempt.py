@@ -10,7 +10,6 @@ from nodevet.checks.base import Check, skipped, unknown
 from nodevet.host import Host, Hung, Unreadable
 from nodevet.host.stalls import StallMeter
 from nodevet.model import MAX_EVIDENCE, Device, Finding, Outcome, Subject, as_code, one_line
-from nodevet.policy.effect import REPAIRS
 from nodevet.policy.opening import class_of
 
 MAX_FINDINGS = 256  # that are polled
@@ -27,12 +26,9 @@ async def attempt(check: Check, host: Host) -> list[Finding]:
     if meter.elapsed >= check.timeout * LATE and meter.stalled >= check.timeout * STALLED:
         # The answer may have come in time, with nobody there to take it.
         why = f"no answer within {check.timeout}, but the agent itself was stalled for {meter.stalled:.1f}s"
-        return [unknown(each.subject, why) if _may_be_timeout(each) else each for each in findings]
+        doubted = [each for each in findings if each.outcome is Outcome.FAIL and check.may_be_timeout(each)]
+        return [unknown(each.subject, why) if each in doubted else each for each in findings]
     return findings
-
-
-def _may_be_timeout(finding: Finding) -> bool:
-    return finding.outcome is Outcome.FAIL and not finding.occurrence and finding.remedy not in REPAIRS
 
 
 async def _run(check: Check, host: Host) -> list[Finding]:

@@ -55,6 +55,14 @@ class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         """For a kind that follows a stream: whether there is news that no `run` has read yet. It must not block."""
         return False
 
+    def has_backlog(self) -> bool:
+        """For such a kind: whether its latest `run` stopped before the end of the stream."""
+        return False
+
+    def may_be_timeout(self, finding: Finding) -> bool:
+        """Whether this failure could come from a missed deadline, and so proves nothing if the agent was stalled."""
+        return not finding.occurrence and finding.remedy not in (Remedy.RESET_GPU, Remedy.REBOOT, Remedy.REPLACE)
+
     def cleared(self, subject: str, *, forget: bool) -> None:
         """An operator has cleared its faults of this subject. With `forget`, the subject is no longer expected."""
         self.notes.rises.pop(subject, None)

@@ -93,7 +93,7 @@ class KernelLog(Check, tag="kernel_log"):
             reading.saved_at = host.clock()
         if any(check.kind == "gpu" and check.labels() for check in self.neighbours):
             findings = [_hearsay(finding) if finding.code == "driver-mismatch" else finding for finding in findings]
-        if follower.cursor.old:
+        if not follower.caught_up:
             return [*findings, unknown(Subject.NODE, f"still reading the earlier lines of {path}")]
         return [*findings, passed(Subject.NODE, f"nothing is wrong in {path}")]
 
@@ -149,6 +149,9 @@ class KernelLog(Check, tag="kernel_log"):
         follower, waiter = self._reading.follower, self._reading.waiter
         woken = not waiter or waiter.done()
         return bool(follower and (woken or follower.more or follower.source.unread()))
+
+    def has_backlog(self) -> bool:
+        return bool(self._reading.follower and self._reading.follower.more)
 
     async def _stop_waiting(self) -> None:
         """One reader at a time: a run on the timer takes the source from `watch`."""

@@ -97,6 +97,9 @@ class Script(Check, tag="script"):
         """Why this ending says nothing about the node, or ""."""
         return ending.interruption
 
+    def may_be_timeout(self, finding: Finding) -> bool:
+        return finding.code == "script-timeout"
+
     def cleared(self, subject: str, *, forget: bool) -> None:
         """If the subject is still bad, the script names it again."""
         self.notes.forget(subject)

@@ -30,21 +30,22 @@ def succession(record: Record, plan: Plan) -> Succession:
     leaving = {name: known for name, known in old.items() if name not in staying}
     removed = {name: known for name, known in record.removed_checks.items() if name not in new}
     renamed, copied = {}, {}
-    for name in [name for name in new if name not in staying]:
-        source = new[name].source
-        if former := _with_source(leaving, source):
+    # Deep checks choose first: a quick check that took over a deep one's fault would soon clear it.
+    for name in sorted((name for name in new if name not in staying), key=lambda name: not new[name].deep):
+        if former := _with_source(leaving, new[name]):
             renamed[former] = name
             del leaving[former]
-        elif name not in old and (twin := _with_source(staying, source)):
+        elif name not in old and (twin := _with_source(staying, new[name])):
             copied[name] = twin
-        elif name not in record.removed_checks and (former := _with_source(removed, source)):
+        elif name not in record.removed_checks and (former := _with_source(removed, new[name])):
             renamed[former] = name
             del removed[former]
     return Succession(renamed, copied)
 
 
-def _with_source(checks: Mapping[str, KnownCheck], source: str) -> str:
-    return next((name for name, known in checks.items() if known.source == source), "")
+def _with_source(checks: Mapping[str, KnownCheck], like: KnownCheck) -> str:
+    names = [name for name, known in checks.items() if known.source == like.source]
+    return min(names, key=lambda name: checks[name].deep != like.deep, default="")
 
 
 def follow(draft: Draft) -> None:

@@ -7,7 +7,7 @@ from nodevet.policy import recovery
 from nodevet.policy.draft import Draft
 from nodevet.policy.effect import REPAIRS, Effect
 from nodevet.policy.opening import MAX_FAULTS
-from nodevet.policy.record import TrackedFault
+from nodevet.policy.record import TrackedFault, key_of
 
 MAX_CONDEMNED = 64  # devices that have left the node
 
@@ -22,18 +22,24 @@ def identify(draft: Draft, finding: Finding) -> None:
     _describe(draft, subject, device)
     if not device.uuid:
         return
-    first_look = subject in record.unseen_devices
     record.unseen_devices = tuple(each for each in record.unseen_devices if each != subject)
     for tracked in draft.faults():
         if tracked.subject == subject and tracked.uuid != device.uuid:
-            # A line of this boot that was read before the first poll is about the device that is there now.
-            misnamed = first_look and tracked.boot_id == record.boot_id
-            _other_device(draft, tracked, device.uuid, replaced=bool(tracked.uuid) and not misnamed)
+            _other_device(draft, tracked, device.uuid)
         elif tracked.subject != subject and tracked.uuid == device.uuid and _condemns(tracked, draft.effect(tracked)):
             _condemn(draft, tracked)
             draft.drop(tracked, f"{device.uuid} has moved to {subject}, and the fault with it")
     for tracked in record.condemned.pop(device.uuid, ()):
         _reopen(draft, tracked, subject)
+
+
+def doubt_identity(draft: Draft, check: str, finding: Finding) -> None:
+    """Before the first poll of a boot, any device may be in the slot. That poll then says whose the new error is."""
+    tracked = draft.record.faults.get(key_of(check, finding))
+    if tracked and tracked.uuid and finding.subject in draft.record.unseen_devices:
+        if _condemns(tracked, draft.effect(tracked)):
+            _condemn(draft, tracked)
+        draft.put(replace(tracked, uuid=""))
 
 
 def _describe(draft: Draft, subject: str, device: Device) -> None:
@@ -45,8 +51,8 @@ def _describe(draft: Draft, subject: str, device: Device) -> None:
         devices[subject] = device
 
 
-def _other_device(draft: Draft, tracked: TrackedFault, uuid: str, *, replaced: bool) -> None:
-    found = draft.effect(tracked)
+def _other_device(draft: Draft, tracked: TrackedFault, uuid: str) -> None:
+    found, replaced = draft.effect(tracked), bool(tracked.uuid)
     condemns = replaced and _condemns(tracked, found)
     mended = found.fault.clears_on in (*REPAIRS.values(), ClearsOn.VERIFICATION) or tracked.outlived_repairs
     if replaced and mended:
@@ -76,4 +82,7 @@ def _reopen(draft: Draft, tracked: TrackedFault, subject: str) -> None:
         message = stored.finding.message.partition(" (now in ")[0]
         message = f"{one_line(message, 300)} (now in {subject})" if subject != tracked.subject else message
         findings[check] = replace(stored, finding=replace(stored.finding, subject=subject, message=message))
-    draft.put(replace(tracked, subject=subject, findings=findings))
+    tracked = replace(tracked, subject=subject, findings=findings)
+    if (there := draft.record.faults.get(tracked.key)) and not there.repaired:  # it has had the error here too
+        tracked = replace(tracked, findings=findings | there.findings)
+    draft.put(tracked)

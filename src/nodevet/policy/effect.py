@@ -46,8 +46,8 @@ def effect_for(record: Record, plan: Plan, tracked: TrackedFault, check: str) ->
     terms = record.checks.get(check) or record.removed_checks.get(check, _UNCONFIGURED)
     shared = finding.shared if terms.shared is None else terms.shared
     remedy = remedy_of(finding, terms)
-    if shared and remedy in REPAIRS and check not in (OPERATOR, AGENT):  # no repair of this node mends a file server
-        remedy = Remedy.INVESTIGATE
+    if shared and remedy in REPAIRS and check not in (OPERATOR, AGENT) and not is_permanent(finding):
+        remedy = Remedy.INVESTIGATE  # no repair of this node mends a file server
     scope = Scope.DEVICE if Subject.is_gpu(tracked.subject) and remedy is not Remedy.REBOOT else Scope.NODE
     clears_on = _clears_on(check, finding, remedy)
     if tracked.repaired:
@@ -85,13 +85,21 @@ def is_failure(finding: Finding) -> bool:
     return finding.outcome is Outcome.FAIL and is_complaint(finding) and not unconfirmed
 
 
+def is_permanent(finding: Finding) -> bool:
+    """Whether it tells of damage that outlasts a reboot, and that no later poll would find again."""
+    return bool(finding.occurrence and (finding.occurrence.survives_reboot or finding.remedy is Remedy.REPLACE))
+
+
 def lifetime(finding: Finding) -> float:
     """Seconds after which a warning from a log expires, or 0. A failure never does, whatever its severity."""
     return finding.occurrence.lasts if finding.occurrence and not is_failure(finding) else 0.0
 
 
 def remedy_of(finding: Finding, terms: Terms | KnownCheck) -> Remedy:
-    return terms.remedy if terms.remedy and finding.outcome is Outcome.FAIL else finding.remedy
+    """The check's remedy replaces a failure's own, but can't make a reboot the proof for permanent damage."""
+    if not terms.remedy or finding.outcome is not Outcome.FAIL:
+        return finding.remedy
+    return finding.remedy if is_permanent(finding) and terms.remedy is not Remedy.REPLACE else terms.remedy
 
 
 def _clears_on(check: str, finding: Finding, remedy: Remedy) -> ClearsOn:

@@ -59,6 +59,8 @@ def waiting_for(record: Record, plan: Plan) -> list[str]:
 
 def end_maintenance(draft: Draft, by: str = AGENT) -> None:
     """The node stays pending until a full pass."""
+    assert draft.record.maintenance
+    draft.record.maintenance_ended = min(draft.record.maintenance.until, draft.now.time)
     draft.record.maintenance = None
     draft.record.results.clear()
     draft.note(
@@ -134,5 +136,5 @@ def _expire(draft: Draft) -> None:
     record.cleared = {
         name: past
         for name, past in record.cleared.items()
-        if time - past.cleared < REPAIRS_WITHIN or (past.by_operator and past.by_operator.boot_id == record.boot_id)
+        if time - past.cleared < REPAIRS_WITHIN or (past.moment and past.moment.boot_id == record.boot_id)
     }

@@ -1,11 +1,11 @@
 """What something that happened once, such as a line in the kernel's log, does to the record."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
 from nodevet.model import ClearsOn, EventType, Finding, Outcome, Remedy
-from nodevet.policy import recovery
+from nodevet.policy import devices, recovery
 from nodevet.policy.draft import Draft
 from nodevet.policy.effect import is_complaint, is_failure, lifetime
 from nodevet.policy.opening import MAX_FAULTS, open_fault
@@ -25,10 +25,11 @@ def take(draft: Draft, check: str, finding: Finding) -> None:
         _note(draft, EventType.JOB_ERROR, check, finding, finding.message)
     elif not is_complaint(finding) or 0 < lifetime(finding) <= age or _was_cleared(draft, check, finding, age):
         return
-    elif draft.record.maintenance and occurrence.maintenance_causes:
+    elif occurrence.maintenance_causes and _in_maintenance(draft.record, check, occurrence.time):
         _note(draft, EventType.ACTION, check, finding, f"ignored in maintenance: {finding.message}")
     else:
         waiting_since = now.clock - age if age < _delay(draft.plan, check, finding) else None
+        devices.doubt_identity(draft, check, finding)
         open_fault(draft, check, finding, min(occurrence.time, now.time), waiting_since)
 
 
@@ -42,12 +43,23 @@ def _recover(draft: Draft, check: str, finding: Finding) -> None:
         recovery.verify(draft, polled, finding.message)
 
 
+def _is_catching_up(record: Record, check: str) -> bool:
+    """Whether the check is new or back, and so may be reading old lines."""
+    return check not in record.results or record.results[check].summary.outcome is Outcome.UNKNOWN
+
+
 def _was_cleared(draft: Draft, check: str, finding: Finding, age: float) -> bool:
-    """Whether a check that is new, or back, has dug up what an operator cleared before it read that far."""
+    """Whether the check has dug up an error that was cleared before it read that far."""
     past = draft.record.cleared.get(key_of(check, finding))
-    if check in draft.record.results or not past or not (cleared := past.by_operator):
+    if not (past and past.moment and _is_catching_up(draft.record, check)):
         return False
-    return cleared.boot_id == draft.now.boot_id and draft.now.clock - age < cleared.clock
+    return past.moment.boot_id == draft.now.boot_id and draft.now.clock - age < past.moment.clock
+
+
+def _in_maintenance(record: Record, check: str, time: datetime) -> bool:
+    """Whether a line of that time was logged in maintenance. The agent may have been down until after its end."""
+    ended = record.maintenance_ended
+    return bool(record.maintenance or (ended and time < ended and _is_catching_up(record, check)))
 
 
 def _delay(plan: Plan, check: str, finding: Finding) -> float:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from nodevet.model import ClearsOn, Finding, Outcome, Severity, Subject, one_line
+from nodevet.model import ClearsOn, Finding, Outcome, Remedy, Severity, Subject, one_line
 from nodevet.policy.draft import Draft
 from nodevet.policy.effect import REPAIRS, is_failure
 from nodevet.policy.record import StoredFinding, TrackedFault, key_of
@@ -29,7 +29,7 @@ def open_fault(draft: Draft, check: str, finding: Finding, since: datetime, wait
     """Stores a bad finding. With `waiting_since`, it doesn't count yet."""
     record, name = draft.record, key_of(check, finding)
     past = record.cleared.get(name)
-    if finding.lost and past and past.by_operator:
+    if finding.lost and past and past.by_operator and not finding.message.endswith(FORGET):
         finding = replace(finding, message=f"{one_line(finding.message, 350)}; {FORGET}")
     stored = StoredFinding(replace(finding, device=None, reset=False), since.replace(microsecond=0), waiting_since)
     if old := record.faults.get(name):
@@ -37,7 +37,8 @@ def open_fault(draft: Draft, check: str, finding: Finding, since: datetime, wait
     elif finding.code != OVERFLOW and _is_full(draft, check, finding):
         _overflow(draft, check, finding, since)
     else:
-        device = record.devices.get(finding.subject)
+        unseen = finding.subject in record.unseen_devices and (finding.occurrence or finding.remedy is Remedy.REPLACE)
+        device = None if unseen else record.devices.get(finding.subject)
         tracked = TrackedFault(
             finding.subject, finding.code, {check: stored}, device.uuid if device else "", record.boot_id
         )

@@ -9,7 +9,7 @@ from nodevet.config import suggest
 from nodevet.errors import BadInput
 from nodevet.model import AGENT, OPERATOR, EventType, Finding, Maintenance, Outcome, Remedy, Silence, Subject, stamp
 from nodevet.policy import lifecycle, recovery
-from nodevet.policy.opening import MAX_FAULTS
+from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.record import Change, ClearedFault, Now, Record, StoredFinding, TrackedFault, key_of
 from nodevet.policy.terms import Plan
 
@@ -67,12 +67,16 @@ def clear(
         raise BadInput(f"no open fault matches {' '.join(words)}{hint}")
     for tracked in chosen:
         draft.drop(tracked, reason or "cleared by an operator", by)
-        recovery.remember(draft, tracked, ClearedFault(now.time, by_operator=now))
+        recovery.remember(draft, tracked, ClearedFault(now.time, by_operator=True))
         for check, stored in tracked.findings.items():
-            # Hardware that is still gone needs no second try.
-            if (result := draft.record.results.get(check)) and (forget or not stored.finding.lost):
-                kept = tuple(streak for streak in result.streaks if streak.subject != tracked.subject)
+            if not (result := draft.record.results.get(check)):
+                continue
+            kept = tuple(streak for streak in result.streaks if streak.subject != tracked.subject)
+            if forget or not stored.finding.lost:
                 draft.record.results[check] = replace(result, streaks=kept)
+            elif kept != result.streaks and not draft.record.maintenance:
+                # The latest look still missed it. In one step, so that no scheduler sees a healthy node in between.
+                open_fault(draft, check, stored.finding, now.time)
         if forget and OPERATOR not in tracked.findings:  # if the device is still there, its check will say so again
             draft.record.devices.pop(tracked.subject, None)
         if by != AGENT:  # an operator's clear also gives the repair loop a fresh start

@@ -92,7 +92,8 @@ class ClearedFault(Struct, frozen=True, omit_defaults=True):
     cleared: datetime
     returns: int = 0
     repairs: tuple[datetime, ...] = ()
-    by_operator: Now | None = None  # when, if it was an operator who cleared it
+    by_operator: bool = False
+    moment: Now | None = None  # of a fault from a log: its earlier lines in that boot open nothing
 
 
 class Attempt(Struct, frozen=True):
@@ -123,6 +124,7 @@ class Record(Struct):
     covers: dict[str, tuple[str, ...]] = {}  # by check: the subjects that it reports on
     noted: dict[str, datetime] = {}  # errors that have just been put into the history
     maintenance: Maintenance | None = None
+    maintenance_ended: datetime | None = None
     began: datetime | None = None  # nothing is known of the time before
     rebooted: datetime | None = None  # when the latest boot began, if we knew the one before
     spells: dict[str, Spell] = {}  # by `key_of`: the faults that stop work now

@@ -198,7 +198,7 @@ def close(draft: Draft, tracked: TrackedFault, why: str) -> None:
 def remember(draft: Draft, tracked: TrackedFault, past: ClearedFault) -> None:
     cleared = draft.record.cleared
     cleared.pop(tracked.key, None)
-    cleared[tracked.key] = past
+    cleared[tracked.key] = past if tracked.polled else replace(past, moment=draft.now)
     if len(cleared) > 4 * MAX_FAULTS:  # a storm must not push out the count of a fault's repairs
         plain = (name for name, each in cleared.items() if not (each.repairs or each.by_operator))
         del cleared[next(plain, next(iter(cleared)))]

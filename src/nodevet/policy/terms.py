@@ -59,6 +59,7 @@ class KnownCheck(Struct, frozen=True, omit_defaults=True):
     remedy: Remedy | None = None
     shared: bool | None = None
     mode: Mode = Mode.ENFORCE
+    deep: bool = False
 
 
 class Plan(Struct, frozen=True, dict=True):
@@ -77,6 +78,6 @@ class Plan(Struct, frozen=True, dict=True):
     @cached_property
     def known_checks(self) -> dict[str, KnownCheck]:
         return {
-            name: KnownCheck(terms.source, terms.severity, terms.remedy, terms.shared, terms.mode)
+            name: KnownCheck(terms.source, terms.severity, terms.remedy, terms.shared, terms.mode, terms.deep)
             for name, terms in self.checks.items()
         }

@@ -11,7 +11,7 @@ from nodevet.checks.base import warned
 from nodevet.checks.kernel.interpreter import Interpreter, Memory
 from nodevet.checks.kernel.lines import Record
 from nodevet.checks.kernel.rules import Rules
-from nodevet.checks.kernel.sources import KmsgSource, TextSource
+from nodevet.checks.kernel.sources import Batch, KmsgSource, TextSource
 from nodevet.host import Host, boot
 from nodevet.model import Finding, Occurrence, Outcome, Remedy, Subject
 
@@ -42,7 +42,8 @@ class Follower:
         self._index: dict[tuple[str, str, Outcome, Remedy], int] = {}
         self._uptime = 0.0
         self._banner: datetime | None = None  # the date of the latest boot's first line
-        self._caught_up = False  # from then on, a line is as old as the moment when it is read
+        self._misdated: tuple[int, float] | None = None  # offset and uptime of the latest line from before a clock step
+        self.caught_up = False  # from then on, a line is as old as the moment when it is read
 
     async def read(self, host: Host) -> list[Finding]:
         loop, cursor = asyncio.get_running_loop(), self.cursor
@@ -55,9 +56,14 @@ class Follower:
             for record in batch.records:
                 time = min(record.time, now) if record.time and record.time >= booted else None
                 if not cursor.old:
-                    self._interpret(record, now if self._caught_up else time or now)
-                elif self._of_this_boot(record, uptime, booted):
+                    self._interpret(record, now if self.caught_up else time or now)
+                    continue
+                if time:
+                    self._review(batch, record.offset + 1)
+                    self._misdated = None
+                if self._of_this_boot(record, uptime, booted):
                     self._interpret(record, time or now)
+            self._review(batch, batch.end)
             if batch.lost and not cursor.old:
                 self._keep(
                     replace(warned(Subject.NODE, "log-overrun", batch.lost), occurrence=Occurrence(now, lasts=HOUR))
@@ -68,7 +74,7 @@ class Follower:
             await asyncio.sleep(0)
         cursor.position, cursor.memory = self.source.position, self._interpreter.memory
         cursor.old, cursor.first = cursor.old and self.more, cursor.first and self.more
-        self._caught_up = self._caught_up or not self.more
+        self.caught_up, self._misdated = self.caught_up or not self.more, None
         found, self._found, self._index = self._found, [], {}
         return found if len(found) <= 2 * MAX_ERRORS else _last_words(found)
 
@@ -78,8 +84,8 @@ class Follower:
         restarted = record.uptime is not None and record.uptime < 60 < self._uptime - record.uptime
         self._uptime = self._uptime if record.uptime is None else record.uptime
         if record.boot or restarted:  # all so far was an earlier boot's
-            self._found, self._index, self._banner = [], {}, record.time
-            self._interpreter = Interpreter(self._rules, Memory())
+            self._forget_all()
+            self._banner = record.time
         if not record.time:
             return (record.uptime or 0) <= uptime + 60
         if record.time >= booted:
@@ -87,7 +93,22 @@ class Follower:
         # The clock may have been set forward since. If the line is of an earlier boot, this boot's banner follows it.
         since_banner = (record.time - self._banner).total_seconds() if self._banner else None
         into_boot = since_banner if record.uptime is None else record.uptime
-        return into_boot is not None and 0 <= into_boot <= uptime + SLACK and booted - record.time <= LARGEST_STEP
+        if into_boot is None or not 0 <= into_boot <= uptime + SLACK or booted - record.time > LARGEST_STEP:
+            return False
+        if self._misdated or not self._found:
+            self._misdated = record.offset, into_boot
+        return True
+
+    def _review(self, batch: Batch, end: int) -> None:
+        """Lines that are dated before the boot were an earlier boot's after all, if the uptime then begins again."""
+        if self._misdated:
+            offset, uptime = self._misdated
+            if any(offset < at < end and later < uptime - SLACK for at, later in batch.uptimes()):
+                self._forget_all()
+
+    def _forget_all(self) -> None:
+        self._found, self._index, self._misdated = [], {}, None
+        self._interpreter = Interpreter(self._rules, Memory())
 
     def _interpret(self, record: Record, time: datetime) -> None:
         seconds = record.uptime if record.uptime is not None else (record.time or time).timestamp()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import re
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -18,6 +19,7 @@ from nodevet.host.kmsg import Kmsg
 
 RECORDS = 500  # read from the device before others get a turn
 BACKLOG = 16 << 20  # bytes at the end of a text log that a first start reads
+_STAMP = re.compile(rb"^\S+(?: +\d+ [\d:]+)? \S+ kernel: \[ *(\d{1,10})\.\d+\]", re.MULTILINE)
 QUIET = 0.015  # seconds of rest after text that held nothing of interest
 
 
@@ -26,6 +28,13 @@ class Batch:
     records: list[Record] = field(default_factory=list)
     more: bool = False
     lost: str = ""  # what was missed, if anything
+    text: bytes = b""  # of a text log: all the lines, which end at the offset `end` as records count it
+    end: int = 0
+
+    def uptimes(self) -> list[tuple[int, int]]:
+        """The offset and the uptime stamp of each of the kernel's lines, the ordinary ones too."""
+        start = self.end - len(self.text)
+        return [(start + line.start(), int(line[1])) for line in _STAMP.finditer(self.text)]
 
 
 class KmsgSource:
@@ -79,6 +88,7 @@ class TextSource:
         self._reader = LogReader(rules.prefilter, strict=True)
         self._watch: FileWatch | None = None
         self._dull = False
+        self._fed = 0
 
     async def read(self, host: Host) -> Batch:
         place = self.position and (*self.position[:2], bytes.fromhex(self.position[2]))
@@ -87,7 +97,8 @@ class TextSource:
         )
         self.position = [inode, offset, mark.hex()]
         missed = f"{self._path} was cut or replaced, and its last lines may not have been read" if lost else ""
-        batch = Batch(self._reader.feed(data), more, missed)
+        self._fed += len(data)
+        batch = Batch(self._reader.feed(data), more, missed, data, self._fed)
         self._dull = bool(data and not batch.records)
         return batch
 
