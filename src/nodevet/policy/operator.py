@@ -74,7 +74,7 @@ def clear(
             kept = tuple(streak for streak in result.streaks if streak.subject != tracked.subject)
             if forget or not stored.finding.lost:
                 draft.record.results[check] = replace(result, streaks=kept)
-            elif kept != result.streaks and not draft.record.maintenance:
+            elif kept != result.streaks and not (tracked.passes or draft.record.maintenance):
                 # The latest look still missed it. In one step, so that no scheduler sees a healthy node in between.
                 open_fault(draft, check, stored.finding, now.time)
         if forget and OPERATOR not in tracked.findings:  # if the device is still there, its check will say so again
