@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import signal
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from functools import partial
 
@@ -132,10 +132,9 @@ class Agent:
         faults = self.ledger.record.faults.values()
         return {check for tracked in faults for check, stored in tracked.findings.items() if stored.retired}
 
-    async def current_verdict(self) -> Verdict:
-        """The verdict, once it is no longer behind. A refusal is safe at any age, and waits for nothing."""
-        if policy.may_start(self.ledger.verdict, ()):
-            await self.runner.catch_up()
+    async def current_verdict(self, gpus: Collection[str] | None = ()) -> Verdict:
+        """The verdict, once it is no longer behind. A refusal for `gpus` is safe at any age, and ends the wait."""
+        await self.runner.catch_up(until=lambda: not policy.may_start(self.ledger.verdict, gpus))
         return self.ledger.verdict
 
     async def run_checks(

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import logging
 import random
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from functools import partial
 
 from nodevet import policy
@@ -206,17 +206,17 @@ class Runner:
             earlier = [done for done in self._refreshing[1] if not done.is_set()]
             self._refreshing = asyncio.get_running_loop().time() + CATCH_UP, [*{*earlier, *runs}]
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, until: Callable[[], bool] = lambda: False) -> None:
         """Waits, briefly, until the verdict shows what happened while the agent was away, and what the logs hold."""
         deadline, runs = self._refreshing
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP):
                 behind = [name for name, lane in self.lanes.items() if lane.behind]
-                while behind:
+                while behind and not until():
                     await self.run(behind)
                     behind = [name for name, lane in self.lanes.items() if lane.check.has_backlog() and not lane.paused]
         with contextlib.suppress(TimeoutError):
-            for done in (done for done in runs if not done.is_set()):
+            for done in (done for done in runs if not (done.is_set() or until())):
                 async with asyncio.timeout_at(deadline):
                     await done.wait()
 
