@@ -132,9 +132,10 @@ class Agent:
         faults = self.ledger.record.faults.values()
         return {check for tracked in faults for check, stored in tracked.findings.items() if stored.retired}
 
-    async def current_verdict(self, gpus: Collection[str] | None = ()) -> Verdict:
-        """The verdict, once it is no longer behind. A refusal for `gpus` is safe at any age, and ends the wait."""
-        await self.runner.catch_up(until=lambda: not policy.may_start(self.ledger.verdict, gpus))
+    async def current_verdict(self, gpus: Collection[str] | None = None) -> Verdict:
+        """The verdict, once it is no longer behind. A refusal is safe at any age, so it ends the wait."""
+        if policy.may_start(self.ledger.verdict, ()):
+            await self.runner.catch_up(enough=lambda: not policy.may_start(self.ledger.verdict, gpus))
         return self.ledger.verdict
 
     async def run_checks(

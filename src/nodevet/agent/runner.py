@@ -206,17 +206,19 @@ class Runner:
             earlier = [done for done in self._refreshing[1] if not done.is_set()]
             self._refreshing = asyncio.get_running_loop().time() + CATCH_UP, [*{*earlier, *runs}]
 
-    async def catch_up(self, until: Callable[[], bool] = lambda: False) -> None:
+    async def catch_up(self, enough: Callable[[], bool] = lambda: False) -> None:
         """Waits, briefly, until the verdict shows what happened while the agent was away, and what the logs hold."""
         deadline, runs = self._refreshing
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP):
                 behind = [name for name, lane in self.lanes.items() if lane.behind]
-                while behind and not until():
+                while behind:
                     await self.run(behind)
                     behind = [name for name, lane in self.lanes.items() if lane.check.has_backlog() and not lane.paused]
+                    if enough():  # a storm can go on for long
+                        break
         with contextlib.suppress(TimeoutError):
-            for done in (done for done in runs if not (done.is_set() or until())):
+            for done in (done for done in runs if not done.is_set()):
                 async with asyncio.timeout_at(deadline):
                     await done.wait()
 

@@ -71,7 +71,7 @@ class GateProtocol(asyncio.Protocol):
         else:
             if verb == "blame":
                 await self._agent.pace(callers.CURRENT.get())
-            await self._agent.current_verdict(self._gpus(options) if verb == "gate" else ())
+            await self._agent.current_verdict(self._gpus(options))
         return await handlers[verb](options)
 
     async def _gate(self, options: Options) -> tuple[int, str]:
