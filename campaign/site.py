@@ -145,7 +145,10 @@ class Rig:
             agent = f"has {self.codes()}, and says of repair {self.node.verdict().repair!r}"
         except NodevetError as error:
             agent = f"is away ({error})"
-        return f"the agent {agent}; Slurm shows {self.node.flags} {self.node.reason!r}"
+        shown = f"the agent {agent}; Slurm shows {self.node.flags} {self.node.reason!r}"
+        if (status := self.file_server.poll()) is not None:  # its mount is then really dead, and nothing mends it
+            return f"{shown}; the campaign's own file server has exited with status {status}"
+        return shown
 
     def wear_in(self):
         """Fills the agent's lists of ended faults and recent events, which would reach their limits only late."""
