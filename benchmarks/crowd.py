@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from nodevet.agent.fleet.link import Link
+from nodevet.agent.fleet.link import HubLink
 from nodevet.model import CheckResult, Event, Fault, Gpu, Verdict
 
 CHECKS = tuple(CheckResult(f"check-{n}", "pass", 0.4) for n in range(15))
@@ -45,7 +45,7 @@ class Node:
         self.settings = SimpleNamespace(agent=SimpleNamespace(node=self.name))
         self.events, self._changed = [], asyncio.Event()
         self._labels = LABELS | {"nvidia.com/gpu.clique": f"cluster.{number // 18}"}
-        self.task = asyncio.create_task(Link(self, options).reconcile())
+        self.task = asyncio.create_task(HubLink(self, options).reconcile())
 
     def labels(self):
         return self._labels

@@ -15,7 +15,7 @@ from agents import NODEVET, nodevet, toml, until
 from msgspec.structs import asdict, replace
 
 from nodevet.api.endpoint import Endpoint
-from nodevet.api.fleet import Command
+from nodevet.api.fleet import OperatorRequest
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.hub_client import HubClient
 from nodevet.api.v1 import agent_pb2, hub_pb2
@@ -89,7 +89,7 @@ class Hub:
         return [event for event in self.client.history(node) if not words or {event.type, event.code} & set(words)]
 
     def command(self, verb, **fields):
-        return self.client.command(verb, Command(**{"reason": "a test"} | fields))
+        return self.client.command(verb, OperatorRequest(**{"reason": "a test"} | fields))
 
     def cli(self, command, *args, **options):
         return nodevet("fleet", command, "--endpoint", self.socket, *args, **options)

@@ -9,7 +9,7 @@ from nodevet.hub import history
 from nodevet.hub.core import Hub
 from nodevet.hub.lemons import tally
 from nodevet.hub.options import HubOptions
-from nodevet.hub.records import NODES, Node
+from nodevet.hub.records import NODES, NodeRecord
 from nodevet.hub.storage import Turn, View
 from nodevet.model import Event, EventType, Remedy, Severity, State, Verdict
 
@@ -99,7 +99,7 @@ class Month:
         """One whose tallies have counted the month's events. It doesn't run."""
         hub, view = Hub(HubOptions(state_dir=folder, database=database)), View()
         hub.store.database.migrate()
-        node = Node(verdict=Verdict(node="", state=State.HEALTHY), since=NOW)
+        node = NodeRecord(verdict=Verdict(node="", state=State.HEALTHY), since=NOW)
         view.take({NODES: dict.fromkeys(self.nodes, node)})
         events = self.events()
         while batch := list(itertools.islice(events, 50_000)):

@@ -7,7 +7,7 @@ import msgspec
 from nodevet import policy
 from nodevet.config import Duration
 from nodevet.model import Device, Finding, Mode, Occurrence, Outcome, Remedy
-from nodevet.policy import Now, Plan, Record, Report, Terms
+from nodevet.policy import CheckPolicy, CheckReport, Now, Plan, Record
 
 START = datetime(2026, 3, 2, 11, tzinfo=UTC)
 GPU0, GPU1 = "gpu:0000:3b:00", "gpu:0000:5e:00"
@@ -40,7 +40,7 @@ def logged(node, finding, **how):
     return msgspec.structs.replace(finding, occurrence=Occurrence(node.now.time, **how))
 
 
-class Sourced(Terms, kw_only=True):
+class Sourced(CheckPolicy, kw_only=True):
     watches: str = ""
 
     @property
@@ -82,7 +82,7 @@ class Node:
         return self.verdict.state
 
     def sees(self, check, *findings):
-        return self.apply(policy.observe, Report(check, findings))
+        return self.apply(policy.observe, CheckReport(check, findings))
 
     def waits(self):
         return self.apply(policy.advance)

@@ -5,7 +5,7 @@ import os
 from nodevet import policy
 from nodevet.agent.core import Agent
 from nodevet.agent.journal import Journal
-from nodevet.model import Remedy, Severity
+from nodevet.model import Granted, Remedy, Severity
 from nodevet.policy import observation, opening, recovery
 from nodevet.schedulers.slurm import drains
 
@@ -21,7 +21,7 @@ match os.environ["CAMPAIGN_SABOTAGE"]:
         severity_of = opening.severity_of
         observation.severity_of = recovery.severity_of = lambda *given: severity_of(*given) and Severity.CRITICAL
     case "blind":  # no fault stops work
-        policy.obstacle = lambda *_: ""
+        policy.admit = lambda *_: Granted()
     case "meddling":  # every drain is ours
         drains.is_ours = lambda *_: True
     case "reckless":

@@ -23,6 +23,10 @@ class TimedOut(NoAnswer):
     """The agent did not answer in time."""
 
 
+class StoreError(NoAnswer):
+    """The store can't be used for now; the text says why."""
+
+
 class NotPermitted(NodevetError):
     """The call is for operators."""
 

@@ -4,6 +4,7 @@ import re
 from datetime import datetime
 from enum import StrEnum
 from os import PathLike
+from typing import Literal
 
 from msgspec import Struct
 
@@ -293,6 +294,22 @@ class Blame(Struct, frozen=True, kw_only=True):
         if self.culprit is Culprit.UNKNOWN:
             return f"cannot tell whether the node is at fault: {self.reason}"
         return f"the node is {'at' if self.faults else 'not at'} fault: {self.reason}"
+
+
+class Granted(Struct, frozen=True):
+    """The answer yes, to a question such as whether work may start."""
+
+
+class Refused(Struct, frozen=True):
+    """The answer no, with the reason. It is false, so `if answer:` reads as "if granted"."""
+
+    reason: str
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+Decision = Granted | Refused
 
 
 def stamp(time: datetime) -> str:

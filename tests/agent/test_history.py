@@ -56,7 +56,7 @@ def with_ledger(folder, use):
     async def run():
         ledger = Ledger(policy.Plan("n", {}), Host(), store)
         await use(ledger)
-        await ledger.tell("later", "it goes on")
+        await ledger.record_event("later", "it goes on")
         return [event async for event in ledger.journal.between(0, float("inf"))]
 
     with closing(store := Store(folder, 90 * DAY, 1000)):
@@ -77,7 +77,7 @@ def with_ledger(folder, use):
 )
 def test_an_event_that_cannot_be_sent_is_mended_or_passed_over(tmp_path, fields, code):
     event = Event(**{"time": datetime.now(UTC), "type": EventType.ACTION, "code": "bad", "message": ""} | fields)
-    events = with_ledger(tmp_path, lambda ledger: ledger.apply(lambda record, *_: policy.Change(record, [event])))
+    events = with_ledger(tmp_path, lambda ledger: ledger.apply(lambda record, *_: policy.RecordChange(record, [event])))
     assert [event.code for event in events] == [code, "later"]
 
 

@@ -66,7 +66,7 @@ def test_a_check_that_outlasts_the_deadline_still_gets_an_answer(agent, monkeypa
 
     async def call():
         core = Agent(settings.load(agent.write()))
-        await core.runner.run(["probe"])
+        await core.pool.run(["probe"])
         switch.does("sleep 300")
         try:
             return await nvrx.NvrxService(core).RunHealthCheck(pb.HealthCheckRequest())

@@ -182,7 +182,7 @@ def test_a_hold_that_is_still_being_written_stops_a_repair(site, agent):
     async def main():
         core = Agent(settings.load(agent.write()))
         await core.prepare()
-        await core.runner.run(["gpu"])
+        await core.pool.run(["gpu"])
         async with asyncio.timeout(30), asyncio.TaskGroup() as group:
             repairing = group.create_task(Repairer(core, Mirror(core.ledger, lambda: core.settings)).attend())
             await core.ledger.next_change().wait()

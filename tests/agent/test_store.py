@@ -139,9 +139,9 @@ def test_changes_share_a_write_only_if_they_came_before_it(tmp_path, monkeypatch
 
     async def tell_all():
         ledger = Ledger(Plan("n", {}), Host(), store)
-        tellers = [asyncio.create_task(ledger.tell(code, "")) for code in "ab"]
+        tellers = [asyncio.create_task(ledger.record_event(code, "")) for code in "ab"]
         await asyncio.to_thread(began.wait)
-        tellers += [asyncio.create_task(ledger.tell(code, "")) for code in "cd"]
+        tellers += [asyncio.create_task(ledger.record_event(code, "")) for code in "cd"]
         await asyncio.sleep(0)
         early = [teller.done() for teller in tellers]
         may_end.set()

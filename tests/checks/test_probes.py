@@ -10,7 +10,8 @@ from checks.parts import block
 from machine import brief, make
 
 from nodevet.checks import mount as mount_kind
-from nodevet.host import Host, Hung, children, probe_child, probes
+from nodevet.host import Host, Hung, probe_child, probes
+from nodevet.runtime import children
 
 SLOW_CHILD = """
 import os, runpy, signal, time

@@ -26,7 +26,8 @@ from machine import brief, make, run
 
 from nodevet.checks.attempt import attempt
 from nodevet.checks.describe import describe
-from nodevet.host import Host, children
+from nodevet.host import Host
+from nodevet.runtime import children
 
 
 def on_one_host(scenario, root="/"):

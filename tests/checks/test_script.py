@@ -11,8 +11,8 @@ from machine import brief, make, run
 
 from nodevet.errors import BadInput
 from nodevet.host import Host
+from nodevet.jobs.local import HealthCheck
 from nodevet.model import MAX_EVIDENCE, MAX_MESSAGE
-from nodevet.schedulers.guard.local import HealthCheck
 
 
 @pytest.fixture

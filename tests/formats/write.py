@@ -20,7 +20,7 @@ from machine import Machine
 from receivers import DIRECT, QUICK, Receiver
 
 from nodevet import __version__
-from nodevet.api.leases import Leases, Report, Wish
+from nodevet.api.leases import HostReport, LeaseRequest, Leases
 from nodevet.hub import serve, upkeep
 from nodevet.hub.credentials import Authority
 from nodevet.hub.options import HubOptions
@@ -75,8 +75,8 @@ def hubs_files(hub, web):
     assert nodes[3].permit() == ""
     hub.command("maintenance", hosts="gpu001", seconds=3600, wait=0)
     hub.command("pause")
-    hub.client.post("leases/report", Report(pool="ray", host="gpu005"), Leases)
-    hub.client.post("leases/take", Wish(pool="ray", count=1), Leases)
+    hub.client.post("leases/report", HostReport(pool="ray", host="gpu005"), Leases)
+    hub.client.post("leases/take", LeaseRequest(pool="ray", count=1), Leases)
     until(lambda: any("incident" in each["text"] for each in web.got), "the notification")
     hub.stop()
     asyncio.run(_what_takes_minutes_or_postgresql(hub.options["state_dir"]))

@@ -6,8 +6,8 @@ from fuzzing import damaged, seeded, slow, soup, tried
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodevet.checks.nhc import amounts, conf, convert, lint, match, outline
 from nodevet.cli import wiring
+from nodevet.nhc import amounts, conf, convert, lint, match, outline
 
 LINES = [
     "* || export TS=1 TIMEOUT=60",

@@ -6,7 +6,7 @@ from fuzzing import damaged, seeded, slow, tried
 from hypothesis import example, given
 
 from nodevet.schedulers.slurm import diagnosis, drains, state
-from nodevet.schedulers.slurm.state import Trouble
+from nodevet.schedulers.slurm.state import SlurmError
 
 JOB = "JobId=7\n     Nodes=n[1-2] CPU_IDs=0-3 Mem=0 GRES=gpu:h100:3(IDX:0-1,5)\n   Comment=x\n"
 SAMPLES = [
@@ -22,9 +22,9 @@ SAMPLES = [
 @example(JOB.replace("IDX:0", "IDX:"))
 @example(f"RequeueExit = {'9' * 5000}\nResumeTimeout = {'9' * 5000}")
 def test_damaged_output_is_trouble_or_can_be_acted_on(text):
-    if node := tried(state.parse_node, text, "n1", refusal=Trouble):
+    if node := tried(state.parse_node, text, "n1", refusal=SlurmError):
         assert drains.decide(node, "nodevet: broken", refused_at=1.0).why
-    for job in tried(state.parse_jobs, text, refusal=Trouble) or ():
+    for job in tried(state.parse_jobs, text, refusal=SlurmError) or ():
         assert re.fullmatch(r"\d[\d_+]*", job.id)  # it becomes an argument of scontrol
     assert all(index.isdecimal() for index in state.parse_job_gpus(text, "n1") or ())
     assert all(remark.message for remark in diagnosis.examine_config(state.parse_config(text), reboots=True))
@@ -38,6 +38,6 @@ def test_a_range_in_a_jobs_comment_is_not_unfolded():
 def test_long_output_takes_linear_time():
     units = ["\n", " ", "1", "a", "|", "gpu ", " GRES="]
     for parse in (state.parse_node, state.parse_job_gpus):
-        assert slow(lambda text: parse(text, "n1"), ["n1|", " Nodes=n1 CPU_IDs=0 GRES="], units, Trouble) == []  # noqa: B023
+        assert slow(lambda text: parse(text, "n1"), ["n1|", " Nodes=n1 CPU_IDs=0 GRES="], units, SlurmError) == []  # noqa: B023
     for parse in (state.parse_jobs, state.parse_config):
-        assert slow(parse, ["", "a"], units, Trouble) == []
+        assert slow(parse, ["", "a"], units, SlurmError) == []

@@ -43,7 +43,7 @@ class Rig:
         """Only the notes survive."""
         self.wait(self.check.release())
         notes, self.check = self.check.notes, make("gpu", **options)
-        notes.look_away()
+        notes.reset_counters()
         self.check.notes = notes
 
     def poll(self, after=30):

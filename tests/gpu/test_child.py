@@ -8,9 +8,9 @@ import signal
 import pytest
 from gpu.standin import MISMATCH, NOT_LOADED, RECOVERY_ACTION, UNKNOWN
 
-from nodevet.host.children import Child
 from nodevet.host.nvml import library as where
 from nodevet.host.nvml import session
+from nodevet.runtime.children import Child
 
 THIRD = "gpu:0000:5d:00"
 

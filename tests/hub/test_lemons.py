@@ -6,10 +6,10 @@ from datetime import timedelta
 from agents import until
 from lemon_fleet import Month
 
-from nodevet.agent.callers import Caller
 from nodevet.agent.jobs import Jobs
 from nodevet.agent.ledger import Ledger
 from nodevet.api import gate
+from nodevet.api.serving.callers import Caller
 from nodevet.host import Host
 from nodevet.policy import Plan
 

@@ -6,15 +6,15 @@ import pytest
 from agents import until
 from hubs import fault
 
-from nodevet.api.leases import Leases, Report, Wish
+from nodevet.api.leases import HostReport, LeaseRequest, Leases
 
 
 def report(hub, host, **said):
-    return next(iter(hub.client.post("leases/report", Report(pool="p", host=host, **said), Leases).leases), None)
+    return next(iter(hub.client.post("leases/report", HostReport(pool="p", host=host, **said), Leases).leases), None)
 
 
 def ask(hub, verb, **wish):
-    return hub.client.post(f"leases/{verb}", Wish(pool="p", **wish), Leases)
+    return hub.client.post(f"leases/{verb}", LeaseRequest(pool="p", **wish), Leases)
 
 
 def hosts(answer):

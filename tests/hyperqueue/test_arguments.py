@@ -2,7 +2,7 @@ import pytest
 from agents import nodevet
 
 from nodevet.schedulers.hyperqueue.arguments import Commands
-from nodevet.schedulers.hyperqueue.tally import Tally
+from nodevet.schedulers.hyperqueue.tally import RequeueCount
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_bad_input(args, message):
 
 
 def test_only_stops_under_a_running_task_and_other_wrappers_stops_count():
-    tally = Tally()
+    tally = RequeueCount()
     for _ in range(3):
         tally.note_stop(["1"], ["1.0"])
     assert [tally.count(task, 3) for task in ("1.0", "1.1", "2.0")] == [3, 0, 3]

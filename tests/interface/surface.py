@@ -31,8 +31,6 @@ from nodevet.checks.defaults import DEFAULTS
 from nodevet.checks.kernel.meaning import Rule, Xid
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.scan import HostVerdict
-from nodevet.checks.nhc.builtins import NAMES
-from nodevet.checks.nhc.invocation import BadOption, Invocation
 from nodevet.checks.registry import ENTRY_POINTS, built_in_kinds
 from nodevet.cli import app, wiring
 from nodevet.host import Host
@@ -40,6 +38,8 @@ from nodevet.hub import serve
 from nodevet.hub.core import Hub
 from nodevet.hub.options import HubOptions
 from nodevet.hub.server import metrics as hub_metrics
+from nodevet.nhc.builtins import NAMES
+from nodevet.nhc.invocation import BadOption, Invocation
 from nodevet.notify.notice import Notice
 from nodevet.notify.options import NotifyOptions
 from nodevet.schedulers.slurm import drains

@@ -4,9 +4,9 @@ import time
 from floods import as_root, connections
 
 from nodevet.agent import core
-from nodevet.agent.callers import Caller
 from nodevet.agent.jobs import BURST, Jobs
 from nodevet.agent.ledger import Ledger
+from nodevet.api.serving.callers import Caller
 from nodevet.host import Host
 from nodevet.model import Culprit
 from nodevet.policy import Plan, advance

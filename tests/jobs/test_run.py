@@ -15,7 +15,7 @@ import pytest
 from agents import NODEVET, Agent, Switch, nodevet, until
 from processes import gone
 
-from nodevet.schedulers.guard.run import Guard, Moment
+from nodevet.jobs.run import Guard, Moment
 
 SLOW = ["--every", "0.1s"]  # any option that needs the full command line
 
@@ -244,7 +244,7 @@ def test_the_guard_waits_for_the_agent_that_it_met_and_only_then_asks_another(ag
         assert "fan rattles" in blame.result()[1]
         agent.stop()
         other.client.report("disk clicks")
-        monkeypatch.setattr("nodevet.schedulers.guard.run.RESTART", 0)
+        monkeypatch.setattr("nodevet.jobs.run.RESTART", 0)
         assert "disk clicks" in guard.blame(began, [])[1]
 
 

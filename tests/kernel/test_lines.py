@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodevet.checks.kernel.dates import parse_date
-from nodevet.checks.kernel.lines import MAX_LINE, LogReader, Record, parse_kmsg
+from nodevet.checks.kernel.lines import MAX_LINE, KernelRecord, LogReader, parse_kmsg
 
 XID = "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
 LOST = ["NVRM: The NVIDIA GPU 0000:9d:00.0", "NVRM: (PCI ID: 10de:2330) installed in", "NVRM: fallen off the bus"]
@@ -105,7 +105,7 @@ def test_a_format_alone_and_behind_grep_pdsh_or_a_quote(prefix, host, uptime, wh
 def test_the_journal_as_json():
     entry = {"MESSAGE": XID, "_HOSTNAME": "n1", "_TRANSPORT": "kernel", "SYSLOG_FACILITY": "0"}
     entry |= {"__REALTIME_TIMESTAMP": "1773046807250000", "__MONOTONIC_TIMESTAMP": "12500000"}
-    assert read(json.dumps(entry)) == [Record("n1", XID, 12.5, EXACTLY)]
+    assert read(json.dumps(entry)) == [KernelRecord("n1", XID, 12.5, EXACTLY)]
     assert read(json.dumps(entry | {"_TRANSPORT": "syslog", "SYSLOG_IDENTIFIER": "kernel"})) == []
     assert read(json.dumps(entry | {"SYSLOG_FACILITY": "1"})) == []
     assert read(json.dumps(entry)[:-9]) == []
@@ -308,7 +308,7 @@ def test_it_does_not_matter_where_the_pieces_end(fragments, piece):
 
 def test_kmsg():
     record = b"3,77,12500000,-;a\\x0ab \\xc3\\xa9 \\x5cx0a #012\n SUBSYSTEM=pci\n"
-    assert parse_kmsg(record) == (77, Record(message="a\nb é \\x0a #012", uptime=12.5))
+    assert parse_kmsg(record) == (77, KernelRecord(message="a\nb é \\x0a #012", uptime=12.5))
     assert parse_kmsg(f"12,78,12500000,-;{XID}\n".encode()) == (78, None)
     assert parse_kmsg(b"5,0,0,-;Linux version 6.8.0 (x)\n")[1].boot
     assert parse_kmsg(b"\xff nonsense") == (-1, None)

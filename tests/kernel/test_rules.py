@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from nodevet.checks.kernel.interpreter import Interpreter, Memory
+from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
 from nodevet.checks.kernel.lines import LogReader
 from nodevet.checks.kernel.memory import MAX_ENTRIES
 from nodevet.checks.kernel.patterns import expanded
@@ -26,7 +26,7 @@ def standing(records):
     """The findings that no later one has cleared. Memory goes through JSON at each step, as if the agent restarted."""
     stored, findings = b"{}", {}
     for message, seconds in records:
-        interpreter = Interpreter(RULES, msgspec.json.decode(stored, type=Memory))
+        interpreter = Interpreter(RULES, msgspec.json.decode(stored, type=InterpreterState))
         for finding in interpreter.read(message, seconds, NOW):
             assert finding.occurrence and finding.evidence and finding.message
             assert finding.outcome != "warn" or finding.occurrence.lasts or finding.occurrence.recovers
@@ -106,7 +106,7 @@ def test_no_name_of_a_process_or_file_opens_a_fault():
     ]
     for fault in faults:
         for carrier in carriers:
-            interpreter = Interpreter(RULES, Memory())
+            interpreter = Interpreter(RULES, InterpreterState())
             for name in (fault[:15], fault[:14] + "\n", "\n" + fault[:14], fault[-15:]) * 3:
                 for finding in interpreter.read(carrier.format(name=name, file=fault), 0.0, NOW):
                     assert finding.outcome == "warn", (carrier, name)
@@ -135,7 +135,7 @@ def test_network_file_systems_are_shared_and_the_mount_check_can_clear_them():
 
 
 def test_memory_is_bounded():
-    interpreter = Interpreter(RULES, Memory())
+    interpreter = Interpreter(RULES, InterpreterState())
     for index in range(3 * MAX_ENTRIES):
         interpreter.read(f"nfs: server s{index} not responding, timed out", 0.0, NOW)
         interpreter.read(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from nodevet.checks.kernel.interpreter import Interpreter, Memory
+from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.xids import judge_xid
 from nodevet.errors import BadInput
@@ -35,12 +35,12 @@ def load(tmp_path):
 
 
 def gist(rules, message):
-    return [f"{f.outcome} {f.remedy}" for f in Interpreter(rules, Memory()).read(message, 0.0, NOW)]
+    return [f"{f.outcome} {f.remedy}" for f in Interpreter(rules, InterpreterState()).read(message, 0.0, NOW)]
 
 
 def test_a_new_rule_counts_in_its_window_and_recovers(load):
     rules = load("\ufeff" + PUMP.replace("\n", "\r\n"))
-    read = Interpreter(rules, Memory()).read
+    read = Interpreter(rules, InterpreterState()).read
     assert read("acme p0: stalled", 0, NOW) == read("acme p1: stalled", 1, NOW) == []
     assert read("acme p0: stalled", 100, NOW) == []
     (fault,) = read("acme p0: stalled", 130, NOW)

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nodevet.checks.kernel.interpreter import Interpreter, Memory
+from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.xids import judge_xid
 
@@ -42,7 +42,7 @@ NAMES = [
 
 
 def read(message):
-    return Interpreter(RULES, Memory()).read(message, 0.0, NOW)
+    return Interpreter(RULES, InterpreterState()).read(message, 0.0, NOW)
 
 
 def gist(findings):
@@ -129,7 +129,7 @@ def test_an_event_means_what_the_line_does_unless_the_text_matters():
 
 
 def test_a_storm_of_job_errors_stays_a_job_error_and_leaves_nothing_behind():
-    interpreter = Interpreter(RULES, Memory())
+    interpreter = Interpreter(RULES, InterpreterState())
     message = FORMATS[2].format(31, "MMU Fault")
     assert {gist(interpreter.read(message, second, NOW)) for second in range(2000)} == {JOB}
-    assert interpreter.memory == Memory()
+    assert interpreter.memory == InterpreterState()

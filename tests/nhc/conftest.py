@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from nodevet.checks.nhc.session import Session, first_variables
-from nodevet.checks.nhc.site import Scripts
 from nodevet.host import Host
+from nodevet.nhc.session import NhcSession, first_variables
+from nodevet.nhc.site import Scripts
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def nhc(machine):
         async def once():
             host, variables = Host(root), first_variables("gpu017.example.org")
             variables.set({"TIMEOUT": "30", **values}, export=True)
-            session = Session(host.within(seconds), variables, acts=acts, output=print)
+            session = NhcSession(host.within(seconds), variables, acts=acts, output=print)
             session.load(Scripts())
             try:
                 return await session.run(line)

@@ -6,10 +6,10 @@ import pytest
 from machine import make
 
 from nodevet.agent import settings
-from nodevet.checks.nhc import conf
-from nodevet.checks.nhc.convert import convert
-from nodevet.checks.nhc.lint import Source
 from nodevet.errors import BadInput
+from nodevet.nhc import conf
+from nodevet.nhc.convert import convert
+from nodevet.nhc.lint import Source
 
 
 @pytest.fixture

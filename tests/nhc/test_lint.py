@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from nodevet.checks.nhc.lint import Source, problems
+from nodevet.nhc.lint import Source, problems
 
 MISTAKES = r"""
 no-target | FOO=bar

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodevet.checks.nhc import amounts, conf
-from nodevet.checks.nhc.match import matches
+from nodevet.nhc import amounts, conf
+from nodevet.nhc.match import matches
 
 
 def bash(script, *args):

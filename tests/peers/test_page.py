@@ -18,7 +18,7 @@ from peers.sandbox import Sandbox
 from playwright.sync_api import expect, sync_playwright
 
 from nodevet.api.fleet import CLIQUE, DRIVER
-from nodevet.hub.records import Node
+from nodevet.hub.records import NodeRecord
 from nodevet.model import CheckResult, Gpu, Verdict
 
 HUB = "https://127.0.0.1:7443"
@@ -155,7 +155,7 @@ def stock(hub, size):
     rows, now = [], datetime.now(UTC)
     for number in range(size):
         verdict = Verdict(node=f"gpu{number:05}", state="healthy" if number % 97 else "degraded")
-        node = Node(verdict=verdict, since=now, labels={CLIQUE: f"rack.{number // 18}"})
+        node = NodeRecord(verdict=verdict, since=now, labels={CLIQUE: f"rack.{number // 18}"})
         rows.append((verdict.node, msgspec.json.encode(node).decode()))
     with contextlib.closing(sqlite3.connect(hub.state_dir / "hub.db")) as database, database:
         database.execute("UPDATE fleet SET revision = revision + 1")

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from timeline import GPU0, GPU1, Node, fail, ok, terms
 
-from nodevet.checks.kernel.interpreter import Interpreter, Memory
+from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
 from nodevet.checks.kernel.rules import Rules
 from nodevet.model import Mode, Severity
 
@@ -90,7 +90,7 @@ class BrokenHardware(RuleBasedStateMachine):
 
     def findings(self, second, line):
         time = self.node.now.time - timedelta(seconds=self.node.second - second)
-        return Interpreter(RULES, Memory()).read(line, second, time)
+        return Interpreter(RULES, InterpreterState()).read(line, second, time)
 
     def read_logs(self):
         for role in (role for role in ("kmsg", "syslog") if self.checks[role].enabled):

@@ -2,7 +2,7 @@ import pytest
 
 from nodevet.schedulers.slurm import drains, features, state
 from nodevet.schedulers.slurm.diagnosis import examine_config
-from nodevet.schedulers.slurm.state import Job, Trouble
+from nodevet.schedulers.slurm.state import SlurmError, SlurmJob
 
 OURS = "nodevet: gpu: it is gone"
 DRAIN = ("state=drain", f"reason={OURS}")
@@ -73,7 +73,7 @@ def test_a_prolog_error_is_ours_only_just_after_our_prolog_refused():
         ("idle+drain", OURS, [], ""),
         ("idle", "none", [], "the node is not drained yet"),
         ("idle+drain+completing", OURS, [], "the node still holds jobs"),
-        ("idle+drain", OURS, [Job("7", "SUSPENDED", True, 0)], "the node still holds job 7"),
+        ("idle+drain", OURS, [SlurmJob("7", "SUSPENDED", True, 0)], "the node still holds job 7"),
         ("idle+drain+reboot_requested", OURS, [], "a reboot is pending in Slurm"),
         ("idle+drain", f"{OURS} : reboot issued", [], "the drain's reason is not renewed since the last reboot"),
         ("idle+drain", "fan", [], "somebody else has taken the node out: fan"),
@@ -85,7 +85,7 @@ def test_what_keeps_a_repair_waiting(flags, reason, jobs, obstacle):
 
 @pytest.mark.parametrize("text", ["", "n10|idle|a|a||0|none", "n1|idle", "n1||a|a||0|none", "n1|n/a|a|a||0|none"])
 def test_an_answer_that_makes_no_sense_is_no_state(text):
-    with pytest.raises(Trouble):
+    with pytest.raises(SlurmError):
         state.parse_node(text, "n1")
 
 
@@ -96,7 +96,7 @@ def test_a_reason_may_hold_anything():
 def test_jobs():
     jobs = state.parse_jobs("7|RUNNING|1|1|2\n8_3|RUNNING|1|0|0\n9+1|COMPLETING|0|1|0\n")
     assert [(job.id, job.requeueable, job.restarts) for job in jobs] == [("7", 1, 2), ("8_3", 0, 0), ("9+1", 0, 0)]
-    with pytest.raises(Trouble):
+    with pytest.raises(SlurmError):
         state.parse_jobs("slurm_load_jobs error")
 
 

@@ -8,18 +8,19 @@ from datetime import UTC, datetime
 from functools import partial
 
 from nodevet import __version__, policy
-from nodevet.agent.callers import Caller
+from nodevet.agent.interfaces import Permits
 from nodevet.agent.jobs import Jobs
 from nodevet.agent.ledger import Ledger
-from nodevet.agent.runner import Runner
-from nodevet.agent.seams import Permits
+from nodevet.agent.runner import CheckPool
 from nodevet.agent.settings import Settings
 from nodevet.agent.store import Store
 from nodevet.api.fleet import Disruption
+from nodevet.api.serving.callers import Caller
 from nodevet.checks.notes import Notes
 from nodevet.host import Host
-from nodevet.host.waiting import set_or_after
 from nodevet.model import DEEP, Event, Finding, Subject, Verdict
+from nodevet.runtime.rate_limit import TokenBucket
+from nodevet.runtime.waiting import set_or_after
 
 RECHECK = 5.0  # seconds between runs of a check that keeps the node pending, and between tries of a full disk
 BURST = 20  # fresh runs
@@ -33,13 +34,13 @@ class Agent:
         self.store = Store(options.state_dir, options.history_for, options.history_events)
         self.ledger = Ledger(settings.plan, self.host, self.store)
         self.jobs = Jobs(self.ledger)
-        self.runner = Runner(self.host, self.ledger)
-        self.runner.configure(settings.checks)
+        self.pool = CheckPool(self.host, self.ledger)
+        self.pool.configure(settings.checks)
         self.withholds_gpus = False  # a device plugin keeps faulty GPUs from new work, and the node goes on
         self.permits: Permits | None = None
         self._gpu_troubles: set[str] = set()
         self._in_maintenance = False
-        self._spent_until = -float(BURST)
+        self._fresh_run_limit = TokenBucket(BURST, 1)
         self._letting_go: asyncio.Future[list[None]] | None = None
 
     async def prepare(self) -> None:
@@ -47,10 +48,12 @@ class Agent:
         await self.ledger.apply(policy.advance)
 
     async def start(self) -> None:
-        asyncio.get_running_loop().add_signal_handler(signal.SIGCONT, self.runner.refresh)
-        self.runner.refresh()
-        await self.ledger.tell("started", f"nodevet {__version__} started with {len(self.settings.checks)} checks")
-        self.runner.set_timers()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCONT, self.pool.refresh)
+        self.pool.refresh()
+        await self.ledger.record_event(
+            "started", f"nodevet {__version__} started with {len(self.settings.checks)} checks"
+        )
+        self.pool.set_timers()
 
     async def attend(self) -> None:
         """For ever: does what the record calls for, when it changes or its time comes."""
@@ -69,29 +72,29 @@ class Agent:
             await ledger.apply(policy.advance)
             if loop.time() >= recheck_at:
                 recheck_at = loop.time() + RECHECK
-                self.runner.nudge(ledger.verdict.waiting_for)
+                self.pool.nudge(ledger.verdict.waiting_for)
 
     def _run_what_is_due(self) -> None:
-        record, lanes = self.ledger.record, self.runner.lanes
-        idle = not record.maintenance and not any(lane.check.devices_in_use() for lane in lanes.values())
-        self.runner.nudge(
-            name for name in policy.checks_due(record, self.ledger.plan) if idle or not lanes[name].check.deep
+        record, runners = self.ledger.record, self.pool.runners
+        idle = not record.maintenance and not any(runner.check.devices_in_use() for runner in runners.values())
+        self.pool.nudge(
+            name for name in policy.checks_due(record, self.ledger.plan) if idle or not runners[name].check.deep
         )
-        self.runner.nudge(name for name in self.ledger.verdict.waiting_for if name not in record.results)
+        self.pool.nudge(name for name in self.ledger.verdict.waiting_for if name not in record.results)
         # A look right now catches the driver's recovery action before a quick reset undoes it, and lets go of the GPUs.
         troubles = {name for name, tracked in record.faults.items() if Subject.is_gpu(tracked.subject)}
         wanted = policy.reset_wanted(record, self.ledger.plan)
         if troubles - self._gpu_troubles or wanted != self.host.reset_wanted:
-            self.runner.start(name for name, lane in lanes.items() if lane.check.kind == "gpu")
+            self.pool.start(name for name, runner in runners.items() if runner.check.kind == "gpu")
         self._gpu_troubles, self.host.reset_wanted = troubles, wanted
 
     async def _follow_maintenance(self) -> None:
         if bool(self.ledger.record.maintenance) != self._in_maintenance:
             self._in_maintenance = not self._in_maintenance
-            paused = [lane for lane in self.runner.lanes.values() if lane.paused]
-            for lane in paused:
-                lane.check.notes.look_away()
-            self._letting_go = asyncio.gather(*(lane.release() for lane in paused))
+            paused = [runner for runner in self.pool.runners.values() if runner.paused]
+            for runner in paused:
+                runner.check.notes.reset_counters()
+            self._letting_go = asyncio.gather(*(runner.release() for runner in paused))
         if self._letting_go:
             await asyncio.shield(self._letting_go)
 
@@ -113,19 +116,19 @@ class Agent:
         return self.ledger.notes.setdefault(part, Notes())
 
     def labels(self) -> dict[str, str]:
-        return {key: value for lane in self.runner.lanes.values() for key, value in lane.check.labels().items()}
+        return {key: value for runner in self.pool.runners.values() for key, value in runner.check.labels().items()}
 
     async def reconfigure(self, settings: Settings) -> None:
         """Runs on these settings from now on. `reloading` decides which of them may change."""
         self.settings = settings
         self.store.keep_for, self.store.keep_events = settings.agent.history_for, settings.agent.history_events
         self.ledger.plan = settings.plan
-        changed = self.runner.configure(settings.checks)
-        self.runner.set_timers()
+        changed = self.pool.configure(settings.checks)
+        self.pool.set_timers()
         quick = [name for name in changed if not settings.checks[name].deep]
-        self.runner.start(quick)
+        self.pool.start(quick)
         # A check that is back decides whether its old faults still hold, so a gate waits for it.
-        self.runner.refresh(self._with_retired_faults().intersection(quick))
+        self.pool.refresh(self._with_retired_faults().intersection(quick))
         await self.ledger.apply(policy.advance)
 
     def _with_retired_faults(self) -> set[str]:
@@ -135,7 +138,7 @@ class Agent:
     async def current_verdict(self, gpus: Collection[str] | None = None) -> Verdict:
         """The verdict, once it is no longer behind. A refusal is safe at any age, so it ends the wait."""
         if policy.may_start(self.ledger.verdict, ()):
-            await self.runner.catch_up(enough=lambda: not policy.may_start(self.ledger.verdict, gpus))
+            await self.pool.catch_up(enough=lambda: not policy.may_start(self.ledger.verdict, gpus))
         return self.ledger.verdict
 
     async def run_checks(
@@ -143,14 +146,14 @@ class Agent:
     ) -> Verdict:
         """The verdict after a fresh run, or as it stands after `within` seconds."""
         names, groups = list(names), [group.strip().lower() for group in groups]
-        if DEEP in groups or any(self.settings.checks[name].deep for name in self.runner.select(names)):
+        if DEEP in groups or any(self.settings.checks[name].deep for name in self.pool.select(names)):
             caller.require_operator("run deep checks")
-        chosen = self.runner.select(names, groups)
+        chosen = self.pool.select(names, groups)
         deadline = None if within is None else asyncio.get_running_loop().time() + within
         await self.pace(caller)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
-                await self.runner.run(name for name in chosen if name in self.runner.lanes)
+                await self.pool.run(name for name in chosen if name in self.pool.runners)
                 await self.current_verdict()
         return self.ledger.verdict
 
@@ -159,8 +162,7 @@ class Agent:
         if caller.operator:
             return
         now = asyncio.get_running_loop().time()
-        self._spent_until = min(max(self._spent_until, now - BURST) + 1, now + 1)
-        if self._spent_until > now:
+        if self._fresh_run_limit.take(now, max_wait=1):
             await asyncio.sleep(1 - now % 1)  # all who wait wake together, and share the run
 
     async def clear(self, words: tuple[str, ...], by: str, reason: str, *, forget: bool = False) -> list[Event]:
@@ -168,32 +170,32 @@ class Agent:
         chosen = _findings(self.ledger.record, words)
         missing = {check for check, finding in chosen if finding.lost and self._is_quick(check)}
         if missing and not forget:  # it may have been put back a moment ago
-            self.runner.refresh(missing)
-            await self.runner.catch_up()
+            self.pool.refresh(missing)
+            await self.pool.catch_up()
             if not _findings(self.ledger.record, words):
                 return []
 
-        def step(record: policy.Record, plan: policy.Plan, now: policy.Now) -> policy.Change:
+        def step(record: policy.Record, plan: policy.Plan, now: policy.Now) -> policy.RecordChange:
             change = policy.clear(record, plan, now, words, by, reason, forget)
             # What a fault that stays open rests on, such as the links that a GPU once had, is not forgotten.
             left = _findings(change.record, ())
             needed = {(check, finding.subject) for check, finding in left if finding.lost == forget}
             for check, finding in _findings(record, words):
-                if check in lanes and (check, finding.subject) not in needed:
-                    lanes[check].check.cleared(finding.subject, forget=forget)
+                if check in runners and (check, finding.subject) not in needed:
+                    runners[check].check.cleared(finding.subject, forget=forget)
             return change
 
-        lanes = self.runner.lanes
+        runners = self.pool.runners
         events = await self.ledger.apply(step)
         again = {check for check, finding in chosen if finding.lost or finding.code == "gpu-lost"}
-        self.runner.refresh(filter(self._is_quick, again))
+        self.pool.refresh(filter(self._is_quick, again))
         return events
 
     def _is_quick(self, check: str) -> bool:
-        return check in self.runner.lanes and not self.runner.lanes[check].check.deep
+        return check in self.pool.runners and not self.pool.runners[check].check.deep
 
     async def stop(self) -> None:
-        await self.runner.stop()
+        await self.pool.stop()
         self.host.close()
         self.store.close()
 

@@ -14,33 +14,35 @@ from nodevet.agent.server.nvrx import DEADLINE
 from nodevet.agent.settings import Settings
 from nodevet.checks import Check
 from nodevet.config import Duration
-from nodevet.config.trust import distrust
+from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, Unreadable, boot, mounts
 from nodevet.model import Mode
 
 
-class Level(StrEnum):
+class RemarkLevel(StrEnum):
     OK = "ok"
     WARNING = "warning"
     PROBLEM = "problem"
 
 
 class Remark(Struct, frozen=True):
-    level: Level
+    level: RemarkLevel
     about: str
     message: str
 
 
 async def examine(settings: Settings) -> list[Remark]:
     files = ", ".join(map(str, settings.files)) or "no file, so the defaults serve"
-    remarks = [Remark(Level.OK, "configuration", f"{files}; {len(settings.checks)} checks on {settings.agent.node}")]
+    remarks = [
+        Remark(RemarkLevel.OK, "configuration", f"{files}; {len(settings.checks)} checks on {settings.agent.node}")
+    ]
     host, here = Host(settings.agent.root), Host()
     try:
         remarks += _agent(settings, host)
         if os.geteuid() == 0 and await forgets_at_boot(settings.agent):
             advice = "a reboot forgets every fault; put it on a disk, or set agent.mirror to shared storage"
-            remarks.append(Remark(Level.WARNING, "agent.state_dir", advice))
+            remarks.append(Remark(RemarkLevel.WARNING, "agent.state_dir", advice))
         remarks += await _state_dir(settings.agent.state_dir, here.within(5))
         for found in await asyncio.gather(*(_check(name, check, host) for name, check in settings.checks.items())):
             remarks += found
@@ -52,18 +54,20 @@ async def examine(settings: Settings) -> list[Remark]:
 
 def _agent(settings: Settings, host: Host) -> Iterator[Remark]:
     if not settings.checks:
-        yield Remark(Level.WARNING, "checks", "there are none, so this node is always healthy")
+        yield Remark(RemarkLevel.WARNING, "checks", "there are none, so this node is always healthy")
     if settings.agent.mode is Mode.OBSERVE:
-        yield Remark(Level.WARNING, "agent.mode", "in observe mode, work starts whatever the faults")
+        yield Remark(RemarkLevel.WARNING, "agent.mode", "in observe mode, work starts whatever the faults")
     if not boot.boot_id(host):
-        yield Remark(Level.WARNING, "agent.root", f"no boot id under {host.path('/proc')}, so reboots go unnoticed")
+        yield Remark(
+            RemarkLevel.WARNING, "agent.root", f"no boot id under {host.path('/proc')}, so reboots go unnoticed"
+        )
     if (mirror := str(settings.agent.mirror or "")) and "{node}" not in mirror and settings.agent.node not in mirror:
-        yield Remark(Level.WARNING, "agent.mirror", "each node needs a file of its own; put {node} into the path")
+        yield Remark(RemarkLevel.WARNING, "agent.mirror", "each node needs a file of its own; put {node} into the path")
     if settings.tls:
         try:
             settings.tls.context(server=True)
         except BadInput as error:
-            yield Remark(Level.PROBLEM, "tls", str(error))
+            yield Remark(RemarkLevel.PROBLEM, "tls", str(error))
     for key, folder in (
         ("state_dir", settings.agent.state_dir),
         ("endpoint", Path(settings.agent.endpoint.path).parent),
@@ -72,10 +76,12 @@ def _agent(settings: Settings, host: Host) -> Iterator[Remark]:
             continue
         existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.exists(path))
         if not (existing.is_dir() and os.access(existing, os.W_OK)):
-            level = Level.WARNING if os.geteuid() and existing.is_dir() else Level.PROBLEM  # it may be meant for root
+            level = (
+                RemarkLevel.WARNING if os.geteuid() and existing.is_dir() else RemarkLevel.PROBLEM
+            )  # it may be meant for root
             yield Remark(level, f"agent.{key}", f"this user cannot create files in {existing}")
-        elif existing == folder and os.geteuid() == 0 and (why := distrust(str(folder))):
-            yield Remark(Level.WARNING, f"agent.{key}", why)
+        elif existing == folder and os.geteuid() == 0 and (why := find_trust_problem(str(folder))):
+            yield Remark(RemarkLevel.WARNING, f"agent.{key}", why)
 
 
 async def _state_dir(folder: Path, host: Host) -> list[Remark]:
@@ -85,7 +91,7 @@ async def _state_dir(folder: Path, host: Host) -> list[Remark]:
         return []
     if mount and mount.network:
         advice = f"it is on {mount.type}, which other nodes share and which can hang; use a local disk"
-        return [Remark(Level.WARNING, "agent.state_dir", advice)]
+        return [Remark(RemarkLevel.WARNING, "agent.state_dir", advice)]
     return []
 
 
@@ -96,12 +102,14 @@ async def _check(name: str, check: Check, host: Host) -> list[Remark]:
     except (Hung, Unreadable, OSError) as error:
         problem = f"cannot look at it: {str(error) or 'no answer'}"
     if problem:
-        remarks.append(Remark(Level.PROBLEM, about, problem))
+        remarks.append(Remark(RemarkLevel.PROBLEM, about, problem))
     longest = Duration(check.fail_after * (check.timeout + RETRY) - RETRY)
     inherited = check.kind == "nhc" and float(check.timeout) == 30  # NHC's own limit, which few lines come near
     if longest > DEADLINE and not check.deep and not inherited:
         advice = f"its tries can take {longest}, but NVRx is answered after {DEADLINE:g}s; shorten it, or make it deep"
-        remarks.append(Remark(Level.WARNING, about, advice))
+        remarks.append(Remark(RemarkLevel.WARNING, about, advice))
     if check.kind == "mount" and str(getattr(check, "path", "")).startswith(("/run/user/", "/run/media/", "/media/")):
-        remarks.append(Remark(Level.WARNING, about, "this mount belongs to a login session, and goes when that ends"))
+        remarks.append(
+            Remark(RemarkLevel.WARNING, about, "this mount belongs to a login session, and goes when that ends")
+        )
     return remarks

@@ -1,14 +1,14 @@
 """The labels as a file for Node Feature Discovery."""
 
 import logging
-import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from nodevet.agent.core import Agent
-from nodevet.host.threads import in_thread
-from nodevet.host.waiting import set_or_after
+from nodevet.runtime.files import write_atomically
+from nodevet.runtime.threads import in_thread
+from nodevet.runtime.waiting import set_or_after
 
 EVERY = 30.0  # seconds; a label can change while the verdict doesn't
 log = logging.getLogger(__name__)
@@ -19,14 +19,7 @@ def write(path: Path, labels: Mapping[str, str]) -> None:
     text = "".join(f"{key}={value}\n" for key, value in sorted(labels.items()))
     if path.is_file() and path.read_text(errors="replace") == text:
         return
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with draft.open("x") as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(text)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_atomically(path, text.encode(), 0o644, concurrent=True)
 
 
 async def keep(agent: Agent) -> None:

@@ -7,12 +7,13 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from nodevet.agent.callers import Caller
 from nodevet.agent.ledger import Ledger
-from nodevet.agent.store import StoreError
+from nodevet.api.serving.callers import Caller
+from nodevet.errors import StoreError
 from nodevet.model import Blame, Culprit, Event, EventType, one_line
-from nodevet.policy import Change, advance
+from nodevet.policy import RecordChange, advance
 from nodevet.policy.blame import blame
+from nodevet.runtime.rate_limit import TokenBucket
 
 BURST = 100  # outcomes of one user, of each kind, that go into the history before the rate applies
 ONE_EVERY = 60.0
@@ -22,7 +23,7 @@ MAX_SEARCHES = 8
 class Jobs:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._spent: dict[tuple[str, bool], float] = {}
+        self._limits: dict[tuple[str, bool], TokenBucket] = {}
         self._searches: Counter[str] = Counter()
         self._told: deque[tuple[str, str]] = deque(maxlen=256)  # users and jobs, by their own guards
 
@@ -62,11 +63,10 @@ class Jobs:
         if second_hand and (user, job) in self._told:  # its own guard has said more
             self._told.remove((user, job))
             return
-        self._spent = {key: spent for key, spent in self._spent.items() if spent > now.clock}
-        spent = self._spent.get((caller.id, bool(status)), now.clock) + ONE_EVERY
-        if spent > now.clock + BURST * ONE_EVERY and not caller.operator:
+        self._limits = {key: limit for key, limit in self._limits.items() if not limit.is_full(now.clock)}
+        limit = self._limits.setdefault((caller.id, bool(status)), TokenBucket(BURST, ONE_EVERY))
+        if not caller.operator and not limit.try_take(now.clock):
             return
-        self._spent[caller.id, bool(status)] = spent
         if job and not second_hand and (user, job) not in self._told:
             self._told.append((user, job))
         how = f"failed with status {status}" if status else "succeeded"
@@ -81,4 +81,4 @@ class Jobs:
             by=caller.id,
             user=user,
         )
-        await self._ledger.apply(lambda record, *_: Change(record, [event]))
+        await self._ledger.apply(lambda record, *_: RecordChange(record, [event]))

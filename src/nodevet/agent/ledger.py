@@ -16,18 +16,19 @@ from nodevet import policy
 from nodevet.agent.journal import Journal
 from nodevet.agent.nhc_migration import with_todays_nhc_names
 from nodevet.agent.snapshot import Snapshot
-from nodevet.agent.store import Store, StoreError, in_store_thread
+from nodevet.agent.store import Store, in_store_thread
 from nodevet.checks import warned
 from nodevet.checks.notes import Notes
+from nodevet.errors import StoreError
 from nodevet.host import Host, boot
-from nodevet.host.threads import POOL
 from nodevet.model import AGENT, ClearsOn, Event, EventType, Fault, Remedy, Scope, Severity, Subject, Verdict, one_line
-from nodevet.policy import Change, Now, Plan, Record
+from nodevet.policy import Now, Plan, Record, RecordChange
+from nodevet.runtime.threads import POOL
 
 STALL = 2.0  # seconds that a verdict waits for a slow disk
 LOOK_EVERY = 15.0  # seconds after which an agent with nothing to do looks whether its store is still there
 _NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
-Step = Callable[[Record, Plan, Now], Change]
+Step = Callable[[Record, Plan, Now], RecordChange]
 log = logging.getLogger(__name__)
 
 
@@ -77,9 +78,9 @@ class Ledger:
         await asyncio.shield(self._flush_soon())
         return events
 
-    async def tell(self, code: str, message: str) -> None:
+    async def record_event(self, code: str, message: str) -> None:
         """Puts an action of the agent into the history."""
-        await self.apply(lambda record, _, now: Change(record, [_action(now.time, code, message)]))
+        await self.apply(lambda record, _, now: RecordChange(record, [_action(now.time, code, message)]))
 
     async def remark(self, **texts: str) -> None:
         """Sets text fields of the verdict that are not the policy's business."""
@@ -95,7 +96,7 @@ class Ledger:
             self._warnings[code] = _unwritable(one_line(message), code)
         else:
             del self._warnings[code]
-        await self.tell(code, one_line(message) or "it is mended")
+        await self.record_event(code, one_line(message) or "it is mended")
 
     def next_change(self) -> asyncio.Event:
         """Set at the next event, or the next verdict that differs in more than its figures."""

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from nodevet.checks.notes import Notes
 from nodevet.model import AGENT, OPERATOR, ClearsOn, Fault, Finding, Occurrence, Outcome, Remedy, Scope, Severity
+from nodevet.policy.plan import KnownCheck
 from nodevet.policy.record import ClearedFault, FailureStreak, Record, StoredFinding, TrackedFault, key
-from nodevet.policy.terms import KnownCheck
 
 _SURVIVE_REBOOT = ("fs-corrupt", "raid-failed", "raid-degraded", "disk-io-error", "disk-offline", "disk-medium-error")
 

@@ -1,7 +1,6 @@
 """For diskless nodes: a copy of the open faults and repair attempts on shared storage, restored at boot."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet import policy
-from nodevet.agent.files import write_whole
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.nhc_migration import with_todays_nhc_names
 from nodevet.agent.settings import AgentOptions, Settings
@@ -21,12 +19,13 @@ from nodevet.checks import failed
 from nodevet.checks.notes import Notes
 from nodevet.errors import reason_of
 from nodevet.host import Host, Unreadable, mounts
-from nodevet.host.threads import in_thread
-from nodevet.host.waiting import set_or_after
 from nodevet.model import AGENT, ClearsOn, Severity, Subject
 from nodevet.policy import Record, repairs
 from nodevet.policy.effect import effects
 from nodevet.policy.recovery import PASSING
+from nodevet.runtime.files import write_atomically
+from nodevet.runtime.threads import in_thread
+from nodevet.runtime.waiting import set_or_after
 
 SCHEMA = 2
 UNREAD = "mirror-unread"
@@ -114,7 +113,7 @@ class Mirror:
             data = self._encode()
             if (path, data) != self._written:
                 try:
-                    await self._off_loop(partial(_write, path, data))
+                    await self._off_loop(partial(write_atomically, path, data))
                 except OSError as error:
                     self._written = None
                     return f"cannot write {path}: {reason_of(error)}"
@@ -186,11 +185,3 @@ def read(path: Path, node: str) -> Copy | None:
     except msgspec.DecodeError as error:
         raise ValueError(f"it is damaged ({error})") from None
     return Copy(heading.schema, node, snapshot.record, snapshot.notes)
-
-
-def _write(path: Path, data: bytes) -> None:
-    write_whole(path, data)
-    folder = os.open(path.parent, os.O_RDONLY)
-    with contextlib.suppress(OSError):  # not every file system can
-        os.fsync(folder)
-    os.close(folder)

@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from msgspec.structs import replace
 
 from nodevet.model import Spell, Subject
-from nodevet.policy import Record, Terms
+from nodevet.policy import CheckPolicy, Record
+from nodevet.policy.plan import KnownCheck
 from nodevet.policy.record import StoredFinding, TrackedFault, key
-from nodevet.policy.terms import KnownCheck
 
 if TYPE_CHECKING:
-    from nodevet.checks.nhc.kind import Nhc
+    from nodevet.nhc.kind import Nhc
 
 T = TypeVar("T")
 _MESSAGE = "a line of NHC did not pass before the upgrade"
 _NOW_OF_THE_NODE = ("ps-daemon", "ps-blacklist")  # the subject of these codes was an argument
 
 
-def with_todays_nhc_names(record: Record, checks: Mapping[str, Terms]) -> Record:
+def with_todays_nhc_names(record: Record, checks: Mapping[str, CheckPolicy]) -> Record:
     """The record with its faults and silences under those names. A record of today's comes back as it is."""
     names = {old: new for old, new in _old_names(checks).items() if _is_stored_the_old_way(record, old, new)}
     if not names:
@@ -74,7 +74,7 @@ def _is_stored_the_old_way(record: Record, old: str, new: str) -> bool:
     return old != new and old in record.silences
 
 
-def _old_names(checks: Mapping[str, Terms]) -> dict[str, str]:
+def _old_names(checks: Mapping[str, CheckPolicy]) -> dict[str, str]:
     names: dict[str, str] = {}
     for name, check in checks.items():
         if check.source.startswith("nhc "):

@@ -10,15 +10,15 @@ from typing import TypeVar
 
 import msgspec
 
-from nodevet.agent.files import write_whole
 from nodevet.agent.ledger import STALL, Ledger
-from nodevet.host.threads import in_thread
 from nodevet.model import State
 from nodevet.notify.courier import Courier
 from nodevet.notify.notice import Kind, Matter, Notice
 from nodevet.notify.outbox import Outbox, Progress
 from nodevet.notify.sending import Mailing
-from nodevet.notify.topics import Survey, Topic
+from nodevet.notify.topics import OpenTopics, Topic
+from nodevet.runtime.files import write_atomically
+from nodevet.runtime.threads import in_thread
 
 FILE = "notices.json"
 T = TypeVar("T")
@@ -48,10 +48,10 @@ class Notifier:
     def now(self) -> datetime:
         return datetime.now(UTC)
 
-    def survey(self) -> Survey:
-        verdict, found = self._ledger.verdict, Survey()
+    def survey(self) -> OpenTopics:
+        verdict, found = self._ledger.verdict, OpenTopics()
         if verdict.maintenance or verdict.state is State.PENDING:
-            return Survey(held={self.source})
+            return OpenTopics(held={self.source})
         for fault in [fault for fault in verdict.faults if fault.stops_work]:
             cause = " ".join(word for word in (fault.check, fault.subject, fault.code) if word != "node")
             found.add(self.source, Matter(kind=Kind.FAULT, cause=cause, message=fault.message, remedy=fault.remedy))
@@ -98,7 +98,7 @@ def _read(path: Path) -> _Kept:
 def _write(path: Path, data: bytes) -> str:
     """Why it failed, or ""."""
     try:
-        write_whole(path, data)
+        write_atomically(path, data)
     except OSError as error:
         return str(error.strerror)
     return ""

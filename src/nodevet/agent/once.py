@@ -10,24 +10,24 @@ from msgspec.structs import replace
 from nodevet import policy
 from nodevet.agent import mirror
 from nodevet.agent.ledger import Ledger
-from nodevet.agent.runner import Runner
+from nodevet.agent.runner import CheckPool
 from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.agent.snapshot import Snapshot
-from nodevet.agent.store import StoreError, peek
+from nodevet.agent.store import peek
 from nodevet.checks import Check
 from nodevet.config import Duration
-from nodevet.errors import NoAnswer
+from nodevet.errors import NoAnswer, StoreError
 from nodevet.host import Host, allocation
-from nodevet.host.children import Turns
-from nodevet.host.threads import in_thread
+from nodevet.host.subject_locks import SubjectLocks
 from nodevet.model import Verdict
+from nodevet.runtime.threads import in_thread
 
 
 async def check_once(
     options: AgentOptions,
     checks: Mapping[str, Check],
     finished: Callable[[str], object] = lambda name: None,
-    turns: Turns | None = None,
+    turns: SubjectLocks | None = None,
 ) -> Verdict:
     """Whoever calls this again and again on one loop passes the same `turns`, so that stuck children can't pile up."""
     plan = policy.Plan(options.node, checks, options.mode, confined=allocation.confined())
@@ -68,8 +68,8 @@ async def _run(
     for check in checks.values():
         check.fail_for = Duration(0)
     ledger = Ledger(replace(plan, waits=False), host, start=start)
-    runner = Runner(host, ledger)
-    runner.configure(checks)
+    pool = CheckPool(host, ledger)
+    pool.configure(checks)
 
     async def follow(name: str, done: asyncio.Event) -> None:
         await done.wait()
@@ -77,11 +77,11 @@ async def _run(
 
     try:
         await ledger.apply(policy.advance)
-        runs = runner.start(checks if deadline is None else runner.select())
+        runs = pool.start(checks if deadline is None else pool.select())
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
                 await asyncio.gather(*(follow(*run) for run in runs.items()))
         return ledger
     finally:
-        await runner.stop()
+        await pool.stop()
         host.close()

@@ -12,8 +12,8 @@ from nodevet.agent.core import Agent
 from nodevet.agent.settings import Settings
 from nodevet.api import last_good
 from nodevet.errors import BadInput, reason_of
-from nodevet.host.threads import in_thread
 from nodevet.model import one_line
+from nodevet.runtime.threads import in_thread
 
 # The keys of [agent] that the agent reads each time it needs them. Any other key needs a restart.
 LIVE_KEYS = (
@@ -60,13 +60,13 @@ class Reloader:
             await agent.ledger.warn("restart-needed", later)
         await self.save()
         done = f"reloaded the configuration, with {len(new.checks)} checks"
-        await agent.ledger.tell("reloaded", "; ".join(filter(None, (done, later))))
+        await agent.ledger.record_event("reloaded", "; ".join(filter(None, (done, later))))
 
     async def refuse(self, outcome: str, error: Exception) -> None:
         """The error may quote the configuration, so it goes only where other users are not shown it."""
         why = one_line(str(error) if isinstance(error, BadInput) else repr(error), 1000)
         await self._agent.ledger.remark(reload_error=why)
-        await self._agent.ledger.tell("reload-failed", f"{outcome}: {why}")
+        await self._agent.ledger.record_event("reload-failed", f"{outcome}: {why}")
 
     async def keep_copy(self) -> None:
         """For ever: saves the copy again when the store is lost, as its whole folder may have been deleted."""

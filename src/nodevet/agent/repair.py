@@ -5,17 +5,17 @@ from functools import partial
 
 from nodevet import policy
 from nodevet.agent.core import Agent
+from nodevet.agent.interfaces import Rebooter, Scheduler
 from nodevet.agent.mirror import Mirror, forgets_at_boot
-from nodevet.agent.seams import Rebooter, Scheduler
 from nodevet.agent.settings import RepairOptions
 from nodevet.api.fleet import Disruption
 from nodevet.checks.attempt import attempt as try_check
-from nodevet.checks.script import Command, Script
+from nodevet.checks.script import CommandLine, Script
 from nodevet.config import Duration
-from nodevet.host.waiting import set_or_after
 from nodevet.model import Outcome, Remedy
 from nodevet.policy import repairs
 from nodevet.policy.record import Attempt
+from nodevet.runtime.waiting import set_or_after
 
 
 class Repairer:
@@ -42,7 +42,7 @@ class Repairer:
             return attempt
         await self._ledger.remark(repair=f"{attempt.remedy} of {attempt.subject} is under way")
         if options.before and (problem := await self._run(options.before, attempt, options)):
-            await self._ledger.tell("repair-hook-failed", f"repair.before: {problem}; repairing all the same")
+            await self._ledger.record_event("repair-hook-failed", f"repair.before: {problem}; repairing all the same")
         # The hook, or the disk, may have taken long enough for an operator to step in.
         attempt = await self._ready(options) if options.before else self._still_due(attempt, options)
         if isinstance(attempt, str):
@@ -101,14 +101,14 @@ class Repairer:
         return await self._mirror.flush() if attempt.remedy is Remedy.REBOOT else ""
 
     async def _reset(self, attempt: Attempt, options: RepairOptions) -> str:
-        async with self._agent.runner.holding_off("gpu"):  # even a brief look would make the reset refuse
+        async with self._agent.pool.holding_off("gpu"):  # even a brief look would make the reset refuse
             return await self._run(options.reset_command, attempt, options)
 
-    async def _run(self, command: Command | None, attempt: Attempt, options: RepairOptions) -> str:
+    async def _run(self, command: CommandLine | None, attempt: Attempt, options: RepairOptions) -> str:
         """Why it did not succeed, or "". It is held to the same rules as a site's script."""
         assert command
         address = f"{attempt.subject.removeprefix('gpu:')}.0"
-        words = Command(word.replace("{gpu}", address) for word in command)
+        words = CommandLine(word.replace("{gpu}", address) for word in command)
         facts = {
             "NODEVET_REMEDY": attempt.remedy.value,
             "NODEVET_SUBJECT": attempt.subject,

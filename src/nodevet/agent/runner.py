@@ -27,7 +27,7 @@ RELEASE = 5.0  # seconds that a check gets to let go
 log = logging.getLogger(__name__)
 
 
-class Lane:
+class CheckRunner:
     """One check, and its queue of at most one run."""
 
     def __init__(self, name: str, check: Check, host: Host, ledger: Ledger) -> None:
@@ -122,7 +122,7 @@ class Lane:
             try:
                 self._reading_news = "logs" in self.check.groups
                 if findings:
-                    await self._ledger.apply(partial(policy.hear, check=self.name, findings=findings))
+                    await self._ledger.apply(partial(policy.observe_occurrences, check=self.name, findings=findings))
                 await self.request(self._host.new_round()).wait()
             finally:
                 self._reading_news = False
@@ -136,7 +136,7 @@ class Lane:
             began, round.reset_wanted = round.clock(), policy.reset_wanted(ledger.record, ledger.plan)
             findings = await attempt(self.check, round)
             await ledger.apply(
-                partial(policy.observe, report=policy.Report(self.name, findings, round.clock() - began))
+                partial(policy.observe, report=policy.CheckReport(self.name, findings, round.clock() - began))
             )
             if not policy.wants_retry(ledger.record, ledger.plan, self.name):
                 break
@@ -158,9 +158,9 @@ async def _released(check: Check, tasks: list[asyncio.Task[None]]) -> None:
         log.debug("a %s check did not let go", check.kind, exc_info=True)
 
 
-class Runner:
+class CheckPool:
     def __init__(self, host: Host, ledger: Ledger) -> None:
-        self.lanes: dict[str, Lane] = {}
+        self.runners: dict[str, CheckRunner] = {}
         self._host = host
         self._ledger = ledger
         self._timers: dict[float, asyncio.Task[None]] = {}
@@ -168,29 +168,31 @@ class Runner:
 
     def configure(self, checks: Mapping[str, Check]) -> list[str]:
         """Returns the checks that are new or changed."""
-        old, self.lanes = self.lanes, {}
+        old, self.runners = self.runners, {}
         changed = [name for name, check in checks.items() if name not in old or not check.same_as(old[name].check)]
         notes = self._ledger.notes = _notes_for(checks, self._ledger)
         for name, check in checks.items():
-            lane = self.lanes[name] = old.pop(name) if name in old else Lane(name, check, self._host, self._ledger)
-            if name in changed and lane.check is not check:
-                lane.change(check)
-            lane.check.identity = name
-            lane.check.notes = notes.setdefault(f"{name} {check.kind}", Notes())
-        running = [lane.check for lane in self.lanes.values()]
+            runner = self.runners[name] = (
+                old.pop(name) if name in old else CheckRunner(name, check, self._host, self._ledger)
+            )
+            if name in changed and runner.check is not check:
+                runner.change(check)
+            runner.check.identity = name
+            runner.check.notes = notes.setdefault(f"{name} {check.kind}", Notes())
+        running = [runner.check for runner in self.runners.values()]
         for check in running:
             check.neighbours = running
-        for lane in old.values():
-            lane.release()
+        for runner in old.values():
+            runner.release()
         return changed
 
     def select(self, names: Iterable[str] = (), groups: Iterable[str] = ()) -> list[str]:
-        return select({name: lane.check for name, lane in self.lanes.items()}, names, groups)
+        return select({name: runner.check for name, runner in self.runners.items()}, names, groups)
 
     def start(self, names: Iterable[str]) -> dict[str, asyncio.Event]:
         """Asks for a fresh run of each. They read each source once between them."""
         round = self._host.new_round()
-        return {name: self.lanes[name].request(round) for name in names}
+        return {name: self.runners[name].request(round) for name in names}
 
     async def run(self, names: Iterable[str]) -> None:
         for done in self.start(names).values():
@@ -198,7 +200,7 @@ class Runner:
 
     def nudge(self, names: Iterable[str]) -> None:
         """Starts those that are not running already."""
-        self.start([name for name in names if name in self.lanes and not self.lanes[name].busy])
+        self.start([name for name in names if name in self.runners and not self.runners[name].busy])
 
     def refresh(self, names: Iterable[str] | None = None) -> None:
         """Runs checks whose results are out of date, by default every quick one. `catch_up` waits for them."""
@@ -211,10 +213,14 @@ class Runner:
         deadline, runs = self._refreshing
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP):
-                behind = [name for name, lane in self.lanes.items() if lane.behind]
+                behind = [name for name, runner in self.runners.items() if runner.behind]
                 while behind:
                     await self.run(behind)
-                    behind = [name for name, lane in self.lanes.items() if lane.check.has_backlog() and not lane.paused]
+                    behind = [
+                        name
+                        for name, runner in self.runners.items()
+                        if runner.check.has_backlog() and not runner.paused
+                    ]
                     if enough():  # a storm can go on for long
                         break
         with contextlib.suppress(TimeoutError):
@@ -225,19 +231,21 @@ class Runner:
     @contextlib.asynccontextmanager
     async def holding_off(self, group: str) -> AsyncIterator[None]:
         """Meanwhile, that group's checks have let go and don't run."""
-        lanes = [lane for lane in self.lanes.values() if group in lane.check.groups or lane.check.kind == group]
+        runners = [
+            runner for runner in self.runners.values() if group in runner.check.groups or runner.check.kind == group
+        ]
         try:
-            for lane in lanes:
-                lane.held_off = True
-            await asyncio.gather(*(lane.release() for lane in lanes))
+            for runner in runners:
+                runner.held_off = True
+            await asyncio.gather(*(runner.release() for runner in runners))
             yield
         finally:
-            for lane in lanes:
-                lane.held_off = False
+            for runner in runners:
+                runner.held_off = False
 
     def set_timers(self) -> None:
         """One timer for each interval, so that an idle node is woken once a round."""
-        wanted: set[float] = {lane.check.every for lane in self.lanes.values() if not lane.check.deep}
+        wanted: set[float] = {runner.check.every for runner in self.runners.values() if not runner.check.deep}
         for every in self._timers.keys() - wanted:
             self._timers.pop(every).cancel()
         for every in wanted - self._timers.keys():
@@ -250,13 +258,15 @@ class Runner:
             await asyncio.sleep(pause)
             if loop.time() - due > STALL:
                 self.refresh()
-            self.nudge(name for name, lane in self.lanes.items() if lane.check.every == every and not lane.check.deep)
+            self.nudge(
+                name for name, runner in self.runners.items() if runner.check.every == every and not runner.check.deep
+            )
             pause = every
 
     async def stop(self) -> None:
         for timer in self._timers.values():
             timer.cancel()
-        await asyncio.gather(*(lane.release() for lane in self.lanes.values()))
+        await asyncio.gather(*(runner.release() for runner in self.runners.values()))
 
 
 def _notes_for(checks: Mapping[str, Check], ledger: Ledger) -> dict[str, Notes]:

@@ -1,12 +1,11 @@
 """The configuration, read into the agent's options and its checks."""
 
 import contextlib
-import grp
 import re
 import socket
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -16,9 +15,11 @@ from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint, Tls, configured, default_endpoint
 from nodevet.api.hub_access import FleetOptions, read_options
 from nodevet.checks import Check
-from nodevet.checks.script import Command
+from nodevet.checks.script import CommandLine
 from nodevet.config import Document, Duration, OptionError, Table, decode, suggest
+from nodevet.config.document import AGENT_TABLES
 from nodevet.config.files import Contents, recording
+from nodevet.config.groups import Group
 from nodevet.errors import BadInput
 from nodevet.host import allocation
 from nodevet.model import Mode, Remedy
@@ -27,19 +28,6 @@ from nodevet.policy import Plan
 if TYPE_CHECKING:
     from nodevet.notify.options import NotifyOptions
     from nodevet.notify.sending import Mailing
-
-TABLES = ("agent", "checks", "tls", "metrics", "repair", "fleet", "notify")
-
-
-class Group(int):
-    """A Unix group, given by name or number."""
-
-    @classmethod
-    def parse(cls, value: object) -> Self:
-        try:
-            return cls(str(value) if str(value).isdecimal() else grp.getgrnam(str(value)).gr_gid)
-        except KeyError:
-            raise BadInput(f"no group is named {value!r}") from None
 
 
 class AgentOptions(Struct, frozen=True, kw_only=True):
@@ -88,10 +76,10 @@ class MetricsOptions(Struct, frozen=True):
 class RepairOptions(Struct, frozen=True, kw_only=True):
     reset_gpu: bool = True
     reboot: bool = True
-    reset_command: Command = Command(("nvidia-smi", "--gpu-reset", "--id={gpu}"))
-    reboot_command: Command | None = None
-    idle_command: Command | None = None
-    before: Command | None = None
+    reset_command: CommandLine = CommandLine(("nvidia-smi", "--gpu-reset", "--id={gpu}"))
+    reboot_command: CommandLine | None = None
+    idle_command: CommandLine | None = None
+    before: CommandLine | None = None
     timeout: Duration = Duration(600)
     every: Duration = Duration(30)
 
@@ -159,7 +147,7 @@ def read(
 
 
 def _read(file: Path | None, parts: Parts | None, overrides: Mapping[str, object], running_as: str) -> Settings:
-    document, known = Document.load(file), (*TABLES, *(parts or ()), "hub")
+    document, known = Document.load(file), (*AGENT_TABLES, *(parts or ()), "hub")
     for stranger in document.strangers(known) if parts is not None else ():
         belongs = "; it belongs under [agent]" if stranger in AgentOptions.__struct_fields__ else ""
         raise document.error(stranger, f"unknown table{belongs or '; ' + suggest(stranger, known)}")

@@ -14,11 +14,13 @@ from typing import TypeVar
 
 import msgspec
 
-from nodevet.agent import database, disk_reserve, locks
+from nodevet.agent import database, disk_reserve
 from nodevet.agent.snapshot import Snapshot
-from nodevet.errors import BadInput, NoAnswer, reason_of
-from nodevet.host.threads import ThreadPool
+from nodevet.api.folders import make_folder
+from nodevet.errors import BadInput, StoreError, reason_of
 from nodevet.model import Event
+from nodevet.runtime import locks
+from nodevet.runtime.threads import ThreadPool
 
 FILE = "state.db"
 LOCK = "state.lock"
@@ -26,10 +28,6 @@ NEW = "state.new"  # exists from the first start until the first write, while an
 _ERRORS = (sqlite3.Error, OSError, BadInput, database.Corrupt, msgspec.DecodeError, UnicodeError)
 _THREADS = ThreadPool()  # of its own, as a hung mount may hold all of the others
 T = TypeVar("T")
-
-
-class StoreError(NoAnswer):
-    """The store can't be used for now; the text says why."""
 
 
 def in_store_thread(work: Callable[[], T]) -> Future[T]:
@@ -117,10 +115,10 @@ class Store:
             if self._lock is not None and os.path.samestat(os.fstat(self._lock), os.stat(folder / LOCK)):
                 return
         self._unlock()
-        locks.make_folder(folder, 0o700)
+        make_folder(folder, 0o700)
         if not self._has_state and not (folder / LOCK).exists():
             (folder / NEW).touch(0o600)
-        self._lock = locks.hold(folder / LOCK, f"the store in {folder}")
+        self._lock = locks.lock_file(folder / LOCK, f"the store in {folder}")
 
     def _unlock(self) -> None:
         if self._lock is not None:

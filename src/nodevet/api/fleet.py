@@ -84,7 +84,7 @@ class Brake(Struct, frozen=True, kw_only=True):
     per_hour: int
 
 
-class Status(Struct, frozen=True, kw_only=True):
+class FleetStatus(Struct, frozen=True, kw_only=True):
     schema: int = 1
     time: datetime
     counts: dict[str, int]
@@ -105,7 +105,7 @@ class History(Struct, frozen=True, kw_only=True):
     next: str = ""  # ask again with this as `after`
 
 
-class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+class OperatorRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """The body of an operator's request. Each uses some of the fields. An older hub refuses only those it lacks."""
 
     hosts: str = ""

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet.api.endpoint import Endpoint
-from nodevet.api.fleet import Command, History, NodeEvent, Receipt, Status
+from nodevet.api.fleet import FleetStatus, History, NodeEvent, OperatorRequest, Receipt
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.insights import Cliques, Lemons
 from nodevet.errors import BadInput, NoAnswer, NodevetError, NotPermitted, TimedOut, Unreachable, reason_of
@@ -40,15 +40,15 @@ class HubClient:
         self.timeout = timeout
         self._node = node
 
-    def status(self, hosts: str = "", *, nodes: bool = True) -> Status:
+    def status(self, hosts: str = "", *, nodes: bool = True) -> FleetStatus:
         """Without `nodes` it is only the summary, which is quick for any fleet."""
         query = {"hosts": hosts, "nodes": str(nodes).lower()}
-        status = self.get("status", Status, **query)
+        status = self.get("status", FleetStatus, **query)
         for where in self.options.endpoint[1:]:  # another hub may still have the database
             if status.trouble:
                 other = HubClient(replace(self.options, endpoint=(where,)), node=self._node, timeout=self.timeout)
                 with contextlib.suppress(NodevetError):
-                    status = status if (answer := other.get("status", Status, **query)).trouble else answer
+                    status = status if (answer := other.get("status", FleetStatus, **query)).trouble else answer
         return status
 
     def history(
@@ -67,7 +67,7 @@ class HubClient:
     def cliques(self) -> Cliques:
         return self.get("cliques", Cliques)
 
-    def command(self, verb: str, command: Command) -> Receipt:
+    def command(self, verb: str, command: OperatorRequest) -> Receipt:
         """`silence`, `clear`, `maintenance`, `pause`, `resume`, `agree` or `forget`."""
         return self.post(verb, command, Receipt, self.timeout + command.wait)
 

@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import stat
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,8 +18,9 @@ from nodevet.api import gate
 from nodevet.config import Document
 from nodevet.config.document import DEFAULT_FILE
 from nodevet.config.files import Contents, recording
-from nodevet.config.trust import distrust
+from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
+from nodevet.runtime.files import write_atomically
 
 
 class _Copy(msgspec.Struct):
@@ -67,13 +67,7 @@ def save(config: Path | None, state_dir: Path, versions: Sequence[Contents]) -> 
     path = state_dir.absolute() / _name(config)
     if find(config, state_dir) != list(versions):
         texts = [{name: os.fsdecode(data) for name, data in each.items()} for each in versions]
-        with tempfile.TemporaryDirectory(prefix=".last-good-", dir=state_dir) as folder:
-            draft = Path(folder, path.name)
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-                json.dump(msgspec.to_builtins(_Copy(_main_file(config), texts)), file, indent=1)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+        write_atomically(path, json.dumps(msgspec.to_builtins(_Copy(_main_file(config), texts)), indent=1).encode())
     with contextlib.suppress(OSError):  # without the link, `_places` still tries what the broken file says
         _link_to(path)
 
@@ -104,7 +98,7 @@ def _places(config: Path | None) -> Iterator[Path]:
 
 def _read_own(path: Path) -> bytes:
     """The copy names commands to run, so it counts only if nobody else can have written it."""
-    if os.geteuid() == 0 and (why := distrust(str(path))):
+    if os.geteuid() == 0 and (why := find_trust_problem(str(path))):
         raise PermissionError(why)
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         info = os.fstat(file.fileno())

@@ -1,10 +1,14 @@
 """Between the model and protobuf messages, whose fields have the same names."""
 
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import msgspec
 from google.protobuf import json_format
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from nodevet.errors import BadInput
 
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
@@ -19,3 +23,10 @@ def from_message(message: Message, kind: type[T]) -> T:
         message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
     )
     return msgspec.convert(fields, kind, strict=False)
+
+
+def time_of(stamp: Timestamp) -> datetime:
+    try:
+        return stamp.ToDatetime(UTC)
+    except (ValueError, OverflowError):
+        raise BadInput("a time is out of range") from None

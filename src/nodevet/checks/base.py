@@ -14,7 +14,7 @@ from nodevet.config import Duration
 from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.model import Finding, Outcome, Remedy, Subject
-from nodevet.policy.terms import Terms
+from nodevet.policy.plan import CheckPolicy
 
 Findings = Finding | Sequence[Finding]
 
@@ -27,7 +27,7 @@ class _KeywordsOnly(StructMeta):
 
 
 @dataclass_transform(kw_only_default=True)
-class Check(Terms, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
+class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
     """A kind is a subclass with a `tag`. Its fields are its options; `run` only observes."""
 
     timeout: Duration = Duration(5)

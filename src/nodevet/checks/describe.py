@@ -82,7 +82,7 @@ async def _mounts(host: Host) -> list[Suggestion]:
     return suggestions
 
 
-def _lasts(mount: mounts.Mount) -> bool:
+def _lasts(mount: mounts.MountEntry) -> bool:
     on_disk = mount.source.startswith("/dev/") and not mount.source.startswith(("/dev/loop", "/dev/fuse", "/dev/sr"))
     real = mount.network or on_disk or mount.type in ("zfs", "virtiofs")
     passing = mount.personal or mount.automounted or _COMES_AND_GOES.match(mount.path)
@@ -131,7 +131,7 @@ async def _pcie(host: Host) -> list[Suggestion]:
     links = await pci.links(host, devices)
     widths = defaultdict(list)
     for device in devices:
-        widths[device.role, device.id].append(links.get(device.address, pci.Link()).width or 0)
+        widths[device.role, device.id].append(links.get(device.address, pci.PciLink()).width or 0)
     suggestions = []
     for (role, model), each in widths.items():
         options: Options = {"kind": "pcie", "id": model, "count": len(each)}

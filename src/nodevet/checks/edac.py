@@ -25,7 +25,7 @@ class Edac(Check, tag="edac"):
         controllers = await edac.controllers(host)
         return [self._judge(each, host.clock()) for each in controllers] or skipped("no EDAC memory controller")
 
-    def _judge(self, controller: edac.Controller, now: float) -> Finding:
+    def _judge(self, controller: edac.MemoryController, now: float) -> Finding:
         subject, name = f"memory:{controller.name}", f"memory controller {controller.name}"
         if controller.uncorrected is None or controller.corrected is None:
             return unknown(subject, f"cannot read the error counts of {name}")

@@ -1,6 +1,6 @@
 from nodevet.checks import Check, failed, passed, unknown
 from nodevet.host import Host, Hung
-from nodevet.host.commands import TimedOut
+from nodevet.host.commands import DeadlineMissed
 from nodevet.model import Finding
 
 
@@ -18,7 +18,7 @@ class Kerberos(Check, tag="kerberos"):
         try:
             done = await host.run(["klist", "-s"], {"KRB5CCNAME": self.cache} if self.cache else {}, subject)
         except Hung as hung:
-            if isinstance(hung, TimedOut) and hung.interruption:
+            if isinstance(hung, DeadlineMissed) and hung.interruption:
                 return unknown(subject, f"klist {hung.interruption}")
             return failed(subject, "ticket-cache-hung", f"klist hangs on {cache}: no answer within {self.timeout}")
         except OSError as error:

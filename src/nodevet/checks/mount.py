@@ -18,7 +18,7 @@ class Demand(NamedTuple):
 
     aspect: str  # type, source or options
     expected: str
-    fits: Callable[[mounts.Mount], bool]
+    fits: Callable[[mounts.MountEntry], bool]
 
 
 class Mount(Check, tag="mount"):
@@ -108,7 +108,7 @@ class Mount(Check, tag="mount"):
 
 async def examine(
     host: Host, path: str, demands: Iterable[Demand], *, alive: bool
-) -> tuple[mounts.Mount | None, Demand | None]:
+) -> tuple[mounts.MountEntry | None, Demand | None]:
     """The mount at `path`, or the automounter that would make it; and the first demand that it doesn't meet.
 
     With `alive`, the file system is asked too, which raises `Hung`, or `OSError` if it is stale.
@@ -117,7 +117,7 @@ async def examine(
     return mount, next((demand for demand in demands if mount and not demand.fits(mount)), None)
 
 
-async def _find(host: Host, path: str, alive: bool) -> mounts.Mount | None:
+async def _find(host: Host, path: str, alive: bool) -> mounts.MountEntry | None:
     holder = await mounts.holding(host, path)
     listed = holder if holder and holder.path == path else None
     if not alive:

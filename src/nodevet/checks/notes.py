@@ -59,9 +59,9 @@ class Notes(Struct, dict=True, omit_defaults=True):
     def rebooted(self) -> None:
         self.rises.clear()
         self.totals.clear()
-        self.look_away()
+        self.reset_counters()
 
-    def look_away(self) -> None:
+    def reset_counters(self) -> None:
         """What the counters do until their next reading doesn't count."""
         self._readings.clear()
 

@@ -74,14 +74,14 @@ class Pcie(Check, tag="pcie"):
         devices, findings = await (self._find if self._named else self._survey)(host)
         links = await pci.links(host, [device for device in devices if self._named or device.built_in])
         for device in devices:
-            subject, link = f"pci:{device.address}", links.get(device.address, pci.Link())
+            subject, link = f"pci:{device.address}", links.get(device.address, pci.PciLink())
             problems = [*self._lanes(subject, device, link), *self._errors(subject, device, host.clock())]
             findings += problems or [
                 passed(subject, f"{device} is present" + (f" at x{link.width}" if link.width else ""))
             ]
         return findings or skipped("no PCIe device to watch")
 
-    async def _find(self, host: Host) -> tuple[list[pci.Device], list[Finding]]:
+    async def _find(self, host: Host) -> tuple[list[pci.PciDevice], list[Finding]]:
         everything = await pci.every(host)
         if not everything:
             await host.require_sysfs()
@@ -96,7 +96,7 @@ class Pcie(Check, tag="pcie"):
             raise Unreadable(f"cannot read the id of device {nameless[0]}")
         return devices, [failed(subject, "pcie-missing", f"{seen}, expected {self.count}")]
 
-    async def _survey(self, host: Host) -> tuple[list[pci.Device], list[Finding]]:
+    async def _survey(self, host: Host) -> tuple[list[pci.PciDevice], list[Finding]]:
         devices, seen = await pci.physical(host), self.notes.seen
         if gone := self.notes.missing({f"pci:{device.address}" for device in devices}):
             await host.require_sysfs()
@@ -110,7 +110,7 @@ class Pcie(Check, tag="pcie"):
         findings = [lost(warned(each, "pcie-missing", f"{seen[each]} was at {each[4:]}, and is gone")) for each in gone]
         return [device for device in devices if device.role or device.errors], findings
 
-    def _lanes(self, subject: str, device: pci.Device, link: pci.Link) -> Iterator[Finding]:
+    def _lanes(self, subject: str, device: pci.PciDevice, link: pci.PciLink) -> Iterator[Finding]:
         if link.dead:
             yield (failed if self._named else warned)(
                 subject, "pcie-missing", f"{device} is listed, but does not answer"
@@ -121,7 +121,7 @@ class Pcie(Check, tag="pcie"):
             message = f"{device} has a link of x{link.width}, expected x{expected}"
             yield (failed if self.width else warned)(subject, "pcie-width", message)
 
-    def _errors(self, subject: str, device: pci.Device, now: float) -> Iterator[Finding]:
+    def _errors(self, subject: str, device: pci.PciDevice, now: float) -> Iterator[Finding]:
         rises = {
             name: self.notes.growth(subject, name, value, now, self.window) for name, value in device.errors.items()
         }

@@ -49,7 +49,7 @@ class Process(Check, tag="process"):
         seen = f"has {len(pids)} running{how}, expected {self.min_count}" if pids else f"is not running{how}"
         return failed(subject, "process-missing", f"{self.name} {seen}")
 
-    async def _matching(self, host: Host, table: list[processes.Process]) -> list[int]:
+    async def _matching(self, host: Host, table: list[processes.ProcessEntry]) -> list[int]:
         pids = [process.pid for process in table if process.runs(self.name)]
         if pids and self.user:
             uid = await processes.user_id(host, self.user)

@@ -15,7 +15,7 @@ from nodevet.checks import Check, Findings, failed, script_output, script_subjec
 from nodevet.config import Duration
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, Unreadable
-from nodevet.host.commands import Completed, TimedOut
+from nodevet.host.commands import Completed, DeadlineMissed
 from nodevet.model import Finding, Outcome, Subject, one_line
 
 
@@ -35,7 +35,7 @@ _NOT_STARTED = re.compile(r"not found|No such file|Permission denied|bad interpr
 _TRACE = re.compile(r"\++ ")  # of `set -x`
 
 
-class Command(tuple[str, ...]):
+class CommandLine(tuple[str, ...]):
     @classmethod
     def parse(cls, value: object) -> Self:
         try:
@@ -48,7 +48,7 @@ class Command(tuple[str, ...]):
         return cls((program, *words[1:]))
 
 
-class _Refusal(NamedTuple):
+class _NotRun(NamedTuple):
     """Why a script is not run."""
 
     public: str  # names none of its arguments
@@ -61,7 +61,7 @@ class Script(Check, tag="script"):
     Codes: `script-failed`, `script-warning`, `script-timeout`, and the script's own.
     """
 
-    command: Command
+    command: CommandLine
     """The program and its arguments. No shell reads them."""
     convention: Convention = Convention.PLAIN
     """What the exit status means: `plain`, `nagios` or `npd`."""
@@ -78,7 +78,7 @@ class Script(Check, tag="script"):
                 self._last_output.append(refusal.detail)
                 return replace(unknown(Subject.NODE, refusal.public), evidence=refusal.detail)
             done = await host.run(self.command, self.env, f"script {self.identity}", self.folder)
-        except TimedOut as timed_out:
+        except DeadlineMissed as timed_out:
             done, why = timed_out.output, self.interruption(timed_out)
             ending = unknown(Subject.NODE, f"{self._name} {why}") if why else self._hang(timed_out)
             findings = _cut_short(ending, done)
@@ -93,7 +93,7 @@ class Script(Check, tag="script"):
         left_out = script_subjects.update(self.notes, findings, self.fail_after)
         return [*findings, *(unknown(subject, f"{subject} was bad, and is no longer reported") for subject in left_out)]
 
-    def interruption(self, ending: Completed | TimedOut) -> str:
+    def interruption(self, ending: Completed | DeadlineMissed) -> str:
         """Why this ending says nothing about the node, or ""."""
         return ending.interruption
 
@@ -120,10 +120,10 @@ class Script(Check, tag="script"):
         """An `unknown` opens no fault to hold its evidence, so it is kept here for `nodevet bundle`."""
         return []
 
-    async def _refusal(self, host: Host) -> _Refusal | None:
+    async def _refusal(self, host: Host) -> _NotRun | None:
         search = self.env.get("PATH") or os.environ.get("PATH") or os.defpath
         if not (program := await host.which(self.command[0], search)):
-            return _Refusal(
+            return _NotRun(
                 f"cannot run {self._name}: no such program", f"cannot run {self.command[0]}: no such program"
             )
         code = [program]
@@ -138,10 +138,10 @@ class Script(Check, tag="script"):
                     code.append(file)
             elif interpreted and word.startswith("/") and not re.search(r"\s|/$", word):
                 public = f"cannot run {self._name}: no such file; `nodevet doctor` says which"
-                return _Refusal(public, f"cannot run {word}: no such file")
+                return _NotRun(public, f"cannot run {word}: no such file")
         if os.geteuid() == 0 and (why := await host.probe(self.command[0], "distrust", code)):
             public = f"root refuses to run {self._name}: another user could change it; `nodevet doctor` says how"
-            return _Refusal(public, f"root refuses to run {self.command[0]}: {why}")
+            return _NotRun(public, f"root refuses to run {self.command[0]}: {why}")
         return None
 
     def _hang(self, hung: Hung) -> Finding:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from nodevet.agent import diagnosis, settings
-from nodevet.agent.diagnosis import Level, Remark
+from nodevet.agent.diagnosis import Remark, RemarkLevel
 from nodevet.api.client import Client
 from nodevet.api.endpoint import Endpoint
 from nodevet.cli import options, output, wiring
@@ -27,13 +27,13 @@ def doctor(config: Path | None, endpoint: Endpoint | None, as_json: bool) -> int
     except BadInput as error:
         if not as_json:
             raise
-        remarks = [Remark(Level.PROBLEM, "configuration", str(error))]
+        remarks = [Remark(RemarkLevel.PROBLEM, "configuration", str(error))]
     else:
         heard, node = _ask_agent(loaded, bool(config or endpoint))
         if node and loaded.agent.node == settings.AgentOptions().node:  # `serve --node` may have named it
             loaded = wiring.load(config, endpoint=endpoint, node=node)
         remarks = [*asyncio.run(_examine(loaded)), *heard]
-    sound = all(remark.level is not Level.PROBLEM for remark in remarks)
+    sound = all(remark.level is not RemarkLevel.PROBLEM for remark in remarks)
     if as_json:
         output.json({"schema": 1, "ok": sound, "remarks": remarks})
     else:
@@ -61,15 +61,17 @@ def _ask_agent(loaded: settings.Settings, named: bool) -> tuple[list[Remark], st
             since = client.history(datetime.fromtimestamp(changed, UTC)) if changed else ()
             stale = bool(changed) and not any(event.code in ("started", "reloaded") for event in since)
     except NodevetError as error:
-        return [Remark(Level.WARNING, "agent", str(error))], ""
-    remarks = [Remark(Level.OK, "agent", f"answers at {client.endpoint}; {verdict.node} is {verdict.state}")]
-    remarks += [Remark(Level.WARNING, "agent", fault.message) for fault in verdict.faults if fault.check == AGENT]
+        return [Remark(RemarkLevel.WARNING, "agent", str(error))], ""
+    remarks = [Remark(RemarkLevel.OK, "agent", f"answers at {client.endpoint}; {verdict.node} is {verdict.state}")]
+    remarks += [Remark(RemarkLevel.WARNING, "agent", fault.message) for fault in verdict.faults if fault.check == AGENT]
     for check in verdict.checks:
         if check.outcome is Outcome.UNKNOWN:
-            remarks.append(Remark(Level.WARNING, f"checks.{check.name}", f"cannot tell: {check.message}"))
+            remarks.append(Remark(RemarkLevel.WARNING, f"checks.{check.name}", f"cannot tell: {check.message}"))
     if verdict.reload_error:
-        remarks.append(Remark(Level.WARNING, "agent", f"it runs on its last good settings: {verdict.reload_error}"))
+        remarks.append(
+            Remark(RemarkLevel.WARNING, "agent", f"it runs on its last good settings: {verdict.reload_error}")
+        )
     if stale:
         advice = "the configuration has changed since the agent read it; reload it with SIGHUP"
-        remarks.append(Remark(Level.WARNING, "agent", advice))
+        remarks.append(Remark(RemarkLevel.WARNING, "agent", advice))
     return remarks, verdict.node

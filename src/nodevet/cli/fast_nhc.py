@@ -9,16 +9,16 @@ import sys
 import time
 from pathlib import Path
 
-from nodevet.checks.nhc import conf, site
-from nodevet.checks.nhc.call import PATH
-from nodevet.checks.nhc.invocation import NOT_INHERITED, USAGE, Invocation, fill_defaults
-from nodevet.checks.nhc.session import Session, first_variables
-from nodevet.checks.nhc.standalone import Run
-from nodevet.checks.nhc.voice import Voice
 from nodevet.cli.nhc_marking import mark
 from nodevet.errors import NodevetError
 from nodevet.host import Host, boot
 from nodevet.model import one_line
+from nodevet.nhc import conf, site
+from nodevet.nhc.call import PATH
+from nodevet.nhc.invocation import NOT_INHERITED, USAGE, Invocation, fill_defaults
+from nodevet.nhc.session import NhcSession, first_variables
+from nodevet.nhc.standalone import Run
+from nodevet.nhc.voice import Voice
 
 SETUP_WITHIN = 30.0  # seconds, for the sysconfig file
 _IN_THE_BACKGROUND = "NODEVET_NHC_DETACHED"
@@ -60,7 +60,7 @@ def _lint(invocation: Invocation) -> int:
 async def _run(invocation: Invocation, args: list[str]) -> int:
     host, variables = Host(), first_variables(os.uname().nodename)
     voice = Voice(variables)
-    session = Session(host.within(SETUP_WITHIN), variables, acts=True, output=voice.write)
+    session = NhcSession(host.within(SETUP_WITHIN), variables, acts=True, output=voice.write)
     session.syslog = voice.syslog
     try:
         variables.set(invocation.values, export=True)
@@ -92,7 +92,7 @@ async def _run(invocation: Invocation, args: list[str]) -> int:
         host.close()
 
 
-async def _once(session: Session, voice: Voice) -> int:
+async def _once(session: NhcSession, voice: Voice) -> int:
     variables, began = session.variables, time.monotonic()
     voice.log("Node Health Check starting.", only_if="VERBOSE")
     marking = bool(variables.get("NHC_RM"))
@@ -111,7 +111,7 @@ async def _once(session: Session, voice: Voice) -> int:
     return run.status
 
 
-def _detach(session: Session, args: list[str]) -> int:
+def _detach(session: NhcSession, args: list[str]) -> int:
     """Answers with the previous run's result, and starts the next."""
     variables, said = session.variables, ""
     file = Path(variables.get("RESULTFILE"))
@@ -131,7 +131,7 @@ def _detach(session: Session, args: list[str]) -> int:
     return int(status) % 256 if status.isdecimal() else 0
 
 
-async def _sense(session: Session, voice: Voice) -> int:
+async def _sense(session: NhcSession, voice: Voice) -> int:
     """Grid Engine's load sensor: one run for each line of input."""
     name = session.variables.get("HOSTNAME")
     for line in sys.stdin:

@@ -4,7 +4,7 @@ import posix
 
 from nodevet.api import gate
 from nodevet.cli import parse
-from nodevet.schedulers.guard.run import MAX_REQUEUES, Guard
+from nodevet.jobs.run import MAX_REQUEUES, Guard
 
 
 def fast(args: list[str]) -> int | None:

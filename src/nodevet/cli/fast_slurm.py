@@ -4,7 +4,7 @@ import time
 
 from nodevet.api import gate
 from nodevet.cli import parse
-from nodevet.schedulers.guard.environment import job_id, variable
+from nodevet.jobs.environment import job_id, variable
 
 TIMEOUT = 45  # Slurm ends a health check after 60 s, and takes that for a pass
 BEGAN = time.monotonic()

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import click
 
-from nodevet.api.fleet import Command
+from nodevet.api.fleet import OperatorRequest
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import options, output
 from nodevet.cli.fleet_output import report, show_status
@@ -98,7 +98,7 @@ def silence(
     client: HubClient, hosts: str, check: str, until: datetime | None, reason: str, wait: float, as_json: bool
 ) -> int:
     """Ignore a check on HOSTS for a time, so that its faults stop no work."""
-    command = Command(hosts=hosts, words=(check,), seconds=_seconds(until), reason=reason, wait=float(wait))
+    command = OperatorRequest(hosts=hosts, words=(check,), seconds=_seconds(until), reason=reason, wait=float(wait))
     return report(client.command("silence", command), as_json)
 
 
@@ -122,7 +122,9 @@ def clear(
     as_json: bool,
 ) -> int:
     """Clear the faults on HOSTS that match every word given. What is still broken opens again."""
-    command = Command(hosts=hosts, words=matching, all=everything, forget=forget, reason=reason, wait=float(wait))
+    command = OperatorRequest(
+        hosts=hosts, words=matching, all=everything, forget=forget, reason=reason, wait=float(wait)
+    )
     return report(client.command("clear", command), as_json)
 
 
@@ -135,7 +137,7 @@ def clear(
 @with_hub
 def maintenance(client: HubClient, hosts: str, until: datetime | None, reason: str, wait: float, as_json: bool) -> int:
     """Take HOSTS for planned work. With --end, list those that don't return."""
-    command = Command(hosts=hosts, seconds=_seconds(until), reason=reason, wait=float(wait))
+    command = OperatorRequest(hosts=hosts, seconds=_seconds(until), reason=reason, wait=float(wait))
     return report(client.command("maintenance", command), as_json)
 
 
@@ -145,7 +147,7 @@ def maintenance(client: HubClient, hosts: str, until: datetime | None, reason: s
 @with_hub
 def pause(client: HubClient, reason: str, as_json: bool) -> int:
     """Stop all evictions, resets and reboots. Bad nodes still take no new work."""
-    return report(client.command("pause", Command(reason=reason)), as_json)
+    return report(client.command("pause", OperatorRequest(reason=reason)), as_json)
 
 
 @fleet.command()
@@ -154,7 +156,7 @@ def pause(client: HubClient, reason: str, as_json: bool) -> int:
 @with_hub
 def resume(client: HubClient, reason: str, as_json: bool) -> int:
     """End a pause."""
-    return report(client.command("resume", Command(reason=reason)), as_json)
+    return report(client.command("resume", OperatorRequest(reason=reason)), as_json)
 
 
 @fleet.command()
@@ -164,7 +166,7 @@ def resume(client: HubClient, reason: str, as_json: bool) -> int:
 @with_hub
 def agree(client: HubClient, incident: int, reason: str, as_json: bool) -> int:
     """Let the nodes of an incident have permits, within the usual limits."""
-    return report(client.command("agree", Command(incident=incident, reason=reason)), as_json)
+    return report(client.command("agree", OperatorRequest(incident=incident, reason=reason)), as_json)
 
 
 @fleet.command()
@@ -174,7 +176,7 @@ def agree(client: HubClient, incident: int, reason: str, as_json: bool) -> int:
 @with_hub
 def forget(client: HubClient, hosts: str, reason: str, as_json: bool) -> int:
     """Take retired nodes out of the fleet. Their history stays."""
-    return report(client.command("forget", Command(hosts=hosts, reason=reason)), as_json)
+    return report(client.command("forget", OperatorRequest(hosts=hosts, reason=reason)), as_json)
 
 
 def _seconds(until: datetime | None) -> float:

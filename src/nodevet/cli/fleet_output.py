@@ -1,6 +1,6 @@
 """What the fleet's commands print for people."""
 
-from nodevet.api.fleet import Receipt, Status
+from nodevet.api.fleet import FleetStatus, Receipt
 from nodevet.cli import output
 from nodevet.config.hosts import fold
 from nodevet.model import Remedy, one_line
@@ -24,7 +24,7 @@ def report(receipt: Receipt, as_json: bool) -> int:
     return 2 if receipt.failed else 0
 
 
-def show_status(status: Status) -> None:
+def show_status(status: FleetStatus) -> None:
     rows = [
         (each.state, str(each.count), each.cause, f"{each.hosts}: {each.message}{_remedy(each.remedy)}")
         for each in status.causes

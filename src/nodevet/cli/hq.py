@@ -5,7 +5,7 @@ import click
 
 from nodevet.api.endpoint import Endpoint
 from nodevet.cli import options, wrapping
-from nodevet.schedulers.guard.run import MAX_REQUEUES
+from nodevet.jobs.run import MAX_REQUEUES
 from nodevet.schedulers.hyperqueue import guard as task_guard
 from nodevet.schedulers.hyperqueue.arguments import Commands
 from nodevet.schedulers.hyperqueue.wrapper import Wrapper

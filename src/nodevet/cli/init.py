@@ -44,8 +44,8 @@ def init(root: Path | None, systemd: bool, hub: bool, completion: str | None, fr
         complete(f"{completion}_source")
         return
     if from_nhc:
-        from nodevet.checks.nhc.convert import convert
-        from nodevet.checks.nhc.lint import Source
+        from nodevet.nhc.convert import convert
+        from nodevet.nhc.lint import Source
 
         short, agent = "." not in socket.gethostname(), {"root": str(root)} if root else {}
         sys.stdout.buffer.write(convert(Source.read(from_nhc), short_names=short, agent=agent).encode())

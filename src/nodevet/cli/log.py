@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from typing import Any
 
-from nodevet.host.threads import start_thread
+from nodevet.runtime.threads import start_thread
 
 MAX_QUEUED = 256 * 1024  # bytes
 EXIT_WAIT = 1.0  # seconds that the last lines get

@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from nodevet.checks.nhc.lint import Source, problems
 from nodevet.cli import output
 from nodevet.model import one_line
+from nodevet.nhc.lint import Source, problems
 
 
 def lint(path: Path, scripts: Path, as_json: bool) -> int:

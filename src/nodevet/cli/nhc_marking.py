@@ -7,9 +7,9 @@ import random
 import shlex
 from pathlib import Path
 
-from nodevet.checks.nhc.call import Variables
-from nodevet.checks.nhc.voice import Voice
 from nodevet.host import Host, Hung
+from nodevet.nhc.call import Variables
+from nodevet.nhc.voice import Voice
 
 PATIENCE = 20.0  # seconds, apart from the checks' own
 
@@ -32,12 +32,12 @@ async def mark(host: Host, variables: Variables, voice: Voice, message: str) -> 
 
 async def _mark_in_slurm(host: Host, variables: Variables, voice: Voice, message: str) -> None:
     from nodevet.schedulers.slurm import nhc_marks
-    from nodevet.schedulers.slurm.controller import Controller
-    from nodevet.schedulers.slurm.options import Options
-    from nodevet.schedulers.slurm.state import Trouble
+    from nodevet.schedulers.slurm.controller import SlurmController
+    from nodevet.schedulers.slurm.options import SlurmOptions
+    from nodevet.schedulers.slurm.state import SlurmError
 
     folder, conf = os.path.dirname(variables.get("SLURM_SCONTROL")), variables.get("SLURM_CONF")
-    options = Options(bin_dir=Path(folder) if folder else None, conf=Path(conf) if conf else None)
+    options = SlurmOptions(bin_dir=Path(folder) if folder else None, conf=Path(conf) if conf else None)
     theirs = variables.get("SLURM_SC_OFFLINE_ARGS" if message else "SLURM_SC_ONLINE_ARGS").split()[1:]
     # Slurm usually knows a node by its short name, and tells a HealthCheckProgram which.
     full = variables.get("HOSTNAME")
@@ -47,12 +47,12 @@ async def _mark_in_slurm(host: Host, variables: Variables, voice: Voice, message
         async with asyncio.timeout(PATIENCE):
             for attempt, name in enumerate(names * 2):
                 await asyncio.sleep(random.uniform(0.2, 2) * (attempt == len(names)))
-                controller = Controller(host, name, options)
+                controller = SlurmController(host, name, options)
                 try:
                     step = nhc_marks.decide(await controller.node(), message, variables.is_on("IGNORE_EMPTY_NOTE"))
                     if step.changes:
                         await controller.update(*(theirs or step.changes[:1]), *step.changes[1:])
-                except Trouble as trouble:
+                except SlurmError as trouble:
                     problem = str(trouble)
                 else:
                     if step.why:

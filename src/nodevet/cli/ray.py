@@ -15,8 +15,8 @@ from nodevet.api.hub_client import HubClient
 from nodevet.api.leases import pool_named
 from nodevet.cli import options, wrapping
 from nodevet.errors import BadInput
-from nodevet.schedulers.guard.health import Health
-from nodevet.schedulers.guard.stopping import until_told_to_stop
+from nodevet.jobs.health import Health
+from nodevet.jobs.stopping import until_told_to_stop
 from nodevet.schedulers.ray.launch import Launch
 from nodevet.schedulers.ray.supervisor import Supervisor
 from nodevet.schedulers.ray.tenant import Tenant

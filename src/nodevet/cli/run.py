@@ -6,9 +6,9 @@ from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint, discover
 from nodevet.cli import options
 from nodevet.errors import BadInput
-from nodevet.schedulers.guard.extras import FullGuard
-from nodevet.schedulers.guard.local import HealthCheck
-from nodevet.schedulers.guard.run import MAX_REQUEUES
+from nodevet.jobs.extras import FullGuard
+from nodevet.jobs.local import HealthCheck
+from nodevet.jobs.run import MAX_REQUEUES
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -13,18 +13,18 @@ from msgspec.structs import replace
 
 from nodevet.agent import feature_file, settings
 from nodevet.agent.core import Agent
+from nodevet.agent.interfaces import Reconciler
 from nodevet.agent.mirror import Mirror
 from nodevet.agent.reloading import Reloader
 from nodevet.agent.repair import Repairer
-from nodevet.agent.seams import Reconciler
 from nodevet.agent.server import serving
-from nodevet.agent.systemd import Systemd
 from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import FleetOptions
 from nodevet.cli import options, output, wiring
 from nodevet.config.files import Contents
 from nodevet.errors import BadInput
+from nodevet.runtime.systemd import SystemdNotifier
 
 LAST_WORD = 9  # seconds after which a stop that is stuck ends the process; nothing stored is lost by that
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def serve(
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until we can reload
     output.start_log(debug)
     load = partial(_load, config, {"endpoint": endpoint, "root": root, "state_dir": state_dir, "node": node})
-    systemd, tried = Systemd(), None
+    systemd, tried = SystemdNotifier(), None
     try:
         first = load()
         tried = first.contents
@@ -90,7 +90,7 @@ async def _serve(
     first: settings.Settings,
     config: Path | None,
     load: Callable[[str], settings.Settings],
-    systemd: Systemd,
+    systemd: SystemdNotifier,
     mistake: Exception | None = None,
 ) -> None:
     """With a `mistake`, `first` is the last good configuration."""
@@ -117,7 +117,11 @@ async def _serve(
             duties = [agent.attend(), _schedule(agent, repairer), mirror.attend(), repairer.attend(), _notify(agent)]
             duties += [_report_to_hub(agent), feature_file.keep(agent), _reload(reloader, hangup, systemd)]
             duties.append(reloader.keep_copy())
-            tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog(), systemd.show_status(agent.ledger)))]
+            tasks = [
+                *map(
+                    group.create_task, (*duties, systemd.feed_watchdog(), systemd.show_status(agent.ledger.verdicts()))
+                )
+            ]
             await stop.wait()
             systemd.notify("STOPPING=1")
             signal.alarm(LAST_WORD)
@@ -140,9 +144,9 @@ async def _report_to_hub(agent: Agent) -> None:
         agent.permits = None
         if not chosen[0]:
             return []
-        from nodevet.agent.fleet.link import Link
+        from nodevet.agent.fleet.link import HubLink
 
-        agent.permits = link = Link(agent, chosen[0])
+        agent.permits = link = HubLink(agent, chosen[0])
         return [link]
 
     await _follow_settings(agent, lambda: (agent.settings.fleet, agent.settings.agent.node), start)
@@ -181,7 +185,7 @@ async def _persist(reconciler: Reconciler) -> None:
         await asyncio.sleep(10)
 
 
-async def _reload(reloader: Reloader, hangup: asyncio.Event, systemd: Systemd) -> None:
+async def _reload(reloader: Reloader, hangup: asyncio.Event, systemd: SystemdNotifier) -> None:
     while await hangup.wait():
         hangup.clear()
         systemd.reloading()

@@ -10,9 +10,9 @@ from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint, discover
 from nodevet.cli import options
 from nodevet.errors import BadInput
-from nodevet.schedulers.guard.environment import gpu_words
-from nodevet.schedulers.guard.health import Health
-from nodevet.schedulers.guard.local import HealthCheck
+from nodevet.jobs.environment import gpu_words
+from nodevet.jobs.health import Health
+from nodevet.jobs.local import HealthCheck
 
 health_check = click.option("--health-check", metavar="SCRIPT", help="The node is bad if this fails or hangs.")
 health_timeout = click.option("--health-timeout", type=options.DURATION, default="60s", help="Longer is a failure.")
@@ -45,4 +45,5 @@ def health(
     logging.basicConfig(format="%(asctime)s nodevet: %(message)s")
     logging.getLogger("nodevet").setLevel(logging.ERROR)  # each run of the checks would tell of the same fault
     logging.getLogger("nodevet.schedulers").setLevel(logging.INFO)
+    logging.getLogger("nodevet.jobs").setLevel(logging.INFO)
     return Health(sockets, check, config, gpu_words(gpus), cache)

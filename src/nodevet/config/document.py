@@ -1,6 +1,5 @@
 """The configuration files, merged, with each key's origin kept for error messages."""
 
-import codecs
 import contextlib
 import os
 import tomllib
@@ -9,9 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from nodevet.config import files
-from nodevet.config.trust import distrust
+from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
+from nodevet.runtime.text import decode_text
 
+AGENT_TABLES = ("agent", "checks", "tls", "metrics", "repair", "fleet", "notify")
 DEFAULT_FILE = Path("/etc/nodevet/nodevet.toml")
 
 
@@ -106,7 +107,7 @@ def _paths(file: Path | None) -> list[Path]:
 
 
 def _refusal(path: Path, trusted: bool) -> str:
-    return distrust(str(path)) if trusted and os.geteuid() == 0 else ""
+    return find_trust_problem(str(path)) if trusted and os.geteuid() == 0 else ""
 
 
 def _sound_lines(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -136,9 +137,9 @@ def read_toml(path: Path) -> dict[str, Any]:
 def _text(path: Path) -> str:
     data = files.read(path)
     try:
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        text = decode_text(data)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
     # A no-break space comes with text that was copied from a web page.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")

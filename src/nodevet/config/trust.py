@@ -8,7 +8,7 @@ from contextvars import ContextVar
 COPY = ContextVar[dict[str, bytes] | None]("copy", default=None)
 
 
-def distrust(path: str) -> str:
+def find_trust_problem(path: str) -> str:
     """How a user other than root could change what `path` holds, or "" if none can."""
     if os.path.abspath(path) in (COPY.get() or ()):
         return ""

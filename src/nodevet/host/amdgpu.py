@@ -10,7 +10,7 @@ _DETAILS = ("unique_id", "product_name", "serial_number", "vbios_version", "ras/
 
 
 @dataclass(frozen=True)
-class Card:
+class AmdCard:
     address: str
     uuid: str
     product: str
@@ -20,7 +20,7 @@ class Card:
     unreserved: int  # bad pages that the driver could not take out of use
 
 
-async def cards(host: Host) -> list[Card]:
+async def cards(host: Host) -> list[AmdCard]:
     """In the order of their addresses. Asking would wake a card that sleeps, so that one has no details."""
     found = {}
     for folder in await host.folders("/sys/class/drm/card*/device", "vendor", "uevent", "power/runtime_status"):
@@ -35,9 +35,9 @@ async def cards(host: Host) -> list[Card]:
     return [found[address] for address in sorted(found)]
 
 
-def _card(address: str, folder: Folder) -> Card:
+def _card(address: str, folder: Folder) -> AmdCard:
     files = folder.files
-    return Card(
+    return AmdCard(
         address=address,
         uuid=f"GPU-{files['unique_id']}" if files.get("unique_id", "").strip("0") else "",  # as ROCm spells it
         product=files.get("product_name", ""),

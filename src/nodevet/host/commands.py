@@ -8,7 +8,8 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nodevet.host.children import Child, Hung, Turns
+from nodevet.host.subject_locks import SubjectLocks
+from nodevet.runtime.children import Child, Hung
 
 MAX_OUTPUT = 64 * 1024
 NO_FORK = "could not start a process, for lack of memory or of process ids"
@@ -62,7 +63,7 @@ class Completed:
         return int(died[1]) if died else 0
 
 
-class TimedOut(Hung):
+class DeadlineMissed(Hung):
     """A program was still running at the deadline."""
 
     def __init__(self, output: Completed) -> None:
@@ -80,7 +81,7 @@ def _last_line(text: str) -> str:
 
 
 async def run(
-    turns: Turns,
+    turns: SubjectLocks,
     subject: str,
     argv: Sequence[str],
     env: Mapping[str, str],
@@ -101,7 +102,7 @@ async def run(
                 turns.abandon(subject, child)
     except Hung:
         if output:
-            raise TimedOut(Completed(-signal.SIGKILL, *output)) from None
+            raise DeadlineMissed(Completed(-signal.SIGKILL, *output)) from None
         raise
     done = Completed(status, *output)
     if status > 0 and done.stderr.startswith(_LAUNCHER[-1]):

@@ -6,12 +6,14 @@ from nodevet.host.view import Host
 
 
 @dataclass(frozen=True)
-class Controller:
+class MemoryController:
     name: str
     corrected: int | None
     uncorrected: int | None
 
 
-async def controllers(host: Host) -> list[Controller]:
+async def controllers(host: Host) -> list[MemoryController]:
     folders = await host.folders("/sys/devices/system/edac/mc/mc*", "ce_count", "ue_count")
-    return [Controller(folder.path.name, folder.number("ce_count"), folder.number("ue_count")) for folder in folders]
+    return [
+        MemoryController(folder.path.name, folder.number("ce_count"), folder.number("ue_count")) for folder in folders
+    ]

@@ -11,7 +11,7 @@ _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/run/host/container-ma
 
 
 @dataclass(frozen=True)
-class Card:
+class PciGpu:
     address: str
     id: str  # vendor:device
     driver: str
@@ -19,7 +19,7 @@ class Card:
     numa: int | None = None
 
 
-async def on_the_bus(host: Host) -> list[Card]:
+async def on_the_bus(host: Host) -> list[PciGpu]:
     cards = []
     for device in await pci.physical(host):
         vendor = device.folder.files.get("vendor", "").removeprefix("0x")
@@ -28,7 +28,7 @@ async def on_the_bus(host: Host) -> list[Card]:
             driver = "".join(folder.target.name for folder in await host.folders(f"{path}/driver"))
             nodes = [folder.number("numa_node") for folder in await host.folders(path, "numa_node")]
             numa = next((node for node in nodes if node is not None and node >= 0), None)
-            cards.append(Card(device.address, device.id or vendor, driver, device.removable, numa))
+            cards.append(PciGpu(device.address, device.id or vendor, driver, device.removable, numa))
     return cards
 
 

@@ -5,7 +5,7 @@ import ctypes
 import os
 import select
 
-from nodevet.host.children import readable
+from nodevet.runtime.children import readable
 
 _MODIFY, _MOVED_TO, _CREATE = 0x2, 0x80, 0x100
 _libc = ctypes.CDLL(None, use_errno=True)

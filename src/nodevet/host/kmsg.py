@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterator
 
-from nodevet.host.children import readable
+from nodevet.runtime.children import readable
 
 DEVICE = os.makedev(1, 11)
 

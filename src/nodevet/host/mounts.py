@@ -22,7 +22,7 @@ def is_network(kind: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Mount:
+class MountEntry:
     path: str
     source: str
     type: str
@@ -71,12 +71,12 @@ class _AskRoom:
         return Room(*space), Room(*inodes)
 
 
-async def table(host: Host) -> dict[str, Mount]:
+async def table(host: Host) -> dict[str, MountEntry]:
     """The topmost mount at each mount point."""
     return host.read_once(_read)
 
 
-async def holding(host: Host, path: str | Path) -> Mount | None:
+async def holding(host: Host, path: str | Path) -> MountEntry | None:
     """The mount that `path` lies on."""
     mounts = await table(host)
     return next((mounts[at] for at in _upwards(str(path)) if at in mounts), None)
@@ -125,7 +125,7 @@ def _upwards(path: str) -> tuple[str, ...]:
     return tuple(map(str, (Path(path), *Path(path).parents)))
 
 
-def _read(host: Host) -> dict[str, Mount]:
+def _read(host: Host) -> dict[str, MountEntry]:
     # In a container that is given the host's /proc, `self` is still the container.
     files = ["/proc/1/mountinfo"] if host.root != Path("/") else []
     for file in (*files, "/proc/self/mountinfo", "/proc/self/mounts", "/proc/mounts"):
@@ -137,7 +137,7 @@ def _read(host: Host) -> dict[str, Mount]:
     raise Unreadable(f"cannot read the mount table under {host.path('/proc')}")
 
 
-def _parse(text: str, *, with_ids: bool) -> dict[str, Mount]:
+def _parse(text: str, *, with_ids: bool) -> dict[str, MountEntry]:
     rows = []
     for line in text.split("\n"):
         if with_ids:
@@ -152,7 +152,7 @@ def _parse(text: str, *, with_ids: bool) -> dict[str, Mount]:
     for path, source, kind, listed, mount_id in rows:
         options = frozenset(listed.strip().split(","))
         automounted = f"{path}/".startswith(automounts)
-        mount = Mount(_unescape(path), _unescape(source), kind, options, mount_id, automounted, listed.strip())
+        mount = MountEntry(_unescape(path), _unescape(source), kind, options, mount_id, automounted, listed.strip())
         if kind != "rootfs" or mount.path not in mounts:
             mounts[mount.path] = mount
     return mounts

@@ -19,7 +19,7 @@ _ALL_ONES = 63  # the width that a device gives when it has fallen off the bus
 
 
 @dataclass(frozen=True)
-class Device:
+class PciDevice:
     address: str
     id: str  # vendor:device; empty if it can't be read
     role: str  # empty for what jobs don't use
@@ -38,7 +38,7 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Link:
+class PciLink:
     """Lanes; None where there is no link, or it can't be read."""
 
     width: int | None = None
@@ -46,16 +46,16 @@ class Link:
     dead: bool = False
 
 
-async def physical(host: Host) -> list[Device]:
+async def physical(host: Host) -> list[PciDevice]:
     return await host.once(_physical)
 
 
-async def every(host: Host) -> list[Device]:
+async def every(host: Host) -> list[PciDevice]:
     """Virtual functions too."""
     return await host.once(_every)
 
 
-async def links(host: Host, devices: Sequence[Device]) -> dict[str, Link]:
+async def links(host: Host, devices: Sequence[PciDevice]) -> dict[str, PciLink]:
     """By address. Asking would wake a device that sleeps, so those are left out."""
     awake = [device for device in devices if not device.asleep]
     names = ("current_link_width", "max_link_width", "../max_link_width")
@@ -65,28 +65,28 @@ async def links(host: Host, devices: Sequence[Device]) -> dict[str, Link]:
     return {device.address: _link(*numbers[3 * at : 3 * at + 3]) for at, device in enumerate(awake)}
 
 
-def _link(width: int, own: int, upstream: int) -> Link:
+def _link(width: int, own: int, upstream: int) -> PciLink:
     if not 0 < width <= 32:
-        return Link(dead=width == _ALL_ONES)
-    return Link(width, min(own, upstream) if 0 < own <= 32 and 0 < upstream <= 32 else None)
+        return PciLink(dead=width == _ALL_ONES)
+    return PciLink(width, min(own, upstream) if 0 < own <= 32 and 0 < upstream <= 32 else None)
 
 
-async def _physical(host: Host) -> list[Device]:
+async def _physical(host: Host) -> list[PciDevice]:
     return [_device(folder) for folder in await host.folders(f"{_DEVICES}/*", *_FILES, physical=True)]
 
 
-async def _every(host: Host) -> list[Device]:
+async def _every(host: Host) -> list[PciDevice]:
     return [_device(folder) for folder in await host.folders(f"{_DEVICES}/*", *_FILES)]
 
 
-def _device(folder: Folder) -> Device:
+def _device(folder: Folder) -> PciDevice:
     vendor, model, kind = (folder.files.get(name, "").removeprefix("0x") for name in ("vendor", "device", "class"))
     totals = {
         name: re.search(r"TOTAL_ERR_\w+ (\d+)", folder.files[file])
         for name, file in _ERRORS.items()
         if file in folder.files
     }
-    return Device(
+    return PciDevice(
         address=folder.path.name,
         id=f"{vendor}:{model}" if vendor and model else "",
         role=next((role for role, pattern in _ROLES.items() if re.match(pattern, f"{kind}:{vendor}")), ""),

@@ -171,7 +171,7 @@ def read_all(paths: list[str]) -> list[str | None]:
 
 def distrust(paths: list[str]) -> str:
     """Why root must not run one of these files, or ""."""
-    check = _sibling("config", "trust").distrust
+    check = _sibling("config", "trust").find_trust_problem
     return next((why for path in paths if os.path.isfile(path) and (why := check(path))), "")
 
 

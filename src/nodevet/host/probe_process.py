@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nodevet.host.children import Child
+from nodevet.runtime.children import Child
 
 Reply = tuple[int, Any, str | None]  # errno; the result or the error's text; a file's name
 
 
 @dataclass(eq=False)
-class Call:
+class ProbeCall:
     """A request that was sent to a probe child."""
 
     process: "ProbeProcess"
@@ -44,17 +44,19 @@ class ProbeProcess:
         self._count = 0
         self._closed = False
         self.pid = self._child.pid
-        self.calls: dict[int, Call] = {}
-        self.blocked_by: Call | None = None  # while its main thread works on this, it reads no request
+        self.calls: dict[int, ProbeCall] = {}
+        self.blocked_by: ProbeCall | None = None  # while its main thread works on this, it reads no request
         self.retired = False
         os.set_blocking(self._stdin, False)
         self._loop.add_reader(self._child.stdout, self._read)
         self._child.status.add_done_callback(self._ended)
 
-    def send(self, request: tuple[str, tuple[Any, ...]], on_start: Callable[[float], None], *, threaded: bool) -> Call:
+    def send(
+        self, request: tuple[str, tuple[Any, ...]], on_start: Callable[[float], None], *, threaded: bool
+    ) -> ProbeCall:
         self._count += 1
         data = marshal.dumps((self._count, threaded, *request))
-        call = self.calls[self._count] = Call(self, self._loop.time(), self._loop.create_future(), on_start)
+        call = self.calls[self._count] = ProbeCall(self, self._loop.time(), self._loop.create_future(), on_start)
         if not threaded:
             self.blocked_by = call
         self._unsent += len(data).to_bytes(4) + data

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nodevet.host.children import DYING, Hung, Turns, still_stuck
-from nodevet.host.probe_process import Call, ProbeProcess, Reply
+from nodevet.host.probe_process import ProbeCall, ProbeProcess, Reply
+from nodevet.host.subject_locks import SubjectLocks, still_stuck
+from nodevet.runtime.children import DYING, Hung
 
 QUEUE_FOR = 0.05  # seconds of waiting after which a call gets a thread of its own
 PATIENCE = 0.2  # seconds that one call may block a child before another is started
@@ -31,7 +32,7 @@ class SubjectQueue:
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     callers: int = 0
-    abandoned: Call | None = None
+    abandoned: ProbeCall | None = None
     unanswered_since: float | None = None
 
     def started(self, now: float) -> None:
@@ -72,7 +73,7 @@ class _Timer:
 
 
 class Probes:
-    def __init__(self, turns: Turns) -> None:
+    def __init__(self, turns: SubjectLocks) -> None:
         self._queues = turns.probed
         self._sending = asyncio.Lock()
         self._processes: list[ProbeProcess] = []
@@ -129,7 +130,7 @@ class Probes:
             raise ChildProcessError(errno.ECHILD, "the probe child died; if nodevet was upgraded, restart the agent")
         return Answer(reply, waited)
 
-    async def _send(self, queue: SubjectQueue, request: tuple[str, tuple[Any, ...]]) -> Call:
+    async def _send(self, queue: SubjectQueue, request: tuple[str, tuple[Any, ...]]) -> ProbeCall:
         loop = asyncio.get_running_loop()
         asked = loop.time()
         async with self._sending:

@@ -11,7 +11,7 @@ from nodevet.host.view import Host, Unreadable
 MAX_NAME = 15  # the kernel keeps no more of a program's name
 
 
-class Process(NamedTuple):
+class ProcessEntry(NamedTuple):
     pid: int
     name: str
     state: str
@@ -31,13 +31,13 @@ class Blocked:
     waits_in: str
 
 
-async def table(host: Host) -> list[Process]:
+async def table(host: Host) -> list[ProcessEntry]:
     return await host.once(_read)
 
 
-async def among(host: Host, pids: Sequence[int]) -> list[Process]:
+async def among(host: Host, pids: Sequence[int]) -> list[ProcessEntry]:
     rows = await host.probe(f"processes {pids}", "processes", host.path("/proc"), list(pids)) if pids else []
-    return [Process(*row) for row in rows]
+    return [ProcessEntry(*row) for row in rows]
 
 
 async def hidden(host: Host) -> bool:
@@ -80,10 +80,10 @@ async def blocked(host: Host, *, threads: bool) -> list[Blocked]:
     ]
 
 
-async def _read(host: Host) -> list[Process]:
+async def _read(host: Host) -> list[ProcessEntry]:
     if not (rows := await host.probe("processes", "processes", host.path("/proc"), None)):
         raise _empty(host)
-    return [Process(*row) for row in rows]
+    return [ProcessEntry(*row) for row in rows]
 
 
 async def _files(host: Host, pids: Sequence[int], name: str, subject: str = "") -> dict[int, str]:

@@ -9,7 +9,7 @@ _PROPERTIES = "LoadState,ActiveState,SubState,Result,ActiveExitTimestampMonotoni
 
 
 @dataclass(frozen=True)
-class Unit:
+class UnitState:
     installed: bool
     state: str
     substate: str
@@ -17,7 +17,7 @@ class Unit:
     down_for: float | None  # seconds since it was last active; None if it never was in this boot
 
 
-async def unit(host: Host, name: str) -> Unit:
+async def unit(host: Host, name: str) -> UnitState:
     done = await host.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", name])
     if done.interruption:
         raise Unreadable(f"cannot ask systemd about {name}: systemctl {done.interruption}")
@@ -26,7 +26,7 @@ async def unit(host: Host, name: str) -> Unit:
         why = done.stderr.strip().partition("\n")[0] or f"systemctl exited with status {done.status}"
         raise Unreadable(f"cannot ask systemd about {name}: {why}")
     left = int(said.get("ActiveExitTimestampMonotonic") or 0) / 1e6
-    return Unit(
+    return UnitState(
         installed=said.get("LoadState") != "not-found",
         state=said["ActiveState"],
         substate=said.get("SubState", ""),

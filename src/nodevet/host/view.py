@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from nodevet.host import commands
-from nodevet.host.children import Hung, Turns
 from nodevet.host.probes import Probes
+from nodevet.host.subject_locks import SubjectLocks
+from nodevet.runtime.children import Hung
 
 T = TypeVar("T")
 GRACE = 0.7  # the most seconds that waiting for a probe child adds to a deadline; a check may overrun by one
@@ -61,7 +62,7 @@ class Host:
         root: Path = Path("/"),
         clock: Callable[[], float] = clock,
         driver_root: Path = Path("/"),
-        turns: Turns | None = None,
+        turns: SubjectLocks | None = None,
     ) -> None:
         self.driver_root = driver_root  # where the NVIDIA driver's libraries and IMEX files are
         self.reset_wanted = False  # an open fault waits for a GPU reset, which any attached client would block
@@ -69,7 +70,7 @@ class Host:
         self.clock = clock
         self.deadline = math.inf  # on the event loop's clock
         self._waited = 0.0  # seconds spent waiting for a probe child, which are not the subject's
-        self.turns = turns or Turns()
+        self.turns = turns or SubjectLocks()
         self._probes = Probes(self.turns)
         self._round: dict[object, Any] = {}  # for each source, its `_SharedRead` or its value
 

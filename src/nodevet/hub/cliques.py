@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from nodevet.api.fleet import CLIQUE, DRIVER, GPU_COUNT
 from nodevet.api.insights import Clique, Cliques
 from nodevet.config.hosts import fold
-from nodevet.hub.records import NODES, Node
+from nodevet.hub.records import NODES, NodeRecord
 from nodevet.hub.storage import Shelf, Turn, View
 from nodevet.model import State
 
@@ -29,7 +29,7 @@ def place(view: View, name: str) -> str:
 
 
 def survey(view: View) -> Cliques:
-    groups: dict[str, dict[str, Node]] = {}
+    groups: dict[str, dict[str, NodeRecord]] = {}
     for name, node in view[NODES].items():
         groups.setdefault(place(view, name), {})[name] = node
     unattached = fold(groups.pop("", ()))
@@ -37,12 +37,12 @@ def survey(view: View) -> Cliques:
     return Cliques(cliques=cliques, unattached=unattached)
 
 
-def _clique(name: str, nodes: Mapping[str, Node]) -> Clique:
+def _clique(name: str, nodes: Mapping[str, NodeRecord]) -> Clique:
     usable = sum(node.usable for node in nodes.values())
     return Clique(name=name, hosts=fold(nodes), members=len(nodes), usable=usable, odd=_odd(nodes))
 
 
-def _odd(nodes: Mapping[str, Node]) -> dict[str, str]:
+def _odd(nodes: Mapping[str, NodeRecord]) -> dict[str, str]:
     said: dict[str, list[str]] = {}
     for label, words in _COMPARED.items():
         values = {name: value for name, node in nodes.items() if (value := node.labels.get(label))}

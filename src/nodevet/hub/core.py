@@ -4,13 +4,13 @@ import asyncio
 import secrets
 from functools import partial
 
-from nodevet.api.fleet import Command, Receipt, Verb
+from nodevet.api.fleet import OperatorRequest, Receipt, Verb
 from nodevet.config.hosts import fold
 from nodevet.hub import brake, cliques, history, incidents, lemons, nodes, orders, status
 from nodevet.hub.options import HubOptions
 from nodevet.hub.outage import Outage
 from nodevet.hub.records import NODES, ORDERS
-from nodevet.hub.storage import Database, Store, Turn
+from nodevet.hub.storage import Database, HubStore, Turn
 from nodevet.hub.watch import Watch
 from nodevet.model import one_line
 
@@ -23,14 +23,14 @@ class Hub:
         self.id = secrets.token_hex(6)
         self.options = options
         finish = partial(incidents.review, options=options), cliques.remember, lemons.tally
-        self.store = Store(Database(options.database, options.state_dir), finish)
+        self.store = HubStore(Database(options.database, options.state_dir), finish)
         self.store.first_steps.append(history.report_loss)
         self.outage = Outage(self.store)
         self.view = self.outage.shown
         self.watch = Watch(self.store, self.outage, self.id, options.silent_after)
         self.ranker = lemons.Ranker(self.store, options)
 
-    async def command(self, verb: str, command: Command, by: str) -> Receipt:
+    async def command(self, verb: str, command: OperatorRequest, by: str) -> Receipt:
         if verb in tuple(Verb):
             return await self._order(Verb(verb), command, by)
         reason = one_line(command.reason)
@@ -45,7 +45,7 @@ class Hub:
 
         return Receipt(message=await self.store.change(step))
 
-    async def _order(self, verb: Verb, command: Command, by: str) -> Receipt:
+    async def _order(self, verb: Verb, command: OperatorRequest, by: str) -> Receipt:
         def step(turn: Turn) -> tuple[list[str], str]:
             names = status.select(turn, command.hosts)
             return names, orders.give(turn, verb, names, command, by)

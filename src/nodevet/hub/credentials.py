@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import ipaddress
-import os
 import re
 import secrets
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from nodevet.errors import BadInput
+from nodevet.runtime.files import write_atomically
 
 LASTS = timedelta(days=3650)
 _SINCE = datetime(1970, 1, 1, tzinfo=UTC)  # a node's clock may be wrong
@@ -92,10 +92,7 @@ class Authority:
 
     def _write(self, path: Path, data: bytes, mode: int = 0o600) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{secrets.token_hex(4)}")
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(data)
-        draft.replace(path)
+        write_atomically(path, data, mode, concurrent=True)
         self.made.append(path)
 
 

@@ -10,7 +10,7 @@ from nodevet.config.hosts import fold
 from nodevet.errors import BadInput
 from nodevet.hub import history
 from nodevet.hub.options import HubOptions
-from nodevet.hub.records import FLEET, INCIDENTS, NODES, Fleet, Incident, Node, cause_of
+from nodevet.hub.records import FLEET, INCIDENTS, NODES, Fleet, Incident, NodeRecord, cause_of
 from nodevet.hub.storage import Turn
 from nodevet.model import Subject
 
@@ -69,7 +69,7 @@ def _crowd(times: Sequence[_Hit], least: int, within: timedelta) -> Sequence[_Hi
 
 
 def _follow(
-    turn: Turn, incident: Incident, loose: dict[str, datetime], nodes: Mapping[str, Node], within: timedelta
+    turn: Turn, incident: Incident, loose: dict[str, datetime], nodes: Mapping[str, NodeRecord], within: timedelta
 ) -> None:
     """Takes its nodes out of `loose`. The same fault days later is not part of it."""
     members, had, first, last = [], set(incident.nodes), incident.first, incident.last
@@ -88,7 +88,7 @@ def _follow(
         )
 
 
-def _open(turn: Turn, cause: str, crowd: Sequence[_Hit], nodes: Mapping[str, Node]) -> None:
+def _open(turn: Turn, cause: str, crowd: Sequence[_Hit], nodes: Mapping[str, NodeRecord]) -> None:
     fleet, names = turn[FLEET].get("", Fleet()), tuple(name for _, name in crowd)
     turn[FLEET][""] = fleet = replace(fleet, incidents=fleet.incidents + 1)
     faults = [fault for fault in nodes[names[0]].verdict.faults if cause_of(fault) == cause]
@@ -106,7 +106,7 @@ def _open(turn: Turn, cause: str, crowd: Sequence[_Hit], nodes: Mapping[str, Nod
     history.tell(turn, "", "incident", f"incident {fleet.incidents}: {cause} on {fold(names)}")
 
 
-def _in_common(cause: str, names: Sequence[str], nodes: Mapping[str, Node]) -> tuple[str, ...]:
+def _in_common(cause: str, names: Sequence[str], nodes: Mapping[str, NodeRecord]) -> tuple[str, ...]:
     subjects = [fault.subject for fault in nodes[names[0]].verdict.faults if cause_of(fault) == cause]
     things = [subject.replace(":", " ", 1) for subject in subjects[:1] if ":" in subject and subject in cause]
     for label, words in ((CLIQUE, "NVLink clique"), (DRIVER, "driver")):

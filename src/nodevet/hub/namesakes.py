@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from nodevet.api.fleet import NAME_CLASH, STATES
 from nodevet.hub import history, nodes
-from nodevet.hub.records import NODES, TIES, AgentStream, Standing, Tie
+from nodevet.hub.records import NODES, TIES, AgentStream, NodeConnection, Standing
 from nodevet.hub.storage import Turn
 from nodevet.model import Event, one_line
 
@@ -24,7 +24,7 @@ GAPS_WITHIN = timedelta(minutes=10)
 
 def join(turn: Turn, name: str, stream: AgentStream, hubs: Collection[str], sessions: Collection[int]) -> None:
     """`hubs` are the other live hubs, and `sessions` this hub's open streams."""
-    tie, node = turn[TIES].get(name, Tie()), turn[NODES].get(name)
+    tie, node = turn[TIES].get(name, NodeConnection()), turn[NODES].get(name)
     others = [replace(each, sent=None, messages=0) for each in tie.streams]
     if node and not others and (tie.hub in hubs or tie.session in sessions):
         standing = Standing(verdict=node.verdict, labels=node.labels, version=node.version, boot_id=node.boot_id)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nodevet.api.fleet import SILENT
 from nodevet.hub import history
-from nodevet.hub.records import NODES, ORDERS, PERMITS, TIES, Node, Standing, Tie, cause_of
+from nodevet.hub.records import NODES, ORDERS, PERMITS, TIES, NodeConnection, NodeRecord, Standing, cause_of
 from nodevet.hub.storage import Turn
 from nodevet.model import Event, EventType, Verdict
 
@@ -24,12 +24,12 @@ class Superseded(Exception):
 
 
 def greet(turn: Turn, name: str, hub: str, session: int = 0, agent: str = "") -> None:
-    tie = turn[TIES].get(name, Tie())
+    tie = turn[TIES].get(name, NodeConnection())
     turn[TIES][name] = replace(tie, hub=hub, session=session, agent=agent, greeted=turn.now.timestamp())
 
 
 def require_session(turn: Turn, name: str, session: int) -> None:
-    if not turn[TIES].get(name, Tie()).admits(session):
+    if not turn[TIES].get(name, NodeConnection()).admits(session):
         raise Superseded
 
 
@@ -63,7 +63,7 @@ def stand(turn: Turn, name: str, standing: Standing) -> None:
     labels = {intern(key): intern(value) for key, value in standing.labels.items()}
     causes = {cause_of(fault): fault.since for fault in verdict.faults if fault.stops_work}
     causes |= {cause: since for cause, since in (old.causes if old else {}).items() if cause in causes}
-    node = replace(old or Node(verdict=verdict, since=turn.now), verdict=verdict, silent=False, causes=causes)
+    node = replace(old or NodeRecord(verdict=verdict, since=turn.now), verdict=verdict, silent=False, causes=causes)
     node = replace(node, version=standing.version, boot_id=standing.boot_id)
     # An agent that has just started has no labels yet.
     node = replace(node, labels=labels or (node.labels if verdict.waiting_for else {}))
@@ -110,12 +110,12 @@ def forget(turn: Turn, names: Collection[str], by: str, reason: str) -> None:
     """Its history stays, and so does its cursor: should it come back, nothing is doubled."""
     for name in names:
         del turn[NODES][name], turn[ORDERS][name]  # a permit runs out by itself
-        turn[TIES][name] = replace(turn[TIES].get(name, Tie()), hub="", session=0, streams=())
+        turn[TIES][name] = replace(turn[TIES].get(name, NodeConnection()), hub="", session=0, streams=())
         history.tell(turn, name, "forgotten", f"forgotten{reason and ': '}{reason}", by)
     turn.stirred = True
 
 
-def _put(turn: Turn, name: str, old: Node | None, node: Node) -> None:
+def _put(turn: Turn, name: str, old: NodeRecord | None, node: NodeRecord) -> None:
     turn.stirred |= node.causes != (old.causes if old else {}) or bool(old and old.maintenance != node.maintenance)
     turn[NODES][name] = node if old and old.state == node.state else replace(node, since=turn.now)
 

@@ -8,21 +8,21 @@ from typing import TypeVar
 from nodevet.api.fleet import SILENT, Disruption, Permit
 from nodevet.hub.core import Hub
 from nodevet.hub.incidents import review
-from nodevet.hub.records import INCIDENTS, NODES, PERMITS, Incident, Node, cause_of
+from nodevet.hub.records import INCIDENTS, NODES, PERMITS, Incident, NodeRecord, cause_of
 from nodevet.hub.storage import Shelf, Turn
 from nodevet.hub.storage.shelves import Changes
 from nodevet.model import State
 from nodevet.notify.notice import Kind, Matter, Notice
 from nodevet.notify.outbox import Outbox, Progress
 from nodevet.notify.sending import Mailing
-from nodevet.notify.topics import Survey, Topic
+from nodevet.notify.topics import OpenTopics, Topic
 
 TOLD, NOTICES, PROGRESS = Shelf("told", Topic), Shelf("notices", Notice), Shelf("progress", Progress)
 _SILENCE = Matter(kind=Kind.SILENT, cause=SILENT, message="no heartbeat")
 T = TypeVar("T")
 
 
-def excused(node: Node, permit: Permit | None, now: datetime, return_within: float) -> float:
+def excused(node: NodeRecord, permit: Permit | None, now: datetime, return_within: float) -> float:
     """For how many more seconds planned work, or the reboot that we allowed, explains what the node does."""
     left = (node.maintenance.until - now).total_seconds() + return_within if node.maintenance else 0
     rebooting = (permit.expires - now).total_seconds() if permit and permit.action is Disruption.REBOOT else 0
@@ -30,14 +30,14 @@ def excused(node: Node, permit: Permit | None, now: datetime, return_within: flo
 
 
 def survey(
-    nodes: Mapping[str, Node],
+    nodes: Mapping[str, NodeRecord],
     incidents: Mapping[str, Incident],
     permits: Mapping[str, Permit],
     now: datetime,
     return_within: float,
-) -> Survey:
+) -> OpenTopics:
     covered: set[tuple[str, str]] = set()
-    found = Survey(unsaid=lambda matter, name: name not in nodes or (matter.cause, name) in covered)
+    found = OpenTopics(unsaid=lambda matter, name: name not in nodes or (matter.cause, name) in covered)
     for each in incidents.values():
         matter = Matter(
             kind=Kind.INCIDENT, cause=each.cause, message=each.message, incident=each.id, shared=each.shared
@@ -77,7 +77,7 @@ class HubDesk:
     def now(self) -> datetime:
         return self._store.now()
 
-    def survey(self) -> Survey:
+    def survey(self) -> OpenTopics:
         view = self._store.view
         return survey(view[NODES], view[INCIDENTS], view[PERMITS], self.now(), self._options.return_within)
 

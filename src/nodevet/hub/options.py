@@ -8,11 +8,11 @@ from typing import Self
 
 from msgspec import Struct, field
 
-from nodevet.agent.settings import Group
 from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import own_socket
 from nodevet.config import Duration, OptionError
+from nodevet.config.groups import Group
 from nodevet.errors import BadInput
 
 

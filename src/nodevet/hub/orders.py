@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from nodevet.api.fleet import Command, Receipt, Verb
+from nodevet.api.fleet import OperatorRequest, Receipt, Verb
 from nodevet.config.hosts import fold
 from nodevet.errors import BadInput
 from nodevet.hub import history
@@ -20,7 +20,7 @@ WAITS_FOR = timedelta(days=7)
 LONGEST = 3650 * 86400
 
 
-def give(turn: Turn, verb: Verb, names: Sequence[str], command: Command, by: str) -> str:
+def give(turn: Turn, verb: Verb, names: Sequence[str], command: OperatorRequest, by: str) -> str:
     """Returns the order's id."""
     words, reason = tuple(one_line(word, 256) for word in command.words), one_line(command.reason)
     if not reason:

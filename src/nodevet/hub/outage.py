@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from nodevet.agent.store import StoreError
+from nodevet.errors import StoreError
 from nodevet.hub import brake
-from nodevet.hub.records import NODES, TIES, Node, Tie
-from nodevet.hub.storage import Changes, Store, Turn
+from nodevet.hub.records import NODES, TIES, NodeConnection, NodeRecord
+from nodevet.hub.storage import Changes, HubStore, Turn
 from nodevet.hub.storage.shelves import Layer
 from nodevet.model import State
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Outage:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: HubStore) -> None:
         self.unsaved = Layer(store.view)  # with what nodes have said since
         self.shown = Layer(self.unsaved)  # and with no node usable that we can't vouch for
         self._store = store
@@ -58,7 +58,7 @@ class Outage:
             self.shown.changes = {NODES: now}
             self._store.tell({NODES: {name: self.shown[NODES].get(name) for name in changed}})
 
-    def _pending(self, node: Node) -> Node:
+    def _pending(self, node: NodeRecord) -> NodeRecord:
         verdict = replace(node.verdict, state=State.PENDING, reason=f"{UNCONFIRMED}; it was {node.state}")
         return replace(node, verdict=verdict, since=self._store.now(), unconfirmed=True)
 
@@ -75,7 +75,7 @@ class Outage:
             return
         nodes = dict(self.unsaved.changes[NODES])
         for name, tie in held.items():
-            stored = turn[TIES].get(name, Tie())
+            stored = turn[TIES].get(name, NodeConnection())
             if tie and stored.greeted <= tie.greeted:  # else it has moved to another hub since
                 cursors = {key: getattr(stored, key) for key in ("cursor", "cursor_time", "highest")}
                 turn[TIES][name], turn[NODES][name] = replace(tie, **cursors), nodes[name]

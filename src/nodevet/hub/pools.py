@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodevet.api.fleet import CLIQUE
-from nodevet.api.leases import Lease, Leases, Phase, Report, Wish, pool_named
+from nodevet.api.leases import HostReport, Lease, LeaseRequest, Leases, Phase, pool_named
 from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.hub import history
@@ -21,7 +21,7 @@ OFFER_LASTS = timedelta(seconds=45)
 REST = timedelta(minutes=5)  # of a host on which Ray never started; others are leased first
 
 
-class Offer(Struct, frozen=True, kw_only=True):
+class HostOffer(Struct, frozen=True, kw_only=True):
     pool: str
     until: datetime
     obstacle: str = ""
@@ -29,14 +29,14 @@ class Offer(Struct, frozen=True, kw_only=True):
     latest: tuple[str, int] = ("", 0)  # report
 
 
-OFFERS, LEASES = Shelf("offers", Offer), Shelf("leases", Lease)  # both by host
+OFFERS, LEASES = Shelf("offers", HostOffer), Shelf("leases", Lease)  # both by host
 
 
 def of_pool(source: View | Turn, pool: str) -> tuple[Lease, ...]:
     return tuple(lease for lease in source[LEASES].values() if lease.pool == pool_named(pool))
 
 
-def report(turn: Turn, said: Report) -> None:
+def report(turn: Turn, said: HostReport) -> None:
     host, pool = said.host.lower(), pool_named(said.pool)
     lease, old = turn[LEASES].get(host), turn[OFFERS].get(host)
     if old and old.pool != pool and old.until > turn.now:
@@ -45,7 +45,9 @@ def report(turn: Turn, said: Report) -> None:
         return
     stale = bool(said.lease) and not (lease and lease.id == said.lease)
     obstacle = one_line(said.obstacle) or ("it is ending a worker" if stale else "")
-    offer = Offer(pool=pool, until=turn.now + OFFER_LASTS, obstacle=obstacle, latest=(said.sender[:64], said.number))
+    offer = HostOffer(
+        pool=pool, until=turn.now + OFFER_LASTS, obstacle=obstacle, latest=(said.sender[:64], said.number)
+    )
     turn[OFFERS][host] = replace(offer, rests_until=old.rests_until) if old else offer
     if not lease or stale:
         return
@@ -58,7 +60,7 @@ def report(turn: Turn, said: Report) -> None:
         turn[LEASES][host] = replace(lease, phase=said.phase, address=address, since=since)
 
 
-def take(turn: Turn, wish: Wish) -> Leases:
+def take(turn: Turn, wish: LeaseRequest) -> Leases:
     pool, wanted = pool_named(wish.pool), set(hosts.expand(wish.hosts)) if wish.hosts else None
     if not 1 <= wish.count <= 10_000 or not 1 <= wish.within <= 86400:
         raise BadInput("count must be from 1 to 10,000, and within from a second to a day")
@@ -79,14 +81,14 @@ def take(turn: Turn, wish: Wish) -> Leases:
     return Leases(leases=tuple(leases), shortage=shortage if len(leases) < wish.count else "")
 
 
-def tag(turn: Turn, wish: Wish) -> Leases:
+def tag(turn: Turn, wish: LeaseRequest) -> Leases:
     for lease in of_pool(turn, wish.pool):
         if lease.id in wish.ids:
             turn[LEASES][lease.host] = replace(lease, tags=lease.tags | wish.tags)
     return Leases(leases=of_pool(turn, wish.pool))
 
 
-def end(turn: Turn, wish: Wish) -> Leases:
+def end(turn: Turn, wish: LeaseRequest) -> Leases:
     for lease in of_pool(turn, wish.pool):
         if lease.id in wish.ids:
             _end(turn, lease, "the autoscaler terminated it")
@@ -111,7 +113,7 @@ def _end(turn: Turn, lease: Lease, why: str) -> None:
     history.tell(turn, lease.host, "lease-ended", f"{lease.id} has ended: {why}")
 
 
-def _unavailable(turn: Turn, host: str, offer: Offer) -> str:
+def _unavailable(turn: Turn, host: str, offer: HostOffer) -> str:
     node = turn[NODES].get(host)  # a host with only a health script has no agent
     if host in turn[LEASES]:
         return "leased"

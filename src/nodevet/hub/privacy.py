@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from nodevet.api.fleet import History
 from nodevet.api.privacy import event_for, public_verdict
-from nodevet.hub.records import Node
+from nodevet.hub.records import NodeRecord
 
 
-def public_node(node: Node) -> Node:
+def public_node(node: NodeRecord) -> NodeRecord:
     """The node without operators' notes or configuration values."""
     verdict = node.verdict
     if not (verdict.faults or verdict.silences or verdict.reload_error or verdict.repair or _in_maintenance(node)):
@@ -24,5 +24,5 @@ def public_history(history: History, user: str) -> History:
     return replace(history, events=tuple(event for event in shown if event))
 
 
-def _in_maintenance(node: Node) -> bool:
+def _in_maintenance(node: NodeRecord) -> bool:
     return bool(node.maintenance or node.verdict.maintenance)

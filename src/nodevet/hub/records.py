@@ -9,7 +9,7 @@ from nodevet.hub.storage import Shelf
 from nodevet.model import Event, Fault, Maintenance, State, Subject, Verdict, one_line
 
 
-class Node(Struct, frozen=True, kw_only=True):
+class NodeRecord(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     since: datetime  # of its state
     labels: dict[str, str] = {}
@@ -60,7 +60,7 @@ class AgentStream(Struct, frozen=True, kw_only=True):
     gap: Event | None = None  # that it reported, and that may be false
 
 
-class Tie(Struct, frozen=True, kw_only=True):
+class NodeConnection(Struct, frozen=True, kw_only=True):
     """A node's stream. It is apart from the node, since it changes far more often."""
 
     hub: str = ""  # none, once the node is silent
@@ -109,7 +109,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
     incidents: int = 0  # so far
 
 
-NODES, TIES = Shelf("nodes", Node), Shelf("ties", Tie)
+NODES, TIES = Shelf("nodes", NodeRecord), Shelf("ties", NodeConnection)
 ORDERS = Shelf("orders", tuple[Order, ...])  # by node
 PERMITS = Shelf("permits", Permit)  # by node
 INCIDENTS = Shelf("incidents", Incident)  # the open ones, by id

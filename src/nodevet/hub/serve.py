@@ -8,17 +8,17 @@ import signal
 
 from starlette.routing import Route
 
-from nodevet.agent.store import StoreError
-from nodevet.agent.systemd import Systemd
+from nodevet.errors import StoreError
 from nodevet.hub import upkeep
 from nodevet.hub.core import Hub
 from nodevet.hub.notices import HubDesk
 from nodevet.hub.page import routes as page
 from nodevet.hub.server import api, insights, leases, metrics
 from nodevet.hub.server.listeners import serving
-from nodevet.hub.settings import Settings
+from nodevet.hub.settings import HubSettings
 from nodevet.notify.courier import Courier
 from nodevet.notify.sending import prepare
+from nodevet.runtime.systemd import SystemdNotifier
 
 LAST_WORD = 9  # seconds after which a stop that is stuck ends the process; nothing that was answered is lost by that
 log = logging.getLogger(__name__)
@@ -28,9 +28,9 @@ def routes(hub: Hub, targets: list[str]) -> list[Route]:
     return [*api.ROUTES, *insights.ROUTES, *leases.LeaseApi(hub).routes(), *metrics.routes(targets), *page.ROUTES]
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: HubSettings) -> None:
     mailing = prepare(settings.notify) if settings.notify else None
-    hub, stop, systemd = Hub(settings.hub), asyncio.Event(), Systemd()
+    hub, stop, systemd = Hub(settings.hub), asyncio.Event(), SystemdNotifier()
     await hub.store.load()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodevet.agent import settings as agent
 from nodevet.config import Document, decode, suggest
+from nodevet.config.document import AGENT_TABLES
 from nodevet.hub.options import HubOptions
 from nodevet.notify.options import NotifyOptions
 
@@ -16,15 +16,15 @@ TABLES = ("hub", "notify", "fleet")
 DATABASE = "NODEVET_HUB_DATABASE"  # keeps a password out of the file
 
 
-class Settings(Struct, frozen=True):
+class HubSettings(Struct, frozen=True):
     hub: HubOptions
     notify: NotifyOptions | None = None
 
 
-def load(file: Path | None, schedulers: Iterable[str] = (), **overrides: object) -> Settings:
+def load(file: Path | None, schedulers: Iterable[str] = (), **overrides: object) -> HubSettings:
     """`overrides` are keys of `[hub]`. An agent's and its schedulers' tables are passed over: a host may have both."""
     document = Document.load(file)
-    for stranger in document.strangers((*TABLES, *agent.TABLES, *schedulers)):
+    for stranger in document.strangers((*TABLES, *AGENT_TABLES, *schedulers)):
         belongs = "it belongs under [hub]" if stranger in HubOptions.__struct_fields__ else suggest(stranger, TABLES)
         raise document.error(stranger, f"unknown table; {belongs}")
     table = document.table("hub")
@@ -32,4 +32,4 @@ def load(file: Path | None, schedulers: Iterable[str] = (), **overrides: object)
     options = replace(options, endpoint=options.endpoint.beside(table.origins.get(table.find("endpoint") or "")))
     options = replace(options, database=os.environ.get(DATABASE, "").strip() or options.database)
     notify = decode(document.table("notify"), NotifyOptions) if "notify" in document.values else None
-    return Settings(replace(options, **{key: value for key, value in overrides.items() if value}), notify)
+    return HubSettings(replace(options, **{key: value for key, value in overrides.items() if value}), notify)

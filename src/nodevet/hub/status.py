@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import asdict, replace
 
-from nodevet.api.fleet import SILENT, STATES, Cause, IncidentStatus, NodeStatus, Status
+from nodevet.api.fleet import SILENT, STATES, Cause, FleetStatus, IncidentStatus, NodeStatus
 from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.hub import brake, incidents
 from nodevet.hub.options import HubOptions
 from nodevet.hub.privacy import public_node
-from nodevet.hub.records import INCIDENTS, NODES, Incident, Node, cause_of
-from nodevet.hub.storage import Store, Turn, View
+from nodevet.hub.records import INCIDENTS, NODES, Incident, NodeRecord, cause_of
+from nodevet.hub.storage import HubStore, Turn, View
 from nodevet.model import Outcome, Remedy, State, one_line
 
 LOSS_SHOWN_FOR = timedelta(days=7)
@@ -42,15 +42,15 @@ def with_history(view: View, text: str) -> list[str]:
 
 
 def summary(
-    store: Store, view: View, options: HubOptions, names: Iterable[str] | None = None, *, guest: bool = False
-) -> Status:
+    store: HubStore, view: View, options: HubOptions, names: Iterable[str] | None = None, *, guest: bool = False
+) -> FleetStatus:
     now, lost = store.now(), store.history_lost
     chosen = view[NODES] if names is None else {name: view[NODES][name] for name in names}
     braking = brake.state(view, now, options)
     if guest:
         chosen = {name: public_node(node) for name, node in chosen.items()}
         braking = replace(braking, paused=braking.paused and replace(braking.paused, reason=""))
-    return Status(
+    return FleetStatus(
         time=now,
         counts=counts(chosen.values()),
         causes=_causes(chosen, now),
@@ -64,11 +64,11 @@ def summary(
     )
 
 
-def counts(nodes: Iterable[Node]) -> dict[str, int]:
+def counts(nodes: Iterable[NodeRecord]) -> dict[str, int]:
     return dict.fromkeys(STATES, 0) | Counter(node.state for node in nodes)
 
 
-def of_node(node: Node, *, guest: bool = False) -> NodeStatus:
+def of_node(node: NodeRecord, *, guest: bool = False) -> NodeStatus:
     node = public_node(node) if guest else node
     fields = asdict(node.verdict)
     fields |= {"state": node.state, "since": node.since, "maintenance": node.maintenance}
@@ -85,7 +85,7 @@ def incident(incident: Incident) -> IncidentStatus:
     return IncidentStatus(**same, count=len(incident.nodes), hosts=hosts.fold(incident.nodes))
 
 
-def why(node: Node, now: datetime) -> tuple[str, str]:
+def why(node: NodeRecord, now: datetime) -> tuple[str, str]:
     """The one cause that a node which isn't healthy is listed under, and its message."""
     verdict = node.verdict
     if node.maintenance and node.in_maintenance(now) and node.state != State.UNHEALTHY:
@@ -99,7 +99,7 @@ def why(node: Node, now: datetime) -> tuple[str, str]:
     return next((f"{c.name} unknown" for c in verdict.checks if c.outcome is Outcome.UNKNOWN), ""), verdict.reason
 
 
-def _causes(nodes: Mapping[str, Node], now: datetime) -> tuple[Cause, ...]:
+def _causes(nodes: Mapping[str, NodeRecord], now: datetime) -> tuple[Cause, ...]:
     groups: dict[tuple[str, str], list[str]] = {}
     for name, node in nodes.items():
         if node.silent or node.verdict.state is not State.HEALTHY:

@@ -8,11 +8,11 @@ from functools import partial
 import msgspec
 import sqlalchemy as sa
 
-from nodevet.agent.store import StoreError
+from nodevet.errors import StoreError
 from nodevet.hub import brake, orders, status
 from nodevet.hub.options import HubOptions
 from nodevet.hub.records import NODES, PERMITS
-from nodevet.hub.storage import Store, Turn, tables
+from nodevet.hub.storage import HubStore, Turn, tables
 from nodevet.hub.storage.database import upsert
 from nodevet.hub.storage.store import REMOVALS_KEPT
 
@@ -20,7 +20,7 @@ SAMPLE_EVERY = 300  # seconds
 AT_ONCE = 5000  # old events removed in one turn
 
 
-async def attend(store: Store, options: HubOptions) -> None:
+async def attend(store: HubStore, options: HubOptions) -> None:
     for tick in itertools.count(1):
         await asyncio.sleep(1)
         with contextlib.suppress(StoreError):

@@ -11,14 +11,14 @@ from nodevet.config import Duration
 from nodevet.hub import namesakes, nodes
 from nodevet.hub.outage import Outage
 from nodevet.hub.records import HUBS, TIES
-from nodevet.hub.storage import Store, Turn
+from nodevet.hub.storage import HubStore, Turn
 
 LEASE = 10.0  # seconds after which the nodes of a hub that has stopped are everybody's to watch
 CROWD, CROWD_WITHIN = 100, 5.0  # new streams, and seconds
 
 
 class Watch:
-    def __init__(self, store: Store, outage: Outage, hub: str, silent_after: Duration) -> None:
+    def __init__(self, store: HubStore, outage: Outage, hub: str, silent_after: Duration) -> None:
         self.sessions: set[int] = set()  # of this hub's open streams
         self._store = store
         self._outage = outage

@@ -8,27 +8,27 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from nodevet.errors import NoAnswer
-from nodevet.host.threads import in_thread
-from nodevet.host.waiting import set_or_after
 from nodevet.notify import REFUSED, outbox, sending
 from nodevet.notify.notice import Notice
 from nodevet.notify.options import Target
 from nodevet.notify.outbox import Outbox, Progress
 from nodevet.notify.sending import Mailing
-from nodevet.notify.topics import Survey, Topic, compare
+from nodevet.notify.topics import OpenTopics, Topic, compare
+from nodevet.runtime.threads import in_thread
+from nodevet.runtime.waiting import set_or_after
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class Desk(Protocol):
+class OutboxStore(Protocol):
     """Where the outbox is kept, and what is surveyed: a hub's store, or an agent."""
 
     source: str
 
     def now(self) -> datetime: ...
 
-    def survey(self) -> Survey: ...
+    def survey(self) -> OpenTopics: ...
 
     def read(self) -> tuple[Mapping[str, Topic], Mapping[str, Notice], Mapping[str, Progress]]: ...
 
@@ -46,7 +46,7 @@ class Desk(Protocol):
 
 
 class Courier:
-    def __init__(self, desk: Desk, mailing: Mailing) -> None:
+    def __init__(self, desk: OutboxStore, mailing: Mailing) -> None:
         self._desk = desk
         self._mailing = mailing
         self._options = mailing.options

@@ -22,7 +22,7 @@ class Kind(StrEnum):
     NOT_RETURNED = "not_returned"
 
 
-class Status(StrEnum):
+class TopicStatus(StrEnum):
     BEGAN = "began"
     ENDED = "ended"
 
@@ -36,8 +36,8 @@ class Matter(Struct, frozen=True, kw_only=True):
     shared: tuple[str, ...] = ()  # what an incident's nodes have in common
 
 
-class Change(Matter, frozen=True, kw_only=True):
-    status: Status
+class TopicChange(Matter, frozen=True, kw_only=True):
+    status: TopicStatus
     hosts: str
     count: int
 
@@ -49,12 +49,14 @@ class Notice(Struct, frozen=True, kw_only=True):
     time: datetime
     title: str
     text: str
-    changes: tuple[Change, ...]
+    changes: tuple[TopicChange, ...]
     omitted: int = 0  # changes beyond the limit
 
 
-def compose(source: str, time: datetime, changes: Sequence[Change]) -> Notice:
-    changes = sorted(changes, key=lambda c: (c.status is Status.ENDED, list(Kind).index(c.kind), -c.count, c.cause))
+def compose(source: str, time: datetime, changes: Sequence[TopicChange]) -> Notice:
+    changes = sorted(
+        changes, key=lambda c: (c.status is TopicStatus.ENDED, list(Kind).index(c.kind), -c.count, c.cause)
+    )
     lines, room = [], MAX_TEXT
     for line in map(_line, changes):
         if (room := room - len(line) - 1) < 0:
@@ -73,7 +75,7 @@ def compose(source: str, time: datetime, changes: Sequence[Change]) -> Notice:
     )
 
 
-def _headline(change: Change, room: int) -> str:
+def _headline(change: TopicChange, room: int) -> str:
     hosts, cause = one_line(change.hosts, room), _inert(change.cause, 120)
     hosts += f" ({change.count} nodes)" if change.count > 1 else ""
     began, ended = {
@@ -85,12 +87,12 @@ def _headline(change: Change, room: int) -> str:
         Kind.FAULT: (f"{cause} on {hosts}", f"cleared: {cause} on {hosts}"),
         Kind.NOT_RETURNED: (f"not back from maintenance: {hosts}", f"back from maintenance: {hosts}"),
     }[change.kind]
-    return began if change.status is Status.BEGAN else ended
+    return began if change.status is TopicStatus.BEGAN else ended
 
 
-def _line(change: Change) -> str:
+def _line(change: TopicChange) -> str:
     line = _headline(change, 400)
-    if change.status is Status.ENDED:
+    if change.status is TopicStatus.ENDED:
         return line
     line += f": {_inert(change.message, 400)}" if change.message else ""
     line += f"; remedy: {change.remedy}" if change.remedy is not Remedy.NONE else ""

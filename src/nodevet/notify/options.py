@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from nodevet.config import Duration, OptionError
 from nodevet.errors import BadInput
+from nodevet.runtime.text import decode_text
 
 MAX_TARGETS = 16
 MAX_FILE = 64 * 1024
@@ -92,7 +93,7 @@ def _lines(file: Path | None) -> dict[str, str]:
         raise BadInput(f"cannot read {file}, which [notify] names: {error.strerror}") from None
     if len(data) > MAX_FILE:
         raise BadInput(f"{file} is larger than the limit of 64 KiB")
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text = decode_text(data, "replace")
     lines = {f"{file}, line {number}": line.strip() for number, line in enumerate(text.splitlines(), 1)}
     if not (lines := {origin: line for origin, line in lines.items() if line and not line.startswith("#")}):
         raise BadInput(f"{file}, which [notify] names, is empty")

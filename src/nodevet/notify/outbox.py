@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from nodevet.notify.notice import Notice, compose
 from nodevet.notify.options import NotifyOptions
 from nodevet.notify.sending import Mailing
-from nodevet.notify.topics import Survey, Topic, compare
+from nodevet.notify.topics import OpenTopics, Topic, compare
+from nodevet.runtime.backoff import backoff
 
 MAX_WAITING = 100
 LONGEST_PAUSE = 300.0  # seconds between tries
@@ -32,7 +33,7 @@ class Outbox:
     notices: MutableMapping[str, Notice]  # by number; the latest always stays
     progress: MutableMapping[str, Progress]  # by target
 
-    def post(self, survey: Survey, source: str, mailing: Mailing, now: datetime) -> None:
+    def post(self, survey: OpenTopics, source: str, mailing: Mailing, now: datetime) -> None:
         last = latest(self.notices)
         if last and 0 <= (now - self.notices[str(last)].time).total_seconds() < mailing.options.group_for * 0.9:
             return  # another hub has just closed this window
@@ -67,7 +68,7 @@ class Outbox:
 
     def postpone(self, target: str, options: NotifyOptions, now: datetime) -> None:
         if old := self.progress.get(target):
-            seconds = min(options.retry_after * 2 ** min(old.failures, 20), max(LONGEST_PAUSE, options.retry_after))
+            seconds = backoff(old.failures, options.retry_after, max(LONGEST_PAUSE, options.retry_after))
             self.progress[target] = replace(old, not_before=now + timedelta(seconds=seconds), failures=old.failures + 1)
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from nodevet.config.hosts import fold
-from nodevet.notify.notice import Change, Matter, Status
+from nodevet.notify.notice import Matter, TopicChange, TopicStatus
 
 
 class Topic(Struct, frozen=True):
@@ -16,7 +16,7 @@ class Topic(Struct, frozen=True):
 
 
 @dataclass
-class Survey:
+class OpenTopics:
     """What is wrong now."""
 
     nodes: dict[str, dict[str, Matter]] = field(default_factory=dict)  # by topic, then by node
@@ -29,7 +29,7 @@ class Survey:
         self.nodes.setdefault(key, {}).setdefault(node, matter)
 
 
-def compare(told: Mapping[str, Topic], survey: Survey) -> tuple[dict[str, Topic], list[Change]]:
+def compare(told: Mapping[str, Topic], survey: OpenTopics) -> tuple[dict[str, Topic], list[TopicChange]]:
     """What will have been told, and what to tell for that."""
     topics, changes = {}, []
     for key in told.keys() | survey.nodes.keys():
@@ -47,11 +47,11 @@ def compare(told: Mapping[str, Topic], survey: Survey) -> tuple[dict[str, Topic]
         if nodes:
             topics[key] = Topic(old.matter, nodes)
         if began:
-            changes.append(_change(now[min(began)], Status.BEGAN, began))
+            changes.append(_change(now[min(began)], TopicStatus.BEGAN, began))
         if ended:
-            changes.append(_change(old.matter, Status.ENDED, ended))
+            changes.append(_change(old.matter, TopicStatus.ENDED, ended))
     return topics, changes
 
 
-def _change(matter: Matter, status: Status, nodes: set[str]) -> Change:
-    return Change(**asdict(matter), status=status, hosts=fold(nodes), count=len(nodes))
+def _change(matter: Matter, status: TopicStatus, nodes: set[str]) -> TopicChange:
+    return TopicChange(**asdict(matter), status=status, hosts=fold(nodes), count=len(nodes))

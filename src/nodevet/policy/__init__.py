@@ -3,30 +3,31 @@
 from nodevet.policy.configuration import succession
 from nodevet.policy.effect import open_faults
 from nodevet.policy.lifecycle import advance
-from nodevet.policy.observation import Report, hear, observe, wants_retry
+from nodevet.policy.observation import CheckReport, observe, observe_occurrences, wants_retry
 from nodevet.policy.occurrences import next_due
 from nodevet.policy.operator import clear, maintain, report, silence
-from nodevet.policy.record import Change, Now, Record
+from nodevet.policy.plan import CheckPolicy, Plan
+from nodevet.policy.record import Now, Record, RecordChange
 from nodevet.policy.recovery import checks_due, reset_wanted
-from nodevet.policy.terms import Plan, Terms
-from nodevet.policy.verdict import disruptions, may_start, obstacle, subjects_of, untested, verdict
+from nodevet.policy.verdict import admit, disruptions, may_start, obstacle, subjects_of, untested, verdict
 
 __all__ = [
-    "Change",
+    "CheckPolicy",
+    "CheckReport",
     "Now",
     "Plan",
     "Record",
-    "Report",
-    "Terms",
+    "RecordChange",
+    "admit",
     "advance",
     "checks_due",
     "clear",
     "disruptions",
-    "hear",
     "maintain",
     "may_start",
     "next_due",
     "observe",
+    "observe_occurrences",
     "obstacle",
     "open_faults",
     "report",

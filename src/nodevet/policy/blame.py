@@ -4,8 +4,8 @@ from collections.abc import Collection
 from datetime import datetime
 
 from nodevet.model import Blame, Culprit, Outcome, Scope, Verdict, stamp
+from nodevet.policy.plan import Plan
 from nodevet.policy.record import MAX_SPELLS, Record
-from nodevet.policy.terms import Plan
 from nodevet.policy.verdict import subjects_of
 
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from nodevet.model import EventType, Fault
 from nodevet.policy import recovery
-from nodevet.policy.draft import Draft, differs
+from nodevet.policy.draft import RecordDraft, differs
 from nodevet.policy.effect import effect_for, open_faults
+from nodevet.policy.plan import KnownCheck, Plan, strength
 from nodevet.policy.record import Record, TrackedFault
-from nodevet.policy.terms import KnownCheck, Plan, strength
 
 MAX_REMOVED = 256  # checks that are remembered with no fault of theirs open
 T = TypeVar("T")
@@ -48,7 +48,7 @@ def _with_source(checks: Mapping[str, KnownCheck], like: KnownCheck) -> str:
     return min(names, key=lambda name: checks[name].deep != like.deep, default="")
 
 
-def follow(draft: Draft) -> None:
+def follow(draft: RecordDraft) -> None:
     """Brings the record's checks into line with the plan, with an event for each fault that this changes."""
     record, plan = draft.record, draft.plan
     if record.checks == plan.known_checks:
@@ -67,7 +67,7 @@ def follow(draft: Draft) -> None:
             recovery.proceed(draft, tracked)
 
 
-def _rename(draft: Draft, names: Mapping[str, str]) -> None:
+def _rename(draft: RecordDraft, names: Mapping[str, str]) -> None:
     if not names:
         return
     record = draft.record
@@ -98,7 +98,7 @@ def _rename(draft: Draft, names: Mapping[str, str]) -> None:
         draft.note(EventType.ACTION, f"the check {former} is now named {name}", check=name, code="renamed")
 
 
-def _copy(draft: Draft, twin: str, name: str) -> None:
+def _copy(draft: RecordDraft, twin: str, name: str) -> None:
     """Gives a second check of one source what it would not find by itself: occurrences, and deep faults."""
     deep = draft.plan.checks[twin].deep and draft.plan.checks[name].deep
     for tracked in draft.faults():
@@ -110,7 +110,7 @@ def _copy(draft: Draft, twin: str, name: str) -> None:
             draft.record.faults[copy.key] = copy
 
 
-def _take_over(draft: Draft) -> None:
+def _take_over(draft: RecordDraft) -> None:
     record, checks = draft.record, draft.plan.known_checks
     for name in list(record.results):
         old = record.checks.get(name)
@@ -129,7 +129,7 @@ def _take_over(draft: Draft) -> None:
     record.renamed = {old: new for old, new in record.renamed.items() if old not in checks and new in checks | removed}
 
 
-def _with_retirements(draft: Draft, tracked: TrackedFault) -> TrackedFault:
+def _with_retirements(draft: RecordDraft, tracked: TrackedFault) -> TrackedFault:
     """A removed check's fault is set aside if only that check could clear it. Hardware that awaits a remedy is not."""
     findings = {}
     for check, stored in tracked.findings.items():
@@ -143,7 +143,7 @@ def _with_retirements(draft: Draft, tracked: TrackedFault) -> TrackedFault:
     return replace(tracked, findings=findings)
 
 
-def _tell_changes(draft: Draft, before: Mapping[str, Fault], after: Mapping[str, Fault]) -> None:
+def _tell_changes(draft: RecordDraft, before: Mapping[str, Fault], after: Mapping[str, Fault]) -> None:
     for name, fault in before.items():
         if name not in after:
             draft.tell(EventType.RETIRED, fault, f"the check {fault.check} is no longer configured")

@@ -4,7 +4,7 @@ from msgspec.structs import asdict, replace
 
 from nodevet.model import ClearsOn, Device, Finding, Outcome, Remedy, one_line
 from nodevet.policy import recovery
-from nodevet.policy.draft import Draft
+from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import REPAIRS, Effect
 from nodevet.policy.opening import MAX_FAULTS
 from nodevet.policy.record import TrackedFault, key_of
@@ -12,7 +12,7 @@ from nodevet.policy.record import TrackedFault, key_of
 MAX_CONDEMNED = 64  # devices that have left the node
 
 
-def identify(draft: Draft, finding: Finding) -> None:
+def identify(draft: RecordDraft, finding: Finding) -> None:
     """Takes note of the device that a finding names, whichever check it comes from."""
     record, subject = draft.record, finding.subject
     if not (device := finding.device):
@@ -33,7 +33,7 @@ def identify(draft: Draft, finding: Finding) -> None:
         _reopen(draft, tracked, subject)
 
 
-def doubt_identity(draft: Draft, check: str, finding: Finding) -> None:
+def doubt_identity(draft: RecordDraft, check: str, finding: Finding) -> None:
     """Before the first poll of a boot, any device may be in the slot. That poll then says whose the new error is."""
     tracked = draft.record.faults.get(key_of(check, finding))
     if tracked and tracked.uuid and finding.subject in draft.record.unseen_devices:
@@ -42,7 +42,7 @@ def doubt_identity(draft: Draft, check: str, finding: Finding) -> None:
         draft.put(replace(tracked, uuid=""))
 
 
-def _describe(draft: Draft, subject: str, device: Device) -> None:
+def _describe(draft: RecordDraft, subject: str, device: Device) -> None:
     devices = draft.record.devices
     known = devices.get(subject)
     if known and device.uuid in (known.uuid, ""):  # what was read while it was healthy stays
@@ -51,7 +51,7 @@ def _describe(draft: Draft, subject: str, device: Device) -> None:
         devices[subject] = device
 
 
-def _other_device(draft: Draft, tracked: TrackedFault, uuid: str) -> None:
+def _other_device(draft: RecordDraft, tracked: TrackedFault, uuid: str) -> None:
     found, replaced = draft.effect(tracked), bool(tracked.uuid)
     condemns = replaced and _condemns(tracked, found)
     mended = found.fault.clears_on in (*REPAIRS.values(), ClearsOn.VERIFICATION) or tracked.outlived_repairs
@@ -69,14 +69,14 @@ def _condemns(tracked: TrackedFault, found: Effect) -> bool:
     return worn_out and not tracked.repaired
 
 
-def _condemn(draft: Draft, tracked: TrackedFault) -> None:
+def _condemn(draft: RecordDraft, tracked: TrackedFault) -> None:
     condemned = draft.record.condemned
     condemned[tracked.uuid] = (*condemned.get(tracked.uuid, ()), tracked)
     if len(condemned) > MAX_CONDEMNED:
         del condemned[next(iter(condemned))]
 
 
-def _reopen(draft: Draft, tracked: TrackedFault, subject: str) -> None:
+def _reopen(draft: RecordDraft, tracked: TrackedFault, subject: str) -> None:
     findings = {}
     for check, stored in tracked.findings.items():
         message = stored.finding.message.partition(" (now in ")[0]

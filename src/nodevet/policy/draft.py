@@ -7,13 +7,13 @@ from msgspec.structs import asdict, replace
 
 from nodevet.model import AGENT, Event, EventType, Fault, Spell
 from nodevet.policy.effect import Effect, effect, effects, open_faults
-from nodevet.policy.record import MAX_SPELLS, Change, Now, Record, TrackedFault
-from nodevet.policy.terms import Plan
+from nodevet.policy.plan import Plan
+from nodevet.policy.record import MAX_SPELLS, Now, Record, RecordChange, TrackedFault
 
 _OF_THE_FAULT = ("check", "subject", "code", "severity", "scope", "remedy", "shared", "observed", "silenced")
 
 
-class Draft:
+class RecordDraft:
     """A copy of a record, for one policy function to work on."""
 
     def __init__(self, record: Record, plan: Plan, now: Now) -> None:
@@ -56,9 +56,9 @@ class Draft:
     def note(self, kind: EventType, message: str, **details: Any) -> None:
         self.events.append(Event(time=self.now.time, type=kind, message=message, **details))
 
-    def change(self) -> Change:
+    def change(self) -> RecordChange:
         self._time_spells()
-        return Change(self.record, self.events)
+        return RecordChange(self.record, self.events)
 
     def _shown(self, tracked: TrackedFault | None) -> Fault | None:
         found = self.effect(tracked) if tracked else None

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nodevet.model import AGENT, OPERATOR, ClearsOn, Fault, Finding, Mode, Outcome, Remedy, Scope, Severity, Subject
+from nodevet.policy.plan import CheckPolicy, KnownCheck, Plan, strength
 from nodevet.policy.record import Record, TrackedFault
-from nodevet.policy.terms import KnownCheck, Plan, Terms, strength
 
 REPAIRS = {Remedy.RESET_GPU: ClearsOn.RESET, Remedy.REBOOT: ClearsOn.REBOOT, Remedy.REPLACE: ClearsOn.REPLACEMENT}
 _UNCONFIGURED = KnownCheck()
@@ -95,7 +95,7 @@ def lifetime(finding: Finding) -> float:
     return finding.occurrence.lasts if finding.occurrence and not is_failure(finding) else 0.0
 
 
-def remedy_of(finding: Finding, terms: Terms | KnownCheck) -> Remedy:
+def remedy_of(finding: Finding, terms: CheckPolicy | KnownCheck) -> Remedy:
     """The check's remedy replaces a failure's own, but can't make a reboot the proof for permanent damage."""
     if not terms.remedy or finding.outcome is not Outcome.FAIL:
         return finding.remedy

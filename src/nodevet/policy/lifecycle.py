@@ -7,22 +7,22 @@ from msgspec.structs import replace
 from nodevet.config import Duration
 from nodevet.model import AGENT, EventType, Outcome, Severity, Spell
 from nodevet.policy import configuration, occurrences, recovery
-from nodevet.policy.draft import Draft
+from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import lifetime
 from nodevet.policy.opening import REPAIRS_WITHIN
-from nodevet.policy.record import Change, Now, Record, StoredFinding
-from nodevet.policy.terms import Plan
+from nodevet.policy.plan import Plan
+from nodevet.policy.record import Now, Record, RecordChange, StoredFinding
 
 CLOCK_STEP = timedelta(seconds=2)  # less may be a stall between reading the two clocks
 
 
-def advance(record: Record, plan: Plan, now: Now) -> Change:
+def advance(record: Record, plan: Plan, now: Now) -> RecordChange:
     """Brings the record up to date with the clock and the plan. Every other function begins with this."""
     return begin(record, plan, now).change()
 
 
-def begin(record: Record, plan: Plan, now: Now) -> Draft:
-    draft = Draft(record, plan, now)
+def begin(record: Record, plan: Plan, now: Now) -> RecordDraft:
+    draft = RecordDraft(record, plan, now)
     configuration.follow(draft)
     _notice_boot(draft)
     _notice_clock(draft)
@@ -32,7 +32,7 @@ def begin(record: Record, plan: Plan, now: Now) -> Draft:
     return draft
 
 
-def settle(draft: Draft) -> None:
+def settle(draft: RecordDraft) -> None:
     if draft.record.pending and not draft.record.maintenance and not waiting_for(draft.record, draft.plan):
         draft.record.pending = False
         draft.note(EventType.ACTION, "every quick check has reported", code="first-pass")
@@ -57,7 +57,7 @@ def waiting_for(record: Record, plan: Plan) -> list[str]:
     return [name for name in counted if name not in record.silences and holds(name)]
 
 
-def end_maintenance(draft: Draft, by: str = AGENT) -> None:
+def end_maintenance(draft: RecordDraft, by: str = AGENT) -> None:
     """The node stays pending until a full pass."""
     assert draft.record.maintenance
     draft.record.maintenance_ended = min(draft.record.maintenance.until, draft.now.time)
@@ -68,7 +68,7 @@ def end_maintenance(draft: Draft, by: str = AGENT) -> None:
     )
 
 
-def _notice_boot(draft: Draft) -> None:
+def _notice_boot(draft: RecordDraft) -> None:
     record, boot_id = draft.record, draft.now.boot_id
     if not boot_id or boot_id == record.boot_id:
         return
@@ -81,7 +81,7 @@ def _notice_boot(draft: Draft) -> None:
     record.boot_id, record.epoch = boot_id, None
 
 
-def _notice_clock(draft: Draft) -> None:
+def _notice_clock(draft: RecordDraft) -> None:
     """When the wall clock is set, this boot's faults go with it: they overlap the same jobs, and expire no sooner.
 
     Repairs keep their times, as do earlier boots, whose clock may have been right.
@@ -122,7 +122,7 @@ def _notice_clock(draft: Draft) -> None:
         record.began += step
 
 
-def _expire(draft: Draft) -> None:
+def _expire(draft: RecordDraft) -> None:
     record, time = draft.record, draft.now.time
     for silence in [silence for silence in record.silences.values() if silence.until <= time]:
         del record.silences[silence.check]

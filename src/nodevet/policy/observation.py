@@ -7,22 +7,22 @@ from msgspec.structs import replace
 
 from nodevet.model import CheckResult, EventType, Finding, Outcome, Remedy, Severity, Subject, one_line
 from nodevet.policy import devices, lifecycle, occurrences, recovery
-from nodevet.policy.draft import Draft
+from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import is_complaint
 from nodevet.policy.opening import MAX_FAULTS, open_fault
-from nodevet.policy.record import Change, FailureStreak, Now, Record, Result, key
-from nodevet.policy.terms import Plan, Terms
+from nodevet.policy.plan import CheckPolicy, Plan
+from nodevet.policy.record import FailureStreak, LatestResult, Now, Record, RecordChange, key
 
 _RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 
-class Report(Struct, frozen=True):
+class CheckReport(Struct, frozen=True):
     check: str
     findings: Sequence[Finding]  # never empty
     duration: float = 0.0
 
 
-def observe(record: Record, plan: Plan, now: Now, report: Report) -> Change:
+def observe(record: Record, plan: Plan, now: Now, report: CheckReport) -> RecordChange:
     draft = lifecycle.begin(record, plan, now)
     if report.check not in plan.checks:
         return draft.change()
@@ -42,7 +42,7 @@ def observe(record: Record, plan: Plan, now: Now, report: Report) -> Change:
     return draft.change()
 
 
-def hear(record: Record, plan: Plan, now: Now, check: str, findings: Sequence[Finding]) -> Change:
+def observe_occurrences(record: Record, plan: Plan, now: Now, check: str, findings: Sequence[Finding]) -> RecordChange:
     """Occurrences that came between two tries. They are no try, so they clear nothing."""
     draft = lifecycle.begin(record, plan, now)
     for finding in findings if check in plan.checks else ():
@@ -52,7 +52,7 @@ def hear(record: Record, plan: Plan, now: Now, check: str, findings: Sequence[Fi
     return draft.change()
 
 
-def _cover(draft: Draft, check: str, findings: Sequence[Finding]) -> None:
+def _cover(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> None:
     subjects = {finding.subject for finding in findings if finding.outcome is not Outcome.SKIP}
     if any(
         finding.subject == Subject.NODE and finding.outcome in (Outcome.UNKNOWN, Outcome.FAIL) for finding in findings
@@ -61,9 +61,9 @@ def _cover(draft: Draft, check: str, findings: Sequence[Finding]) -> None:
     draft.record.covers[check] = tuple(sorted(subjects))
 
 
-def _poll(draft: Draft, report: Report) -> None:
+def _poll(draft: RecordDraft, report: CheckReport) -> None:
     check, terms, findings = report.check, draft.plan.checks[report.check], report.findings
-    before = draft.record.results.get(check) or Result(CheckResult(check, Outcome.SKIP))
+    before = draft.record.results.get(check) or LatestResult(CheckResult(check, Outcome.SKIP))
     recovery.weigh(draft, check, findings)
 
     judged = {finding.subject for finding in findings if finding.outcome not in (Outcome.UNKNOWN, Outcome.SKIP)}
@@ -78,7 +78,7 @@ def _poll(draft: Draft, report: Report) -> None:
         if name not in before.job_errors:
             about = {"check": check, "subject": finding.subject, "code": finding.code}
             draft.note(EventType.JOB_ERROR, finding.message, remedy=Remedy.RESTART_JOB, **about)
-    draft.record.results[check] = Result(_summary(report, terms), (*streaks.values(),), (*job_errors,))
+    draft.record.results[check] = LatestResult(_summary(report, terms), (*streaks.values(),), (*job_errors,))
 
 
 def wants_retry(record: Record, plan: Plan, check: str) -> bool:
@@ -88,7 +88,9 @@ def wants_retry(record: Record, plan: Plan, check: str) -> bool:
     return any(streak.tries < plan.checks[check].fail_after for streak in record.results[check].streaks)
 
 
-def _extended(draft: Draft, terms: Terms, before: Result, finding: Finding, judged: Container[str]) -> FailureStreak:
+def _extended(
+    draft: RecordDraft, terms: CheckPolicy, before: LatestResult, finding: Finding, judged: Container[str]
+) -> FailureStreak:
     now = draft.now
     # A failure that eases to a warning has been at least a warning all along.
     earlier = [old for old in before.streaks if old.outcome in (finding.outcome, Outcome.FAIL)]
@@ -101,7 +103,7 @@ def _extended(draft: Draft, terms: Terms, before: Result, finding: Finding, judg
     return replace(old, subject=finding.subject, outcome=finding.outcome, tries=tries, excused=excused)
 
 
-def _counts(streak: FailureStreak, terms: Terms, now: Now) -> bool:
+def _counts(streak: FailureStreak, terms: CheckPolicy, now: Now) -> bool:
     lasted = now.clock - streak.clock >= terms.fail_for
     return streak.tries >= terms.fail_after and lasted and not streak.excused
 
@@ -110,7 +112,7 @@ def _is_job_error(finding: Finding) -> bool:
     return finding.outcome in (Outcome.WARN, Outcome.FAIL) and finding.remedy is Remedy.RESTART_JOB
 
 
-def _summary(report: Report, terms: Terms) -> CheckResult:
+def _summary(report: CheckReport, terms: CheckPolicy) -> CheckResult:
     def outcome(finding: Finding) -> Outcome:
         if _is_job_error(finding):
             return Outcome.PASS

@@ -6,16 +6,16 @@ from msgspec.structs import replace
 
 from nodevet.model import ClearsOn, EventType, Finding, Outcome, Remedy
 from nodevet.policy import devices, recovery
-from nodevet.policy.draft import Draft
+from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import is_complaint, is_failure, lifetime
 from nodevet.policy.opening import MAX_FAULTS, open_fault
+from nodevet.policy.plan import Plan
 from nodevet.policy.record import Record, key, key_of
-from nodevet.policy.terms import Plan
 
 REPEAT = timedelta(seconds=10)  # the same error again within this time, from any check, is not another event
 
 
-def take(draft: Draft, check: str, finding: Finding) -> None:
+def take(draft: RecordDraft, check: str, finding: Finding) -> None:
     assert finding.occurrence
     occurrence, now = finding.occurrence, draft.now
     age = max(0.0, (now.time - occurrence.time).total_seconds())
@@ -33,7 +33,7 @@ def take(draft: Draft, check: str, finding: Finding) -> None:
         open_fault(draft, check, finding, min(occurrence.time, now.time), waiting_since)
 
 
-def _recover(draft: Draft, check: str, finding: Finding) -> None:
+def _recover(draft: RecordDraft, check: str, finding: Finding) -> None:
     logged = draft.record.faults.get(key_of(check, finding))
     if logged and (occurrence := draft.effect(logged).finding.occurrence) and occurrence.recovers:
         recovery.close(draft, logged, finding.message or "the log says that it has recovered")
@@ -48,7 +48,7 @@ def _is_catching_up(record: Record, check: str) -> bool:
     return check not in record.results or record.results[check].summary.outcome is Outcome.UNKNOWN
 
 
-def _was_cleared(draft: Draft, check: str, finding: Finding, age: float) -> bool:
+def _was_cleared(draft: RecordDraft, check: str, finding: Finding, age: float) -> bool:
     """Whether the check has dug up an error that was cleared before it read that far."""
     past = draft.record.cleared.get(key_of(check, finding))
     if not (past and past.moment and _is_catching_up(draft.record, check)):
@@ -79,7 +79,7 @@ def next_due(record: Record, plan: Plan, check: str) -> float | None:
     return min(times, default=None)
 
 
-def count_lasting(draft: Draft) -> None:
+def count_lasting(draft: RecordDraft) -> None:
     """Lets each waiting failure count that has lasted long enough."""
     for tracked in draft.faults():
         due = {
@@ -92,7 +92,7 @@ def count_lasting(draft: Draft) -> None:
             draft.put(replace(tracked, findings=tracked.findings | due))
 
 
-def confirm(draft: Draft) -> None:
+def confirm(draft: RecordDraft) -> None:
     """An old line that asks for a reset is a failure once anything else says that this GPU still needs one."""
     for tracked in draft.faults():
         for check, stored in tracked.findings.items():
@@ -103,12 +103,12 @@ def confirm(draft: Draft) -> None:
                 draft.put(tracked, f"confirmed: {finding.message}")
 
 
-def _needs_reset(draft: Draft, subject: str) -> bool:
+def _needs_reset(draft: RecordDraft, subject: str) -> bool:
     own = (draft.effect(tracked) for tracked in draft.faults() if tracked.subject == subject)
     return any(found.fault.clears_on is ClearsOn.RESET and is_failure(found.finding) for found in own)
 
 
-def _note(draft: Draft, kind: EventType, check: str, finding: Finding, message: str) -> None:
+def _note(draft: RecordDraft, kind: EventType, check: str, finding: Finding, message: str) -> None:
     noted, now, name = draft.record.noted, draft.now.time, f"{finding.code} {finding.subject}"
     for old in [old for old, time in noted.items() if abs(now - time) >= REPEAT]:
         del noted[old]

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from nodevet.model import ClearsOn, Finding, Outcome, Remedy, Severity, Subject, one_line
-from nodevet.policy.draft import Draft
+from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import REPAIRS, is_failure
+from nodevet.policy.plan import strength
 from nodevet.policy.record import StoredFinding, TrackedFault, key_of
-from nodevet.policy.terms import strength
 
 MAX_FAULTS = 256  # for each check and `class_of`
 OVERFLOW = "too-many-faults"
@@ -25,7 +25,9 @@ def class_of(finding: Finding) -> tuple[object, ...]:
     return finding.outcome, finding.shared, finding.remedy, Subject.is_gpu(finding.subject), passing
 
 
-def open_fault(draft: Draft, check: str, finding: Finding, since: datetime, waiting_since: float | None = None) -> None:
+def open_fault(
+    draft: RecordDraft, check: str, finding: Finding, since: datetime, waiting_since: float | None = None
+) -> None:
     """Stores a bad finding. With `waiting_since`, it doesn't count yet."""
     record, name = draft.record, key_of(check, finding)
     past = record.cleared.get(name)
@@ -48,7 +50,7 @@ def open_fault(draft: Draft, check: str, finding: Finding, since: datetime, wait
         draft.put(_escalated(draft, tracked))
 
 
-def _is_full(draft: Draft, check: str, finding: Finding) -> bool:
+def _is_full(draft: RecordDraft, check: str, finding: Finding) -> bool:
     kind = class_of(finding)
     if (check, kind) not in draft.full and len(draft.record.faults) >= MAX_FAULTS:
         own = (tracked.findings[check].finding for tracked in draft.faults() if check in tracked.findings)
@@ -57,7 +59,7 @@ def _is_full(draft: Draft, check: str, finding: Finding) -> bool:
     return (check, kind) in draft.full
 
 
-def _overflow(draft: Draft, check: str, finding: Finding, since: datetime) -> None:
+def _overflow(draft: RecordDraft, check: str, finding: Finding, since: datetime) -> None:
     """Counts a failure past the limit against the node, unless the open ones cover it and a poll finds it again."""
     if not is_failure(finding) or finding.shared or not (finding.occurrence or Subject.is_gpu(finding.subject)):
         return
@@ -67,7 +69,7 @@ def _overflow(draft: Draft, check: str, finding: Finding, since: datetime) -> No
     open_fault(draft, check, summary, since)
 
 
-def _change(draft: Draft, tracked: TrackedFault, check: str, new: StoredFinding) -> None:
+def _change(draft: RecordDraft, tracked: TrackedFault, check: str, new: StoredFinding) -> None:
     """A fault can get worse here. It gets better only on evidence, which is `recovery`'s business."""
     finding = new.finding
     if not is_failure(finding) and tracked.repaired and any(is_failure(s.finding) for s in tracked.findings.values()):
@@ -101,7 +103,7 @@ def _merged(old: StoredFinding, new: StoredFinding, *, repaired: bool) -> Stored
     return StoredFinding(finding, old.since, waiting_since)
 
 
-def _escalated(draft: Draft, tracked: TrackedFault) -> TrackedFault:
+def _escalated(draft: RecordDraft, tracked: TrackedFault) -> TrackedFault:
     """A fault that resets and reboots don't mend needs a person."""
     repairs = tuple(time for time in tracked.repairs if draft.now.time - time < REPAIRS_WITHIN)
     fault = draft.effect(tracked).fault

@@ -10,8 +10,8 @@ from nodevet.errors import BadInput
 from nodevet.model import AGENT, OPERATOR, EventType, Finding, Maintenance, Outcome, Remedy, Silence, Subject, stamp
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_FAULTS, open_fault
-from nodevet.policy.record import Change, ClearedFault, Now, Record, StoredFinding, TrackedFault, key_of
-from nodevet.policy.terms import Plan
+from nodevet.policy.plan import Plan
+from nodevet.policy.record import ClearedFault, Now, Record, RecordChange, StoredFinding, TrackedFault, key_of
 
 REPORTED = "reported"  # the code of a report that names none
 
@@ -26,7 +26,7 @@ def _resolved(subject: str, record: Record) -> str:
     raise BadInput(f"no GPU is known as {subject[4:]}; give its PCI address, as in gpu:0000:3b:00")
 
 
-def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, check: str = OPERATOR) -> Change:
+def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, check: str = OPERATOR) -> RecordChange:
     """Opens a fault that only an operator can clear."""
     draft = lifecycle.begin(record, plan, now)
     if finding.remedy is Remedy.RESTART_JOB:
@@ -53,7 +53,7 @@ def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, chec
 
 def clear(
     record: Record, plan: Plan, now: Now, words: tuple[str, ...], by: str, reason: str = "", forget: bool = False
-) -> Change:
+) -> RecordChange:
     """Clears each fault that has all of `words` among its checks, subject and code, and forgets its past.
 
     With `forget`, the subject's device is no longer listed either.
@@ -84,7 +84,9 @@ def clear(
     return draft.change()
 
 
-def silence(record: Record, plan: Plan, now: Now, check: str, until: datetime, by: str, reason: str = "") -> Change:
+def silence(
+    record: Record, plan: Plan, now: Now, check: str, until: datetime, by: str, reason: str = ""
+) -> RecordChange:
     """Until then the check's faults are kept and shown, but stop no work. A time that has come ends a silence."""
     draft = lifecycle.begin(record, plan, now)
     known = {*plan.checks, *record.silences, *(name for tracked in draft.faults() for name in tracked.findings)}
@@ -101,7 +103,7 @@ def silence(record: Record, plan: Plan, now: Now, check: str, until: datetime, b
     return draft.change()
 
 
-def maintain(record: Record, plan: Plan, now: Now, until: datetime, by: str, reason: str = "") -> Change:
+def maintain(record: Record, plan: Plan, now: Now, until: datetime, by: str, reason: str = "") -> RecordChange:
     """Until then the node is pending, and what the work causes is excused. A time that has come ends it."""
     draft = lifecycle.begin(record, plan, now)
     if until > now.time:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodevet.model import CheckResult, Device, Event, Finding, Maintenance, Outcome, Remedy, Silence, Spell
-from nodevet.policy.terms import KnownCheck
+from nodevet.policy.plan import KnownCheck
 
 MAX_SPELLS = 100  # that have ended
 
@@ -34,7 +34,7 @@ class FailureStreak(Struct, frozen=True):
     excused: bool = False  # by the boot grace
 
 
-class Result(Struct, frozen=True):
+class LatestResult(Struct, frozen=True):
     """A check's latest try."""
 
     summary: CheckResult
@@ -117,7 +117,7 @@ class Record(Struct):
     checks: dict[str, KnownCheck] = {}  # as last configured, so that a change can be noticed
     removed_checks: dict[str, KnownCheck] = {}
     renamed: dict[str, str] = {}  # from a check's former name, which a kernel rule may still use
-    results: dict[str, Result] = {}  # by check; since this boot
+    results: dict[str, LatestResult] = {}  # by check; since this boot
     silences: dict[str, Silence] = {}
     devices: dict[str, Device] = {}  # by subject
     unseen_devices: tuple[str, ...] = ()  # those subjects that no check has identified since this boot
@@ -152,6 +152,6 @@ def key_of(check: str, finding: Finding) -> str:
     return key("" if finding.occurrence else check, finding.subject, finding.code)
 
 
-class Change(NamedTuple):
+class RecordChange(NamedTuple):
     record: Record
     events: list[Event]

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nodevet.model import ClearsOn, Finding, Outcome, Remedy, Severity, Subject
-from nodevet.policy.draft import Draft
+from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import Effect, is_failure, open_faults
 from nodevet.policy.opening import MAX_FAULTS
+from nodevet.policy.plan import CheckPolicy, Plan
 from nodevet.policy.record import ClearedFault, Record, StoredFinding, TrackedFault
-from nodevet.policy.terms import Plan, Terms
 
 PASSING = (ClearsOn.PASSES, ClearsOn.RECOVERY)  # what can end with no repair
 MAX_DOUBLINGS = 5
 JITTER = 0.1  # of `every`: a timer that fires this much early still counts
 
 
-def passes_needed(tracked: TrackedFault, found: Effect, terms: Terms) -> int:
+def passes_needed(tracked: TrackedFault, found: Effect, terms: CheckPolicy) -> int:
     """A fault that keeps returning has twice the probation each time, unless it is shared: that is not this node's."""
     doubles = found.fault.severity is Severity.CRITICAL and not (terms.deep or found.fault.shared)
     return terms.recover_after << min(tracked.returns if doubles else 0, MAX_DOUBLINGS)
@@ -31,7 +31,7 @@ def witness(record: Record, found: Effect) -> str:
     return record.renamed.get(occurrence.cleared_by, occurrence.cleared_by)
 
 
-def weigh(draft: Draft, check: str, findings: Sequence[Finding]) -> None:
+def weigh(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> None:
     """Takes one try of a check as evidence for or against each fault that waits for that check."""
     for tracked, found in draft.effects():
         if tracked.polled and check in tracked.findings and tracked.findings[check].retired:
@@ -42,7 +42,7 @@ def weigh(draft: Draft, check: str, findings: Sequence[Finding]) -> None:
             _take_verification(draft, tracked, check, findings)
 
 
-def _review(draft: Draft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
+def _review(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
     """A check that was removed is back. Its old fault counts again, unless its first try passes."""
     if _objection(_about(tracked.subject, findings)):
         draft.put(replace(tracked, findings={check: replace(tracked.findings[check], retired=False)}, passes=0))
@@ -50,7 +50,7 @@ def _review(draft: Draft, tracked: TrackedFault, check: str, findings: Sequence[
         draft.drop(tracked, f"{check} passed")
 
 
-def _count(draft: Draft, tracked: TrackedFault, found: Effect, check: str, findings: Sequence[Finding]) -> None:
+def _count(draft: RecordDraft, tracked: TrackedFault, found: Effect, check: str, findings: Sequence[Finding]) -> None:
     terms, clock = draft.plan.checks[check], draft.now.clock
     about = _about(tracked.subject, findings)
     warning = next((f for f in about if f.code == tracked.code and f.outcome is Outcome.WARN), None)
@@ -87,13 +87,13 @@ def _objection(findings: Sequence[Finding]) -> Finding | None:
     return findings[0] if all(finding.outcome is Outcome.SKIP for finding in findings) else None
 
 
-def repaired(draft: Draft, tracked: TrackedFault, how: str) -> None:
+def repaired(draft: RecordDraft, tracked: TrackedFault, how: str) -> None:
     """Counts a reset or a reboot against the fault, and begins its verification."""
     tried = (draft.now.time,) if draft.effect(tracked).fault.severity is Severity.CRITICAL else ()
     verify(draft, replace(tracked, repairs=(*tracked.repairs, *tried)), how)
 
 
-def verify(draft: Draft, tracked: TrackedFault, how: str) -> None:
+def verify(draft: RecordDraft, tracked: TrackedFault, how: str) -> None:
     """From now on the fault waits for the subject's polled checks to pass, and then for the deep group."""
     if not draft.effect(tracked).counts:
         draft.drop(tracked, how)
@@ -110,7 +110,7 @@ def verify(draft: Draft, tracked: TrackedFault, how: str) -> None:
     proceed(draft, tracked)
 
 
-def _take_verification(draft: Draft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
+def _take_verification(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
     terms = draft.plan.checks[check]
     about = _about(tracked.subject, findings)
     if terms.deep:  # all of it must pass, but another GPU's failure says nothing against this one
@@ -126,7 +126,7 @@ def _take_verification(draft: Draft, tracked: TrackedFault, check: str, findings
     proceed(draft, replace(tracked, awaiting=awaiting), "repaired, and the checks passed")
 
 
-def proceed(draft: Draft, tracked: TrackedFault, how: str = "repaired, and no check is left to pass") -> None:
+def proceed(draft: RecordDraft, tracked: TrackedFault, how: str = "repaired, and no check is left to pass") -> None:
     """Moves a verification on as far as it can go."""
     plan, found = draft.plan, draft.effect(tracked)
 
@@ -163,7 +163,7 @@ def reset_wanted(record: Record, plan: Plan) -> bool:
     return any(f.remedy is Remedy.RESET_GPU and f.clears_on is not ClearsOn.VERIFICATION for f in faults)
 
 
-def rebooted(draft: Draft) -> None:
+def rebooted(draft: RecordDraft) -> None:
     for tracked, found in draft.effects():
         occurrence, clears_on = found.finding.occurrence, found.fault.clears_on
         lasting = clears_on in (ClearsOn.REPLACEMENT, ClearsOn.OPERATOR) or (occurrence and occurrence.survives_reboot)
@@ -176,7 +176,7 @@ def rebooted(draft: Draft) -> None:
             draft.put(replace(tracked, findings=findings, passes=0, next_pass=0.0))
 
 
-def was_reset(draft: Draft, subject: str) -> None:
+def was_reset(draft: RecordDraft, subject: str) -> None:
     """A reset counts for its subject, whichever check sees it."""
     waiting = [tracked for tracked, found in draft.effects() if found.fault.clears_on is ClearsOn.RESET]
     others = [tracked for tracked in waiting if tracked.subject != subject]
@@ -188,14 +188,14 @@ def was_reset(draft: Draft, subject: str) -> None:
             repaired(draft, tracked, f"{subject} was reset, and no other GPU asks for that")
 
 
-def close(draft: Draft, tracked: TrackedFault, why: str) -> None:
+def close(draft: RecordDraft, tracked: TrackedFault, why: str) -> None:
     """Clears a fault on evidence."""
     if draft.effect(tracked).counts:
         remember(draft, tracked, ClearedFault(draft.now.time, tracked.returns, tracked.repairs))
     draft.drop(tracked, why)
 
 
-def remember(draft: Draft, tracked: TrackedFault, past: ClearedFault) -> None:
+def remember(draft: RecordDraft, tracked: TrackedFault, past: ClearedFault) -> None:
     cleared = draft.record.cleared
     cleared.pop(tracked.key, None)
     cleared[tracked.key] = past if tracked.polled else replace(past, moment=draft.now)

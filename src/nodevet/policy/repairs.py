@@ -6,8 +6,8 @@ from datetime import timedelta
 from nodevet.model import ClearsOn, EventType, Remedy, Subject, Verdict, stamp
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_REPAIRS, REPAIRS_WITHIN
-from nodevet.policy.record import Attempt, Change, Now, Record
-from nodevet.policy.terms import Plan
+from nodevet.policy.plan import Plan
+from nodevet.policy.record import Attempt, Now, Record, RecordChange
 
 REBOOT_TAKES = timedelta(hours=1)  # before one that was asked for and never came may be asked for again
 
@@ -55,7 +55,7 @@ def reboot_ahead(record: Record, verdict: Verdict, now: Now, allowed: Collection
     return bool(step) and any(a.remedy is Remedy.REBOOT and a.boot_id == now.boot_id for a in record.attempts[-1:])
 
 
-def begin(record: Record, plan: Plan, now: Now, attempt: Attempt) -> Change:
+def begin(record: Record, plan: Plan, now: Now, attempt: Attempt) -> RecordChange:
     draft = lifecycle.begin(record, plan, now)
     # Not pruned by age, which a wrong clock at boot would get wrong.
     draft.record.attempts = (*record.attempts[-63:], attempt)
@@ -66,7 +66,7 @@ def begin(record: Record, plan: Plan, now: Now, attempt: Attempt) -> Change:
     return draft.change()
 
 
-def finish(record: Record, plan: Plan, now: Now, attempt: Attempt, problem: str) -> Change:
+def finish(record: Record, plan: Plan, now: Now, attempt: Attempt, problem: str) -> RecordChange:
     """Our own reset command's success is proof of a reset. Only a new boot id proves a reboot."""
     draft = lifecycle.begin(record, plan, now)
     if problem:
@@ -76,7 +76,7 @@ def finish(record: Record, plan: Plan, now: Now, attempt: Attempt, problem: str)
     return draft.change()
 
 
-def restore(record: Record, plan: Plan, now: Now, mirrored: Record) -> Change:
+def restore(record: Record, plan: Plan, now: Now, mirrored: Record) -> RecordChange:
     """Takes back what a mirror kept. What has happened since the boot comes first."""
     draft, (old, events) = lifecycle.begin(record, plan, now), lifecycle.advance(mirrored, plan, now)
     for name in ("faults", "cleared", "condemned", "removed_checks", "renamed", "devices", "covers", "silences"):

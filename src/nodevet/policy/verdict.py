@@ -11,10 +11,13 @@ from nodevet.model import (
     PCI_ADDRESS,
     CheckResult,
     ClearsOn,
+    Decision,
     Fault,
     Gpu,
+    Granted,
     Mode,
     Outcome,
+    Refused,
     Remedy,
     Scope,
     Severity,
@@ -25,9 +28,9 @@ from nodevet.model import (
 )
 from nodevet.policy.effect import REPAIRS, Effect, effect_for, effects, lifetime
 from nodevet.policy.lifecycle import waiting_for
+from nodevet.policy.plan import Plan, strength
 from nodevet.policy.record import Record, TrackedFault
 from nodevet.policy.recovery import passes_needed, witness
-from nodevet.policy.terms import Plan, strength
 
 
 def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdict:
@@ -96,31 +99,37 @@ def _results(record: Record, plan: Plan, ours: Sequence[tuple[TrackedFault, Effe
         yield replace(result, deep=True) if plan.checks[name].deep else result
 
 
-def untested(verdict: Verdict) -> str:
-    """After a run of the deep group: why that was no test of the node, or ""."""
+def untested(verdict: Verdict) -> str | None:
+    """Why a run of the deep group was no test of the node; None if it was one."""
     deep = [check for check in verdict.checks if check.deep]
     doubts = [check for check in deep if check.outcome is Outcome.UNKNOWN]
     if not doubts and all(check.outcome is Outcome.SKIP for check in deep):
         doubts = deep
-    return f"{verdict.node} was not tested: {doubts[0].name}: {doubts[0].message}" if doubts else ""
+    return f"{verdict.node} was not tested: {doubts[0].name}: {doubts[0].message}" if doubts else None
 
 
 def may_start(verdict: Verdict, gpus: Collection[str | int] | None = None) -> bool:
-    """`gpus` are those that the work will use, by index, UUID or PCI address. None means all."""
-    return not obstacle(verdict, gpus)
+    """Whether work may start on these GPUs, given by index, UUID or PCI address. None means all."""
+    return bool(admit(verdict, gpus))
 
 
-def obstacle(verdict: Verdict, gpus: Collection[str | int] | None = None) -> str:
-    """Why such work may not start, or ""."""
+def admit(verdict: Verdict, gpus: Collection[str | int] | None = None) -> Decision:
+    """Like `may_start`, with the reason for a refusal."""
     subjects = subjects_of(verdict, gpus)
     for fault in verdict.faults:
         if fault.stops_work and (fault.scope is Scope.NODE or subjects is None or fault.subject in subjects):
-            return f"{fault.check}: {fault.message}"
+            return Refused(f"{fault.check}: {fault.message}")
     if verdict.state is State.PENDING:
-        return verdict.reason
+        return Refused(verdict.reason)
     if verdict.state is State.UNHEALTHY and (verdict.waiting_for or verdict.maintenance):
-        return "in maintenance" if verdict.maintenance else "starting"  # another GPU's fault hides that it is pending
-    return ""
+        # Another GPU's fault hides that the node is pending.
+        return Refused("in maintenance" if verdict.maintenance else "starting")
+    return Granted()
+
+
+def obstacle(verdict: Verdict, gpus: Collection[str | int] | None = None) -> str:
+    answer = admit(verdict, gpus)
+    return answer.reason if isinstance(answer, Refused) else ""
 
 
 def disruptions(verdict: Verdict, gpus: Collection[str | int] | None = None) -> list[Fault]:

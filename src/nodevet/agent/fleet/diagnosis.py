@@ -4,11 +4,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from nodevet.agent.diagnosis import Level, Remark
+from nodevet.agent.diagnosis import Remark, RemarkLevel
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.hub_client import HubClient
 from nodevet.errors import NoAnswer, NodevetError
-from nodevet.host.threads import in_thread
+from nodevet.runtime.threads import in_thread
 
 
 async def examine(options: FleetOptions, node: str) -> list[Remark]:
@@ -17,7 +17,9 @@ async def examine(options: FleetOptions, node: str) -> list[Remark]:
         client = HubClient(replace(options, endpoint=(where,)), node=node, timeout=5)
         try:
             await in_thread(partial(client.get, "welcome", dict, node=node))
-            remarks.append(Remark(Level.OK, "fleet", f"the hub at {where} lets us speak for {node}"))
+            remarks.append(Remark(RemarkLevel.OK, "fleet", f"the hub at {where} lets us speak for {node}"))
         except NodevetError as error:
-            remarks.append(Remark(Level.WARNING if isinstance(error, NoAnswer) else Level.PROBLEM, "fleet", str(error)))
+            remarks.append(
+                Remark(RemarkLevel.WARNING if isinstance(error, NoAnswer) else RemarkLevel.PROBLEM, "fleet", str(error))
+            )
     return remarks

@@ -23,7 +23,7 @@ class Lost(Exception):
     """Its text says why."""
 
 
-class Line:
+class HubStream:
     def __init__(self, where: Endpoint, stream: "Stream[pb.NodeMessage, pb.HubMessage]") -> None:
         self.where = where
         self.patience = FIRST_PATIENCE
@@ -60,7 +60,7 @@ class Line:
 @contextlib.asynccontextmanager
 async def dial(
     where: Endpoint, tls: ssl.SSLContext | None, headers: Mapping[str, str], patience: float
-) -> AsyncIterator[Line]:
+) -> AsyncIterator[HubStream]:
     """Whatever breaks it is raised as `Lost`."""
     channel = Channel(path=where.path) if where.path else Channel(where.host, where.port, ssl=tls)
     types = pb.NodeMessage, pb.HubMessage
@@ -71,7 +71,7 @@ async def dial(
                     await s.send_request()
                 except AttributeError:  # grpclib's answer to a connection that closed as soon as it was made
                     raise ConnectionResetError(errno.ECONNRESET, "it hung up") from None
-            line = Line(where, s)
+            line = HubStream(where, s)
             line.patience = patience
             try:
                 yield line

@@ -11,33 +11,33 @@ from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from nodevet import __version__
 from nodevet.agent.core import Agent
 from nodevet.agent.fleet import messages
-from nodevet.agent.fleet.line import FIRST_PATIENCE, Line, Lost, dial
+from nodevet.agent.fleet.line import FIRST_PATIENCE, HubStream, Lost, dial
 from nodevet.agent.fleet.orders import obey
 from nodevet.agent.ledger import gist
-from nodevet.agent.store import StoreError
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import NAME_CLASH, Disruption
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.v1 import hub_pb2 as pb
-from nodevet.errors import BadInput
-from nodevet.host.threads import in_thread
-from nodevet.host.waiting import set_or_after
+from nodevet.errors import BadInput, StoreError
 from nodevet.model import one_line
+from nodevet.runtime.backoff import backoff
+from nodevet.runtime.threads import in_thread
+from nodevet.runtime.waiting import set_or_after
 
 LONGEST_PAUSE = 15.0  # seconds between tries
 
 
 def pause(failures: int, heartbeat: float, silent_after: float) -> float:
     """Spread from zero, so that a fleet that lost its hub at one moment doesn't return at one."""
-    return random.uniform(0, min(heartbeat * 2 ** min(failures, 10), LONGEST_PAUSE, silent_after / 4))
+    return backoff(failures, heartbeat, min(LONGEST_PAUSE, silent_after / 4), jitter=1)
 
 
-class Link:
+class HubLink:
     def __init__(self, agent: Agent, options: FleetOptions) -> None:
         self._agent = agent
         self._ledger = agent.ledger
         self._options = options
-        self._line: Line | None = None
+        self._line: HubStream | None = None
         self._trouble = "the hub has not been reached yet"
         self._failures = 0  # in a row
         self._silent_after = 2 * FIRST_PATIENCE
@@ -61,7 +61,7 @@ class Link:
                 group.create_task(self._try(where))
             self._failures += 1
             if self._failures == len(hubs) + 1:  # a hub's restart is not worth a line in every node's history
-                await self._ledger.tell("hub-trouble", f"{self._trouble}; trying again")
+                await self._ledger.record_event("hub-trouble", f"{self._trouble}; trying again")
             await asyncio.sleep(pause(self._failures - 1, self._options.heartbeat, self._silent_after))
 
     async def _try(self, where: Endpoint) -> None:
@@ -86,7 +86,7 @@ class Link:
     def _credentials(self) -> tuple[ssl.SSLContext, dict[str, str]]:
         return self._options.context("h2", self._agent.settings.agent.node), self._options.headers()
 
-    async def _greet(self, line: Line) -> int:
+    async def _greet(self, line: HubStream) -> int:
         self._told = None
         hello = pb.Hello(node=self._ledger.verdict.node, version=__version__, boot_id=self._ledger.record.boot_id)
         hello.host = one_line(socket.gethostname(), 64)
@@ -95,7 +95,7 @@ class Link:
         self._line, line.patience = line, self._silent_after / 2
         told, self._failures = self._failures > len(self._options.endpoint), 0
         if told:
-            await self._ledger.tell("hub-reached", f"the hub at {line.where} answers")
+            await self._ledger.record_event("hub-reached", f"the hub at {line.where} answers")
         try:
             last = (await self._ledger.journal.after(welcome.cursor - 1))[:1] if welcome.cursor else []
         except StoreError:
@@ -103,7 +103,7 @@ class Link:
         put_back = any(e.id == welcome.cursor and abs(e.time.timestamp() - welcome.cursor_time) > 1e-3 for e in last)
         return 0 if put_back else welcome.cursor  # the hub drops those that it has
 
-    async def _report(self, line: Line, cursor: int) -> None:
+    async def _report(self, line: HubStream, cursor: int) -> None:
         loop, every = asyncio.get_running_loop(), min(self._options.heartbeat, self._silent_after / 4)
         due = loop.time() + random.uniform(0, every)
         while True:
@@ -120,21 +120,23 @@ class Link:
             if not events:
                 await set_or_after(changed, due - loop.time())
 
-    async def _record_remarks(self, line: Line, answer: pb.HubMessage) -> None:
+    async def _record_remarks(self, line: HubStream, answer: pb.HubMessage) -> None:
         """Puts what the hub says of itself and of our name into the history, when that changes."""
         if bool(answer.trouble) != self._hub_in_trouble:
             self._hub_in_trouble = bool(answer.trouble)
             if answer.trouble:
-                await self._ledger.tell("hub-trouble", one_line(f"the hub at {line.where} {answer.trouble}"))
+                await self._ledger.record_event("hub-trouble", one_line(f"the hub at {line.where} {answer.trouble}"))
             else:
-                await self._ledger.tell("hub-reached", f"the hub at {line.where} has its database back")
+                await self._ledger.record_event("hub-reached", f"the hub at {line.where} has its database back")
         if bool(answer.name_clash) != self._name_clashes:
             self._name_clashes = bool(answer.name_clash)
             if answer.name_clash:
                 advice = "give each its own agent.node"
-                await self._ledger.tell(NAME_CLASH, f"name clash at the hub: {one_line(answer.name_clash)}; {advice}")
+                await self._ledger.record_event(
+                    NAME_CLASH, f"name clash at the hub: {one_line(answer.name_clash)}; {advice}"
+                )
             else:
-                await self._ledger.tell(f"{NAME_CLASH}-ended", "no other agent reports under this name now")
+                await self._ledger.record_event(f"{NAME_CLASH}-ended", "no other agent reports under this name now")
 
     def _news(self) -> pb.Standing | None:
         verdict, labels = self._ledger.verdict, self._agent.labels()
@@ -143,7 +145,7 @@ class Link:
         self._told = now
         return messages.standing(verdict, labels)
 
-    async def _obey(self, line: Line, orders: asyncio.Queue[pb.Order]) -> None:
+    async def _obey(self, line: HubStream, orders: asyncio.Queue[pb.Order]) -> None:
         while order := await orders.get():
             done = await asyncio.shield(obey(self._agent, order))
             await line.tell(done=done, standing=self._news())

@@ -8,13 +8,13 @@ from grpclib.health.service import Health
 from grpclib.reflection.service import ServerReflection
 
 from nodevet.agent.core import Agent
-from nodevet.agent.server import sockets
 from nodevet.agent.server.connections import Connections
 from nodevet.agent.server.gate import GateProtocol
-from nodevet.agent.server.grpc import Grpc
 from nodevet.agent.server.nvrx import NvrxService
 from nodevet.agent.server.service import AgentService
 from nodevet.api.gate import GREETING
+from nodevet.api.serving import sockets
+from nodevet.api.serving.grpc import Grpc
 
 
 @contextlib.asynccontextmanager

@@ -7,10 +7,10 @@ import ssl
 from collections import Counter
 from collections.abc import Callable
 
-from nodevet.agent import callers
-from nodevet.agent.callers import STRANGER, Caller
 from nodevet.agent.core import Agent
-from nodevet.agent.server.grpc import open_calls
+from nodevet.api.serving import callers
+from nodevet.api.serving.callers import STRANGER, Caller
+from nodevet.api.serving.grpc import open_calls
 
 BUDGET = 512  # open connections plus open calls, of all callers together
 SPARE = 32  # idle connections of one caller that are never preferred for eviction

@@ -6,10 +6,10 @@ import time
 from datetime import UTC, datetime
 
 from nodevet import policy
-from nodevet.agent import callers
 from nodevet.agent.core import Agent
 from nodevet.api import privacy
 from nodevet.api.gate import GREETING, NODE_AT_FAULT
+from nodevet.api.serving import callers
 from nodevet.errors import BadInput, NoAnswer, NodevetError
 from nodevet.model import DEEP, Culprit, one_line
 from nodevet.policy.lifecycle import CLOCK_STEP

@@ -8,12 +8,12 @@ import re
 from collections.abc import Container, Sequence
 
 from nodevet import policy
-from nodevet.agent import callers
 from nodevet.agent.core import Agent
 from nodevet.agent.runner import known_groups
-from nodevet.agent.server.grpc import Service
 from nodevet.api import nvhcd_pb2 as pb
 from nodevet.api import privacy
+from nodevet.api.serving import callers
+from nodevet.api.serving.grpc import Service
 from nodevet.model import DEEP, Scope, Severity, one_line
 
 DEADLINE = 40.0  # the client gives up at 60 s
@@ -32,14 +32,14 @@ class NvrxService(Service):
         agent, now = self._agent, asyncio.get_running_loop().time()
         await agent.pace(callers.CURRENT.get())
         groups = named_groups(request.args, known_groups(agent.settings.checks))
-        runs = agent.runner.start(agent.runner.select(groups=groups))
+        runs = agent.pool.start(agent.pool.select(groups=groups))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DEADLINE):
                 for done in runs.values():
                     await done.wait()
         # A slow check that waited behind its own earlier run is not hung, if that run has ended meanwhile.
-        late = [agent.runner.lanes.get(name) for name, done in runs.items() if not done.is_set()]
-        reply = self._reply([lane.name for lane in late if lane and lane.finished < now])
+        late = [agent.pool.runners.get(name) for name, done in runs.items() if not done.is_set()]
+        reply = self._reply([runner.name for runner in late if runner and runner.finished < now])
         if now >= self._quiet_until:  # anyone may call, so not every call is logged
             self._quiet_until = now + 1
             log.info(

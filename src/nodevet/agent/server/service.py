@@ -1,20 +1,17 @@
 """`nodevet.v1.Agent`."""
 
 from collections.abc import AsyncIterator, Sequence
-from datetime import UTC, datetime
 from enum import StrEnum
 from functools import lru_cache, partial
 from typing import TypeVar
 
-from google.protobuf.timestamp_pb2 import Timestamp
-
 from nodevet import policy
-from nodevet.agent import callers
 from nodevet.agent.core import Agent
-from nodevet.agent.server.grpc import Service
 from nodevet.api import privacy
+from nodevet.api.serving import callers
+from nodevet.api.serving.grpc import Service
 from nodevet.api.v1 import agent_pb2 as pb
-from nodevet.api.wire import to_message
+from nodevet.api.wire import time_of, to_message
 from nodevet.config import suggest
 from nodevet.errors import BadInput
 from nodevet.host import Hung
@@ -132,10 +129,3 @@ def _word(kind: type[Word], text: str) -> Word:
         return kind(text.strip().lower())
     except ValueError:
         raise BadInput(f"unknown {kind.__name__.lower()} {text[:64]!r}; {suggest(text[:64], map(str, kind))}") from None
-
-
-def time_of(stamp: Timestamp) -> datetime:
-    try:
-        return stamp.ToDatetime(UTC)
-    except (ValueError, OverflowError):
-        raise BadInput("a time is out of range") from None

@@ -1,5 +1,5 @@
 """The kind `gpu`."""
 
-from nodevet.checks.gpu.check import Gpu
+from nodevet.checks.gpu.check import GpuCheck
 
-__all__ = ["Gpu"]
+__all__ = ["GpuCheck"]

@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from nodevet.checks import failed, passed, unknown, warned
-from nodevet.checks.gpu.options import Options
+from nodevet.checks.gpu.options import GpuOptions
 from nodevet.checks.gpu.roster import Known, called
-from nodevet.host.amdgpu import Card
+from nodevet.host.amdgpu import AmdCard
 from nodevet.model import Finding, Occurrence
 
 
-def examine(options: Options, subject: str, card: Card, known: Known, now: float) -> list[Finding]:
+def examine(options: GpuOptions, subject: str, card: AmdCard, known: Known, now: float) -> list[Finding]:
     name, window, findings = called(subject, known.device), options.window, []
     notes = options.notes
     rises = {

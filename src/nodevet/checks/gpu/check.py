@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from nodevet.checks import Findings, skipped, warned
 from nodevet.checks.gpu import fabric, labels
-from nodevet.checks.gpu.inventory import Unit
-from nodevet.checks.gpu.options import Options
+from nodevet.checks.gpu.inventory import InventoryGpu
+from nodevet.checks.gpu.options import GpuOptions
 from nodevet.checks.gpu.roster import Roster
-from nodevet.checks.gpu.survey import Survey
+from nodevet.checks.gpu.survey import GpuSurvey
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, allocation, amdgpu, boot, gpus, nvml
 from nodevet.model import Finding, Outcome, Remedy, Subject
@@ -27,19 +27,19 @@ BUS_EVERY = 20  # rounds between readings of the PCI bus, which has hundreds of 
 class _State:
     """What needn't outlive the agent."""
 
-    session: nvml.Session = field(default_factory=nvml.Session)
+    session: nvml.NvmlSession = field(default_factory=nvml.NvmlSession)
     busy: bool = False
     confined: bool = False
     driver_missing: bool | None = None  # None until a poll has told
     amiss: bool = False  # a GPU was missing or didn't answer
     slow_since: dict[str, float] = field(default_factory=dict)
-    bus: Sequence[gpus.Card] = ()
+    bus: Sequence[gpus.PciGpu] = ()
     in_container: bool = False
     bus_read: tuple[object, float] = (None, 0.0)  # with which GPUs listed, and when
     domain: str = ""
 
 
-class Gpu(Options, tag="gpu"):
+class GpuCheck(GpuOptions, tag="gpu"):
     """GPUs are present, answer, and are well: NVIDIA's through NVML, in a child process, and AMD's through sysfs.
     [GPUs](gpus.md) says what each code means and what clears it. It also makes the node's [labels](labels.md).
 
@@ -72,7 +72,7 @@ class Gpu(Options, tag="gpu"):
         host_after = host.within(max(host.deadline - asyncio.get_running_loop().time(), 0.3))
         await self._read_bus(host_after, snapshot, cards or (), roster)
 
-        survey = Survey(self, roster, snapshot, cards, state.bus)
+        survey = GpuSurvey(self, roster, snapshot, cards, state.bus)
         findings = [*survey.listed(state.slow_since, host.clock()), *survey.absent(state.in_container)]
         missing = sum(finding.code == "gpu-missing" for finding in findings)
         findings = [
@@ -84,7 +84,10 @@ class Gpu(Options, tag="gpu"):
             findings += roster.farewells({finding.subject for finding in findings})
         roster.save()
         if not snapshot.crash:
-            state.driver_missing = snapshot.error in (nvml.Status.LIBRARY_NOT_FOUND, nvml.Status.DRIVER_NOT_LOADED)
+            state.driver_missing = snapshot.error in (
+                nvml.NvmlStatus.LIBRARY_NOT_FOUND,
+                nvml.NvmlStatus.DRIVER_NOT_LOADED,
+            )
         state.confined = survey.confined
         state.busy = any(gpu.busy for gpu in survey.nvidia.values())
         state.amiss = (
@@ -126,7 +129,7 @@ class Gpu(Options, tag="gpu"):
     def has_polled(self) -> bool:
         return self._state.driver_missing is not None
 
-    def inventory(self) -> list[Unit]:
+    def inventory(self) -> list[InventoryGpu]:
         return Roster(self.notes, "").inventory()
 
     @cached_property
@@ -146,7 +149,7 @@ class Gpu(Options, tag="gpu"):
         return Rules.load()
 
     async def _read_bus(
-        self, host: Host, snapshot: nvml.Snapshot, cards: Sequence[amdgpu.Card], roster: Roster
+        self, host: Host, snapshot: nvml.NvmlPoll, cards: Sequence[amdgpu.AmdCard], roster: Roster
     ) -> None:
         state, listed = self._state, [gpu.address for gpu in snapshot.gpus] + [card.address for card in cards]
         before, then = state.bus_read
@@ -167,7 +170,7 @@ class Gpu(Options, tag="gpu"):
                 # With no evidence of its own, it doesn't displace the kernel's line, which says more.
                 yield replace(finding, device=known.device if known else None, evidence="")
 
-    async def _label(self, host: Host, survey: Survey, missing: int) -> list[Finding]:
+    async def _label(self, host: Host, survey: GpuSurvey, missing: int) -> list[Finding]:
         """Each part of the labels stays unless this poll could tell. Returns what is wrong with the fabric."""
         parts, snapshot = dict(self.notes.data.get("labels", {})), survey.snapshot
         usable = [gpu for gpu in survey.nvidia.values() if gpu.usable]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from nodevet.checks import failed, warned
 from nodevet.errors import BadInput
-from nodevet.host.nvml import Fabric, Reading, Status
+from nodevet.host.nvml import Fabric, NvmlStatus, Reading
 from nodevet.model import Finding, Subject
 
 COMPLETED = 3
@@ -21,7 +21,7 @@ _NODE = re.compile(r"[A-Za-z0-9:][A-Za-z0-9_.:%-]*")  # an address or a host nam
 
 
 def has_fabric(fabric: Fabric) -> bool:
-    return bool(fabric.state) and not (fabric.state == COMPLETED and fabric.status == Status.NOT_SUPPORTED)
+    return bool(fabric.state) and not (fabric.state == COMPLETED and fabric.status == NvmlStatus.NOT_SUPPORTED)
 
 
 def problems(subject: str, name: str, fabric: Fabric) -> Iterator[Finding]:
@@ -35,7 +35,7 @@ def problems(subject: str, name: str, fabric: Fabric) -> Iterator[Finding]:
         yield failed(subject, "fabric-not-ready", f"{name} {how} the NVLink fabric; is the fabric manager running?")
     elif fabric.status:
         yield failed(
-            subject, "fabric-failed", f"{name} failed to join the NVLink fabric: {Status.spell(fabric.status)}"
+            subject, "fabric-failed", f"{name} failed to join the NVLink fabric: {NvmlStatus.spell(fabric.status)}"
         )
     elif (why := told(BROKEN)) or fabric.summary == 2:
         yield failed(subject, "fabric-unhealthy", f"{name} is unhealthy in the NVLink fabric{why and ': '}{why}")

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from nodevet.checks import failed, lost, passed, unknown, warned
 from nodevet.checks.gpu import fabric
-from nodevet.checks.gpu.options import Options
+from nodevet.checks.gpu.options import GpuOptions
 from nodevet.checks.gpu.roster import Known, called
 from nodevet.config import Duration
-from nodevet.host.nvml import Reading, Status
+from nodevet.host.nvml import NvmlStatus, Reading
 from nodevet.model import ASK_FOR_RESET, Finding, Occurrence, Remedy
 
 ACTIONS = {
@@ -26,10 +26,10 @@ ACTIONS = {
 DRAIN_PEERS = 3
 SLOWDOWNS = {0x40: "too hot", 0x80: "power brake", 0x8: "heat or power"}  # the last is set with each of the others
 FAILURES: dict[int, tuple[str, str, Remedy]] = {
-    Status.GPU_IS_LOST: ("gpu-lost", "is lost: it has fallen off the bus", Remedy.REBOOT),
-    Status.RESET_REQUIRED: ("reset-required", "does not answer until it is reset", Remedy.RESET_GPU),
-    Status.INSUFFICIENT_POWER: ("gpu-power", "has too little power; check its cables", Remedy.INVESTIGATE),
-    Status.IRQ_ISSUE: ("gpu-interrupts", "has trouble with its interrupts", Remedy.INVESTIGATE),
+    NvmlStatus.GPU_IS_LOST: ("gpu-lost", "is lost: it has fallen off the bus", Remedy.REBOOT),
+    NvmlStatus.RESET_REQUIRED: ("reset-required", "does not answer until it is reset", Remedy.RESET_GPU),
+    NvmlStatus.INSUFFICIENT_POWER: ("gpu-power", "has too little power; check its cables", Remedy.INVESTIGATE),
+    NvmlStatus.IRQ_ISSUE: ("gpu-interrupts", "has trouble with its interrupts", Remedy.INVESTIGATE),
 }
 
 
@@ -39,12 +39,17 @@ def unanswered(subject: str, name: str, gpu: Reading, timeout: Duration) -> Find
         return failed(subject, "gpu-hung", f"{name} hangs: NVML gave no answer about it within {timeout}")
     if not gpu.answered:
         return unknown(subject, f"NVML did not get as far as {name}")
-    code = gpu.refusal or Status.GPU_IS_LOST
+    code = gpu.refusal or NvmlStatus.GPU_IS_LOST
     if code in FAILURES:
         return _failure(subject, name, code)
-    message = f"{name} cannot be reached: {Status.spell(code)}"
-    ours = (Status.NOT_SUPPORTED, Status.NO_PERMISSION, Status.FUNCTION_NOT_FOUND, Status.OPERATING_SYSTEM)
-    return unknown(subject, message) if code in (*ours, Status.NOT_READY) else failed(subject, "gpu-error", message)
+    message = f"{name} cannot be reached: {NvmlStatus.spell(code)}"
+    ours = (
+        NvmlStatus.NOT_SUPPORTED,
+        NvmlStatus.NO_PERMISSION,
+        NvmlStatus.FUNCTION_NOT_FOUND,
+        NvmlStatus.OPERATING_SYSTEM,
+    )
+    return unknown(subject, message) if code in (*ours, NvmlStatus.NOT_READY) else failed(subject, "gpu-error", message)
 
 
 def _failure(subject: str, name: str, code: int) -> Finding:
@@ -56,7 +61,7 @@ def _failure(subject: str, name: str, code: int) -> Finding:
 class Examination:
     """Each signal is a method, which is called only if the GPU gave a value for it."""
 
-    options: Options
+    options: GpuOptions
     subject: str
     gpu: Reading
     known: Known
@@ -127,12 +132,12 @@ class Examination:
         for code, call in {code: call for call, code in self.gpu.errors.items()}.items():
             if code in FAILURES:
                 yield _failure(self.subject, self.name, code)
-            elif code == Status.CORRUPTED_INFOROM:
+            elif code == NvmlStatus.CORRUPTED_INFOROM:
                 yield self._warn("inforom-corrupt", "has a corrupt InfoROM")
-            elif code == Status.UNKNOWN and persists:
-                yield self._fail("gpu-error", f"keeps answering {call} with {Status.spell(code)}")
+            elif code == NvmlStatus.UNKNOWN and persists:
+                yield self._fail("gpu-error", f"keeps answering {call} with {NvmlStatus.spell(code)}")
             else:
-                yield unknown(self.subject, f"{self.name} answers {call} with {Status.spell(code)}")
+                yield unknown(self.subject, f"{self.name} answers {call} with {NvmlStatus.spell(code)}")
 
     def _action(self) -> Iterator[Finding]:
         before = self.known.action

@@ -26,7 +26,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     parts: tuple[Part, ...] = ()
 
 
-class Unit(Struct, frozen=True):
+class InventoryGpu(Struct, frozen=True):
     """The GPU that last answered in a slot."""
 
     subject: str

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from nodevet.checks.gpu.options import MigStrategy
-from nodevet.host.nvml import Reading, Slice, Snapshot
+from nodevet.host.nvml import NvmlPoll, Reading, Slice
 
 FAMILIES = (  # each from this compute capability on
     *(((1, 0), "tesla"), ((2, 0), "fermi"), ((3, 0), "kepler"), ((4, 0), "undefined"), ((5, 0), "maxwell")),
@@ -28,7 +28,7 @@ MIG_ATTRIBUTES = {
 Raw = dict[str, object]
 
 
-def of_driver(snapshot: Snapshot) -> dict[str, str]:
+def of_driver(snapshot: NvmlPoll) -> dict[str, str]:
     labels: Raw = {}
     if snapshot.driver:
         major, minor, revision, *_ = *snapshot.driver.split("."), "", ""

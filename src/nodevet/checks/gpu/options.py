@@ -10,7 +10,7 @@ class MigStrategy(StrEnum):
     MIXED = "mixed"
 
 
-class Options(Check):
+class GpuOptions(Check):
     """The options of `Gpu`, for the modules that judge by them."""
 
     count: int | None = None

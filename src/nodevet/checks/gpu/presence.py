@@ -45,7 +45,7 @@ def out_of_sight(roster: Roster, absent: Collection[str]) -> Iterator[Finding]:
         yield skipped("it is not in this allocation", subject)
 
 
-def gone(roster: Roster, absent: Collection[str], bus: Sequence[gpus.Card], why: str) -> Iterator[Finding]:
+def gone(roster: Roster, absent: Collection[str], bus: Sequence[gpus.PciGpu], why: str) -> Iterator[Finding]:
     """Of the GPUs that once answered and are now absent, those that shouldn't be."""
     cards = {Subject.gpu(card.address): card for card in bus}
     for subject in absent:
@@ -60,7 +60,7 @@ def gone(roster: Roster, absent: Collection[str], bus: Sequence[gpus.Card], why:
         yield lost((warned if optional else failed)(subject, "gpu-missing", message + ("" if known.amd else why)))
 
 
-def unlisted(listed: Collection[str], bus: Sequence[gpus.Card]) -> Iterator[Finding]:
+def unlisted(listed: Collection[str], bus: Sequence[gpus.PciGpu]) -> Iterator[Finding]:
     """GPUs on the bus that their driver doesn't show, although it shows others."""
     working = {card.id for card in bus if Subject.gpu(card.address) in listed}
     nvidia_works = any(model.startswith("10de") for model in working)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from nodevet.checks import passed, skipped
-from nodevet.checks.gpu.inventory import Layout, Unit
+from nodevet.checks.gpu.inventory import InventoryGpu, Layout
 from nodevet.checks.notes import Notes
 from nodevet.host.nvml import Reading
 from nodevet.model import Device, Finding, Subject
@@ -45,10 +45,10 @@ class Roster:
             if value or key in self.notes.data:
                 self.notes.data[key] = msgspec.json.decode(msgspec.json.encode(value))
 
-    def inventory(self) -> list[Unit]:
+    def inventory(self) -> list[InventoryGpu]:
         """NVIDIA's GPUs, in the order of their slots."""
         return [
-            Unit(subject, known.device.uuid, known.device.index, known.layout)
+            InventoryGpu(subject, known.device.uuid, known.device.index, known.layout)
             for subject, known in sorted(self.known.items())
             if known.layout and known.device.uuid
         ]

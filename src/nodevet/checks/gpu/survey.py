@@ -6,31 +6,31 @@ from msgspec.structs import replace
 
 from nodevet.checks import failed, passed, skipped, unknown, warned
 from nodevet.checks.gpu import amd, health, inventory, presence
-from nodevet.checks.gpu.options import Options
+from nodevet.checks.gpu.options import GpuOptions
 from nodevet.checks.gpu.roster import NAMELESS, Roster, called
 from nodevet.host import allocation, amdgpu, gpus
-from nodevet.host.nvml import Reading, Snapshot, Status
+from nodevet.host.nvml import NvmlPoll, NvmlStatus, Reading
 from nodevet.model import Device, Finding, Remedy, Subject
 
 _REASONS: dict[int, str] = {
-    Status.LIBRARY_NOT_FOUND: "libnvidia-ml.so.1 cannot be loaded",
-    Status.DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
+    NvmlStatus.LIBRARY_NOT_FOUND: "libnvidia-ml.so.1 cannot be loaded",
+    NvmlStatus.DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
 }
-_BROKEN = (Status.UNKNOWN, Status.INSUFFICIENT_POWER, Status.IRQ_ISSUE, Status.RESET_REQUIRED)
+_BROKEN = (NvmlStatus.UNKNOWN, NvmlStatus.INSUFFICIENT_POWER, NvmlStatus.IRQ_ISSUE, NvmlStatus.RESET_REQUIRED)
 
 
-class Survey:
+class GpuSurvey:
     def __init__(
         self,
-        options: Options,
+        options: GpuOptions,
         roster: Roster,
-        snapshot: Snapshot,
-        cards: Sequence[amdgpu.Card] | None,
-        bus: Sequence[gpus.Card],
+        snapshot: NvmlPoll,
+        cards: Sequence[amdgpu.AmdCard] | None,
+        bus: Sequence[gpus.PciGpu],
     ) -> None:
         """`cards` is None if they could not be read."""
         self.options, self.roster, self.snapshot, self.cards, self.bus = options, roster, snapshot, cards, bus
-        open_to_us = [gpu for gpu in snapshot.gpus if gpu.refusal != Status.NO_PERMISSION]
+        open_to_us = [gpu for gpu in snapshot.gpus if gpu.refusal != NvmlStatus.NO_PERMISSION]
         self.confined = allocation.confined() or len(open_to_us) < len(snapshot.gpus)
         self._cards_of_nvidia = [card for card in bus if card.id.startswith("10de") and card.driver in ("", "nvidia")]
         slots = [Subject.gpu(card.address) for card in self._cards_of_nvidia]
@@ -49,7 +49,7 @@ class Survey:
         known = self.roster.known.get(subject)
         return [gpu.uuid or (known.device.uuid if known else ""), *(part.uuid for part in gpu.slices)]
 
-    def _knows(self, card: amdgpu.Card) -> bool:
+    def _knows(self, card: amdgpu.AmdCard) -> bool:
         return Subject.gpu(card.address) in self.roster.known
 
     def listed(self, slow_since: dict[str, float], now: float) -> Iterator[Finding]:
@@ -110,20 +110,20 @@ class Survey:
             return failed(node, "driver-hung", f"the NVIDIA driver hangs: {how}")
         if snapshot.crash:
             return unknown(node, f"the NVML child crashed: {snapshot.crash}")
-        if snapshot.error == Status.LIB_RM_VERSION_MISMATCH:
+        if snapshot.error == NvmlStatus.LIB_RM_VERSION_MISMATCH:
             message = "NVIDIA's libraries are of another version than its kernel module; reload the module or reboot"
             return failed(node, "driver-mismatch", message)
-        if snapshot.error == Status.GPU_IS_LOST:
+        if snapshot.error == NvmlStatus.GPU_IS_LOST:
             return failed(node, "gpu-lost", "NVML cannot start, as a GPU has fallen off the bus", Remedy.REBOOT)
-        barred = snapshot.error in (Status.NO_PERMISSION, Status.OPERATING_SYSTEM)
+        barred = snapshot.error in (NvmlStatus.NO_PERMISSION, NvmlStatus.OPERATING_SYSTEM)
         if (
             snapshot.error in _BROKEN
             and (count or self.roster.notes.seen or (self._cards_of_nvidia and not in_container))
             and not self.confined
         ):
-            return failed(node, "driver-error", f"NVML cannot start: {Status.spell(snapshot.error)}")
+            return failed(node, "driver-error", f"NVML cannot start: {NvmlStatus.spell(snapshot.error)}")
         if not snapshot.counted and not (barred and self.confined and not count):
-            return unknown(node, f"NVML cannot start: {Status.spell(snapshot.error)}")
+            return unknown(node, f"NVML cannot start: {NvmlStatus.spell(snapshot.error)}")
         if self.cards is None:
             return unknown(node, "cannot read /sys/class/drm")
         if found + missing < count and not presence.given_a_share():

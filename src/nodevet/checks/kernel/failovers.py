@@ -36,7 +36,7 @@ async def with_patience(findings: list[Finding], host: Host, checks: Sequence[Ch
     return [patient(finding) for finding in findings]
 
 
-def _serves(subject: str, mount: mounts.Mount) -> bool:
+def _serves(subject: str, mount: mounts.MountEntry) -> bool:
     kind, _, name = subject.partition(":")
     server, _, export = mount.source.partition(":/")
     if kind == "lustre":  # scratch-OST0001 is a target of mgs@o2ib:/scratch

@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet.checks.base import warned
-from nodevet.checks.kernel.interpreter import Interpreter, Memory
-from nodevet.checks.kernel.lines import Record
+from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
+from nodevet.checks.kernel.lines import KernelRecord
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.sources import Batch, KmsgSource, TextSource
 from nodevet.host import Host, boot
@@ -26,7 +26,7 @@ class Cursor(msgspec.Struct):
     path: str
     boot_id: str
     position: Any = None
-    memory: Memory = msgspec.field(default_factory=Memory)
+    memory: InterpreterState = msgspec.field(default_factory=InterpreterState)
     old: bool = True  # reading what was there before the agent started in this boot
     first: bool = True  # and no agent has read this log before
 
@@ -78,7 +78,7 @@ class Follower:
         found, self._found, self._index = self._found, [], {}
         return found if len(found) <= 2 * MAX_ERRORS else _last_words(found)
 
-    def _of_this_boot(self, record: Record, uptime: float, booted: datetime) -> bool:
+    def _of_this_boot(self, record: KernelRecord, uptime: float, booted: datetime) -> bool:
         if isinstance(self.source, KmsgSource):
             return True
         restarted = record.uptime is not None and record.uptime < 60 < self._uptime - record.uptime
@@ -108,9 +108,9 @@ class Follower:
 
     def _forget_all(self) -> None:
         self._found, self._index, self._misdated = [], {}, None
-        self._interpreter = Interpreter(self._rules, Memory())
+        self._interpreter = Interpreter(self._rules, InterpreterState())
 
-    def _interpret(self, record: Record, time: datetime) -> None:
+    def _interpret(self, record: KernelRecord, time: datetime) -> None:
         seconds = record.uptime if record.uptime is not None else (record.time or time).timestamp()
         repeats = range(min(record.count, MAX_ERRORS))
         for finding in (finding for _ in repeats for finding in self._interpreter.read(record.message, seconds, time)):

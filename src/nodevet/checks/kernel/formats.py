@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 
-class Line(Struct):
+class LogLine(Struct):
     message: str
     stamped: bool = True  # it has a prefix that shows it to be the start of a record
     kernel: bool = True
@@ -77,21 +77,21 @@ _SURELY_HOST = re.compile(
 )
 
 
-def parse_line(text: str) -> Line:
+def parse_line(text: str) -> LogLine:
     margin = _end(_MARGIN, text)
     line = _labelled(text[margin:].rstrip())
     line.indent += len(text[:margin].expandtabs())
     return line
 
 
-def parse_kmsg_line(text: str) -> tuple[int, Line] | None:
+def parse_kmsg_line(text: str) -> tuple[int, LogLine] | None:
     """A record as /dev/kmsg gives it, and its sequence number."""
     if not (match := _KMSG.match(text)):
         return None
     message = text[match.end() :]
     if "\\x" in message:
         message = _ESCAPE.sub(lambda byte: bytes([int(byte[1], 16)]), message.encode()).decode(errors="replace")
-    return int(match[2]), Line(message.strip(), kernel=int(match[1]) < 8, uptime=int(match[3]) / 1e6)
+    return int(match[2]), LogLine(message.strip(), kernel=int(match[1]) < 8, uptime=int(match[3]) / 1e6)
 
 
 def _end(pattern: re.Pattern[str], text: str) -> int:
@@ -99,7 +99,7 @@ def _end(pattern: re.Pattern[str], text: str) -> int:
     return match.end() if match else 0
 
 
-def _labelled(text: str) -> Line:
+def _labelled(text: str) -> LogLine:
     """pdsh and grep, in either order, before any format."""
     if line := _stamped(text):
         return line
@@ -124,15 +124,15 @@ def _labelled(text: str) -> Line:
     return line
 
 
-def _bare(text: str) -> Line:
+def _bare(text: str) -> LogLine:
     """`dmesg -t` and `journalctl -o cat`."""
     body = text.lstrip()
-    line = _message(Line(body, stamped=False, indent=len(text) - len(body)), body)
+    line = _message(LogLine(body, stamped=False, indent=len(text) - len(body)), body)
     line.kernel &= not _QUOTES_A_LOG.search(body) or bool(_CRASH.match(body))
     return line
 
 
-def _stamped(text: str) -> Line | None:
+def _stamped(text: str) -> LogLine | None:
     if raw := parse_kmsg_line(text):
         return raw[1]
     if text.startswith(('{"', '{ "')):
@@ -140,14 +140,14 @@ def _stamped(text: str) -> Line | None:
     if not (match := _FACILITY.match(text)):
         return _dated(text)
     rest = text[match.end() :].lstrip()
-    line = _rfc5424(rest) or _dated(rest) or _message(Line(""), rest)
+    line = _rfc5424(rest) or _dated(rest) or _message(LogLine(""), rest)
     line.kernel &= int(match["priority"]) < 8 if match["priority"] else match["name"] == "kern"
     return line
 
 
-def _dated(text: str) -> Line | None:
+def _dated(text: str) -> LogLine | None:
     if match := _DMESG.match(text):
-        line = Line("", date=match["date"] or match["iso"] or "", relative=bool(match["relative"]))
+        line = LogLine("", date=match["date"] or match["iso"] or "", relative=bool(match["relative"]))
         line.uptime = float(match["uptime"]) if match["uptime"] else None
         rest = text[match.end() :].lstrip()
         sender = _SENDER.match(rest)
@@ -156,7 +156,7 @@ def _dated(text: str) -> Line | None:
             return _tagged(line, rest[sender.end() :])
         return _message(line, rest)
     if match := _SYSLOG.match(text):
-        line, rest = Line("", date=match[1]), text[match.end() :]
+        line, rest = LogLine("", date=match[1]), text[match.end() :]
         if _DMESG.match(rest):  # dmesg, through a container's log
             return _tagged(line, rest)
         sender = _SENDER.match(rest)
@@ -164,28 +164,28 @@ def _dated(text: str) -> Line | None:
         line.host, line.kernel = sender[1] or "", bool(sender[2])
         return _tagged(line, rest[sender.end() :])
     if text.startswith("kernel: "):
-        return _tagged(Line(""), text.removeprefix("kernel:"))
+        return _tagged(LogLine(""), text.removeprefix("kernel:"))
     return None
 
 
-def _rfc5424(text: str) -> Line | None:
+def _rfc5424(text: str) -> LogLine | None:
     if not (match := _RFC5424.match(text)):
         return None
-    line = Line("", date=match[1], host=match[2].strip("-"), kernel=match[3] == "kernel -")
+    line = LogLine("", date=match[1], host=match[2].strip("-"), kernel=match[3] == "kernel -")
     return _tagged(line, text[match.end() :])
 
 
-def _json(text: str) -> Line:
+def _json(text: str) -> LogLine:
     try:
         entry = msgspec.json.decode(text, type=_Entry, strict=False)
         date, uptime = f"{entry.time / 1e6}" if entry.time else "", entry.uptime and entry.uptime / 1e6
     except (msgspec.DecodeError, RecursionError, OverflowError):
-        return Line(text, stamped=False, kernel=False)
+        return LogLine(text, stamped=False, kernel=False)
     kernel = entry.transport == "kernel" and entry.facility == "0"
-    return Line(entry.message.strip(), kernel=kernel, host=entry.host, date=date, uptime=uptime)
+    return LogLine(entry.message.strip(), kernel=kernel, host=entry.host, date=date, uptime=uptime)
 
 
-def _tagged(line: Line, text: str) -> Line:
+def _tagged(line: LogLine, text: str) -> LogLine:
     """What follows `kernel:`."""
     text = text.lstrip()
     if repeated := _REPEATED.fullmatch(text):
@@ -195,7 +195,7 @@ def _tagged(line: Line, text: str) -> Line:
     return _message(line, text)
 
 
-def _message(line: Line, text: str) -> Line:
+def _message(line: LogLine, text: str) -> LogLine:
     text = text[_end(_CALLER, text) :]
     line.message = text.replace("#012", "\n").replace("\\x0a", "\n").replace("#011", "\t").strip()
     if _PROGRAM.match(line.message) and not _CRASH.match(line.message):

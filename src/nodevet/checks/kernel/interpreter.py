@@ -5,14 +5,14 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from nodevet.checks.kernel.meaning import FAILED_GPU, Level, filled
-from nodevet.checks.kernel.memory import Memory, Sighting, Tally, keep
+from nodevet.checks.kernel.meaning import FAILED_GPU, RuleLevel, filled
+from nodevet.checks.kernel.memory import InterpreterState, RuleMatches, Sighting, keep
 from nodevet.checks.kernel.rules import Hit, Rules
 from nodevet.checks.kernel.xids import read_xid
 from nodevet.model import MAX_EVIDENCE, Finding, Occurrence, Outcome, Remedy, Subject, one_line
-from nodevet.policy.terms import strength
+from nodevet.policy.plan import strength
 
-__all__ = ["Interpreter", "Memory"]
+__all__ = ["Interpreter", "InterpreterState"]
 
 THEN_WITHIN = 10.0
 RECOVERY_WITHIN = 60.0  # for a line that does not say what has recovered
@@ -23,7 +23,7 @@ MAX_RECORD = 16384
 class Interpreter:
     """Reads one log's records in order. Only the start of a record selects a rule: the rest may be a user's text."""
 
-    def __init__(self, rules: Rules, memory: Memory) -> None:
+    def __init__(self, rules: Rules, memory: InterpreterState) -> None:
         self.rules = rules
         self.memory = memory
         self._message = ""
@@ -73,13 +73,13 @@ class Interpreter:
         if self.memory.failed_gpu and self._within(self.memory.failed_at, BLAME_WITHIN):
             values = values | {FAILED_GPU: self.memory.failed_gpu}
         subject, code = rule.subject_of(values) or Subject.NODE, rule.code_of(values)
-        if rule.severity is Level.HARMLESS or self._excused(rule.code, values):
+        if rule.severity is RuleLevel.HARMLESS or self._excused(rule.code, values):
             return
         if (rule.count > 1 or rule.recovery) and self._count(hit, subject, code) < rule.count:
             if not rule.warn_early:
                 return
             remedy = min(rule.remedy, Remedy.INVESTIGATE, key=strength)
-            rule = replace(rule, severity=Level.WARNING, remedy=remedy, survives_reboot=False)
+            rule = replace(rule, severity=RuleLevel.WARNING, remedy=remedy, survives_reboot=False)
         yield rule.finding(subject, code, filled(rule.message, values), time, evidence, bool(rule.recovery))
 
     def _count(self, hit: Hit, subject: str, code: str) -> int:
@@ -87,7 +87,7 @@ class Interpreter:
         old = self.memory.tallies.get(key)
         times = [then for then in old.times if self._within(then, hit.rule.within)] if old else []
         times = [*times, self._seconds][-hit.rule.count :]
-        keep(self.memory.tallies, key, Tally(hit.name, subject, code, times))
+        keep(self.memory.tallies, key, RuleMatches(hit.name, subject, code, times))
         return len(times)
 
     def _excused(self, code: str, values: dict[str, str]) -> bool:

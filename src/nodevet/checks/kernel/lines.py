@@ -9,7 +9,7 @@ import re2
 from msgspec import Struct
 
 from nodevet.checks.kernel.dates import parse_date
-from nodevet.checks.kernel.formats import Line, parse_kmsg_line, parse_line
+from nodevet.checks.kernel.formats import LogLine, parse_kmsg_line, parse_line
 from nodevet.checks.kernel.patterns import Regex
 
 MAX_LINE = 8192  # bytes; a kernel record has at most 1024
@@ -29,7 +29,7 @@ _NOISE = re.compile(rb"\x1b\[[0-9;]*[mK]|\0+|\xef\xbb\xbf")
 _NO_BREAK_SPACE = b"\xc2\xa0"
 
 
-class Record(Struct, frozen=True):
+class KernelRecord(Struct, frozen=True):
     host: str = ""
     message: str = ""
     uptime: float | None = None
@@ -39,7 +39,7 @@ class Record(Struct, frozen=True):
     count: int = 1  # syslog's "message repeated N times"
 
 
-def parse_kmsg(record: bytes) -> tuple[int, Record | None]:
+def parse_kmsg(record: bytes) -> tuple[int, KernelRecord | None]:
     """One read of /dev/kmsg: its sequence number (-1 if it has none), and the record unless user space wrote it."""
     parsed = parse_kmsg_line(record.partition(b"\n")[0].decode(errors="replace"))
     if not parsed:
@@ -47,7 +47,7 @@ def parse_kmsg(record: bytes) -> tuple[int, Record | None]:
     sequence, line = parsed
     if not line.kernel:
         return sequence, None
-    return sequence, Record(message=line.message, uptime=line.uptime, boot=bool(_BANNER.match(line.message)))
+    return sequence, KernelRecord(message=line.message, uptime=line.uptime, boot=bool(_BANNER.match(line.message)))
 
 
 class LogReader:
@@ -75,7 +75,7 @@ class LogReader:
         # One pattern, as a second pass over the bytes would cost as much as the first.
         self._wanted = re2.compile(b"%b|%b" % (_MARKS.pattern, prefilter.pattern), prefilter.options)
 
-    def feed(self, data: bytes) -> list[Record]:
+    def feed(self, data: bytes) -> list[KernelRecord]:
         self._fed += len(data)
         records = []
         if self._cut:
@@ -96,17 +96,17 @@ class LogReader:
         self._partial, self._cut = rest[:MAX_LINE], len(rest) > MAX_LINE
         return records
 
-    def flush(self) -> list[Record]:
+    def flush(self) -> list[KernelRecord]:
         """The end of the input also ends its last line."""
         return self._finish(self._fed)
 
-    def _finish(self, end: int) -> list[Record]:
+    def _finish(self, end: int) -> list[KernelRecord]:
         records = self._read(self._held + self._partial + b"\n", hold=0)
         self._partial, self._cut = b"", False
         self.consumed = self._held_at = end
         return records
 
-    def _read(self, raw: bytes, hold: int) -> list[Record]:
+    def _read(self, raw: bytes, hold: int) -> list[KernelRecord]:
         """The records that start in these whole lines, but for the last `hold`, which are kept for next time."""
         block = _cleaned(raw)
         limit, raw_limit = _before_last(hold, block), _before_last(hold, raw)
@@ -118,7 +118,9 @@ class LogReader:
                 line, done = record
                 time = parse_date(line.date) if line.date else None
                 offset = self._held_at + offsets.get(start, start)
-                records.append(Record(line.host, line.message, line.uptime, time, _is_boot(line), offset, line.count))
+                records.append(
+                    KernelRecord(line.host, line.message, line.uptime, time, _is_boot(line), offset, line.count)
+                )
         self._held, self._held_at = raw[raw_limit:], self._held_at + raw_limit
         return records
 
@@ -139,7 +141,7 @@ class LogReader:
             start, at = block.rfind(b"\n", 0, found) + 1, block.index(b"\n", found) + 1
             yield start, not _MARKS.match(block, found) or bool(self._prefilter.search(block, start, at))
 
-    def _record(self, block: bytes, start: int, matched: bool) -> tuple[Line, int] | None:
+    def _record(self, block: bytes, start: int, matched: bool) -> tuple[LogLine, int] | None:
         """The record that starts here, if it is wanted, and where it ends."""
         if not self._strict and (heading := _HEADING.match(block, start)):
             self._heading = heading[1].decode()
@@ -168,13 +170,13 @@ class LogReader:
         head.host = head.host or self._heading
         return head, end
 
-    def _continues(self, line: Line) -> bool:
+    def _continues(self, line: LogLine) -> bool:
         """Such a line may be a part of a user's file name, whatever it looks like."""
         plainly = self._strict or (self.stamped and not line.stamped)
         return line.indent >= self._margin + (1 if plainly else HANGING_INDENT)
 
 
-def _is_boot(line: Line) -> bool:
+def _is_boot(line: LogLine) -> bool:
     return bool(_BANNER.match(line.message) or (not line.stamped and _JOURNAL_BOOT.fullmatch(line.message)))
 
 
@@ -196,7 +198,7 @@ def _line_starts(block: bytes) -> Iterator[int]:
     return accumulate((len(line) + 1 for line in block.split(b"\n")), initial=0)
 
 
-def _lines(block: bytes, start: int, limit: int) -> Iterator[tuple[Line, int]]:
+def _lines(block: bytes, start: int, limit: int) -> Iterator[tuple[LogLine, int]]:
     """Each line from `start`, and where it ends."""
     while start < limit:
         end = block.index(b"\n", start)

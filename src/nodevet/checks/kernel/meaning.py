@@ -16,7 +16,7 @@ FAILED_GPU = "failed_gpu"  # every rule has this placeholder
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
-class Level(StrEnum):
+class RuleLevel(StrEnum):
     HARMLESS = "harmless"
     WARNING = "warning"
     CRITICAL = "critical"
@@ -27,7 +27,7 @@ class Meaning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     message: str = ""
     """What happened. Anyone on the node can read it, so leave out text that a user chose."""
-    severity: Level = Level.CRITICAL
+    severity: RuleLevel = RuleLevel.CRITICAL
     """`critical`, `warning`, or `harmless` for a line that means nothing."""
     remedy: Remedy = Remedy.INVESTIGATE
     """`restart_job` makes it a job's error: an event, and no fault."""
@@ -53,7 +53,7 @@ class Meaning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise OptionError("lasts", "must be longer than 0s")
 
     def finding(self, subject: str, code: str, message: str, time: datetime, evidence: str, recovers: bool) -> Finding:
-        critical = self.severity is Level.CRITICAL and self.remedy is not Remedy.RESTART_JOB
+        critical = self.severity is RuleLevel.CRITICAL and self.remedy is not Remedy.RESTART_JOB
         occurrence = Occurrence(
             time,
             recovers,
@@ -129,7 +129,7 @@ class Rule(Meaning, frozen=True, kw_only=True):
             raise OptionError("pattern", "needs at least one pattern")
         if not 1 <= self.count <= MAX_COUNT:
             raise OptionError("count", f"must be from 1 to {MAX_COUNT}")
-        if not self.message and self.severity is not Level.HARMLESS:
+        if not self.message and self.severity is not RuleLevel.HARMLESS:
             raise OptionError("message", "this key is required")
         if self.until and not self.then:
             raise OptionError("until", "has no effect without `then`")

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 MAX_ENTRIES = 128  # of each kind
 
-_Entry = TypeVar("_Entry", "Tally", "Sighting")
+_Entry = TypeVar("_Entry", "RuleMatches", "Sighting")
 
 
-class Tally(Struct, array_like=True):
+class RuleMatches(Struct, array_like=True):
     """When a rule last matched, for one subject."""
 
     rule: str
@@ -28,8 +28,8 @@ class Sighting(Struct, array_like=True):
     text: str = ""
 
 
-class Memory(Struct, omit_defaults=True):
-    tallies: dict[str, Tally] = {}
+class InterpreterState(Struct, omit_defaults=True):
+    tallies: dict[str, RuleMatches] = {}
     waiting: dict[str, Sighting] = {}  # for a rule's `then`
     excuses: dict[str, Sighting] = {}
     failed_gpu: str = ""  # the subject that last needed a repair: some lines name no GPU

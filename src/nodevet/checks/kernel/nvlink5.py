@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from nodevet.checks.kernel.meaning import Level, Xid
+from nodevet.checks.kernel.meaning import RuleLevel, Xid
 from nodevet.checks.kernel.patterns import compiled, groups
 from nodevet.model import Remedy
 
@@ -31,7 +31,7 @@ def reading(xid: Xid, number: int, text: bytes) -> Xid:
     if number == 145 and unit == "RLW_RXPIPE" and status & 0x7 and info & _reset_bit(info):
         fatal = True
     if fatal:
-        return replace(xid, severity=Level.CRITICAL, remedy=Remedy.RESET_GPU, message=f"fatal {message}")
+        return replace(xid, severity=RuleLevel.CRITICAL, remedy=Remedy.RESET_GPU, message=f"fatal {message}")
     return replace(xid, message=f"non-fatal {message}")
 
 

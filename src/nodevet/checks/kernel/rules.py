@@ -11,11 +11,11 @@ import msgspec
 import re2
 
 from nodevet.checks.kernel import patterns
-from nodevet.checks.kernel.meaning import Level, Rule, Xid
+from nodevet.checks.kernel.meaning import Rule, RuleLevel, Xid
 from nodevet.checks.kernel.patterns import Patterns, Regex
 from nodevet.config import Duration, OptionError, Table, decode, suggest
 from nodevet.config.document import normal, read_toml
-from nodevet.config.trust import distrust
+from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
 from nodevet.model import Remedy, as_code
 
@@ -101,7 +101,7 @@ def _read(files: Sequence[Path]) -> Table:
     site = Table()
     for path in files:
         try:
-            if os.geteuid() == 0 and (why := distrust(str(path))):
+            if os.geteuid() == 0 and (why := find_trust_problem(str(path))):
                 raise BadInput(f"{path}: root refuses these rules: {why}")
             site.merge({normal(key): value for key, value in read_toml(path).items()}, path)
         except OSError as error:
@@ -145,7 +145,7 @@ def _xids(site: Table) -> dict[str, Xid]:
         if not row.startswith("#"):
             numbers, severity, remedy, flags, message = row.split("\t")
             marks: dict[str, Any] = dict.fromkeys(flags.strip("-").split(), True)
-            xid = Xid(severity=Level(severity), remedy=Remedy(remedy), message=message, **marks)
+            xid = Xid(severity=RuleLevel(severity), remedy=Remedy(remedy), message=message, **marks)
             xids.update(dict.fromkeys(numbers.split(), xid))
     for name, table in _by_name(site, {}).items():
         if name != UNKNOWN_XID and not (name.isascii() and name.isdigit() and len(name) < 7):
@@ -162,6 +162,6 @@ def _site_xid(table: Table, old: Xid) -> Xid:
     # Either key alone must take effect on an Xid that was harmless, or a job's error.
     if "severity" in changes and old.remedy in (Remedy.RESTART_JOB, Remedy.NONE):
         implied["remedy"] = Remedy.INVESTIGATE
-    if "remedy" in changes and (old.severity is Level.HARMLESS or old.remedy is Remedy.RESTART_JOB):
-        implied["severity"] = Level.WARNING if new.remedy is Remedy.NONE else Level.CRITICAL
+    if "remedy" in changes and (old.severity is RuleLevel.HARMLESS or old.remedy is Remedy.RESTART_JOB):
+        implied["severity"] = RuleLevel.WARNING if new.remedy is Remedy.NONE else RuleLevel.CRITICAL
     return msgspec.structs.replace(old, **implied | changes)

@@ -9,8 +9,8 @@ from msgspec.structs import asdict, replace
 from nodevet import policy
 from nodevet.checks.attempt import safe
 from nodevet.checks.base import passed, unknown
-from nodevet.checks.kernel.interpreter import Interpreter, Memory
-from nodevet.checks.kernel.lines import Record
+from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
+from nodevet.checks.kernel.lines import KernelRecord
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.skimmer import Skimmer
 from nodevet.checks.kernel.unpack import Damaged
@@ -52,7 +52,7 @@ def scan(pieces: Iterable[bytes], rules: Rules) -> Scan:
     started = datetime.now(UTC)
     empty, damage = True, ""
 
-    def take(records: list[Record]) -> None:
+    def take(records: list[KernelRecord]) -> None:
         for record in records:
             if record.host not in hosts:
                 if len(hosts) >= MAX_HOSTS:
@@ -82,7 +82,7 @@ def scan(pieces: Iterable[bytes], rules: Rules) -> Scan:
 
 class _Host:
     def __init__(self, name: str, rules: Rules, undated: datetime) -> None:
-        self._plan = policy.Plan(one_line(name) or NAMELESS, {CHECK: policy.Terms()}, waits=False)
+        self._plan = policy.Plan(one_line(name) or NAMELESS, {CHECK: policy.CheckPolicy()}, waits=False)
         self._rules, self._undated = rules, undated
         self._record = policy.Record()
         self._job_errors: dict[tuple[str, str], JobError] = {}
@@ -91,7 +91,7 @@ class _Host:
         self._begin()
 
     def _begin(self) -> None:
-        self._interpreter = Interpreter(self._rules, Memory())
+        self._interpreter = Interpreter(self._rules, InterpreterState())
         self._judged: dict[tuple[str, str], set[tuple[Outcome, Remedy]]] = {}
         self._seconds = self._uptime = 0.0
         self._time = _STILL
@@ -100,7 +100,7 @@ class _Host:
     def has_news(self) -> bool:
         return bool(self._record.faults or self._job_errors or self._earlier)
 
-    def read(self, record: Record) -> None:
+    def read(self, record: KernelRecord) -> None:
         if self._is_new_boot(record):
             self._reboot()
         if record.time:
@@ -115,7 +115,7 @@ class _Host:
                 else:
                     self._judge(finding, record.time or self._undated)
 
-    def _is_new_boot(self, record: Record) -> bool:
+    def _is_new_boot(self, record: KernelRecord) -> bool:
         if record.time and record.time < self._time:  # an older file after a newer one, or `journalctl -r`
             return False
         return record.boot or (record.uptime is not None and record.uptime < min(JUST_BOOTED, self._uptime - 10))
@@ -164,7 +164,7 @@ class _Host:
 
     def _observe(self, finding: Finding) -> None:
         now = policy.Now(_STILL, 0.0, str(self._boots), 0.0)
-        self._record = policy.observe(self._record, self._plan, now, policy.Report(CHECK, [finding])).record
+        self._record = policy.observe(self._record, self._plan, now, policy.CheckReport(CHECK, [finding])).record
 
     def _verdict(self) -> Verdict:
         return policy.verdict(replace(self._record, pending=False), self._plan)

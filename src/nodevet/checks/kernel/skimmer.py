@@ -5,7 +5,7 @@ from copy import copy
 from functools import cache
 
 from nodevet.checks.kernel import patterns
-from nodevet.checks.kernel.lines import LogReader, Record
+from nodevet.checks.kernel.lines import KernelRecord, LogReader
 from nodevet.checks.kernel.rules import XID_LINE, Rules
 
 
@@ -20,13 +20,13 @@ class Skimmer:
         self._unseen = {rule.code for rule in self._rules if rule.recovery or rule.then or rule.until}
         self.reader = LogReader(self._prefilter(), strict=False)
 
-    def feed(self, data: bytes) -> list[Record]:
+    def feed(self, data: bytes) -> list[KernelRecord]:
         return self._read(lambda reader: reader.feed(data))
 
-    def flush(self) -> list[Record]:
+    def flush(self) -> list[KernelRecord]:
         return self._read(LogReader.flush)
 
-    def _read(self, step: Callable[[LogReader], list[Record]]) -> list[Record]:
+    def _read(self, step: Callable[[LogReader], list[KernelRecord]]) -> list[KernelRecord]:
         before = copy(self.reader)
         records = step(self.reader)
         if not (records and self._unseen):

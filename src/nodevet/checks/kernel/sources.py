@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nodevet.checks.kernel.lines import LogReader, Record, parse_kmsg
+from nodevet.checks.kernel.lines import KernelRecord, LogReader, parse_kmsg
 from nodevet.checks.kernel.rules import Rules
 from nodevet.host import Host
 from nodevet.host.inotify import FileWatch
@@ -25,7 +25,7 @@ QUIET = 0.015  # seconds of rest after text that held nothing of interest
 
 @dataclass
 class Batch:
-    records: list[Record] = field(default_factory=list)
+    records: list[KernelRecord] = field(default_factory=list)
     more: bool = False
     lost: str = ""  # what was missed, if anything
     text: bytes = b""  # of a text log: all the lines, which end at the offset `end` as records count it

@@ -8,7 +8,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from nodevet.checks.kernel import nvlink5
-from nodevet.checks.kernel.meaning import Level, Xid
+from nodevet.checks.kernel.meaning import RuleLevel, Xid
 from nodevet.checks.kernel.patterns import compiled
 from nodevet.checks.kernel.rules import XID_LINE, Rules
 from nodevet.model import ASK_FOR_RESET, MAX_EVIDENCE, Finding, Occurrence, Outcome, Remedy, Subject
@@ -50,18 +50,18 @@ def read_xid(rules: Rules, record: bytes, time: datetime) -> Finding | None:
     if number in NVLINK5:
         xid = nvlink5.reading(xid, number, text)
     elif number == CONTAINED and compiled(_NEEDS_RESET).search(text):
-        xid = replace(xid, severity=Level.CRITICAL, remedy=Remedy.RESET_GPU, message="an error that needs a reset")
+        xid = replace(xid, severity=RuleLevel.CRITICAL, remedy=Remedy.RESET_GPU, message="an error that needs a reset")
     elif number == ACTION_CHANGED and (change := compiled(_CHANGE).search(text)):
         old, new = int(change[1], 16), int(change[2], 16)
         if not new:
             return _mended(subject, time, evidence, reset=old in ASK_FOR_RESET) if old else None
         remedy, wish = ACTIONS.get(new, (Remedy.INVESTIGATE, f"recovery action {new}"))
-        xid = replace(xid, severity=Level.CRITICAL, remedy=remedy, message=f"the driver asks for {wish}")
+        xid = replace(xid, severity=RuleLevel.CRITICAL, remedy=remedy, message=f"the driver asks for {wish}")
     return _finding(xid, subject, number, time, evidence)
 
 
 def _finding(xid: Xid, subject: str, number: int, time: datetime, evidence: str) -> Finding | None:
-    if not xid.enabled or xid.severity is Level.HARMLESS:
+    if not xid.enabled or xid.severity is RuleLevel.HARMLESS:
         return None
     message = f"GPU {subject.removeprefix('gpu:')}: {xid.message} (Xid {number})"
     return xid.finding(subject, f"xid-{number}", message, time, evidence, recovers=number == ACTION_CHANGED)

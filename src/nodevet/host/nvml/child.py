@@ -75,7 +75,7 @@ def spawn(function: Callable[..., None], *arguments: Any) -> threading.Thread:
     return thread
 
 
-class Gpu:
+class GpuReader:
     """The questions of one poll about one GPU. Each is guarded by itself, and gives None if it has no answer."""
 
     def __init__(self, handle: Any) -> None:
@@ -185,7 +185,7 @@ class Gpu:
     def slices(self) -> list[dict[str, Any]]:
         handles = [self.ask("MigDeviceHandleByIndex", n) for n in range(self.ask("MaxMigDeviceCount") or 0)]
         slices = []
-        for part in map(Gpu, filter(None, handles)):
+        for part in map(GpuReader, filter(None, handles)):
             sizes = part.ask("Attributes")
             attributes = {name: getattr(sizes, name) for name, _ in sizes._fields_} if sizes else {}
             names = {"uuid": part.ask("UUID") or "", "name": part.ask("Name") or ""}
@@ -253,7 +253,7 @@ class Driver:
     def read(self, index: int) -> None:
         found: dict[str, Any] = {"index": index}
         try:
-            gpu = Gpu(nv.nvmlDeviceGetHandleByIndex(index))
+            gpu = GpuReader(nv.nvmlDeviceGetHandleByIndex(index))
             pci = nv.nvmlDeviceGetPciInfo(gpu.handle)
             found["address"] = pci.busId or f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}"
             send("gpu", found)
@@ -273,7 +273,7 @@ class Driver:
         found |= gpu.health()
         up, wiring = self.wirings.get(uuid, ([], {}))
         if (up != gpu.up or wiring.get("peers") is None) and LOST not in gpu.errors.values():
-            wiring = Gpu(gpu.handle).wiring(gpu.up)  # apart, as an error in this says nothing of its health
+            wiring = GpuReader(gpu.handle).wiring(gpu.up)  # apart, as an error in this says nothing of its health
             self.wirings[uuid] = gpu.up, wiring
         return send("gpu", {**found, **wiring, "errors": gpu.errors, "answered": True})
 

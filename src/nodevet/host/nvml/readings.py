@@ -6,7 +6,7 @@ from enum import IntEnum
 from msgspec import Struct
 
 
-class Status(IntEnum):
+class NvmlStatus(IntEnum):
     """The return codes that we tell apart."""
 
     NOT_SUPPORTED = 3
@@ -90,10 +90,10 @@ class Reading(Struct):
 
     @property
     def usable(self) -> bool:
-        return self.answered and not self.refusal and Status.GPU_IS_LOST not in self.errors.values()
+        return self.answered and not self.refusal and NvmlStatus.GPU_IS_LOST not in self.errors.values()
 
 
-class Snapshot(Struct):
+class NvmlPoll(Struct):
     """One poll."""
 
     error: int = 0  # the code with which NVML would not start
@@ -106,11 +106,11 @@ class Snapshot(Struct):
     @property
     def counted(self) -> bool:
         """Whether `gpus` is all that there is for this process, even if that is none."""
-        nothing = (Status.LIBRARY_NOT_FOUND, Status.DRIVER_NOT_LOADED, Status.GPU_NOT_FOUND)
+        nothing = (NvmlStatus.LIBRARY_NOT_FOUND, NvmlStatus.DRIVER_NOT_LOADED, NvmlStatus.GPU_NOT_FOUND)
         return bool(self.gpus) or self.error in nothing or not (self.error or self.hung or self.crash)
 
 
-class Event(Struct, frozen=True):
+class NvmlEvent(Struct, frozen=True):
     address: str
     xid: int
     time: datetime

@@ -12,10 +12,11 @@ from typing import Any
 
 import msgspec
 
-from nodevet.host.children import DYING, Child, Hung, Turns
 from nodevet.host.nvml import library
-from nodevet.host.nvml.readings import Event, Reading, Snapshot, Status
+from nodevet.host.nvml.readings import NvmlEvent, NvmlPoll, NvmlStatus, Reading
+from nodevet.host.subject_locks import SubjectLocks
 from nodevet.host.view import Host
+from nodevet.runtime.children import DYING, Child, Hung
 
 SUBJECT = "NVML"
 REPRIEVE = 3.0  # seconds that a child which is still attaching gets for the next try to begin
@@ -26,27 +27,27 @@ MAX_EVENTS = 128
 _COMMAND = (sys.executable, "-I", "-S", str(Path(__file__).with_name("child.py")))
 
 
-class Session:
+class NvmlSession:
     """At most one child, which stays attached between polls to hear events."""
 
     def __init__(self) -> None:
         self._child: Child | None = None
-        self._turns = Turns()
+        self._turns = SubjectLocks()
         self._began = 0.0
         self._received = bytearray()
-        self._snapshot: Snapshot | None = None  # of the poll under way, as far as it has come
+        self._snapshot: NvmlPoll | None = None  # of the poll under way, as far as it has come
         self._answered: asyncio.Future[None] | None = None
         self._upgraded = False
         self._reprieve: asyncio.TimerHandle | None = None
         self._ended: tuple[Child, float] | None = None  # and when
         self._suspects: list[int] = []  # asked last, in case a hang takes a lock that the others need
-        self._hang = Snapshot()  # what to repeat while that child is stuck
+        self._hang = NvmlPoll()  # what to repeat while that child is stuck
         self._absence: library.Absence | None = None
-        self._events: dict[tuple[str, int], Event] = {}
+        self._events: dict[tuple[str, int], NvmlEvent] = {}
         self._news = asyncio.Event()
         self._told = -SPACING
 
-    async def poll(self, host: Host, *, expected: bool = False, afresh: bool = False) -> Snapshot:
+    async def poll(self, host: Host, *, expected: bool = False, afresh: bool = False) -> NvmlPoll:
         """Returns by the deadline, with what there is by then.
 
         Unless GPUs are `expected`, a machine that had none is not asked each time. NVML lists the GPUs when it starts,
@@ -54,7 +55,7 @@ class Session:
         """
         absence, now = self._absence, host.clock()
         if absence and not expected and absence.holds(await library.traces(host), now):
-            return Snapshot(error=absence.error)
+            return NvmlPoll(error=absence.error)
         if afresh and not (self._reprieve or self._news.is_set()):
             self._end()
         self._news.clear()
@@ -64,10 +65,10 @@ class Session:
         self._absence = None
         if not (snapshot.gpus or self._reprieve):
             await self.close(DYING)
-            if snapshot.counted or snapshot.error in (Status.NO_PERMISSION, Status.OPERATING_SYSTEM):
+            if snapshot.counted or snapshot.error in (NvmlStatus.NO_PERMISSION, NvmlStatus.OPERATING_SYSTEM):
                 traces = await library.traces(host.within(2 * DYING))
                 # A library can't arrive without a trace, so short pauses are only for one that came as the child left.
-                awaited = snapshot.error == Status.LIBRARY_NOT_FOUND and not any(library.NAME in p for p in traces)
+                awaited = snapshot.error == NvmlStatus.LIBRARY_NOT_FOUND and not any(library.NAME in p for p in traces)
                 since = now - library.LONGEST_PAUSE * awaited
                 self._absence = library.Absence(
                     snapshot.error, traces, min(since, absence.since if absence else now), now
@@ -81,7 +82,7 @@ class Session:
         await self._news.wait()
         self._told = loop.time()
 
-    def take_events(self) -> list[Event]:
+    def take_events(self) -> list[NvmlEvent]:
         """The Xids since the last call, each once for a GPU."""
         if not self._child:  # else each brief attachment could ask for the next
             self._news.clear()
@@ -98,23 +99,23 @@ class Session:
         if self._child and not self._reprieve:
             await self.close(max(deadline - asyncio.get_running_loop().time(), DYING))
 
-    async def _poll(self, host: Host) -> Snapshot:
+    async def _poll(self, host: Host) -> NvmlPoll:
         loop, self._turns, self._upgraded = asyncio.get_running_loop(), host.turns, False
         allowed = host.deadline - loop.time()
         if self._ended and not self._ended[0].status.done():  # slow to go is not yet stuck
             await asyncio.wait([self._ended[0].status], timeout=self._ended[1] + allowed / 2 - loop.time())
         try:
             async with self._turns.take(SUBJECT, host.deadline + DYING):
-                self._hang = Snapshot()
+                self._hang = NvmlPoll()
                 return await self._ask(host, allowed)
         except Hung as hung:
             gpus = [Reading(gpu.index, hung=gpu.hung, address=gpu.address) for gpu in self._hang.gpus]
-            return Snapshot(hung="" if any(gpu.hung for gpu in gpus) else str(hung) or "no answer", gpus=gpus)
+            return NvmlPoll(hung="" if any(gpu.hung for gpu in gpus) else str(hung) or "no answer", gpus=gpus)
         except BaseException:
             self._end()
             raise
 
-    async def _ask(self, host: Host, allowed: float) -> Snapshot:
+    async def _ask(self, host: Host, allowed: float) -> NvmlPoll:
         loop, new = asyncio.get_running_loop(), not self._child
         if self._reprieve:
             self._reprieve.cancel()
@@ -127,7 +128,7 @@ class Session:
                 child.stdin.write(marshal.dumps((self._suspects, min(allowed / 16, 1.0))))
         assert self._answered
         await asyncio.wait([self._answered], timeout=host.deadline - loop.time())
-        snapshot = msgspec.structs.replace(self._snapshot or Snapshot())
+        snapshot = msgspec.structs.replace(self._snapshot or NvmlPoll())
         silent = [gpu for gpu in snapshot.gpus if not gpu.answered]
         if not self._answered.done():
             self._blame(snapshot, silent)
@@ -140,7 +141,7 @@ class Session:
         snapshot.gpus = sorted(snapshot.gpus, key=lambda gpu: gpu.index)
         return snapshot
 
-    def _blame(self, snapshot: Snapshot, silent: list[Reading]) -> None:
+    def _blame(self, snapshot: NvmlPoll, silent: list[Reading]) -> None:
         """A silent GPU may only be queuing behind an earlier one, unless a later one has answered."""
         if len(silent) == len(snapshot.gpus) != 1:
             snapshot.hung = "no answer"
@@ -182,13 +183,13 @@ class Session:
     def _take(self, kind: str, body: Any) -> None:
         if kind == "event":
             if all(body) and len(self._events) < MAX_EVENTS:
-                self._events.setdefault(body, Event(body[0], body[1], datetime.now(UTC)))
+                self._events.setdefault(body, NvmlEvent(body[0], body[1], datetime.now(UTC)))
             self._news.set()
             return
         if not self._answered or self._answered.done():
             return
         snapshot = self._snapshot = (
-            msgspec.convert(body, Snapshot) if kind == "driver" else self._snapshot or Snapshot()
+            msgspec.convert(body, NvmlPoll) if kind == "driver" else self._snapshot or NvmlPoll()
         )
         if kind == "gpu":
             reading = msgspec.convert(body, Reading)

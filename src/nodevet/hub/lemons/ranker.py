@@ -15,7 +15,7 @@ from nodevet.hub.lemons import faults, jobs, scores
 from nodevet.hub.lemons.tallies import DAY
 from nodevet.hub.options import HubOptions
 from nodevet.hub.records import NODES
-from nodevet.hub.storage import Store
+from nodevet.hub.storage import HubStore
 
 DAYS = 28
 SUSPECTS = 300  # nodes whose jobs get a close look
@@ -26,7 +26,7 @@ _Excesses = dict[str, tuple[float, float]]
 
 
 class Ranker:
-    def __init__(self, store: Store, options: HubOptions) -> None:
+    def __init__(self, store: HubStore, options: HubOptions) -> None:
         self._store = store
         self._options = options
         self._latest: Lemons | None = None

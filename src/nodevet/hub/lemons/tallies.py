@@ -9,7 +9,7 @@ from collections import Counter
 import msgspec
 
 from nodevet.api.fleet import SILENT, NodeEvent
-from nodevet.hub.records import INCIDENTS, NODES, Node, cause_of
+from nodevet.hub.records import INCIDENTS, NODES, NodeRecord, cause_of
 from nodevet.hub.storage import Turn, tables
 from nodevet.hub.storage.database import upsert
 from nodevet.model import Culprit, EventType, Severity, one_line
@@ -47,7 +47,7 @@ def _job(turn: Turn, event: NodeEvent) -> str:
     return (FAILED if event.status else PASSED) + one_line(event.user or event.by, 100)
 
 
-def _mark(event: NodeEvent, node: Node) -> str:
+def _mark(event: NodeEvent, node: NodeRecord) -> str:
     if event.type is EventType.ACTION:
         unexpected = event.code == SILENT and SILENT in node.causes
         return OUT if unexpected else REPAIR if event.code == "repair" else ""

@@ -16,7 +16,7 @@ FLOORS = (98, 96, 90, 80, 60, 0)  # where the axis may begin, in percent
 
 
 @dataclass(frozen=True)
-class Step:
+class ChartStep:
     place: int
     time: datetime
     percent: float
@@ -25,7 +25,7 @@ class Step:
 @dataclass(frozen=True)
 class Chart:
     span: str
-    steps: list[Step]  # none where no hub ran
+    steps: list[ChartStep]  # none where no hub ran
     mean: float
     lowest: float
     floor: int
@@ -61,7 +61,7 @@ def _chart(span: str, seconds: int, samples: Sequence[tuple[float, float]], now:
         if 0 <= (place := int(time // seconds) - first) < STEPS:
             places.setdefault(place, []).append(percent)
     steps = [
-        Step(place, datetime.fromtimestamp((first + place) * seconds, UTC), sum(found) / len(found))
+        ChartStep(place, datetime.fromtimestamp((first + place) * seconds, UTC), sum(found) / len(found))
         for place, found in places.items()
     ]
     every = [percent for found in places.values() for percent in found] or [0.0]

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from nodevet.agent.store import StoreError
+from nodevet.errors import StoreError
 from nodevet.hub import cliques, status
 from nodevet.hub.core import Hub
 from nodevet.hub.page import availability

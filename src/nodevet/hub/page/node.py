@@ -6,8 +6,8 @@ from functools import partial
 
 import msgspec
 
-from nodevet.agent.store import StoreError
 from nodevet.api.fleet import History
+from nodevet.errors import StoreError
 from nodevet.hub import cliques, history, status
 from nodevet.hub.core import Hub
 from nodevet.hub.page.render import TEMPLATES

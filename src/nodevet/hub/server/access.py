@@ -8,8 +8,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from nodevet.agent.callers import Caller
 from nodevet.api.endpoint import why_unloadable
+from nodevet.api.serving.callers import Caller
 from nodevet.errors import BadInput, NotPermitted
 from nodevet.hub.credentials import digest
 from nodevet.model import one_line

@@ -9,13 +9,13 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from nodevet.api.fleet import Command, Status
+from nodevet.api.fleet import FleetStatus, OperatorRequest
 from nodevet.config.units import parse_time
 from nodevet.errors import BadInput
 from nodevet.hub import history, status
 from nodevet.hub.core import COMMANDS
 from nodevet.hub.privacy import public_history
-from nodevet.hub.records import NODES, Node
+from nodevet.hub.records import NODES, NodeRecord
 from nodevet.hub.server import http
 from nodevet.model import one_line
 
@@ -31,7 +31,7 @@ async def _status(request: Request) -> Response:
     return StreamingResponse(_with_nodes(summary, nodes, guest=guest), media_type="application/json")
 
 
-async def _with_nodes(summary: Status, nodes: Sequence[Node], *, guest: bool) -> AsyncIterator[bytes]:
+async def _with_nodes(summary: FleetStatus, nodes: Sequence[NodeRecord], *, guest: bool) -> AsyncIterator[bytes]:
     """In pieces: a large fleet is tens of megabytes. `nodes` is the summary's last key."""
     yield msgspec.json.encode(summary).removesuffix(b"]}")
     for start in range(0, len(nodes), 100):
@@ -59,7 +59,7 @@ async def _welcome(request: Request) -> Response:
 
 async def _command(verb: str, request: Request) -> Response:
     (visitor := http.visitor(request)).require_operator()
-    command = await http.body(request, Command)
+    command = await http.body(request, OperatorRequest)
     return http.json(await http.hub_of(request).command(verb, command, await visitor.signature()))
 
 

@@ -11,9 +11,8 @@ from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from grpclib.server import Stream
 from h2.exceptions import H2Error
 
-from nodevet.agent.store import StoreError
 from nodevet.api.v1 import hub_pb2 as pb
-from nodevet.errors import BadInput
+from nodevet.errors import BadInput, StoreError
 from nodevet.hub import brake, namesakes, nodes, orders
 from nodevet.hub.core import Hub
 from nodevet.hub.records import HUBS, NODES, ORDERS, TIES, AgentStream
@@ -21,6 +20,7 @@ from nodevet.hub.server import messages
 from nodevet.hub.server.access import Visitor
 from nodevet.hub.storage import Changes, Turn
 from nodevet.model import one_line
+from nodevet.runtime.rate_limit import TokenBucket
 
 HELLO_WITHIN = 20.0  # seconds
 BURST, A_SECOND = 100, 25  # messages of one node
@@ -120,7 +120,8 @@ class Line:
         self.pass_on_orders()
 
     async def serve(self) -> None:
-        loop, hub, spent_until = asyncio.get_running_loop(), self._hub, 0.0
+        loop, hub = asyncio.get_running_loop(), self._hub
+        limit = TokenBucket(BURST, 1 / A_SECOND)
         async for message in self._stream:
             hub.watch.hear(self.name)
             self._read_clock(message)
@@ -133,11 +134,7 @@ class Line:
                 raise StoreError("this hub has lost its database")
             if not message.HasField("done"):
                 await self._answer(refusal=refusal)
-            spent_until = max(spent_until, loop.time() - BURST / A_SECOND) + max(
-                1 / A_SECOND, message.ByteSize() / BYTES_A_SECOND
-            )
-            if spent_until > loop.time():
-                await asyncio.sleep(spent_until - loop.time())
+            await limit.wait(max(1, message.ByteSize() * A_SECOND / BYTES_A_SECOND))
 
     def _send_elsewhere(self) -> None:
         """Another hub may be able to store what we can't."""

@@ -6,8 +6,8 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 
-from nodevet.agent import callers
-from nodevet.agent.server.grpc import open_calls
+from nodevet.api.serving import callers
+from nodevet.api.serving.grpc import open_calls
 from nodevet.hub.server import access
 from nodevet.hub.server.access import Keys, Role, Unknown, Visitor
 

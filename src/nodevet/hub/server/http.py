@@ -7,8 +7,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from nodevet.agent.store import StoreError
-from nodevet.errors import BadInput, NotPermitted
+from nodevet.errors import BadInput, NotPermitted, StoreError
 from nodevet.hub.core import Hub
 from nodevet.hub.server.access import Unknown, Visitor
 

@@ -9,15 +9,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from nodevet.api.leases import Leases, Report, Wish, pool_named
+from nodevet.api.leases import HostReport, LeaseRequest, Leases, pool_named
 from nodevet.errors import BadInput
-from nodevet.host.waiting import set_or_after
 from nodevet.hub import pools
 from nodevet.hub.core import Hub
 from nodevet.hub.nodes import NAME
 from nodevet.hub.pools import LEASES
 from nodevet.hub.server import http
 from nodevet.hub.storage import Changes
+from nodevet.runtime.waiting import set_or_after
 
 SETTLE = 60.0  # seconds that hosts get to join, or to say so, when the hub or the head has been away
 
@@ -50,11 +50,11 @@ class LeaseApi:
 
     async def _change(self, step: Callable[..., Leases], request: Request) -> Response:
         http.visitor(request).require_operator()
-        return http.json(await self._hub.store.change(partial(step, wish=await http.body(request, Wish))))
+        return http.json(await self._hub.store.change(partial(step, wish=await http.body(request, LeaseRequest))))
 
     async def _report(self, request: Request) -> Response:
         visitor, hub = http.visitor(request), self._hub
-        said = await http.body(request, Report)
+        said = await http.body(request, HostReport)
         if not NAME.fullmatch(host := said.host.lower()):
             raise BadInput(f"{said.host[:80]!r} is not a node's name")
         visitor.require_node(host)

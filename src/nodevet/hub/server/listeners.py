@@ -17,8 +17,8 @@ from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
-from nodevet.agent.server import sockets
-from nodevet.agent.server.grpc import Grpc
+from nodevet.api.serving import sockets
+from nodevet.api.serving.grpc import Grpc
 from nodevet.hub.core import Hub
 from nodevet.hub.server import http
 from nodevet.hub.server.access import Keys

@@ -2,6 +2,6 @@
 
 from nodevet.hub.storage.database import Database
 from nodevet.hub.storage.shelves import Changes, Shelf, Turn, View
-from nodevet.hub.storage.store import Store
+from nodevet.hub.storage.store import HubStore
 
-__all__ = ["Changes", "Database", "Shelf", "Store", "Turn", "View"]
+__all__ = ["Changes", "Database", "HubStore", "Shelf", "Turn", "View"]

@@ -16,8 +16,7 @@ from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy.dialects import postgresql, sqlite
 
-from nodevet.agent.store import StoreError
-from nodevet.errors import BadInput, extra
+from nodevet.errors import BadInput, StoreError, extra
 from nodevet.hub.storage import tables
 from nodevet.hub.storage.files import SqliteFiles
 from nodevet.model import one_line

@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from nodevet.agent import locks
+from nodevet.api.folders import make_folder
 from nodevet.errors import BadInput
+from nodevet.runtime import locks
 
 
 class _Stat(NamedTuple):
@@ -41,10 +42,10 @@ class SqliteFiles:
         if self._lock is not None and os.fstat(self._lock).st_ino == _stat(self._lock_file).inode:
             return
         self.unlock()
-        locks.make_folder(self._path.parent.parent, 0o755)
-        locks.make_folder(self._path.parent, 0o700)
+        make_folder(self._path.parent.parent, 0o755)
+        make_folder(self._path.parent, 0o700)
         try:
-            self._lock = locks.hold(self._lock_file, str(self._path))
+            self._lock = locks.lock_file(self._lock_file, str(self._path))
         except BadInput:
             raise BadInput(f"another hub is using {self._path}; several hubs need PostgreSQL") from None
 

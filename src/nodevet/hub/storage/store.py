@@ -13,13 +13,13 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from nodevet.agent.store import StoreError
-from nodevet.host.threads import in_thread
-from nodevet.host.waiting import set_or_after
+from nodevet.errors import StoreError
 from nodevet.hub.storage import events, restoring, tables
 from nodevet.hub.storage.database import Database, upsert
 from nodevet.hub.storage.restoring import Identity
 from nodevet.hub.storage.shelves import Changes, Shelf, Turn, View, to_json
+from nodevet.runtime.threads import in_thread
+from nodevet.runtime.waiting import set_or_after
 
 FOLLOW_EVERY = 0.2  # seconds between looks at what other hubs did
 REMOVALS_KEPT = 3600.0  # seconds; a hub that was away for half of that reads everything again
@@ -45,7 +45,7 @@ class _Progress:
     given_up: bool = False
 
 
-class Store:
+class HubStore:
     def __init__(self, database: Database, finish: Sequence[Callable[[Turn], None]]) -> None:
         """The steps of `finish` end each turn."""
         self.database = database

@@ -10,8 +10,8 @@ import time
 
 from nodevet.api import gate
 from nodevet.api.gate import NODE_AT_FAULT
-from nodevet.schedulers.guard.command import Command, say
-from nodevet.schedulers.guard.environment import gpu_words, requeues, variable
+from nodevet.jobs.command import JobProcess, say
+from nodevet.jobs.environment import gpu_words, requeues, variable
 
 SOCKET_VARIABLE = "NODEVET_HQ_SOCKET"
 ORPHANED = 120.0  # seconds; the watchdog of a dead wrapper has ended the worker long before
@@ -66,14 +66,14 @@ def run(argv: list[str], max_requeues: str = "", strict: bool = False) -> int:
     if not wrapper:
         why = f"cannot reach the worker's wrapper at {path}" if path else "no `nodevet hq worker` started this worker"
         say(f"{why}; {'the task was not started' if strict else 'running the task unguarded'}")
-        return 2 if strict else Command(argv).wait()
+        return 2 if strict else JobProcess(argv).wait()
 
     job = f"job={variable('HQ_JOB_ID') or '?'}.{variable('HQ_TASK_ID') or '?'}"
     limit = max_requeues and f"max_requeues={max_requeues}"
     refused, why = wrapper.ask("gate", job, f"requeues={requeues()}", limit, *gpu_words())
     if refused:
         return wrapper.hold(f"the task was not started: {why}")
-    command = Command(argv)
+    command = JobProcess(argv)
     status = command.wait()
     if command.interrupted:
         return status

@@ -10,10 +10,10 @@ import time
 from dataclasses import dataclass, field
 
 from nodevet.api.gate import NODE_AT_FAULT
-from nodevet.schedulers.guard.health import Health
-from nodevet.schedulers.guard.run import Moment
-from nodevet.schedulers.hyperqueue.tally import Tally, job_of
-from nodevet.schedulers.hyperqueue.worker import Worker
+from nodevet.jobs.health import Health
+from nodevet.jobs.run import Moment
+from nodevet.schedulers.hyperqueue.tally import RequeueCount, job_of
+from nodevet.schedulers.hyperqueue.worker import HqWorker
 
 log = logging.getLogger(__name__)
 LOOK_AGAIN = 1.0
@@ -40,7 +40,7 @@ class Task:
 
 
 class Shift:
-    def __init__(self, worker: Worker, health: Health, tally: Tally, grace: float) -> None:
+    def __init__(self, worker: HqWorker, health: Health, tally: RequeueCount, grace: float) -> None:
         self.reason = ""  # why the worker has to go; once set, no task starts
         self._worker, self._health, self._tally, self._grace = worker, health, tally, grace
         self._jobs: set[str] = set()

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 
-class Tally:
+class RequeueCount:
     def __init__(self) -> None:
         self._stops = Counter[str]()  # by job
         self._strikes = Counter[str]()  # by task, named JOB.TASK

@@ -34,7 +34,7 @@ rm -f "$socket"; rmdir "${socket%/*}"
 """
 
 
-class Worker:
+class HqWorker:
     def __init__(self, commands: Commands, socket: Path, timeout: float) -> None:
         self.id: int | None = None
         self._commands, self._socket, self._timeout = commands, socket, timeout

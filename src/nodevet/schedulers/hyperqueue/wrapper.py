@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodevet.api.gate import NODE_AT_FAULT
-from nodevet.schedulers.guard.command import OWN_75
-from nodevet.schedulers.guard.health import Health
-from nodevet.schedulers.guard.stopping import until_told_to_stop
+from nodevet.jobs.command import OWN_75
+from nodevet.jobs.health import Health
+from nodevet.jobs.stopping import until_told_to_stop
 from nodevet.schedulers.hyperqueue.arguments import Commands
 from nodevet.schedulers.hyperqueue.server import serving
 from nodevet.schedulers.hyperqueue.shift import Shift
-from nodevet.schedulers.hyperqueue.tally import Tally
-from nodevet.schedulers.hyperqueue.worker import Worker
+from nodevet.schedulers.hyperqueue.tally import RequeueCount
+from nodevet.schedulers.hyperqueue.worker import HqWorker
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Wrapper:
     grace: float
     stop_timeout: float
     max_requeues: int
-    tally: Tally = field(default_factory=Tally)
+    tally: RequeueCount = field(default_factory=RequeueCount)
 
     async def run(self) -> int:
         """The exit status. A signal to us becomes a stop request, which unlike a signal to the worker is no crash."""
@@ -56,7 +56,7 @@ class Wrapper:
 
     async def _shift(self) -> int:
         with _private_socket() as (path, listener):
-            worker = Worker(self.commands, path, self.stop_timeout)
+            worker = HqWorker(self.commands, path, self.stop_timeout)
             shift = Shift(worker, self.health, self.tally, self.grace)
             async with serving(listener, shift, self.max_requeues), worker.started():
                 watching = asyncio.create_task(self.health.watch(self.every, shift.alarm))

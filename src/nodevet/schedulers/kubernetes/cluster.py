@@ -13,17 +13,17 @@ from lightkube import ConfigError, KubeConfig, SingleConfig
 from lightkube.config import client_adapter
 
 from nodevet import __version__
-from nodevet.host.threads import in_thread
 from nodevet.model import one_line
-from nodevet.schedulers.kubernetes.objects import Node, Pod, Pods
-from nodevet.schedulers.kubernetes.options import Options
+from nodevet.runtime.threads import in_thread
+from nodevet.schedulers.kubernetes.objects import KubeNode, Pod, Pods
+from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
 NOT_FOUND, CONFLICT, TOO_MANY = 404, 409, 429
 WATCH_FOR = 300  # seconds, and up to as many again
 T = TypeVar("T")
 
 
-class Trouble(Exception):
+class ApiServerError(Exception):
     def __init__(self, message: str, status: int = 0, retry_after: float = 0) -> None:
         super().__init__(one_line(message))
         self.status = status
@@ -35,27 +35,27 @@ class _Change(msgspec.Struct):
     object: msgspec.Raw
 
 
-class _Refusal(msgspec.Struct):
+class _ApiStatus(msgspec.Struct):
     message: str = ""
 
 
 class Cluster:
     """lightkube finds the credentials. Its typed objects would drop fields that it doesn't know from others' taints."""
 
-    def __init__(self, node: str, options: Options) -> None:
+    def __init__(self, node: str, options: KubernetesOptions) -> None:
         self.name = node.lower()  # as the kubelet registers a host name
         self._options = options
         self._client: httpx2.AsyncClient | None = None
 
-    async def node(self) -> Node:
+    async def node(self) -> KubeNode:
         try:
-            return await self._call("GET", f"nodes/{self.name}", Node)
-        except Trouble as trouble:
+            return await self._call("GET", f"nodes/{self.name}", KubeNode)
+        except ApiServerError as trouble:
             if trouble.status == NOT_FOUND:
-                raise Trouble(f"Kubernetes has no Node named {self.name}; set agent.node to its name") from None
+                raise ApiServerError(f"Kubernetes has no Node named {self.name}; set agent.node to its name") from None
             raise
 
-    async def watch(self) -> AsyncIterator[Node]:
+    async def watch(self) -> AsyncIterator[KubeNode]:
         """The Node now, and after each change, for some minutes."""
         seconds = random.randint(WATCH_FOR, 2 * WATCH_FOR)
         query = {"watch": "1", "fieldSelector": f"metadata.name={self.name}", "timeoutSeconds": str(seconds)}
@@ -67,10 +67,10 @@ class Cluster:
                     change = msgspec.json.decode(line, type=_Change)
                     if change.type not in ("ADDED", "MODIFIED"):
                         return
-                    yield msgspec.json.decode(change.object, type=Node)
+                    yield msgspec.json.decode(change.object, type=KubeNode)
 
-    async def patch_node(self, patch: dict[str, Any]) -> Node:
-        return await self._call("PATCH", f"nodes/{self.name}{'/status' if 'status' in patch else ''}", Node, patch)
+    async def patch_node(self, patch: dict[str, Any]) -> KubeNode:
+        return await self._call("PATCH", f"nodes/{self.name}{'/status' if 'status' in patch else ''}", KubeNode, patch)
 
     async def record(self, event: dict[str, Any]) -> None:
         await self._call("POST", "namespaces/default/events", msgspec.Raw, event)
@@ -123,12 +123,12 @@ class Cluster:
             return
         status, said, wait = response.status_code, await response.aread(), response.headers.get("Retry-After", "")
         try:
-            why = msgspec.json.decode(said, type=_Refusal).message
+            why = msgspec.json.decode(said, type=_ApiStatus).message
         except msgspec.DecodeError:
             why = said[:200].decode(errors="replace")
         if status == 401:  # a kubeconfig's certificate or token may have been renewed
             await self.aclose()
-        raise Trouble(
+        raise ApiServerError(
             f"the API server answered {status}: {why}", status, min(float(wait), 300) if wait.isdecimal() else 0
         )
 
@@ -137,11 +137,11 @@ class Cluster:
         try:
             yield
         except (TimeoutError, httpx2.TimeoutException):
-            raise Trouble(f"the API server did not answer within {self._options.timeout}") from None
+            raise ApiServerError(f"the API server did not answer within {self._options.timeout}") from None
         except (httpx2.HTTPError, OSError, ConfigError) as error:
-            raise Trouble(f"cannot reach the API server: {error or type(error).__name__}") from None
+            raise ApiServerError(f"cannot reach the API server: {error or type(error).__name__}") from None
         except msgspec.DecodeError as error:
-            raise Trouble(f"the API server's answer makes no sense: {error}") from None
+            raise ApiServerError(f"the API server's answer makes no sense: {error}") from None
 
     async def _connect(self) -> httpx2.AsyncClient:
         if not self._client:
@@ -152,7 +152,9 @@ class Cluster:
     def _new_client(self) -> httpx2.AsyncClient:
         file = self._options.kubeconfig or os.environ.get("KUBECONFIG", "").split(os.pathsep)[0]
         if not file and "KUBERNETES_SERVICE_HOST" not in os.environ:
-            raise Trouble("no credentials for Kubernetes: not in a pod, and neither KUBECONFIG nor kubeconfig is set")
+            raise ApiServerError(
+                "no credentials for Kubernetes: not in a pod, and neither KUBECONFIG nor kubeconfig is set"
+            )
         try:
             found: SingleConfig | None = (
                 KubeConfig.from_file(file) if file else KubeConfig.from_service_account()
@@ -163,6 +165,6 @@ class Cluster:
             where = file or "the pod's service account"
             # A YAML error quotes the line, which may hold a token.
             why = error if isinstance(error, ConfigError | OSError) else f"it is not valid ({type(error).__name__})"
-            raise Trouble(f"cannot use {where} as credentials for Kubernetes: {why}") from None
+            raise ApiServerError(f"cannot use {where} as credentials for Kubernetes: {why}") from None
         client.headers["User-Agent"] = f"nodevet/{__version__}"
         return client

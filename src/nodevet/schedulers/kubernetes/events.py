@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from nodevet.agent.core import Agent
 from nodevet.api.privacy import public_event
 from nodevet.model import Event, EventType, Mode, stamp
-from nodevet.schedulers.kubernetes.cluster import CONFLICT, Cluster, Trouble
+from nodevet.runtime.rate_limit import TokenBucket
+from nodevet.schedulers.kubernetes.cluster import CONFLICT, ApiServerError, Cluster
 from nodevet.schedulers.kubernetes.marks import camel
-from nodevet.schedulers.kubernetes.objects import Node
+from nodevet.schedulers.kubernetes.objects import KubeNode
 from nodevet.schedulers.kubernetes.retries import Retries
 
 BURST, THEN_EVERY = 25, 10.0  # Events, and seconds
@@ -21,7 +22,7 @@ _ACTIONS = {"repair": "Normal", "repair-failed": "Warning", "maintenance": "Norm
 _ACTIONS |= {"kubernetes-evicted": "Normal", "kubernetes-not-evicted": "Warning"}
 
 
-def as_event(event: Event, node: Node) -> dict[str, Any] | None:
+def as_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
     if event.code.startswith("kubernetes-"):  # whoever may read Events may read of pods, but not the note of a pause
         event = replace(event, message="".join(event.message.partition(" has paused the fleet")[:2]))
     else:
@@ -50,7 +51,7 @@ def as_event(event: Event, node: Node) -> dict[str, Any] | None:
 
 
 class Recorder:
-    def __init__(self, agent: Agent, cluster: Cluster, node: Callable[[], Awaitable[Node]]) -> None:
+    def __init__(self, agent: Agent, cluster: Cluster, node: Callable[[], Awaitable[KubeNode]]) -> None:
         self._agent = agent
         self._cluster = cluster
         self._node = node
@@ -58,12 +59,10 @@ class Recorder:
         self._retries = Retries(agent.ledger, "record Events")
 
     async def attend(self) -> None:
-        loop = asyncio.get_running_loop()
-        spent_until = -BURST * THEN_EVERY
+        limit = TokenBucket(BURST, THEN_EVERY)
         async for event in self._agent.ledger.events(self._after):
             if not event.observed and await self._send(event):
-                spent_until = max(spent_until, loop.time() - BURST * THEN_EVERY) + THEN_EVERY
-                await asyncio.sleep(spent_until - loop.time())
+                await limit.wait()
             self._after = event.id
 
     async def _send(self, event: Event) -> bool:
@@ -72,7 +71,7 @@ class Recorder:
                 break
             try:
                 await self._cluster.record(body)
-            except Trouble as trouble:
+            except ApiServerError as trouble:
                 if trouble.status not in (CONFLICT, 400, 422):  # those would be refused for ever
                     await asyncio.sleep(await self._retries.failed(trouble))
                     continue

@@ -6,25 +6,25 @@ from datetime import UTC, datetime
 from nodevet.agent.core import Agent
 from nodevet.api.fleet import Disruption
 from nodevet.model import Fault, Scope, stamp
-from nodevet.schedulers.kubernetes.cluster import CONFLICT, NOT_FOUND, TOO_MANY, Cluster, Trouble
+from nodevet.schedulers.kubernetes.cluster import CONFLICT, NOT_FOUND, TOO_MANY, ApiServerError, Cluster
 from nodevet.schedulers.kubernetes.marks import HARD, allocatable_patch, camel
-from nodevet.schedulers.kubernetes.objects import Node, Pod
-from nodevet.schedulers.kubernetes.options import Options
+from nodevet.schedulers.kubernetes.objects import KubeNode, Pod
+from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.plugin.holders import Unanswered, holders
 
 MARK = "NodevetFault"
 OPT_OUT = "nodevet.io/evict"  # a pod's annotation, with the value "false"
 
 
-def keeps_pods_away(node: Node, faults: list[Fault], options: Options, usable: Mapping[str, int]) -> bool:
+def keeps_pods_away(node: KubeNode, faults: list[Fault], options: KubernetesOptions, usable: Mapping[str, int]) -> bool:
     """Until it does, a replacement could land here again, be refused by the kubelet, and count against its Job."""
     if node.effect_of(options.taint) == HARD:
         return True
     return bool(usable) and all(fault.scope is Scope.DEVICE for fault in faults) and not allocatable_patch(node, usable)
 
 
-class Evictor:
-    def __init__(self, agent: Agent, cluster: Cluster, options: Options) -> None:
+class PodEvictor:
+    def __init__(self, agent: Agent, cluster: Cluster, options: KubernetesOptions) -> None:
         self._agent = agent
         self._cluster = cluster
         self._options = options
@@ -33,7 +33,7 @@ class Evictor:
         self._present: set[str] = set()  # the pods that were here before our first eviction
         self._owners: set[str] = set()  # of those that we evicted
 
-    async def look(self, node: Node, faults: list[Fault], everything: bool, usable: Mapping[str, int]) -> bool:
+    async def look(self, node: KubeNode, faults: list[Fault], everything: bool, usable: Mapping[str, int]) -> bool:
         """Marks and evicts what `faults` hit, and unmarks the rest. Returns whether a pod that is hit remains."""
         pods = [pod for pod in await self._cluster.pods() if pod.is_workload]
         spell = {(fault.subject, fault.code) for fault in faults}, everything, node.effect_of(self._options.taint)
@@ -60,7 +60,7 @@ class Evictor:
         try:
             held = await holders(self._agent, self._options)
         except Unanswered as error:
-            raise Trouble(str(error)) from None
+            raise ApiServerError(str(error)) from None
         return {pod.key: fault for pod in pods for fault in reversed(faults) if fault.subject in held.get(pod.key, ())}
 
     async def _mark(self, pod: Pod, fault: Fault | None) -> None:
@@ -72,7 +72,7 @@ class Evictor:
         condition["message"] = f"{fault.check}: {fault.message}" if fault else ""
         try:
             await self._cluster.set_condition(pod, condition)
-        except Trouble as trouble:
+        except ApiServerError as trouble:
             if trouble.status not in (NOT_FOUND, CONFLICT, 422):  # it has gone, or another has its name
                 raise
 
@@ -86,16 +86,18 @@ class Evictor:
             return await self._spare(pod, refusal)
         try:
             await self._cluster.evict(pod)
-        except Trouble as trouble:
+        except ApiServerError as trouble:
             if not trouble.status or (trouble.status == TOO_MANY and "disruption budget" not in str(trouble)):
                 raise
             if trouble.status not in (NOT_FOUND, CONFLICT):
                 await self._spare(pod, f"{trouble}; trying again")
         else:
             self._owners |= owners
-            await self._agent.ledger.tell("kubernetes-evicted", f"evicted pod {pod}: {fault.check}: {fault.message}")
+            await self._agent.ledger.record_event(
+                "kubernetes-evicted", f"evicted pod {pod}: {fault.check}: {fault.message}"
+            )
 
     async def _spare(self, pod: Pod, why: str) -> None:
         if (pod.metadata.uid, why) not in self._told:
             self._told.add((pod.metadata.uid, why))
-            await self._agent.ledger.tell("kubernetes-not-evicted", f"left pod {pod} running: {why}")
+            await self._agent.ledger.record_event("kubernetes-not-evicted", f"left pod {pod} running: {why}")

@@ -10,8 +10,8 @@ import msgspec
 
 from nodevet import policy
 from nodevet.model import Remedy, State, Verdict, one_line, stamp
-from nodevet.schedulers.kubernetes.objects import Node, Taint
-from nodevet.schedulers.kubernetes.options import Options
+from nodevet.schedulers.kubernetes.objects import KubeNode, Taint
+from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
 CONDITION = "NodevetHealthy"
 OUR_TAINT, OUR_LABELS = "nodevet.io/taint", "nodevet.io/labels"  # annotations: what we wrote
@@ -21,7 +21,7 @@ KUBELET_TELLS_WITHIN = timedelta(seconds=30)  # three times its usual period
 Patch = dict[str, Any]
 
 
-class Health(NamedTuple):
+class NodeHealth(NamedTuple):
     status: str
     reason: str
     message: str
@@ -32,18 +32,18 @@ def camel(code: str) -> str:
     return "".join(word.capitalize() for word in re.findall(r"[A-Za-z0-9]+", code)) or "Fault"
 
 
-def health(verdict: Verdict) -> Health:
+def health(verdict: Verdict) -> NodeHealth:
     if stops := [fault for fault in verdict.faults if fault.stops_work]:
         first, more = stops[0], f"; and {len(stops) - 1} more" if stops[1:] else ""
         remedy = "" if verdict.remedy is Remedy.NONE else f"; remedy: {verdict.remedy}"
         message = f"{first.check}: {first.message} ({first.code} on {first.subject}{remedy}{more})"
-        return Health("False", camel(first.code), one_line(message, 1000))
+        return NodeHealth("False", camel(first.code), one_line(message, 1000))
     if verdict.state is State.PENDING:
-        return Health("Unknown", "Maintenance" if verdict.maintenance else "Starting", verdict.reason)
-    return Health("True", camel(verdict.state), verdict.reason or "all checks pass")
+        return NodeHealth("Unknown", "Maintenance" if verdict.maintenance else "Starting", verdict.reason)
+    return NodeHealth("True", camel(verdict.state), verdict.reason or "all checks pass")
 
 
-def taint_for(verdict: Verdict, options: Options, rebooting: bool = False) -> str:
+def taint_for(verdict: Verdict, options: KubernetesOptions, rebooting: bool = False) -> str:
     """The key, or "" if pods may be placed here. Our device plugin keeps them off a single faulty GPU."""
     gpus: list[str] | None = [] if options.device_plugin else None
     if policy.may_start(verdict, gpus) and not rebooting:
@@ -52,7 +52,7 @@ def taint_for(verdict: Verdict, options: Options, rebooting: bool = False) -> st
     return options.pending_taint if policy.may_start(settled, gpus) and not rebooting else options.taint
 
 
-def taint_patch(node: Node, key: str, effect: str, options: Options) -> Patch:
+def taint_patch(node: KubeNode, key: str, effect: str, options: KubernetesOptions) -> Patch:
     """The list is replaced whole, so the patch holds only for the version that was read."""
     recorded = node.metadata.annotations.get(OUR_TAINT)
     ours = {options.taint, options.pending_taint, recorded, *options.startup_taints}
@@ -72,7 +72,7 @@ def taint_patch(node: Node, key: str, effect: str, options: Options) -> Patch:
     return {"metadata": metadata, "spec": {"taints": taints}}
 
 
-def condition_patch(node: Node, wanted: Health, now: datetime) -> Patch:
+def condition_patch(node: KubeNode, wanted: NodeHealth, now: datetime) -> Patch:
     """Conditions merge by type, so the kubelet's are safe. There is no heartbeat: a steady node writes nothing."""
     shown = node.status.condition(CONDITION)
     if shown and (shown.status, shown.reason, shown.message) == wanted:
@@ -82,14 +82,14 @@ def condition_patch(node: Node, wanted: Health, now: datetime) -> Patch:
     return {"status": {"conditions": [{"type": CONDITION, **wanted._asdict(), **times}]}}
 
 
-def allocatable_patch(node: Node, usable: Mapping[str, int]) -> Patch:
+def allocatable_patch(node: KubeNode, usable: Mapping[str, int]) -> Patch:
     """Says now what the kubelet will say in some seconds, in which a pod could be placed here only to be refused."""
     shown = {name: int(count) for name, count in node.status.allocatable.items() if count.isdecimal()}
     fewer = {name: str(count) for name, count in usable.items() if shown.get(name, 0) > count}
     return {"status": {"allocatable": fewer}} if fewer else {}
 
 
-def label_patch(node: Node, wanted: Mapping[str, str]) -> Patch:
+def label_patch(node: KubeNode, wanted: Mapping[str, str]) -> Patch:
     """A label is ours while it has the value that we wrote, and Node Feature Discovery doesn't claim it."""
     shown, annotations, recorded = node.metadata.labels, node.metadata.annotations, dict[str, str]()
     with contextlib.suppress(msgspec.DecodeError):

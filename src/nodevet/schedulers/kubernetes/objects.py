@@ -37,7 +37,7 @@ class Spec(Struct, frozen=True):
     priorityClassName: str = ""
 
 
-class Status(Struct, frozen=True):
+class KubeNodeStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     allocatable: dict[str, str] = {}
 
@@ -45,15 +45,15 @@ class Status(Struct, frozen=True):
         return next((each for each in self.conditions if each.type == name), None)
 
 
-class Node(Struct):
+class KubeNode(Struct):
     metadata: Metadata
     spec: Spec = Spec()
-    status: Status = Status()
+    status: KubeNodeStatus = KubeNodeStatus()
 
     def effect_of(self, key: str) -> str:
         return next((str(taint["effect"]) for taint in self.spec.taints if taint["key"] == key), "")
 
-    def older_than(self, other: "Node") -> bool:
+    def older_than(self, other: "KubeNode") -> bool:
         ours, theirs = self.metadata.resourceVersion, other.metadata.resourceVersion
         return ours.isdecimal() and theirs.isdecimal() and int(ours) < int(theirs)
 
@@ -61,7 +61,7 @@ class Node(Struct):
 class Pod(Struct):
     metadata: Metadata
     spec: Spec = Spec()
-    status: Status = Status()
+    status: KubeNodeStatus = KubeNodeStatus()
 
     @property
     def key(self) -> tuple[str, str]:

@@ -11,7 +11,7 @@ _TAINT = re.compile(rf"((?=[^/]{{1,253}}/){_DOMAIN}/)?[A-Za-z0-9]([A-Za-z0-9_.-]
 _KUBERNETES_OWN = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node-role.kubernetes.io/")
 
 
-class Options(PluginOptions, frozen=True, kw_only=True):
+class KubernetesOptions(PluginOptions, frozen=True, kw_only=True):
     kubeconfig: Path | None = None
     timeout: Duration = Duration(10)
     taint: str = "nodevet.io/unhealthy"

@@ -9,16 +9,18 @@ from datetime import UTC, datetime
 from nodevet import policy
 from nodevet.agent.core import Agent
 from nodevet.agent.planned import follow_planned_work
-from nodevet.host.waiting import set_or_after
 from nodevet.model import Mode, Outcome, Remedy, Scope, Subject
 from nodevet.policy import repairs
 from nodevet.policy.record import Attempt
+from nodevet.runtime.backoff import backoff
+from nodevet.runtime.rate_limit import TokenBucket
+from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.kubernetes import gpu_operator, marks
-from nodevet.schedulers.kubernetes.cluster import CONFLICT, Cluster, Trouble
+from nodevet.schedulers.kubernetes.cluster import CONFLICT, ApiServerError, Cluster
 from nodevet.schedulers.kubernetes.events import Recorder
-from nodevet.schedulers.kubernetes.eviction import Evictor
-from nodevet.schedulers.kubernetes.objects import Node
-from nodevet.schedulers.kubernetes.options import Options
+from nodevet.schedulers.kubernetes.eviction import PodEvictor
+from nodevet.schedulers.kubernetes.objects import KubeNode
+from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.plugin.holders import Unanswered, holders
 from nodevet.schedulers.kubernetes.plugin.offers import offers
 from nodevet.schedulers.kubernetes.retries import Retries
@@ -30,19 +32,19 @@ PACE = 1.0  # seconds between writes after a burst: another controller may be un
 BURST = 30
 
 
-class Reconciler:
+class KubernetesReconciler:
     rebooter = None
 
-    def __init__(self, agent: Agent, options: Options) -> None:
+    def __init__(self, agent: Agent, options: KubernetesOptions) -> None:
         self._agent = agent
         self._ledger = agent.ledger
         self._options = options
         self._cluster = Cluster(agent.settings.agent.node, options)
         self._recorder = Recorder(agent, self._cluster, self._known_node)
-        self._node: Node | None = None
+        self._node: KubeNode | None = None
         self._known, self._stirred, self._mended = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self._worded: tuple[object, marks.Health] | None = None
-        self._spent_until = -BURST * PACE
+        self._worded: tuple[object, marks.NodeHealth] | None = None
+        self._write_limit = TokenBucket(BURST, PACE)
         self._operator, self._following = gpu_operator.Operator(), False
 
     async def reconcile(self) -> None:
@@ -73,7 +75,7 @@ class Reconciler:
                 users = ["/".join(key) for key, gpus in held.items() if attempt.subject in gpus or key in doubtful]
             else:
                 users = [str(pod) for pod in await self._cluster.pods() if pod.is_workload]
-        except (Trouble, Unanswered) as trouble:
+        except (ApiServerError, Unanswered) as trouble:
             return str(trouble)
         more = f" and {len(users) - 3} more" if len(users) > 3 else ""
         return (
@@ -92,12 +94,12 @@ class Reconciler:
             return False
         return repairs.reboot_ahead(ledger.record, ledger.verdict, ledger.now(), options.allowed)
 
-    async def _known_node(self) -> Node:
+    async def _known_node(self) -> KubeNode:
         await self._known.wait()
         assert self._node
         return self._node
 
-    def _see(self, node: Node) -> None:
+    def _see(self, node: KubeNode) -> None:
         """The watch and the answers to our own writes can overtake each other."""
         if self._node and node.older_than(self._node):
             return
@@ -115,7 +117,7 @@ class Reconciler:
                     await retries.succeeded()
                     self._see(node)
                 await asyncio.sleep(PACE)
-            except Trouble as trouble:
+            except ApiServerError as trouble:
                 await asyncio.sleep(await retries.failed(trouble))
 
     async def _listen(self) -> None:
@@ -131,7 +133,7 @@ class Reconciler:
             try:
                 for patch in (self._taints, self._allocatable, self._condition, self._labels):
                     await self._write(patch)
-            except Trouble as trouble:
+            except ApiServerError as trouble:
                 pause = await retries.failed(trouble)
                 await asyncio.sleep(trouble.retry_after or PACE / 2)
                 await set_or_after(self._stirred, pause - trouble.retry_after)
@@ -140,7 +142,7 @@ class Reconciler:
                 self._mended.set()
                 await set_or_after(self._stirred, EVERY)
 
-    async def _follow_operator(self, node: Node) -> None:
+    async def _follow_operator(self, node: KubeNode) -> None:
         """When observing too, since we hold the driver open."""
         if self._following and not self._ledger.verdict.maintenance:  # somebody has ended it
             self._operator.dismiss()
@@ -148,24 +150,22 @@ class Reconciler:
         await follow_planned_work(self._agent, GPU_OPERATOR, work)
         self._following = bool((planned := self._ledger.verdict.maintenance) and planned.by == GPU_OPERATOR)
 
-    async def _write(self, make: Callable[[Node], marks.Patch]) -> None:
-        loop = asyncio.get_running_loop()
+    async def _write(self, make: Callable[[KubeNode], marks.Patch]) -> None:
         while not self._observing and (patch := make(await self._known_node())):
-            self._spent_until = max(self._spent_until, loop.time() - BURST * PACE) + PACE
             try:
                 self._see(await self._cluster.patch_node(patch))
-                await asyncio.sleep(self._spent_until - loop.time())
+                await self._write_limit.wait()
                 return
-            except Trouble as trouble:
+            except ApiServerError as trouble:
                 if trouble.status != CONFLICT:
                     raise
-            await asyncio.sleep(self._spent_until - loop.time())
+            await self._write_limit.wait()
             self._see(await self._cluster.node())
 
-    def _taints(self, node: Node) -> marks.Patch:
-        verdict, lanes = self._ledger.verdict, self._agent.runner.lanes
+    def _taints(self, node: KubeNode) -> marks.Patch:
+        verdict, runners = self._ledger.verdict, self._agent.pool.runners
         ailing = [check.name for check in verdict.checks if check.outcome not in (Outcome.SKIP, Outcome.PASS)]
-        driverless = [name for name in ailing if name in lanes and lanes[name].check.driver_missing()]
+        driverless = [name for name in ailing if name in runners and runners[name].check.driver_missing()]
         needed = self._operator.needs_the_node(node.metadata.labels, verdict, driverless, time.monotonic())
         soft = needed and self._options.gpu_operator
         key = marks.taint_for(verdict, self._options, self._rebooting)
@@ -176,12 +176,12 @@ class Reconciler:
         found = offers(self._agent, self._options, False) if self._options.device_plugin else {}
         return {resource: sum(offer.healthy for offer in each.values()) for resource, each in found.items() if each}
 
-    def _allocatable(self, node: Node) -> marks.Patch:
+    def _allocatable(self, node: KubeNode) -> marks.Patch:
         faults = [fault for fault in self._ledger.verdict.faults if fault.stops_work and fault.scope is Scope.DEVICE]
         recent = any(datetime.now(UTC) - fault.since < marks.KUBELET_TELLS_WITHIN for fault in faults)
         return marks.allocatable_patch(node, self._usable()) if recent else {}
 
-    def _condition(self, node: Node) -> marks.Patch:
+    def _condition(self, node: KubeNode) -> marks.Patch:
         verdict = self._ledger.verdict
         # A message's figures change with every round, which is no news to Kubernetes.
         faults = [(fault.check, fault.subject, fault.code, fault.stops_work) for fault in verdict.faults]
@@ -190,17 +190,17 @@ class Reconciler:
             self._worded = gist, marks.health(verdict)
         return marks.condition_patch(node, self._worded[1], datetime.now(UTC))
 
-    def _labels(self, node: Node) -> marks.Patch:
+    def _labels(self, node: KubeNode) -> marks.Patch:
         if not self._options.labels or self._agent.settings.agent.nfd_file:
             return marks.label_patch(node, {})
         labels = self._agent.labels()
         return marks.label_patch(node, labels) if labels or not self._ledger.record.pending else {}
 
     async def _evict(self) -> None:
-        evictor, retries = Evictor(self._agent, self._cluster, self._options), Retries(self._ledger, "evict pods")
+        evictor, retries = PodEvictor(self._agent, self._cluster, self._options), Retries(self._ledger, "evict pods")
         loop = asyncio.get_running_loop()
         seen: object = None
-        due, pause = 0.0, EVICT_EVERY
+        due, repeats = 0.0, 0
         while await self._mended.wait():
             self._mended.clear()
             node, verdict, rebooting = await self._known_node(), self._ledger.verdict, self._rebooting
@@ -210,9 +210,10 @@ class Reconciler:
                 continue
             try:
                 busy = await evictor.look(node, faults, rebooting, self._usable())
-            except Trouble as trouble:
+            except ApiServerError as trouble:
                 await asyncio.sleep(await retries.failed(trouble))
                 continue
             await retries.succeeded()
-            pause = EVICT_EVERY if gist != seen else min(2 * pause, EVICT_AT_LEAST_EVERY / (4 if busy else 1))
+            repeats = repeats + 1 if gist == seen else 0
+            pause = backoff(repeats, EVICT_EVERY, EVICT_AT_LEAST_EVERY / (4 if busy else 1))
             seen, due = gist, loop.time() + pause

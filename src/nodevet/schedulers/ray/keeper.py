@@ -1,7 +1,7 @@
 """Runs one `ray start --block`, and ends it in the way that Ray doesn't charge for.
 
-Ray's own Python runs this file by its path, so it imports nothing of ours. It talks JSON lines with the supervisor on
-its standard input. When that closes, it ends the worker by itself.
+Ray's own Python runs this file by its path, so it needs only the standard library. It talks JSON lines with the
+supervisor on its standard input. When that closes, it ends the worker by itself.
 """
 
 from __future__ import annotations
@@ -9,22 +9,27 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import runpy
 import select
 import signal
 import subprocess
 import sys
 import threading
 import time
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+if __name__ == "__main__":  # Ray's Python may not have nodevet, and must not get the packages that lie beside it
+    sys.modules["nodevet"] = types.ModuleType("nodevet")
+    sys.modules["nodevet"].__path__ = [str(Path(__file__).parents[2])]
+
+from nodevet.runtime import process_tree
 
 IDLE, PREEMPTION = 1, 2  # Ray's reasons for a drain
 PATIENCE = 3.0  # seconds, for the GCS
 RAYLET_ENDS_WITHIN = 10.0
 LOOK_EVERY = 5.0
-TREE = runpy.run_path(str(Path(__file__).parents[1] / "guard/tree.py"))
 
 
 class Gcs:
@@ -96,7 +101,7 @@ class Keeper:
             import ray._raylet  # noqa: F401  # takes seconds, which a drain must not wait for
         while not (how := self._step()):
             self._listen(0.02 if self._reason else 0.25)
-        TREE["end_descendants"](0 if how == "dropped" else 1)
+        process_tree.end_descendants(0 if how == "dropped" else 1)
         self._reap()
         _say(ended=how, status=self._status)
 
@@ -175,7 +180,7 @@ class Keeper:
             self._drain("nodevet: its supervisor has ended", self._last_deadline, True)
 
     def _find_raylet(self) -> None:
-        for pid in TREE["descendants"]():
+        for pid in process_tree.descendants():
             with contextlib.suppress(OSError, KeyError):
                 if Path(f"/proc/{pid}/comm").read_bytes() == b"raylet\n":
                     words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
@@ -191,8 +196,8 @@ class Keeper:
 
 def _is_running(pid: int) -> bool:
     try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
-    except OSError:
+        return not process_tree.read_stat(pid).has_ended
+    except (OSError, ValueError):
         return False
 
 
@@ -203,6 +208,6 @@ def _say(**news: object) -> None:
 
 if __name__ == "__main__":
     sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
-    TREE["adopt_orphans"]()
+    process_tree.adopt_orphans()
     Keeper(sys.argv[2:], float(sys.argv[1])).run()
     os._exit(0)  # a call to the GCS may be stuck

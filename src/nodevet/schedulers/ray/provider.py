@@ -13,7 +13,7 @@ from ray.util import get_node_ip_address
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import discover
 from nodevet.api.hub_client import HubClient
-from nodevet.api.leases import Lease, Leases, Phase, Wish
+from nodevet.api.leases import Lease, LeaseRequest, Leases, Phase
 from nodevet.config import Duration, suggest
 from nodevet.errors import BadInput, NoAnswer, NodevetError
 
@@ -50,7 +50,7 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
         with self._lock:
             try:
                 if self._to_end:
-                    self._post("end", Wish(pool=self.cluster_name, ids=tuple(self._to_end)))
+                    self._post("end", LeaseRequest(pool=self.cluster_name, ids=tuple(self._to_end)))
                     self._to_end = set()
                 leases = self._hub.get("leases", Leases, pool=self.cluster_name).leases
                 self._former = dict([*(self._former | self._leases).items()][-1000 - len(self._leases) :])
@@ -78,7 +78,7 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
             raise NodeLaunchException("BadConfiguration", "node_config may have only the key `hosts`", None)
         hosts = ",".join(map(str, hosts)) if isinstance(hosts, list) else str(hosts)
         terms: dict[str, Any] = {"tags": tags, "resources": resources or {}, "labels": labels or {}}
-        wish = Wish(pool=self.cluster_name, count=count, hosts=hosts, within=self._within, **terms)
+        wish = LeaseRequest(pool=self.cluster_name, count=count, hosts=hosts, within=self._within, **terms)
         with self._lock:
             try:
                 answer = self._post("take", wish)
@@ -110,7 +110,7 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
             if node_id == self._head:
                 self._head_tags |= tags
             else:
-                answer = self._post("tag", Wish(pool=self.cluster_name, ids=(node_id,), tags=tags))
+                answer = self._post("tag", LeaseRequest(pool=self.cluster_name, ids=(node_id,), tags=tags))
                 self._leases |= {lease.id: lease for lease in answer.leases if lease.id == node_id}
 
     def internal_ip(self, node_id: str) -> str:
@@ -130,5 +130,5 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
     def _find(self, node_id: str) -> Lease | None:
         return self._leases.get(node_id) or self._former.get(node_id)
 
-    def _post(self, verb: str, wish: Wish) -> Leases:
+    def _post(self, verb: str, wish: LeaseRequest) -> Leases:
         return self._hub.post(f"leases/{verb}", wish, Leases)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from nodevet import policy
 from nodevet.api.gate import NODE_AT_FAULT
-from nodevet.host.waiting import set_or_after
+from nodevet.jobs.health import Health
 from nodevet.model import Remedy, Scope, State
-from nodevet.schedulers.guard.health import Health
+from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.ray.launch import Launch
-from nodevet.schedulers.ray.worker import Worker
+from nodevet.schedulers.ray.worker import RayWorker
 
 FATAL, ORDINARY, STOP = 5.0, 60.0, 20.0  # drain deadlines, in seconds; the last fits Slurm's and Kubernetes' 30
 LOOK_EVERY = 1.0
@@ -83,11 +83,11 @@ class Supervisor:
     @contextlib.asynccontextmanager
     async def shift(
         self, fitness: Fitness, more: Mapping[str, str] = {}, locks: Sequence[int] = ()
-    ) -> AsyncIterator[Worker]:
+    ) -> AsyncIterator[RayWorker]:
         """A worker that is drained when the node calls for it. `more` is added to its environment."""
         env = self.launch.environment(await self.labels(), fitness.gpus, more)
         log.info("starting a worker%s", "" if fitness.gpus is None else f" with the {len(fitness.gpus)} good GPUs")
-        worker = Worker(STOP if self.deadline is None else self.deadline)
+        worker = RayWorker(STOP if self.deadline is None else self.deadline)
         async with worker.started(self.launch.python, self.launch.command(fitness.gpus), env, locks):
             guard = asyncio.create_task(self._guard(worker, fitness))
             try:
@@ -95,7 +95,7 @@ class Supervisor:
             finally:
                 guard.cancel()
 
-    async def _guard(self, worker: Worker, fitness: Fitness) -> None:
+    async def _guard(self, worker: RayWorker, fitness: Fitness) -> None:
         hit, alarms = asyncio.Event(), list[str]()
 
         def alarm(reason: str) -> None:

@@ -13,16 +13,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nodevet.agent import locks
 from nodevet.api import gate
+from nodevet.api.folders import make_folder
 from nodevet.api.hub_client import HubClient
-from nodevet.api.leases import Lease, Leases, Phase, Report
+from nodevet.api.leases import HostReport, Lease, Leases, Phase
 from nodevet.errors import BadInput, NodevetError
-from nodevet.host.threads import in_thread
-from nodevet.host.waiting import set_or_after
+from nodevet.runtime import locks
+from nodevet.runtime.threads import in_thread
+from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.ray.launch import LABELS, RESOURCES
 from nodevet.schedulers.ray.supervisor import LOOK_EVERY, Fitness, Supervisor
-from nodevet.schedulers.ray.worker import Worker
+from nodevet.schedulers.ray.worker import RayWorker
 
 WAIT = 15.0  # seconds that the hub may hold a report
 AFTER_A_FAILED_START = 10.0
@@ -34,7 +35,7 @@ class Tenant:
         self._supervisor = supervisor
         self._hub = hub
         self._pool, self._host = pool, host
-        self._report = Report(pool=pool, host=host, obstacle="it is being checked", wait=WAIT)
+        self._report = HostReport(pool=pool, host=host, obstacle="it is being checked", wait=WAIT)
         self._lease: Lease | None = None  # as the hub last said
         self._to_tell, self._heard, self._told = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
@@ -58,11 +59,11 @@ class Tenant:
 
     async def _be_the_only_one(self) -> int:
         """A second supervisor would look to the hub like a restart, and end the first one's lease."""
-        locks.make_folder(folder := Path(gate.user_folder()), 0o700)
+        make_folder(folder := Path(gate.user_folder()), 0o700)
         told = False
         while True:
             with contextlib.suppress(BadInput):
-                return locks.hold(folder / f"ray-{self._host}.lock", "")
+                return locks.lock_file(folder / f"ray-{self._host}.lock", "")
             if not told:
                 log.warning("waiting for another supervisor of %s, or its worker, to end", self._host)
             told = True
@@ -98,7 +99,7 @@ class Tenant:
         await self._while_held(lease, None)
         return Fitness(obstacle or (sick if self._supervisor.health.polls else ""))
 
-    async def _attend(self, worker: Worker, lease: Lease) -> None:
+    async def _attend(self, worker: RayWorker, lease: Lease) -> None:
         while not worker.ended.is_set():
             if worker.address:
                 self._say(lease=lease.id, phase=Phase.JOINED, address=worker.address)
@@ -126,7 +127,7 @@ class Tenant:
         address: str = "",
         wait: float = WAIT,
     ) -> None:
-        report = Report(
+        report = HostReport(
             pool=self._pool, host=self._host, obstacle=obstacle, lease=lease, phase=phase, address=address, wait=wait
         )
         if report != self._report:

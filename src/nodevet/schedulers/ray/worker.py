@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Self
 
 from nodevet.errors import BadInput
-from nodevet.host.threads import in_thread
-from nodevet.host.waiting import set_or_after
 from nodevet.model import one_line
-from nodevet.schedulers.guard.tree import end_descendants
+from nodevet.runtime.process_tree import end_descendants
+from nodevet.runtime.threads import in_thread
+from nodevet.runtime.waiting import set_or_after
 
 KEEPER_ENDS_WITHIN = 20.0  # seconds after the deadline; more than it takes unless it is frozen itself
 log = logging.getLogger(__name__)
 
 
-class Worker:
+class RayWorker:
     def __init__(self, last_deadline: float) -> None:
         """`last_deadline` is for a worker whose supervisor is told to stop, or dies."""
         self.address = ""  # once it has joined

@@ -7,32 +7,32 @@ from nodevet.config import Duration
 from nodevet.host import Host, Hung
 from nodevet.model import one_line
 from nodevet.schedulers.slurm import state
-from nodevet.schedulers.slurm.options import Options
-from nodevet.schedulers.slurm.state import Job, Node, Trouble
+from nodevet.schedulers.slurm.options import SlurmOptions
+from nodevet.schedulers.slurm.state import SlurmError, SlurmJob, SlurmNode
 
 _FOLDERS = ("/usr/bin", "/usr/local/bin", "/opt/slurm/bin", "/usr/local/slurm/bin", "/cm/shared/apps/slurm/current/bin")
 _CONF_FOLDERS = ("/etc/slurm", "/run/slurm/conf", "/etc/slurm-llnl")
 _FIRST_FILE = 'for file; do if [ -f "$file" ]; then printf %s "$file"; break; fi; done'
 
 
-class Controller:
-    def __init__(self, host: Host, name: str, options: Options) -> None:
+class SlurmController:
+    def __init__(self, host: Host, name: str, options: SlurmOptions) -> None:
         self.name = name
         self._host = host
         self._options = options
         self._found: tuple[Path, str] | None = None
 
-    async def node(self) -> Node:
+    async def node(self) -> SlurmNode:
         text = await self._run("sinfo", "-h", "-a", "-N", "-n", self.name, "-O", state.NODE_FORMAT)
         return state.parse_node(text, self.name)
 
-    async def jobs(self) -> list[Job]:
+    async def jobs(self) -> list[SlurmJob]:
         states = "RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING"
         return state.parse_jobs(
             await self._run("squeue", "-h", "-a", "-w", self.name, "-t", states, "-O", state.JOB_FORMAT)
         )
 
-    async def job_gpus(self, job: Job) -> list[str] | None:
+    async def job_gpus(self, job: SlurmJob) -> list[str] | None:
         return state.parse_job_gpus(await self._run("scontrol", "-d", "show", "job", job.id), self.name)
 
     async def config(self) -> dict[str, str]:
@@ -41,7 +41,7 @@ class Controller:
     async def update(self, *changes: str) -> None:
         await self._run("scontrol", "update", f"nodename={self.name}", *changes)
 
-    async def requeue(self, job: Job) -> None:
+    async def requeue(self, job: SlurmJob) -> None:
         await self._run("scontrol", "requeue", job.id.partition("+")[0])  # a heterogeneous job goes as a whole
 
     async def reboot(self) -> None:
@@ -55,12 +55,12 @@ class Controller:
             env = {"SLURM_CONF": conf, "SLURM_TIME_FORMAT": "%s"}
             done = await host.run([str(folder / program), *arguments], env, subject=f"slurm {program}")
         except Hung:
-            raise Trouble(f"{program} gave no answer within {Duration(self._options.timeout)}") from None
+            raise SlurmError(f"{program} gave no answer within {Duration(self._options.timeout)}") from None
         except OSError as error:
             self._found = None
-            raise Trouble(f"cannot run {program}: {error.strerror or error}") from None
+            raise SlurmError(f"cannot run {program}: {error.strerror or error}") from None
         if done.status:
-            raise Trouble(f"{program} failed: {one_line(done.stderr or done.stdout) or f'status {done.status}'}")
+            raise SlurmError(f"{program} failed: {one_line(done.stderr or done.stdout) or f'status {done.status}'}")
         return done.stdout
 
     async def _find(self, host: Host) -> tuple[Path, str]:
@@ -69,11 +69,11 @@ class Controller:
         path = [folder for folder in os.environ.get("PATH", "").split(":") if folder.startswith("/")]
         folders = [str(options.bin_dir)] if options.bin_dir else [*path, *_FOLDERS]
         if not (scontrol := await _first(host, [f"{folder}/scontrol" for folder in folders])):
-            raise Trouble(f"there is no scontrol in {options.bin_dir or 'the usual places'}; set slurm.bin_dir")
+            raise SlurmError(f"there is no scontrol in {options.bin_dir or 'the usual places'}; set slurm.bin_dir")
         folder, named = Path(scontrol).parent, options.conf or os.environ.get("SLURM_CONF")
         usual = [f"{each}/slurm.conf" for each in (*_CONF_FOLDERS, folder.parent / "etc")]
         if not (conf := await _first(host, [str(named)] if named else usual)):
-            raise Trouble(f"there is no {named or 'slurm.conf in the usual places'}; set slurm.conf")
+            raise SlurmError(f"there is no {named or 'slurm.conf in the usual places'}; set slurm.conf")
         return folder, conf
 
 

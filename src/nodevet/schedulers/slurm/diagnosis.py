@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from nodevet.agent.diagnosis import Level, Remark
+from nodevet.agent.diagnosis import Remark, RemarkLevel
 
 NO_LIMIT = 65534
 HOOK_TAKES = 45
@@ -56,7 +56,7 @@ def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]
         and not re.search(r"\b(any|idle)\b", states)
         and "the health check skips drained nodes, so it cannot resume one while the agent is down; set ANY",
     }
-    for level, found in ((Level.PROBLEM, problems), (Level.WARNING, warnings)):
+    for level, found in ((RemarkLevel.PROBLEM, problems), (RemarkLevel.WARNING, warnings)):
         yield from (Remark(level, f"slurm.conf {key}", str(message)) for key, message in found.items() if message)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nodevet.schedulers.slurm.state import Node
+from nodevet.schedulers.slurm.state import SlurmNode
 
 _PREFIXES = {"nvidia.com/gpu.product": "nodevet_gpu_", "nvidia.com/gpu.clique": "nodevet_clique_"}
 
@@ -11,7 +11,7 @@ def of_labels(labels: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(prefix + labels[label] for label, prefix in _PREFIXES.items() if labels.get(label))
 
 
-def changes(node: Node, wanted: tuple[str, ...]) -> tuple[str, ...]:
+def changes(node: SlurmNode, wanted: tuple[str, ...]) -> tuple[str, ...]:
     """For `scontrol update`; none if the node has just these of ours."""
     available, active = (
         [*(name for name in names if not name.startswith(tuple(_PREFIXES.values()))), *wanted]

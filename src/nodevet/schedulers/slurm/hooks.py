@@ -16,9 +16,9 @@ from nodevet.errors import NoAnswer, NodevetError
 from nodevet.host import Host
 from nodevet.model import AGENT, Mode, Verdict, one_line
 from nodevet.schedulers.slurm import drains, traces
-from nodevet.schedulers.slurm.controller import Controller
-from nodevet.schedulers.slurm.options import Options
-from nodevet.schedulers.slurm.state import Node, Trouble
+from nodevet.schedulers.slurm.controller import SlurmController
+from nodevet.schedulers.slurm.options import SlurmOptions
+from nodevet.schedulers.slurm.state import SlurmError, SlurmNode
 
 
 class Hook:
@@ -83,7 +83,7 @@ class Hook:
             return
         host = Host()
         try:
-            controller = Controller(host, name or verdict.node, settings.parts.get("slurm") or Options())
+            controller = SlurmController(host, name or verdict.node, settings.parts.get("slurm") or SlurmOptions())
             node = await controller.node()
             if drains.is_open(verdict, drains.INHERITED) and not node.out:
                 reason = drains.reason_for(self._forgive(settings, verdict), deep)
@@ -97,20 +97,20 @@ class Hook:
                 await controller.update(*changes)
             if not reason and not node.rebooting:
                 self._erase(traces.DRAINED)
-        except Trouble as trouble:
+        except SlurmError as trouble:
             say(str(trouble))
         finally:
             host.close()
         if reason:
             say(reason.removeprefix(drains.PREFIX))
 
-    def _hands_off(self, node: Node, kept: bool, answered: bool) -> bool:
+    def _hands_off(self, node: SlurmNode, kept: bool, answered: bool) -> bool:
         """Only an agent knows whether a repair was made; and only one that was there knows of the fault at all."""
         if kept:
             return node.out
         return drains.is_marked(node) and not (answered and self._drained_in_this_boot(node))
 
-    def _drained_in_this_boot(self, node: Node) -> bool:
+    def _drained_in_this_boot(self, node: SlurmNode) -> bool:
         booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         return node.since > booted and bool(traces.time_of(self._socket, traces.DRAINED))
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from nodevet.errors import BadInput
+from nodevet.runtime.files import write_atomically
 
 SIGNATURE = "# Written by `nodevet slurm install`."
 _KEYS = {"prolog": "Prolog", "epilog": "Epilog", "healthcheck": "HealthCheckProgram"}
@@ -29,10 +30,7 @@ def install(folder: Path, options: list[str]) -> str:
             raise BadInput(f"{path} is not ours; move it away, or choose another folder")
     folder.mkdir(0o755, parents=True, exist_ok=True)
     for hook, path in paths.items():
-        draft = path.with_name(f".{path.name}.new")  # a job may start at any moment
-        draft.write_text(_script(hook, options))
-        draft.chmod(0o755)
-        draft.replace(path)
+        write_atomically(path, _script(hook, options).encode(), 0o755, concurrent=True)  # a job may start at any moment
     return "".join(f"{_KEYS[hook]}={path}\n" for hook, path in paths.items()) + _LINES
 
 

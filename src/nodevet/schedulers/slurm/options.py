@@ -7,7 +7,7 @@ from msgspec import Struct
 from nodevet.config import Duration, OptionError
 
 
-class Options(Struct, frozen=True, kw_only=True):
+class SlurmOptions(Struct, frozen=True, kw_only=True):
     bin_dir: Path | None = None
     conf: Path | None = None
     every: Duration = Duration(60)

@@ -14,10 +14,10 @@ from nodevet.checks import failed
 from nodevet.model import AGENT, Mode, Remedy, Subject, one_line
 from nodevet.policy.record import Attempt
 from nodevet.schedulers.slurm import drains, features, traces
-from nodevet.schedulers.slurm.controller import Controller
-from nodevet.schedulers.slurm.eviction import Evictor
-from nodevet.schedulers.slurm.options import Options
-from nodevet.schedulers.slurm.state import Node, Trouble
+from nodevet.schedulers.slurm.controller import SlurmController
+from nodevet.schedulers.slurm.eviction import JobEvictor
+from nodevet.schedulers.slurm.options import SlurmOptions
+from nodevet.schedulers.slurm.state import SlurmError, SlurmNode
 
 SLURM = "slurm"
 SPREAD = 0.5  # seconds over which nodes spread a change that many may see at once
@@ -25,7 +25,7 @@ SPREAD_AT_START = 5.0
 SECOND_LOOK = 2.0  # after a change, for what a hook that raced us wrote
 
 
-class Wish(NamedTuple):
+class DesiredState(NamedTuple):
     """All that Slurm should hear of. While it stays the same, only the timer makes us call."""
 
     reason: str = ""
@@ -34,14 +34,14 @@ class Wish(NamedTuple):
     observing: bool = False
 
 
-class Reconciler:
-    def __init__(self, agent: Agent, options: Options) -> None:
+class SlurmReconciler:
+    def __init__(self, agent: Agent, options: SlurmOptions) -> None:
         self._agent = agent
         self._ledger = agent.ledger
         self._options = options
-        self._controller = Controller(agent.host, agent.settings.agent.node, options)
-        self._evictor = Evictor(agent, self._controller, options.max_requeues)
-        self._seen = Wish()
+        self._controller = SlurmController(agent.host, agent.settings.agent.node, options)
+        self._evictor = JobEvictor(agent, self._controller, options.max_requeues)
+        self._seen = DesiredState()
         self._worded: tuple[object, str] = (None, "")
         self._troubles = 0  # in a row
         self._waits = 0  # looks in a row at a node that Slurm may return by itself
@@ -73,11 +73,11 @@ class Reconciler:
         try:
             jobs = await self._controller.jobs()
             return drains.repair_obstacle(await self._controller.node(), jobs)
-        except Trouble as trouble:
+        except SlurmError as trouble:
             return str(trouble)
 
     @property
-    def rebooter(self) -> "Reconciler":
+    def rebooter(self) -> "SlurmReconciler":
         return self
 
     async def reboot(self, attempt: Attempt) -> str:
@@ -85,7 +85,7 @@ class Reconciler:
         try:
             if not (obstacle := await self.obstacle(attempt)):
                 await self._controller.reboot()
-        except Trouble as trouble:
+        except SlurmError as trouble:
             obstacle = str(trouble)
         return obstacle and f"no reboot: {obstacle}"
 
@@ -96,13 +96,13 @@ class Reconciler:
     @property
     def _is_stale(self) -> bool:
         """Whether some result is still from before our start. Since then, a hook may have drained for a new fault."""
-        lanes = self._agent.runner.lanes.values()
-        return not all(lane.finished or lane.paused or lane.check.deep for lane in lanes)
+        runners = self._agent.pool.runners.values()
+        return not all(runner.finished or runner.paused or runner.check.deep for runner in runners)
 
-    def _wish(self) -> Wish:
+    def _wish(self) -> DesiredState:
         settings, verdict = self._agent.settings, self._ledger.verdict
         if settings.agent.mode is Mode.OBSERVE:
-            return Wish(observing=True)
+            return DesiredState(observing=True)
         reason = drains.reason_for(verdict, [name for name, check in settings.checks.items() if check.deep])
         # A message's figures change with every round, which is no news to Slurm.
         stops = [(fault.check, fault.subject, fault.code) for fault in verdict.faults if fault.stops_work]
@@ -111,7 +111,7 @@ class Reconciler:
             self._worded = gist, reason
         own = frozenset((fault.check, fault.subject, fault.code) for fault in policy.disruptions(verdict))
         labelled = self._options.features and not self._ledger.record.pending
-        return Wish(self._worded[1], own, features.of_labels(self._agent.labels()) if labelled else None)
+        return DesiredState(self._worded[1], own, features.of_labels(self._agent.labels()) if labelled else None)
 
     async def _look(self) -> float:
         """Mends what differs. Returns the seconds until the next look."""
@@ -121,14 +121,14 @@ class Reconciler:
         try:
             node = await self._controller.node()
             await self._mend(node)
-        except Trouble as trouble:
+        except SlurmError as trouble:
             self._troubles += 1
             if self._troubles == 1:
-                await self._ledger.tell("slurm-trouble", one_line(f"{trouble}; trying again"))
+                await self._ledger.record_event("slurm-trouble", one_line(f"{trouble}; trying again"))
             return min(2.0 ** min(self._troubles - 1, 20), every / 4 if self._wish().faults else every)
         if self._troubles:
             self._troubles = 0
-            await self._ledger.tell("slurm-reached", "Slurm answers again")
+            await self._ledger.record_event("slurm-reached", "Slurm answers again")
         wish = self._wish()
         self._waits = self._waits + 1 if wish.reason and drains.may_return(node) else 0
         if self._waits:
@@ -138,7 +138,7 @@ class Reconciler:
             return min(SECOND_LOOK, every / 4)
         return every / 4 if wish.faults or to_resume else every
 
-    async def _mend(self, node: Node) -> None:
+    async def _mend(self, node: SlurmNode) -> None:
         if self._wish().observing:  # a reload came while we asked
             return
         await self._inherit(node)
@@ -150,7 +150,7 @@ class Reconciler:
         step = drains.decide(node, wish.reason, refused_at)
         if step.changes and not hands_off and (wish.reason or not self._is_stale):
             await self._controller.update(*step.changes)
-            await self._ledger.tell("slurm-drained" if wish.reason else "slurm-resumed", step.why)
+            await self._ledger.record_event("slurm-drained" if wish.reason else "slurm-resumed", step.why)
         elif hands_off and (changes := drains.keep_out(node)):
             await self._controller.update(*changes)
         if self._options.evict and wish.faults and (node.out or step.changes):
@@ -160,9 +160,11 @@ class Reconciler:
                 node = await self._controller.node()
             if changes := features.changes(node, wish.features):
                 await self._controller.update(*changes)
-                await self._ledger.tell("slurm-features", f"set the features: {', '.join(wish.features) or 'none'}")
+                await self._ledger.record_event(
+                    "slurm-features", f"set the features: {', '.join(wish.features) or 'none'}"
+                )
 
-    async def _inherit(self, node: Node) -> None:
+    async def _inherit(self, node: SlurmNode) -> None:
         """A marked drain that we can't remember stands for a fault that the state took with it."""
         verdict = self._ledger.verdict
         if drains.is_open(verdict, drains.INHERITED) and not node.out:
@@ -178,7 +180,7 @@ class Reconciler:
         else:
             await self._ledger.apply(policy.advance)
 
-    async def _follow_maintenance(self, node: Node) -> None:
+    async def _follow_maintenance(self, node: SlurmNode) -> None:
         planned = self._options.maintenance and node.has("maintenance", "maint")
         reason = "a maintenance reservation in Slurm" if planned else ""
         await follow_planned_work(self._agent, SLURM, reason, max(LEASE, 4 * self._options.every))

@@ -12,11 +12,11 @@ _BASES = {"idle", "mixed", "allocated", "down", "error", "future", "unknown"}
 _NOT_WHOLE_GPUS = re.compile(r"\b(shard|mps)\b|\dg\.\d+gb")
 
 
-class Trouble(Exception):
+class SlurmError(Exception):
     """Slurm could not be asked, refused, or said something that makes no sense."""
 
 
-class Node(Struct, frozen=True):
+class SlurmNode(Struct, frozen=True):
     state: frozenset[str]  # the base state and its flags, known to us or not
     reason: str = ""
     since: int = 0  # when the reason was set
@@ -41,32 +41,32 @@ class Node(Struct, frozen=True):
         return bool(re.search(r"(^|,)gpu\b", self.gres)) and not _NOT_WHOLE_GPUS.search(self.gres)
 
 
-class Job(Struct, frozen=True):
+class SlurmJob(Struct, frozen=True):
     id: str
     state: str
     requeueable: bool
     restarts: int
 
 
-def parse_node(text: str, name: str) -> Node:
+def parse_node(text: str, name: str) -> SlurmNode:
     """There is a row for each partition, and somebody's reason may run over several lines."""
     row = next((line for line in text.split("\n") if line.startswith(f"{name}|")), "")
     if not row:
-        raise Trouble(f"sinfo shows no node {name}; agent.node must be its NodeName, and in a partition")
+        raise SlurmError(f"sinfo shows no node {name}; agent.node must be its NodeName, and in a partition")
     fields = [field.strip() for field in row.split("|", 6)]
     if len(fields) < 7 or not _BASES & (state := frozenset(re.findall(r"[a-z_]+", fields[1].lower()))):
-        raise Trouble(f"cannot make sense of sinfo's {row[:200]!r}")
+        raise SlurmError(f"cannot make sense of sinfo's {row[:200]!r}")
     available, active, gres, since, reason = ("" if field in ("(null)", "none") else field for field in fields[2:])
     when = int(since) if re.fullmatch(r"\d{1,12}", since) else 0
-    return Node(state, reason, when, _listed(available), _listed(active), gres)
+    return SlurmNode(state, reason, when, _listed(available), _listed(active), gres)
 
 
-def parse_jobs(text: str) -> list[Job]:
+def parse_jobs(text: str) -> list[SlurmJob]:
     jobs = []
     for line in text.split():
         if not (match := re.fullmatch(r"(\d+(?:[_+]\d+)?)\|(\w+)\|(\d{1,9})\|(\d{1,9})\|(\d{1,9})", line)):
-            raise Trouble(f"cannot make sense of squeue's {line[:200]!r}")
-        jobs.append(Job(match[1], match[2], bool(int(match[3]) and int(match[4])), int(match[5])))
+            raise SlurmError(f"cannot make sense of squeue's {line[:200]!r}")
+        jobs.append(SlurmJob(match[1], match[2], bool(int(match[3]) and int(match[4])), int(match[5])))
     return jobs
 
 

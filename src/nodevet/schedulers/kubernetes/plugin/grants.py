@@ -7,7 +7,7 @@ from pathlib import Path
 from nodevet.api.kubelet import plugin_pb2 as pb
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung
-from nodevet.schedulers.kubernetes.plugin.offers import Offer
+from nodevet.schedulers.kubernetes.plugin.offers import DeviceOffer
 from nodevet.schedulers.kubernetes.plugin.options import PluginOptions, Way
 
 PATIENCE = 5.0
@@ -15,7 +15,7 @@ _COMMON = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 
 
-async def grant(host: Host, options: PluginOptions, offers: Sequence[Offer]) -> pb.Grants.Grant:
+async def grant(host: Host, options: PluginOptions, offers: Sequence[DeviceOffer]) -> pb.Grants.Grant:
     uuids = list(dict.fromkeys(offer.uuid for offer in offers))
     # CUDA images set this to `all`, which NVIDIA's runtime would honour.
     visible = ",".join(uuids) if uuids and Way.ENV in options.allocate_by else "void"
@@ -32,7 +32,7 @@ async def grant(host: Host, options: PluginOptions, offers: Sequence[Offer]) -> 
     return granted
 
 
-async def _nodes(host: Host, offers: Sequence[Offer]) -> tuple[Path, list[str]]:
+async def _nodes(host: Host, offers: Sequence[DeviceOffer]) -> tuple[Path, list[str]]:
     """The host's folder of device nodes, and the names in it. A driver in a container keeps them under its root."""
     for folder in (host.root / "dev", host.driver_root.absolute() / "dev"):
         if "nvidiactl" in (common := [name for name in _COMMON if await _exists(host, folder / name)]):
@@ -47,7 +47,7 @@ async def _nodes(host: Host, offers: Sequence[Offer]) -> tuple[Path, list[str]]:
     return "/" / (folder.relative_to(host.root) if folder.is_relative_to(host.root) else folder), [*common, *own]
 
 
-def _own_nodes(offer: Offer, mig_minors: dict[str, str]) -> Iterator[str]:
+def _own_nodes(offer: DeviceOffer, mig_minors: dict[str, str]) -> Iterator[str]:
     if (minor := offer.gpu.layout.minor) is None:
         raise BadInput(f"NVML has not told the device node of {offer.gpu.uuid}")
     yield f"nvidia{minor}"

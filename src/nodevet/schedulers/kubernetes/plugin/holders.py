@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from nodevet.agent.core import Agent
-from nodevet.checks.gpu.inventory import Unit
+from nodevet.checks.gpu.inventory import InventoryGpu
 from nodevet.schedulers.kubernetes.plugin import kubelet
 from nodevet.schedulers.kubernetes.plugin.kubelet import Unanswered
 from nodevet.schedulers.kubernetes.plugin.offers import gpu_check, mig_resource
@@ -27,7 +27,7 @@ async def holders(agent: Agent, options: PluginOptions) -> dict[tuple[str, str],
     return held
 
 
-def place(name: str, units: Sequence[Unit]) -> set[str]:
+def place(name: str, units: Sequence[InventoryGpu]) -> set[str]:
     """The GPUs that a device's id may mean. Two can share an index, when one of them is lost."""
     name = name.partition("::")[0].lower()
     if by_index := re.fullmatch(r"([0-9]{1,6})(:[0-9]+)?", name):

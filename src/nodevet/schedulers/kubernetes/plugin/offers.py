@@ -7,17 +7,17 @@ from msgspec import Struct
 
 from nodevet import policy
 from nodevet.agent.core import Agent
-from nodevet.checks.gpu.check import Gpu
-from nodevet.checks.gpu.inventory import Part, Unit
+from nodevet.checks.gpu.check import GpuCheck
+from nodevet.checks.gpu.inventory import InventoryGpu, Part
 from nodevet.checks.gpu.options import MigStrategy
 from nodevet.model import Mode
 from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
 
 
-class Offer(Struct, frozen=True):
+class DeviceOffer(Struct, frozen=True):
     """One device, as the kubelet counts them: a GPU, a MIG device, or a replica of either."""
 
-    gpu: Unit
+    gpu: InventoryGpu
     part: Part | None
     healthy: bool
 
@@ -26,11 +26,11 @@ class Offer(Struct, frozen=True):
         return (self.part or self.gpu).uuid
 
 
-Offers = dict[str, Offer]  # by the device's id
+Offers = dict[str, DeviceOffer]  # by the device's id
 
 
-def gpu_check(agent: Agent) -> Gpu | None:
-    checks = [lane.check for lane in agent.runner.lanes.values() if isinstance(lane.check, Gpu)]
+def gpu_check(agent: Agent) -> GpuCheck | None:
+    checks = [runner.check for runner in agent.pool.runners.values() if isinstance(runner.check, GpuCheck)]
     return min(checks, key=lambda check: check.deep, default=None)
 
 
@@ -49,14 +49,14 @@ def offers(agent: Agent, options: PluginOptions, driver_missing: bool) -> dict[s
     for resource, unit, part in _shares(units, check.mig_strategy, options):
         # No fault need say so yet, or ever: it may be a mere warning, or the agent may have only a share of the node.
         out_of_reach = not observing and (driver_missing or unit.index is None)
-        offer = Offer(unit, part, not out_of_reach and policy.may_start(ledger.verdict, [unit.subject]))
+        offer = DeviceOffer(unit, part, not out_of_reach and policy.may_start(ledger.verdict, [unit.subject]))
         found.setdefault(resource, {}).update({offer.uuid + suffix: offer for suffix in suffixes})
     return found
 
 
 def _shares(
-    units: Sequence[Unit], strategy: MigStrategy, options: PluginOptions
-) -> Iterator[tuple[str, Unit, Part | None]]:
+    units: Sequence[InventoryGpu], strategy: MigStrategy, options: PluginOptions
+) -> Iterator[tuple[str, InventoryGpu, Part | None]]:
     profiles = Counter(part.profile for unit in units for part in unit.layout.parts)
     commonest = max(profiles, key=profiles.__getitem__, default="")
     for unit in units:

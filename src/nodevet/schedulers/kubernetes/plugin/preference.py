@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from nodevet.checks.gpu.inventory import Unit
+from nodevet.checks.gpu.inventory import InventoryGpu
 from nodevet.schedulers.kubernetes.plugin.offers import Offers
 
 MAX_SETS = 300  # with more, we don't try them all
@@ -48,7 +48,7 @@ def _closest(offers: Offers, free: Sequence[str], chosen: Sequence[str], wanted:
     return list(max(sets, key=merit))
 
 
-def _bond(one: Unit, other: Unit, gpus: Collection[str]) -> int:
+def _bond(one: InventoryGpu, other: InventoryGpu, gpus: Collection[str]) -> int:
     """NVLinks, direct or through a switch, count for far more than a shared NUMA node."""
     mine, theirs = one.layout, other.layout
     links = max(mine.peers.get(other.subject, 0), theirs.peers.get(one.subject, 0))

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from grpclib.server import Server
 
-from nodevet.host.waiting import set_or_after
+from nodevet.runtime.backoff import backoff
+from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.kubernetes.plugin import kubelet
 from nodevet.schedulers.kubernetes.plugin.kubelet import Unanswered
 from nodevet.schedulers.kubernetes.plugin.service import PluginService
@@ -33,7 +34,7 @@ class Registration:
 
     async def keep(self) -> None:
         """For ever."""
-        service, pause, complaint = self._service, FIRST_PAUSE, ""
+        service, failures, complaint = self._service, 0, ""
         try:
             while True:
                 try:
@@ -41,13 +42,13 @@ class Registration:
                 except Unanswered as error:
                     if complaint != (complaint := str(error)):
                         log.warning("%s is not offered yet: %s", service.resource, complaint)
-                    pause = min(2 * pause, LONGEST_PAUSE)
+                    failures += 1
                 else:
                     log.info("registered %s with the kubelet", service.resource)
-                    pause, complaint = FIRST_PAUSE, ""
+                    failures, complaint = 0, ""
                     log.info("%s must be registered again: %s", service.resource, await self._dropped(rivals))
                 service.hang_up()
-                await asyncio.sleep(pause)
+                await asyncio.sleep(backoff(failures, FIRST_PAUSE, LONGEST_PAUSE))
         finally:
             self._close()
 

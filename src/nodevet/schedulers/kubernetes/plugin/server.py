@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from nodevet.agent.core import Agent
-from nodevet.host.waiting import set_or_after
+from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.kubernetes.plugin.offers import gpu_check, offers
 from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
 from nodevet.schedulers.kubernetes.plugin.registration import Registration

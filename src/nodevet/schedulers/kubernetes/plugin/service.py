@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Sized
 
-from nodevet.agent.server.grpc import Service
 from nodevet.api.kubelet import plugin_pb2 as pb
+from nodevet.api.serving.grpc import Service
 from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.schedulers.kubernetes.plugin.grants import grant

@@ -1,0 +1,1 @@
+"""LBNL NHC's configuration files, run as NHC would run them."""

@@ -1,0 +1,133 @@
+"""Processors, memory, adapters and machine checks."""
+
+import contextlib
+import re
+
+from nodevet.errors import BadInput
+from nodevet.host import Unreadable, cpus, meminfo, net, rdma
+from nodevet.nhc import amounts, match
+from nodevet.nhc.call import PATH, BuiltinCall, signal_of
+
+_RAM, _SWAP = ("MemTotal",), ("SwapTotal",)
+_FREE_RAM, _FREE_SWAP = ("MemFree", "Buffers", "Cached"), ("SwapFree",)
+_MEMORY = {"HW_RAM_TOTAL": _RAM, "HW_RAM_FREE": _FREE_RAM, "HW_SWAP_TOTAL": _SWAP, "HW_SWAP_FREE": _FREE_SWAP}
+_MCE_RATE = re.compile(r"^[ \t]*(un)?corrected memory errors:.*\n.*\n[ \t]*(\d+)", re.MULTILINE)
+
+
+async def nhc_hw_gather_data(call: BuiltinCall) -> None:
+    """What can't be read stays unset."""
+    with contextlib.suppress(Unreadable, OSError):
+        counts = map(str, await cpus.as_listed(call.host))
+        call.variables.set(dict(zip(("HW_SOCKETS", "HW_CORES", "HW_THREADS"), counts, strict=True)))
+    for name, parts in _MEMORY.items():
+        with contextlib.suppress(Unreadable, OSError):
+            call.variables.set({name: str(await _kilobytes(call, parts))})
+
+
+async def check_hw_cpuinfo(call: BuiltinCall) -> None:
+    counts = await cpus.as_listed(call.host)
+    for what, actual, expected in zip(("socket", "core", "thread"), counts, call.args, strict=False):
+        if expected and actual != amounts.number(expected):
+            raise call.die(f"Actual CPU {what} count ({actual}) does not match expected ({expected}).")
+
+
+async def check_hw_physmem(call: BuiltinCall) -> None:
+    await _between(call, "RAM size", _RAM)
+
+
+async def check_hw_swap(call: BuiltinCall) -> None:
+    await _between(call, "SWAP size", _SWAP)
+
+
+async def check_hw_mem(call: BuiltinCall) -> None:
+    await _between(call, "system memory", _RAM + _SWAP)
+
+
+async def check_hw_physmem_free(call: BuiltinCall) -> None:
+    await _at_least(call, "RAM free", _FREE_RAM)
+
+
+async def check_hw_swap_free(call: BuiltinCall) -> None:
+    await _at_least(call, "swap free", _FREE_SWAP)
+
+
+async def check_hw_mem_free(call: BuiltinCall) -> None:
+    await _at_least(call, "free memory", _FREE_RAM + _FREE_SWAP)
+
+
+async def check_hw_ib(call: BuiltinCall) -> None:
+    rate, name = [*call.args, "", ""][:2]
+    device, _, number = name.partition(":")
+    if number:
+        call.subject = f"ib:{device}/{number}"
+    if not rdma.serves_user_space(call.host):
+        await call.host.require_sysfs()
+        raise call.die("Version mismatch between kernel OFED drivers and userspace OFED libraries.")
+    for port in await rdma.ports(call.host, [device or "*"], counters=False):
+        up = (port.state, port.physical_state) == ("ACTIVE", "LinkUp")
+        if up and rate in ("", f"{port.rate or 0:g}") and name in ("", f"{port.device}:{port.number}"):
+            return
+    raise call.die(f"No IB port{name and f' {name}'} is ACTIVE (LinkUp{rate and f' {rate} Gb/sec'}).")
+
+
+async def check_hw_eth(call: BuiltinCall) -> None:
+    name = [*call.args, ""][0]
+    if re.fullmatch(r"[\w.-]+", name):
+        call.subject = f"net:{name}"
+    if not any(map(match.glob(name), await net.every_name(call.host))):
+        raise call.die(f"Ethernet device {name} not detected.")
+
+
+async def check_hw_mcelog(call: BuiltinCall) -> None:
+    get, values = call.variables.get, call.variables.values
+    argv = [*(get("MCELOG").split() or ["mcelog"]), *get("MCELOG_ARGS", "--client").split()]
+    if not await call.host.which(argv[0], get("PATH", PATH)):
+        return
+    if number := signal_of((done := await call.run(argv)).status):
+        raise Unreadable(f"mcelog was ended by signal {number}")
+    output = done.stdout
+    if not output.strip() or "Connection refused" in output:
+        return
+    limits = {"": values.get("MCELOG_MAX_CORRECTED_RATE", "9"), "un": values.get("MCELOG_MAX_UNCORRECTED_RATE", "0")}
+    if not all(limits.values()):
+        call.notes.append(f"{call.name}:  MCEs detected:  {output.strip()}")
+        raise call.die("MCEs detected in log.")
+    for kind, count in _MCE_RATE.findall(output):
+        if int(count) > amounts.number(limits[kind]):
+            errors = f"{count} {kind.upper()}corrected memory errors"
+            raise call.die(f"MCEs detected - {errors} detected (limit of {limits[kind]}/day).")
+
+
+async def _kilobytes(call: BuiltinCall, parts: tuple[str, ...]) -> int:
+    return sum([await meminfo.size(call.host, part) for part in parts]) // 1024
+
+
+async def _between(call: BuiltinCall, what: str, parts: tuple[str, ...]) -> None:
+    least, most, fudge = [*call.args, "", "", ""][:3]
+    actual, share = await _kilobytes(call, parts), amounts.percent(fudge)
+    slack = amounts.size(fudge or "0") if share is None else actual * share // 100
+    if (limit := _limit(call, least)) is not None and actual + slack < limit:
+        _refuse(call, f"Actual {what} ({actual} kB) less than minimum allowed ({limit} kB).", least, fudge)
+    if (limit := _limit(call, most)) is not None and actual - slack > limit:
+        _refuse(call, f"Actual {what} ({actual} kB) greater than maximum allowed ({most and limit} kB).", most, fudge)
+
+
+async def _at_least(call: BuiltinCall, what: str, parts: tuple[str, ...]) -> None:
+    if not (least := [*call.args, ""][0]):
+        call.warn("No limit is given, so nothing is checked.")
+    elif (limit := _limit(call, least)) is not None and (actual := await _kilobytes(call, parts)) < limit:
+        _refuse(call, f"Not enough {what} ({actual} kB < {limit} kB).", least)
+
+
+def _limit(call: BuiltinCall, text: str) -> int | None:
+    try:
+        return amounts.size(text or "0")
+    except BadInput as error:  # NHC passes
+        call.warn(f"{error}, so it is not checked.")
+        return None
+
+
+def _refuse(call: BuiltinCall, detail: str, *limits: str) -> None:
+    if not (ignored := [limit for limit in limits if "i" in limit.lower()]):
+        raise call.die(detail)
+    call.warn(f"{detail}  NHC ignores {ignored[0]}; to enforce it, leave out the i.")

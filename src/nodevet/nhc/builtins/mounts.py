@@ -1,0 +1,139 @@
+"""`check_fs_mount`: NHC's flags and messages for the judging of the kind `mount`."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+from collections.abc import AsyncIterator
+
+from nodevet.checks.mount import Demand, examine
+from nodevet.checks.storage import STALE
+from nodevet.host import Host, Hung, Unreadable, mounts
+from nodevet.model import Subject
+from nodevet.nhc import match
+from nodevet.nhc.call import BuiltinCall, Failure
+from nodevet.nhc.messages import Message
+
+ALIVE = "NODEVET_MOUNT_ALIVE"
+_NAME = "check_fs_mount"
+_FIELDS = {"s": ("source", "source"), "t": ("type", "type"), "o": ("options", "listed")}  # aspect, and field of Mount
+
+
+async def check_fs_mount(call: BuiltinCall) -> None:
+    await _check(call, "")
+
+
+async def check_fs_mount_rw(call: BuiltinCall) -> None:
+    await _check(call, "/(^|,)rw($|,)/")
+
+
+async def check_fs_mount_ro(call: BuiltinCall) -> None:
+    await _check(call, "/(^|,)ro($|,)/")
+
+
+async def nhc_fs_mounts_gather_data(call: BuiltinCall) -> None:
+    table = (await mounts.table(call.host.new_round())).values()
+    arrays = {"FS_DEV": "source", "FS_MNTPT": "path", "FS_TYPE": "type", "FS_OPTS": "listed"}
+    call.variables.set({name: [getattr(mount, field) for mount in table] for name, field in arrays.items()})
+
+
+@contextlib.asynccontextmanager
+async def touching(call: BuiltinCall, path: str, name: str = "") -> AsyncIterator[Host]:
+    """A host to ask about `path`. A hang is a failure that names it, and failures on a network mount are shared."""
+    left = call.host.deadline - asyncio.get_running_loop().time()
+    try:
+        try:
+            yield call.host.within(left - min(0.5, left / 10))  # before the line's own timeout, which names no path
+        except Hung as hung:
+            detail = Message(f"{path} hangs: {str(hung) or 'no answer in time'}")
+            raise call.die(detail, code="mount-hung", name=name) from None
+        except OSError as error:
+            if error.errno not in STALE:
+                raise
+            detail = Message(f"{path} is mounted but stale: {error.strerror}")
+            raise call.die(detail, code="mount-stale", name=name) from None
+    except Failure as failure:
+        with contextlib.suppress(Unreadable):
+            mount = await mounts.holding(call.host.new_round().within(1), path)
+            failure.shared |= bool(mount and mount.network)
+        raise
+
+
+def tidy(path: str) -> str:
+    return path and os.path.normpath(path)
+
+
+async def _check(call: BuiltinCall, access: str) -> None:
+    if call.args and call.args[0].startswith("/"):
+        flags, rest = list(zip("fsto" if not access else "fst", call.args, strict=False)), list[str]()
+    else:
+        flags, rest = call.flags()
+    flags += [("o", access), *(("f", path) for path in rest)]
+    given = dict(flags)
+    demands = [_demand(flag, value) for letter in _FIELDS for flag, value in flags if flag == letter and value]
+    paths = [(tidy(value), flag == "F") for flag, value in flags if flag in "fF"]
+    if not paths:
+        call.warn("No mount point is given, so nothing is checked.")
+    elif len(paths) == 1:
+        call.subject = Subject.mount(paths[0][0])
+    for path, wake in paths:
+        try:
+            async with touching(call, path, _NAME) as host:
+                await _judge(call, host, path, demands, given, wake)
+        except Failure as failure:
+            if call.acts and given.get("e"):
+                call.start(given["e"])
+            if "0" not in given:
+                raise
+            call.notes.append(f"{failure.message} (non-fatal)")
+        else:
+            if call.acts and given.get("E"):
+                call.start(given["E"])
+
+
+def _demand(flag: str, pattern: str) -> Demand:
+    (aspect, field), fits = _FIELDS[flag], match.compiled(pattern)
+    return Demand(aspect, pattern, lambda mount: fits(getattr(mount, field)))
+
+
+async def _judge(
+    call: BuiltinCall, host: Host, path: str, demands: list[Demand], given: dict[str, str], wake: bool
+) -> None:
+    if wake:
+        with contextlib.suppress(OSError):
+            await mounts.ask(host, "stat", f"{path}/.nodevet-wake")
+    alive = call.variables.is_on(ALIVE)
+    mount, unmet = await examine(host, path, demands, alive=alive)
+    if wake or unmet or not mount or mount.type == "autofs":  # this line or an earlier one may have just mounted it
+        mount, unmet = await examine(host.new_round(), path, demands, alive=alive)
+    if not mount or (mount.type == "autofs" and mount.path != path):
+        detail = f"{path} not mounted"
+        if call.acts and path.startswith("/") and await mounts.ask(host, "file_probes.make_folder", path):
+            detail += f"; directory {path} missing (auto-fixed)"
+        shared = await _would_be_network(host, path, demands)
+        raise call.die(detail + _mend(call, path, given), code="fs-mount", shared=shared, name=_NAME)
+    if unmet:
+        seen = {"source": f"mounted from {mount.source}", "type": f"has incorrect type {mount.type}"}
+        public = f"{path} {seen.get(unmet.aspect, 'mount options incorrect')}"
+        detail = Message(f"{public} (should match {unmet.expected})", public)
+        raise call.die(detail + _mend(call, path, given, "remount"), code="fs-mount", name=_NAME)
+
+
+def _mend(call: BuiltinCall, path: str, given: dict[str, str], *options: str) -> str:
+    """Starts `mount` if that is asked for and allowed, and gives the words that say so."""
+    if not call.acts or "r" not in given:
+        return ""
+    listed = ",".join(filter(None, (*options, given.get("O"))))
+    call.start(shlex.join(["mount", *(("-o", listed) if listed else ()), path]))
+    return " (auto-fix in progress)"
+
+
+async def _would_be_network(host: Host, path: str, demands: list[Demand]) -> bool:
+    def allows(kind: str) -> bool:
+        return all(match.matches(kind, demand.expected) for demand in demands if demand.aspect == "type")
+
+    if not allows("ext4") and any(allows(kind) or allows(f"fuse.{kind}") for kind in mounts.NETWORK_TYPES):
+        return True
+    if any(demand.aspect == "source" and ":/" in demand.expected for demand in demands):
+        return True
+    return mounts.is_network(await mounts.planned_type(host, path))

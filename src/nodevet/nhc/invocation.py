@@ -1,0 +1,84 @@
+"""NHC's command line, and the variables that follow from it."""
+
+import getopt
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from nodevet.errors import BadInput
+from nodevet.nhc.call import PATH, Variables
+from nodevet.nhc.site import MANAGERS
+
+USAGE = """\
+Usage: nodevet nhc [OPTIONS] [VAR=value...]
+
+  Run an LBNL NHC configuration as NHC does, with its messages and exit statuses.
+
+Options:
+  -c FILE   The configuration (CONFFILE). Default: /etc/nhc/NAME.conf.
+  -D DIR    Its folder (CONFDIR).
+  -n NAME   The context, which names the configuration, the sysconfig file and the log.
+  -l LOG    The log (LOGFILE), or - for the terminal. Default: /var/log/NAME.log.
+  -t SECS   The limit for the whole run (TIMEOUT). Default: 30.
+  -e LINE   Run only this command, and mark nothing.
+  -a        Go on after a failure (NHC_CHECK_ALL).
+  -f        Accepted, as NHC_CHECK_FORKED.
+  -q, -v    Say less (SILENT), or more (VERBOSE).
+  -d, -x    Debug (DEBUG); trace the shell.
+  --lint    Run nothing, and list the lines that don't do what they seem to.
+  --json    With --lint, print JSON.
+  -h        Show this."""
+_VALUED = {"c": "CONFFILE", "D": "CONFDIR", "e": "EVAL_LINE", "l": "LOGFILE", "n": "NAME", "t": "TIMEOUT"}
+_SWITCHES = {"a": "NHC_CHECK_ALL", "d": "DEBUG", "f": "NHC_CHECK_FORKED", "q": "SILENT", "v": "VERBOSE"}
+# NHC takes none of these from its environment.
+NOT_INHERITED = (*_VALUED.values(), *_SWITCHES.values(), "INCDIR", "HELPERDIR", "RESULTFILE", "NHC_RM", "MAX_SYS_UID")
+NOT_INHERITED += ("OFFLINE_NODE", "ONLINE_NODE")
+
+
+class BadOption(BadInput):
+    exit_status = 10
+
+
+@dataclass
+class Invocation:
+    values: dict[str, str] = field(default_factory=dict)
+    words: list[str] = field(default_factory=list)  # VAR=value, which is shell
+    flags: set[str] = field(default_factory=set)
+
+    @classmethod
+    def parse(cls, args: Sequence[str], name: str) -> Self:
+        try:
+            found, words = getopt.gnu_getopt([*args], "aD:c:de:fhl:n:qt:vx", ["lint", "json", "help"])
+        except getopt.GetoptError as error:
+            raise BadOption(f"{error}; see nodevet nhc -h") from None
+        for word in words:
+            if not word.partition("=")[0].isidentifier() or "=" not in word:
+                raise BadOption(f"{word!r} is not VAR=value; a configuration is named with -c")
+        given = {flag.lstrip("-"): value for flag, value in found}
+        values = {_VALUED[flag]: value for flag, value in given.items() if flag in _VALUED}
+        values |= {_SWITCHES[flag]: "1" for flag in given if flag in _SWITCHES}
+        return cls({"NAME": name} | values, words, set(given))
+
+
+def fill_defaults(variables: Variables) -> None:
+    get, name = variables.get, variables.get("NAME")
+    folder = get("CONFDIR", "/etc/nhc")
+    helpers = "/usr/lib/nhc" if os.path.isdir("/usr/lib/nhc") else "/usr/libexec/nhc"
+    defaults = dict.fromkeys((*_SWITCHES.values(), "DETACHED_MODE", "DETACHED_MODE_FAIL_NODATA"), "0")
+    defaults |= {"CONFDIR": folder, "CONFFILE": f"{folder}/{name}.conf", "INCDIR": f"{folder}/scripts"}
+    defaults |= {"HELPERDIR": helpers, "LOGFILE": f"/var/log/{name}.log", "RESULTFILE": f"/var/run/nhc/{name}.status"}
+    defaults |= {"TIMEOUT": "30", "MARK_OFFLINE": "1", "NHC_RM": get("NHC_RM") or _manager()}
+    variables.set({key: get(key, value) for key, value in defaults.items()}, export=True)
+    if not get("NHC_RM"):
+        variables.set({"MARK_OFFLINE": "0"})
+    if not get("TIMEOUT").isdecimal():
+        raise BadOption(f"TIMEOUT must be a number of seconds, and not {get('TIMEOUT')!r}")
+
+
+def _manager() -> str:
+    if os.path.isdir("/var/spool/torque"):
+        return "pbs"
+    found = (name for name, each in MANAGERS.items() for program in each.programs if shutil.which(program, path=PATH))
+    return next(found, "")

@@ -1,0 +1,212 @@
+"""Runs commands in order, as one shell would. That shell is started only when a command needs it."""
+
+import asyncio
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from nodevet.errors import BadInput
+from nodevet.host import Host, Hung, Unreadable
+from nodevet.model import Subject
+from nodevet.nhc import builtins, conf, site
+from nodevet.nhc.call import PATH, BuiltinCall, Failure, Variables
+from nodevet.nhc.messages import Message, from_builtin
+from nodevet.nhc.shell import Shell
+
+# What a built-in reads from the shell, and the built-ins that also pass its environment on.
+_SETTINGS = re.compile(
+    r"MAX_SYS_UID|NHC_AUTH_USERS|NHC_RM\b|RM_DAEMON_MATCH|MCELOG|NVIDIA_\w*HEALTHMON|NODEVET_|SLURM_SQUEUE|\bDFI?_"
+)
+_ENV = re.compile(r"export|PATH=|TIMEOUT=")
+_SHELLS_OWN = {"command", "type", "cd", "hash", "ulimit", "source", "eval"}
+_ARRAYS = {"nhc_ps_gather_data": r"\bPS_[A-Z]", "nhc_fs_mounts_gather_data": r"\bFS_(DEV|MNTPT|TYPE|OPTS)\b"}
+_SYNTAX_ERROR = "Syntax error; `nodevet nhc --lint` says more"
+_RUN_PROGRAMS = ("check_cmd_", "check_nv", "check_hw_mcelog", "check_dmi_", "check_net_")
+
+
+@dataclass
+class LineResult:
+    status: int = 0
+    failures: list[Failure] = field(default_factory=list)
+    warnings: list[Message] = field(default_factory=list)
+    doubts: list[Message] = field(default_factory=list)  # why something could not be told
+    subject: str = Subject.NODE
+    exited: bool = False  # the line ended the shell
+    timed_out: bool = False  # `nhc_cmd_with_timeout` ended a command, so that signal was no accident
+    returned: int = 0  # the wrong status that `check_cmd_status` got from a function
+
+
+def first_variables(hostname: str, name: str = "nhc", inherited: Mapping[str, str] | None = None) -> Variables:
+    variables = Variables(dict(inherited := inherited or dict(os.environ)), set(inherited))
+    names = {"HOSTNAME": hostname, "HOSTNAME_S": hostname.partition(".")[0], "NAME": name}
+    variables.set({"PATH": PATH, **names}, export=True)
+    return variables
+
+
+class NhcSession:
+    def __init__(self, host: Host, variables: Variables, *, acts: bool, output: Callable[[str], None]) -> None:
+        self.host = host
+        self.variables = variables
+        self.output = output
+        self.syslog: Callable[[str], None] = lambda text: None
+        self._acts = acts
+        self._shell: Shell | None = None
+        self._owed: list[tuple[str, bool]] = []  # code for the shell, if one is ever needed, and whether it is a replay
+        self._foreign = ""  # the text behind that
+        self._functions: frozenset[str] = frozenset()
+        self._ungathered: set[str] = set()
+        self._ours: Failure | None = None  # a built-in's, on its way through the shell's `die`
+        self._saw_processes = False  # the shell was given users' command lines
+
+    def load(self, scripts: site.Scripts) -> None:
+        """In the order of their names, as in NHC."""
+        code = [f"_nv_define {' '.join(builtins.NAMES)}", "nhc_hw_gather_data"]
+        for file in sorted((*scripts.stock, *scripts.own)):
+            code.append(scripts.loader(file))
+            if file in scripts.stock:
+                ours = [name for name in builtins.NAMES if name.startswith(site.stock_prefixes(file))]
+                code.append(f"_nv_define {' '.join(ours)}{'; nhc_hw_gather_data' * ('nhc_hw_gather_data' in ours)}")
+        self._owed += [(each, False) for each in code]
+        self._ungathered = set(_ARRAYS)
+        self._foreign += f"\n{scripts.text}"
+        self._functions |= scripts.functions
+
+    def prepare(self, command: str) -> None:
+        """Like `run`, for a command that only sets things up; but it is put off for as long as it can't matter."""
+        if not self._shell and (plain := conf.assignments(command)):
+            self.variables.set(*plain)
+        else:
+            self._foreign += f"\n{command}"
+            self._functions |= site.defined_in(command)
+        self._owed.append((command, True))
+
+    async def settle(self) -> None:
+        """Makes `variables` true to all that was put off."""
+        if self._foreign.strip():
+            await self._evaluate(":", LineResult())
+
+    async def run(self, command: str) -> LineResult:
+        """Raises `TimeoutError` at the host's deadline."""
+        result, words = LineResult(), conf.plain_words(command)
+        if conf.assignments(command) and not self._shell:
+            self.prepare(command)
+        elif words and words[0] in builtins.NAMES and not self._needs_shell(words):
+            if failure := await self._call(words, result):
+                result.failures.append(failure)
+        else:
+            self._functions |= site.defined_in(command)
+            self._foreign += f"\n{command}"
+            await self._evaluate(command, result)
+        return result
+
+    async def finish(self) -> None:
+        """Lets the shell end by itself, so that its EXIT trap runs."""
+        if self._shell and self._shell.child.stdin and "trap" in self._foreign:
+            self._shell.child.stdin.close()
+            await asyncio.wait([self._shell.child.status], timeout=1)
+
+    def close(self, subject: str = "nhc") -> None:
+        if self._shell:
+            self.host.turns.abandon(subject, self._shell.child)
+            self._shell = None
+
+    def _needs_shell(self, words: list[str]) -> bool:
+        name = words[0]
+        if name in self._functions or "die" in self._functions or site.SOURCES.search(self._foreign):
+            return True
+        if name == "check_cmd_status" and not (self._functions | _SHELLS_OWN).isdisjoint(words):
+            return True
+        if self._shell and not self._owed:
+            return False
+        return bool(_SETTINGS.search(self._foreign) or (name.startswith(_RUN_PROGRAMS) and _ENV.search(self._foreign)))
+
+    async def _evaluate(self, command: str, result: LineResult) -> None:
+        async with asyncio.timeout_at(self.host.deadline):
+            self._shell = shell = self._shell or Shell(self.variables, lambda text: self.output(text))
+            # In NHC, any earlier built-in of their kind would have filled these.
+            for gather in [name for name, arrays in _ARRAYS.items() if re.search(arrays, self._foreign)]:
+                self._owed += [(gather, True)] if gather in self._ungathered else []
+                self._ungathered.discard(gather)
+            owed, self._owed = self._owed, []
+            for code, replaying in owed:  # what an earlier line says was said when it ran as a line of its own
+                if (
+                    await shell.evaluate(code, partial(self._answer, LineResult() if replaying else result, replaying))
+                    is None
+                ):
+                    break
+            else:
+                self.variables.set({"CHECK": command})
+                if (status := await shell.evaluate(command, partial(self._answer, result, False))) is not None:
+                    result.status = status
+                    if not status and not self.variables.is_on("NHC_CHECK_ALL"):  # a `die` ended only its subshell
+                        result.doubts += [
+                            Message(f"a subshell died:  {each.message}", f"a subshell died:  {each.message.public}")
+                            for each in result.failures
+                        ]
+                        result.failures = []
+                    return
+            result.exited, result.status = True, await asyncio.shield(shell.child.status)
+            self._shell = None
+            shell.child.close()
+
+    async def _answer(self, result: LineResult, replaying: bool, message: list[str]) -> str | None:
+        kind, *fields = message
+        if kind == "syslog":
+            self.syslog(fields[0])
+            return None
+        if kind == "timed-out":
+            result.timed_out = True
+            return None
+        if kind == "returned":  # by the function of a `check_cmd_status` that is about to die
+            result.returned = int(fields[0])
+            return None
+        if kind == "die":
+            check_all, status, text = fields
+            number = int(status) % 256 if status.isdecimal() else 1
+            text = (text if status.isdecimal() else f"{status} {text}").strip() or f"a check died with status {number}"
+            result.failures.append(self._died(text, number))
+            return "return 0" if check_all != "0" or replaying else f"exit {number}"
+        self._ours = failure = await self._call(fields, result)
+        return (
+            f"die {failure.status} {shlex.quote(failure.message)}; return 1" if failure else f"return {result.status}"
+        )
+
+    def _died(self, text: str, status: int) -> Failure:
+        """A site's own message is public, as a script's is, unless it may quote a built-in or a user's process."""
+        ours, name = self._ours, text.partition(":")[0]
+        if ours and ours.message == text:
+            return ours
+        if ours and ours.message in text:  # the site's own `die` has added to it
+            return Failure(Message(text, ours.message.public), status, broken=ours.broken)
+        if name in builtins.NAMES:  # the site's own version of one
+            return Failure(Message(text, from_builtin(name, text[len(name) + 1 :].strip(), "failed").public), status)
+        if self._saw_processes:
+            return Failure(Message(text, "a check of the node's processes failed"), status)
+        return Failure(Message(text), status)
+
+    async def _call(self, words: list[str], result: LineResult) -> Failure | None:
+        self._saw_processes |= words[0] == "nhc_ps_gather_data"
+        call = BuiltinCall(words[0], words[1:], self.host, self.variables, self._acts)
+        try:
+            await builtins.named(call.name)(call)
+        except Failure as failure:
+            return failure
+        except BadInput as error:
+            if call.name.startswith("check_"):
+                return call.die(Message(f"Syntax error:  {error}", _SYNTAX_ERROR), code="nhc-syntax")
+            call.status = 1
+        except Hung:
+            raise TimeoutError from None
+        except (Unreadable, OSError) as error:
+            detail = next((each for each in error.args if isinstance(each, Message)), str(error))
+            result.doubts.append(from_builtin(call.name, detail, getattr(error, "strerror", None) or "cannot tell"))
+        finally:
+            result.warnings += call.warnings
+            result.status = call.status
+            result.subject = call.subject if call.name.startswith("check_") else result.subject
+            for note in call.notes:
+                self.output(f"{note}\n")
+        return None

@@ -1,0 +1,117 @@
+"""One run of a file with no agent: top to bottom, under one deadline."""
+
+import asyncio
+import math
+import re
+import shlex
+import signal
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nodevet.errors import BadInput
+from nodevet.nhc import conf, match, site
+from nodevet.nhc.call import Failure
+from nodevet.nhc.messages import Message
+from nodevet.nhc.session import NhcSession
+from nodevet.nhc.voice import Voice
+
+TIMED_OUT = 142
+
+
+@dataclass
+class Run:
+    session: NhcSession
+    voice: Voice
+    failures: list[Failure] = field(default_factory=list)
+    status: int = 0
+    conclusive: bool = True  # whether passing shows that the node is well
+    reason: str = ""  # the first failure while marking was on, as any user may read it
+    _line: str = ""
+
+    async def perform(self) -> None:
+        loop, work = asyncio.get_running_loop(), asyncio.create_task(self._lines())
+        signals = signal.SIGHUP, signal.SIGINT, signal.SIGTERM
+
+        def end(number: signal.Signals) -> None:
+            if work.cancel():
+                self._fail(Failure(Message(f"Terminated by signal {number.name}."), 128 + number))
+
+        for number in signals:
+            loop.add_signal_handler(number, end, number)
+        await asyncio.wait([work])
+        for number in signals:
+            loop.remove_signal_handler(number)
+        try:
+            work.cancelled() or work.result()
+        except TimeoutError:
+            doing = f' while executing "{self._line}"' if self._line else ""
+            self._fail(Failure(Message(f"Script timed out{doing}.", "Script timed out."), TIMED_OUT))
+
+    async def _lines(self) -> None:
+        session, variables, began = self.session, self.session.variables, asyncio.get_running_loop().time()
+        first_limit, only = int(variables.get("TIMEOUT")), variables.get("EVAL_LINE")
+        session.host.deadline = began + first_limit if first_limit and not only else math.inf
+        session.load(scripts := site.Scripts.in_folder(Path(variables.get("INCDIR"))))
+        if scripts.own and not await self._one(":"):  # reading them may set anything, or die
+            return
+        for command in [only] if only else await self._ours(conf.parse(conf.read(Path(variables.get("CONFFILE"))))):
+            self._line = command
+            self.voice.log(f'Running check:  "{command}"', only_if="VERBOSE")
+            if not await self._one(command):
+                return
+            if (limit := variables.get("TIMEOUT")).isdecimal():  # in the file, it can only give more time
+                session.host.deadline = max(session.host.deadline, began + int(limit))
+        if self.failures:
+            self.status = min(len(self.failures), 255)
+            self.voice.error(f"{len(self.failures)} health checks failed.")
+
+    async def _ours(self, lines: list[conf.ConfLine]) -> list[str]:
+        variables, commands = self.session.variables, []
+        hostname, external = variables.get("HOSTNAME"), "NHC_MCHECK_DELIM[0]" in variables.values
+        if not any(conf.is_check(line.command) for line in lines):  # it may have been cut short
+            self.voice.warning(f"{variables.get('CONFFILE')} holds no check, so the node is not resumed")
+            self.conclusive = False
+        for line in lines:
+            if not line.command:
+                self.voice.warning(f"line {line.number} has no `target ||`, and is skipped:  {line.target}")
+                continue
+            try:
+                if external:
+                    ours = not (await self.session.run(shlex.join(["mcheck", hostname, line.target]))).status
+                else:
+                    ours = match.matches(hostname, line.target)
+            except BadInput as error:
+                self.voice.warning(f"line {line.number} is skipped:  {error}")
+            else:
+                commands += [line.command] * ours
+        return commands
+
+    async def _one(self, command: str) -> bool:
+        """Whether to go on."""
+        result = await self.session.run(command)
+        every = self.session.variables.is_on("NHC_CHECK_ALL")
+        for warning in (*result.warnings, *(f"cannot tell:  {doubt}" for doubt in result.doubts)):
+            self.voice.warning(warning)
+        self.conclusive &= not result.doubts
+        if result.exited and not result.failures:
+            self.status, self.conclusive = result.status % 256, False
+            return False
+        if result.status and not result.failures:
+            program = command.split()[0] if re.match(r"[\w/.-]+(\s|$)", command) else "line"
+            ending = f"returned {result.status}"
+            failure = Failure(Message(f"Check {command} {ending}", f"Check {program} {ending}"), result.status)
+            if every:
+                self.voice.warning(f"{failure.message}, which with NHC_CHECK_ALL is no failure")
+            else:
+                self.voice.log(f"Node Health Check failed.  {failure.message}")
+                result.failures.append(failure)
+        for failure in result.failures[: None if every else 1]:
+            self._fail(failure)
+        return not result.exited and (every or not result.failures)
+
+    def _fail(self, failure: Failure) -> None:
+        self.failures.append(failure)
+        if self.session.variables.is_on("MARK_OFFLINE") and not self.reason:
+            self.reason = failure.message.public
+        self.status = failure.status
+        self.voice.error(f"Health check failed:  {failure.message}")

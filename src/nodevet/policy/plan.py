@@ -1,0 +1,83 @@
+"""What the configuration tells the policy."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from msgspec import Struct
+
+from nodevet.config import Duration
+from nodevet.model import DEEP, Mode, Remedy, Severity
+
+_STRENGTH = {remedy: rank for rank, remedy in enumerate(Remedy)}
+
+
+def strength(remedy: Remedy) -> int:
+    return _STRENGTH[remedy]
+
+
+class CheckPolicy(Struct, kw_only=True):
+    """How the findings of one check are judged."""
+
+    groups: tuple[str, ...] = ("host",)
+    """The groups that it is in. A `deep` check never runs on a timer; every other is also in `prolog` and `epilog`."""
+    every: Duration = Duration(30)
+    """The time between runs."""
+    fail_after: int = 2
+    """Tries, a second apart, that must all fail."""
+    fail_for: Duration = Duration(0)
+    """How long a failure must last before it counts."""
+    recover_after: int = 3
+    """Passes in a row that clear a fault, counted at most once each `every`."""
+    severity: Severity = Severity.CRITICAL
+    """What a `fail` opens. A `warn` always opens a warning."""
+    remedy: Remedy | None = None
+    """Replaces the remedy of its failures, and with it what clears them."""
+    shared: bool | None = None
+    """Whether it watches something that other nodes use too. By default, true for network file systems."""
+    mode: Mode = Mode.ENFORCE
+    """With `observe`, its faults are recorded and shown, but stop no work."""
+
+    @property
+    def deep(self) -> bool:
+        return DEEP in self.groups
+
+    @property
+    def observes(self) -> bool:
+        return self.mode is Mode.OBSERVE
+
+    @property
+    def source(self) -> str:
+        """What the check watches. Under another name, a check with the same source is the same check."""
+        return ""
+
+
+class KnownCheck(Struct, frozen=True, omit_defaults=True):
+    """A check's configuration, as far as it identifies the check and decides what its faults do."""
+
+    source: str = ""
+    severity: Severity = Severity.CRITICAL
+    remedy: Remedy | None = None
+    shared: bool | None = None
+    mode: Mode = Mode.ENFORCE
+    deep: bool = False
+
+
+class Plan(Struct, frozen=True, dict=True):
+    """The node's checks, by name."""
+
+    node: str
+    checks: Mapping[str, CheckPolicy]
+    mode: Mode = Mode.ENFORCE
+    boot_grace: float = 0.0
+    confined: bool = False  # the agent has only some of the node's GPUs
+    waits: bool = True  # false for a single look, which can't wait for a failure in a log to pass
+
+    def observes(self, check: str) -> bool:
+        return self.mode is Mode.OBSERVE or (check in self.checks and self.checks[check].observes)
+
+    @cached_property
+    def known_checks(self) -> dict[str, KnownCheck]:
+        return {
+            name: KnownCheck(terms.source, terms.severity, terms.remedy, terms.shared, terms.mode, terms.deep)
+            for name, terms in self.checks.items()
+        }
