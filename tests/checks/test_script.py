@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from checks.parts import as_root, eventually, script, state_of
 from machine import brief, make, run
+from nodevet.jobs.local import HealthCheck
 
 from nodevet.errors import BadInput
 from nodevet.host import Host
-from nodevet.jobs.local import HealthCheck
 from nodevet.model import MAX_EVIDENCE, MAX_MESSAGE
 
 

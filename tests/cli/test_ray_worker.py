@@ -5,7 +5,7 @@ import json
 import pytest
 from agents import Switch, nodevet
 
-from nodevet.schedulers.ray.launch import LABELS, Launch
+from nodevet.schedulers.ray.launch import LABELS, RayCommand
 
 
 @pytest.mark.parametrize(
@@ -43,6 +43,6 @@ def test_a_bad_node_starts_nothing_and_a_failed_start_gives_rays_status(tmp_path
 
 
 def test_the_users_labels_and_gpu_count_stand():
-    launch = Launch.parse(["true", "start", "--address", "h:1", "--block", "--num-gpus", "2", "--labels=a/b=mine"])
-    assert launch.command(["x", "y", "z"])[-1] == "--num-gpus=2"
+    launch = RayCommand.parse(["true", "start", "--address", "h:1", "--block", "--num-gpus", "2", "--labels=a/b=mine"])
+    assert launch.argv(["x", "y", "z"])[-1] == "--num-gpus=2"
     assert json.loads(launch.environment({"a/b": "ours", "c": "d"}, None, {})[LABELS]) == {"c": "d"}

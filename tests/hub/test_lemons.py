@@ -97,7 +97,7 @@ def test_an_agents_events_say_what_the_ranking_needs(lite_hub, agent):
         server.fail()
         gate.ask_first([str(agent.socket)], ["gate", "fresh"])
     for words in (["job=1"], ["job=2", "uid=1234"]):
-        assert gate.ask_first([str(agent.socket)], ["job", "status=1", *words]) == (0, "noted")
+        assert gate.ask_first([str(agent.socket)], ["job", "status=1", *words]).status == 0
     until(lambda: len(lite_hub.events("job")) == 2, "the outcomes")
     assert [event.user for event in lite_hub.events("job")] == [f"uid {os.geteuid()}", "uid 1234"]
     told = {(event.check, event.type, event.was, event.shared) for event in lite_hub.events("opened", "changed")}

@@ -1,8 +1,8 @@
 import pytest
 from agents import nodevet
 
-from nodevet.schedulers.hyperqueue.arguments import Commands
-from nodevet.schedulers.hyperqueue.tally import RequeueCount
+from nodevet.schedulers.hyperqueue.arguments import HqCommands
+from nodevet.schedulers.hyperqueue.requeues import RequeueCount
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from nodevet.schedulers.hyperqueue.tally import RequeueCount
 )
 def test_forms(node, monkeypatch, given, start, stop):
     monkeypatch.setenv("PATH", str(node.folder))
-    commands = Commands.parse(given.split())
+    commands = HqCommands.parse(given.split())
     assert commands.start == start.replace("JSON", "--output-mode json").split()
     assert commands.stop == [*stop.split(), "worker", "stop"]
 
@@ -46,8 +46,8 @@ def test_bad_input(args, message):
 
 
 def test_only_stops_under_a_running_task_and_other_wrappers_stops_count():
-    tally = RequeueCount()
+    requeues = RequeueCount()
     for _ in range(3):
-        tally.note_stop(["1"], ["1.0"])
-    assert [tally.count(task, 3) for task in ("1.0", "1.1", "2.0")] == [3, 0, 3]
-    assert tally.count("1.1", 5) == 2
+        requeues.note_stop(["1"], ["1.0"])
+    assert [requeues.count(task, 3) for task in ("1.0", "1.1", "2.0")] == [3, 0, 3]
+    assert requeues.count("1.1", 5) == 2

@@ -18,10 +18,9 @@ def test_a_script_that_hangs_is_a_failure(node):
     assert node.start("--health-timeout=0.2s", wait=False).wrapper.wait(30) == 75
 
 
-def test_a_script_that_cannot_tell_is_not(node):
+def test_so_is_one_that_lacks_a_program(node):
     node.health.does("no-such-program")
-    assert node.start().guard("true").wait(30) == 0
-    assert "going on all the same" in node.log
+    assert node.start(wait=False).wrapper.wait(30) == 75
 
 
 def test_with_no_agent_and_no_script_it_runs_the_checks_itself(node):

@@ -15,7 +15,8 @@ import pytest
 from agents import NODEVET, Agent, Switch, nodevet, until
 from processes import gone
 
-from nodevet.jobs.run import Guard, Moment
+from nodevet.jobs.gate import Gate
+from nodevet.jobs.job import Job
 
 SLOW = ["--every", "0.1s"]  # any option that needs the full command line
 
@@ -96,6 +97,9 @@ def test_a_fault_that_has_cleared_still_counts_but_only_for_the_job_that_it_over
         ({"CUDA_VISIBLE_DEVICES": "1"}, 75),
         ({"CUDA_VISIBLE_DEVICES": "GPU-0"}, 1),
         ({"CUDA_VISIBLE_DEVICES": ""}, 1),
+        ({"NVIDIA_VISIBLE_DEVICES": "GPU-0"}, 1),
+        ({"NVIDIA_VISIBLE_DEVICES": "GPU-1", "CUDA_VISIBLE_DEVICES": "0"}, 75),
+        ({"ROCR_VISIBLE_DEVICES": "0"}, 1),
         ({"CUDA_VISIBLE_DEVICES": "0", "SLURM_JOB_GPUS": "1"}, 1 if os.geteuid() else 75),  # a cgroup renumbers them
     ],
 )
@@ -206,10 +210,11 @@ def test_a_killed_agents_stored_silence_still_holds(agent):
 
 def test_a_stored_maintenance_hides_no_failing_check(agent):
     probe = agent.switch()
-    assert agent.start().cli("maintenance", "--for", "1h").returncode == 0
-    agent.stop(signal.SIGKILL)
-    probe.fail()
-    assert nodevet("run", "--config", agent.config, "--", "false").returncode == 75
+    with start(agent.start(), "echo up; read x; exit 1", "--config", agent.config) as guard:
+        assert agent.cli("maintenance", "--for", "1h").returncode == 0
+        agent.stop(signal.SIGKILL)
+        probe.fail()
+        assert "at fault: probe" in guard.communicate("\n")[1] and guard.returncode == 75
 
 
 def test_the_users_script_runs_before_the_agent_is_waited_for(agent):
@@ -225,8 +230,9 @@ def test_the_users_script_runs_before_the_agent_is_waited_for(agent):
 
 @pytest.mark.parametrize("options", [[], ["--health-check", "/bin/true"]])
 def test_a_job_that_begins_while_the_agent_is_down_waits_for_its_word(agent, options):
-    agent.start().client.report("fan rattles")
-    agent.stop(signal.SIGKILL)
+    probe = agent.switch()
+    agent.start().stop(signal.SIGKILL)
+    probe.fail("fan rattles")
     with start(agent, "echo up; exit 1", *options) as guard:
         agent.start()
         assert guard.wait(30) == 75 and "fan rattles" in guard.stderr.read()
@@ -235,17 +241,19 @@ def test_a_job_that_begins_while_the_agent_is_down_waits_for_its_word(agent, opt
 def test_the_guard_waits_for_the_agent_that_it_met_and_only_then_asks_another(agent, monkeypatch):
     (folder := agent.folder / "system").mkdir()
     with contextlib.closing(Agent(folder).start()) as other, ThreadPoolExecutor() as pool:
-        guard, began = Guard([str(agent.start().socket), str(other.socket)]), Moment()
-        assert not guard.obstacle()
+        gate, job = Gate([str(agent.start().socket), str(other.socket)]), Job()
+        assert not gate.find_obstacle(job)
         agent.client.report("fan rattles")
+        agent.client.clear(all=True)
         agent.stop(signal.SIGKILL)
-        blame = pool.submit(guard.blame, began, [])
+        blame = pool.submit(gate.blame, job)
         agent.start()
-        assert "fan rattles" in blame.result()[1]
+        assert "fan rattles" in blame.result().sentence
         agent.stop()
         other.client.report("disk clicks")
-        monkeypatch.setattr("nodevet.jobs.run.RESTART", 0)
-        assert "disk clicks" in guard.blame(began, [])[1]
+        other.client.clear(all=True)
+        monkeypatch.setattr("nodevet.jobs.gate.RESTART", 0)
+        assert "disk clicks" in gate.blame(job).sentence
 
 
 def test_an_agent_that_dies_over_the_blame_is_asked_again_once_it_is_back(agent):

@@ -120,6 +120,25 @@ def test_one_deadline_covers_a_frozen_agent_and_a_hung_controller(agent, slurm, 
     assert time.monotonic() - began < 14  # a command alone may take 15
 
 
+@pytest.mark.parametrize("up", [True, False], ids=["agent", "no agent"])
+def test_a_check_that_has_not_answered_is_no_pass(agent, slurm, probe, up):
+    if up:
+        agent.start()
+    probe.does("sleep 50")
+    assert (hook(agent, "epilog", "--timeout=6").returncode, "no result" in slurm.reason) == (0, False)
+    done = hook(agent, "prolog", "--timeout=6")
+    assert (done.returncode, "probe: no result within" in done.stderr) == (1, True), done.stderr
+    assert any("no result" in str(call) for call in slurm.calls("scontrol"))
+
+
+@pytest.mark.parametrize("options", [{"severity": "warning"}, {"mode": "observe"}])
+def test_unless_it_could_not_stop_work_anyway(agent, slurm, options):
+    probe = agent.switch(timeout="60s", **options)
+    agent.start()
+    probe.does("sleep 50")
+    assert hook(agent, "prolog", "--timeout=6").returncode == 0
+
+
 def test_health_checks_do_not_pile_up(agent, slurm, probe):
     probe.does(f"until [ -e {agent.folder}/go ]; do sleep 0.05; done")
     with subprocess.Popen(command(agent, "healthcheck"), env=ENV):
@@ -133,6 +152,15 @@ def test_a_mistake_in_the_configuration_costs_no_job(agent, slurm, probe):
     agent.config.write_text("[agent\n")
     done = hook(agent, "prolog")
     assert (done.returncode, "nodevet.toml" in done.stderr) == (0, True)
+
+
+def test_nor_does_it_hide_a_stored_fault(agent, slurm, probe):
+    agent.start().client.report("the fan rattles")
+    agent.stop()
+    agent.config.write_text("[agent\n")
+    for copy in agent.state_dir.glob("last-good-*"):
+        copy.unlink()
+    assert hook(agent, "prolog").returncode == 1
 
 
 def test_observe_mode_refuses_and_writes_nothing(agent, slurm, probe):

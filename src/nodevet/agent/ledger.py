@@ -17,6 +17,7 @@ from nodevet.agent.journal import Journal
 from nodevet.agent.nhc_migration import with_todays_nhc_names
 from nodevet.agent.snapshot import Snapshot
 from nodevet.agent.store import Store, in_store_thread
+from nodevet.api.last_verdict import LastVerdictWriter
 from nodevet.checks import warned
 from nodevet.checks.notes import Notes
 from nodevet.errors import StoreError
@@ -42,6 +43,8 @@ class _Write(NamedTuple):
 
 
 class Ledger:
+    """Holds the node's record and its verdict. Every change goes through `apply`."""
+
     def __init__(self, plan: Plan, host: Host, store: Store | None = None, start: Snapshot | None = None) -> None:
         snapshot, last_id = store.load() if store else (start or Snapshot(), 0)
         self.plan = plan
@@ -49,6 +52,8 @@ class Ledger:
         self.notes: dict[str, Notes] = snapshot.notes
         self.journal = Journal(store, last_id)
         self.trouble: Fault | None = None  # why the store is behind
+        self.last_verdict: LastVerdictWriter | None = None
+        self._left: tuple[object, concurrent.futures.Future[bool]] | None = None  # its latest write
         self._remarks: dict[str, str] = {}
         self._warnings: dict[str, Fault] = {}
         self.verdict = policy.verdict(self.record, plan)
@@ -106,7 +111,7 @@ class Ledger:
         seen = None
         while True:
             changed = self._changed
-            if (now := gist(self.verdict)) != seen:
+            if (now := without_figures(self.verdict)) != seen:
                 seen = now
                 yield self.verdict
             await changed.wait()
@@ -153,11 +158,21 @@ class Ledger:
                 self._look = asyncio.get_running_loop().call_later(LOOK_EVERY, self._flush_soon)
             verdict = policy.verdict(record, plan, [*filter(None, [self.trouble]), *self._warnings.values()])
             verdict = replace(verdict, **self._remarks)
-            news = last_id > self.journal.published or gist(verdict) != gist(self.verdict)
+            await self._leave_verdict(verdict)
+            news = last_id > self.journal.published or without_figures(verdict) != without_figures(self.verdict)
             self.verdict, self.journal.published = verdict, last_id
             if news:
                 self._changed.set()
                 self._changed = asyncio.Event()
+
+    async def _leave_verdict(self, verdict: Verdict) -> None:
+        """Writes the verdict for the gates to read while the agent is away, unless the last write is stuck."""
+        content = without_figures(replace(verdict, checks=()))
+        if self._left and (not self._left[1].done() or (self._left[0] == content and self._left[1].result())):
+            return
+        if self.last_verdict:
+            self._left = content, POOL.submit(partial(self.last_verdict.write, verdict), or_here=True)
+            await asyncio.wait([asyncio.wrap_future(self._left[1])], timeout=STALL)
 
     def _save_at_close(self) -> None:
         """Makes a last try to store what is only in memory. It blocks, for a limited time."""
@@ -266,8 +281,8 @@ def _unwritable(message: str, code: str = "store-unwritable") -> Fault:
     )
 
 
-def gist(verdict: Verdict) -> object:
-    """A verdict without its figures."""
+def without_figures(verdict: Verdict) -> object:
+    """The verdict without its messages and durations, for telling whether anything has changed."""
     faults = [replace(fault, message="", recovery="", evidence="") for fault in verdict.faults]
     checks = [(check.name, check.outcome) for check in verdict.checks]
     return replace(verdict, reason="", faults=(), checks=()), faults, checks

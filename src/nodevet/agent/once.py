@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nodevet import policy
 from nodevet.agent import mirror
 from nodevet.agent.ledger import Ledger
+from nodevet.agent.overdue import overdue_checks
 from nodevet.agent.runner import CheckPool
 from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.agent.snapshot import Snapshot
@@ -27,29 +28,32 @@ async def check_once(
     options: AgentOptions,
     checks: Mapping[str, Check],
     finished: Callable[[str], object] = lambda name: None,
-    turns: SubjectLocks | None = None,
+    locks: SubjectLocks | None = None,
 ) -> Verdict:
-    """Whoever calls this again and again on one loop passes the same `turns`, so that stuck children can't pile up."""
+    """Runs these checks to their end. Pass the same `locks` each time, so that stuck children can't pile up."""
     plan = policy.Plan(options.node, checks, options.mode, confined=allocation.confined())
-    ledger = await _run(
-        Host(options.root, driver_root=options.driver_root, turns=turns), plan, checks, Snapshot(), None, finished
-    )
+    ledger, _ = await _run(options, plan, checks, Snapshot(), None, locks, finished)
     return policy.verdict(replace(ledger.record, pending=False), plan)
 
 
-async def check_in_place_of_agent(settings: Settings, within: float, *, with_store: bool = True) -> Verdict:
-    """For when the agent is down: its stored faults, and a run of every quick check for up to `within` seconds."""
-    options, deadline = settings.agent, asyncio.get_running_loop().time() + within
+async def check_on_top_of(
+    stored: Snapshot, settings: Settings, within: float, locks: SubjectLocks | None = None
+) -> tuple[Verdict, list[str]]:
+    """Runs the quick checks for up to `within` seconds. Returns the verdict, and the checks that are overdue."""
+    ledger, overdue = await _run(settings.agent, settings.plan, settings.checks, stored, within, locks)
+    return ledger.verdict, overdue
+
+
+async def read_stored(options: AgentOptions, within: float) -> Snapshot:
+    """What an agent has stored, or else mirrored. Raises `NoAnswer` if that can't be read in time."""
     try:
-        async with asyncio.timeout(within / 2):
-            stored = await in_thread(partial(_stored, options)) if with_store else Snapshot()
+        async with asyncio.timeout(within):
+            return await in_thread(partial(_read_stored, options))
     except (OSError, ValueError, StoreError) as error:
         raise NoAnswer(f"cannot read the agent's stored faults: {str(error) or 'no answer'}") from None
-    host = Host(options.root, driver_root=options.driver_root)
-    return (await _run(host, settings.plan, settings.checks, stored, deadline)).verdict
 
 
-def _stored(options: AgentOptions) -> Snapshot:
+def _read_stored(options: AgentOptions) -> Snapshot:
     snapshot = peek(options.state_dir)
     if not snapshot.record.boot_id and options.mirror:
         copy = mirror.read(mirror.mirror_path(options.mirror, options.node), options.node)
@@ -58,15 +62,17 @@ def _stored(options: AgentOptions) -> Snapshot:
 
 
 async def _run(
-    host: Host,
+    options: AgentOptions,
     plan: policy.Plan,
     checks: Mapping[str, Check],
     start: Snapshot,
-    deadline: float | None,
+    within: float | None,
+    locks: SubjectLocks | None,
     finished: Callable[[str], object] = lambda name: None,
-) -> Ledger:
+) -> tuple[Ledger, list[str]]:
     for check in checks.values():
         check.fail_for = Duration(0)
+    host, began = Host(options.root, driver_root=options.driver_root, turns=locks), asyncio.get_running_loop().time()
     ledger = Ledger(replace(plan, waits=False), host, start=start)
     pool = CheckPool(host, ledger)
     pool.configure(checks)
@@ -77,11 +83,11 @@ async def _run(
 
     try:
         await ledger.apply(policy.advance)
-        runs = pool.start(checks if deadline is None else pool.select())
+        runs = pool.start(checks if within is None else pool.select())
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout(within):
                 await asyncio.gather(*(follow(*run) for run in runs.items()))
-        return ledger
+        return ledger, overdue_checks(pool, ledger, runs, began)
     finally:
         await pool.stop()
         host.close()

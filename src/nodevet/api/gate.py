@@ -1,4 +1,4 @@
-"""The job gates' way in: one line each way on the agent's socket, with next to nothing imported.
+"""The gate protocol and its one client: a line each way on the agent's socket, with next to nothing imported.
 
 A request is `NODEVET/1`, a verb, and words such as `fresh` or `gpus=0,1`. The reply is an exit status, a space and a
 sentence. docs/api.md lists the verbs.
@@ -12,21 +12,62 @@ SYSTEM_SOCKET = "/run/nodevet/agent.sock"
 NODE_AT_FAULT = 75
 QUICK_TIMEOUT = 10.0
 FRESH_TIMEOUT = 300.0
-NO_ANSWER = "no answer from the agent at "
+REFUSED = 1
+NO_ANSWER = 3
+MAX_REPLY = 65536
+
+
+class Reply:
+    """An exit status and a sentence. If `answered` is false, the other side hung or died, and the sentence says so."""
+
+    def __init__(self, status: int, sentence: str, *, answered: bool = True, socket: str = "") -> None:
+        self.status = status
+        self.sentence = sentence
+        self.answered = answered
+        self.socket = socket
+
+
+class GateConnection:
+    """A connection that speaks the gate protocol. Raises `OSError` if nobody listens."""
+
+    def __init__(self, path: str, timeout: float | None) -> None:
+        self._path = path
+        self._socket = connect(path, timeout)
+
+    def send(self, words: list[str]) -> None:
+        """Sends a request, in which no word can become two or end the line. Raises `OSError`."""
+        line = " ".join("".join(word.split()) for word in words if word)
+        self._socket.sendall(GREETING + line.encode(errors="replace") + b"\n")
+
+    def ask(self, words: list[str]) -> Reply:
+        line, why = b"", "the connection ended"
+        try:
+            self.send(words)
+            while not line.endswith(b"\n") and len(line) < MAX_REPLY and (chunk := self._socket.recv(4096)):
+                line += chunk
+        except OSError as error:
+            why = error.strerror or str(error)
+        status, _, sentence = line.partition(b" ")
+        if status.isdigit() and len(status) < 3 and line.endswith(b"\n"):
+            return Reply(int(status), sentence[:-1].decode(errors="replace"), socket=self._path)
+        return Reply(NO_ANSWER, f"no answer from the agent at {self._path}: {why}", answered=False, socket=self._path)
+
+    def close(self) -> None:
+        self._socket.close()
 
 
 def fresh_timeout(groups: str) -> float:
-    """Deep checks can take hours; each has a deadline of its own."""
+    """How long to wait for a fresh run. Deep checks can take hours, and each has a deadline of its own."""
     return 86400.0 if "deep" in groups.lower().split(",") else FRESH_TIMEOUT
 
 
 def user_folder() -> str:
-    """Node-local, and the same in every environment: a Slurm step has no usable XDG_RUNTIME_DIR."""
+    """The folder of this user's own agent. It is in /tmp, since a Slurm step has no usable XDG_RUNTIME_DIR."""
     return f"/tmp/nodevet-{posix.geteuid()}"
 
 
 def is_private(folder: str) -> bool:
-    """Anyone can make a folder in /tmp, and could then answer in our agent's place."""
+    """Whether the folder is this user's alone. Anyone can make one in /tmp, and could answer in our agent's place."""
     try:
         info = posix.lstat(folder)
     except OSError:
@@ -35,7 +76,7 @@ def is_private(folder: str) -> bool:
 
 
 def default_sockets() -> list[str]:
-    """The user's agent, then the system's."""
+    """The sockets of the user's agent and the system's, in the order in which they are tried."""
     if posix.geteuid() and is_private(user_folder()):
         return [user_folder() + "/agent.sock", SYSTEM_SOCKET]
     return [SYSTEM_SOCKET]
@@ -54,7 +95,7 @@ def sockets(endpoints: list[str]) -> list[str]:
 
 
 def connect(path: str, timeout: float | None) -> _socket.socket:
-    """Raises `OSError`."""
+    """Connects to a Unix socket, or raises `OSError`."""
     connection = _socket.socket(_socket.AF_UNIX)
     try:
         # Python's own timeout would fail at once on a full backlog; the kernel's waits for room.
@@ -68,35 +109,22 @@ def connect(path: str, timeout: float | None) -> _socket.socket:
     return connection
 
 
-def request(words: list[str]) -> bytes:
-    """No word can become two, or end the line."""
-    return GREETING + " ".join("".join(word.split()) for word in words if word).encode(errors="replace") + b"\n"
-
-
-def ask_first(paths: list[str], words: list[str], timeout: float | None = QUICK_TIMEOUT) -> tuple[int, str] | None:
-    """The status and sentence of the first agent that listens; None if none does. No answer is status 3."""
-    line = request(words)
+def ask_first(paths: list[str], words: list[str], timeout: float | None = QUICK_TIMEOUT) -> Reply | None:
+    """The reply of the first agent that listens, or None if none does."""
     for path in paths:
         try:
-            connection = connect(path, timeout)
+            connection = GateConnection(path, timeout)
         except OSError:
             continue
-        reply, why = b"", "the connection ended"
         try:
-            connection.sendall(line)
-            while not reply.endswith(b"\n") and len(reply) < 65536 and (chunk := connection.recv(4096)):
-                reply += chunk
-        except OSError as error:
-            why = error.strerror or str(error)
+            return connection.ask(words)
         finally:
             connection.close()
-        status, _, sentence = reply.partition(b" ")
-        if status.isdigit() and len(status) < 3 and reply.endswith(b"\n"):
-            return int(status), sentence[:-1].decode(errors="replace")
-        return 3, f"{NO_ANSWER}{path}: {why}"
     return None
 
 
-def spoken(answer: tuple[int, str] | None) -> tuple[int, str] | None:
-    """The answer, unless it only says that there was none."""
-    return None if answer and answer[1].startswith(NO_ANSWER) else answer
+def parse_request(line: bytes) -> tuple[str, dict[str, str]]:
+    """The verb and the options of a request. A line that is not of this protocol has an empty verb."""
+    greeting, verb, *words = [*line.decode(errors="replace").split(), "", ""]
+    options = {key: value for key, _, value in (word.partition("=") for word in words if word)}
+    return verb if greeting == GREETING.decode().strip() else "", options

@@ -19,7 +19,7 @@ def fast(args: list[str]) -> int | None:
         *(f"gpus={gpus}" for gpus in options.get("--gpus", ())[-1:]),
     ]
     sockets = gate.sockets(options.get("--endpoint", []))
-    answer = gate.ask_first(sockets, words, gate.fresh_timeout(groups) if fresh else gate.QUICK_TIMEOUT)
-    if answer and answer[0]:
-        sys.stderr.write(f"nodevet: {answer[1]}\n")
-    return answer and answer[0]
+    reply = gate.ask_first(sockets, words, gate.fresh_timeout(groups) if fresh else gate.QUICK_TIMEOUT)
+    if reply and reply.status:
+        sys.stderr.write(f"nodevet: {reply.sentence}\n")
+    return reply.status if reply else None

@@ -4,21 +4,18 @@ import posix
 
 from nodevet.api import gate
 from nodevet.cli import parse
-from nodevet.jobs.run import MAX_REQUEUES, Guard
+from nodevet.jobs.gate import Gate
+from nodevet.jobs.job import MAX_REQUEUES, Job
+from nodevet.jobs.run import run_guarded
 
 
 def fast(args: list[str]) -> int | None:
     options, command = parse(args, ("--endpoint", "--gpus", "--max-requeues")) or ({}, [])
-    sockets = gate.sockets(options.get("--endpoint", []))
+    sockets, named = gate.sockets(options.get("--endpoint", [])), "--endpoint" in options
     limit = options.get("--max-requeues", [str(MAX_REQUEUES)])[-1]
     if not (command and limit.isdecimal() and all(sockets)):
         return None
-    if (
-        "--endpoint" not in options
-        and not any(posix.access(path, posix.F_OK) for path in sockets)
-        and posix.access("/etc/nodevet", posix.F_OK)
-    ):
+    if not (named or any(posix.access(path, posix.F_OK) for path in sockets)):
         return None  # the configuration may name another socket
-    guard = Guard(sockets, options["--gpus"][-1] if "--gpus" in options else None, int(limit))
-    guard.named = guard.expects_agent = "--endpoint" in options
-    return guard.run(command)
+    job = Job.from_environment(options["--gpus"][-1] if "--gpus" in options else None, int(limit))
+    return run_guarded(command, job, Gate(sockets, named=named))

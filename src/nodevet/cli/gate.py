@@ -3,9 +3,10 @@ import click
 from nodevet import policy
 from nodevet.api import gate as protocol
 from nodevet.api.client import Client
+from nodevet.api.job_gpus import parse_list
 from nodevet.cli import options, output
 from nodevet.errors import NoAnswer
-from nodevet.model import DEEP
+from nodevet.model import DEEP, Refused
 
 
 @click.command()
@@ -21,11 +22,11 @@ def gate(client: Client, fresh: bool, groups: list[str], gpus: str | None, as_js
     """
     timeout = click.get_current_context().params["timeout"] or protocol.fresh_timeout(",".join(groups))
     verdict = client.run(groups=groups, timeout=timeout) if fresh or groups else client.verdict()
-    obstacle = policy.obstacle(verdict, None if gpus is None else [gpu for gpu in gpus.split(",") if gpu.strip()])
+    answer = policy.admit(verdict, parse_list(gpus))
     if as_json:
         output.json(verdict)
-    elif obstacle:
-        click.echo(f"nodevet: {verdict.node} is {verdict.state}: {obstacle}", err=True)
-    if not obstacle and DEEP in map(str.lower, groups) and (doubt := policy.untested(verdict)):
+    elif isinstance(answer, Refused):
+        click.echo(f"nodevet: {verdict.node} is {verdict.state}: {answer.reason}", err=True)
+    if answer and DEEP in map(str.lower, groups) and (doubt := policy.untested(verdict)):
         raise NoAnswer(doubt)
-    return 1 if obstacle else 0
+    return 0 if answer else 1

@@ -4,11 +4,12 @@ from pathlib import Path
 import click
 
 from nodevet.api.endpoint import Endpoint
-from nodevet.cli import options, wrapping
-from nodevet.jobs.run import MAX_REQUEUES
+from nodevet.cli import guard_options, options
+from nodevet.jobs.job import MAX_REQUEUES, Job
+from nodevet.jobs.supervisor import run_until_signal
 from nodevet.schedulers.hyperqueue import guard as task_guard
-from nodevet.schedulers.hyperqueue.arguments import Commands
-from nodevet.schedulers.hyperqueue.wrapper import Wrapper
+from nodevet.schedulers.hyperqueue.arguments import HqCommands
+from nodevet.schedulers.hyperqueue.supervisor import HqSupervisor
 
 _COUNT = click.IntRange(0, 999_999_999)
 
@@ -20,21 +21,21 @@ def hq() -> None:
 
 @hq.command(context_settings={"allow_interspersed_args": False, "show_default": True})
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
-@wrapping.health_check
-@wrapping.health_timeout
-@wrapping.every
+@guard_options.health_check
+@guard_options.health_timeout
+@guard_options.every
 @click.option("--cache", type=options.DURATION, default="2s", help="How long a check's result serves new tasks.")
 @click.option("--rejoin", is_flag=True, help="On a bad node, wait until it is well and start a worker again.")
-@wrapping.recover_after
+@guard_options.recover_after
 @click.option("--max-requeues", type=_COUNT, default=MAX_REQUEUES, help="After this many, a task's failure stands.")
 @click.option("--grace", type=options.DURATION, default="5m", help="The longest that a stop waits for running tasks.")
 @click.option("--stop-timeout", type=options.DURATION, default="20s", help="From the stop request to a signal.")
-@wrapping.gpus
+@guard_options.gpus
 @options.config
 @options.endpoint
 def worker(
     args: tuple[str, ...],
-    health_check: str | None,
+    health_check: tuple[str, ...],
     health_timeout: float,
     every: float,
     cache: float,
@@ -52,12 +53,11 @@ def worker(
     ARGS are the options of `hq worker start`, or that whole command. The exit status is 75 if the node is at fault, and
     otherwise the worker's own.
     """
-    wrapping.require_time(every=every, health_timeout=health_timeout, stop_timeout=stop_timeout)
-    health, commands = (
-        wrapping.health(config, endpoint, health_check, health_timeout, gpus, cache),
-        Commands.parse(args),
-    )
-    return asyncio.run(Wrapper(commands, health, rejoin, recover_after, every, grace, stop_timeout, max_requeues).run())
+    guard_options.require_time(every=every, health_timeout=health_timeout, stop_timeout=stop_timeout)
+    gate = guard_options.make_gate(config, endpoint, health_check, health_timeout, cache, guard_options.start_log())
+    job, commands = Job.from_environment(gpus, max_requeues), HqCommands.parse(args)
+    supervisor = HqSupervisor(gate, job, every, recover_after, rejoin, commands, grace, stop_timeout)
+    return asyncio.run(run_until_signal(supervisor.run()))
 
 
 @hq.command(context_settings={"allow_interspersed_args": False})

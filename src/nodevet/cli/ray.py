@@ -13,13 +13,13 @@ from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.hub_client import HubClient
 from nodevet.api.leases import pool_named
-from nodevet.cli import options, wrapping
+from nodevet.cli import guard_options, options
 from nodevet.errors import BadInput
-from nodevet.jobs.health import Health
-from nodevet.jobs.stopping import until_told_to_stop
-from nodevet.schedulers.ray.launch import Launch
-from nodevet.schedulers.ray.supervisor import Supervisor
-from nodevet.schedulers.ray.tenant import Tenant
+from nodevet.jobs.job import Job
+from nodevet.jobs.supervisor import run_until_signal
+from nodevet.schedulers.ray.launch import RayCommand
+from nodevet.schedulers.ray.pool_host import PoolHost
+from nodevet.schedulers.ray.supervisor import RaySupervisor
 
 
 @click.group()
@@ -31,20 +31,20 @@ def ray() -> None:
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 @click.option("--drain-deadline", type=options.DURATION, help="How long tasks may finish. Default: suits the fault.")
 @click.option("--pool", metavar="NAME", help="Run a worker only while the autoscaler of this cluster leases the host.")
-@wrapping.health_check
-@wrapping.health_timeout
-@wrapping.every
-@wrapping.recover_after
+@guard_options.health_check
+@guard_options.health_timeout
+@guard_options.every
+@guard_options.recover_after
 @click.option("--rejoin/--no-rejoin", default=True, help="On a bad node, wait until it is well; or exit 75.")
 @click.option("--all-gpus", is_flag=True, help="With one GPU out, don't join with the others.")
-@wrapping.gpus
+@guard_options.gpus
 @options.config
 @options.endpoint
 def worker(
     args: tuple[str, ...],
     drain_deadline: float | None,
     pool: str | None,
-    health_check: str | None,
+    health_check: tuple[str, ...],
     health_timeout: float,
     every: float,
     recover_after: int,
@@ -58,24 +58,24 @@ def worker(
 
     ARGS are the options of `ray start`, or that whole command.
     """
-    wrapping.require_time(every=every, health_timeout=health_timeout)
+    guard_options.require_time(every=every, health_timeout=health_timeout)
     if pool is not None and pool_named(pool) and not rejoin:
         raise BadInput("a host in a pool always comes back; leave out --no-rejoin")
-    launch, health = Launch.parse(args), wrapping.health(config, endpoint, health_check, health_timeout, gpus, every)
-    health.loyal = True
-    labels = partial(_labels, config, endpoint)
-    supervisor = Supervisor(launch, health, labels, every, recover_after, drain_deadline, not (all_gpus or pool))
-    return asyncio.run(until_told_to_stop(_lend(supervisor, health, pool, config) if pool else supervisor.run(rejoin)))
+    command, labels = RayCommand.parse(args), partial(_labels, config, endpoint)
+    gate = guard_options.make_gate(config, endpoint, health_check, health_timeout, every, guard_options.start_log())
+    job, partly = Job.from_environment(gpus), not (all_gpus or pool)
+    supervisor = RaySupervisor(gate, job, every, recover_after, rejoin, command, labels, drain_deadline, partly)
+    return asyncio.run(run_until_signal(_lend(supervisor, pool, config) if pool else supervisor.run()))
 
 
-async def _lend(supervisor: Supervisor, health: Health, pool: str, config: Path | None) -> int:
-    loaded, verdict = settings.load(config, parts=None), await health.verdict()
+async def _lend(supervisor: RaySupervisor, pool: str, config: Path | None) -> int:
+    loaded, verdict = settings.load(config, parts=None), await supervisor.verdict()
     host = verdict.node if verdict else loaded.agent.node
-    return await Tenant(supervisor, HubClient(loaded.fleet or FleetOptions(), node=host), pool, host).run()
+    return await PoolHost(supervisor, HubClient(loaded.fleet or FleetOptions(), node=host), pool, host).run()
 
 
 async def _labels(config: Path | None, endpoint: Endpoint | None) -> dict[str, str]:
-    """As `nodevet labels` finds them: from the agent, or else from the GPUs."""
+    """The node's labels, as `nodevet labels` finds them: from the agent, or else from the GPUs."""
     given = [
         *(("--config", str(config)) if config else ()),
         *(("--endpoint", f"unix://{endpoint}") if endpoint else ()),

@@ -21,6 +21,7 @@ from nodevet.agent.server import serving
 from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import FleetOptions
+from nodevet.api.last_verdict import LastVerdictWriter
 from nodevet.cli import options, output, wiring
 from nodevet.config.files import Contents
 from nodevet.errors import BadInput
@@ -106,6 +107,8 @@ async def _serve(
         await mirror.restore()
         await agent.prepare()
         async with serving(agent), asyncio.TaskGroup() as group:
+            sockets = [each.path for each in (first.agent.endpoint, first.agent.guest_endpoint) if each and each.path]
+            agent.ledger.last_verdict = LastVerdictWriter(sockets, config, first.agent.state_dir, first.plan.confined)
             if mistake:
                 await reloader.refuse("started on the last good configuration", mistake)
             await agent.start()

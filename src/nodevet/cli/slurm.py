@@ -2,20 +2,26 @@ import contextlib
 import os
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 import click
 
 from nodevet.agent.settings import AgentOptions, Settings, load_last_good
+from nodevet.api import last_verdict
 from nodevet.api.endpoint import Endpoint, discover
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import fast_slurm, options, wiring
 from nodevet.cli.hub_options import with_hub
 from nodevet.config import hosts
 from nodevet.errors import BadInput
+from nodevet.jobs.assessment import Assessment
+from nodevet.jobs.fallback import check_in_place_of_agent, last_verdicts
+from nodevet.model import Mode
+from nodevet.schedulers.slurm import ask
 from nodevet.schedulers.slurm import install as scripts
-from nodevet.schedulers.slurm.hooks import Hook, say
+from nodevet.schedulers.slurm.hooks import Hook, HookSettings, say
 from nodevet.schedulers.slurm.topology import write as write_topology
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -65,28 +71,40 @@ def _add_hook(name: str, help: str) -> None:
     @slurm.command(name, help=help)
     @options.config
     @options.endpoint
-    @click.option("--timeout", type=options.DURATION, default=f"{fast_slurm.TIMEOUT}s", help="Default: 45s in all.")
+    @click.option("--timeout", type=options.DURATION, default=f"{ask.TIMEOUT}s", help="Default: 45s in all.")
     def command(config: Path | None, endpoint: Endpoint | None, timeout: float) -> NoReturn:
         _run(name, config, endpoint, fast_slurm.BEGAN + timeout)
 
 
 def _run(name: str, config: Path | None, endpoint: Endpoint | None, deadline: float) -> NoReturn:
-    hook = Hook(name, deadline, fast_slurm.asked)
+    hook = Hook(name, deadline, fast_slurm.reply)
     # A thread, as a signal's handler would not run while a read hangs.
     threading.Timer(deadline - time.monotonic(), _end, (hook, "ran out of time")).start()
     try:
-        config = config and Path(fast_slurm.for_this_node(str(config)))
-        endpoint = endpoint and Endpoint.parse(fast_slurm.for_this_node(str(endpoint)))
-        settings, sound = _load(config, endpoint)
-        if name == "epilog" and fast_slurm.asked is None:
-            fast_slurm.tell_outcome([settings.agent.endpoint.path])
+        config = config and Path(ask.for_this_node(str(config)))
+        endpoint = endpoint and Endpoint.parse(ask.for_this_node(str(endpoint)))
+        settings = _hook_settings(config, endpoint)
         os.environ.setdefault("PATH", _PATH)
         for variable in _OF_THE_JOB:  # the checks are of the whole node
             os.environ.pop(variable, None)
-        hook.run(settings, os.environ.get("SLURMD_NODENAME", ""), alone=sound)
+        hook.run(settings, os.environ.get("SLURMD_NODENAME", ""))
     except Exception as error:  # our own bug must not drain a cluster
         _end(hook, f"failed: {error!r}")
     _end(hook)
+
+
+def _hook_settings(config: Path | None, endpoint: Endpoint | None) -> HookSettings:
+    loaded, sound = _load(config, endpoint)
+
+    async def fallback(within: float) -> Assessment:
+        away = last_verdict.read_all([loaded.agent.endpoint.path])
+        if sound:
+            return await check_in_place_of_agent(loaded, config, away, within=within)
+        return replace(last_verdicts(away), trouble="so no check has run")
+
+    deep = [name for name, check in loaded.checks.items() if check.deep]
+    observing = loaded.agent.mode is Mode.OBSERVE
+    return HookSettings(loaded.agent.endpoint, loaded.tls, observing, loaded.parts.get("slurm"), deep, fallback)
 
 
 def _load(config: Path | None, endpoint: Endpoint | None) -> tuple[Settings, bool]:

@@ -22,7 +22,7 @@ def load(file: Path | None, **overrides: object) -> settings.Settings:
 
 
 def _options(table: Table) -> object:
-    return decode(table, part(table.name).Options)
+    return decode(table, getattr(part(table.name), part(table.name).__all__[0]))
 
 
 PARTS = dict.fromkeys(SCHEDULERS, _options)

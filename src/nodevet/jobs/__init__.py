@@ -1,1 +1,4 @@
-"""Guards one job, for any scheduler. `command`, `environment` and `run` load for every job, and must stay light."""
+"""What every scheduler's guard shares: one `Job`, one `Gate`, one fallback and one worker supervisor.
+
+`job`, `gate`, `process` and `run` load for every job, so they import next to nothing.
+"""

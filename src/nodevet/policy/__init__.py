@@ -9,7 +9,7 @@ from nodevet.policy.operator import clear, maintain, report, silence
 from nodevet.policy.plan import CheckPolicy, Plan
 from nodevet.policy.record import Now, Record, RecordChange
 from nodevet.policy.recovery import checks_due, reset_wanted
-from nodevet.policy.verdict import admit, disruptions, may_start, obstacle, subjects_of, untested, verdict
+from nodevet.policy.verdict import admit, disruptions, may_start, obstacles, subjects_of, untested, verdict
 
 __all__ = [
     "CheckPolicy",
@@ -28,7 +28,7 @@ __all__ = [
     "next_due",
     "observe",
     "observe_occurrences",
-    "obstacle",
+    "obstacles",
     "open_faults",
     "report",
     "reset_wanted",

@@ -127,9 +127,11 @@ def admit(verdict: Verdict, gpus: Collection[str | int] | None = None) -> Decisi
     return Granted()
 
 
-def obstacle(verdict: Verdict, gpus: Collection[str | int] | None = None) -> str:
-    answer = admit(verdict, gpus)
-    return answer.reason if isinstance(answer, Refused) else ""
+def obstacles(verdict: Verdict, gpus: Collection[str | int] | None = None) -> list[Fault]:
+    """The faults that keep work off these GPUs."""
+    subjects = subjects_of(verdict, gpus)
+    stops = [fault for fault in verdict.faults if fault.stops_work]
+    return [fault for fault in stops if fault.scope is Scope.NODE or subjects is None or fault.subject in subjects]
 
 
 def disruptions(verdict: Verdict, gpus: Collection[str | int] | None = None) -> list[Fault]:

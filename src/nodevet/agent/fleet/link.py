@@ -13,7 +13,7 @@ from nodevet.agent.core import Agent
 from nodevet.agent.fleet import messages
 from nodevet.agent.fleet.line import FIRST_PATIENCE, HubStream, Lost, dial
 from nodevet.agent.fleet.orders import obey
-from nodevet.agent.ledger import gist
+from nodevet.agent.ledger import without_figures
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import NAME_CLASH, Disruption
 from nodevet.api.hub_access import FleetOptions
@@ -140,7 +140,7 @@ class HubLink:
 
     def _news(self) -> pb.Standing | None:
         verdict, labels = self._ledger.verdict, self._agent.labels()
-        if self._told == (now := (gist(verdict), labels)):
+        if self._told == (now := (without_figures(verdict), labels)):
             return None
         self._told = now
         return messages.standing(verdict, labels)

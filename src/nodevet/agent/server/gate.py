@@ -7,11 +7,13 @@ from datetime import UTC, datetime
 
 from nodevet import policy
 from nodevet.agent.core import Agent
+from nodevet.agent.overdue import overdue_checks
 from nodevet.api import privacy
-from nodevet.api.gate import GREETING, NODE_AT_FAULT
+from nodevet.api.gate import NODE_AT_FAULT, REFUSED, parse_request
+from nodevet.api.job_gpus import JobGpus
 from nodevet.api.serving import callers
 from nodevet.errors import BadInput, NoAnswer, NodevetError
-from nodevet.model import DEEP, Culprit, one_line
+from nodevet.model import DEEP, Culprit, Refused, one_line
 from nodevet.policy.lifecycle import CLOCK_STEP
 
 MAX_REQUEST = 4096
@@ -20,10 +22,13 @@ _OPTIONS = {"fresh", "group", "within", "gpus", "node_gpus", "since", "job", "st
 
 
 class GateProtocol(asyncio.Protocol):
+    """Answers one request, and closes the connection."""
+
     def __init__(self, agent: Agent) -> None:
         self.calls = 0
         self._agent = agent
         self._request = b""
+        self._overdue: list[str] = []
         self._task: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -55,32 +60,41 @@ class GateProtocol(asyncio.Protocol):
     async def _decide(self, line: bytes) -> tuple[int, str]:
         if len(line) > MAX_REQUEST:
             raise BadInput(f"a request may have at most {MAX_REQUEST} bytes")
-        greeting, verb, *words = [*line.decode(errors="replace").split(), "", ""]
+        verb, options = parse_request(line)
+        if verb == "ping":
+            return 0, "here"
         handlers = {"gate": self._gate, "blame": self._blame, "wait": self._wait, "job": self._job}
-        if greeting != GREETING.decode().strip() or verb not in handlers:
+        if verb not in handlers:
             raise BadInput("not a request that this agent knows")
-        options = {key: value for key, _, value in (word.partition("=") for word in words if word)}
         for stranger in options.keys() - _OPTIONS:
             raise BadInput(f"this agent does not know the option {stranger[:64]!r}")
         if "fresh" in options or "group" in options:
-            within = _number(options, "within") if "within" in options else None
-            epoch = _epoch()
-            await self._agent.run_checks(callers.CURRENT.get(), groups=_listed(options.get("group", "")), within=within)
-            if "since" in options and abs(step := _epoch() - epoch) > CLOCK_STEP.total_seconds():
-                options["since"] = f"{max(0, _number(options, 'since') + step):.3f}"
+            await self._run_checks(options)
         else:
             if verb == "blame":
                 await self._agent.pace(callers.CURRENT.get())
             await self._agent.current_verdict(self._gpus(options))
         return await handlers[verb](options)
 
+    async def _run_checks(self, options: Options) -> None:
+        agent, groups = self._agent, _groups(options)
+        within = _number(options, "within") if "within" in options else None
+        epoch, asked_at = _epoch(), asyncio.get_running_loop().time()
+        await agent.run_checks(callers.CURRENT.get(), groups=groups, within=within)
+        if within is not None:
+            self._overdue = overdue_checks(agent.pool, agent.ledger, agent.pool.select(groups=groups), asked_at)
+        if "since" in options and abs(step := _epoch() - epoch) > CLOCK_STEP.total_seconds():
+            options["since"] = f"{max(0, _number(options, 'since') + step):.3f}"
+
     async def _gate(self, options: Options) -> tuple[int, str]:
         verdict = self._agent.ledger.verdict
         if not callers.CURRENT.get().operator:
             verdict = privacy.public_verdict(verdict)
-        if obstacle := policy.obstacle(verdict, self._gpus(options)):
-            return 1, f"{verdict.node} is {verdict.state}: {obstacle}"
-        if DEEP in _listed(options.get("group", "").lower()) and (doubt := policy.untested(verdict)):
+        if isinstance(answer := policy.admit(verdict, self._gpus(options)), Refused):
+            return REFUSED, f"{verdict.node} is {verdict.state}: {answer.reason}"
+        if self._overdue:
+            raise NoAnswer(f"{self._overdue[0]}: no result within {_number(options, 'within'):.0f}s")
+        if DEEP in _groups(options) and (doubt := policy.untested(verdict)):
             raise NoAnswer(doubt)
         return 0, verdict.state
 
@@ -105,17 +119,16 @@ class GateProtocol(asyncio.Protocol):
         return 0, "noted"
 
     def _gpus(self, options: Options) -> list[str] | None:
-        key = "node_gpus" if "node_gpus" in options and not self._agent.ledger.plan.confined else "gpus"
-        return _listed(options[key]) if key in options else None
+        return JobGpus.from_options(options).as_seen(self._agent.ledger.plan.confined)
 
 
 def _epoch() -> float:
-    """It moves when the wall clock is set."""
+    """The time of the boot by the wall clock, which moves when that clock is set."""
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def _listed(text: str) -> list[str]:
-    return [*filter(None, text.split(","))]
+def _groups(options: Options) -> list[str]:
+    return [*filter(None, options.get("group", "").lower().split(","))]
 
 
 def _number(options: Options, key: str) -> float:

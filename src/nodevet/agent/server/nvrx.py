@@ -9,19 +9,25 @@ from collections.abc import Container, Sequence
 
 from nodevet import policy
 from nodevet.agent.core import Agent
+from nodevet.agent.overdue import overdue_checks
 from nodevet.agent.runner import known_groups
 from nodevet.api import nvhcd_pb2 as pb
 from nodevet.api import privacy
+from nodevet.api.job_gpus import JobGpus
 from nodevet.api.serving import callers
 from nodevet.api.serving.grpc import Service
-from nodevet.model import DEEP, Scope, Severity, one_line
+from nodevet.host import Hung
+from nodevet.model import DEEP, Refused, one_line
 
 DEADLINE = 40.0  # the client gives up at 60 s
+READ_WITHIN = 3.0  # seconds for the caller's environment
 MAX_LISTED = 10  # the launcher logs the whole reply
 log = logging.getLogger(__name__)
 
 
 class NvrxService(Service):
+    """Tells a launcher whether it may train on this node, with its own GPUs."""
+
     descriptor = pb.DESCRIPTOR.services_by_name["HealthCheckService"]
 
     def __init__(self, agent: Agent) -> None:
@@ -37,9 +43,8 @@ class NvrxService(Service):
             async with asyncio.timeout(DEADLINE):
                 for done in runs.values():
                     await done.wait()
-        # A slow check that waited behind its own earlier run is not hung, if that run has ended meanwhile.
-        late = [agent.pool.runners.get(name) for name, done in runs.items() if not done.is_set()]
-        reply = self._reply([runner.name for runner in late if runner and runner.finished < now])
+        gpus = await self._callers_gpus()
+        reply = self._reply(gpus, overdue_checks(agent.pool, agent.ledger, runs, now))
         if now >= self._quiet_until:  # anyone may call, so not every call is logged
             self._quiet_until = now + 1
             log.info(
@@ -47,19 +52,30 @@ class NvrxService(Service):
             )
         return reply
 
-    def _reply(self, unfinished: Sequence[str]) -> pb.HealthCheckResponse:
-        verdict, plan = privacy.public_verdict(self._agent.ledger.verdict), self._agent.ledger.plan
-        gpus = () if self._agent.withholds_gpus else None  # those that count: the caller's were well when it got them
-        grave = [f for f in verdict.faults if f.stops_work and (gpus is None or f.scope is Scope.NODE)]
+    async def _callers_gpus(self) -> list[str] | None:
+        """The GPUs that the caller's environment names, since its request doesn't. None means all."""
+        agent, path = self._agent, f"/proc/{callers.CURRENT.get().pid}/environ"
+        if policy.obstacles(agent.ledger.verdict) == policy.obstacles(agent.ledger.verdict, ()):
+            return None  # they make no difference
+        try:
+            [text] = await agent.host.within(READ_WITHIN).probe(path, "read_all", [path])
+        except (Hung, OSError):
+            return None
+        if not text:
+            return None
+        variables = {name: value for name, _, value in (entry.partition("=") for entry in text.split("\0"))}
+        gpus = JobGpus.from_environment(variables).as_seen(agent.ledger.plan.confined)
+        # Our device plugin sets this variable in each container that it gives a GPU.
+        return [] if gpus is None and agent.withholds_gpus and "NVIDIA_VISIBLE_DEVICES" not in variables else gpus
+
+    def _reply(self, gpus: list[str] | None, overdue: Sequence[str]) -> pb.HealthCheckResponse:
+        verdict = privacy.public_verdict(self._agent.ledger.verdict)
+        grave = policy.obstacles(verdict, gpus)
         failures = {fault.check: fault.message for fault in reversed(grave)}
-        if not failures and (pending := policy.obstacle(verdict, gpus)):
-            failures["pending"] = pending
-        silenced = {silence.check for silence in verdict.silences}
-        for name in unfinished:  # a hang is a failure, of this call at least
-            terms = plan.checks.get(name)
-            decisive = terms and terms.severity is Severity.CRITICAL and not terms.fail_for
-            if decisive and not plan.observes(name) and name not in silenced:
-                failures.setdefault(name, f"no result within {DEADLINE:g}s")
+        if not failures and isinstance(answer := policy.admit(verdict, gpus), Refused):
+            failures["pending"] = answer.reason
+        for name in overdue:  # a hang is a failure, of this call at least
+            failures.setdefault(name, f"no result within {DEADLINE:g}s")
         failed = sorted(failures)[:MAX_LISTED]
         output = {
             "fail_count": len(failed),  # the releases disagree on which of these two they read

@@ -10,13 +10,13 @@ from nodevet.errors import BadInput
 
 
 @dataclass(frozen=True)
-class Commands:
+class HqCommands:
     start: list[str]
     stop: list[str]  # lacks only the worker's id
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> Self:
-        """Takes the worker's options alone, or a whole `/path/hq worker start ...` as autoalloc gives."""
+        """Reads the worker's options alone, or a whole `/path/hq worker start ...` as autoalloc gives."""
         modes, rest = _take("--output-mode", words)
         if set(modes) - {"json"}:
             raise BadInput("leave out --output-mode: the worker's id is read from its JSON")

@@ -8,59 +8,50 @@ It speaks the gate's protocol, but keeps its one connection, by which the wrappe
 
 import time
 
-from nodevet.api import gate
-from nodevet.api.gate import NODE_AT_FAULT
-from nodevet.jobs.command import JobProcess, say
-from nodevet.jobs.environment import gpu_words, requeues, variable
+from nodevet.api.gate import NODE_AT_FAULT, GateConnection, Reply
+from nodevet.jobs.gate import say
+from nodevet.jobs.job import Job, environment
+from nodevet.jobs.process import JobProcess
 
 SOCKET_VARIABLE = "NODEVET_HQ_SOCKET"
 ORPHANED = 120.0  # seconds; the watchdog of a dead wrapper has ended the worker long before
 
 
-class Wrapper:
+class WrapperConnection:
+    """A guard's connection to its worker's wrapper, which may die at any time. Raises `OSError` if there is none."""
+
     def __init__(self, path: str) -> None:
-        """Raises `OSError` if this task has none."""
         try:
-            self._connection = gate.connect(path, None)
+            self._connection: GateConnection | None = GateConnection(path, None)
         except (ConnectionRefusedError, BlockingIOError):
-            self._dead = True
-        else:
-            self._dead = False
+            self._connection = None
 
-    def tell(self, *words: str) -> None:
+    def report_success(self) -> None:
         try:
-            if not self._dead:
-                self._connection.sendall(gate.request([*words]))
+            if self._connection:
+                self._connection.send(["job", "status=0"])
         except OSError:
-            self._dead = True
+            pass
 
-    def ask(self, *words: str) -> tuple[int, str]:
-        self.tell(*words)
-        reply = b""
-        while not (self._dead or reply.endswith(b"\n")):
-            try:
-                chunk = self._connection.recv(4096)
-            except OSError:
-                chunk = b""
-            reply, self._dead = reply + chunk, not chunk
-        status, _, sentence = reply.partition(b" ")
-        if self._dead or not status.isdigit():
-            return NODE_AT_FAULT, "the worker's wrapper has died"
-        return int(status), sentence[:-1].decode(errors="replace")
+    def ask(self, *words: str) -> Reply:
+        if self._connection and (reply := self._connection.ask([*words])).answered:
+            return reply
+        self._connection = None
+        return Reply(NODE_AT_FAULT, "the worker's wrapper has died", answered=False)
 
-    def hold(self, why: str) -> int:
-        """Returns only to a guard that has outlived its worker."""
+    def wait_for_stop(self, why: str) -> int:
+        """Waits to be killed with the worker. It returns only to a guard that has outlived it."""
         say(f"{why}; waiting for the worker to stop, so that the task is requeued")
-        self.ask("wait")
-        if self._dead:
+        if not self.ask("wait").answered:
             time.sleep(ORPHANED)
         return NODE_AT_FAULT
 
 
 def run(argv: list[str], max_requeues: str = "", strict: bool = False) -> int:
-    path = variable(SOCKET_VARIABLE)
+    variables = environment()
+    path = variables.get(SOCKET_VARIABLE)
     try:
-        wrapper = Wrapper(path) if path else None
+        wrapper = WrapperConnection(path) if path else None
     except OSError:
         wrapper = None
     if not wrapper:
@@ -68,20 +59,18 @@ def run(argv: list[str], max_requeues: str = "", strict: bool = False) -> int:
         say(f"{why}; {'the task was not started' if strict else 'running the task unguarded'}")
         return 2 if strict else JobProcess(argv).wait()
 
-    job = f"job={variable('HQ_JOB_ID') or '?'}.{variable('HQ_TASK_ID') or '?'}"
+    task, id = Job.from_environment(), f"{variables.get('HQ_JOB_ID') or '?'}.{variables.get('HQ_TASK_ID') or '?'}"
     limit = max_requeues and f"max_requeues={max_requeues}"
-    refused, why = wrapper.ask("gate", job, f"requeues={requeues()}", limit, *gpu_words())
-    if refused:
-        return wrapper.hold(f"the task was not started: {why}")
-    command = JobProcess(argv)
-    status = command.wait()
-    if command.interrupted:
+    if (reply := wrapper.ask("gate", f"job={id}", f"requeues={task.requeues}", limit, *task.gpus.words())).status:
+        return wrapper.wait_for_stop(f"the task was not started: {reply.sentence}")
+    process = JobProcess(argv)
+    status = process.wait()
+    if process.interrupted:
         return status
     if not status:
-        wrapper.tell("job", "status=0")
+        wrapper.report_success()
         return 0
-    requeue, why = wrapper.ask("blame", f"status={status}")
-    if requeue:
-        return wrapper.hold(f"the task failed with status {status}; {why}")
-    say(f"the task failed with status {status}; {why}")
+    if (reply := wrapper.ask("blame", f"status={status}")).status:
+        return wrapper.wait_for_stop(f"the task failed with status {status}; {reply.sentence}")
+    say(f"the task failed with status {status}; {reply.sentence}")
     return status

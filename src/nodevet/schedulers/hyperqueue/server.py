@@ -6,64 +6,67 @@ import socket
 import struct
 from collections.abc import AsyncIterator
 
-from nodevet.api.gate import GREETING, NODE_AT_FAULT
+from nodevet.api.gate import NODE_AT_FAULT, Reply, parse_request
+from nodevet.api.job_gpus import JobGpus
+from nodevet.jobs.job import Job
 from nodevet.model import one_line
-from nodevet.schedulers.hyperqueue.shift import Answer, Shift, Task
+from nodevet.schedulers.hyperqueue.tasks import WorkerTasks
 
 
 @contextlib.asynccontextmanager
-async def serving(listener: socket.socket, shift: Shift, max_requeues: int) -> AsyncIterator[None]:
-    """Leave it only once the worker has gone: that frees the guards."""
-    talks: set[asyncio.Task[None]] = set()
+async def serving(listener: socket.socket, tasks: WorkerTasks, worker: Job) -> AsyncIterator[None]:
+    """Serves the guards meanwhile. Leave it only once the worker has gone, since that frees the guards that wait."""
+    guards: set[asyncio.Task[None]] = set()
 
     def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        talks.add(talk := asyncio.create_task(_talk(reader, writer, shift, max_requeues)))
-        talk.add_done_callback(talks.discard)
+        guards.add(guard := asyncio.create_task(_serve_guard(reader, writer, tasks, worker)))
+        guard.add_done_callback(guards.discard)
 
     server = await asyncio.start_unix_server(connected, sock=listener, backlog=socket.SOMAXCONN)
     try:
         yield
     finally:
         server.close()
-        for talk in talks:
-            talk.cancel()
-        await asyncio.gather(*talks, return_exceptions=True)
+        for guard in guards:
+            guard.cancel()
+        await asyncio.gather(*guards, return_exceptions=True)
 
 
-async def _talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, shift: Shift, max_requeues: int) -> None:
+async def _serve_guard(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, tasks: WorkerTasks, worker: Job
+) -> None:
     task = None
     try:
         while line := await reader.readline():
-            verb, *words = line.removeprefix(GREETING).decode(errors="replace").split()
-            options = {key: value for key, _, value in (word.partition("=") for word in words)}
+            verb, options = parse_request(line)
             if verb == "gate" and not task:
-                requeues, limit = int(options["requeues"]), int(options.get("max_requeues", max_requeues))
-                gpus = [word for word in words if word.startswith(("gpus=", "node_gpus="))]
-                task = Task(one_line(options["job"], 64), _peer(writer), gpus, requeues, limit)
-                _reply(writer, await shift.admit(task))
+                gpus, limit = JobGpus.from_options(options), int(options.get("max_requeues", worker.max_requeues))
+                task = Job(one_line(options["job"], 64), gpus, int(options["requeues"]), limit)
+                task.gpus = gpus if gpus.words() else worker.gpus
+                _reply(writer, await tasks.admit(task, _peer_pid(writer)))
             elif verb == "blame" and task:
-                _reply(writer, await shift.judge(task, int(options["status"])))
+                _reply(writer, await tasks.judge_failure(task, int(options["status"])))
             elif verb == "job" and task:
-                await shift.succeed(task)
+                await tasks.record_success(task)
             elif verb != "wait":  # which is answered below
                 raise ValueError(verb)
     except (ValueError, KeyError):
-        _reply(writer, (2, "not a request that this wrapper knows"))
+        _reply(writer, Reply(2, "not a request that this wrapper knows"))
     except asyncio.CancelledError:
-        _reply(writer, (NODE_AT_FAULT, "the worker has gone"))
+        _reply(writer, Reply(NODE_AT_FAULT, "the worker has gone"))
         raise
     except OSError:
         pass
     finally:
         if task:
-            shift.leave(task)
+            tasks.remove(task)
         writer.close()
 
 
-def _reply(writer: asyncio.StreamWriter, answer: Answer) -> None:
-    writer.write(f"{answer[0]} {one_line(answer[1], 1000)}\n".encode())
+def _reply(writer: asyncio.StreamWriter, reply: Reply) -> None:
+    writer.write(f"{reply.status} {one_line(reply.sentence, 1000)}\n".encode())
 
 
-def _peer(writer: asyncio.StreamWriter) -> int:
+def _peer_pid(writer: asyncio.StreamWriter) -> int:
     credentials = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return int(struct.unpack("3i", credentials)[0])

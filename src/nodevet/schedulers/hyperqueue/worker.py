@@ -14,7 +14,7 @@ from typing import Self
 
 from nodevet.errors import BadInput
 from nodevet.model import one_line
-from nodevet.schedulers.hyperqueue.arguments import Commands
+from nodevet.schedulers.hyperqueue.arguments import HqCommands
 from nodevet.schedulers.hyperqueue.guard import SOCKET_VARIABLE
 
 log = logging.getLogger(__name__)
@@ -35,15 +35,19 @@ rm -f "$socket"; rmdir "${socket%/*}"
 
 
 class HqWorker:
-    def __init__(self, commands: Commands, socket: Path, timeout: float) -> None:
+    """A worker whose guards find their wrapper at `socket`. It gets `timeout` seconds to heed a stop request."""
+
+    def __init__(self, commands: HqCommands, socket: Path, timeout: float) -> None:
         self.id: int | None = None
-        self._commands, self._socket, self._timeout = commands, socket, timeout
+        self._commands = commands
+        self._socket = socket
+        self._timeout = timeout
         self._env = {**os.environ, SOCKET_VARIABLE: str(socket)}
-        self._named = asyncio.Event()
+        self._has_id = asyncio.Event()
 
     @contextlib.asynccontextmanager
     async def started(self) -> AsyncIterator[Self]:
-        """On the way out it is stopped, if it still runs."""
+        """Starts the worker, and on the way out stops it if it still runs."""
         output, (ours, its) = asyncio.StreamReader(), os.pipe()  # with PIPE, a wait would also be for its heirs
         pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(output), os.fdopen(ours, "rb")
@@ -75,14 +79,14 @@ class HqWorker:
         status = await self._process.wait()
         return status if status >= 0 else 128 - status
 
-    async def named(self) -> None:
-        """A task can arrive before the id does."""
+    async def wait_for_id(self) -> None:
+        """Waits for the worker to print its id, since a task can arrive before that."""
         try:
             async with asyncio.timeout(self._timeout):
-                await self._named.wait()
+                await self._has_id.wait()
         except TimeoutError:
             log.warning("the worker has not printed its id, so only a signal can stop it")
-            self._named.set()
+            self._has_id.set()
 
     async def _spawn(
         self, argv: list[str], stdin: int = DEVNULL, stdout: int = DEVNULL, stderr: int | None = None
@@ -102,7 +106,7 @@ class HqWorker:
                     self.id = number
                     assert self._watchdog.stdin
                     self._watchdog.stdin.write(b"%d\n" % number)
-                    self._named.set()
+                    self._has_id.set()
                     log.info("worker %d has joined", number)
                 elif record:
                     log.error("hq: %s", one_line(str(record["error"])))
@@ -115,7 +119,7 @@ class HqWorker:
         reading.cancel()
 
     async def _stop(self) -> None:
-        """Only its exit is proof: `hq worker stop` returns early, and succeeds even for an unknown id."""
+        """Ends the worker. Only its exit is proof: `hq worker stop` returns early, and succeeds for an unknown id."""
         if self._process.returncode is not None:
             return
         asking = asyncio.create_task(self._keep_asking())
@@ -130,7 +134,7 @@ class HqWorker:
                 ended = await self._ends_within(AFTER_SIGNAL)
 
     async def _keep_asking(self) -> None:
-        await self._named.wait()
+        await self._has_id.wait()
         while self.id is not None:
             try:
                 request = await self._spawn([*self._commands.stop, str(self.id)])
@@ -139,7 +143,7 @@ class HqWorker:
                         status = await request.wait()
                 finally:
                     await _kill(request)
-                problem = f"status {status}" if status else ""
+                problem = f"status {status}" if status else None
             except OSError as error:
                 problem = error.strerror or "no answer"
             if problem:

@@ -17,6 +17,7 @@ import threading
 import time
 import types
 from collections.abc import Callable
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,21 @@ RAYLET_ENDS_WITHIN = 10.0
 LOOK_EVERY = 5.0
 
 
+class Ending(str, Enum):  # noqa: UP042 - Ray's Python may be older than ours
+    """How a worker ended."""
+
+    DRAINED = "drained"
+    DROPPED = "dropped"  # by the head
+    HEADLESS = "headless"  # its head went away
+    FAILED = "failed"
+
+
 class Gcs:
     """What Ray's head says of one raylet. A call gives None if it doesn't answer."""
 
     def __init__(self, address: str, node: str) -> None:
-        self._address, self._node = address, node
+        self._address = address
+        self._node = node
         self._client: Any = None
         self._call: threading.Thread | None = None
         self.problem = ""
@@ -83,77 +94,82 @@ class Gcs:
 
 
 class Keeper:
+    """The parent of one worker's processes."""
+
     def __init__(self, command: list[str], last_deadline: float) -> None:
         self._last_deadline = last_deadline
         self._wrapper = subprocess.Popen(command, stdin=subprocess.DEVNULL)
         self._status: int | None = None  # the wrapper's
-        self._raylet, self._gcs = 0, Gcs("", "")
+        self._raylet = 0
+        self._gcs = Gcs("", "")
         self._joined = self._drained = self._complained = self._orphaned = False
-        self._reason, self._deadline, self._end_at = "", 0.0, float("inf")
+        self._reason = ""
+        self._deadline = 0.0
+        self._end_at = float("inf")
         self._signalled = self._next_look = 0.0
-        self._heard = b""
+        self._unread = b""
 
     def run(self) -> None:
-        """The last word says how the worker ended: `drained`, `dropped` by the head, `headless`, or `failed`."""
+        """Follows the worker to its end, and then tells the supervisor how it ended."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self._drain("nodevet: told to stop", self._last_deadline, True))
         with contextlib.suppress(ImportError):
             import ray._raylet  # noqa: F401  # takes seconds, which a drain must not wait for
         while not (how := self._step()):
             self._listen(0.02 if self._reason else 0.25)
-        process_tree.end_descendants(0 if how == "dropped" else 1)
+        process_tree.end_descendants(0 if how is Ending.DROPPED else 1)
         self._reap()
-        _say(ended=how, status=self._status)
+        _send(ended=how.value, status=self._status)
 
-    def _step(self) -> str:
+    def _step(self) -> Ending | None:
         self._reap()
         if not self._raylet:
             self._find_raylet()
         if not self._raylet:
-            return "drained" if self._reason else "" if self._status is None else "failed"
+            return Ending.DRAINED if self._reason else None if self._status is None else Ending.FAILED
         if not _is_running(self._raylet):
-            return "drained" if self._reason else self._cause_of_death()
+            return Ending.DRAINED if self._reason else self._cause_of_death()
         if self._reason:
             return self._wind_down()
         if time.monotonic() >= self._next_look:
             state, address = self._gcs.state() or ("", "")
             if state == "alive" and not self._joined:
                 self._joined = True
-                _say(joined=address)
+                _send(joined=address)
             self._next_look = time.monotonic() + LOOK_EVERY * self._joined
             if state == "dead":  # a frozen raylet holds its tasks until its processes are gone
-                return "dropped"
-        return ""
+                return Ending.DROPPED
+        return None
 
-    def _cause_of_death(self) -> str:
+    def _cause_of_death(self) -> Ending:
         if not self._joined:
-            return "failed"
-        return "dropped" if (self._gcs.state() or ("unknown",))[0] != "unknown" else "headless"
+            return Ending.FAILED
+        return Ending.DROPPED if (self._gcs.state() or ("unknown",))[0] != "unknown" else Ending.HEADLESS
 
-    def _wind_down(self) -> str:
+    def _wind_down(self) -> Ending | None:
         if not self._joined and (self._gcs.state() or ("",))[0] != "alive":
-            return "drained"  # Ray would accept a drain for a node that it doesn't know yet, and forget it
+            return Ending.DRAINED  # Ray would accept a drain for a node that it doesn't know yet, and forget it
         self._joined = True
         if not self._drained and not self._signalled:
             self._drained = self._gcs.drain(PREEMPTION, self._reason, self._deadline)
             if not self._drained and not self._complained:
                 self._complained = True
-                _say(warning=f"Ray's head did not take the drain ({self._gcs.problem}), so tasks may be charged")
+                _send(warning=f"Ray's head did not take the drain ({self._gcs.problem}), so tasks may be charged")
             time.sleep(0 if self._drained else 0.5)
         # Only SIGTERM to the raylet, after the deadline, is free for both tasks and actors.
         if not self._signalled and time.time() > self._end_at + 0.2:
             if (self._gcs.state() or ("",))[0] == "dead":  # frozen, most likely; nothing is left to save
-                return "dropped"
+                return Ending.DROPPED
             self._signalled = time.monotonic()
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._raylet, signal.SIGTERM)
         if self._signalled and time.monotonic() > self._signalled + RAYLET_ENDS_WITHIN:
-            _say(warning="the raylet has not ended; killing the worker, which may cost its tasks a retry")
-            return "drained"
-        return ""
+            _send(warning="the raylet has not ended; killing the worker, which may cost its tasks a retry")
+            return Ending.DRAINED
+        return None
 
     def _drain(self, reason: str, seconds: float, enforce: bool) -> None:
-        """Ray keeps the first deadline that it is given."""
+        """Begins a drain, or enforces the one under way. Ray keeps the first deadline that it is given."""
         if not self._reason:
             self._reason, self._deadline = reason, time.time() + seconds
         if enforce:
@@ -166,7 +182,7 @@ class Keeper:
             data = os.read(0, 65536)
         except OSError:
             data = b""
-        *lines, self._heard = (self._heard + data).split(b"\n")
+        *lines, self._unread = (self._unread + data).split(b"\n")
         for order in map(json.loads, lines):
             if "drain" in order:
                 self._drain(order["drain"], order["seconds"], order["enforce"])
@@ -201,9 +217,9 @@ def _is_running(pid: int) -> bool:
         return False
 
 
-def _say(**news: object) -> None:
+def _send(**message: object) -> None:
     with contextlib.suppress(OSError):
-        os.write(0, json.dumps(news).encode() + b"\n")
+        os.write(0, json.dumps(message).encode() + b"\n")
 
 
 if __name__ == "__main__":

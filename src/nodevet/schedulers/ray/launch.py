@@ -16,14 +16,14 @@ LABELS, RESOURCES = "RAY_OVERRIDE_LABELS", "RAY_OVERRIDE_RESOURCES"
 
 
 @dataclass(frozen=True)
-class Launch:
+class RayCommand:
     python: str
     ray: str
     args: tuple[str, ...]
 
     @classmethod
     def parse(cls, args: Sequence[str]) -> Self:
-        """The options of `ray start`, or that whole command."""
+        """Reads the options of `ray start`, or that whole command."""
         whole = [*args[1:2]] == ["start"] and not args[0].startswith("-")
         program, args = (args[0], args[2:]) if whole else ("ray", args)
         if "--head" in args:
@@ -34,8 +34,8 @@ class Launch:
             raise BadInput(f"{program} was not found; put it on the PATH, or write -- /path/to/ray start ...")
         return cls(_interpreter(ray), ray, tuple(arg for arg in args if arg != "--block"))
 
-    def command(self, gpus: Sequence[str] | None) -> list[str]:
-        """`gpus` are those left, if some are out. Of an option that is given twice, Ray takes the last."""
+    def argv(self, gpus: Sequence[str] | None) -> list[str]:
+        """The command line. `gpus` are those left, if some are out; of an option given twice, Ray takes the last."""
         asked = _value(self.args, "--num-gpus") or ""
         count = [] if gpus is None else [f"--num-gpus={min(len(gpus), int(asked)) if asked.isdecimal() else len(gpus)}"]
         return [self.ray, "start", "--block", *self.args, *count]
@@ -43,7 +43,7 @@ class Launch:
     def environment(
         self, labels: Mapping[str, str], gpus: Sequence[str] | None, more: Mapping[str, str]
     ) -> dict[str, str]:
-        """Labels from the user or the autoscaler come before the node's."""
+        """The worker's environment. Labels from the user or the autoscaler come before the node's."""
         env, theirs = {**os.environ, **more}, _value(self.args, "--labels") or ""
         ours = {key: value for key, value in labels.items() if not re.search(rf'{re.escape(key)}"?\s*[=:]', theirs)}
         try:
@@ -64,7 +64,7 @@ def _value(args: Sequence[str], option: str) -> str | None:
 
 
 def _interpreter(script: str) -> str:
-    """Ray's private calls need the very Ray that the worker runs."""
+    """The Python of this `ray` program. Ray's private calls need the very Ray that the worker runs."""
     with open(script, "rb") as file:
         first = os.fsdecode(file.readline(4096)).removeprefix("#!").split()
     named = [word for word in first[:2] if os.path.basename(word).startswith("python")]

@@ -26,8 +26,8 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
     def __init__(self, provider_config: dict[str, Any], cluster_name: str) -> None:
         super().__init__(provider_config, cluster_name)
         options = provider_config.get("nodevet") or {}
-        for stranger in options.keys() - set(_OURS):
-            raise BadInput(f"provider.nodevet.{stranger}: unknown key; {suggest(stranger, _OURS)}")
+        for unknown in options.keys() - set(_OURS):
+            raise BadInput(f"provider.nodevet.{unknown}: unknown key; {suggest(unknown, _OURS)}")
         if not provider_config.get("disable_node_updaters"):
             raise BadInput("set provider.disable_node_updaters to true: the hosts' supervisors start Ray, and not SSH")
         endpoint = Endpoint.parse(options["endpoint"]) if options.get("endpoint") else None
@@ -43,10 +43,10 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
         self._leases: dict[str, Lease] = {}
         self._former: dict[str, Lease] = {}  # Ray asks after nodes that it has just terminated
         self._to_end: set[str] = set()
-        self._complaint = ""
+        self._last_error = ""
 
     def non_terminated_nodes(self, tag_filters: dict[str, str]) -> list[str]:
-        """While the hub is away, the nodes are as they were."""
+        """The head and the leased hosts. While the hub is away, they are as they were."""
         with self._lock:
             try:
                 if self._to_end:
@@ -54,11 +54,11 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
                     self._to_end = set()
                 leases = self._hub.get("leases", Leases, pool=self.cluster_name).leases
                 self._former = dict([*(self._former | self._leases).items()][-1000 - len(self._leases) :])
-                self._leases, self._complaint = {lease.id: lease for lease in leases}, ""
+                self._leases, self._last_error = {lease.id: lease for lease in leases}, ""
             except NodevetError as error:
-                if self._complaint != str(error):
+                if self._last_error != str(error):
                     log.warning("nodevet: %s; the workers stay as they are", error)
-                self._complaint = str(error)
+                self._last_error = str(error)
             nodes = self._head, *(name for name in self._leases if name not in self._to_end)
             return [name for name in nodes if tag_filters.items() <= self.node_tags(name).items()]
 
@@ -78,10 +78,10 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
             raise NodeLaunchException("BadConfiguration", "node_config may have only the key `hosts`", None)
         hosts = ",".join(map(str, hosts)) if isinstance(hosts, list) else str(hosts)
         terms: dict[str, Any] = {"tags": tags, "resources": resources or {}, "labels": labels or {}}
-        wish = LeaseRequest(pool=self.cluster_name, count=count, hosts=hosts, within=self._within, **terms)
+        request = LeaseRequest(pool=self.cluster_name, count=count, hosts=hosts, within=self._within, **terms)
         with self._lock:
             try:
-                answer = self._post("take", wish)
+                answer = self._post("take", request)
             except NodevetError as error:
                 raise NodeLaunchException(
                     "HubUnavailable" if isinstance(error, NoAnswer) else "BadConfiguration", str(error), None
@@ -94,7 +94,7 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
         self.terminate_nodes([node_id])
 
     def terminate_nodes(self, node_ids: list[str]) -> None:
-        """If the hub is away, it is told when it is back."""
+        """Ends the leases. If the hub is away, it is told when it is back."""
         with self._lock:
             self._to_end |= set(node_ids) - {self._head}
             self.non_terminated_nodes({})
@@ -130,5 +130,5 @@ class NodevetProvider(NodeProvider):  # type: ignore[misc]  # Ray is not install
     def _find(self, node_id: str) -> Lease | None:
         return self._leases.get(node_id) or self._former.get(node_id)
 
-    def _post(self, verb: str, wish: LeaseRequest) -> Leases:
-        return self._hub.post(f"leases/{verb}", wish, Leases)
+    def _post(self, verb: str, request: LeaseRequest) -> Leases:
+        return self._hub.post(f"leases/{verb}", request, Leases)

@@ -1,124 +1,127 @@
-"""`ray worker`: keeps a worker in the cluster only while its node is well."""
+"""`ray worker`: runs a Ray worker on the node's good GPUs, and drains it when the node calls for that."""
 
 import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from nodevet import policy
-from nodevet.api.gate import NODE_AT_FAULT
-from nodevet.jobs.health import Health
-from nodevet.model import Remedy, Scope, State
+from nodevet.api.client import Client
+from nodevet.api.job_gpus import JobGpus
+from nodevet.errors import NodevetError
+from nodevet.jobs.gate import Obstacle
+from nodevet.jobs.job import Job
+from nodevet.jobs.supervisor import ASK_EVERY, WorkerSupervisor
+from nodevet.model import Remedy, Scope, State, Verdict
+from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
-from nodevet.schedulers.ray.launch import Launch
+from nodevet.schedulers.ray.keeper import Ending
+from nodevet.schedulers.ray.launch import RayCommand
 from nodevet.schedulers.ray.worker import RayWorker
 
 FATAL, ORDINARY, STOP = 5.0, 60.0, 20.0  # drain deadlines, in seconds; the last fits Slurm's and Kubernetes' 30
-LOOK_EVERY = 1.0
+GoodGpus = tuple[str, ...] | None  # the UUIDs of those that are left; None if none is out
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Fitness:
-    obstacle: str = ""
-    gpus: tuple[str, ...] | None = None  # those that are left, if some are out
+@dataclass
+class RaySupervisor(WorkerSupervisor):
+    """`deadline` replaces the drain deadlines. With `without_bad_gpus`, a worker joins while some GPUs are out."""
 
-    @property
-    def words(self) -> list[str]:
-        return [] if self.gpus is None else [f"gpus={','.join(self.gpus)}"]
-
-
-@dataclass(frozen=True)
-class Supervisor:
-    launch: Launch
-    health: Health
+    command: RayCommand
     labels: Callable[[], Awaitable[Mapping[str, str]]]
-    every: float
-    recover_after: int
     deadline: float | None
     without_bad_gpus: bool
 
-    async def run(self, rejoin: bool) -> int:
-        """The exit status."""
-        fitness = await self.fitness(fresh=True)
-        while True:
-            if fitness.obstacle and not rejoin:
-                log.warning("no worker is started: %s", fitness.obstacle)
-                return NODE_AT_FAULT
-            if fitness.obstacle:
-                fitness = await self.recovery(fitness.obstacle)
-            async with self.shift(fitness) as worker:
+    @property
+    def counts_passes(self) -> bool:
+        return self.gate.runs_checks  # an agent has a probation of its own
+
+    async def run_worker(self) -> int | Obstacle:
+        gpus = await self.usable_gpus()
+        while not isinstance(gpus, Obstacle):
+            async with self.started(gpus) as worker:
                 await worker.ended.wait()
-            fitness = await self.fitness(fresh=True)
-            if worker.reason and not rejoin:
-                return NODE_AT_FAULT
-            if not (worker.reason or worker.how == "drained" or fitness.obstacle):
+            gpus = await self.usable_gpus(fresh=True)
+            if worker.reason and (self.counts_passes or not self.rejoin):
+                return Obstacle(worker.reason)
+            if not (worker.reason or worker.ending is Ending.DRAINED or isinstance(gpus, Obstacle)):
                 log.warning("the worker has ended, and the node is not at fault")
                 return worker.status
-            if worker.reason and self.health.polls:  # an agent has a probation of its own
-                fitness = Fitness(fitness.obstacle or worker.reason)
+        return gpus
 
-    async def fitness(self, *, fresh: bool = False) -> Fitness:
-        if not (obstacle := await self.health.obstacle(fresh=fresh)):
-            return Fitness()
-        if not self.without_bad_gpus or not (verdict := await self.health.verdict()):
-            return Fitness(obstacle)
-        ours = policy.subjects_of(verdict, self.health.gpus)
+    async def find_obstacle(self, *, fresh: bool = False) -> Obstacle | None:
+        return gpus if isinstance(gpus := await self.usable_gpus(fresh=fresh), Obstacle) else None
+
+    async def usable_gpus(self, *, fresh: bool = False) -> GoodGpus | Obstacle:
+        """The GPUs that a worker may join with, or why it may not join."""
+        if not (obstacle := await super().find_obstacle(fresh=fresh)):
+            return None
+        if not self.without_bad_gpus or not (verdict := await self.verdict()):
+            return obstacle
+        ours = policy.subjects_of(verdict, self.job.gpus.visible)
         good = [gpu for gpu in verdict.gpus if gpu.uuid and gpu.index is not None and gpu.state is not State.UNHEALTHY]
         good.sort(key=lambda gpu: gpu.index or 0)
-        rest = Fitness("", tuple(gpu.uuid for gpu in good if ours is None or gpu.subject in ours))
-        return rest if rest.gpus and not await self.health.obstacle(rest.words) else Fitness(obstacle)
+        left = tuple(gpu.uuid for gpu in good if ours is None or gpu.subject in ours)
+        return left if left and not await in_thread(partial(self.gate.find_obstacle, self._job_on(left))) else obstacle
 
-    async def recovery(self, obstacle: str) -> Fitness:
-        log.warning("waiting for the node: %s", obstacle)
-        passes = 0
-        while True:
-            await asyncio.sleep(self.every if self.health.polls else LOOK_EVERY)
-            fitness = await self.fitness(fresh=self.health.polls)
-            passes = 0 if fitness.obstacle or self.health.doubt else passes + 1
-            if passes >= (self.recover_after if self.health.polls else 1):
-                return fitness
+    async def verdict(self) -> Verdict | None:
+        """The agent's verdict, or else the fallback's that knows the GPUs."""
+        reply = await in_thread(partial(self.gate.ask, ["ping"]))
+        if reply and reply.answered:
+            with contextlib.suppress(NodevetError), Client(f"unix://{reply.socket}") as client:
+                return await in_thread(client.verdict)
+        assessment = await in_thread(partial(self.gate.assess, reply, fresh=False))
+        verdicts = [source.verdict for source in assessment.sources if source.verdict.gpus] if assessment else []
+        return max(verdicts, key=lambda verdict: len(verdict.faults), default=None)
 
     @contextlib.asynccontextmanager
-    async def shift(
-        self, fitness: Fitness, more: Mapping[str, str] = {}, locks: Sequence[int] = ()
+    async def started(
+        self, gpus: GoodGpus, more: Mapping[str, str] = {}, locks: Sequence[int] = ()
     ) -> AsyncIterator[RayWorker]:
         """A worker that is drained when the node calls for it. `more` is added to its environment."""
-        env = self.launch.environment(await self.labels(), fitness.gpus, more)
-        log.info("starting a worker%s", "" if fitness.gpus is None else f" with the {len(fitness.gpus)} good GPUs")
-        worker = RayWorker(STOP if self.deadline is None else self.deadline)
-        async with worker.started(self.launch.python, self.launch.command(fitness.gpus), env, locks):
-            guard = asyncio.create_task(self._guard(worker, fitness))
+        env = self.command.environment(await self.labels(), gpus, more)
+        log.info("starting a worker%s", "" if gpus is None else f" with the {len(gpus)} good GPUs")
+        worker = RayWorker(self._stop_deadline)
+        async with worker.started(self.command.python, self.command.argv(gpus), env, locks):
+            guard = asyncio.create_task(self._guard(worker, gpus))
             try:
                 yield worker
             finally:
                 guard.cancel()
 
-    async def _guard(self, worker: RayWorker, fitness: Fitness) -> None:
-        hit, alarms = asyncio.Event(), list[str]()
+    @property
+    def _stop_deadline(self) -> float:
+        return STOP if self.deadline is None else self.deadline
 
-        def alarm(reason: str) -> None:
-            alarms.append(reason)
+    def _job_on(self, gpus: GoodGpus) -> Job:
+        return self.job if gpus is None else Job(gpus=JobGpus(list(gpus)))
+
+    async def _guard(self, worker: RayWorker, gpus: GoodGpus) -> None:
+        job, hit, faults = self._job_on(gpus), asyncio.Event(), list[str]()
+
+        def alarm(fault: str) -> None:
+            faults.append(fault)
             hit.set()
 
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self.health.watch(self.every, alarm, fitness.words))
-            while not alarms:
-                # A shared fault or maintenance keeps new tasks out, and ends none.
-                if obstacle := await self.health.obstacle(fitness.words):
+        with self.watching(job, alarm):
+            while not faults:
+                # A shared fault or maintenance keeps new tasks out, and ends none. Ray can't undrain after a blip.
+                if obstacle := await in_thread(partial(self.gate.find_obstacle, job, confirmed=True)):
                     await set_or_after(hit, 0.1)
-                    if not alarms:
-                        worker.drain(obstacle, STOP if self.deadline is None else self.deadline, enforce=False)
-                elif fitness.gpus is not None and (now := await self.fitness()) != fitness and not now.obstacle:
+                    if not faults:
+                        worker.drain(obstacle.reason, self._stop_deadline, enforce=False)
+                elif gpus is not None and (now := await self.usable_gpus()) != gpus and not isinstance(now, Obstacle):
                     worker.retire_if_idle("a GPU is back")
-                await set_or_after(hit, LOOK_EVERY)
-            worker.drain(alarms[0].removeprefix("the node is at fault: "), await self._deadline(fitness))
+                await set_or_after(hit, ASK_EVERY)
+        worker.drain(faults[0], await self._drain_deadline(gpus))
 
-    async def _deadline(self, fitness: Fitness) -> float:
-        """Short if nothing on the node can be trusted to finish."""
+    async def _drain_deadline(self, gpus: GoodGpus) -> float:
+        """The seconds that tasks get after a fault. They are few if nothing on the node can be trusted to finish."""
         if self.deadline is not None:
             return self.deadline
-        faults = policy.disruptions(verdict, fitness.gpus) if (verdict := await self.health.verdict()) else []
+        faults = policy.disruptions(verdict, gpus) if (verdict := await self.verdict()) else []
         fatal = any(fault.scope is Scope.NODE and fault.remedy in (Remedy.REBOOT, Remedy.REPLACE) for fault in faults)
         return FATAL if fatal else ORDINARY

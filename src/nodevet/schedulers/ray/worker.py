@@ -16,27 +16,30 @@ from nodevet.model import one_line
 from nodevet.runtime.process_tree import end_descendants
 from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
+from nodevet.schedulers.ray.keeper import Ending
 
 KEEPER_ENDS_WITHIN = 20.0  # seconds after the deadline; more than it takes unless it is frozen itself
 log = logging.getLogger(__name__)
 
 
 class RayWorker:
+    """A worker that can be drained. `last_deadline` is for when the supervisor is told to stop, or dies."""
+
     def __init__(self, last_deadline: float) -> None:
-        """`last_deadline` is for a worker whose supervisor is told to stop, or dies."""
         self.address = ""  # once it has joined
         self.reason = ""  # once it is draining
-        self.how = "failed"  # it ended, as the keeper says
+        self.ending = Ending.FAILED
         self.status = 1
         self.ended = asyncio.Event()
         self._last_deadline = last_deadline
-        self._deadline, self._kill_at = 0.0, float("inf")
+        self._deadline = 0.0
+        self._kill_at = float("inf")
 
     @contextlib.asynccontextmanager
     async def started(
         self, python: str, command: Sequence[str], env: Mapping[str, str], locks: Sequence[int]
     ) -> AsyncIterator[Self]:
-        """On the way out it is ended gently, and nothing of it is left. Until then it too holds the `locks`."""
+        """Starts the worker, which holds the `locks` too. On the way out it is drained, and nothing of it is left."""
         ours, its = socket.socketpair()
         reader, self._writer = await asyncio.open_unix_connection(sock=ours)
         keeper = str(Path(__file__).with_name("keeper.py")), str(float(self._last_deadline))
@@ -49,18 +52,18 @@ class RayWorker:
                 raise BadInput(f"cannot run {python}: {error.strerror}") from None
             finally:
                 its.close()
-            attending = asyncio.create_task(self._attend(reader))
+            following = asyncio.create_task(self._follow_keeper(reader))
             try:
                 yield self
             finally:
                 self.drain("the supervisor was told to stop", self._last_deadline)
                 try:
-                    await asyncio.shield(attending)
+                    await asyncio.shield(following)
                 finally:
-                    await attending
+                    await following
 
     def drain(self, reason: str, seconds: float, *, enforce: bool = True) -> None:
-        """Unless it is enforced, the deadline ends nothing, and the worker goes when it is idle."""
+        """Drains the worker. Unless it is enforced, the deadline ends nothing, and the worker goes when it is idle."""
         if self.ended.is_set() or (self.reason and not (enforce and self._kill_at == float("inf"))):
             return
         self._deadline = max(self._deadline, time.monotonic() + seconds)
@@ -68,26 +71,26 @@ class RayWorker:
         log.warning(
             "%s; draining the worker, %s", self.reason, f"for at most {seconds:g}s" if enforce else "until it is idle"
         )
-        self._tell(drain=f"nodevet: {self.reason}", seconds=seconds, enforce=enforce)
+        self._send(drain=f"nodevet: {self.reason}", seconds=seconds, enforce=enforce)
         self._kill_at = self._deadline + KEEPER_ENDS_WITHIN if enforce else self._kill_at
 
     def terminate(self, reason: str) -> None:
         self.drain(reason, 0)
-        self._tell(now=True)
+        self._send(now=True)
         self._kill_at = max(self._deadline, time.monotonic()) + KEEPER_ENDS_WITHIN
 
     def retire_if_idle(self, reason: str) -> None:
-        self._tell(if_idle=f"nodevet: {reason}")
+        self._send(if_idle=f"nodevet: {reason}")
 
-    def _tell(self, **order: object) -> None:
+    def _send(self, **order: object) -> None:
         if not self._writer.is_closing():
             self._writer.write(json.dumps(order).encode() + b"\n")
 
-    async def _attend(self, reader: asyncio.StreamReader) -> None:
-        silent, listening = asyncio.Event(), asyncio.create_task(self._listen(reader))
-        listening.add_done_callback(lambda _: silent.set())
-        while not silent.is_set() and time.monotonic() < self._kill_at:
-            await set_or_after(silent, 0.5)
+    async def _follow_keeper(self, reader: asyncio.StreamReader) -> None:
+        closed, listening = asyncio.Event(), asyncio.create_task(self._listen(reader))
+        listening.add_done_callback(lambda _: closed.set())
+        while not closed.is_set() and time.monotonic() < self._kill_at:
+            await set_or_after(closed, 0.5)
         listening.cancel()
         await in_thread(partial(end_descendants, 0, self._keeper.pid))  # nothing, unless the keeper froze or was killed
         self.ended.set()
@@ -95,11 +98,12 @@ class RayWorker:
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         with contextlib.suppress(OSError):
             async for line in reader:
-                news = json.loads(line)
-                if "joined" in news:
-                    self.address = news["joined"]
+                message = json.loads(line)
+                if "joined" in message:
+                    self.address = message["joined"]
                     log.info("the worker has joined, at %s", self.address)
-                if "warning" in news:
-                    log.warning("%s", one_line(news["warning"]))
-                if "ended" in news:
-                    self.how, self.status = news["ended"], news["status"] if (news["status"] or 0) > 0 else 1
+                if "warning" in message:
+                    log.warning("%s", one_line(message["warning"]))
+                if "ended" in message:
+                    self.ending = Ending(message["ended"])
+                    self.status = max(1, message["status"] or 0)

@@ -4,46 +4,60 @@ import asyncio
 import contextlib
 import fcntl
 import os
-import sys
 import time
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nodevet.agent.once import check_in_place_of_agent
-from nodevet.agent.settings import Settings
+from nodevet import policy
 from nodevet.api.client import Client
-from nodevet.errors import NoAnswer, NodevetError
+from nodevet.api.endpoint import Endpoint, Tls
+from nodevet.api.gate import NO_ANSWER, REFUSED, Reply
+from nodevet.errors import NodevetError, TimedOut
 from nodevet.host import Host
-from nodevet.model import AGENT, Mode, Verdict, one_line
+from nodevet.jobs import gate
+from nodevet.jobs.assessment import Assessment, SourcedVerdict
+from nodevet.model import AGENT, Verdict, one_line
 from nodevet.schedulers.slurm import drains, traces
+from nodevet.schedulers.slurm.ask import FOR_CHECKS, ask_agent
 from nodevet.schedulers.slurm.controller import SlurmController
 from nodevet.schedulers.slurm.options import SlurmOptions
 from nodevet.schedulers.slurm.state import SlurmError, SlurmNode
 
 
-class Hook:
-    """`refuses` is kept true to what is known so far, for whoever ends this at its deadline."""
+@dataclass(frozen=True)
+class HookSettings:
+    """What a hook needs of the node's configuration."""
 
-    def __init__(self, name: str, deadline: float, asked: int | None) -> None:
-        """`asked` is the status that the agent gave the fast way, if it gave one."""
-        self.refuses = asked == 1
+    endpoint: Endpoint
+    tls: Tls | None
+    observing: bool
+    slurm: SlurmOptions | None
+    deep_checks: Collection[str]
+    fallback: Callable[[float], Awaitable[Assessment]]  # judges the node with no agent, within so many seconds
+
+
+class Hook:
+    """One run of a hook. `refuses` is kept true to what is known so far, for whoever ends it at its deadline."""
+
+    def __init__(self, name: str, deadline: float, reply: Reply | None) -> None:
+        """`reply` is what the agent told the fast way, if one listened."""
+        self.refuses = bool(reply and reply.answered and reply.status in (REFUSED, NO_ANSWER))
         self._name = name
         self._deadline = deadline
-        self._asked = asked
+        self._reply = reply
         self._socket = ""
 
-    def run(self, settings: Settings, node: str, *, alone: bool = True) -> None:
-        """With `alone` false, the settings aren't the agent's, so no check is run in its place."""
-        self._socket = settings.agent.endpoint.path
-        if self._name == "healthcheck" and not self._take_turn():
+    def run(self, settings: HookSettings, node: str) -> None:
+        self._socket = settings.endpoint.path
+        if self._name == "healthcheck" and not self._lock():
             say("an earlier health check is still at work")
             return
-        verdict = self._ask(settings)
-        if verdict or alone:
-            asyncio.run(self._act(settings, node, verdict))
+        asyncio.run(self._act(settings, node, self._ask(settings)))
 
     def status(self) -> int:
-        """Only a Prolog fails. Slurm would answer a failed Epilog with a drain that nobody lifts."""
+        """The exit status. Only a Prolog fails: Slurm would answer a failed Epilog with a drain that nobody lifts."""
         if self._name != "prolog" or not self.refuses:
             return 0
         self._leave(traces.REFUSED)
@@ -53,42 +67,52 @@ class Hook:
     def _left(self) -> float:
         return max(0.1, self._deadline - time.monotonic())
 
-    def _ask(self, settings: Settings) -> Verdict | None:
-        if self._asked == NoAnswer.exit_status:
+    def _ask(self, settings: HookSettings) -> Assessment | None:
+        """The agent's verdict after fresh checks, or None if it doesn't answer."""
+        reply = self._reply or (ask_agent(self._name, [self._socket], self._left) if self._socket else None)
+        if self._socket and not (reply and reply.answered):
             return None
-        try:
-            with self._client(settings) as client:
-                if self._asked is None:
-                    with contextlib.suppress(NoAnswer):  # a slow check: the verdict as it stands will do
-                        return client.run(timeout=self._left / 3)
-                return client.verdict()
-        except NodevetError:
-            return None
+        overdue = reply.sentence if reply and reply.status == NO_ANSWER else None
+        with contextlib.suppress(NodevetError), self._client(settings) as client:
+            try:
+                if not reply:  # over TCP, which the gate's client doesn't speak
+                    client.run(timeout=self._left * FOR_CHECKS)
+            except TimedOut:
+                overdue = "the checks gave no result in time"
+            return Assessment((SourcedVerdict(client.verdict(), confined=False),), overdue=overdue)
+        return None
 
-    def _client(self, settings: Settings) -> Client:
-        return Client(str(settings.agent.endpoint), tls=settings.tls, timeout=min(3, self._left / 4))
+    def _client(self, settings: HookSettings) -> Client:
+        return Client(str(settings.endpoint), tls=settings.tls, timeout=min(3, self._left / 4))
 
-    async def _act(self, settings: Settings, name: str, answer: Verdict | None) -> None:
-        verdict, complete = (answer, True) if answer else await self._check_alone(settings)
-        deep = [key for key, check in settings.checks.items() if check.deep]
-        reason = drains.reason_for(verdict, deep)
-        kept = bool(answer) and "slurm" in settings.parts  # the agent words, marks and lifts the drain
+    async def _act(self, settings: HookSettings, name: str, agents: Assessment | None) -> None:
+        assessment = agents or await settings.fallback(self._left * FOR_CHECKS)
+        if assessment.trouble:
+            say(assessment.trouble)
+        if not (verdicts := [source.verdict for source in assessment.sources]):
+            return
+        verdict = min(verdicts, key=policy.may_start)
+        # An overdue check keeps this job out. It is no fault yet, so the other hooks leave the node as it is.
+        overdue = f"{drains.PREFIX} {assessment.overdue}" if assessment.overdue and self._name == "prolog" else ""
+        reason = drains.reason_for(verdict, settings.deep_checks)
+        reason = overdue if overdue and reason in ("", drains.STARTING) else reason
+        kept = bool(agents and settings.slurm)  # the agent words, marks and lifts the drain
         self.refuses = bool(reason)
         if reason and not kept:
             self._leave(traces.DRAINED)
-        lifts = self._name == "healthcheck" and complete and not kept
+        lifts = self._name == "healthcheck" and not (kept or assessment.trouble or assessment.overdue)
         if kept:
             self._erase(traces.DRAINED)
-        if settings.agent.mode is Mode.OBSERVE or not (reason or lifts):
+        if settings.observing or not (reason or lifts):
             return
         host = Host()
         try:
-            controller = SlurmController(host, name or verdict.node, settings.parts.get("slurm") or SlurmOptions())
+            controller = SlurmController(host, name or verdict.node, settings.slurm or SlurmOptions())
             node = await controller.node()
             if drains.is_open(verdict, drains.INHERITED) and not node.out:
-                reason = drains.reason_for(self._forgive(settings, verdict), deep)
+                reason = drains.reason_for(self._clear_inherited(settings, verdict), settings.deep_checks) or overdue
                 self.refuses = bool(reason)
-            if not self._hands_off(node, kept, bool(answer)):
+            if not self._hands_off(node, kept, bool(agents)):
                 reason = reason.removesuffix(drains.MARK) if kept else reason
                 step = drains.decide(node, reason, traces.time_of(self._socket, traces.REFUSED))
                 if step.changes:
@@ -105,7 +129,7 @@ class Hook:
             say(reason.removeprefix(drains.PREFIX))
 
     def _hands_off(self, node: SlurmNode, kept: bool, answered: bool) -> bool:
-        """Only an agent knows whether a repair was made; and only one that was there knows of the fault at all."""
+        """Whether to leave a drain alone. Only an agent that was there knows of its fault, and of any repair."""
         if kept:
             return node.out
         return drains.is_marked(node) and not (answered and self._drained_in_this_boot(node))
@@ -114,23 +138,15 @@ class Hook:
         booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         return node.since > booted and bool(traces.time_of(self._socket, traces.DRAINED))
 
-    async def _check_alone(self, settings: Settings) -> tuple[Verdict, bool]:
-        """The verdict, and whether the stored faults are in it."""
-        try:
-            return await check_in_place_of_agent(settings, self._left * 0.6), True
-        except NoAnswer as error:
-            say(str(error))
-        return await check_in_place_of_agent(settings, self._left * 0.6, with_store=False), False
-
-    def _forgive(self, settings: Settings, verdict: Verdict) -> Verdict:
-        """An operator's resume ends an inherited drain, even if a job comes before the agent has seen it."""
+    def _clear_inherited(self, settings: HookSettings, verdict: Verdict) -> Verdict:
+        """Clears an inherited drain that an operator has resumed, for a job that comes before the agent sees that."""
         with contextlib.suppress(NodevetError), self._client(settings) as client:
             return client.clear(AGENT, drains.INHERITED, reason="an operator resumed the node in Slurm").verdict
         faults = tuple(fault for fault in verdict.faults if fault.code != drains.INHERITED)
         return replace(verdict, faults=faults)
 
-    def _take_turn(self) -> bool:
-        """Slurm starts a health check whether or not the last has ended. The lock goes with the process."""
+    def _lock(self) -> bool:
+        """Takes a lock until we exit, if it is free. Slurm starts a health check whether or not the last has ended."""
         try:
             fcntl.flock(self._open(traces.BUSY), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -153,5 +169,4 @@ class Hook:
 
 
 def say(sentence: str) -> None:
-    with contextlib.suppress(OSError):
-        print(f"nodevet: {one_line(sentence, 1000)}", file=sys.stderr, flush=True)
+    gate.say(one_line(sentence, 1000))

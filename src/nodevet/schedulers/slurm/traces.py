@@ -8,7 +8,7 @@ BUSY = ".healthcheck"  # locked while a health check works
 
 
 def time_of(socket: str, trace: str) -> float:
-    """0 if there is none."""
+    """When the trace was left, or 0 if there is none."""
     try:
         return posix.stat(socket + trace).st_mtime if socket else 0
     except OSError:

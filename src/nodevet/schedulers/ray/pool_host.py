@@ -18,11 +18,14 @@ from nodevet.api.folders import make_folder
 from nodevet.api.hub_client import HubClient
 from nodevet.api.leases import HostReport, Lease, Leases, Phase
 from nodevet.errors import BadInput, NodevetError
+from nodevet.jobs.gate import Obstacle
+from nodevet.jobs.supervisor import ASK_EVERY
 from nodevet.runtime import locks
 from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
+from nodevet.schedulers.ray.keeper import Ending
 from nodevet.schedulers.ray.launch import LABELS, RESOURCES
-from nodevet.schedulers.ray.supervisor import LOOK_EVERY, Fitness, Supervisor
+from nodevet.schedulers.ray.supervisor import RaySupervisor
 from nodevet.schedulers.ray.worker import RayWorker
 
 WAIT = 15.0  # seconds that the hub may hold a report
@@ -30,35 +33,40 @@ AFTER_A_FAILED_START = 10.0
 log = logging.getLogger(__name__)
 
 
-class Tenant:
-    def __init__(self, supervisor: Supervisor, hub: HubClient, pool: str, host: str) -> None:
+class PoolHost:
+    """Reports this host's state to the hub, and follows the lease in the hub's answer."""
+
+    def __init__(self, supervisor: RaySupervisor, hub: HubClient, pool: str, host: str) -> None:
         self._supervisor = supervisor
         self._hub = hub
-        self._pool, self._host = pool, host
+        self._pool = pool
+        self._host = host
         self._report = HostReport(pool=pool, host=host, obstacle="it is being checked", wait=WAIT)
         self._lease: Lease | None = None  # as the hub last said
-        self._to_tell, self._heard, self._told = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._report_changed = asyncio.Event()
+        self._answered = asyncio.Event()
+        self._report_sent = asyncio.Event()
 
     async def run(self) -> int:
-        """For ever. While the hub is away, everything stays as it is."""
-        self._lock = await self._be_the_only_one()
-        talking = asyncio.create_task(self._talk())
+        """Serves leases for ever. While the hub is away, everything stays as it is."""
+        self._lock = await self._lock_host()
+        sending = asyncio.create_task(self._send_reports())
         try:
-            fitness = await self._supervisor.fitness(fresh=True)
+            obstacle = await self._supervisor.find_obstacle(fresh=True)
             while True:
-                if fitness.obstacle:
-                    self._say(obstacle=fitness.obstacle)
-                    await self._supervisor.recovery(fitness.obstacle)
-                fitness = await self._idle()
+                if obstacle:
+                    self._set_report(obstacle=obstacle.reason)
+                    await self._supervisor.wait_for_recovery(obstacle)
+                obstacle = await self._idle()
                 if self._lease:
-                    fitness = await self._serve(self._lease)
+                    obstacle = await self._serve(self._lease)
         finally:
-            self._say(obstacle="its supervisor has stopped", phase=Phase.ENDED, lease=self._report.lease, wait=0)
-            await set_or_after(self._told, 2)
-            talking.cancel()
+            self._set_report(obstacle="its supervisor has stopped", phase=Phase.ENDED, lease=self._report.lease, wait=0)
+            await set_or_after(self._report_sent, 2)
+            sending.cancel()
 
-    async def _be_the_only_one(self) -> int:
-        """A second supervisor would look to the hub like a restart, and end the first one's lease."""
+    async def _lock_host(self) -> int:
+        """Waits for this host's lock. The hub would take a second supervisor for a restart, and end the lease."""
         make_folder(folder := Path(gate.user_folder()), 0o700)
         told = False
         while True:
@@ -67,42 +75,42 @@ class Tenant:
             if not told:
                 log.warning("waiting for another supervisor of %s, or its worker, to end", self._host)
             told = True
-            await asyncio.sleep(LOOK_EVERY)
+            await asyncio.sleep(ASK_EVERY)
 
-    async def _idle(self) -> Fitness:
-        self._say()
-        while not (fitness := await self._supervisor.fitness()).obstacle and not self._lease:
-            self._heard.clear()
-            await set_or_after(self._heard, LOOK_EVERY)
-        return fitness
+    async def _idle(self) -> Obstacle | None:
+        self._set_report()
+        while not (obstacle := await self._supervisor.find_obstacle()) and not self._lease:
+            self._answered.clear()
+            await set_or_after(self._answered, ASK_EVERY)
+        return obstacle
 
-    async def _serve(self, lease: Lease) -> Fitness:
+    async def _serve(self, lease: Lease) -> Obstacle | None:
         log.info("leased as %s", lease.id)
         more = {"RAY_CLOUD_INSTANCE_ID": lease.id, "RAY_NODE_TYPE_NAME": lease.tags.get("ray-user-node-type", "")}
         more |= {LABELS: json.dumps(lease.labels), RESOURCES: json.dumps(_whole(lease.resources))}
         worker = None
         while self._holds(lease) and (
-            not worker or worker.how == "headless" or (worker.how == "failed" and not worker.reason)
+            not worker or worker.ending is Ending.HEADLESS or (worker.ending is Ending.FAILED and not worker.reason)
         ):
             if worker:  # a head that restarts takes its raylets with it, but not their leases
-                self._say(lease=lease.id, phase=Phase.STARTING)
-                await self._while_held(lease, AFTER_A_FAILED_START * (worker.how == "failed"))
-            self._say(lease=lease.id, phase=Phase.CHECKING)
-            if (fitness := await self._supervisor.fitness(fresh=True)).obstacle or not self._holds(lease):
+                self._set_report(lease=lease.id, phase=Phase.STARTING)
+                await self._while_held(lease, AFTER_A_FAILED_START * (worker.ending is Ending.FAILED))
+            self._set_report(lease=lease.id, phase=Phase.CHECKING)
+            if await self._supervisor.find_obstacle(fresh=True) or not self._holds(lease):
                 break
-            self._say(lease=lease.id, phase=Phase.STARTING)
-            async with self._supervisor.shift(fitness, more, [self._lock]) as worker:
-                await self._attend(worker, lease)
-        obstacle = (await self._supervisor.fitness(fresh=True)).obstacle
-        sick = worker.reason if worker and self._holds(lease) else ""
-        self._say(lease=lease.id, phase=Phase.ENDED, obstacle=obstacle or sick)
+            self._set_report(lease=lease.id, phase=Phase.STARTING)
+            async with self._supervisor.started(None, more, [self._lock]) as worker:
+                await self._follow_worker(worker, lease)
+        obstacle = await self._supervisor.find_obstacle(fresh=True)
+        drained_for = worker.reason if worker and self._holds(lease) else ""
+        self._set_report(lease=lease.id, phase=Phase.ENDED, obstacle=obstacle.reason if obstacle else drained_for)
         await self._while_held(lease, None)
-        return Fitness(obstacle or (sick if self._supervisor.health.polls else ""))
+        return obstacle or (Obstacle(drained_for) if drained_for and self._supervisor.counts_passes else None)
 
-    async def _attend(self, worker: RayWorker, lease: Lease) -> None:
+    async def _follow_worker(self, worker: RayWorker, lease: Lease) -> None:
         while not worker.ended.is_set():
             if worker.address:
-                self._say(lease=lease.id, phase=Phase.JOINED, address=worker.address)
+                self._set_report(lease=lease.id, phase=Phase.JOINED, address=worker.address)
             if not self._holds(lease):
                 worker.terminate("its lease has ended")
                 await worker.ended.wait()
@@ -115,10 +123,10 @@ class Tenant:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._holds(lease):
-                    self._heard.clear()
-                    await self._heard.wait()
+                    self._answered.clear()
+                    await self._answered.wait()
 
-    def _say(
+    def _set_report(
         self,
         *,
         obstacle: str = "",
@@ -132,20 +140,20 @@ class Tenant:
         )
         if report != self._report:
             self._report = report
-            self._to_tell.set()
-            self._told.clear()
+            self._report_changed.set()
+            self._report_sent.clear()
 
-    async def _talk(self) -> None:
-        """News is told at once, and only then waited on."""
-        complaint, told, sender = "", None, secrets.token_hex(4)
+    async def _send_reports(self) -> None:
+        """Sends each new report at once. The hub holds a repeated one until it has a change to tell."""
+        last_error, told, sender = "", None, secrets.token_hex(4)
         for number in itertools.count():
-            self._to_tell.clear()
+            self._report_changed.clear()
             report = self._report
             sent = replace(report, sender=sender, number=number, wait=report.wait * (report == told))
             asking = in_thread(partial(self._hub.post, "leases/report", sent, Leases))
             asking.add_done_callback(lambda done: done.cancelled() or done.exception())
             if report == told:
-                news: asyncio.Future[Any] = asyncio.create_task(self._to_tell.wait())
+                news: asyncio.Future[Any] = asyncio.create_task(self._report_changed.wait())
                 await asyncio.wait([asking, news], return_when=asyncio.FIRST_COMPLETED)
                 news.cancel()
                 if not asking.done():
@@ -153,17 +161,17 @@ class Tenant:
             try:
                 lease = next(iter((await asking).leases), None)
             except NodevetError as error:
-                if complaint != (complaint := str(error)):
-                    log.warning("%s; trying again", complaint)
+                if last_error != (last_error := str(error)):
+                    log.warning("%s; trying again", last_error)
                 told = None
                 await asyncio.sleep(random.uniform(0.5, 3))
                 continue
-            self._lease, complaint, told = lease, "", report
-            self._heard.set()
+            self._lease, last_error, told = lease, "", report
+            self._answered.set()
             if report == self._report:
-                self._told.set()
+                self._report_sent.set()
             if (lease.id if lease else "") != report.lease:  # the hub would answer at once again
-                await set_or_after(self._to_tell, 1)
+                await set_or_after(self._report_changed, 1)
 
 
 def _whole(resources: dict[str, float]) -> dict[str, float]:

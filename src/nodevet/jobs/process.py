@@ -19,7 +19,7 @@ OWN_75 = 76
 
 
 class JobProcess:
-    """Starts at once. Make it in the main thread, before any other thread."""
+    """A job's command, which starts at once. Make it in the main thread, and let no other thread take signals."""
 
     def __init__(self, argv: list[str]) -> None:
         self.interrupted = False  # somebody told us to end, so a failure says nothing about the node
@@ -51,7 +51,7 @@ class JobProcess:
             end.detach()
 
     def wait(self) -> int:
-        """Its status as a shell gives it: 128 plus the number, for a signal."""
+        """Passes signals on until it ends. Returns its status as a shell does: 128 plus the number, for a signal."""
         while self.pid:
             info = signal.sigwaitinfo({*_PASSED_ON, signal.SIGCHLD})
             if info.si_signo != signal.SIGCHLD:
@@ -71,23 +71,15 @@ class JobProcess:
         return self._status
 
     def _reap(self) -> None:
-        """Also the orphans that we have adopted, but not a script that another thread is waiting for."""
+        """Reaps the command and adopted orphans, but not a script that another thread is waiting for."""
         while self.pid and (ended := posix.waitpid(-1, posix.WNOHANG | _THIS_THREADS))[0]:
             if ended[0] == self.pid:
                 code = posix.waitstatus_to_exitcode(ended[1])
                 self.pid, self._status = 0, code if code >= 0 else 128 - code
 
 
-def say(sentence: str) -> None:
-    """Neither a closed stream nor a full disk under the job's log may end a guard."""
-    try:  # noqa: SIM105 - contextlib is too slow to load
-        sys.stderr.write(f"nodevet: {sentence}\n")
-    except (OSError, AttributeError):
-        pass
-
-
 def _environment() -> dict[bytes, bytes]:
-    """As we were given it: in the C locale, Python adds LC_CTYPE."""
+    """The environment as we were given it: in the C locale, Python adds LC_CTYPE."""
     environment = dict(posix.environ)
     if environment.get(b"LC_CTYPE") == b"C.UTF-8":
         try:

@@ -9,18 +9,20 @@ from collections.abc import Iterable
 
 
 class RequeueCount:
+    """Remembers which jobs had tasks on this wrapper's workers when they stopped, and which of those were running."""
+
     def __init__(self) -> None:
         self._stops = Counter[str]()  # by job
-        self._strikes = Counter[str]()  # by task, named JOB.TASK
+        self._interrupted = Counter[str]()  # by task, named JOB.TASK
 
     def note_stop(self, jobs: Iterable[str], running: Iterable[str]) -> None:
         self._stops.update(jobs)
-        self._strikes.update(running)
+        self._interrupted.update(running)
 
     def count(self, task: str, requeues: int) -> int:
-        strikes = self._strikes[task]
-        excused = self._stops[job_of(task)] - strikes
-        return min(requeues, max(strikes, requeues - excused))
+        interrupted = self._interrupted[task]
+        excused = self._stops[job_of(task)] - interrupted
+        return min(requeues, max(interrupted, requeues - excused))
 
 
 def job_of(task: str) -> str:

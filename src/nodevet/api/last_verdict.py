@@ -1,0 +1,89 @@
+"""The agent's last verdict, in a file beside its socket, so that its faults count for everybody while it is away."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from nodevet.api import privacy
+from nodevet.config.document import DEFAULT_FILE
+from nodevet.model import Severity, State, Verdict
+from nodevet.runtime.files import write_atomically
+
+SUFFIX = ".verdict"
+MAX_SIZE = 16 * 2**20
+
+
+class LastVerdict(msgspec.Struct, frozen=True):
+    """What anybody may ask the agent, and digests of the paths by which a gate can tell whose verdict it is."""
+
+    verdict: Verdict
+    written: datetime
+    confined: bool
+    config: tuple[str, ...]
+    state_dir: tuple[str, ...]
+
+    def has_config(self, config: Path | None) -> bool:
+        return not set(self.config).isdisjoint(_digests(config or DEFAULT_FILE))
+
+    def has_state_dir(self, folder: Path) -> bool:
+        return not set(self.state_dir).isdisjoint(_digests(folder))
+
+    def standing(self) -> Verdict:
+        """The verdict as it counts now: a silence or maintenance may have ended, and nothing is starting any more."""
+        now, verdict = datetime.now(UTC), self.verdict
+        ended = {silence.check for silence in verdict.silences if silence.until <= now}
+        maintenance = verdict.maintenance if verdict.maintenance and verdict.maintenance.until > now else None
+        return replace(
+            verdict,
+            state=State.DEGRADED if verdict.state is State.PENDING and not maintenance else verdict.state,
+            faults=tuple(replace(f, silenced=False) if f.check in ended else f for f in verdict.faults),
+            silences=tuple(silence for silence in verdict.silences if silence.check not in ended),
+            maintenance=maintenance,
+            waiting_for=(),
+        )
+
+
+class LastVerdictWriter:
+    """Keeps the file beside each of an agent's sockets."""
+
+    def __init__(self, sockets: list[str], config: Path | None, state_dir: Path, confined: bool) -> None:
+        self._paths = [Path(socket + SUFFIX) for socket in sockets]
+        self._whose = confined, _digests(config or DEFAULT_FILE), _digests(state_dir)
+
+    def write(self, verdict: Verdict) -> bool:
+        """Writes the files, and returns whether all went well. It blocks."""
+        faults = tuple(fault for fault in verdict.faults if fault.severity is Severity.CRITICAL)
+        public = privacy.public_verdict(replace(verdict, faults=faults, checks=()))
+        written = True
+        for path in self._paths:
+            try:
+                write_atomically(path, msgspec.json.encode(LastVerdict(public, datetime.now(UTC), *self._whose)), 0o644)
+            except (OSError, ValueError):
+                written = False
+                with contextlib.suppress(OSError):
+                    path.unlink()  # it may hold a fault that has cleared
+        return written
+
+
+def read_all(sockets: Iterable[str]) -> dict[str, LastVerdict]:
+    """The last verdict of each agent that has left one, by its socket."""
+    found = {}
+    for socket in filter(None, sockets):
+        path = Path(socket + SUFFIX)
+        with contextlib.suppress(OSError, msgspec.MsgspecError):
+            if path.is_file() and path.stat().st_size <= MAX_SIZE:
+                found[socket] = msgspec.json.decode(path.read_bytes(), type=LastVerdict)
+    return found
+
+
+def _digests(path: Path) -> tuple[str, ...]:
+    # Both, since a push may point a link at a new release, and two links may lead to one file.
+    return tuple(
+        hashlib.sha256(os.fsencode(form(path))).hexdigest()[:16] for form in (os.path.abspath, os.path.realpath)
+    )

@@ -1,0 +1,199 @@
+"""The one fallback: what judges the node in place of an agent that is away, or beside one that answers.
+
+| Source                          | Counts                                                                   |
+|---------------------------------|--------------------------------------------------------------------------|
+| Each `--health-check`           | Always                                                                   |
+| The checks of `--config`        | Unless the agent that answers runs that very file                        |
+| The default configuration's     | If no agent answers, and it is that agent's or there is nothing else     |
+| An agent's stored faults        | While it is away: from its store, or else from the file of its verdict   |
+"""
+
+import asyncio
+import math
+import os
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from nodevet.agent import once, settings, store
+from nodevet.agent.settings import Settings
+from nodevet.agent.snapshot import Snapshot
+from nodevet.api import last_verdict
+from nodevet.api.last_good import document_for_client
+from nodevet.api.last_verdict import LastVerdict
+from nodevet.checks import Check
+from nodevet.errors import BadInput, NoAnswer
+from nodevet.host import allocation
+from nodevet.host.subject_locks import SubjectLocks
+from nodevet.jobs.assessment import Assessment, SourcedVerdict
+from nodevet.jobs.gate import CONFIRM_AFTER, FRESH
+from nodevet.jobs.health_check import NOT_STARTED
+from nodevet.jobs.job import Job
+from nodevet.model import Fault, Verdict
+
+
+class Fallback:
+    """Runs the checks that no agent runs, one round at a time. A round's result serves for `cache` seconds."""
+
+    def __init__(self, config: Path | None = None, scripts: Mapping[str, Check] = {}, cache: float = 0) -> None:
+        self.scripts = scripts
+        self.new_failure = threading.Event()  # set when a round finds a failure that a second one should confirm
+        self._config = config
+        self._cache = cache
+        self._round = threading.Lock()
+        self._loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._locks = SubjectLocks()  # kept with the loop, so that stuck children can't pile up
+        self._latest: Assessment | None = None
+        self._latest_beside: str | None = None  # the agent that answered then
+        self._began = self._ended = -math.inf
+        self._failing_since: dict[str, float] = {}
+        self._last_failure: tuple[float, Assessment] | None = None
+
+    @property
+    def has_own_checks(self) -> bool:
+        return bool(self.scripts or self._config)
+
+    def require_valid_config(self, sockets: list[str]) -> None:
+        """Raises `BadInput` for a mistake in the user's own file, which would otherwise leave the job unchecked."""
+        left = last_verdict.read_all(sockets).values()
+        if self._config and not any(last.has_config(self._config) for last in left):
+            settings.load(self._config, parts=None)
+
+    def assess(self, sockets: list[str], agent: str | None, *, fresh: bool, after_failure: bool = False) -> Assessment:
+        """Judges the node. `agent` is the one of the `sockets` that answers, if one does.
+
+        A `fresh` round is shared only by those who asked before it began.
+        Raises `BadInput` if the first round shows that a user's script can't be started.
+        """
+        asked = _clock()
+        if not fresh and self._latest and agent == self._latest_beside and asked - self._ended < self._cache:
+            return self._latest
+        with self._round:
+            if not self._latest or self._began < asked or agent != self._latest_beside or after_failure:
+                began = _clock()
+                assessment = self._loop.run(self._run(sockets, agent, after_failure))
+                if not self._latest and (fault := _find_unstarted(assessment)):
+                    raise BadInput(f"--health-check: {fault.message}")
+                self._latest = self._track(assessment, began)
+                self._latest_beside, self._began, self._ended = agent, began, _clock()
+            return self._latest
+
+    def find_fault_since(self, now: Assessment, job: Job) -> str | None:
+        """A fault that hits the job, in this assessment or confirmed by another since the job began."""
+        found = now.faults(job.gpus)
+        if self._last_failure and self._last_failure[0] >= job.began:
+            found += self._last_failure[1].faults(job.gpus)
+        return f"{found[0].check}: {found[0].message}" if found else None
+
+    def _track(self, assessment: Assessment, began: float) -> Assessment:
+        """Notes how long each check has been failing, and marks the failures that are not confirmed yet."""
+        if assessment.failing - self._failing_since.keys():
+            self.new_failure.set()
+        self._failing_since = {name: self._failing_since.get(name, began) for name in assessment.failing}
+        young = frozenset(
+            name
+            for name, since in self._failing_since.items()
+            if began - since < max(CONFIRM_AFTER, assessment.fail_for.get(name, 0))
+        )
+        assessment = replace(assessment, unconfirmed=young)
+        if assessment.failing - young:
+            self._last_failure = _clock(), assessment.confirmed()
+        return assessment
+
+    async def _run(self, sockets: list[str], agent: str | None, after_failure: bool) -> Assessment:
+        if not self.scripts:
+            return await self._assess_node(sockets, agent, after_failure)
+        verdict, node = await asyncio.gather(
+            once.check_once(settings.AgentOptions(), self.scripts, locks=self._locks),
+            self._assess_node(sockets, agent, after_failure),
+        )
+        sources = (SourcedVerdict(verdict, allocation.confined()), *node.sources)
+        return replace(node, sources=sources, only_scripts=not node.sources)
+
+    async def _assess_node(self, sockets: list[str], agent: str | None, after_failure: bool) -> Assessment:
+        """All but the scripts: the configuration's checks, and the stored faults of the agents that are away."""
+        config = self._config
+        left = last_verdict.read_all(sockets)
+        owners = [socket for socket, last in left.items() if last.has_config(config)]
+        if agent and (not config or agent in owners):
+            return Assessment()
+        away = {socket: last for socket, last in left.items() if socket in owners or not agent}
+        if left and not (config or owners):  # the agent has other checks than the default ones
+            return last_verdicts(away)
+        try:
+            loaded = settings.load(config, parts=None)  # anew, or a check of a log would not see a line again
+        except BadInput as error:
+            return replace(last_verdicts(away), trouble=str(error))
+        if agent and agent not in left and agent == loaded.agent.endpoint.path:
+            return Assessment()  # an agent of 0.1.0 doesn't say what it runs
+        if not (config or owners) and self.scripts and not os.access(loaded.agent.state_dir / store.FILE, os.R_OK):
+            return Assessment()
+        beside_agent = bool(agent or left) and not owners
+        if beside_agent:  # the default checks are that agent's business: it knows what was silenced or cleared
+            named = document_for_client(config, "checks").table("checks").values
+            own = {name: check for name, check in loaded.checks.items() if {name, name.split(".")[0]} & named.keys()}
+            loaded = structs.replace(loaded, checks=own)
+        run = partial(check_in_place_of_agent, loaded, config, within=FRESH, locks=self._locks)
+        assessment = await run(away, with_store=not beside_agent)
+        if after_failure and any(each.verdict.maintenance or each.verdict.waiting_for for each in assessment.sources):
+            hidden = await run({}, with_store=False)  # maintenance and a boot both hide a failing check
+            assessment = replace(assessment, sources=assessment.sources + hidden.sources)
+        return assessment
+
+
+async def check_in_place_of_agent(
+    loaded: Settings,
+    config: Path | None,
+    away: Mapping[str, LastVerdict],
+    *,
+    within: float,
+    with_store: bool = True,
+    locks: SubjectLocks | None = None,
+) -> Assessment:
+    """Runs the quick checks for up to `within` seconds, on top of the stored faults of the agents that are `away`."""
+    deadline, stored, trouble = time.monotonic() + within, Snapshot(), None
+    in_store = [socket for socket, last in away.items() if last.has_state_dir(loaded.agent.state_dir)]
+    if with_store and (in_store or not away):
+        try:
+            stored = await once.read_stored(loaded.agent, within / 2)
+        except NoAnswer as error:
+            trouble = str(error)
+    fail_for = {name: float(check.fail_for) for name, check in loaded.checks.items()}
+    verdict, overdue = await once.check_on_top_of(stored, loaded, deadline - time.monotonic(), locks)
+    others = dict(away)
+    for socket, last in away.items():
+        if last.has_config(config) and socket in in_store and stored.record.boot_id:
+            del others[socket]
+        elif last.has_config(config):
+            verdict = _without_settled_faults(verdict, last, loaded.checks)
+    sources = (*last_verdicts(others).sources, SourcedVerdict(verdict, allocation.confined()))
+    late = f"{overdue[0]}: no result within {within:.0f}s" if overdue else None
+    return Assessment(sources, overdue=late, trouble=trouble, fail_for=fail_for)
+
+
+def last_verdicts(away: Mapping[str, LastVerdict]) -> Assessment:
+    """What the agents at these sockets said last."""
+    return Assessment(
+        tuple(SourcedVerdict(last.standing(), last.confined, path + last_verdict.SUFFIX) for path, last in away.items())
+    )
+
+
+def _without_settled_faults(verdict: Verdict, last: LastVerdict, checks: Mapping[str, Check]) -> Verdict:
+    """For a run without the store: leaves out what is silenced, and the log lines that the agent has judged."""
+    silenced = {silence.check for silence in last.standing().silences}
+    logs = {name for name, check in checks.items() if "logs" in check.groups}
+    faults = (f for f in verdict.faults if not (f.check in silenced or (f.check in logs and f.since <= last.written)))
+    return structs.replace(verdict, faults=tuple(faults))
+
+
+def _find_unstarted(assessment: Assessment) -> Fault | None:
+    return next((f for source in assessment.sources for f in source.verdict.faults if f.code == NOT_STARTED), None)
+
+
+def _clock() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -1,0 +1,169 @@
+"""The one gate: whether a job may start, and whose fault its failure was. It asks the agent, and then the fallback."""
+
+import posix
+import sys
+import time
+
+from nodevet.api.gate import NO_ANSWER, NODE_AT_FAULT, QUICK_TIMEOUT, REFUSED, SYSTEM_SOCKET, Reply, ask_first
+from nodevet.jobs.job import Job
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from nodevet.jobs.assessment import Assessment
+    from nodevet.jobs.fallback import Fallback
+
+FRESH = 120  # seconds for a fresh run of the checks
+RESTART = 10  # seconds for an agent that has died to come back; its unit restarts it after two
+RETRY = 0.2
+CONFIRM_AFTER = 1.0  # seconds from a check's first failure to the run that confirms it, as in the agent
+AT_FAULT = "the node is at fault: "
+CANNOT_TELL = "cannot tell whether the node is at fault: "
+
+
+class Obstacle:
+    """Why a job may not start. It is `model.Refused` for code that can't afford to import the model."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
+class Attribution:
+    """Whose fault a job's failure was, with a sentence for its user."""
+
+    def __init__(self, node_at_fault: bool, sentence: str) -> None:
+        self.node_at_fault = node_at_fault
+        self.sentence = sentence
+
+
+def say(sentence: str) -> None:
+    """Writes a line on standard error. Neither a closed stream nor a full disk under the job's log may end a guard."""
+    try:  # noqa: SIM105 - contextlib is too slow to load
+        sys.stderr.write(f"nodevet: {sentence}\n")
+    except (OSError, AttributeError):
+        pass
+
+
+class Gate:
+    """Answers for this node. Its methods block, and several threads may call them at once.
+
+    `sockets` are tried in order. If they are `named`, the user expects an agent there. A `fallback` is made when the
+    agent first fails to answer, unless one is given with checks of the user's own.
+    """
+
+    def __init__(
+        self,
+        sockets: list[str],
+        *,
+        named: bool = False,
+        fallback: "Fallback | None" = None,
+        log: "Callable[[str], object]" = say,
+    ) -> None:
+        self.sockets = sockets
+        self._named = named
+        self._fallback = fallback
+        self._log = log
+        self._met: str | None = None  # the first socket that ever had an agent
+        self._away_since: float | None = None
+        self._warned: set[str] = set()
+
+    @property
+    def fallback(self) -> "Fallback":
+        if not self._fallback:
+            from nodevet.jobs.fallback import Fallback
+
+            self._fallback = Fallback()
+        return self._fallback
+
+    @property
+    def runs_checks(self) -> bool:
+        """Whether the answers now rest on checks that run here, and not only on an agent."""
+        return self._away_since is not None or self._has_own_checks
+
+    @property
+    def _has_own_checks(self) -> bool:
+        return bool(self._fallback and self._fallback.has_own_checks)
+
+    def find_obstacle(self, job: Job, *, fresh: bool = False, confirmed: bool = False) -> Obstacle | None:
+        """Why the job may not start, if it may not. With `confirmed`, a check that has failed only once is let off."""
+        words = ["gate", *job.gpus.words()]
+        reply = self.ask_fresh(words, FRESH) if fresh else self.ask(words)
+        if reply and reply.answered and reply.status in (REFUSED, NO_ANSWER):
+            return Obstacle(reply.sentence)
+        assessment = self.assess(reply, fresh=fresh)
+        if assessment and (obstacle := (assessment.confirmed() if confirmed else assessment).find_obstacle(job.gpus)):
+            return obstacle
+        doubt = assessment.doubt if assessment else None
+        absent = f"no agent listens at {self.sockets[0]}" if self._named and not reply else None
+        warnings = {each for each in (reply.sentence if reply and reply.status else absent, doubt) if each}
+        for warning in sorted(warnings - self._warned):
+            self._log(f"{warning}; going on all the same")
+        self._warned = warnings
+        return None
+
+    def blame(self, job: Job, status: int | None = None) -> Attribution:
+        """Whether a fault has overlapped the job. With its exit `status`, the outcome goes into the history."""
+        ours = [self._met] if self._met else self.sockets
+        reply = self._ask_blame(ours, job, status)
+        if reply and reply.status == NODE_AT_FAULT:
+            return Attribution(True, reply.sentence)
+        assessment = self.assess(reply, fresh=True, after_failure=True)
+        if assessment and (fault := self.fallback.find_fault_since(assessment, job)):
+            return Attribution(True, AT_FAULT + fault)
+        while not reply and self._is_due_back():  # only the agent knows of faults that have cleared
+            time.sleep(RETRY)
+            reply = self._ask_blame(ours, job, status)
+        # Another agent has other checks, so it can only say that the node is at fault.
+        last = reply or self._ask_blame([path for path in self.sockets if path not in ours], job, status)
+        if last and last.status == NODE_AT_FAULT:
+            return Attribution(True, last.sentence)
+        if assessment and assessment.doubt:
+            return Attribution(False, CANNOT_TELL + assessment.doubt)
+        if reply:
+            return Attribution(False, CANNOT_TELL + reply.sentence if reply.status else reply.sentence)
+        if not self._met and assessment and assessment.only_scripts:
+            return Attribution(False, f"the node is not at fault: {' and '.join(self.fallback.scripts)} passes")
+        return Attribution(False, f"{CANNOT_TELL}no critical fault is known now, but no agent watched the run")
+
+    def record(self, job: Job, status: int, uid: str = "") -> None:
+        """Puts the job's outcome into the agent's history. Only an operator may give another user's `uid`."""
+        self.ask(["job", f"job={job.id}", f"status={status}", uid and f"uid={uid}"], 2)
+
+    def assess(self, reply: Reply | None, *, fresh: bool, after_failure: bool = False) -> "Assessment | None":
+        """What the fallback adds to this reply of the agent. None if the agent speaks for everything."""
+        agent = reply.socket if reply and reply.answered else None
+        if agent and not self._has_own_checks:
+            return None
+        return self.fallback.assess(self.sockets, agent, fresh=fresh, after_failure=after_failure)
+
+    def ask(self, words: list[str], timeout: float = QUICK_TIMEOUT, sockets: list[str] | None = None) -> Reply | None:
+        """The reply of the first agent that listens, or None if none does."""
+        reply = ask_first(self.sockets if sockets is None else sockets, words, timeout)
+        if reply:
+            self._met = self._met or reply.socket
+        if reply and reply.answered:
+            self._away_since = None
+        elif self._away_since is None:
+            self._away_since = time.monotonic()
+        return reply
+
+    def ask_fresh(self, words: list[str], within: float, sockets: list[str] | None = None) -> Reply | None:
+        """Like `ask`, after a fresh run of the checks for at most `within` seconds."""
+        # A hung agent must not use up the time that slow checks are given.
+        reply = self.ask(["ping"], min(QUICK_TIMEOUT, within / 3), sockets)
+        if not (reply and reply.answered):
+            return reply
+        return self.ask([*words, "fresh", f"within={within:.3f}"], within + min(QUICK_TIMEOUT, within / 8), sockets)
+
+    def _ask_blame(self, sockets: list[str], job: Job, status: int | None) -> Reply | None:
+        outcome = [] if status is None else [f"job={job.id}", f"status={status}"]
+        words = ["blame", f"since={job.began_at:.3f}", *outcome, *job.gpus.words()]
+        reply = self.ask_fresh(words, FRESH, sockets) if sockets else None
+        return reply if reply and reply.answered else None
+
+    def _is_due_back(self) -> bool:
+        """Whether an agent has only just gone. Its socket outlives it, but a user's may be from another allocation."""
+        last = self.sockets[-1]
+        expected = self._met or ((self._named or last == SYSTEM_SOCKET) and posix.access(last, posix.F_OK))
+        return bool(expected) and time.monotonic() < (self._away_since or 0) + RESTART

@@ -1,0 +1,43 @@
+"""A user's `--health-check` scripts, as checks."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from nodevet.checks import Check
+from nodevet.checks.script import CommandLine, Script
+from nodevet.config import Duration
+from nodevet.errors import BadInput
+from nodevet.host.commands import Completed, DeadlineMissed
+
+NOT_STARTED = "script-not-started"
+
+
+class HealthCheck(Script):
+    """A script that fails on any end but status 0. It may be so strict, as it holds back only its user's work."""
+
+    def interruption(self, ending: Completed | DeadlineMissed) -> str:
+        return ""
+
+
+def health_checks(commands: Iterable[str], timeout: float) -> dict[str, Check]:
+    """A check for each command, named after its program. Raises `BadInput` if one can't be run."""
+    checks: dict[str, Check] = {}
+    for command in map(_parse, commands):
+        name = os.path.basename(command[0])
+        check = HealthCheck(command=command, timeout=Duration(timeout), fail_after=1, folder=Path.cwd())
+        checks[f"{name}#{len(checks) + 1}" if name in checks else name] = check
+    return checks
+
+
+def _parse(command: str) -> CommandLine:
+    try:
+        program, *arguments = [command] if os.path.exists(command) else shlex.split(command)
+    except ValueError:
+        raise BadInput(f"--health-check: {command!r} is not a program with its arguments") from None
+    found = program if os.path.isfile(program) else shutil.which(program)
+    if not found or not os.access(found, os.X_OK):
+        raise BadInput(f"--health-check: {program} {'is not executable' if found else 'was not found'}")
+    return CommandLine((os.path.abspath(found), *arguments))

@@ -1,0 +1,78 @@
+"""Watches the node while a job runs, for a fault that the job should be taken away from."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+from nodevet.api.gate import NODE_AT_FAULT, ask_first
+from nodevet.jobs.gate import AT_FAULT, CONFIRM_AFTER, Gate
+from nodevet.jobs.job import Job
+from nodevet.jobs.process import JobProcess
+from nodevet.runtime import process_tree
+from nodevet.runtime.threads import start_thread
+
+RECONNECT = 1.0
+LONG_POLL = 300.0  # seconds for which a thread may outlast its watch
+
+
+@contextlib.contextmanager
+def watching(gate: Gate, job: Job, every: float, alarm: Callable[[str], object]) -> Iterator[None]:
+    """Meanwhile, calls `alarm` from another thread with each fault that hits the job and is not shared.
+
+    The agent tells of its faults at once. The fallback's checks run `every` so many seconds, and must fail twice.
+    """
+    over, new_failure = threading.Event(), gate.fallback.new_failure
+
+    def follow_agent() -> None:
+        while not over.is_set():
+            reply = ask_first(gate.sockets, ["wait", *job.gpus.words()], LONG_POLL)
+            if reply and reply.status == NODE_AT_FAULT and not over.is_set():
+                alarm(reply.sentence.removeprefix(AT_FAULT))
+                return
+            over.wait(RECONNECT)
+
+    def poll() -> None:
+        while True:
+            if new_failure.wait(every):  # whichever round found it
+                new_failure.clear()
+                over.wait(CONFIRM_AFTER)
+            if over.is_set():
+                return
+            assessment = gate.assess(gate.ask(["ping"]), fresh=True)
+            faults = assessment.confirmed().faults(job.gpus) if assessment else []
+            if (fault := next((fault for fault in faults if not fault.shared), None)) and not over.is_set():
+                alarm(f"{fault.check}: {fault.message}")
+
+    try:
+        start_thread(follow_agent)
+        start_thread(poll)
+        yield
+    finally:
+        over.set()
+        new_failure.set()
+
+
+class KillOnFault:
+    """Ends a job and all its descendants as soon as a fault hits it, with `grace` seconds from SIGTERM to SIGKILL."""
+
+    def __init__(self, gate: Gate, job: Job, every: float, grace: float) -> None:
+        self.reason: str | None = None  # the fault for which it ended the job
+        self._watching = watching(gate, job, every, self._kill)
+        self._grace = grace
+        self._over = False
+        self._killing = threading.Lock()
+
+    def wait(self, process: JobProcess) -> int:
+        """Waits for the job, and returns its exit status."""
+        process_tree.adopt_orphans()
+        with self._watching:
+            status = process.wait()
+        with self._killing:  # the rest of its processes may still be going
+            self._over = True
+        return status
+
+    def _kill(self, reason: str) -> None:
+        with self._killing:
+            if not (self._over or self.reason):
+                self.reason = reason
+                process_tree.end_descendants(self._grace)
