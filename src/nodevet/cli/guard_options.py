@@ -49,7 +49,7 @@ def make_gate(
 
         fallback = Fallback(config, health_checks(scripts, timeout), cache)
         fallback.require_valid_config(sockets)
-    return Gate(sockets, named=bool(endpoint) and not scripts, fallback=fallback, log=log)
+    return Gate(sockets, named=bool(endpoint or config), fallback=fallback, log=log)
 
 
 def start_log() -> Callable[[str], object]:

@@ -95,7 +95,7 @@ class Gate:
         if assessment and (obstacle := (assessment.confirmed() if confirmed else assessment).find_obstacle(job.gpus)):
             return obstacle
         doubt = assessment.doubt if assessment else None
-        absent = f"no agent listens at {self.sockets[0]}" if self._named and not reply else None
+        absent = f"no agent listens at {self.sockets[0]}" if self._named and not (reply or self._has_own_checks) else None
         warnings = {each for each in (reply.sentence if reply and reply.status else absent, doubt) if each}
         for warning in sorted(warnings - self._warned):
             self._log(f"{warning}; going on all the same")
@@ -164,6 +164,7 @@ class Gate:
 
     def _is_due_back(self) -> bool:
         """Whether an agent has only just gone. Its socket outlives it, but a user's may be from another allocation."""
-        last = self.sockets[-1]
-        expected = self._met or ((self._named or last == SYSTEM_SOCKET) and posix.access(last, posix.F_OK))
-        return bool(expected) and time.monotonic() < (self._away_since or 0) + RESTART
+        expected = [path for path in self.sockets if path == SYSTEM_SOCKET or (self._named and path == self.sockets[0])]
+        if not (self._met or any(posix.access(path, posix.F_OK) for path in expected)):
+            return False
+        return self._away_since is not None and time.monotonic() < self._away_since + RESTART
