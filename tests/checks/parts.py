@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nodevet.host import probe_child, probes
+from nodevet.host import probe_child, probe_pool
 
 GIB = 1 << 30
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -92,7 +92,7 @@ def stand_in(real):
 os.statvfs, os.stat, os.open = map(stand_in, (os.statvfs, os.stat, os.open))
 runpy.run_path({probe_child.__file__!r}, run_name="__main__")
 """
-    monkeypatch.setattr(probes, "_COMMAND", (sys.executable, "-I", "-S", "-c", code, probes.PROTOCOL))
+    monkeypatch.setattr(probe_pool, "_COMMAND", (sys.executable, "-I", "-S", "-c", code, probe_pool.PROTOCOL))
 
 
 def space(total=100 * GIB, free=50 * GIB, inodes=1000, free_inodes=500):

@@ -3,14 +3,16 @@
 import asyncio
 import os
 import select
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from checks.parts import block
 from machine import brief, make
 
 from nodevet.checks import mount as mount_kind
-from nodevet.host import Host, Hung, probe_child, probes
+from nodevet.host import Host, Hung, file_probes, probe_child, probe_pool
 from nodevet.runtime import children
 
 SLOW_CHILD = """
@@ -40,7 +42,7 @@ def nfs(machine, monkeypatch):
         lines = (f"{n} 1 0:{n} / {path} rw - nfs4 server:{path} rw\n" for n, path in enumerate(paths, 2))
         machine.write("/proc/self/mountinfo", "".join(lines))
         code = SLOW_CHILD.format(start=start, answer=answer, file=probe_child.__file__)
-        monkeypatch.setattr(probes, "_COMMAND", (sys.executable, "-I", "-S", "-c", code, probes.PROTOCOL))
+        monkeypatch.setattr(probe_pool, "_COMMAND", (sys.executable, "-I", "-S", "-c", code, probe_pool.PROTOCOL))
         return started
 
     monkeypatch.setattr(children.Child, "__init__", counted)
@@ -114,7 +116,7 @@ def test_each_caller_of_a_shared_read_has_its_own_deadline(machine, order):
     block(machine, "/slow")
 
     async def source(host):
-        return await host.probe("slow", "read", host.path("/slow"))
+        return await host.probe("slow", file_probes.read_text, host.path("/slow"))
 
     async def work(host):
         reads = {seconds: asyncio.create_task(host.within(seconds).once(source)) for seconds in order}
@@ -134,7 +136,7 @@ def test_a_shared_read_that_all_gave_up_is_made_again(machine):
     block(machine, "/slow")
 
     async def source(host):
-        return await host.probe("slow", "read", host.path("/slow"))
+        return await host.probe("slow", file_probes.read_text, host.path("/slow"))
 
     async def work(host):
         with pytest.raises(Hung):
@@ -143,3 +145,19 @@ def test_a_shared_read_that_all_gave_up_is_made_again(machine):
         return await host.within(30).once(source)
 
     assert with_host(machine, work) == "answer"
+
+
+def test_every_probe_module_loads_in_the_child_and_stays_light():
+    modules = [f"nodevet.host.{file.stem}" for file in Path(probe_child.__file__).parent.glob("*_probes.py")]
+    code = f"""
+import sys
+child = {{"__file__": {probe_child.__file__!r}, "__name__": "child"}}
+exec(open(child["__file__"]).read(), child)
+child["_register_packages"]()
+for module in {modules!r}:
+    __import__(module)
+print(*sys.modules)
+"""
+    loaded = subprocess.run([sys.executable, "-I", "-S", "-c", code], capture_output=True, text=True, check=True)
+    assert {*loaded.stdout.split()} >= {*modules, "nodevet.runtime.proc_stat"}
+    assert {*loaded.stdout.split()}.isdisjoint({"typing", "re", "enum", "collections"})

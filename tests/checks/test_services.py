@@ -7,7 +7,7 @@ import pytest
 from checks.parts import script
 from machine import brief, make, run
 
-from nodevet.host import probes, timex
+from nodevet.host import probe_pool, timex
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_an_optional_clock_counts_once_it_has_been_synchronised(clock_says):
     ],
 )
 def test_without_a_probe_child_a_check_is_unknown(monkeypatch, command, kind, options):
-    monkeypatch.setattr(probes, "_COMMAND", command)
+    monkeypatch.setattr(probe_pool, "_COMMAND", command)
     assert [finding.outcome for finding in run(make(kind, **options))] == ["unknown"]
 
 

@@ -7,7 +7,7 @@ from checks.parts import GIB, file_systems, mount, space, unmount
 from machine import brief, make, run
 
 from nodevet.errors import BadInput
-from nodevet.host import probes
+from nodevet.host import probe_pool
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_write_that_is_refused(machine, monkeypatch, answer, expected):
 
 def test_a_probe_child_of_another_release_is_no_hung_mount(machine, monkeypatch):
     mount(machine, "/data")
-    monkeypatch.setattr(probes, "_COMMAND", (*probes._COMMAND[:-1], "0"))
+    monkeypatch.setattr(probe_pool, "_COMMAND", (*probe_pool._COMMAND[:-1], "0"))
     [finding] = machine.run(make("mount", path="/data"))
     assert finding.outcome == "unknown" and "restart the agent" in finding.message
 

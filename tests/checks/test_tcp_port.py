@@ -5,7 +5,7 @@ import pytest
 from machine import brief, make, run
 
 from nodevet.errors import BadInput
-from nodevet.host import Hung, probe_child, tcp
+from nodevet.host import Hung, socket_probes, tcp
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_any_address_of_a_name_will_do(server, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         addresses = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", each.getsockname()) for each in (closed, server)]
         monkeypatch.setattr("_socket.getaddrinfo", lambda *_: addresses)
-        assert probe_child.connect(b"licences", 1, 5) == ""
+        assert socket_probes.find_connect_problem(b"licences", 1, 5) is None
 
 
 def test_a_name_that_does_not_resolve(monkeypatch):
@@ -47,7 +47,7 @@ def test_a_name_that_does_not_resolve(monkeypatch):
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
     monkeypatch.setattr("_socket.getaddrinfo", refuse)
-    assert probe_child.connect(b"licences", 1, 5) == "cannot resolve the name: Name or service not known"
+    assert socket_probes.find_connect_problem(b"licences", 1, 5) == "cannot resolve the name: Name or service not known"
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_hang_fails_and_another_host_is_shared(monkeypatch, host, shared):
     async def hang(*_):
         raise Hung("")
 
-    monkeypatch.setattr(tcp, "refusal", hang)
+    monkeypatch.setattr(tcp, "find_connect_problem", hang)
     [finding] = run(make("tcp_port", host=host, port=27000))
     assert (finding.outcome, finding.shared) == ("fail", shared)
 

@@ -64,7 +64,7 @@ def test_values_are_valid_whatever_the_name(rig, nvml):
 def test_a_missing_nodes_file_only_omits_its_label(rig, nvml, nodes_file, version):
     nvml.driver(fabric_version=version)
     assert labels(rig) == H100S | FABRIC
-    nodes_file.write_text("10.130.3.24\n")
+    nodes_file.write_text("\ufeff10.130.3.24\n")
     assert labels(rig) == H100S | FABRIC | {"gpu.imex-domain": f"{DOMAIN}.0"}
     nodes_file.write_text("10.130.3.24, 10.130.3.25\n")
     assert labels(rig) == H100S | FABRIC
@@ -74,7 +74,7 @@ def test_a_missing_nodes_file_only_omits_its_label(rig, nvml, nodes_file, versio
 def test_the_domain_depends_on_the_nodes_alone():
     plain = imex_domain("10.0.0.10\n10.0.0.9\nnode-a.example.org")
     assert plain == str(uuid.uuid5(uuid.UUID(int=0), "10.0.0.10\n10.0.0.9\nnode-a.example.org"))
-    assert imex_domain("\ufeff# rack 4\r\nnode-a.example.org\r\n\r\n 10.0.0.9 # top\r\n10.0.0.10\t\r\n") == plain
+    assert imex_domain("# rack 4\r\nnode-a.example.org\r\n\r\n 10.0.0.9 # top\r\n10.0.0.10\t\r\n") == plain
     assert imex_domain("# none yet\n") == ""
 
 

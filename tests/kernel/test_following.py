@@ -200,7 +200,7 @@ def test_the_device_by_its_sequence_numbers(machine, monkeypatch):
         return Kmsg(ours.detach())
 
     async def a_device(self, subject, function, path):
-        return 0o020644, DEVICE
+        return 0o020644, DEVICE, 0, 0
 
     def record(number, message, priority=4):
         return f"{priority},{number},{number}000,-;{message}\n SUBSYSTEM=pci\n".encode()
@@ -212,7 +212,7 @@ def test_the_device_by_its_sequence_numbers(machine, monkeypatch):
     async def main():
         host, check = Host(machine.root), make("kernel_log")
         assert brief(await attempt(check, host)) == ["fail gpu:0000:01:00 xid-79", "pass node"]
-        news = asyncio.create_task(check.watch(host))
+        news = asyncio.create_task(check.wait_for_data())
         ring.append(record(10, lost(3)))
         kernels[0].send(ring[-1])
         await news

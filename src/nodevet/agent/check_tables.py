@@ -1,9 +1,14 @@
-"""From the `[checks.NAME]` tables to the checks that run on this node."""
+"""Turns the `[checks.NAME]` tables into the checks that run on this node.
+
+Several files may each have a table for one check, and `hosts` limits a table to some nodes. "Different hosts" in
+docs/configuration.md gives the rules by which they combine.
+"""
 
 import contextlib
 import re
 import socket
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,116 +26,135 @@ _DEEP_DEFAULTS = {"fail_after": 1, "recover_after": 1, "timeout": "30m"}
 
 
 def read_checks(tables: Table, node: str, *, defaults: bool, observing: bool) -> dict[str, Check]:
+    too_many = tables.error("", f"more than the limit of {MAX_CHECKS} checks")
     if len(tables.values) > MAX_CHECKS:
-        raise tables.error("", f"more than the limit of {MAX_CHECKS} checks")
+        raise too_many
     checks: dict[str, Check] = {}
     for name in dict.fromkeys([*(DEFAULTS if defaults else ()), *tables.values]):
         if not _NAME.fullmatch(name) or name in (OPERATOR, AGENT):
             rule = f"up to 64 letters, digits, _, . and -, and not {OPERATOR!r} or {AGENT!r}"
             raise tables.error(name, f"a check's name is {rule}")
-        check = _for_node(name, tables.table(name), node, is_default=defaults and name in DEFAULTS)
+        check = _CheckTables(name, tables.table(name), is_default=defaults and name in DEFAULTS).check_for(node)
         if check and check.enabled:
             try:
                 checks |= check.parts(name, node, observing)
             except BadInput as error:
                 raise tables.error(name, str(error)) from None
     if len(checks) > MAX_CHECKS:
-        raise tables.error("", f"more than the limit of {MAX_CHECKS} checks")
+        raise too_many
     return checks
 
 
-def _for_node(name: str, table: Table, node: str, *, is_default: bool) -> Check | None:
-    """The check as this node has it, if it has. A mistake in a table that is meant for other nodes counts too."""
-    layers = [Table(table.name, file) for _, file in table.layers]
-    for layer, (values, file) in zip(layers, table.layers, strict=True):
-        layer.merge(values, file)
-    limited = [layer for layer in layers if layer.find("hosts")]
-    ours = [layer for layer in limited if _is_listed(node, layer)]
-    merged, runs = _merge(table, layers, ours, is_default)
-    if runs and not ours and limited and not _is_sound(name, _merge(table, layers, ours, is_default)[0]):
-        # If only the tables for some hosts give a required key, the check is meant only for those hosts.
-        completed = (_filled(_merge(table, layers, ours, is_default)[0], layer.plain()) for layer in limited)
-        runs = not any(_is_sound(name, each) for each in completed)
-    check = _check(name, merged) if runs else None
-    for at, layer in enumerate(limited):
-        if runs and ours == [layer]:
-            continue
-        try:
-            _check(name, _merge(table, layers, [layer], is_default)[0])
-        except BadInput:
-            # It may build on another table that its nodes read too, such as one that changes the kind.
-            later = [other for other in limited[at + 1 :] if not any(map(other.find, _own_keys(layer)))]
-            others = [*limited[:at], *later]
-            if not any(_is_sound(name, _merge(table, layers, [layer, other], is_default)[0]) for other in others):
-                raise
-    return check
+class _Merged(NamedTuple):
+    keys: Table
+    runs: bool
 
 
-def _merge(table: Table, layers: Sequence[Table], ours: Collection[Table], is_default: bool) -> tuple[Table, bool]:
-    """The keys for a node that is in the `hosts` of just the tables in `ours`, and whether the check runs there."""
-    merged = Table(table.name, table.file)
-    runs = True if is_default else None  # None until a table has said where
-    # A file with a change for some hosts may come before the file that defines the check.
-    defining = None if is_default else next((layer for layer in layers if layer.find("kind")), layers[0])
-    for layer in layers:
-        if not layer.find("hosts"):
-            if layer is defining and runs is None:
+class _CheckTables:
+    """The tables that have one check's name, in the order of their files."""
+
+    def __init__(self, name: str, combined: Table, *, is_default: bool) -> None:
+        self._name = name
+        self._combined = combined
+        self._tables = [Table(combined.name, file) for _, file in combined.layers]
+        for table, (values, file) in zip(self._tables, combined.layers, strict=True):
+            table.merge(values, file)
+        self._limited = [table for table in self._tables if table.find("hosts")]
+        # A file with a change for some hosts may come before the file that defines the check.
+        with_kind = [table for table in self._tables if table.find("kind")]
+        self._defining = None if is_default else (with_kind or self._tables)[0]
+
+    def check_for(self, node: str) -> Check | None:
+        """The check as this node has it, if it does. A mistake in a table for other nodes raises `BadInput` too."""
+        matching = [table for table in self._limited if _lists_node(table, node)]
+        keys, runs = self._merge(matching)
+        runs = runs and (bool(matching) or not self._needs_limited_table())
+        check = _build_check(self._name, keys) if runs else None
+        for table in self._limited:
+            if not (runs and matching == [table]):  # else it has just been built
+                self._validate(table)
+        return check
+
+    def _merge(self, matching: Collection[Table]) -> _Merged:
+        """Combines the tables for a node that is in the `hosts` of just those in `matching`."""
+        keys = Table(self._combined.name, self._combined.file)
+        runs = None if self._defining else True  # None until a table has said where the check runs
+        for table in self._tables:
+            if table not in self._limited:
+                if table is self._defining and runs is None:
+                    runs = True
+            elif table is self._defining or not _option_names(table):  # its `hosts` says where the check runs
+                runs = table in matching
+            elif table in matching:  # it is a change for some nodes, and this is one of them
+                if table.find("kind") and not runs:  # the keys so far were for other nodes
+                    keys = Table(self._combined.name)
                 runs = True
-        elif layer is defining or not _own_keys(layer):
-            runs = layer in ours
-        elif layer in ours:
-            if layer.find("kind") and not runs:  # the keys so far were for other nodes
-                merged = Table(table.name)
-            runs = True
-        else:
-            continue
-        if merged.values and (kind := _kind(layer)) and kind != _kind(merged):
-            _drop_foreign_keys(merged, kind)
-        merged.file = layer.file
-        merged.merge(layer.plain(), layer.file)
-    return merged, bool(runs)
+            else:
+                continue
+            if keys.values and (kind := _kind(table)) and kind != _kind(keys):
+                _drop_foreign_keys(keys, kind)
+            keys.file = table.file
+            keys.merge(table.plain(), table.file)
+        return _Merged(keys, bool(runs))
+
+    def _needs_limited_table(self) -> bool:
+        """Whether only the tables for some hosts give a required key. The check is then meant only for those hosts."""
+        if not self._limited or self._is_valid(self._merge([]).keys):
+            return False
+        return any(self._is_valid(_fill_in(self._merge([]).keys, table.plain())) for table in self._limited)
+
+    def _validate(self, table: Table) -> None:
+        """Raises the `BadInput` that the nodes in this table's `hosts` would get."""
+        try:
+            _build_check(self._name, self._merge([table]).keys)
+        except BadInput:
+            # It may build on another table that its nodes read too, such as one that changes the kind. A later table
+            # that sets the same keys would only hide the mistake.
+            at = self._limited.index(table)
+            later = [other for other in self._limited[at + 1 :] if not any(map(other.find, _option_names(table)))]
+            if not any(self._is_valid(self._merge([table, other]).keys) for other in (*self._limited[:at], *later)):
+                raise
+
+    def _is_valid(self, keys: Table) -> bool:
+        with contextlib.suppress(BadInput):
+            _build_check(self._name, keys)
+            return True
+        return False
 
 
 def _drop_foreign_keys(table: Table, kind: str) -> None:
-    """When the kind changes, the options that only the earlier kind has go with it."""
-    with contextlib.suppress(BadInput):  # `_check` names an unknown kind
+    """Drops the options that only the table's earlier kind has, as its kind changes to `kind`."""
+    with contextlib.suppress(BadInput):  # `_build_check` names an unknown kind
         earlier = kind_named(_kind(table) or DEFAULTS.get(table.name.partition(".")[2], {}).get("kind") or kind)
         foreign = {*earlier.__struct_fields__} - {*kind_named(kind).__struct_fields__}
         table.values = {key: value for key, value in table.values.items() if normal(key) not in foreign}
 
 
-def _own_keys(layer: Table) -> list[str]:
-    return [normal(key) for key in layer.strangers(["hosts"])]
+def _option_names(table: Table) -> list[str]:
+    return [normal(key) for key in table.strangers(["hosts"])]
 
 
 def _kind(table: Table) -> str:
     return normal(str(table.values[key])) if (key := table.find("kind")) else ""
 
 
-def _is_sound(name: str, table: Table) -> bool:
-    with contextlib.suppress(BadInput):
-        _check(name, table)
-        return True
-    return False
-
-
-def _check(name: str, table: Table) -> Check:
+def _build_check(name: str, table: Table) -> Check:
     default = DEFAULTS.get(name, {})
     key = table.find("kind")
     kind = _kind(table) if key else default.get("kind")
     if not kind:
-        if stranger := next((key for key in table.values if suggest(key, ["kind"]).startswith("did")), None):
-            raise table.error(stranger, "unknown key; did you mean 'kind'?")
+        if misspelt := next((key for key in table.values if suggest(key, ["kind"]).startswith("did")), None):
+            raise table.error(misspelt, "unknown key; did you mean 'kind'?")
         raise table.error("kind", f"this key is required, except to change a default check: {suggest(name, DEFAULTS)}")
     try:
         into = kind_named(kind)
     except BadInput as error:
         raise table.error(key or "kind", str(error)) from None
     # A table with no kind changes the default check of that name; one with a kind replaces it.
-    check = decode(_filled(table, {} if key else default), into, ignore=["kind"])
+    check = decode(_fill_in(table, {} if key else default), into, ignore=["kind"])
     check.groups = tuple(group.lower() for group in check.groups)
     if check.deep:
-        check = replace(decode(_filled(table, _DEEP_DEFAULTS), into, ignore=["kind"]), groups=check.groups)
+        check = replace(decode(_fill_in(table, _DEEP_DEFAULTS), into, ignore=["kind"]), groups=check.groups)
     for key, least in (("every", 0.05), ("timeout", 0.05), ("fail_after", 1), ("recover_after", 1)):
         if getattr(check, key) < least:
             raise table.error(key, f"must be at least {least}{'s' if least < 1 else ''}")
@@ -142,19 +166,20 @@ def _check(name: str, table: Table) -> Check:
     return check
 
 
-def _filled(table: Table, defaults: dict[str, object]) -> Table:
+def _fill_in(table: Table, defaults: dict[str, object]) -> Table:
+    """Adds those of the defaults that the table lacks."""
     table.merge({key: value for key, value in defaults.items() if table.find(normal(key)) is None}, None)
     return table
 
 
-def _is_listed(node: str, layer: Table) -> bool:
+def _lists_node(table: Table, node: str) -> bool:
     from nodevet.config.hosts import includes
 
-    key = layer.find("hosts") or ""
-    if not isinstance(hosts := layer.values[key], str):
-        raise layer.error(key, 'must be one string, such as "gpu[001-064],login*"')
+    key = table.find("hosts") or ""
+    if not isinstance(hosts := table.values[key], str):
+        raise table.error(key, 'must be one string, such as "gpu[001-064],login*"')
     full_name = socket.gethostname() if socket.gethostname().partition(".")[0] == node else node
     try:
         return not hosts.strip() or includes(hosts, full_name)
     except BadInput as error:
-        raise layer.error(key, str(error)) from None
+        raise table.error(key, str(error)) from None

@@ -10,8 +10,8 @@ from functools import partial
 
 from nodevet import policy
 from nodevet.agent.ledger import Ledger
-from nodevet.checks import Check
-from nodevet.checks.attempt import attempt, safe
+from nodevet.checks.attempt import attempt, sanitize
+from nodevet.checks.base import Check, StreamCheck, Watching
 from nodevet.checks.notes import Notes
 from nodevet.config import suggest
 from nodevet.errors import BadInput
@@ -20,7 +20,7 @@ from nodevet.model import DEEP, EVERY_QUICK, GROUPS
 
 RETRY = 1.0  # seconds between the tries of a failing check
 SPACING = 0.1  # the least between the starts of a check's runs, however many ask
-NEWS_SPACING = 0.005  # likewise, for news from a stream
+EVENT_SPACING = 0.005  # likewise, for a check that data or events can start
 STALL = 1.0  # seconds by which a timer is late when the agent has been stalled
 CATCH_UP = 4.0  # seconds that an answer may wait for results which are behind
 RELEASE = 5.0  # seconds that a check gets to let go
@@ -28,27 +28,32 @@ log = logging.getLogger(__name__)
 
 
 class CheckRunner:
-    """One check, and its queue of at most one run."""
+    """Runs one check, one run at a time. All who ask before the next run begins share that run."""
 
     def __init__(self, name: str, check: Check, host: Host, ledger: Ledger) -> None:
         self.name = name
         self.check = check
-        self.held_off = False
+        self.suspended = False
         self.finished = 0.0  # when its latest run ended, by the loop's clock
         self._host = host
         self._ledger = ledger
         self._queued: tuple[asyncio.Event, Host] | None = None
         self._task: asyncio.Task[None] | None = None
-        self._watcher: asyncio.Task[None] | None = None
+        self._listener: asyncio.Task[None] | None = None  # waits for a stream's data, or for a polled check's events
         self._free_at = 0.0
         self._closing: asyncio.Task[None] | None = None
-        self._reading_news = False
         self._recount: asyncio.TimerHandle | None = None
 
     @property
     def behind(self) -> bool:
-        """Whether its stream has news that the verdict doesn't show yet."""
-        return self._reading_news or self.check.unread()
+        """Whether it reads a log that may hold something which the verdict doesn't show yet."""
+        if isinstance(self.check, StreamCheck):
+            return self.busy or self.check.has_unread()
+        return self.busy and bool(self._listener) and "logs" in self.check.groups
+
+    @property
+    def has_backlog(self) -> bool:
+        return isinstance(self.check, StreamCheck) and self.check.has_backlog() and not self.paused
 
     @property
     def busy(self) -> bool:
@@ -57,10 +62,10 @@ class CheckRunner:
     @property
     def paused(self) -> bool:
         maintenance = self._ledger.record.maintenance and not (self.check.runs_in_maintenance or self.check.deep)
-        return self.held_off or bool(maintenance)
+        return self.suspended or bool(maintenance)
 
     def request(self, round: Host) -> asyncio.Event:
-        """Set when a run that began after this call has been judged."""
+        """Asks for a run. The event is set when a run that began after this call has been judged."""
         done = self._queued[0] if self._queued else asyncio.Event()
         if self.paused:
             done.set()
@@ -72,25 +77,24 @@ class CheckRunner:
 
     def release(self) -> asyncio.Task[None]:
         """Ends what is running, and has the check let go of what it holds."""
-        tasks = [task for task in (self._task, self._watcher) if task]
+        tasks = [task for task in (self._task, self._listener) if task]
         for task in tasks:
             task.cancel()
         if self._queued:
             self._queued[0].set()
         if self._recount:
             self._recount.cancel()
-        self._task = self._watcher = self._queued = None
-        self._closing = asyncio.create_task(_released(self.check, [*tasks, *filter(None, [self._closing])]))
+        self._task = self._listener = self._queued = None
+        self._closing = asyncio.create_task(_release_after(self.check, [*tasks, *filter(None, [self._closing])]))
         return self._closing
 
-    def change(self, check: Check) -> None:
-        """Whoever waits for a run of the old check gets one of the new."""
-        if not self.check.watches:
-            self.check = check
-            return
-        queued, self._queued = self._queued, None
-        self.release()
-        self.check, self._queued = check, queued
+    def replace_check(self, check: Check) -> None:
+        """Takes a new configuration. Whoever waits for a run of the old check gets one of the new."""
+        if _listens(self.check):
+            queued, self._queued = self._queued, None
+            self.release()
+            self._queued = queued
+        self.check = check
 
     async def _work(self) -> None:
         loop, waited = asyncio.get_running_loop(), False
@@ -99,33 +103,44 @@ class CheckRunner:
         while self._queued:
             if (pause := self._free_at - loop.time()) > 0:
                 await asyncio.sleep(pause)
+            if isinstance(self.check, StreamCheck) and self._listener and self._listener.cancel():
+                await asyncio.wait([self._listener])  # a stream has one reader at a time
             (done, round), self._queued = self._queued, None
-            self._free_at = loop.time() + min(NEWS_SPACING if self.check.watches else SPACING, self.check.every)
+            self._free_at = loop.time() + min(EVENT_SPACING if _listens(self.check) else SPACING, self.check.every)
             try:
                 await self._run(round.new_round() if waited else round)
                 self.finished = loop.time()
             finally:
                 done.set()
             waited = True
-            if self.check.watches and not self._watcher:
-                self._watcher = asyncio.create_task(self._watch())
+            if _listens(self.check) and (not self._listener or self._listener.done()):
+                self._start_listener()
 
-    async def _watch(self) -> None:
+    def _start_listener(self) -> None:
+        if isinstance(self.check, StreamCheck):
+            self._listener = asyncio.create_task(self._run_on_data(self.check))
+        elif isinstance(self.check, Watching):
+            self._listener = asyncio.create_task(self._run_on_events(self.check))
+
+    async def _run_on_data(self, stream: StreamCheck) -> None:
+        try:
+            await stream.wait_for_data()
+        except Exception:
+            log.debug("%s cannot wait for data; its timer goes on", self.name, exc_info=True)
+        else:
+            self.request(self._host.new_round())
+
+    async def _run_on_events(self, check: Watching) -> None:
         while True:
             try:
-                await self.check.watch(self._host)
-                findings = [*map(safe, self.check.heard(self._host))]
+                await check.watch(self._host)
+                findings = [*map(sanitize, check.heard(self._host))] if hasattr(check, "heard") else []
             except Exception:
                 log.debug("%s cannot watch; its timer goes on", self.name, exc_info=True)
-                self._watcher = None
                 return
-            try:
-                self._reading_news = "logs" in self.check.groups
-                if findings:
-                    await self._ledger.apply(partial(policy.observe_occurrences, check=self.name, findings=findings))
-                await self.request(self._host.new_round()).wait()
-            finally:
-                self._reading_news = False
+            if findings:
+                await self._ledger.apply(partial(policy.observe_occurrences, check=self.name, findings=findings))
+            await self.request(self._host.new_round()).wait()
 
     async def _run(self, round: Host) -> None:
         ledger = self._ledger
@@ -149,7 +164,11 @@ class CheckRunner:
             )
 
 
-async def _released(check: Check, tasks: list[asyncio.Task[None]]) -> None:
+def _listens(check: Check) -> bool:
+    return isinstance(check, StreamCheck) or hasattr(check, "watch")  # quicker than asking the protocol
+
+
+async def _release_after(check: Check, tasks: list[asyncio.Task[None]]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
     try:
         async with asyncio.timeout(RELEASE):
@@ -170,13 +189,13 @@ class CheckPool:
         """Returns the checks that are new or changed."""
         old, self.runners = self.runners, {}
         changed = [name for name, check in checks.items() if name not in old or not check.same_as(old[name].check)]
-        notes = self._ledger.notes = _notes_for(checks, self._ledger)
+        notes = self._ledger.notes = _carry_notes_over(checks, self._ledger)
         for name, check in checks.items():
             runner = self.runners[name] = (
                 old.pop(name) if name in old else CheckRunner(name, check, self._host, self._ledger)
             )
             if name in changed and runner.check is not check:
-                runner.change(check)
+                runner.replace_check(check)
             runner.check.identity = name
             runner.check.notes = notes.setdefault(f"{name} {check.kind}", Notes())
         running = [runner.check for runner in self.runners.values()]
@@ -216,11 +235,7 @@ class CheckPool:
                 behind = [name for name, runner in self.runners.items() if runner.behind]
                 while behind:
                     await self.run(behind)
-                    behind = [
-                        name
-                        for name, runner in self.runners.items()
-                        if runner.check.has_backlog() and not runner.paused
-                    ]
+                    behind = [name for name, runner in self.runners.items() if runner.has_backlog]
                     if enough():  # a storm can go on for long
                         break
         with contextlib.suppress(TimeoutError):
@@ -236,12 +251,12 @@ class CheckPool:
         ]
         try:
             for runner in runners:
-                runner.held_off = True
+                runner.suspended = True
             await asyncio.gather(*(runner.release() for runner in runners))
             yield
         finally:
             for runner in runners:
-                runner.held_off = False
+                runner.suspended = False
 
     def set_timers(self) -> None:
         """One timer for each interval, so that an idle node is woken once a round."""
@@ -269,7 +284,7 @@ class CheckPool:
         await asyncio.gather(*(runner.release() for runner in self.runners.values()))
 
 
-def _notes_for(checks: Mapping[str, Check], ledger: Ledger) -> dict[str, Notes]:
+def _carry_notes_over(checks: Mapping[str, Check], ledger: Ledger) -> dict[str, Notes]:
     """The notes under the new configuration. They follow a renamed check, and outlast one that is removed."""
     record, (renamed, copied) = ledger.record, policy.succession(ledger.record, ledger.plan)
     known = {*checks, *record.checks, *record.removed_checks} - renamed.keys()
@@ -287,10 +302,10 @@ def known_groups(checks: Mapping[str, Check]) -> set[str]:
 def select(checks: Mapping[str, Check], names: Iterable[str] = (), groups: Iterable[str] = ()) -> list[str]:
     """With no names or groups, every quick check. A deep check runs only by its name, or as `deep`."""
     named, asked = set(names), {group.strip().lower() for group in groups}
-    for stranger in named - checks.keys():
-        raise BadInput(f"no check is named {stranger[:64]!r}; {suggest(stranger[:64], checks)}")
-    for stranger in asked - known_groups(checks):
-        raise BadInput(f"no group is named {stranger[:64]!r}; {suggest(stranger[:64], known_groups(checks))}")
+    for unknown in named - checks.keys():
+        raise BadInput(f"no check is named {unknown[:64]!r}; {suggest(unknown[:64], checks)}")
+    for unknown in asked - known_groups(checks):
+        raise BadInput(f"no group is named {unknown[:64]!r}; {suggest(unknown[:64], known_groups(checks))}")
     if DEEP in asked and not any(check.deep for check in checks.values()):
         raise BadInput('no check is in the group deep, so nothing can be tested; give one `groups = ["deep"]`')
     all_quick = not (named or asked) or not asked.isdisjoint(EVERY_QUICK)

@@ -1,5 +1,5 @@
 """The kinds of check, one to a module. This is also the interface for kinds in other packages."""
 
-from nodevet.checks.base import Check, Findings, HostPath, failed, lost, passed, skipped, unknown, warned
+from nodevet.checks.base import Check, Findings, HostPath, StreamCheck, failed, lost, passed, skipped, unknown, warned
 
-__all__ = ["Check", "Findings", "HostPath", "failed", "lost", "passed", "skipped", "unknown", "warned"]
+__all__ = ["Check", "Findings", "HostPath", "StreamCheck", "failed", "lost", "passed", "skipped", "unknown", "warned"]

@@ -36,7 +36,7 @@ async def _run(check: Check, host: Host) -> list[Finding]:
         async with asyncio.timeout(check.timeout + OVERRUN):
             result = await check.run(host.within(check.timeout))
         findings = [result] if isinstance(result, Finding) else list(result)
-        return [safe(finding) for finding in _within_limits(findings)] or [skipped("nothing to check")]
+        return [sanitize(finding) for finding in _within_limits(findings)] or [skipped("nothing to check")]
     except (Hung, TimeoutError):
         problem = f"no answer within {check.timeout}"
     except Unreadable as error:
@@ -65,19 +65,19 @@ def _within_limits(findings: list[Finding]) -> list[Finding]:
     return [*occurrences, *(finding for *_, finding in polled[:MAX_FINDINGS])]
 
 
-def safe(finding: Finding) -> Finding:
+def sanitize(finding: Finding) -> Finding:
     lines = finding.evidence[:MAX_EVIDENCE].splitlines()
     return replace(
         finding,
         subject=one_line(str(finding.subject)),
         code=as_code(finding.code),
         message=one_line(str(finding.message)),
-        device=finding.device and _safe_device(finding.device),
+        device=finding.device and _sanitize_device(finding.device),
         evidence="\n".join(one_line(line, MAX_EVIDENCE) for line in lines),
     )
 
 
-def _safe_device(device: Device) -> Device:
+def _sanitize_device(device: Device) -> Device:
     texts = {name: one_line(value, 96) for name, value in asdict(device).items() if isinstance(value, str)}
     numbered = device.index is not None and 0 <= device.index < 65536
     return replace(device, index=device.index if numbered else None, **texts)

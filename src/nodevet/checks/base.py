@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Protocol, Self, dataclass_transform, runtime_checkable
 
 import msgspec
 from msgspec import StructMeta
@@ -42,22 +42,6 @@ class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
     async def run(self, host: Host) -> Findings:
         """One finding or more for each subject. An exception makes the check `unknown`."""
         raise NotImplementedError
-
-    async def watch(self, host: Host) -> None:
-        """For a kind that follows a stream: returns when there is news, which `run` is then called to read."""
-        raise NotImplementedError
-
-    def heard(self, host: Host) -> Sequence[Finding]:
-        """After `watch`: occurrences that are known already, and needn't wait for the `run` that follows."""
-        return ()
-
-    def unread(self) -> bool:
-        """For a kind that follows a stream: whether there is news that no `run` has read yet. It must not block."""
-        return False
-
-    def has_backlog(self) -> bool:
-        """For such a kind: whether its latest `run` stopped before the end of the stream."""
-        return False
 
     def may_be_timeout(self, finding: Finding) -> bool:
         """Whether this failure could come from a missed deadline, and so proves nothing if the agent was stalled."""
@@ -122,12 +106,38 @@ class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         return f"{self.kind} {hashlib.sha256(msgspec.json.encode(options, enc_hook=str)).hexdigest()[:24]}"
 
     @property
-    def watches(self) -> bool:
-        return type(self).watch is not Check.watch
-
-    @property
     def kind(self) -> str:
         return str(self.__struct_config__.tag)
+
+
+class StreamCheck(Check):
+    """A kind that reads a stream, such as a log. Each `run` reads on from where the last one stopped.
+
+    The agent runs it as soon as there is data, and a gate waits briefly until that data has been judged.
+    """
+
+    async def wait_for_data(self) -> None:
+        """Returns when there is something to read. It is called between runs, and is cancelled before the next."""
+        raise NotImplementedError
+
+    def has_unread(self) -> bool:
+        """Whether there is data that no `run` has read yet. It must not block."""
+        raise NotImplementedError
+
+    def has_backlog(self) -> bool:
+        """Whether the latest `run` stopped before the end of the stream."""
+        return False
+
+
+@runtime_checkable
+class Watching(Protocol):
+    """A polled kind that also hears events, so that a poll need not wait for its timer.
+
+    It may also have `heard(host)`, which gives the occurrences that are known as soon as `watch` has returned.
+    """
+
+    async def watch(self, host: Host) -> None:
+        """Returns when an event calls for a poll. It goes on while `run` works."""
 
 
 class HostPath(str):

@@ -18,13 +18,13 @@ class Kerberos(Check, tag="kerberos"):
         try:
             done = await host.run(["klist", "-s"], {"KRB5CCNAME": self.cache} if self.cache else {}, subject)
         except Hung as hung:
-            if isinstance(hung, DeadlineMissed) and hung.interruption:
-                return unknown(subject, f"klist {hung.interruption}")
+            if isinstance(hung, DeadlineMissed) and (why := hung.find_interruption()):
+                return unknown(subject, f"klist {why}")
             return failed(subject, "ticket-cache-hung", f"klist hangs on {cache}: no answer within {self.timeout}")
         except OSError as error:
             return unknown(subject, f"cannot run klist: {error.strerror}")
-        if done.interruption:
-            return unknown(subject, f"klist {done.interruption}")
+        if why := done.find_interruption():
+            return unknown(subject, f"klist {why}")
         if done.status == 0:
             return passed(subject, f"{cache} holds a valid ticket")
         if done.status == 1:

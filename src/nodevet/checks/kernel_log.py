@@ -1,7 +1,8 @@
 import asyncio
+import math
 import os
 import stat
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -9,32 +10,30 @@ from typing import ClassVar
 import msgspec
 from msgspec.structs import replace
 
-from nodevet.checks import Check, Findings, HostPath, passed, skipped, unknown
+from nodevet.checks import Check, Findings, HostPath, StreamCheck, passed, skipped, unknown
 from nodevet.checks.kernel import failovers
 from nodevet.checks.kernel.follower import Cursor, Follower
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.sources import KmsgSource, TextSource
 from nodevet.config import Duration, OptionError
 from nodevet.errors import BadInput
-from nodevet.host import Host, Unreadable, boot
+from nodevet.host import Host, Unreadable, boot, file_probes, log_probes
 from nodevet.host.kmsg import Kmsg, is_kmsg
 from nodevet.model import Finding, Outcome, Remedy, Subject
 
 KMSG = "/dev/kmsg"
-LOOK_AGAIN = 2.0
+REOPEN_EVERY = 2.0
 SAVE_EVERY = 25.0  # seconds. Past harmless records the stored cursor lags, as reading them again does no harm
 
 
 @dataclass
-class _Reading:
+class _LogState:
     follower: Follower | None = None
     saved_at: float = 0.0
     rules: Rules | None = None
-    ran: asyncio.Event = field(default_factory=asyncio.Event)
-    waiter: asyncio.Task[None] | None = None
 
 
-class KernelLog(Check, tag="kernel_log"):
+class KernelLog(StreamCheck, tag="kernel_log"):
     """The kernel reports no fault of a GPU, adapter, disk, memory or file system. See [the kernel log](kernel-log.md).
 
     Without `path`, it is skipped where there is no `/dev/kmsg`, or where only root may read it.
@@ -53,13 +52,13 @@ class KernelLog(Check, tag="kernel_log"):
     def __post_init__(self) -> None:
         if self.rules:
             try:
-                self._reading.rules = Rules.load(self.rules)
+                self._state.rules = Rules.load(self.rules)
             except BadInput as error:
                 raise OptionError("rules", str(error)) from None
 
     @cached_property
-    def _reading(self) -> _Reading:
-        return _Reading()
+    def _state(self) -> _LogState:
+        return _LogState()
 
     @property
     def source(self) -> str:
@@ -67,32 +66,29 @@ class KernelLog(Check, tag="kernel_log"):
 
     @property
     def site_rules(self) -> Rules | None:
-        return self._reading.rules if self.rules else None
+        return self._state.rules if self.rules else None
 
     async def run(self, host: Host) -> Findings:
-        reading, path = self._reading, str(self.path or KMSG)
-        await self._stop_waiting()
+        state, path = self._state, str(self.path or KMSG)
         try:
-            if reading.follower and boot.boot_id(host) not in ("", reading.follower.cursor.boot_id):
+            if state.follower and boot.boot_id(host) not in ("", state.follower.cursor.boot_id):
                 await self.release()
-            follower = reading.follower = reading.follower or await self._open(host, path)
+            follower = state.follower = state.follower or await self._open(host, path)
             before = msgspec.json.encode(follower.cursor.memory), follower.cursor.old
             findings = await failovers.with_patience(await follower.read(host), host, self.neighbours)
         except BaseException as error:
-            self._close()  # what was read but not reported is read again, from the stored cursor
+            await self.release()  # what was read but not reported is read again, from the stored cursor
             absent = isinstance(error, FileNotFoundError | Unreadable)
             if not self.path and (absent or (isinstance(error, PermissionError) and os.geteuid() != 0)):
                 return skipped(f"{KMSG} is not there" if absent else f"only root may read {KMSG} here")
             raise
-        finally:
-            reading.ran.set()
         # Nothing is awaited from here on, so the cursor is stored in one transaction with these findings' faults.
         moved = before != (msgspec.json.encode(follower.cursor.memory), follower.cursor.old)
-        if findings or moved or host.clock() - reading.saved_at > SAVE_EVERY:
+        if findings or moved or host.clock() - state.saved_at > SAVE_EVERY:
             self.notes.data["cursor"] = msgspec.json.decode(msgspec.json.encode(follower.cursor))
-            reading.saved_at = host.clock()
+            state.saved_at = host.clock()
         if any(check.kind == "gpu" and check.labels() for check in self.neighbours):
-            findings = [_hearsay(finding) if finding.code == "driver-mismatch" else finding for finding in findings]
+            findings = [_as_warning(finding) if finding.code == "driver-mismatch" else finding for finding in findings]
         if not follower.caught_up:
             return [*findings, unknown(Subject.NODE, f"still reading the earlier lines of {path}")]
         return [*findings, passed(Subject.NODE, f"nothing is wrong in {path}")]
@@ -101,7 +97,7 @@ class KernelLog(Check, tag="kernel_log"):
         where, mode, device = await _locate(host, path)
         if not (stat.S_ISREG(mode) or is_kmsg(mode, device)):
             raise Unreadable(f"{path} is neither the kernel's log device nor a text file")
-        rules = self._reading.rules = self._reading.rules or Rules.load()
+        rules = self._state.rules = self._state.rules or Rules.load()
         cursor = self._cursor(path, boot.boot_id(host), text=stat.S_ISREG(mode))
         if stat.S_ISREG(mode):
             return Follower(TextSource(where, rules, cursor.position), rules, cursor)
@@ -126,49 +122,28 @@ class KernelLog(Check, tag="kernel_log"):
 
     async def evidence(self, host: Host) -> bytes:
         path, _, _ = await _locate(host, str(self.path or KMSG))
-        return bytes(await host.probe(f"the end of {path}", "log_files.last_lines", path))
+        return await host.probe(f"the end of {path}", log_probes.last_lines, path)
 
-    async def watch(self, host: Host) -> None:
-        reading = self._reading
-        while True:
-            reading.ran.clear()
-            if not reading.follower and self.path:  # a log that was named and can't be read may be there soon
-                return await asyncio.sleep(LOOK_AGAIN)
-            if not reading.follower:
-                await reading.ran.wait()
-            elif reading.follower.more:
-                return None
-            else:
-                waiter = reading.waiter = asyncio.create_task(reading.follower.source.news())
-                await asyncio.wait([waiter])
-                if not waiter.cancelled():
-                    return waiter.result()
-                await reading.ran.wait()
+    async def wait_for_data(self) -> None:
+        if not (follower := self._state.follower):
+            await asyncio.sleep(REOPEN_EVERY if self.path else math.inf)  # a log that was named may be there soon
+        elif not follower.more:
+            await follower.source.wait_for_data()
 
-    def unread(self) -> bool:
-        follower, waiter = self._reading.follower, self._reading.waiter
-        woken = not waiter or waiter.done()
-        return bool(follower and (woken or follower.more or follower.source.unread()))
+    def has_unread(self) -> bool:
+        follower = self._state.follower
+        return bool(follower and (follower.more or follower.source.has_unread()))
 
     def has_backlog(self) -> bool:
-        return bool(self._reading.follower and self._reading.follower.more)
-
-    async def _stop_waiting(self) -> None:
-        """One reader at a time: a run on the timer takes the source from `watch`."""
-        if (waiter := self._reading.waiter) and waiter.cancel():
-            await asyncio.wait([waiter])
+        return bool(self._state.follower and self._state.follower.more)
 
     async def release(self) -> None:
-        await self._stop_waiting()
-        self._close()
-
-    def _close(self) -> None:
-        follower, self._reading.follower = self._reading.follower, None
-        if follower:
+        if follower := self._state.follower:
+            self._state.follower = None
             follower.source.close()
 
 
-def _hearsay(finding: Finding) -> Finding:
+def _as_warning(finding: Finding) -> Finding:
     """Any user can cause this line with libraries of their own. The `gpu` check fails by itself if it is the node's."""
     return replace(finding, outcome=Outcome.WARN, remedy=Remedy.NONE)
 
@@ -177,10 +152,10 @@ async def _locate(host: Host, path: str) -> tuple[str, int, int]:
     """Where the log is for us, its mode and its device number."""
     where = host.path(path)
     try:
-        mode, device = await host.probe(path, "kind_of", where)
+        mode, device, _, _ = await host.probe(path, file_probes.file_info, where)
     except FileNotFoundError:
         if path.startswith("/dev/"):
             raise
         where = path  # a container may be given the log apart from the root
-        mode, device = await host.probe(path, "kind_of", where)
+        mode, device, _, _ = await host.probe(path, file_probes.file_info, where)
     return where, mode, device

@@ -14,9 +14,11 @@ from msgspec.structs import replace
 from nodevet.checks import Check, Findings, failed, script_output, script_subjects, unknown
 from nodevet.config import Duration
 from nodevet.errors import BadInput
-from nodevet.host import Host, Hung, Unreadable
+from nodevet.host import Host, Hung, Unreadable, file_probes
 from nodevet.host.commands import Completed, DeadlineMissed
 from nodevet.model import Finding, Outcome, Subject, one_line
+
+Ending = Completed | DeadlineMissed
 
 
 class Convention(StrEnum):
@@ -74,28 +76,48 @@ class Script(Check, tag="script"):
     async def run(self, host: Host) -> Findings:
         self._last_output.clear()
         try:
-            if refusal := await self._refusal(host):
+            if refusal := await self._find_refusal(host):
                 self._last_output.append(refusal.detail)
                 return replace(unknown(Subject.NODE, refusal.public), evidence=refusal.detail)
-            done = await host.run(self.command, self.env, f"script {self.identity}", self.folder)
+            ending: Ending = await host.run(self.command, self.env, f"script {self.identity}", self.folder)
         except DeadlineMissed as timed_out:
-            done, why = timed_out.output, self.interruption(timed_out)
-            ending = unknown(Subject.NODE, f"{self._name} {why}") if why else self._hang(timed_out)
-            findings = _cut_short(ending, done)
+            ending = timed_out
         except Hung as hung:
             return self._hang(hung)
         except OSError as error:
             hint = "; is it executable, with a valid #! line and Unix line endings?" * (error.errno == errno.ENOEXEC)
             return unknown(Subject.NODE, f"cannot run {self._name}: {error.strerror}{hint}")
-        else:
-            findings = self._judge(done)
-        self._last_output.append(_evidence(done))
-        left_out = script_subjects.update(self.notes, findings, self.fail_after)
+        findings = self.judge_ending(ending)
+        self._last_output.append(_evidence(_output(ending)))
+        left_out = script_subjects.track(self.notes, findings, self.fail_after)
         return [*findings, *(unknown(subject, f"{subject} was bad, and is no longer reported") for subject in left_out)]
 
-    def interruption(self, ending: Completed | DeadlineMissed) -> str:
-        """Why this ending says nothing about the node, or ""."""
-        return ending.interruption
+    def judge_ending(self, ending: Ending) -> list[Finding]:
+        """The findings of a run that was started. If the script could not do its work, that is `unknown`."""
+        if why := ending.find_interruption() or self._find_missing_program(ending):
+            return _cut_short(unknown(Subject.NODE, f"{self._name} {why}"), _output(ending))
+        return self.judge_result(ending)
+
+    def judge_result(self, ending: Ending) -> list[Finding]:
+        """The findings that the output and the exit status give, whatever led to that status."""
+        if isinstance(ending, DeadlineMissed):
+            return _cut_short(self._hang(ending), ending.output)
+        outcomes = _OUTCOMES[self.convention]
+        outcome = outcomes[ending.status if 0 <= ending.status < len(outcomes) else -1]
+        how = f"exited with status {ending.status}" if ending.status >= 0 else ending.find_interruption()
+        try:
+            findings = script_output.parse(ending.stdout)
+        except Unreadable as error:
+            findings, how = script_output.bad_findings(ending.stdout), f"printed findings that cannot be read: {error}"
+            if outcome is Outcome.PASS:
+                return _cut_short(unknown(Subject.NODE, f"{self._name} {how}"), ending)
+        else:
+            # The exit status counts too, unless the findings already explain it.
+            as_bad = list(Outcome)[list(Outcome).index(outcome) :]
+            if any(finding.outcome in as_bad for finding in findings) or (findings and outcome is Outcome.PASS):
+                return findings
+        message = self._first_useful_line(ending.stderr if findings else _text(ending)) or f"{self._name} {how}"
+        return [*findings, script_output.ScriptFinding(outcome, message=message, evidence=_evidence(ending)).finding()]
 
     def may_be_timeout(self, finding: Finding) -> bool:
         return finding.code == "script-timeout"
@@ -108,7 +130,7 @@ class Script(Check, tag="script"):
         return "".join(self._last_output).encode(errors="replace")
 
     async def preflight(self, host: Host) -> str:
-        refusal = await self._refusal(host)
+        refusal = await self._find_refusal(host)
         return refusal.detail if refusal else ""
 
     @property
@@ -120,7 +142,7 @@ class Script(Check, tag="script"):
         """An `unknown` opens no fault to hold its evidence, so it is kept here for `nodevet bundle`."""
         return []
 
-    async def _refusal(self, host: Host) -> _NotRun | None:
+    async def _find_refusal(self, host: Host) -> _NotRun | None:
         search = self.env.get("PATH") or os.environ.get("PATH") or os.defpath
         if not (program := await host.which(self.command[0], search)):
             return _NotRun(
@@ -134,12 +156,12 @@ class Script(Check, tag="script"):
                 break
             if file := await host.which(word, search + ":/" if interpreted else search):
                 # `python3 FILE`, or `taskset -c 0 FILE`; but `test -e FILE` runs nothing of it.
-                if interpreted or (await host.probe(file, "stat", file))[0] & 0o111:
+                if interpreted or (await host.probe(file, file_probes.file_info, file))[0] & 0o111:
                     code.append(file)
             elif interpreted and word.startswith("/") and not re.search(r"\s|/$", word):
                 public = f"cannot run {self._name}: no such file; `nodevet doctor` says which"
                 return _NotRun(public, f"cannot run {word}: no such file")
-        if os.geteuid() == 0 and (why := await host.probe(self.command[0], "distrust", code)):
+        if os.geteuid() == 0 and (why := await host.probe(self.command[0], file_probes.find_untrusted, code)):
             public = f"root refuses to run {self._name}: another user could change it; `nodevet doctor` says how"
             return _NotRun(public, f"root refuses to run {self.command[0]}: {why}")
         return None
@@ -148,29 +170,12 @@ class Script(Check, tag="script"):
         why = str(hung) or f"it did not end within {self.timeout}"
         return failed(Subject.NODE, "script-timeout", f"{self._name} hangs: {why}")
 
-    def _judge(self, done: Completed) -> list[Finding]:
-        if why := self.interruption(done):
-            return _cut_short(unknown(Subject.NODE, f"{self._name} {why}"), done)
-        text = f"{script_output.before_json(done.stdout)}\n{done.stderr}"
-        if done.status in (126, 127) and _NOT_STARTED.search(done.stderr):  # how shells and env say so
-            said = self._first_useful_line(text) or f"it exited with status {done.status}"
-            return _cut_short(unknown(Subject.NODE, f"{self._name} lacks a program: {said}"), done)
-        outcomes = _OUTCOMES[self.convention]
-        outcome = outcomes[done.status if 0 <= done.status < len(outcomes) else -1]
-        ended = f"exited with status {done.status}" if done.status >= 0 else done.interruption
-        try:
-            findings = script_output.parse(done.stdout)
-        except Unreadable as error:
-            findings, ended = script_output.bad_findings(done.stdout), f"printed findings that cannot be read: {error}"
-            if outcome is Outcome.PASS:
-                return _cut_short(unknown(Subject.NODE, f"{self._name} {ended}"), done)
-        else:
-            # The exit status speaks too, unless the findings already explain it.
-            as_bad = list(Outcome)[list(Outcome).index(outcome) :]
-            if any(finding.outcome in as_bad for finding in findings) or (findings and outcome is Outcome.PASS):
-                return findings
-        message = self._first_useful_line(done.stderr if findings else text) or f"{self._name} {ended}"
-        return [*findings, script_output.Reported(outcome, message=message, evidence=_evidence(done)).finding()]
+    def _find_missing_program(self, ending: Ending) -> str | None:
+        # This is how shells and env say so.
+        if isinstance(ending, Completed) and ending.status in (126, 127) and _NOT_STARTED.search(ending.stderr):
+            said = self._first_useful_line(_text(ending)) or f"it exited with status {ending.status}"
+            return f"lacks a program: {said}"
+        return None
 
     def _first_useful_line(self, text: str) -> str:
         for line in text.splitlines():
@@ -183,6 +188,14 @@ class Script(Check, tag="script"):
 def _cut_short(ending: Finding, done: Completed) -> list[Finding]:
     """What a run that didn't finish found bad still counts. Its passes don't."""
     return [*script_output.bad_findings(done.stdout), replace(ending, evidence=_evidence(done))]
+
+
+def _output(ending: Ending) -> Completed:
+    return ending.output if isinstance(ending, DeadlineMissed) else ending
+
+
+def _text(done: Completed) -> str:
+    return f"{script_output.before_json(done.stdout)}\n{done.stderr}"
 
 
 def _evidence(done: Completed) -> str:

@@ -16,7 +16,7 @@ _JSON_LINE = re.compile(r"^[ \t]*(\{|\[\s*(\{|$))", re.MULTILINE)
 _OBJECT = re.compile(r"(?:^|[\[,])[ \t]*(\{)", re.MULTILINE)
 
 
-class Reported(msgspec.Struct):
+class ScriptFinding(msgspec.Struct):
     """A finding as a script prints it."""
 
     outcome: Outcome
@@ -52,7 +52,7 @@ def parse(stdout: str) -> list[Finding]:
             values = [json.loads(line) for line in lines if '"outcome"' in line] or [json.loads(text)]
         return _findings(values)
     except msgspec.ValidationError as error:
-        key = re.search(rf"at `\$\.({'|'.join(Reported.__struct_fields__)})\b[\w.]*`$", str(error))
+        key = re.search(rf"at `\$\.({'|'.join(ScriptFinding.__struct_fields__)})\b[\w.]*`$", str(error))
         raise Unreadable(f"`{key[1]}` is not valid" if key else "each must be an object with `outcome`") from None
     except (ValueError, RecursionError):
         raise Unreadable("they are not valid JSON") from None
@@ -85,4 +85,4 @@ def _findings(values: list[object]) -> list[Finding]:
     items = [item for items in msgspec.convert(lists, list[list[dict[str, object]]]) for item in items]
     for item in items:
         item.update({key: str(item[key]).strip().lower() for key in ("outcome", "remedy") if item.get(key)})
-    return [msgspec.convert(item, Reported).finding() for item in items]
+    return [msgspec.convert(item, ScriptFinding).finding() for item in items]

@@ -33,7 +33,7 @@ class TcpPort(Check, tag="tcp_port"):
     async def run(self, host: Host) -> Finding:
         where = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
         try:
-            why = await tcp.refusal(host, self.host, self.port)
+            why = await tcp.find_connect_problem(host, self.host, self.port)
         except Hung:
             why = f"no answer within {self.timeout}"
         subject = f"tcp:{where}"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from nodevet.host.subject_locks import SubjectLocks
 from nodevet.runtime.children import Child, Hung
+from nodevet.runtime.text import decode_text
 
 MAX_OUTPUT = 64 * 1024
 NO_FORK = "could not start a process, for lack of memory or of process ids"
@@ -35,9 +36,8 @@ class Completed:
     stderr: str
     is_cut: bool = False  # there may have been more of stdout
 
-    @property
-    def interruption(self) -> str:
-        """What kept the program from doing its work, or "". Its status then says nothing of what it checks."""
+    def find_interruption(self) -> str | None:
+        """What kept the program from doing its work, if anything did. Its status then says nothing of its subject."""
         if self.status < 0:
             return f"was ended by signal {-self.status}"
         if number := self._childs_signal():
@@ -52,7 +52,7 @@ class Completed:
             or (self.status in (2, 254) and not last and _NO_FORK.match(_last_line(self.stdout)))
         ):
             return NO_FORK
-        return ""
+        return None
 
     def _childs_signal(self) -> int:
         if 128 < self.status <= 128 + signal.SIGRTMAX:  # as a shell passes it on
@@ -70,10 +70,9 @@ class DeadlineMissed(Hung):
         super().__init__("")
         self.output = output
 
-    @property
-    def interruption(self) -> str:
-        """As for `Completed`: it was only waiting to be able to fork."""
-        return NO_FORK if _FORK_RETRY.search(_last_line(self.output.stderr or self.output.stdout)) else ""
+    def find_interruption(self) -> str | None:
+        """What kept the program from doing its work, if it was only waiting to be able to fork."""
+        return NO_FORK if _FORK_RETRY.search(_last_line(self.output.stderr or self.output.stdout)) else None
 
 
 def _last_line(text: str) -> str:
@@ -81,7 +80,7 @@ def _last_line(text: str) -> str:
 
 
 async def run(
-    turns: SubjectLocks,
+    locks: SubjectLocks,
     subject: str,
     argv: Sequence[str],
     env: Mapping[str, str],
@@ -92,14 +91,14 @@ async def run(
     """Raises `Hung` at the deadline, and `OSError` if the program can't be started."""
     output = None
     try:
-        async with turns.take(subject, deadline):
+        async with locks.take(subject, deadline):
             child = Child([*_LAUNCHER, folder, *argv], env={**os.environ, **env}, stdin=False)
             stdout, stderr = _Capture(child.stdout, keep), _Capture(child.stderr, MAX_OUTPUT)
             try:
                 status = await asyncio.shield(child.status)
             finally:
                 output = stdout.close(), stderr.close(), stdout.is_full
-                turns.abandon(subject, child)
+                locks.abandon(subject, child)
     except Hung:
         if output:
             raise DeadlineMissed(Completed(-signal.SIGKILL, *output)) from None
@@ -140,4 +139,4 @@ class _Capture:
         self._pause.cancel()
         self._read()
         self._pause.cancel()
-        return self._data.decode("utf-8-sig", "replace")
+        return decode_text(bytes(self._data), "replace")

@@ -3,8 +3,9 @@
 import os
 from dataclasses import dataclass
 
-from nodevet.host import pci
+from nodevet.host import file_probes, pci
 from nodevet.host.view import Host
+from nodevet.runtime.text import decode_text
 
 _ROLES = {"10de": ("GPU",), "1002": ("GPU", "accelerator")}  # by vendor; an NVSwitch is an accelerator
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/run/host/container-manager", "/.singularity.d")
@@ -43,15 +44,21 @@ async def in_container(host: Host) -> bool:
     return any([await host.folders(mark) for mark in _CONTAINER_MARKS])
 
 
-def share(variable: str) -> list[str] | None:
+def visible_devices(variable: str) -> list[str] | None:
     """The GPUs that a variable such as `CUDA_VISIBLE_DEVICES` names; None if it isn't set."""
     value = os.environ.get(variable)
     return None if value in (None, "all") else [name.strip() for name in str(value).split(",") if name.strip()]
 
 
-async def imex_nodes(host: Host, path: str) -> str | None:
-    """The text of the IMEX nodes file, which may lie on a network file system."""
+async def imex_nodes(host: Host, path: str) -> str:
+    """The text of the IMEX nodes file, which may lie on a network file system. It is empty if there is no file."""
     # IMEX may run on the host while the GPU Operator holds the driver.
-    files = [str(root.absolute() / path.lstrip("/")) for root in (host.driver_root, host.root)]
-    texts: list[str | None] = await host.probe(files[0], "read_all", files)
-    return next((text for text in texts if text is not None), None)
+    for root in (host.driver_root, host.root):
+        file = str(root.absolute() / path.lstrip("/"))
+        try:
+            return decode_text(await host.probe(file, file_probes.read_bytes, file, file_probes.MAX_FILE), "replace")
+        except ChildProcessError:  # our own trouble says nothing about the file
+            raise
+        except OSError:
+            continue
+    return ""

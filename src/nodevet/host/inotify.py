@@ -19,7 +19,7 @@ class FileWatch:
         if self._descriptor < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
-    async def news(self) -> None:
+    async def wait_for_data(self) -> None:
         # The watch on a file that was rotated away stays: its writer may not have noticed yet.
         wanted = (self._path, _MODIFY), (os.path.dirname(self._path), _CREATE | _MOVED_TO)
         watches = [_libc.inotify_add_watch(self._descriptor, os.fsencode(path), mask) for path, mask in wanted]
@@ -29,7 +29,7 @@ class FileWatch:
         with contextlib.suppress(BlockingIOError):
             os.read(self._descriptor, 65536)
 
-    def has_news(self) -> bool:
+    def has_unread(self) -> bool:
         poll = select.poll()
         poll.register(self._descriptor, select.POLLIN)
         return bool(poll.poll(0))

@@ -33,7 +33,7 @@ class Kmsg:
                 continue
             yield record
 
-    async def news(self) -> None:
+    async def wait_for_data(self) -> None:
         await readable(self._descriptor)
 
     def close(self) -> None:

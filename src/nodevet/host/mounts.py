@@ -2,12 +2,13 @@
 
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from nodevet.config import Size
-from nodevet.host.view import Host, Unreadable
+from nodevet.host import file_probes
+from nodevet.host.view import Host, T, Ts, Unreadable
 
 NETWORK_TYPES = frozenset(
     {"afs", "beegfs", "ceph", "ceph-fuse", "cifs", "daos", "glusterfs", "gpfs", "juicefs", "lustre", "nfs", "nfs4"}
@@ -60,17 +61,6 @@ class Room:
     free: int
 
 
-@dataclass(frozen=True)
-class _AskRoom:
-    """A source for `Host.once`, equal to any other for the same path."""
-
-    path: str
-
-    async def __call__(self, host: Host) -> tuple[Room, Room]:
-        space, inodes = await ask(host, "file_probes.room", self.path)
-        return Room(*space), Room(*inodes)
-
-
 async def table(host: Host) -> dict[str, MountEntry]:
     """The topmost mount at each mount point."""
     return host.read_once(_read)
@@ -84,33 +74,38 @@ async def holding(host: Host, path: str | Path) -> MountEntry | None:
 
 async def usage(host: Host, path: str | Path) -> Usage:
     """Asks the file system itself, and no other. Raises `Hung`, or `OSError` if it is stale."""
-    real, total, free, inodes, free_inodes = await ask(host, "statfs", path)
+    real, total, free, inodes, free_inodes = await ask(host, file_probes.statfs, path)
     inside = Path("/") / Path(real).relative_to(host.root) if Path(real).is_relative_to(host.root) else path
     return Usage(str(inside), Size(total), Size(free), inodes, free_inodes)
 
 
 async def room(host: Host, path: str) -> tuple[Room, Room]:
     """Bytes and inodes, asked once a round. Raises as `usage` does."""
-    return await host.once(_AskRoom(path))
+    return await host.once(_read_room, path)
+
+
+async def _read_room(host: Host, path: str) -> tuple[Room, Room]:
+    space, inodes = await ask(host, file_probes.room, path)
+    return Room(*space), Room(*inodes)
 
 
 async def planned_type(host: Host, path: str) -> str:
     """What /etc/fstab would mount at `path`, or ""."""
-    text = (await host.probe("/etc/fstab", "read_all", [host.path("/etc/fstab")]))[0] or ""
+    text = await host.probe("/etc/fstab", file_probes.read_text, host.path("/etc/fstab")) or ""
     rows = (line.split() for line in text.split("\n") if not line.lstrip().startswith("#"))
     return next((row[2] for row in rows if len(row) > 2 and Path(_unescape(row[1])) == Path(path)), "")
 
 
 async def mode(host: Host, path: str | Path) -> int:
     """The `st_mode` of a file, which may lie on a mount that hangs."""
-    return int((await ask(host, "stat", path))[0])
+    return (await ask(host, file_probes.file_info, path))[0]
 
 
 async def write(host: Host, folder: str | Path) -> None:
-    await ask(host, "write", folder)
+    await ask(host, file_probes.write, folder)
 
 
-async def ask(host: Host, function: str, path: str | Path, *more: object) -> Any:
+async def ask(host: Host, function: Callable[[str, *Ts], T], path: str | Path, *more: *Ts) -> T:
     """A probe of one path, which may lie on a mount that hangs."""
     # With the id in it, a child that is stuck on a lazily unmounted file system doesn't speak for its successor.
     try:

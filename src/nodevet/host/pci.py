@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nodevet.host import file_probes
 from nodevet.host.view import Folder, Host
 
 _DEVICES = "/sys/bus/pci/devices"
@@ -60,7 +61,7 @@ async def links(host: Host, devices: Sequence[PciDevice]) -> dict[str, PciLink]:
     awake = [device for device in devices if not device.asleep]
     names = ("current_link_width", "max_link_width", "../max_link_width")
     paths = [f"{device.folder.target}/{name}" for device in awake for name in names]
-    texts = await host.probe("PCIe links", "read_all", paths)
+    texts = await host.probe("PCIe links", file_probes.read_all, paths)
     numbers = [int(text) if text and text.strip().isdigit() else 0 for text in texts]
     return {device.address: _link(*numbers[3 * at : 3 * at + 3]) for at, device in enumerate(awake)}
 

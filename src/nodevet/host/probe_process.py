@@ -9,6 +9,7 @@ from typing import Any
 
 from nodevet.runtime.children import Child
 
+Request = tuple[str, str, tuple[Any, ...]]  # a module; a function in it; the arguments
 Reply = tuple[int, Any, str | None]  # errno; the result or the error's text; a file's name
 
 
@@ -51,9 +52,7 @@ class ProbeProcess:
         self._loop.add_reader(self._child.stdout, self._read)
         self._child.status.add_done_callback(self._ended)
 
-    def send(
-        self, request: tuple[str, tuple[Any, ...]], on_start: Callable[[float], None], *, threaded: bool
-    ) -> ProbeCall:
+    def send(self, request: Request, on_start: Callable[[float], None], *, threaded: bool) -> ProbeCall:
         self._count += 1
         data = marshal.dumps((self._count, threaded, *request))
         call = self.calls[self._count] = ProbeCall(self, self._loop.time(), self._loop.create_future(), on_start)

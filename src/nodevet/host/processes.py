@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nodevet.host import mounts
+from nodevet.host import file_probes, mounts, process_probes, user_probes
 from nodevet.host.view import Host, Unreadable
 
 MAX_NAME = 15  # the kernel keeps no more of a program's name
@@ -36,7 +36,7 @@ async def table(host: Host) -> list[ProcessEntry]:
 
 
 async def among(host: Host, pids: Sequence[int]) -> list[ProcessEntry]:
-    rows = await host.probe(f"processes {pids}", "processes", host.path("/proc"), list(pids)) if pids else []
+    rows = await host.probe(f"processes {pids}", process_probes.states, host.path("/proc"), list(pids)) if pids else []
     return [ProcessEntry(*row) for row in rows]
 
 
@@ -60,9 +60,9 @@ async def command_lines(host: Host, pids: Sequence[int], subject: str) -> dict[i
 
 
 async def user_id(host: Host, user: str) -> int:
-    if user == "root":
-        return 0
-    uid = int(user) if user.isdecimal() else await host.probe(f"user {user}", "user_id", host.path("/etc/passwd"), user)
+    if user == "root" or user.isdecimal():
+        return 0 if user == "root" else int(user)
+    uid = await host.probe(f"user {user}", user_probes.find_user_id, host.path("/etc/passwd"), user)
     if uid is None:
         raise Unreadable(f"there is no user {user}")
     return uid
@@ -70,7 +70,7 @@ async def user_id(host: Host, user: str) -> int:
 
 async def blocked(host: Host, *, threads: bool) -> list[Blocked]:
     """Leaves out kernel threads, some of which idle in that state, and frozen tasks, which only look so."""
-    count, rows = await host.probe("blocked", "blocked", host.path("/proc"), threads)
+    count, rows = await host.probe("blocked", process_probes.blocked, host.path("/proc"), threads)
     if not count:
         raise _empty(host)
     return [
@@ -81,13 +81,15 @@ async def blocked(host: Host, *, threads: bool) -> list[Blocked]:
 
 
 async def _read(host: Host) -> list[ProcessEntry]:
-    if not (rows := await host.probe("processes", "processes", host.path("/proc"), None)):
+    if not (rows := await host.probe("processes", process_probes.states, host.path("/proc"), None)):
         raise _empty(host)
     return [ProcessEntry(*row) for row in rows]
 
 
 async def _files(host: Host, pids: Sequence[int], name: str, subject: str = "") -> dict[int, str]:
-    texts = await host.probe(f"{name} {subject}", "read_all", [host.path(f"/proc/{pid}/{name}") for pid in pids])
+    texts = await host.probe(
+        f"{name} {subject}", file_probes.read_all, [host.path(f"/proc/{pid}/{name}") for pid in pids]
+    )
     return {pid: text for pid, text in zip(pids, texts, strict=True) if text is not None}
 
 

@@ -1,10 +1,14 @@
 """What `ps` would show. Each column is read only if something asks for it, and then once a round."""
 
-import functools
-from collections.abc import Callable, Coroutine, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from nodevet.host.view import Host, Unreadable
+from nodevet.host import ps_probes, user_probes
+from nodevet.host.view import Host, T, Ts, Unreadable
+
+
+class ProcessSpared(Exception):
+    """A process was not killed or reniced. The text says why."""
 
 
 class Listing(NamedTuple):
@@ -34,53 +38,55 @@ async def listing(host: Host) -> Listing:
 
 
 async def titles(host: Host, pids: Sequence[int] | None = None) -> Titles:
-    return await host.once(_titles) if pids is None else Titles(*await _column(host, "titles", pids))
+    return await host.once(_titles) if pids is None else Titles(*await _column(host, ps_probes.titles, pids))
 
 
 async def stats(host: Host, pids: Sequence[int] | None = None) -> dict[int, Stat]:
     """Of all as the round found them, or of `pids` as they are now."""
     if pids is None:
         return await host.once(_stats)
-    return {pid: Stat(*row) for pid, row in (await _column(host, "stats", pids)).items()}
+    return {pid: Stat(*row) for pid, row in (await _column(host, ps_probes.stats, pids)).items()}
 
 
 async def sizes(host: Host, first_uid: int = 0) -> dict[int, tuple[int, int]]:
     """Virtual and resident kB. Leaving out the system's users spares a read for each of the kernel's many threads."""
-    return await host.once(_sizes(first_uid))
+    return await host.once(_sizes, first_uid)
 
 
 async def owners(host: Host, pids: Sequence[int]) -> dict[int, int]:
     """Effective user ids, of those that still exist."""
-    return dict(await _column(host, "owners", pids)) if pids else {}
+    return await _column(host, ps_probes.owners, pids) if pids else {}
 
 
 async def user_names(host: Host, uids: Iterable[int]) -> dict[int, str]:
     """A user without a name goes by number."""
     names = await host.once(_names)
     if unknown := sorted(set(uids) - names.keys()):
-        names |= await host.probe("user names", "proc_child.user_names", host.path("/etc/passwd"), unknown)
+        found = await host.probe("user names", user_probes.account_names, host.path("/etc/passwd"), unknown)
+        names |= {uid: found.get(uid, str(uid)) for uid in unknown}
     return names
 
 
 async def ancestry(host: Host, pid: int) -> list[int]:
-    return list(await host.probe("ps ancestry", "proc_child.ancestry", pid))
+    return await host.probe("ps ancestry", ps_probes.ancestry, pid)
 
 
-async def act(host: Host, pid: int, niceness: int | None = None) -> str:
-    """Kills a process of this round's listing, or renices it. Says why not, or "".
+async def act(host: Host, pid: int, niceness: int | None = None) -> None:
+    """Kills a process of this round's listing, or renices it. Raises `ProcessSpared` if it does not.
 
     It spares pid 1, the kernel's threads, ourselves, our ancestors and descendants, and a later holder of the id.
     """
     listed = (await listing(host)).time
-    return str(await host.probe("ps act", "proc_child.act", host.path("/proc"), pid, listed, niceness))
+    if why := await host.probe("ps act", ps_probes.act, host.path("/proc"), pid, listed, niceness):
+        raise ProcessSpared(why)
 
 
-async def _column(host: Host, name: str, pids: Sequence[int], *more: int) -> Any:
-    return await host.probe(f"ps {name}", f"proc_child.{name}", host.path("/proc"), list(pids), *more)
+async def _column(host: Host, read: Callable[[str, list[int], *Ts], T], pids: Sequence[int], *more: *Ts) -> T:
+    return await host.probe(f"ps {read.__name__}", read, host.path("/proc"), list(pids), *more)
 
 
 async def _listing(host: Host) -> Listing:
-    found = Listing(*await host.probe("ps", "proc_child.listing", host.path("/proc")))
+    found = Listing(*await host.probe("ps", ps_probes.listing, host.path("/proc")))
     if not found.pids:
         raise Unreadable(f"{host.path('/proc')} lists no process")
     return found
@@ -94,12 +100,8 @@ async def _stats(host: Host) -> dict[int, Stat]:
     return await stats(host, (await listing(host)).pids)
 
 
-@functools.cache
-def _sizes(first_uid: int) -> Callable[[Host], Coroutine[Any, Any, dict[int, tuple[int, int]]]]:
-    async def read(host: Host) -> dict[int, tuple[int, int]]:
-        return dict(await _column(host, "sizes", (await listing(host)).pids, first_uid))
-
-    return read
+async def _sizes(host: Host, first_uid: int) -> dict[int, tuple[int, int]]:
+    return await _column(host, ps_probes.sizes, (await listing(host)).pids, first_uid)
 
 
 async def _names(host: Host) -> dict[int, str]:

@@ -1,9 +1,8 @@
 """The sockets of our network namespace."""
 
-import functools
-from collections.abc import Callable, Coroutine
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from nodevet.host import socket_probes
 from nodevet.host.view import Host
 
 PROTOCOLS = ("tcp", "tcp6", "udp", "udp6", "raw", "raw6", "unix")
@@ -22,19 +21,15 @@ class Socket(NamedTuple):
 
 
 async def table(host: Host, protocol: str) -> list[Socket]:
-    return await host.once(_reader(protocol))
+    return await host.once(_read_table, protocol)
 
 
 async def holders(host: Host, sockets: list[Socket]) -> dict[int, list[int]]:
     """Process ids, by inode. Only root sees other users'."""
     inodes = {each.inode for each in sockets}
-    return dict(await host.probe("socket holders", "socket_child.holders", host.path("/proc"), inodes))
+    return await host.probe("socket holders", socket_probes.holders, host.path("/proc"), inodes)
 
 
-@functools.cache
-def _reader(protocol: str) -> Callable[[Host], Coroutine[Any, Any, list[Socket]]]:
-    async def read(host: Host) -> list[Socket]:
-        rows = await host.probe(f"{protocol} sockets", "socket_child.table", host.path("/proc"), protocol)
-        return [Socket(*row) for row in rows]
-
-    return read
+async def _read_table(host: Host, protocol: str) -> list[Socket]:
+    rows = await host.probe(f"{protocol} sockets", socket_probes.table, host.path("/proc"), protocol)
+    return [Socket(*row) for row in rows]

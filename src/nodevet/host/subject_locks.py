@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from nodevet.runtime.children import DYING, Child, Hung
 
 if TYPE_CHECKING:
-    from nodevet.host.probes import SubjectQueue
+    from nodevet.host.probe_pool import SubjectQueue
 
 
 class SubjectLocks:

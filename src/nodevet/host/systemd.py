@@ -19,8 +19,8 @@ class UnitState:
 
 async def unit(host: Host, name: str) -> UnitState:
     done = await host.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", name])
-    if done.interruption:
-        raise Unreadable(f"cannot ask systemd about {name}: systemctl {done.interruption}")
+    if why := done.find_interruption():
+        raise Unreadable(f"cannot ask systemd about {name}: systemctl {why}")
     said = dict(line.split("=", 1) for line in done.stdout.splitlines() if "=" in line)
     if done.status or not said.get("ActiveState"):  # in a chroot, it succeeds and says nothing
         why = done.stderr.strip().partition("\n")[0] or f"systemctl exited with status {done.status}"

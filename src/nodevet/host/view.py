@@ -8,14 +8,15 @@ import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, TypeVarTuple, cast
 
-from nodevet.host import commands
-from nodevet.host.probes import Probes
+from nodevet.host import commands, file_probes
+from nodevet.host.probe_pool import ProbePool
 from nodevet.host.subject_locks import SubjectLocks
 from nodevet.runtime.children import Hung
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 GRACE = 0.7  # the most seconds that waiting for a probe child adds to a deadline; a check may overrun by one
 
 
@@ -62,7 +63,7 @@ class Host:
         root: Path = Path("/"),
         clock: Callable[[], float] = clock,
         driver_root: Path = Path("/"),
-        turns: SubjectLocks | None = None,
+        locks: SubjectLocks | None = None,
     ) -> None:
         self.driver_root = driver_root  # where the NVIDIA driver's libraries and IMEX files are
         self.reset_wanted = False  # an open fault waits for a GPU reset, which any attached client would block
@@ -70,8 +71,8 @@ class Host:
         self.clock = clock
         self.deadline = math.inf  # on the event loop's clock
         self._waited = 0.0  # seconds spent waiting for a probe child, which are not the subject's
-        self.turns = turns or SubjectLocks()
-        self._probes = Probes(self.turns)
+        self.locks = locks or SubjectLocks()
+        self._probes = ProbePool(self.locks)
         self._round: dict[object, Any] = {}  # for each source, its `_SharedRead` or its value
 
     def _view(self) -> Self:
@@ -108,12 +109,13 @@ class Host:
         value: T = self._round[source]
         return value
 
-    async def once(self, source: Callable[[Self], Coroutine[Any, Any, T]]) -> T:
-        """What `source` gives, read once a round however many checks ask. Each waits until its own deadline."""
-        if source not in self._round:
-            self._round[source] = _SharedRead(asyncio.create_task(source(self.within(math.inf))))
-            self._round[source].task.add_done_callback(lambda task: task.cancelled() or task.exception())
-        read: _SharedRead[T] = self._round[source]
+    async def once(self, source: Callable[[Self, *Ts], Coroutine[Any, Any, T]], *arguments: *Ts) -> T:
+        """Calls `source(host, *arguments)` once a round however many checks ask. Each waits until its own deadline."""
+        key = source, arguments
+        if key not in self._round:
+            self._round[key] = _SharedRead(asyncio.create_task(source(self.within(math.inf), *arguments)))
+            self._round[key].task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        read: _SharedRead[T] = self._round[key]
         if not read.task.done():
             read.waiting += 1
             try:
@@ -121,20 +123,20 @@ class Host:
             finally:
                 read.waiting -= 1
                 if not read.waiting and read.task.cancel():
-                    del self._round[source]
+                    del self._round[key]
         if not read.task.done():
             raise Hung("")
         return read.task.result()
 
-    async def probe(self, subject: str, function: str, *arguments: Any) -> Any:
-        """Calls a function of `probe_child` in a child. Raises `Hung`, or the `OSError` that the function raised."""
-        before = self._waited
-        answer = await self._probes.call(subject, self.deadline + before, self.deadline + GRACE, function, arguments)
+    async def probe(self, subject: str, function: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """Calls a function of a `*_probes` module in a child. Raises `Hung`, or the `OSError` that it raised."""
+        before, request = self._waited, (function.__module__, function.__name__, arguments)
+        answer = await self._probes.call(subject, self.deadline + before, self.deadline + GRACE, request)
         self._waited = max(self._waited, before + answer.waited)  # waits at the same time don't add up
         code, result, filename = answer.reply
         if code:
             raise OSError(code, result, filename)
-        return result
+        return cast(T, result)
 
     @property
     def _due(self) -> float:
@@ -146,7 +148,7 @@ class Host:
 
         `physical` leaves out software devices and virtual functions, of which there can be hundreds.
         """
-        found = await self.probe(pattern, "folders", self.path(pattern), names, physical)
+        found = await self.probe(pattern, file_probes.folders, self.path(pattern), names, physical)
         return [Folder(Path(path), Path(target), files) for path, (target, files) in found.items()]
 
     async def require_sysfs(self) -> None:
@@ -155,17 +157,15 @@ class Host:
             raise Unreadable(f"cannot tell which devices there are: {self.path('/sys')} is not mounted")
 
     async def which(self, program: str, search: str = "") -> str:
-        """Where a program of this machine is, or ""."""
-        try:
-            return str(await self.probe(program, "which", program, search or os.environ.get("PATH") or os.defpath))
-        except FileNotFoundError:
-            return ""
+        """The path of a program of this machine, or "" if there is none."""
+        search = search or os.environ.get("PATH") or os.defpath
+        return await self.probe(program, file_probes.find_program, program, search) or ""
 
     async def run(
         self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "", folder: Path = Path("/")
     ) -> commands.Completed:
         """Runs a program of this machine, whatever the root."""
-        return await commands.run(self.turns, subject or repr(argv), argv, env, self._due, str(folder))
+        return await commands.run(self.locks, subject or repr(argv), argv, env, self._due, str(folder))
 
     def close(self) -> None:
         self._probes.close()

@@ -61,6 +61,7 @@ class GpuCheck(GpuOptions, tag="gpu"):
             cards = await amdgpu.cards(quickly)
         if asleep:
             state.driver_missing = False
+            state.busy = any(card.busy for card in cards or ())
             await state.session.close(0)
             why = "the GPU is asleep, and asking would wake it"
             return [*(skipped(why, subject) for subject in (Subject.NODE, *roster.known)), *self._xids(roster, False)]
@@ -89,7 +90,7 @@ class GpuCheck(GpuOptions, tag="gpu"):
                 nvml.NvmlStatus.DRIVER_NOT_LOADED,
             )
         state.confined = survey.confined
-        state.busy = any(gpu.busy for gpu in survey.nvidia.values())
+        state.busy = survey.busy or (state.busy and cards is None)  # a poll that could not tell is no proof of idleness
         state.amiss = (
             bool(missing)
             or (node.code, node.outcome) == ("gpu-count", Outcome.FAIL)
@@ -192,7 +193,7 @@ class GpuCheck(GpuOptions, tag="gpu"):
 
     async def _read_domain(self, host: Host) -> list[Finding]:
         try:
-            self._state.domain = fabric.imex_domain(await gpus.imex_nodes(host, self.imex_nodes) or "")
+            self._state.domain = fabric.imex_domain(await gpus.imex_nodes(host, self.imex_nodes))
         except BadInput as error:
             self._state.domain = ""
             return [warned(Subject.NODE, "imex-nodes", f"{self.imex_nodes}: {error}")]

@@ -69,7 +69,7 @@ def imex_domain(text: str) -> str:
     import uuid  # few nodes need it
 
     nodes = []
-    for number, line in enumerate(text.replace("\ufeff", "").splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         if node := line.partition("#")[0].strip():
             if not _NODE.fullmatch(node):
                 raise BadInput(f"line {number} is not one address or host name: {node[:40]!r}")

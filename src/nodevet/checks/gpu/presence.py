@@ -33,8 +33,8 @@ def allotted(names: Sequence[str] | None, devices: Sequence[tuple[int, Sequence[
 
 def given_a_share() -> bool:
     """If so, a `count` from the site's configuration is about more than we can see."""
-    in_container = gpus.share("NVIDIA_VISIBLE_DEVICES") not in (None, [], ["void"])
-    return in_container or any(gpus.share(f"{api}_VISIBLE_DEVICES") is not None for api in ("CUDA", "ROCR"))
+    in_container = gpus.visible_devices("NVIDIA_VISIBLE_DEVICES") not in (None, [], ["void"])
+    return in_container or any(gpus.visible_devices(f"{api}_VISIBLE_DEVICES") is not None for api in ("CUDA", "ROCR"))
 
 
 def out_of_sight(roster: Roster, absent: Collection[str]) -> Iterator[Finding]:

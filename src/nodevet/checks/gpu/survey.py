@@ -29,21 +29,34 @@ class GpuSurvey:
         bus: Sequence[gpus.PciGpu],
     ) -> None:
         """`cards` is None if they could not be read."""
-        self.options, self.roster, self.snapshot, self.cards, self.bus = options, roster, snapshot, cards, bus
+        self.options = options
+        self.roster = roster
+        self.snapshot = snapshot
+        self.cards = cards
+        self.bus = bus
         open_to_us = [gpu for gpu in snapshot.gpus if gpu.refusal != NvmlStatus.NO_PERMISSION]
         self.confined = allocation.confined() or len(open_to_us) < len(snapshot.gpus)
         self._cards_of_nvidia = [card for card in bus if card.id.startswith("10de") and card.driver in ("", "nvidia")]
         slots = [Subject.gpu(card.address) for card in self._cards_of_nvidia]
         named = {subject: gpu for subject, gpu in roster.name(snapshot.gpus, slots).items() if gpu in open_to_us}
         devices = [(gpu.index, self._uuids(subject, gpu)) for subject, gpu in named.items()]
-        ours = presence.allotted(gpus.share("CUDA_VISIBLE_DEVICES"), devices)
+        ours = presence.allotted(gpus.visible_devices("CUDA_VISIBLE_DEVICES"), devices)
         self.nvidia = {subject: gpu for subject, gpu in named.items() if gpu.index in ours}
 
         # Beside NVIDIA's GPUs, one of AMD's with no error counters is for the display, and has no index that jobs use.
         self._mixed = bool(snapshot.gpus) or any(not known.amd for known in roster.known.values())
-        cards = [card for card in cards or () if card.errors or not self._mixed or self._knows(card)]
-        ours = presence.allotted(gpus.share("ROCR_VISIBLE_DEVICES"), [(n, [c.uuid]) for n, c in enumerate(cards)])
-        self.amd = {Subject.gpu(card.address): (n, card) for n, card in enumerate(cards) if n in ours}
+        names = gpus.visible_devices("ROCR_VISIBLE_DEVICES")
+        ours = presence.allotted(names, sorted((n, [card.uuid]) for card in cards or () for n in card.indices))
+        self.amd = {
+            Subject.gpu(card.address): card
+            for card in cards or ()
+            if (card.errors or not self._mixed or self._knows(card)) and (names is None or ours & {*card.indices})
+        }
+
+    @property
+    def busy(self) -> bool:
+        """Whether a process computes on any of our GPUs."""
+        return any(gpu.busy for gpu in self.nvidia.values()) or any(card.busy for card in self.amd.values())
 
     def _uuids(self, subject: str, gpu: Reading) -> list[str]:
         known = self.roster.known.get(subject)
@@ -68,8 +81,9 @@ class GpuSurvey:
                 yield from _about(
                     device, [health.unanswered(subject, called(subject, device), gpu, self.options.timeout)]
                 )
-        for subject, (index, card) in self.amd.items():
-            device = Device(card.uuid, None if self._mixed else index, card.product, card.serial, vbios=card.vbios)
+        for subject, card in self.amd.items():
+            index = None if self._mixed else min(card.indices, default=None)
+            device = Device(card.uuid, index, card.product, card.serial, vbios=card.vbios)
             known = self.roster.meet(subject, device, amd=True)
             yield from _about(known.device, amd.examine(self.options, subject, card, known, now))
         for subject in (Subject.gpu(card.address) for card in self.bus if card.removable):
@@ -106,7 +120,7 @@ class GpuSurvey:
         snapshot, node, count = self.snapshot, Subject.NODE, self.options.count or 0
         found = len(self.nvidia) + len(self.amd)
         if snapshot.hung:
-            how = f"no answer within {self.options.timeout}" if snapshot.hung == "no answer" else snapshot.hung
+            how = snapshot.hang_detail or f"no answer within {self.options.timeout}"
             return failed(node, "driver-hung", f"the NVIDIA driver hangs: {how}")
         if snapshot.crash:
             return unknown(node, f"the NVML child crashed: {snapshot.crash}")

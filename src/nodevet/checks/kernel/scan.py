@@ -7,13 +7,13 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from nodevet import policy
-from nodevet.checks.attempt import safe
+from nodevet.checks.attempt import sanitize
 from nodevet.checks.base import passed, unknown
 from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
 from nodevet.checks.kernel.lines import KernelRecord
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.skimmer import Skimmer
-from nodevet.checks.kernel.unpack import Damaged
+from nodevet.checks.kernel.unpack import DamagedLog
 from nodevet.errors import BadInput
 from nodevet.model import Fault, Finding, Outcome, Remedy, Subject, Verdict, one_line
 
@@ -40,15 +40,15 @@ class HostVerdict(Verdict, frozen=True, kw_only=True):
     earlier: tuple[Fault, ...] = ()  # faults that a reboot ended, the latest boot's first
 
 
-class Scan(Struct, frozen=True):
+class ScanResult(Struct, frozen=True):
     verdicts: list[HostVerdict]  # never empty
     notes: list[str]  # reasons to doubt them
     undated: datetime  # the `since` of a fault whose line has no date
 
 
-def scan(pieces: Iterable[bytes], rules: Rules) -> Scan:
+def scan(pieces: Iterable[bytes], rules: Rules) -> ScanResult:
     skimmer = Skimmer(rules)
-    hosts: dict[str, _Host] = {}
+    hosts: dict[str, _HostLog] = {}
     started = datetime.now(UTC)
     empty, damage = True, ""
 
@@ -57,14 +57,14 @@ def scan(pieces: Iterable[bytes], rules: Rules) -> Scan:
             if record.host not in hosts:
                 if len(hosts) >= MAX_HOSTS:
                     raise BadInput(f"it names more than {MAX_HOSTS} hosts; split it up")
-                hosts[record.host] = _Host(record.host, rules, started)
+                hosts[record.host] = _HostLog(record.host, rules, started)
             hosts[record.host].read(record)
 
     try:
         for piece in pieces:
-            empty = empty and not piece.strip(b" \t\r\n\0\xef\xbb\xbf")
+            empty = empty and not piece.strip(b" \t\r\n\0")
             take(skimmer.feed(piece))
-    except Damaged as error:
+    except DamagedLog as error:
         damage = f"{error}, so the end of the log was not read"
     take(skimmer.flush())
     reader = skimmer.reader
@@ -77,10 +77,10 @@ def scan(pieces: Iterable[bytes], rules: Rules) -> Scan:
         notes.append(f"lines that look like the kernel's but come from elsewhere were ignored: {reader.ignored}")
     if not verdicts and not reader.stamped:
         notes.append("no line starts with a time that nodevet knows; is this a kernel log?")
-    return Scan(verdicts or [_Host(reader.first_host, rules, started).verdict(damage)], notes, started)
+    return ScanResult(verdicts or [_HostLog(reader.first_host, rules, started).verdict(damage)], notes, started)
 
 
-class _Host:
+class _HostLog:
     def __init__(self, name: str, rules: Rules, undated: datetime) -> None:
         self._plan = policy.Plan(one_line(name) or NAMELESS, {CHECK: policy.CheckPolicy()}, waits=False)
         self._rules, self._undated = rules, undated
@@ -138,7 +138,7 @@ class _Host:
             finding = replace(finding, subject=Subject.NODE, code="other", message="errors beyond those listed")
             key = finding.subject, finding.code
         if key not in self._job_errors:
-            finding = safe(finding)
+            finding = sanitize(finding)
             self._job_errors[key] = JobError(finding.subject, finding.code, finding.message, first=time)
         error = self._job_errors[key]
         error.count, error.last = error.count + times, time
@@ -156,7 +156,7 @@ class _Host:
         if finding.reset:
             self._judged.clear()
         judged.add(kind)
-        self._observe(safe(finding))
+        self._observe(sanitize(finding))
         for name, tracked in self._record.faults.items():
             if (stored := tracked.findings[CHECK]).since == _STILL:
                 since = time if time is self._undated else time.replace(microsecond=0)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from nodevet.checks.kernel.lines import KernelRecord, LogReader, parse_kmsg
 from nodevet.checks.kernel.rules import Rules
-from nodevet.host import Host
+from nodevet.host import Host, log_probes
 from nodevet.host.inotify import FileWatch
 from nodevet.host.kmsg import Kmsg
 
@@ -51,13 +51,13 @@ class KmsgSource:
         batch, self._ready = self._ready, Batch()
         return batch
 
-    async def news(self) -> None:
+    async def wait_for_data(self) -> None:
         """Ordinary records are dealt with here, and cost no run."""
         while not (self._ready.records or self._ready.lost):
-            await self._kmsg.news()
+            await self._kmsg.wait_for_data()
             self._collect()
 
-    def unread(self) -> bool:
+    def has_unread(self) -> bool:
         self._collect()
         return bool(self._ready.records or self._ready.lost or self._ready.more)
 
@@ -80,7 +80,7 @@ class KmsgSource:
 
 
 class TextSource:
-    """Its position is a place, as `host.log_files` describes."""
+    """Its position is a place, as `host.log_probes` describes."""
 
     def __init__(self, path: str, rules: Rules, position: Any) -> None:
         self.position: list[Any] | None = position if isinstance(position, list) else None
@@ -91,9 +91,9 @@ class TextSource:
         self._fed = 0
 
     async def read(self, host: Host) -> Batch:
-        place = self.position and (*self.position[:2], bytes.fromhex(self.position[2]))
+        place = (self.position[0], self.position[1], bytes.fromhex(self.position[2])) if self.position else None
         data, (inode, offset, mark), more, lost = await host.probe(
-            self._path, "log_files.read_on", self._path, place, BACKLOG
+            self._path, log_probes.read_next, self._path, place, BACKLOG
         )
         self.position = [inode, offset, mark.hex()]
         missed = f"{self._path} was cut or replaced, and its last lines may not have been read" if lost else ""
@@ -102,14 +102,14 @@ class TextSource:
         self._dull = bool(data and not batch.records)
         return batch
 
-    async def news(self) -> None:
+    async def wait_for_data(self) -> None:
         self._watch = self._watch or FileWatch(self._path)
         if self._dull:
             await asyncio.sleep(QUIET)
-        await self._watch.news()
+        await self._watch.wait_for_data()
 
-    def unread(self) -> bool:
-        return not self._watch or self._watch.has_news()
+    def has_unread(self) -> bool:
+        return not self._watch or self._watch.has_unread()
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

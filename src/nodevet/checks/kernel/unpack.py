@@ -1,6 +1,7 @@
-"""A log as it was saved or sent, turned into pieces of UTF-8 text of a bounded size."""
+"""Turns a saved log, which may be gzipped or in UTF-16, into pieces of UTF-8 text of a bounded size."""
 
-import codecs
+import gzip
+import io
 import zlib
 from collections.abc import Iterator
 from itertools import chain
@@ -8,10 +9,11 @@ from typing import BinaryIO
 
 from nodevet.checks.kernel.formats import parse_line
 from nodevet.errors import BadInput
+from nodevet.runtime.text import decode_stream
 
 PIECE = 1 << 16  # larger pieces cost more in page faults than they save
 _GZIP = b"\x1f\x8b"
-_OTHERS = {
+_OTHER_FORMATS = {
     b"\xfd7zXZ\0": "it is compressed with xz; try: xzcat FILE | nodevet scan -",
     b"BZh": "it is compressed with bzip2; try: bzcat FILE | nodevet scan -",
     b"\x28\xb5\x2f\xfd": "it is compressed with zstd; try: zstdcat FILE | nodevet scan -",
@@ -20,55 +22,45 @@ _OTHERS = {
     b"LPKSHHRH": "it is a binary journal; try: journalctl --file FILE | nodevet scan -",
     _GZIP: "it is compressed twice; try: zcat FILE | nodevet scan -",
 }
-_WIDE = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
-_CONTROLS = bytes([*range(1, 8), *range(14, 27), *range(28, 32)])
+_CONTROLS = dict.fromkeys([*range(1, 8), *range(14, 27), *range(28, 32)])
 
 
-class Damaged(BadInput):
-    """The rest can't be read, but what came before it is good."""
+class DamagedLog(BadInput):
+    """The rest of the log can't be read, but what came before it is good."""
 
 
 def unpack(file: BinaryIO) -> Iterator[bytes]:
-    first, pieces = _peek(iter(lambda: file.read(PIECE), b""))
-    if first.startswith(_GZIP):
-        first, pieces = _peek(_inflated(pieces))
-    if encoding := next((name for mark, name in _WIDE.items() if first.startswith(mark)), None):
-        first, pieces = _peek(text.encode() for text in codecs.iterdecode(pieces, encoding, "replace"))
-    if why := _not_text(first):
-        raise BadInput(why)
-    if b"\r" in first and b"\n" not in first.rstrip():
-        return (piece.replace(b"\r", b"\n") for piece in pieces)
-    return pieces
+    """Reads the file, and closes it. Raises `BadInput` if it holds no text."""
+    with io.BufferedReader(file, PIECE) as buffered:  # type: ignore[type-var]
+        pieces = _read_pieces(gzip.GzipFile(fileobj=buffered) if buffered.peek().startswith(_GZIP) else buffered)
+        _refuse_other_formats(start := next(pieces, b""))
+        texts = decode_stream(chain([start], pieces))
+        _refuse_binary(first := next(texts, ""))
+        ends_lines_with_cr = "\r" in first and "\n" not in first.rstrip()
+        for text in chain([first], texts):
+            yield (text.replace("\r", "\n") if ends_lines_with_cr else text).encode()
 
 
-def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    first = next(filter(None, pieces), b"")
-    return first, chain([first], pieces)
-
-
-def _inflated(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    member = zlib.decompressobj(wbits=31)
+def _read_pieces(file: io.BufferedIOBase) -> Iterator[bytes]:
     try:
-        for data in pieces:
-            while data := data.lstrip(b"\0") if member.eof else data:
-                if member.eof:
-                    member = zlib.decompressobj(wbits=31)
-                yield member.decompress(data, PIECE)
-                data = member.unused_data if member.eof else member.unconsumed_tail
-        yield member.flush()
-    except zlib.error:
-        raise Damaged("the gzip data is damaged") from None
-    if not member.eof:
-        raise Damaged("the gzip data is cut short")
+        while piece := file.read1(PIECE):  # `read` would drop the good part of a piece that is cut short
+            yield piece
+    except EOFError:
+        raise DamagedLog("the gzip data is cut short") from None
+    except (gzip.BadGzipFile, zlib.error):
+        raise DamagedLog("the gzip data is damaged") from None
 
 
-def _not_text(start: bytes) -> str:
-    if why := next((why for magic, why in _OTHERS.items() if start.startswith(magic)), ""):
-        return why
+def _refuse_other_formats(start: bytes) -> None:
+    for magic, advice in _OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise BadInput(advice)
     if start[257:262] == b"ustar":
-        return "it is a tar archive; unpack it first"
-    sample = start.replace(b"\0", b"")[:16384]  # a crash leaves runs of NULs in a good log
-    noisy = len(sample.translate(None, _CONTROLS)) < 0.97 * len(sample)
-    if noisy and not any(parse_line(line).stamped for line in sample.decode(errors="replace").split("\n")):
-        return "it is binary data, not a log"
-    return ""
+        raise BadInput("it is a tar archive; unpack it first")
+
+
+def _refuse_binary(start: str) -> None:
+    sample = start.replace("\0", "")[:16384]  # a crash leaves runs of NULs in a good log
+    noisy = len(sample.translate(_CONTROLS)) < 0.97 * len(sample)
+    if noisy and not any(parse_line(line).stamped for line in sample.split("\n")):
+        raise BadInput("it is binary data, not a log")

@@ -4,6 +4,7 @@ import contextlib
 import os
 from dataclasses import dataclass
 
+from nodevet.host import file_probes
 from nodevet.host.view import Host
 
 NAME = "libnvidia-ml.so.1"
@@ -21,10 +22,10 @@ def candidates(host: Host) -> list[str]:
 async def traces(host: Host) -> dict[str, object]:
     """The files that installing or loading a driver changes."""
     searched = [f"{folder}/{NAME}" for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
-    found = {}
+    found: dict[str, object] = {}
     for path in ("/etc/ld.so.cache", host.path("/proc/driver/nvidia/version"), *searched, *candidates(host)[:-1]):
         with contextlib.suppress(OSError):
-            found[path] = await host.probe("NVML's files", "stat", path)
+            found[path] = await host.probe("NVML's files", file_probes.file_info, path)
     return found
 
 

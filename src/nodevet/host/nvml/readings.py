@@ -97,7 +97,8 @@ class NvmlPoll(Struct):
     """One poll."""
 
     error: int = 0  # the code with which NVML would not start
-    hung: str = ""  # how, if no one GPU is to blame
+    hung: bool = False  # and no one GPU is to blame
+    hang_detail: str = ""
     crash: str = ""
     driver: str = ""
     cuda: int = 0  # 12040 is 12.4

@@ -32,7 +32,7 @@ class NvmlSession:
 
     def __init__(self) -> None:
         self._child: Child | None = None
-        self._turns = SubjectLocks()
+        self._locks = SubjectLocks()
         self._began = 0.0
         self._received = bytearray()
         self._snapshot: NvmlPoll | None = None  # of the poll under way, as far as it has come
@@ -100,17 +100,17 @@ class NvmlSession:
             await self.close(max(deadline - asyncio.get_running_loop().time(), DYING))
 
     async def _poll(self, host: Host) -> NvmlPoll:
-        loop, self._turns, self._upgraded = asyncio.get_running_loop(), host.turns, False
+        loop, self._locks, self._upgraded = asyncio.get_running_loop(), host.locks, False
         allowed = host.deadline - loop.time()
         if self._ended and not self._ended[0].status.done():  # slow to go is not yet stuck
             await asyncio.wait([self._ended[0].status], timeout=self._ended[1] + allowed / 2 - loop.time())
         try:
-            async with self._turns.take(SUBJECT, host.deadline + DYING):
+            async with self._locks.take(SUBJECT, host.deadline + DYING):
                 self._hang = NvmlPoll()
                 return await self._ask(host, allowed)
         except Hung as hung:
             gpus = [Reading(gpu.index, hung=gpu.hung, address=gpu.address) for gpu in self._hang.gpus]
-            return NvmlPoll(hung="" if any(gpu.hung for gpu in gpus) else str(hung) or "no answer", gpus=gpus)
+            return NvmlPoll(hung=not any(gpu.hung for gpu in gpus), hang_detail=str(hung), gpus=gpus)
         except BaseException:
             self._end()
             raise
@@ -144,7 +144,7 @@ class NvmlSession:
     def _blame(self, snapshot: NvmlPoll, silent: list[Reading]) -> None:
         """A silent GPU may only be queuing behind an earlier one, unless a later one has answered."""
         if len(silent) == len(snapshot.gpus) != 1:
-            snapshot.hung = "no answer"
+            snapshot.hung = True
             return
         for at, gpu in enumerate(snapshot.gpus):
             overtaken = any(later.answered for later in snapshot.gpus[at:])
@@ -207,6 +207,6 @@ class NvmlSession:
         child, self._child, self._reprieve = self._child, None, None
         if child:
             self._read(child)  # events that it has sent are not lost
-            self._turns.abandon(SUBJECT, child)
+            self._locks.abandon(SUBJECT, child)
             self._ended = child, asyncio.get_running_loop().time()
             self._take("crash", "")

@@ -9,19 +9,19 @@ import errno
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from nodevet.host.probe_process import ProbeCall, ProbeProcess, Reply
+from nodevet.host.probe_process import ProbeCall, ProbeProcess, Reply, Request
 from nodevet.host.subject_locks import SubjectLocks, still_stuck
 from nodevet.runtime.children import DYING, Hung
 
 QUEUE_FOR = 0.05  # seconds of waiting after which a call gets a thread of its own
 PATIENCE = 0.2  # seconds that one call may block a child before another is started
-PROTOCOL = "2"  # raise it, here and in the child, when the framing or a function changes
+PROTOCOL = "3"  # raise it, here and in the child, when the framing or a function changes
 _COMMAND = (sys.executable, "-I", "-S", str(Path(__file__).with_name("probe_child.py")), PROTOCOL)
 
 
-class Answer(NamedTuple):
+class ProbeAnswer(NamedTuple):
     reply: Reply
     waited: float  # seconds that passed before the subject was asked
 
@@ -51,7 +51,7 @@ class _Timer:
         self._queue = queue
         self._limit = limit
         self._asked = self._loop.time()
-        self._handle = self._loop.call_at(min(deadline, limit), self._look)
+        self._handle = self._loop.call_at(min(deadline, limit), self._check)
         self.allowed = deadline - self._asked
         self.timeout = asyncio.timeout(None)
         self.hung = False
@@ -60,27 +60,25 @@ class _Timer:
     def waited(self) -> float:
         return max((self._queue.unanswered_since or self._loop.time()) - self._asked, 0)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         now, due = self._loop.time(), self._asked + self.waited + self.allowed
         self.hung = bool(self._queue.unanswered_since) and now >= due
         if self.hung or now >= self._limit:
             self.timeout.reschedule(now)
         else:
-            self._handle = self._loop.call_at(min(max(due, now + 0.005), self._limit), self._look)
+            self._handle = self._loop.call_at(min(max(due, now + 0.005), self._limit), self._check)
 
     def cancel(self) -> None:
         self._handle.cancel()
 
 
-class Probes:
-    def __init__(self, turns: SubjectLocks) -> None:
-        self._queues = turns.probed
+class ProbePool:
+    def __init__(self, locks: SubjectLocks) -> None:
+        self._queues = locks.probed
         self._sending = asyncio.Lock()
         self._processes: list[ProbeProcess] = []
 
-    async def call(
-        self, subject: str, deadline: float, limit: float, function: str, arguments: tuple[Any, ...]
-    ) -> Answer:
+    async def call(self, subject: str, deadline: float, limit: float, request: Request) -> ProbeAnswer:
         """Raises `Hung` at the deadline, which moves on by the time spent waiting for a child, but not past `limit`.
 
         Our own trouble raises `ChildProcessError`, which must not pass for an answer about the subject.
@@ -93,8 +91,8 @@ class Probes:
         timer = _Timer(queue, deadline, limit)
         try:
             async with timer.timeout, queue.lock:
-                await _outlast(queue, timer.allowed)
-                return await self._ask(subject, queue, timer, (function, arguments))
+                await _wait_for_abandoned(queue, timer.allowed)
+                return await self._ask(subject, queue, timer, request)
         except TimeoutError:
             if not timer.hung:
                 raise ChildProcessError(errno.ECHILD, "no probe child was free to ask in time") from None
@@ -106,9 +104,7 @@ class Probes:
             queue.callers -= 1
             self._drop_if_idle(subject)
 
-    async def _ask(
-        self, subject: str, queue: SubjectQueue, timer: _Timer, request: tuple[str, tuple[Any, ...]]
-    ) -> Answer:
+    async def _ask(self, subject: str, queue: SubjectQueue, timer: _Timer, request: Request) -> ProbeAnswer:
         call = await self._send(queue, request)
         try:
             reply = await asyncio.shield(call.reply)
@@ -128,9 +124,9 @@ class Probes:
             process.retire()
         if not reply:
             raise ChildProcessError(errno.ECHILD, "the probe child died; if nodevet was upgraded, restart the agent")
-        return Answer(reply, waited)
+        return ProbeAnswer(reply, waited)
 
-    async def _send(self, queue: SubjectQueue, request: tuple[str, tuple[Any, ...]]) -> ProbeCall:
+    async def _send(self, queue: SubjectQueue, request: Request) -> ProbeCall:
         loop = asyncio.get_running_loop()
         asked = loop.time()
         async with self._sending:
@@ -161,7 +157,7 @@ class Probes:
             self._processes.pop().close()
 
 
-async def _outlast(queue: SubjectQueue, allowed: float) -> None:
+async def _wait_for_abandoned(queue: SubjectQueue, allowed: float) -> None:
     """Waits for an abandoned call to end. Raises `Hung` once that call has taken longer than this caller allows."""
     if not (stuck := queue.abandoned):
         return

@@ -6,7 +6,9 @@ import os
 import resource
 import time
 
-KERNEL_THREAD = 0x200000  # PF_KTHREAD
+from nodevet.host.process_probes import list_ids
+from nodevet.runtime.proc_stat import ProcStat
+
 MAX_TITLE = 1024
 STALL = 0.05  # seconds without progress before more readers start
 PATIENCE = 0.5  # seconds without progress before the unread are left unread
@@ -17,12 +19,11 @@ _PAGE = os.sysconf("SC_PAGE_SIZE") // 1024
 _PRINTABLE = bytes(32 if byte in b"\0\t\n" else 63 if byte < 32 or byte == 127 else byte for byte in range(256))
 _reading: set[int] = set()  # outlives a call, so that no second reader waits for the same process
 _kept: dict[int, int] = {}  # open `cmdline` files, by process id; a thread takes one out to use it
-Stat = tuple[str, int, float, float, bool]
 
 
 def listing(proc: str) -> tuple[list[int], float]:
     """The ids, and a time before which they all started."""
-    pids = sorted(map(int, filter(str.isdigit, os.listdir(proc))))
+    pids = sorted(list_ids(proc))
     for ended in set(_kept).difference(pids):
         if (file := _kept.pop(ended, None)) is not None:
             os.close(file)
@@ -39,7 +40,7 @@ def titles(proc: str, pids: list[int]) -> tuple[dict[int, str], list[int]]:
                 title = spelled[line] = _text(line)
             found[pid] = title
         elif row := stat(proc, pid):
-            found[pid] = f"[{row[0]}]" if line is not None or row[4] else row[0]
+            found[pid] = f"[{_text(row.name)}]" if line is not None or row.is_kernel_thread else _text(row.name)
             if line is None:
                 stuck.append(pid)
     return found, stuck
@@ -67,36 +68,22 @@ def sizes(proc: str, pids: list[int], first_uid: int) -> dict[int, tuple[int, in
     return found
 
 
-def stats(proc: str, pids: list[int]) -> dict[int, Stat]:
-    return {pid: row for pid in pids if (row := stat(proc, pid))}
+def stats(proc: str, pids: list[int]) -> dict[int, tuple[str, int, float, float, bool]]:
+    """Each process's name, parent, CPU seconds and start, and whether it is a kernel thread."""
+    return {
+        pid: (_text(row.name), row.parent, row.cpu_ticks / _TICKS, row.start_ticks / _TICKS, row.is_kernel_thread)
+        for pid in pids
+        if (row := stat(proc, pid))
+    }
 
 
-def stat(proc: str, pid: int) -> Stat | None:
-    """Name, parent, CPU seconds, start, and whether it is the kernel's. None if it has ended."""
-    head, _, tail = _read(f"{proc}/{pid}/stat").rpartition(b")")
-    fields = tail.split(None, 20)
-    if len(fields) < 20 or (fields[0] in (b"Z", b"X") and fields[17] in (b"0", b"1")):
-        return None
-    used, started = (int(fields[11]) + int(fields[12])) / _TICKS, int(fields[19]) / _TICKS
-    return _text(head.partition(b"(")[2]), int(fields[1]), used, started, bool(int(fields[6]) & KERNEL_THREAD)
-
-
-def user_names(passwd: str, uids: list[int]) -> dict[int, str]:
-    """From the host's own file, or else from the name service, which can hang; or else the number."""
-    import pwd
-
+def stat(proc: str, pid: int) -> ProcStat | None:
+    """A process's `stat`, or None if it has ended."""
     try:
-        with open(passwd, errors="replace") as file:
-            rows = [line.split(":") for line in file]
-    except OSError:
-        rows = []
-    known, found = {row[2]: row[0] for row in reversed(rows) if len(row) > 2}, {}
-    for uid in uids:
-        try:
-            found[uid] = known.get(str(uid)) or pwd.getpwuid(uid).pw_name
-        except KeyError:
-            found[uid] = str(uid)
-    return found
+        row = ProcStat(_read(f"{proc}/{pid}/stat"))
+    except ValueError:
+        return None
+    return None if row.has_ended else row
 
 
 def ancestry(pid: int) -> list[int]:
@@ -104,12 +91,12 @@ def ancestry(pid: int) -> list[int]:
     line: list[int] = []
     while pid and pid not in line:
         line.append(pid)
-        pid = row[1] if (row := stat("/proc", pid)) else 0
+        pid = row.parent if (row := stat("/proc", pid)) else 0
     return line
 
 
-def act(proc: str, pid: int, listed: float, niceness: int | None) -> str:
-    """Kills a process that was there at `listed`, or else renices it. Says why not, or ""."""
+def act(proc: str, pid: int, listed: float, niceness: int | None) -> str | None:
+    """Kills a process that was there at `listed`, or else renices it. Returns the reason if it does not."""
     import signal
 
     if os.path.basename(os.path.realpath(f"{proc}/self")) != str(os.getpid()):
@@ -120,15 +107,15 @@ def act(proc: str, pid: int, listed: float, niceness: int | None) -> str:
     except OSError:
         return "it has ended"
     try:
-        if not (row := stat("/proc", pid)) or row[3] > listed:
+        if not (row := stat("/proc", pid)) or row.start_ticks / _TICKS > listed:
             return "it has ended"
-        if pid == 1 or row[4]:
+        if pid == 1 or row.is_kernel_thread:
             return "the system needs it"
         if pid in ancestry(os.getppid()) or os.getppid() in ancestry(pid):
             return "this check depends on it"
         if niceness is not None:
             os.setpriority(os.PRIO_PROCESS, pid, niceness)
-            return ""
+            return None
         try:
             signal.pidfd_send_signal(handle, signal.SIGKILL)
         except ProcessLookupError:
@@ -139,7 +126,7 @@ def act(proc: str, pid: int, listed: float, niceness: int | None) -> str:
         return str(error.strerror)
     finally:
         os.close(handle)
-    return ""
+    return None
 
 
 def _command_lines(proc: str, pids: list[int]) -> dict[int, bytes]:

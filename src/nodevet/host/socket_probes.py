@@ -1,5 +1,6 @@
 """Reads the socket tables in the probe child: a busy node has many, and a process's open files can block."""
 
+import _socket
 import os
 import sys
 
@@ -45,6 +46,31 @@ def holders(proc: str, inodes: set[int]) -> dict[int, list[int]]:
     return found
 
 
+def find_connect_problem(host: bytes, port: int, seconds: float) -> str | None:
+    """Why no address of `host` takes a connection, if none does."""
+    try:
+        addresses = _socket.getaddrinfo(host, port, 0, _socket.SOCK_STREAM)
+    except _socket.gaierror as error:
+        return f"cannot resolve the name: {error.strerror}"
+    why = None
+    for family, kind, protocol, _, address in addresses:
+        try:
+            connection = _socket.socket(family, kind, protocol)
+        except OSError:  # our own trouble, unless it is only this family that is missing
+            if not why and address == addresses[-1][-1]:
+                raise
+            continue
+        try:
+            connection.settimeout(seconds / len(addresses))
+            connection.connect(address)
+            return None
+        except OSError as error:
+            why = error.strerror or "timed out"
+        finally:
+            connection.close()
+    return why
+
+
 def _internet(protocol: str, line: str) -> Row:
     fields = line.split()
     number = int(fields[3], 16)
@@ -59,8 +85,6 @@ def _unix(line: str) -> Row:
 
 
 def _address(text: str) -> str:
-    import _socket
-
     digits, port = text.split(":")
     packed = b"".join(int(digits[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(digits), 8))
     name = _socket.inet_ntop(_socket.AF_INET if len(packed) == 4 else _socket.AF_INET6, packed)
