@@ -174,10 +174,10 @@ def test_a_change_that_needs_a_restart_is_shown_until_then(agent):
 
 
 def test_every_key_takes_effect_or_needs_a_restart():
-    pytest.importorskip("nodevet.schedulers.kubernetes.part")
+    pytest.importorskip("nodevet.schedulers.kubernetes.integration")
     tables = {"agent": settings.AgentOptions, "tls": Tls, "metrics": settings.MetricsOptions, "fleet": FleetOptions}
     tables |= {"repair": settings.RepairOptions, "notify": NotifyOptions}
-    tables |= {name: wiring.part(name).Options for name in wiring.SCHEDULERS}
+    tables |= {name: wiring.integration(name).options for name in wiring.SCHEDULERS}
     assert {*tables, "checks"} == {*settings.TABLES, *wiring.SCHEDULERS}  # a check that differs is replaced
     for name, options in tables.items():
         assert sorted(options.__struct_fields__) == sorted(f"{LIVE.get(name, '')} {RESTART.get(name, '')}".split())

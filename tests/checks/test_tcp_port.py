@@ -5,7 +5,7 @@ import pytest
 from machine import brief, make, run
 
 from nodevet.errors import BadInput
-from nodevet.host import Hung, socket_probes, tcp
+from nodevet.host import Hung, socket_probes, sockets
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_a_hang_fails_and_another_host_is_shared(monkeypatch, host, shared):
     async def hang(*_):
         raise Hung("")
 
-    monkeypatch.setattr(tcp, "find_connect_problem", hang)
+    monkeypatch.setattr(sockets, "find_connect_problem", hang)
     [finding] = run(make("tcp_port", host=host, port=27000))
     assert (finding.outcome, finding.shared) == ("fail", shared)
 

@@ -1,4 +1,4 @@
-"""Runs each check on its own: one run at a time, shared by all who asked before it began."""
+"""Runs the checks: each by itself, on its timer or on request."""
 
 import asyncio
 import contextlib
@@ -157,7 +157,7 @@ class CheckRunner:
                 break
         if self._recount:
             self._recount.cancel()
-        # A quiet log wakes nobody when one of its failures has lasted long enough.
+        # A quiet log starts no run, so a timer does when one of its failures has lasted long enough.
         if (due := policy.next_due(ledger.record, ledger.plan, self.name)) is not None:
             self._recount = asyncio.get_running_loop().call_later(
                 due - round.clock(), lambda: self.request(self._host.new_round())
@@ -178,6 +178,8 @@ async def _release_after(check: Check, tasks: list[asyncio.Task[None]]) -> None:
 
 
 class CheckPool:
+    """The runners of all the node's checks, and their timers."""
+
     def __init__(self, host: Host, ledger: Ledger) -> None:
         self.runners: dict[str, CheckRunner] = {}
         self._host = host
@@ -186,7 +188,7 @@ class CheckPool:
         self._refreshing: tuple[float, list[asyncio.Event]] = 0.0, []  # until when those runs are waited for
 
     def configure(self, checks: Mapping[str, Check]) -> list[str]:
-        """Returns the checks that are new or changed."""
+        """Takes a new set of checks, and returns the names of those that are new or changed."""
         old, self.runners = self.runners, {}
         changed = [name for name, check in checks.items() if name not in old or not check.same_as(old[name].check)]
         notes = self._ledger.notes = _carry_notes_over(checks, self._ledger)
@@ -209,7 +211,7 @@ class CheckPool:
         return select({name: runner.check for name, runner in self.runners.items()}, names, groups)
 
     def start(self, names: Iterable[str]) -> dict[str, asyncio.Event]:
-        """Asks for a fresh run of each. They read each source once between them."""
+        """Asks for a fresh run of each check. Between them, they read each source once."""
         round = self._host.new_round()
         return {name: self.runners[name].request(round) for name in names}
 
@@ -218,7 +220,7 @@ class CheckPool:
             await done.wait()
 
     def nudge(self, names: Iterable[str]) -> None:
-        """Starts those that are not running already."""
+        """Starts those of the checks that are not running already."""
         self.start([name for name in names if name in self.runners and not self.runners[name].busy])
 
     def refresh(self, names: Iterable[str] | None = None) -> None:
@@ -245,7 +247,7 @@ class CheckPool:
 
     @contextlib.asynccontextmanager
     async def holding_off(self, group: str) -> AsyncIterator[None]:
-        """Meanwhile, that group's checks have let go and don't run."""
+        """Keeps a group's checks from running during the block. They have let go before it begins."""
         runners = [
             runner for runner in self.runners.values() if group in runner.check.groups or runner.check.kind == group
         ]
@@ -259,7 +261,7 @@ class CheckPool:
                 runner.suspended = False
 
     def set_timers(self) -> None:
-        """One timer for each interval, so that an idle node is woken once a round."""
+        """Starts one timer for each interval, so that an idle node is woken once a round."""
         wanted: set[float] = {runner.check.every for runner in self.runners.values() if not runner.check.deep}
         for every in self._timers.keys() - wanted:
             self._timers.pop(every).cancel()
@@ -285,7 +287,7 @@ class CheckPool:
 
 
 def _carry_notes_over(checks: Mapping[str, Check], ledger: Ledger) -> dict[str, Notes]:
-    """The notes under the new configuration. They follow a renamed check, and outlast one that is removed."""
+    """The checks' notes under a new configuration. They follow a renamed check, and outlast a removed one."""
     record, (renamed, copied) = ledger.record, policy.succession(ledger.record, ledger.plan)
     known = {*checks, *record.checks, *record.removed_checks} - renamed.keys()
     notes = {name: each for name, each in ledger.notes.items() if " " not in name or name.partition(" ")[0] in known}
@@ -300,7 +302,10 @@ def known_groups(checks: Mapping[str, Check]) -> set[str]:
 
 
 def select(checks: Mapping[str, Check], names: Iterable[str] = (), groups: Iterable[str] = ()) -> list[str]:
-    """With no names or groups, every quick check. A deep check runs only by its name, or as `deep`."""
+    """The names of the checks that were asked for; by default, all quick ones.
+
+    A deep check is chosen only by its name, or by the group `deep`.
+    """
     named, asked = set(names), {group.strip().lower() for group in groups}
     for unknown in named - checks.keys():
         raise BadInput(f"no check is named {unknown[:64]!r}; {suggest(unknown[:64], checks)}")

@@ -1,4 +1,4 @@
-"""One try of a check: under its deadline, whatever it does, and with its text made safe."""
+"""Makes one try of a check, under its deadline, and makes the findings safe to store and show."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 async def attempt(check: Check, host: Host) -> list[Finding]:
-    """Never empty, and never raises: a broken check is `unknown`."""
+    """Tries a check once. It never raises and always gives a finding: a broken check is `unknown`."""
     with StallMeter(check.timeout / 10) as meter:
         findings = await _run(check, host)
     if meter.elapsed >= check.timeout * LATE and meter.stalled >= check.timeout * STALLED:
@@ -66,6 +66,7 @@ def _within_limits(findings: list[Finding]) -> list[Finding]:
 
 
 def sanitize(finding: Finding) -> Finding:
+    """The finding with its texts cut to length, and with no control characters."""
     lines = finding.evidence[:MAX_EVIDENCE].splitlines()
     return replace(
         finding,

@@ -1,4 +1,4 @@
-"""What a kind of check is made of."""
+"""The interfaces that a kind of check implements, and the functions that make its findings."""
 
 import hashlib
 import os
@@ -28,7 +28,7 @@ class _KeywordsOnly(StructMeta):
 
 @dataclass_transform(kw_only_default=True)
 class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
-    """A kind is a subclass with a `tag`. Its fields are its options; `run` only observes."""
+    """The base of every kind of check. A kind is a subclass with a `tag`, whose fields are its options."""
 
     timeout: Duration = Duration(5)
     """The deadline for one try."""
@@ -40,7 +40,7 @@ class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
     runs_in_maintenance: ClassVar[bool] = False
 
     async def run(self, host: Host) -> Findings:
-        """One finding or more for each subject. An exception makes the check `unknown`."""
+        """Observes, and returns at least one finding for each subject. An exception makes the check `unknown`."""
         raise NotImplementedError
 
     def may_be_timeout(self, finding: Finding) -> bool:
@@ -48,7 +48,7 @@ class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         return not finding.occurrence and finding.remedy not in (Remedy.RESET_GPU, Remedy.REBOOT, Remedy.REPLACE)
 
     def cleared(self, subject: str, *, forget: bool) -> None:
-        """An operator has cleared its faults of this subject. With `forget`, the subject is no longer expected."""
+        """Updates the notes after an operator cleared a subject's faults. With `forget`, it is no longer expected."""
         self.notes.rises.pop(subject, None)
         if forget:
             self.notes.forget(subject)
@@ -62,7 +62,7 @@ class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
 
     @cached_property
     def identity(self) -> str:
-        """Its name in the configuration, which the runner sets."""
+        """The check's name in the configuration, which the runner sets."""
         return str(id(self))
 
     @cached_property
@@ -75,11 +75,11 @@ class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         return self == other
 
     def parts(self, name: str, node: str, observing: bool) -> "dict[str, Check]":
-        """The checks that its table stands for, by name. It may read files, and raise `BadInput`."""
+        """The checks that its table stands for, by name. This may read files, and raise `BadInput`."""
         return {name: self}
 
     def labels(self) -> dict[str, str]:
-        """What it knows of the node that a scheduler could place work by."""
+        """The facts about the node by which a scheduler could place work."""
         return {}
 
     def devices_in_use(self) -> bool:
@@ -91,7 +91,7 @@ class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
         return False
 
     async def preflight(self, host: Host) -> str:
-        """For `doctor`: what would keep this check from running, or ""."""
+        """Tells `doctor` what would keep this check from running. The manual fixes "" as the answer for nothing."""
         return ""
 
     @cached_property
@@ -101,7 +101,7 @@ class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
 
     @property
     def source(self) -> str:
-        """By default its kind and its own options, as a digest, since those may hold a secret."""
+        """What the check watches. By default, its kind and a digest of its own options, which may hold a secret."""
         options = [getattr(self, name) for name in self.__struct_fields__ if name not in Check.__struct_fields__]
         return f"{self.kind} {hashlib.sha256(msgspec.json.encode(options, enc_hook=str)).hexdigest()[:24]}"
 
@@ -159,7 +159,7 @@ def warned(subject: str, code: str, message: str, remedy: Remedy = Remedy.NONE) 
 
 
 def failed(subject: str, code: str, message: str, remedy: Remedy = Remedy.INVESTIGATE) -> Finding:
-    """The message gives the thing, what was seen and what was expected."""
+    """A finding that stops new work. The message gives the thing, what was seen and what was expected."""
     return Finding(subject, Outcome.FAIL, code, message, remedy)
 
 
@@ -169,10 +169,10 @@ def lost(finding: Finding, when: bool = True) -> Finding:
 
 
 def unknown(subject: str, message: str) -> Finding:
-    """Could not tell: neither a reason to drain nor a pass."""
+    """A finding that the check could not tell. It is neither a reason to drain nor a pass."""
     return Finding(subject, Outcome.UNKNOWN, message=message)
 
 
 def skipped(message: str, subject: str = Subject.NODE) -> Finding:
-    """Does not apply here."""
+    """A finding that the check does not apply here."""
     return Finding(subject, Outcome.SKIP, message=message)

@@ -1,4 +1,4 @@
-"""Checks that describe this node as it is now, for `nodevet init`."""
+"""Suggests checks that describe this node as it is now, for `nodevet init`."""
 
 import asyncio
 import contextlib
@@ -18,12 +18,12 @@ from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, Unreadable, cpus, meminfo, mounts, net, pci, processes, rdma
 from nodevet.model import Outcome, one_line
 
-PATIENCE = 3.0  # seconds for each source
+SOURCE_TIMEOUT = 3.0  # seconds for each source
 DAEMONS = (
     *("sshd", "slurmd", "munged", "pbs_mom", "kubelet", "containerd", "dockerd", "crio", "chronyd", "ntpd", "sssd"),
     *("mmfsd", "nvidia-persistenced", "nv-fabricmanager", "nvidia-imex", "nv-hostengine"),
 )
-_COMES_AND_GOES = re.compile(
+_TEMPORARY = re.compile(
     r"/(proc|sys|dev|run|snap|var/run|var/snap)/"
     r"|.*/(docker|containerd|containers|kubelet|rancher|lxc|lxd|incus|snapd|apptainer|singularity|enroot)/"
 )
@@ -38,7 +38,7 @@ class Suggestion(NamedTuple):
 
 
 async def describe(host: Host) -> list[Suggestion]:
-    """Each suggestion has just passed. A source that is unreadable or hangs is left out."""
+    """Suggests checks, each of which has just passed. A source that is unreadable or hangs is left out."""
     sources = (_mounts, _memory, _swap, _cpus, _ethernet, _infiniband, _pcie, _daemons)
     found = list(itertools.chain(*await asyncio.gather(*(_ask(source, host) for source in sources))))
     passing = await asyncio.gather(*(_passes(suggestion, host) for suggestion in found))
@@ -53,13 +53,13 @@ async def describe(host: Host) -> list[Suggestion]:
 
 async def _ask(source: Callable[[Host], Awaitable[list[Suggestion]]], host: Host) -> list[Suggestion]:
     with contextlib.suppress(Hung, Unreadable, OSError):
-        return await source(host.within(PATIENCE))
+        return await source(host.within(SOURCE_TIMEOUT))
     return []
 
 
 async def _passes(suggestion: Suggestion, host: Host) -> bool:
     table = Table()
-    table.merge({**suggestion.options, "timeout": PATIENCE}, None)
+    table.merge({**suggestion.options, "timeout": SOURCE_TIMEOUT}, None)
     try:
         check = decode(table, kind_named(str(suggestion.options["kind"])), ignore=["kind"])
     except BadInput:
@@ -68,7 +68,7 @@ async def _passes(suggestion: Suggestion, host: Host) -> bool:
 
 
 async def _mounts(host: Host) -> list[Suggestion]:
-    lasting = [mount for mount in (await mounts.table(host)).values() if _lasts(mount)]
+    lasting = [mount for mount in (await mounts.table(host)).values() if _is_permanent(mount)]
     modes = await asyncio.gather(*(mounts.mode(host, mount.path) for mount in lasting), return_exceptions=True)
     suggestions = []
     for mount, mode in zip(lasting, modes, strict=True):
@@ -82,10 +82,10 @@ async def _mounts(host: Host) -> list[Suggestion]:
     return suggestions
 
 
-def _lasts(mount: mounts.MountEntry) -> bool:
+def _is_permanent(mount: mounts.MountEntry) -> bool:
     on_disk = mount.source.startswith("/dev/") and not mount.source.startswith(("/dev/loop", "/dev/fuse", "/dev/sr"))
     real = mount.network or on_disk or mount.type in ("zfs", "virtiofs")
-    passing = mount.personal or mount.automounted or _COMES_AND_GOES.match(mount.path)
+    passing = mount.personal or mount.automounted or _TEMPORARY.match(mount.path)
     return real and not passing and mount.path.isprintable()
 
 
@@ -142,7 +142,7 @@ async def _pcie(host: Host) -> list[Suggestion]:
 
 
 async def _gpus(host: Host) -> list[Suggestion]:
-    """Named as the default check, which it replaces. Attaching is slow, so it gets the usual deadline."""
+    """Suggests a count of GPUs in place of the default check. Attaching is slow, so it gets the usual deadline."""
     check = kind_named("gpu")()
     try:
         findings = await attempt(check, host)

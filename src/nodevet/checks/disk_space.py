@@ -1,5 +1,5 @@
 from nodevet.checks import Check, HostPath, failed, passed, skipped
-from nodevet.checks.storage import guarded
+from nodevet.checks.storage import judge_path
 from nodevet.config import Amount
 from nodevet.host import Host, mounts
 from nodevet.model import Finding, Subject
@@ -20,7 +20,7 @@ class DiskSpace(Check, tag="disk_space"):
     groups: tuple[str, ...] = ("storage",)
 
     async def run(self, host: Host) -> Finding:
-        return await guarded(self, host, self.path, self._judge)
+        return await judge_path(self, host, self.path, self._judge)
 
     async def _judge(self, host: Host, path: str) -> Finding:
         subject = Subject.mount(path)

@@ -2,7 +2,7 @@ import stat
 from enum import StrEnum
 
 from nodevet.checks import Check, HostPath, failed, passed
-from nodevet.checks.storage import guarded
+from nodevet.checks.storage import judge_path
 from nodevet.host import Host, mounts
 from nodevet.model import Finding
 
@@ -37,7 +37,7 @@ class File(Check, tag="file"):
     groups: tuple[str, ...] = ("storage",)
 
     async def run(self, host: Host) -> Finding:
-        return await guarded(self, host, self.path, self._judge, f"file:{self.path}")
+        return await judge_path(self, host, self.path, self._judge, f"file:{self.path}")
 
     async def _judge(self, host: Host, path: str) -> Finding:
         subject = f"file:{path}"

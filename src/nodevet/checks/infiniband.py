@@ -52,7 +52,7 @@ class Infiniband(Check, tag="infiniband"):
             findings += [lost(finding, not self.device) for finding in missing]
         return findings or skipped("no InfiniBand or RoCE adapter")
 
-    def _problems(self, subject: str, port: rdma.Port, now: float) -> Iterator[Finding]:
+    def _problems(self, subject: str, port: rdma.RdmaPort, now: float) -> Iterator[Finding]:
         if not port.state:
             yield unknown(subject, f"cannot read the state of {port}")
             return
@@ -72,7 +72,7 @@ class Infiniband(Check, tag="infiniband"):
                 yield failed(subject, "ib-rate", f"{port} runs at {Rate(port.rate)}, expected {self.rate:g}")
         yield from self._counted(subject, port, now)
 
-    def _counted(self, subject: str, port: rdma.Port, now: float) -> Iterator[Finding]:
+    def _counted(self, subject: str, port: rdma.RdmaPort, now: float) -> Iterator[Finding]:
         rises = {
             name: self.notes.growth(subject, name, value, now, self.window) for name, value in port.counters.items()
         }

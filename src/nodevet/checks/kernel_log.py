@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from nodevet.checks import Check, Findings, HostPath, StreamCheck, passed, skipped, unknown
 from nodevet.checks.kernel import failovers
-from nodevet.checks.kernel.follower import Cursor, Follower
+from nodevet.checks.kernel.follower import LogCursor, LogFollower
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.sources import KmsgSource, TextSource
 from nodevet.config import Duration, OptionError
@@ -28,7 +28,7 @@ SAVE_EVERY = 25.0  # seconds. Past harmless records the stored cursor lags, as r
 
 @dataclass
 class _LogState:
-    follower: Follower | None = None
+    follower: LogFollower | None = None
     saved_at: float = 0.0
     rules: Rules | None = None
 
@@ -75,7 +75,7 @@ class KernelLog(StreamCheck, tag="kernel_log"):
                 await self.release()
             follower = state.follower = state.follower or await self._open(host, path)
             before = msgspec.json.encode(follower.cursor.memory), follower.cursor.old
-            findings = await failovers.with_patience(await follower.read(host), host, self.neighbours)
+            findings = await failovers.extend_fail_for(await follower.read(host), host, self.neighbours)
         except BaseException as error:
             await self.release()  # what was read but not reported is read again, from the stored cursor
             absent = isinstance(error, FileNotFoundError | Unreadable)
@@ -93,29 +93,29 @@ class KernelLog(StreamCheck, tag="kernel_log"):
             return [*findings, unknown(Subject.NODE, f"still reading the earlier lines of {path}")]
         return [*findings, passed(Subject.NODE, f"nothing is wrong in {path}")]
 
-    async def _open(self, host: Host, path: str) -> Follower:
+    async def _open(self, host: Host, path: str) -> LogFollower:
         where, mode, device = await _locate(host, path)
         if not (stat.S_ISREG(mode) or is_kmsg(mode, device)):
             raise Unreadable(f"{path} is neither the kernel's log device nor a text file")
         rules = self._state.rules = self._state.rules or Rules.load()
         cursor = self._cursor(path, boot.boot_id(host), text=stat.S_ISREG(mode))
         if stat.S_ISREG(mode):
-            return Follower(TextSource(where, rules, cursor.position), rules, cursor)
-        return Follower(KmsgSource(Kmsg.open(where), rules, cursor.position), rules, cursor)
+            return LogFollower(TextSource(where, rules, cursor.position), rules, cursor)
+        return LogFollower(KmsgSource(Kmsg.open(where), rules, cursor.position), rules, cursor)
 
-    def _cursor(self, path: str, boot_id: str, *, text: bool) -> Cursor:
+    def _cursor(self, path: str, boot_id: str, *, text: bool) -> LogCursor:
         data = self.notes.data
         if (latest := data.get("cursor")) and latest.get("path") != path:  # kept, in case `path` is changed back
             cursors = data.setdefault("cursors", {})
             cursors[latest.get("path")] = latest
             data["cursor"] = cursors.pop(path, None)
         try:
-            stored = msgspec.convert(data.get("cursor"), Cursor)
+            stored = msgspec.convert(data.get("cursor"), LogCursor)
         except msgspec.ValidationError:
-            return Cursor(path, boot_id)
+            return LogCursor(path, boot_id)
         if boot_id in ("", stored.boot_id):
             return stored
-        return Cursor(path, boot_id, stored.position if text else None, first=False)
+        return LogCursor(path, boot_id, stored.position if text else None, first=False)
 
     def same_as(self, other: Check) -> bool:
         return self == other and not self.rules  # their files may have changed
@@ -144,12 +144,15 @@ class KernelLog(StreamCheck, tag="kernel_log"):
 
 
 def _as_warning(finding: Finding) -> Finding:
-    """Any user can cause this line with libraries of their own. The `gpu` check fails by itself if it is the node's."""
+    """Lowers a `driver-mismatch` line to a warning.
+
+    Any user can cause the line with libraries of their own. If it is the node's fault, the `gpu` check fails too.
+    """
     return replace(finding, outcome=Outcome.WARN, remedy=Remedy.NONE)
 
 
 async def _locate(host: Host, path: str) -> tuple[str, int, int]:
-    """Where the log is for us, its mode and its device number."""
+    """Finds the log, and returns its path for us, its mode and its device number."""
     where = host.path(path)
     try:
         mode, device, _, _ = await host.probe(path, file_probes.file_info, where)

@@ -1,4 +1,4 @@
-"""What the checks of network links have in common."""
+"""The types of the options that the checks of network links share."""
 
 import re
 from typing import ClassVar, Self
@@ -7,7 +7,7 @@ from nodevet.errors import BadInput
 
 
 class Rate(float):
-    """Gb/s."""
+    """A link's rate in Gb/s."""
 
     bare_unit: ClassVar[str] = "g"
 
@@ -23,7 +23,7 @@ class Rate(float):
 
 
 class Speed(Rate):
-    """A bare number is Mb/s, as in `ethtool`."""
+    """A rate for which a bare number means Mb/s, as in `ethtool`."""
 
     bare_unit = "m"
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nodevet.checks import Check, Findings, HostPath, failed, passed
-from nodevet.checks.storage import guarded
+from nodevet.checks.storage import judge_path
 from nodevet.config import OptionError
 from nodevet.host import Host, mounts
 from nodevet.model import Finding, Subject
@@ -55,27 +55,27 @@ class Mount(Check, tag="mount"):
         table = await mounts.table(host)
         found = [path for path, mount in table.items() if mount.network and not (mount.personal or mount.automounted)]
         paths = [self.path] if self.path else self._unclaimed(found)
-        findings = await asyncio.gather(*(guarded(self, host, path, self._judge) for path in paths))
+        findings = await asyncio.gather(*(judge_path(self, host, path, self._judge) for path in paths))
         nothing = "each network file system has a check of its own" if found else "no network file system is mounted"
         return findings or passed(Subject.NODE, nothing)
 
     def _unclaimed(self, paths: list[str]) -> list[str]:
-        """Those that no other check watches under terms of its own."""
+        """The mount points that have no check of their own."""
         claimed: set[str] = set()
         for other in self.neighbours:
             if isinstance(other, Mount) and other.path and other.alive and not other.deep:
-                claimed.update((other.path, *other._led_to) if self.observes or not other.observes else ())
+                claimed.update((other.path, *other._resolved_path) if self.observes or not other.observes else ())
         return [path for path in paths if path not in claimed]
 
     @cached_property
-    def _led_to(self) -> list[str]:
+    def _resolved_path(self) -> list[str]:
         """The mount point that `path` last led to, which differs for a symbolic link."""
         return []
 
     async def _judge(self, host: Host, path: str) -> Finding:
         subject = Subject.mount(path)
         mount, unmet = await examine(host, path, self._demands(), alive=self.alive)
-        self._led_to[:] = [mount.path] if mount else []
+        self._resolved_path[:] = [mount.path] if mount else []
         if not mount:
             network = any(mounts.is_network(kind.lower()) for kind in self.type)
             return replace(failed(subject, "mount-missing", f"{path} is not mounted"), shared=network)
@@ -109,7 +109,7 @@ class Mount(Check, tag="mount"):
 async def examine(
     host: Host, path: str, demands: Iterable[Demand], *, alive: bool
 ) -> tuple[mounts.MountEntry | None, Demand | None]:
-    """The mount at `path`, or the automounter that would make it; and the first demand that it doesn't meet.
+    """Finds the mount at `path`, or the automounter that would make it, and the first demand that it doesn't meet.
 
     With `alive`, the file system is asked too, which raises `Hung`, or `OSError` if it is stale.
     """

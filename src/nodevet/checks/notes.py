@@ -62,7 +62,7 @@ class Notes(Struct, dict=True, omit_defaults=True):
         self.reset_counters()
 
     def reset_counters(self) -> None:
-        """What the counters do until their next reading doesn't count."""
+        """Forgets the last readings, so that what the counters do until the next ones doesn't count."""
         self._readings.clear()
 
     @cached_property

@@ -6,19 +6,19 @@ from nodevet.checks import Check, Findings, failed, lost, passed, skipped, unkno
 from nodevet.config import Duration, OptionError
 from nodevet.errors import BadInput
 from nodevet.host import Host, Unreadable, pci
-from nodevet.model import Finding
+from nodevet.model import PCI_ADDRESS, Finding
 
 
-class Address(str):
+class PciAddress(str):
     @classmethod
     def parse(cls, value: object) -> Self:
-        match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(\.[0-7])?", str(value).lower())
+        match = PCI_ADDRESS.fullmatch(str(value).lower())
         if not match:
             raise BadInput(f'{value!r} is not a PCI address; write it like "0000:3b:00.0"')
-        return cls(f"{int(match[1] or '0', 16):04x}:{match[2]}{match[3] or '.0'}")
+        return cls(f"{int(match[1] or '0', 16):04x}:{match[2]}:{match[3]}.{match[0].partition('.')[2] or 0}")
 
 
-class Id(str):
+class PciId(str):
     @classmethod
     def parse(cls, value: object) -> Self:
         if not (match := re.fullmatch(r"(?:0x)?([0-9a-f]{4}):(?:0x)?([0-9a-f]{4})", str(value).lower())):
@@ -37,9 +37,9 @@ class Pcie(Check, tag="pcie"):
     Codes: `pcie-missing`, `pcie-width`, `pcie-fatal`, `pcie-errors`.
     """
 
-    address: tuple[Address, ...] = ()
+    address: tuple[PciAddress, ...] = ()
     """One device or several that must be there, such as `0000:3b:00.0`."""
-    id: Id | None = None
+    id: PciId | None = None
     """The vendor and device, as `lspci -nn` shows them, such as `10de:2330`."""
     count: int = 1
     """How many devices with that `id` there must be, at least."""

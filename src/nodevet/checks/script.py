@@ -38,6 +38,8 @@ _TRACE = re.compile(r"\++ ")  # of `set -x`
 
 
 class CommandLine(tuple[str, ...]):
+    """A program and its arguments, as an option."""
+
     @classmethod
     def parse(cls, value: object) -> Self:
         try:
@@ -123,7 +125,7 @@ class Script(Check, tag="script"):
         return finding.code == "script-timeout"
 
     def cleared(self, subject: str, *, forget: bool) -> None:
-        """If the subject is still bad, the script names it again."""
+        # If the subject is still bad, the script names it again.
         self.notes.forget(subject)
 
     async def evidence(self, host: Host) -> bytes:
@@ -139,7 +141,7 @@ class Script(Check, tag="script"):
 
     @cached_property
     def _last_output(self) -> list[str]:
-        """An `unknown` opens no fault to hold its evidence, so it is kept here for `nodevet bundle`."""
+        """The latest run's output, for `nodevet bundle`. An `unknown` opens no fault that could hold it."""
         return []
 
     async def _find_refusal(self, host: Host) -> _NotRun | None:
@@ -186,7 +188,7 @@ class Script(Check, tag="script"):
 
 
 def _cut_short(ending: Finding, done: Completed) -> list[Finding]:
-    """What a run that didn't finish found bad still counts. Its passes don't."""
+    """The findings of a run that didn't finish. What it found bad still counts, but its passes don't."""
     return [*script_output.bad_findings(done.stdout), replace(ending, evidence=_evidence(done))]
 
 

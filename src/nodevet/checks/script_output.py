@@ -35,9 +35,10 @@ class ScriptFinding(msgspec.Struct):
 
 
 def parse(stdout: str) -> list[Finding]:
-    """One object, an array, `{"findings": [...]}`, or an object a line. JSON with no `outcome` is just text.
+    """Reads the findings from a script's output. JSON with no `outcome` is just text.
 
-    The text of the `Unreadable` that it raises is public, so it quotes nothing.
+    They may be one object, an array, `{"findings": [...]}`, or an object a line. The text of the `Unreadable` that this
+    raises is public, so it quotes nothing.
     """
     text = stdout.strip()
     if '"outcome"' not in text:

@@ -1,4 +1,4 @@
-"""What the checks that touch a file system have in common: it may hang, go stale, or be shared."""
+"""Turns a hung or stale file system into a finding, for every check that touches one."""
 
 import errno
 from collections.abc import Awaitable, Callable
@@ -13,10 +13,10 @@ STALE = {errno.ESTALE, errno.ENOTCONN, errno.EIO, errno.EHOSTDOWN, errno.EHOSTUN
 STALE |= {errno.ESHUTDOWN, errno.ECONNABORTED, errno.ECONNREFUSED, errno.ENODEV, errno.EREMOTEIO}
 
 
-async def guarded(
+async def judge_path(
     check: Check, host: Host, path: str, judge: Callable[[Host, str], Awaitable[Finding]], subject: str = ""
 ) -> Finding:
-    """What `judge` finds for `path`, or the failure of the mount under it. `shared` on a network file system."""
+    """Returns what `judge` finds for `path`, or the failure of its mount. On a network file system it is `shared`."""
     subject = subject or Subject.mount(path)
     mount = await mounts.holding(host, path)
     if mount and mount.network:

@@ -44,6 +44,6 @@ class StuckTasks(Check, tag="stuck_tasks"):
         return replace(failed(Subject.NODE, "tasks-stuck", lines[0] + more), evidence="\n".join(lines))
 
 
-def _describe(task: processes.Blocked, lasted: Duration) -> str:
+def _describe(task: processes.BlockedTask, lasted: Duration) -> str:
     where = task.waits_in and f" ({task.waits_in})"
     return f"{task.name} (pid {task.pid}) has been stuck in state D{where} for {lasted}"

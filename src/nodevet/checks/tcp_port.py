@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from nodevet.checks import Check, failed, passed
 from nodevet.config import OptionError
-from nodevet.host import Host, Hung, tcp
+from nodevet.host import Host, Hung, sockets
 from nodevet.model import Finding
 
 
@@ -33,7 +33,7 @@ class TcpPort(Check, tag="tcp_port"):
     async def run(self, host: Host) -> Finding:
         where = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
         try:
-            why = await tcp.find_connect_problem(host, self.host, self.port)
+            why = await sockets.find_connect_problem(host, self.host, self.port)
         except Hung:
             why = f"no answer within {self.timeout}"
         subject = f"tcp:{where}"

@@ -1,4 +1,4 @@
-"""Whether this process has the whole node, or only what a scheduler or a container gave it."""
+"""Tells whether this process has the whole node, or only what a scheduler or a container gave it."""
 
 import os
 
@@ -6,6 +6,6 @@ _MARKS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "CUDA_VISIBLE_DEVICES", "ROC
 
 
 def confined() -> bool:
-    """If so, a GPU that it can't see is somebody else's, and not missing."""
+    """Whether we may have only a part of the node. A GPU that we can't see is then somebody else's, and not missing."""
     some = os.environ.get("NVIDIA_VISIBLE_DEVICES", "all") != "all"
     return os.geteuid() != 0 or some or any(mark in os.environ for mark in _MARKS)

@@ -4,7 +4,7 @@ from nodevet.host.view import Host
 
 
 def boot_id(host: Host) -> str:
-    """Empty if it can't be read, which is never evidence of a reboot."""
+    """The kernel's id of this boot. It is empty if it can't be read, which is never evidence of a reboot."""
     try:
         return host.read("/proc/sys/kernel/random/boot_id").strip()
     except OSError:

@@ -31,6 +31,8 @@ _PYTHON_CHILD_KILLED = re.compile(r"subprocess\.CalledProcessError: .* died with
 
 @dataclass(frozen=True)
 class Completed:
+    """The exit status and the output of a program."""
+
     status: int  # negative: the signal that ended it
     stdout: str
     stderr: str
@@ -80,7 +82,7 @@ def _last_line(text: str) -> str:
 
 
 async def run(
-    locks: SubjectLocks,
+    turns: SubjectLocks,
     subject: str,
     argv: Sequence[str],
     env: Mapping[str, str],
@@ -88,17 +90,17 @@ async def run(
     folder: str = "/",
     keep: int = MAX_OUTPUT,
 ) -> Completed:
-    """Raises `Hung` at the deadline, and `OSError` if the program can't be started."""
+    """Runs a program. Raises `Hung` at the deadline, and `OSError` if the program can't be started."""
     output = None
     try:
-        async with locks.take(subject, deadline):
+        async with turns.take(subject, deadline):
             child = Child([*_LAUNCHER, folder, *argv], env={**os.environ, **env}, stdin=False)
             stdout, stderr = _Capture(child.stdout, keep), _Capture(child.stderr, MAX_OUTPUT)
             try:
                 status = await asyncio.shield(child.status)
             finally:
                 output = stdout.close(), stderr.close(), stdout.is_full
-                locks.abandon(subject, child)
+                turns.abandon(subject, child)
     except Hung:
         if output:
             raise DeadlineMissed(Completed(-signal.SIGKILL, *output)) from None

@@ -11,7 +11,7 @@ _CORE, _SOCKET = "topology/thread_siblings_list", "topology/physical_package_id"
 
 @dataclass(frozen=True)
 class Topology:
-    """None where the kernel doesn't say."""
+    """The numbers of processors that are online. A number is None where the kernel doesn't say."""
 
     sockets: int | None
     cores: int | None
@@ -61,7 +61,7 @@ def online(host: Host) -> int:
 
 
 def load(host: Host) -> float:
-    """The average over five minutes."""
+    """The load average over five minutes."""
     try:
         return float(host.read("/proc/loadavg").split()[1])
     except (ValueError, IndexError):

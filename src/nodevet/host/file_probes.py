@@ -41,7 +41,7 @@ def file_info(path: str) -> tuple[int, int, int, int]:
 
 
 def statfs(path: str) -> tuple[str, int, int, int, int]:
-    """The real path, then total and free bytes and inodes. Asking also wakes the automounter."""
+    """A path's real path, and its total and free bytes and inodes. Asking also wakes the automounter."""
     space = os.statvfs(path)
     os.stat(path)  # some file systems answer statfs from a cache while their root is stale
     size = space.f_frsize
@@ -61,7 +61,7 @@ def write(folder: str) -> None:
 
 
 def room(path: str) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
-    """Total, used and free: bytes, then inodes."""
+    """A file system's total, used and free bytes, and the same for its inodes."""
     it = os.statvfs(path)
     size = it.f_frsize or it.f_bsize
     space = it.f_blocks * size, (it.f_blocks - it.f_bfree) * size, it.f_bavail * size
@@ -86,7 +86,7 @@ def shell_tests(path: str, letters: str) -> str:
 
 
 def link_status(path: str) -> dict[str, int]:
-    """Of a link itself, not of its target."""
+    """The mode, owners, device and times of a file, or of a link itself and not its target."""
     it = os.lstat(path)
     device = {"dev": it.st_dev, "major": os.major(it.st_rdev), "minor": os.minor(it.st_rdev)}
     times = {"mtime": int(it.st_mtime), "ctime": int(it.st_ctime)}
@@ -94,7 +94,7 @@ def link_status(path: str) -> dict[str, int]:
 
 
 def make_folder(path: str) -> bool:
-    """Whether it was missing, and has been made."""
+    """Makes a folder, and returns whether it was missing and has been made."""
     try:
         os.makedirs(path, 0o755)
         os.chmod(path, 0o755)  # whatever the umask
@@ -119,7 +119,7 @@ def find_untrusted(paths: list[str]) -> str | None:
 
 
 def folders(parent: str, names: tuple[str, ...], physical: bool) -> dict[str, tuple[str, dict[str, str]]]:
-    """For each folder that `parent` matches: its real path, and the text of those of `names` that can be read."""
+    """Each folder that `parent` matches, with its real path and the text of those of `names` that can be read."""
     found = {}
     for folder in _expand(parent):
         if physical and _is_virtual(folder):
@@ -134,14 +134,14 @@ def folders(parent: str, names: tuple[str, ...], physical: bool) -> dict[str, tu
 
 
 def _is_virtual(folder: str) -> bool:
-    """Made by software, or a virtual function or subfunction of a real device."""
+    """Whether a device is made by software, or is a virtual function or subfunction of a real one."""
     if os.path.islink(folder) and "/virtual/" in os.readlink(folder):
         return True
     return any(os.access(f"{folder}/{name}", os.F_OK) for name in ("physfn", "device/physfn", "device/sfnum"))
 
 
 def _expand(pattern: str) -> list[str]:
-    """Like `glob`, for one `*` in a name, without importing `re`."""
+    """The paths that a pattern with `*` matches. `glob` would import `re`, which is large."""
     before, star, after = pattern.partition("*")
     if not star:
         return [pattern] if os.path.lexists(pattern) else []

@@ -40,7 +40,7 @@ async def all_asleep(host: Host) -> bool:
 
 
 async def in_container(host: Host) -> bool:
-    """If so, the bus also shows GPUs that we were not given."""
+    """Whether we are in a container, where the bus also shows GPUs that we were not given."""
     return any([await host.folders(mark) for mark in _CONTAINER_MARKS])
 
 

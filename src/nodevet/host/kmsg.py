@@ -10,7 +10,7 @@ DEVICE = os.makedev(1, 11)
 
 
 def is_kmsg(mode: int, device: int) -> bool:
-    """In some containers the path leads to the console, or to /dev/null."""
+    """Whether a file is the kernel's log. In some containers /dev/kmsg leads to the console, or to /dev/null."""
     return stat.S_ISCHR(mode) and device == DEVICE
 
 

@@ -1,4 +1,4 @@
-"""/proc/meminfo."""
+"""The sizes in /proc/meminfo."""
 
 import re
 
@@ -7,7 +7,7 @@ from nodevet.host.view import Host, Unreadable
 
 
 async def size(host: Host, name: str) -> Size:
-    """One line of it, such as `MemTotal`."""
+    """The size with this name, such as `MemTotal`."""
     match = re.search(rf"^{name}:\s+(\d+) kB", host.read_once(_read), re.MULTILINE)
     if not match or (name == "MemTotal" and not int(match[1])):
         raise Unreadable(f"{host.path('/proc/meminfo')} gives no {name}")

@@ -38,7 +38,7 @@ class MountEntry:
 
     @property
     def personal(self) -> bool:
-        """Mounted by or for one user, who may break it or take it away at any time."""
+        """Whether it was mounted by or for one user, who may break it or take it away at any time."""
         by_user = any(option.startswith(("user_id=", "user=")) and option != "user_id=0" for option in self.options)
         return by_user or self.path.startswith(("/run/user/", "/media/", "/run/media/"))
 
@@ -54,7 +54,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Room:
-    """Bytes or inodes. What is kept for root is neither used nor free."""
+    """A file system's bytes or inodes. What is kept for root is neither used nor free."""
 
     total: int
     used: int
@@ -73,14 +73,14 @@ async def holding(host: Host, path: str | Path) -> MountEntry | None:
 
 
 async def usage(host: Host, path: str | Path) -> Usage:
-    """Asks the file system itself, and no other. Raises `Hung`, or `OSError` if it is stale."""
+    """Asks a file system how full it is, and touches no other. Raises `Hung`, or `OSError` if it is stale."""
     real, total, free, inodes, free_inodes = await ask(host, file_probes.statfs, path)
     inside = Path("/") / Path(real).relative_to(host.root) if Path(real).is_relative_to(host.root) else path
     return Usage(str(inside), Size(total), Size(free), inodes, free_inodes)
 
 
 async def room(host: Host, path: str) -> tuple[Room, Room]:
-    """Bytes and inodes, asked once a round. Raises as `usage` does."""
+    """A file system's bytes and inodes, asked once a round. Raises as `usage` does."""
     return await host.once(_read_room, path)
 
 
@@ -90,7 +90,7 @@ async def _read_room(host: Host, path: str) -> tuple[Room, Room]:
 
 
 async def planned_type(host: Host, path: str) -> str:
-    """What /etc/fstab would mount at `path`, or ""."""
+    """The type of file system that /etc/fstab would mount at `path`. It is empty if there is none."""
     text = await host.probe("/etc/fstab", file_probes.read_text, host.path("/etc/fstab")) or ""
     rows = (line.split() for line in text.split("\n") if not line.lstrip().startswith("#"))
     return next((row[2] for row in rows if len(row) > 2 and Path(_unescape(row[1])) == Path(path)), "")
@@ -106,7 +106,7 @@ async def write(host: Host, folder: str | Path) -> None:
 
 
 async def ask(host: Host, function: Callable[[str, *Ts], T], path: str | Path, *more: *Ts) -> T:
-    """A probe of one path, which may lie on a mount that hangs."""
+    """Runs a probe of one path, which may lie on a mount that hangs."""
     # With the id in it, a child that is stuck on a lazily unmounted file system doesn't speak for its successor.
     try:
         mount = await holding(host, path)
@@ -154,7 +154,7 @@ def _parse(text: str, *, with_ids: bool) -> dict[str, MountEntry]:
 
 
 def _merged(of_mount: str, of_system: str) -> str:
-    """Each begins with `ro` or `rw`, and either can make it read-only."""
+    """Joins the options of a mount and of its file system. Each begins with `ro` or `rw`, and `ro` wins."""
     early = _EARLY.match(of_system, 2)
     end = early.end() if early else 2
     access = "ro" if "ro" in (of_mount[:2], of_system[:2]) else "rw"

@@ -23,7 +23,7 @@ class Interface:
 
 
 async def interfaces(host: Host, names: Sequence[str] = (), *, speed: bool = False) -> list[Interface]:
-    """Those of `names` that exist, or else the machine's own wired ports. Asking the speed can be a firmware call."""
+    """The named interfaces that exist, or else the machine's wired ports. Asking the speed can be a firmware call."""
     files = ("operstate", "carrier", "speed") if speed else ("operstate", "carrier")
     if names:
         return [_interface(folder) for name in names for folder in await host.folders(f"{_NET}/{name}", *files)]
@@ -33,7 +33,7 @@ async def interfaces(host: Host, names: Sequence[str] = (), *, speed: bool = Fal
 
 
 async def every_name(host: Host) -> list[str]:
-    """Of all interfaces, up or down, from one read."""
+    """The names of all interfaces, up or down, from one read."""
     return host.read_once(_read_names)
 
 

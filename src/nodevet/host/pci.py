@@ -31,7 +31,7 @@ class PciDevice:
 
     @property
     def built_in(self) -> bool:
-        """Something that jobs use, and that nobody unplugs."""
+        """Whether it is something that jobs use, and that nobody unplugs."""
         return bool(self.role) and not self.removable
 
     def __str__(self) -> str:
@@ -40,7 +40,7 @@ class PciDevice:
 
 @dataclass(frozen=True)
 class PciLink:
-    """Lanes; None where there is no link, or it can't be read."""
+    """The lanes of a link. They are None where there is no link, or it can't be read."""
 
     width: int | None = None
     possible: int | None = None  # what both ends could do
@@ -52,12 +52,12 @@ async def physical(host: Host) -> list[PciDevice]:
 
 
 async def every(host: Host) -> list[PciDevice]:
-    """Virtual functions too."""
+    """All devices, including virtual functions."""
     return await host.once(_every)
 
 
 async def links(host: Host, devices: Sequence[PciDevice]) -> dict[str, PciLink]:
-    """By address. Asking would wake a device that sleeps, so those are left out."""
+    """The devices' links, by address. Asking would wake a device that sleeps, so those are left out."""
     awake = [device for device in devices if not device.asleep]
     names = ("current_link_width", "max_link_width", "../max_link_width")
     paths = [f"{device.folder.target}/{name}" for device in awake for name in names]

@@ -1,4 +1,4 @@
-"""The agent's side of the probe children.
+"""Hands probes out to the probe children, under deadlines.
 
 One child serves everything, a call at a time. Calls that have had to wait get a thread each in that child, so neither
 many subjects nor many hangs need more processes. A second child stands in while the first is blocked by one call.
@@ -16,7 +16,7 @@ from nodevet.host.subject_locks import SubjectLocks, still_stuck
 from nodevet.runtime.children import DYING, Hung
 
 QUEUE_FOR = 0.05  # seconds of waiting after which a call gets a thread of its own
-PATIENCE = 0.2  # seconds that one call may block a child before another is started
+MAX_BLOCKED = 0.2  # seconds that one call may block a child before another is started
 PROTOCOL = "3"  # raise it, here and in the child, when the framing or a function changes
 _COMMAND = (sys.executable, "-I", "-S", str(Path(__file__).with_name("probe_child.py")), PROTOCOL)
 
@@ -73,14 +73,15 @@ class _Timer:
 
 
 class ProbePool:
-    def __init__(self, locks: SubjectLocks) -> None:
-        self._queues = locks.probed
+    def __init__(self, turns: SubjectLocks) -> None:
+        self._queues = turns.probed
         self._sending = asyncio.Lock()
         self._processes: list[ProbeProcess] = []
 
     async def call(self, subject: str, deadline: float, limit: float, request: Request) -> ProbeAnswer:
-        """Raises `Hung` at the deadline, which moves on by the time spent waiting for a child, but not past `limit`.
+        """Has a child run one probe.
 
+        It raises `Hung` at the deadline, which moves on by the time spent waiting for a child, but not past `limit`.
         Our own trouble raises `ChildProcessError`, which must not pass for an answer about the subject.
         """
         if deadline <= asyncio.get_running_loop().time():
@@ -131,7 +132,7 @@ class ProbePool:
         asked = loop.time()
         async with self._sending:
             if len(serving := self._serving()) == 1 and (busy := serving[0].blocked_by):
-                await asyncio.wait([busy.reply], timeout=busy.sent + PATIENCE - loop.time())
+                await asyncio.wait([busy.reply], timeout=busy.sent + MAX_BLOCKED - loop.time())
                 serving = self._serving()
             process = next((process for process in serving if not process.blocked_by), None) or self._start()
             crowded = loop.time() - asked > QUEUE_FOR or any(process.calls for process in serving)

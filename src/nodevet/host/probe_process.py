@@ -27,7 +27,7 @@ class ProbeCall:
 
     @property
     def is_over(self) -> bool:
-        """A killed child lasts until its last thread is free, so one dead server must not speak for another."""
+        """Whether its thread has ended. A killed child lasts until its last thread is free, which may be another's."""
         tasks = f"/proc/{self.process.pid}/task"
         return self.reply.done() or (os.path.exists(tasks) and not os.path.exists(f"{tasks}/{self.thread}"))
 
@@ -63,7 +63,7 @@ class ProbeProcess:
         return call
 
     def retire(self) -> None:
-        """It gets no more calls, and is killed as soon as nobody waits for it."""
+        """Sends the child no more calls, and kills it as soon as nobody waits for it."""
         self.retired = True
         if not any(call.awaited for call in self.calls.values()):
             self.close()
@@ -93,7 +93,7 @@ class ProbeProcess:
             return
         self._received += chunk
         while len(self._received) >= (end := 4 + int.from_bytes(self._received[:4])):
-            self._take(*marshal.loads(self._received[4:end]))
+            self._handle_message(*marshal.loads(self._received[4:end]))
             del self._received[:end]
         if not chunk:
             self.close()
@@ -101,16 +101,17 @@ class ProbeProcess:
         elif self.retired:
             self.retire()
 
-    def _take(self, number: int, news: int | Reply) -> None:
+    def _handle_message(self, number: int, body: int | Reply) -> None:
         call = self.calls[number]
-        if isinstance(news, int):
-            call.thread, call.began = news, self._loop.time()
+        if isinstance(body, int):
+            call.thread = body
+            call.began = self._loop.time()
             call.on_start(call.began)
             return
         del self.calls[number]
         if call is self.blocked_by:
             self.blocked_by = None
-        call.reply.set_result(news)
+        call.reply.set_result(body)
 
     def _ended(self, _: object) -> None:
         self.close()

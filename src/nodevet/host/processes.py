@@ -21,7 +21,7 @@ class ProcessEntry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blocked:
+class BlockedTask:
     """A task in uninterruptible sleep."""
 
     pid: int
@@ -49,7 +49,7 @@ async def hidden(host: Host) -> bool:
 
 
 async def owners(host: Host, pids: Sequence[int]) -> dict[int, int]:
-    """Effective user ids."""
+    """The processes' effective user ids."""
     texts = await _files(host, pids, "status")
     return {pid: int(uid[1]) for pid, text in texts.items() if (uid := re.search(r"^Uid:\s+\d+\s+(\d+)", text, re.M))}
 
@@ -68,13 +68,13 @@ async def user_id(host: Host, user: str) -> int:
     return uid
 
 
-async def blocked(host: Host, *, threads: bool) -> list[Blocked]:
-    """Leaves out kernel threads, some of which idle in that state, and frozen tasks, which only look so."""
+async def blocked(host: Host, *, threads: bool) -> list[BlockedTask]:
+    """The tasks in D state, without kernel threads, some of which idle in it, and frozen tasks, which only look so."""
     count, rows = await host.probe("blocked", process_probes.blocked, host.path("/proc"), threads)
     if not count:
         raise _empty(host)
     return [
-        Blocked(pid, name, started, sum(map(int, switches)), "" if wchan == "0" else wchan)
+        BlockedTask(pid, name, started, sum(map(int, switches)), "" if wchan == "0" else wchan)
         for pid, name, started, status, wchan in rows
         if (switches := re.findall(r"^\w+_ctxt_switches:\s+(\d+)", status, re.M)) and "refrigerator" not in wchan
     ]

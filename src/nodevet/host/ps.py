@@ -1,4 +1,4 @@
-"""What `ps` would show. Each column is read only if something asks for it, and then once a round."""
+"""The process table as `ps` would show it. Each column is read only if something asks for it, and then once a round."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Stat(NamedTuple):
     is_kernel: bool
 
     def cpu_percent(self, uptime: float) -> float:
-        """Over its whole life. A process gets a second at least, as the first ticks would make any figure."""
+        """Its use of a CPU over its life, taken as a second at least: the first ticks would give any figure."""
         return 100 * self.cpu_seconds / max(uptime - self.started, 1)
 
 
@@ -42,24 +42,24 @@ async def titles(host: Host, pids: Sequence[int] | None = None) -> Titles:
 
 
 async def stats(host: Host, pids: Sequence[int] | None = None) -> dict[int, Stat]:
-    """Of all as the round found them, or of `pids` as they are now."""
+    """The figures of all processes as the round found them, or of `pids` as they are now."""
     if pids is None:
         return await host.once(_stats)
     return {pid: Stat(*row) for pid, row in (await _column(host, ps_probes.stats, pids)).items()}
 
 
 async def sizes(host: Host, first_uid: int = 0) -> dict[int, tuple[int, int]]:
-    """Virtual and resident kB. Leaving out the system's users spares a read for each of the kernel's many threads."""
+    """The processes' virtual and resident kB. `first_uid` spares a read for each of the kernel's many threads."""
     return await host.once(_sizes, first_uid)
 
 
 async def owners(host: Host, pids: Sequence[int]) -> dict[int, int]:
-    """Effective user ids, of those that still exist."""
+    """The effective user ids of those processes that still exist."""
     return await _column(host, ps_probes.owners, pids) if pids else {}
 
 
 async def user_names(host: Host, uids: Iterable[int]) -> dict[int, str]:
-    """A user without a name goes by number."""
+    """The users' names. A user without a name goes by number."""
     names = await host.once(_names)
     if unknown := sorted(set(uids) - names.keys()):
         found = await host.probe("user names", user_probes.account_names, host.path("/etc/passwd"), unknown)

@@ -1,4 +1,4 @@
-"""Reads the process table in the probe child, a column at a time: a node can have thousands of processes."""
+"""Probes of the process table, a column at a time, as a node can have thousands. They run in the probe child."""
 
 import _thread
 import fcntl
@@ -11,7 +11,7 @@ from nodevet.runtime.proc_stat import ProcStat
 
 MAX_TITLE = 1024
 STALL = 0.05  # seconds without progress before more readers start
-PATIENCE = 0.5  # seconds without progress before the unread are left unread
+GIVE_UP_AFTER = 0.5  # seconds without progress before the unread are left unread
 MAX_READERS = 1024
 MAX_KEPT = 8192  # open files
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -22,7 +22,7 @@ _kept: dict[int, int] = {}  # open `cmdline` files, by process id; a thread take
 
 
 def listing(proc: str) -> tuple[list[int], float]:
-    """The ids, and a time before which they all started."""
+    """The ids of all processes, and a time before which they all started."""
     pids = sorted(list_ids(proc))
     for ended in set(_kept).difference(pids):
         if (file := _kept.pop(ended, None)) is not None:
@@ -47,7 +47,7 @@ def titles(proc: str, pids: list[int]) -> tuple[dict[int, str], list[int]]:
 
 
 def owners(proc: str, pids: list[int]) -> dict[int, int]:
-    """Effective user ids. Unlike its files, a process's folder keeps that owner even if it may not dump core."""
+    """The effective user ids. Unlike its files, a process's folder keeps that owner even if it may not dump core."""
     found = {}
     for pid in pids:
         try:
@@ -58,7 +58,7 @@ def owners(proc: str, pids: list[int]) -> dict[int, int]:
 
 
 def sizes(proc: str, pids: list[int], first_uid: int) -> dict[int, tuple[int, int]]:
-    """Virtual and resident kB. The kernel writes `statm` much faster than `stat`, and tells an owner faster still."""
+    """Virtual and resident kB. The kernel writes `statm` much faster than `stat`, and an owner faster still."""
     if first_uid:
         pids = [pid for pid, uid in owners(proc, pids).items() if uid >= first_uid]
     found = {}
@@ -130,7 +130,7 @@ def act(proc: str, pid: int, listed: float, niceness: int | None) -> str | None:
 
 
 def _command_lines(proc: str, pids: list[int]) -> dict[int, bytes]:
-    """Reading one waits for its process's memory lock, which a hung mount can hold for ever. So threads read."""
+    """Reads command lines in threads. A read waits for its process's memory lock, which a hung mount can hold."""
     wanted = [pid for pid in pids if pid not in _reading]
     room = _make_room() if os.path.ismount(proc) and os.path.islink(f"{proc}/self") else 0  # a copy's files go stale
     lines: dict[int, bytes] = {}
@@ -146,7 +146,7 @@ def _command_lines(proc: str, pids: list[int]) -> dict[int, bytes]:
 
     done.acquire()
     readers, seen, stalls = 0, 0, 0
-    while len(lines) < len(wanted) and stalls * STALL < PATIENCE:
+    while len(lines) < len(wanted) and stalls * STALL < GIVE_UP_AFTER:
         if not readers or (stalls and queue.__length_hint__()):  # type: ignore[attr-defined]
             for _ in range(min(readers or 1, MAX_READERS - len(_reading))):
                 try:
@@ -161,10 +161,10 @@ def _command_lines(proc: str, pids: list[int]) -> dict[int, bytes]:
 
 
 def _command_line(proc: str, pid: int, room: int) -> bytes:
-    """Opening the file costs more than reading it, so it stays open.
+    """Reads one command line, and keeps its file open, as opening costs more than reading.
 
-    That caches nothing. The kernel makes the text at each read, so an `exec` or a new title shows at once; and once
-    the process has ended, the read fails, even if another has its id.
+    That caches nothing. The kernel makes the text at each read, so an `exec` or a new title shows at once; and once the
+    process has ended, the read fails, even if another has its id.
     """
     kept = _kept.pop(pid, None)
     try:
@@ -182,7 +182,7 @@ def _command_line(proc: str, pid: int, room: int) -> bytes:
 
 
 def _make_room() -> int:
-    """How many files may stay open, beside those of stuck readers and of other probes."""
+    """Raises the limit on open files. Returns how many may stay open beside those of stuck readers and probes."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     spare = 2 * MAX_READERS
     limit = min(hard, MAX_KEPT + spare)
@@ -196,7 +196,7 @@ def _make_room() -> int:
 
 
 def _read(path: str) -> bytes:
-    """In three system calls. Empty if the process has ended, or is hidden."""
+    """Reads a small file in three system calls. The result is empty if the process has ended, or is hidden."""
     try:
         file = os.open(path, os.O_RDONLY)
     except OSError:

@@ -20,7 +20,7 @@ CEILINGS = {
 
 
 @dataclass(frozen=True)
-class Port:
+class RdmaPort:
     device: str
     number: int
     state: str  # such as ACTIVE; empty if it can't be read
@@ -36,8 +36,8 @@ class Port:
         return f"{self.device} port {self.number}"
 
 
-async def ports(host: Host, devices: Sequence[str] = (), *, counters: bool = True) -> list[Port]:
-    """Those of `devices`, or else of every physical adapter. Reading a counter is a firmware call."""
+async def ports(host: Host, devices: Sequence[str] = (), *, counters: bool = True) -> list[RdmaPort]:
+    """The ports of `devices`, or else of every physical adapter. Reading a counter is a firmware call."""
     names = ("state", "phys_state", "rate", *(f"counters/{counter}" for counter in CEILINGS if counters))
     files = [f"ports/*/{name}" for name in names]
     found = []
@@ -56,13 +56,13 @@ def serves_user_space(host: Host) -> bool:
         return False
 
 
-def _port(adapter: Folder, number: int) -> Port:
+def _port(adapter: Folder, number: int) -> RdmaPort:
     def word(name: str) -> str:  # from "4: ACTIVE"
         return adapter.files.get(f"ports/{number}/{name}", "").rpartition(":")[2].strip()
 
     rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec", word("rate"))
     values = {name: adapter.number(f"ports/{number}/counters/{name}") for name in CEILINGS}
     counters = {name: value for name, value in values.items() if value is not None}
-    return Port(
+    return RdmaPort(
         adapter.path.name, number, word("state"), word("phys_state"), float(rate[1]) if rate else None, counters
     )

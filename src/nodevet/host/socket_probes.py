@@ -1,4 +1,4 @@
-"""Reads the socket tables in the probe child: a busy node has many, and a process's open files can block."""
+"""Probes of sockets. They run in the probe child, as a busy node has many, and a process's open files can block."""
 
 import _socket
 import os
@@ -11,7 +11,7 @@ Row = tuple[str, str, str, str, str, int, int]
 
 
 def table(proc: str, protocol: str) -> list[Row]:
-    """Protocol, local and remote address, state, type, owner (-1: not listed) and inode, in netstat's spelling."""
+    """Each socket's protocol, local and remote address, state, type, owner or -1, and inode, as netstat spells them."""
     try:
         with open(f"{proc}/net/{protocol}", errors="replace", newline="\n") as file:
             lines = file.readlines()[1:]

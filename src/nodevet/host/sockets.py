@@ -1,5 +1,6 @@
-"""The sockets of our network namespace."""
+"""The sockets of our network namespace, and whether a TCP port answers."""
 
+import asyncio
 from typing import NamedTuple
 
 from nodevet.host import socket_probes
@@ -9,7 +10,7 @@ PROTOCOLS = ("tcp", "tcp6", "udp", "udp6", "raw", "raw6", "unix")
 
 
 class Socket(NamedTuple):
-    """In netstat's spelling."""
+    """A socket, in netstat's spelling."""
 
     protocol: str
     local: str
@@ -25,9 +26,16 @@ async def table(host: Host, protocol: str) -> list[Socket]:
 
 
 async def holders(host: Host, sockets: list[Socket]) -> dict[int, list[int]]:
-    """Process ids, by inode. Only root sees other users'."""
+    """The ids of the processes that have these sockets open, by inode. Only root sees other users'."""
     inodes = {each.inode for each in sockets}
     return await host.probe("socket holders", socket_probes.holders, host.path("/proc"), inodes)
+
+
+async def find_connect_problem(host: Host, name: str, port: int) -> str | None:
+    """Why no connection can be made, if none can. Raises `Hung` if resolving the name does."""
+    # The child gives up just before the deadline, so that it lives to serve again.
+    seconds = min(max(host.deadline - asyncio.get_running_loop().time(), 0.01) * 0.9, 3600)
+    return await host.probe(f"{name} port {port}", socket_probes.find_connect_problem, name.encode(), port, seconds)
 
 
 async def _read_table(host: Host, protocol: str) -> list[Socket]:

@@ -20,11 +20,11 @@ class SubjectLocks:
         self._locks: dict[str, asyncio.Lock] = {}
         self._users: Counter[str] = Counter()
         self._began: dict[str, float] = {}
-        self._stuck: dict[str, tuple[Child, float]] = {}  # with the time when its turn began
+        self._stuck: dict[str, tuple[Child, float]] = {}  # with the time when it took the lock
 
     @contextlib.asynccontextmanager
     async def take(self, subject: str, deadline: float) -> AsyncIterator[None]:
-        """Raises `Hung` at the deadline, or once an abandoned child has taken longer than this caller allows."""
+        """Holds a subject's lock. Raises `Hung` at the deadline, or if an abandoned child outlasts the time allowed."""
         loop = asyncio.get_running_loop()
         allowed = deadline - loop.time()
         self._users[subject] += 1
@@ -48,7 +48,7 @@ class SubjectLocks:
                 self._began.pop(subject, None)
 
     def abandon(self, subject: str, child: Child) -> None:
-        """Kills the child. Outside a turn, all of the child's life counts as time that the subject took."""
+        """Kills a child. If the lock is not held, all of the child's life counts as time that the subject took."""
         child.close()
         if not child.status.done():
             self._stuck[subject] = child, self._began.get(subject, child.started)

@@ -1,4 +1,4 @@
-"""What systemd says of a unit."""
+"""Asks systemd about a unit."""
 
 import time
 from dataclasses import dataclass

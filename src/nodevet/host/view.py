@@ -1,4 +1,4 @@
-"""The machine as a check sees it: under a root, for one round, until a deadline."""
+"""`Host`, through which checks read the machine."""
 
 import asyncio
 import functools
@@ -58,12 +58,14 @@ def _under(root: str, path: str) -> str:
 
 
 class Host:
+    """The machine as a check sees it: under a root, for one round, until a deadline."""
+
     def __init__(
         self,
         root: Path = Path("/"),
         clock: Callable[[], float] = clock,
         driver_root: Path = Path("/"),
-        locks: SubjectLocks | None = None,
+        turns: SubjectLocks | None = None,
     ) -> None:
         self.driver_root = driver_root  # where the NVIDIA driver's libraries and IMEX files are
         self.reset_wanted = False  # an open fault waits for a GPU reset, which any attached client would block
@@ -71,8 +73,8 @@ class Host:
         self.clock = clock
         self.deadline = math.inf  # on the event loop's clock
         self._waited = 0.0  # seconds spent waiting for a probe child, which are not the subject's
-        self.locks = locks or SubjectLocks()
-        self._probes = ProbePool(self.locks)
+        self.turns = turns or SubjectLocks()
+        self._probes = ProbePool(self.turns)
         self._round: dict[object, Any] = {}  # for each source, its `_SharedRead` or its value
 
     def _view(self) -> Self:
@@ -94,11 +96,11 @@ class Host:
         return view
 
     def path(self, path: str | Path) -> str:
-        """Where a path of the host is, for us."""
+        """The path under which we reach a path of the host."""
         return _under(str(self.root), str(path))
 
     def read(self, path: str) -> str:
-        """Reads in this process: only for the kernel's files that cannot block."""
+        """Reads a file in this process. Use it only for the kernel's files that cannot block."""
         with open(self.path(path), "rb", buffering=0) as file:
             return os.fsdecode(file.read())
 
@@ -152,7 +154,7 @@ class Host:
         return [Folder(Path(path), Path(target), files) for path, (target, files) in found.items()]
 
     async def require_sysfs(self) -> None:
-        """To call before saying that a device is missing."""
+        """Raises `Unreadable` if /sys is not mounted. Call it before saying that a device is missing."""
         if not await self.folders("/sys/*"):
             raise Unreadable(f"cannot tell which devices there are: {self.path('/sys')} is not mounted")
 
@@ -165,7 +167,7 @@ class Host:
         self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "", folder: Path = Path("/")
     ) -> commands.Completed:
         """Runs a program of this machine, whatever the root."""
-        return await commands.run(self.locks, subject or repr(argv), argv, env, self._due, str(folder))
+        return await commands.run(self.turns, subject or repr(argv), argv, env, self._due, str(folder))
 
     def close(self) -> None:
         self._probes.close()

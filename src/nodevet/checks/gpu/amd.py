@@ -1,18 +1,18 @@
-"""What sysfs says about an AMD GPU."""
+"""Judges an AMD GPU by its error counts in sysfs."""
 
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from nodevet.checks import failed, passed, unknown, warned
+from nodevet.checks.gpu.known import KnownGpu, gpu_name
 from nodevet.checks.gpu.options import GpuOptions
-from nodevet.checks.gpu.roster import Known, called
 from nodevet.host.amdgpu import AmdCard
 from nodevet.model import Finding, Occurrence
 
 
-def examine(options: GpuOptions, subject: str, card: AmdCard, known: Known, now: float) -> list[Finding]:
-    name, window, findings = called(subject, known.device), options.window, []
+def judge(options: GpuOptions, subject: str, card: AmdCard, known: KnownGpu, now: float) -> list[Finding]:
+    name, window, findings = gpu_name(subject, known.device), options.window, []
     notes = options.notes
     rises = {
         (block, kind): notes.increase(subject, f"{block} ue", n)
@@ -25,7 +25,7 @@ def examine(options: GpuOptions, subject: str, card: AmdCard, known: Known, now:
         return ", ".join(f"{n} in {block}" for (block, kind), n in rises.items() if kind == wanted and n > limit)
 
     if where := grown("ue", 0):
-        # Told once, as a thing that happened: it is a reboot that mends it, and not the end of a window.
+        # An occurrence, because a reboot mends it, and not the end of a window.
         finding = failed(subject, "ras-uncorrected", f"{name} has had uncorrected errors: {where}; expected none")
         findings.append(replace(finding, occurrence=Occurrence(datetime.now(UTC))))
     if where := grown("ce", options.max_corrected):

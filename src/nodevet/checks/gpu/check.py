@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from nodevet.checks import Findings, skipped, warned
 from nodevet.checks.gpu import fabric, labels
 from nodevet.checks.gpu.inventory import InventoryGpu
+from nodevet.checks.gpu.known import KnownGpus
 from nodevet.checks.gpu.options import GpuOptions
-from nodevet.checks.gpu.roster import Roster
-from nodevet.checks.gpu.survey import GpuSurvey
+from nodevet.checks.gpu.survey import NO_DRIVER, GpuSurvey
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, allocation, amdgpu, boot, gpus, nvml
 from nodevet.model import Finding, Outcome, Remedy, Subject
@@ -24,14 +24,14 @@ BUS_EVERY = 20  # rounds between readings of the PCI bus, which has hundreds of 
 
 
 @dataclass
-class _State:
-    """What needn't outlive the agent."""
+class _GpuCheckState:
+    """What the check keeps between polls, but not across a restart."""
 
     session: nvml.NvmlSession = field(default_factory=nvml.NvmlSession)
     busy: bool = False
     confined: bool = False
     driver_missing: bool | None = None  # None until a poll has told
-    amiss: bool = False  # a GPU was missing or didn't answer
+    incomplete: bool = False  # a GPU was missing or didn't answer
     slow_since: dict[str, float] = field(default_factory=dict)
     bus: Sequence[gpus.PciGpu] = ()
     in_container: bool = False
@@ -53,7 +53,7 @@ class GpuCheck(GpuOptions, tag="gpu"):
     """
 
     async def run(self, host: Host) -> Findings:
-        state, roster = self._state, Roster(self.notes, boot.boot_id(host))
+        state, known_gpus = self._state, KnownGpus(self.notes, boot.boot_id(host))
         cards, asleep = None, False
         with contextlib.suppress(Hung, OSError):
             quickly = host.within(self.timeout / 4)
@@ -64,43 +64,40 @@ class GpuCheck(GpuOptions, tag="gpu"):
             state.busy = any(card.busy for card in cards or ())
             await state.session.close(0)
             why = "the GPU is asleep, and asking would wake it"
-            return [*(skipped(why, subject) for subject in (Subject.NODE, *roster.known)), *self._xids(roster, False)]
+            return [
+                *(skipped(why, subject) for subject in (Subject.NODE, *known_gpus.by_subject)),
+                *self._take_xids(known_gpus, False),
+            ]
 
-        seen = any(not known.amd and subject in self.notes.seen for subject, known in roster.known.items())
+        seen = any(not known.amd and subject in self.notes.seen for subject, known in known_gpus.by_subject.items())
         expected = (seen and not allocation.confined()) or (self.count or 0) > len(cards or ())
-        snapshot = await state.session.poll(host, expected=expected, afresh=state.amiss)
+        poll = await state.session.poll(host, expected=expected, afresh=state.incomplete)
         # A hang has used up the deadline, and the findings are still wanted.
         host_after = host.within(max(host.deadline - asyncio.get_running_loop().time(), 0.3))
-        await self._read_bus(host_after, snapshot, cards or (), roster)
+        await self._read_bus(host_after, poll, cards or (), known_gpus)
 
-        survey = GpuSurvey(self, roster, snapshot, cards, state.bus)
+        survey = GpuSurvey(self, known_gpus, poll, cards, state.bus)
         findings = [*survey.listed(state.slow_since, host.clock()), *survey.absent(state.in_container)]
         missing = sum(finding.code == "gpu-missing" for finding in findings)
-        findings = [
-            node := survey.node(missing, state.in_container),
-            *findings,
-            *await self._label(host_after, survey, missing),
-        ]
-        if snapshot.counted and all(gpu.address for gpu in snapshot.gpus):
-            findings += roster.farewells({finding.subject for finding in findings})
-        roster.save()
-        if not snapshot.crash:
-            state.driver_missing = snapshot.error in (
-                nvml.NvmlStatus.LIBRARY_NOT_FOUND,
-                nvml.NvmlStatus.DRIVER_NOT_LOADED,
-            )
+        node = survey.node(missing, state.in_container)
+        findings = [node, *findings, *await self._update_labels(host_after, survey, missing)]
+        if poll.counted and all(gpu.address for gpu in poll.gpus):
+            findings += known_gpus.report_removed({finding.subject for finding in findings})
+        known_gpus.save()
+        if not poll.crash:
+            state.driver_missing = poll.error in NO_DRIVER
         state.confined = survey.confined
         state.busy = survey.busy or (state.busy and cards is None)  # a poll that could not tell is no proof of idleness
-        state.amiss = (
+        state.incomplete = (
             bool(missing)
             or (node.code, node.outcome) == ("gpu-count", Outcome.FAIL)
             or not all(g.usable for g in survey.nvidia.values())
         )
 
-        findings += self._xids(roster, survey.confined)
+        findings += self._take_xids(known_gpus, survey.confined)
         if host.reset_wanted or any(finding.remedy is Remedy.RESET_GPU for finding in findings):
-            await state.session.let_go(host.deadline)
-            findings += self._xids(roster, survey.confined)
+            await state.session.detach(host.deadline)
+            findings += self._take_xids(known_gpus, survey.confined)
         return findings
 
     @property
@@ -108,10 +105,10 @@ class GpuCheck(GpuOptions, tag="gpu"):
         return self.kind
 
     async def watch(self, host: Host) -> None:
-        await self._state.session.news()
+        await self._state.session.wait_for_event()
 
     def heard(self, host: Host) -> list[Finding]:
-        return [*self._xids(Roster(self.notes, boot.boot_id(host)), self._state.confined)]
+        return [*self._take_xids(KnownGpus(self.notes, boot.boot_id(host)), self._state.confined)]
 
     async def release(self) -> None:
         self._state.busy = False
@@ -131,15 +128,15 @@ class GpuCheck(GpuOptions, tag="gpu"):
         return self._state.driver_missing is not None
 
     def inventory(self) -> list[InventoryGpu]:
-        return Roster(self.notes, "").inventory()
+        return KnownGpus(self.notes, "").inventory()
 
     @cached_property
-    def _state(self) -> _State:
-        return _State()
+    def _state(self) -> _GpuCheckState:
+        return _GpuCheckState()
 
     @property
     def _rules(self) -> "Rules":
-        """A site's word on an Xid holds for NVML's events as for the log's lines."""
+        """The rules of the kernel log's check, so that a site's change to an Xid holds for NVML's events too."""
         theirs = (getattr(check, "site_rules", None) for check in self.neighbours)
         return next(filter(None, theirs), None) or self._built_in_rules
 
@@ -150,42 +147,43 @@ class GpuCheck(GpuOptions, tag="gpu"):
         return Rules.load()
 
     async def _read_bus(
-        self, host: Host, snapshot: nvml.NvmlPoll, cards: Sequence[amdgpu.AmdCard], roster: Roster
+        self, host: Host, poll: nvml.NvmlPoll, cards: Sequence[amdgpu.AmdCard], known_gpus: KnownGpus
     ) -> None:
-        state, listed = self._state, [gpu.address for gpu in snapshot.gpus] + [card.address for card in cards]
+        state, listed = self._state, [gpu.address for gpu in poll.gpus] + [card.address for card in cards]
         before, then = state.bus_read
-        due = state.amiss or listed != before or host.clock() - then > BUS_EVERY * self.every
-        if due and (listed or roster.known or not allocation.confined()):
+        due = state.incomplete or listed != before or host.clock() - then > BUS_EVERY * self.every
+        if due and (listed or known_gpus.by_subject or not allocation.confined()):
             with contextlib.suppress(Hung, OSError):
-                state.bus, state.in_container = await gpus.on_the_bus(host), await gpus.in_container(host)
+                state.in_container = await gpus.in_container(host)  # first, as the bus misleads without it
+                state.bus = await gpus.on_the_bus(host)
                 state.bus_read = listed, host.clock()
 
-    def _xids(self, roster: Roster, confined: bool) -> Iterator[Finding]:
+    def _take_xids(self, known_gpus: KnownGpus, confined: bool) -> Iterator[Finding]:
         for event in self._state.session.take_events():
             from nodevet.checks.kernel.xids import judge_xid
 
-            known = roster.known.get(subject := Subject.gpu(event.address))
+            known = known_gpus.by_subject.get(subject := Subject.gpu(event.address))
             if confined and not (known and known.device.index is not None):
                 continue
             if finding := judge_xid(self._rules, subject, event.xid, event.time):
                 # With no evidence of its own, it doesn't displace the kernel's line, which says more.
                 yield replace(finding, device=known.device if known else None, evidence="")
 
-    async def _label(self, host: Host, survey: GpuSurvey, missing: int) -> list[Finding]:
-        """Each part of the labels stays unless this poll could tell. Returns what is wrong with the fabric."""
-        parts, snapshot = dict(self.notes.data.get("labels", {})), survey.snapshot
+    async def _update_labels(self, host: Host, survey: GpuSurvey, missing: int) -> list[Finding]:
+        """Updates those parts of the labels that this poll could tell. Returns what is wrong with the fabric."""
+        parts, poll = dict(self.notes.data.get("labels", {})), survey.poll
         usable = [gpu for gpu in survey.nvidia.values() if gpu.usable]
         unreadable = len(survey.nvidia) - len(usable) + missing
         whole, findings = not (unreadable or any(gpu.errors for gpu in usable)), []
         if usable:
-            parts["driver"] = labels.of_driver(snapshot)
+            parts["driver"] = labels.of_driver(poll)
             if whole or "gpus" not in parts:
                 parts["gpus"] = labels.of_gpus(usable, unreadable, self.mig_strategy)
             clique, split = fabric.clique(usable)
             findings += [split] if split else await self._read_domain(host) if clique else []
             if whole or any(gpu.fabric for gpu in usable):
                 parts["fabric"] = labels.of_fabric(clique, self._state.domain)
-        elif snapshot.counted and not unreadable:
+        elif poll.counted and not unreadable:
             parts = {}
         if parts or "labels" in self.notes.data:
             self.notes.data["labels"] = parts

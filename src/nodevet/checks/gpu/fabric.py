@@ -1,11 +1,11 @@
-"""The NVLink fabric: each GPU's place in it, and the node's."""
+"""Judges the NVLink fabric: each GPU's place in it, and the node's."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from nodevet.checks import failed, warned
 from nodevet.errors import BadInput
-from nodevet.host.nvml import Fabric, NvmlStatus, Reading
+from nodevet.host.nvml import FabricInfo, GpuReading, NvmlStatus
 from nodevet.model import Finding, Subject
 
 COMPLETED = 3
@@ -20,12 +20,12 @@ DEGRADED = {
 _NODE = re.compile(r"[A-Za-z0-9:][A-Za-z0-9_.:%-]*")  # an address or a host name
 
 
-def has_fabric(fabric: Fabric) -> bool:
+def has_fabric(fabric: FabricInfo) -> bool:
     return bool(fabric.state) and not (fabric.state == COMPLETED and fabric.status == NvmlStatus.NOT_SUPPORTED)
 
 
-def problems(subject: str, name: str, fabric: Fabric) -> Iterator[Finding]:
-    def told(signs: dict[str, tuple[int, int, set[int]]]) -> str:
+def problems(subject: str, name: str, fabric: FabricInfo) -> Iterator[Finding]:
+    def describe(signs: dict[str, tuple[int, int, set[int]]]) -> str:
         return ", ".join(sign for sign, (shift, width, bad) in signs.items() if fabric.mask >> shift & width in bad)
 
     if not has_fabric(fabric):
@@ -37,14 +37,14 @@ def problems(subject: str, name: str, fabric: Fabric) -> Iterator[Finding]:
         yield failed(
             subject, "fabric-failed", f"{name} failed to join the NVLink fabric: {NvmlStatus.spell(fabric.status)}"
         )
-    elif (why := told(BROKEN)) or fabric.summary == 2:
+    elif (why := describe(BROKEN)) or fabric.summary == 2:
         yield failed(subject, "fabric-unhealthy", f"{name} is unhealthy in the NVLink fabric{why and ': '}{why}")
-    elif (why := told(DEGRADED)) or fabric.summary == 3:
+    elif (why := describe(DEGRADED)) or fabric.summary == 3:
         yield warned(subject, "fabric-degraded", f"{name} is limited in the NVLink fabric{why and ': '}{why}")
 
 
-def clique(gpus: Sequence[Reading]) -> tuple[str, Finding | None]:
-    """The node's `cluster.clique` if it is wholly in one; else "", and a finding if its GPUs disagree."""
+def clique(gpus: Sequence[GpuReading]) -> tuple[str, Finding | None]:
+    """The node's `cluster.clique`, which is empty unless it is wholly in one, and a finding if its GPUs disagree."""
     joined = [gpu for gpu in gpus if gpu.fabric and gpu.fabric.state == COMPLETED and not gpu.fabric.status]
     models = {gpu.product for gpu in joined if gpu.fabric and gpu.fabric.cluster}
     places: dict[str, list[str]] = {}

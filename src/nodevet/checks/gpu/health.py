@@ -1,6 +1,6 @@
-"""What one reading says about an NVIDIA GPU."""
+"""Judges an NVIDIA GPU by one reading."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from nodevet.checks import failed, lost, passed, unknown, warned
 from nodevet.checks.gpu import fabric
+from nodevet.checks.gpu.known import KnownGpu, gpu_name
 from nodevet.checks.gpu.options import GpuOptions
-from nodevet.checks.gpu.roster import Known, called
 from nodevet.config import Duration
-from nodevet.host.nvml import NvmlStatus, Reading
+from nodevet.host.nvml import GpuReading, NvmlStatus
 from nodevet.model import ASK_FOR_RESET, Finding, Occurrence, Remedy
 
 ACTIONS = {
@@ -25,16 +25,26 @@ ACTIONS = {
 }
 DRAIN_PEERS = 3
 SLOWDOWNS = {0x40: "too hot", 0x80: "power brake", 0x8: "heat or power"}  # the last is set with each of the others
+FLAGS = {  # what a set flag means, and the remedy if it is a failure
+    "remap-failed": ("has failed to remap a bad row of its memory", Remedy.REPLACE),
+    "remap-pending": ("will remap a bad row of its memory at its next reset", None),
+    "repair-pending": ("has a repair of a memory channel or a TPC pending", None),
+    "retire-pending": ("will retire a bad page of its memory at the next reboot", None),
+    "sram-threshold": ("is past the threshold for uncorrected SRAM errors", Remedy.REPLACE),
+}
 FAILURES: dict[int, tuple[str, str, Remedy]] = {
     NvmlStatus.GPU_IS_LOST: ("gpu-lost", "is lost: it has fallen off the bus", Remedy.REBOOT),
     NvmlStatus.RESET_REQUIRED: ("reset-required", "does not answer until it is reset", Remedy.RESET_GPU),
     NvmlStatus.INSUFFICIENT_POWER: ("gpu-power", "has too little power; check its cables", Remedy.INVESTIGATE),
     NvmlStatus.IRQ_ISSUE: ("gpu-interrupts", "has trouble with its interrupts", Remedy.INVESTIGATE),
 }
+NOT_THE_GPUS_FAULT = {NvmlStatus.NOT_SUPPORTED, NvmlStatus.NO_PERMISSION, NvmlStatus.FUNCTION_NOT_FOUND}
+NOT_THE_GPUS_FAULT |= {NvmlStatus.OPERATING_SYSTEM, NvmlStatus.NOT_READY}
+_Signal = tuple[object, Callable[[], Iterable[Finding]]]  # the value that was read, if any, and what judges it
 
 
-def unanswered(subject: str, name: str, gpu: Reading, timeout: Duration) -> Finding:
-    """About a GPU that could not be read."""
+def judge_unanswered(subject: str, name: str, gpu: GpuReading, timeout: Duration) -> Finding:
+    """The finding about a GPU that could not be read."""
     if gpu.hung:
         return failed(subject, "gpu-hung", f"{name} hangs: NVML gave no answer about it within {timeout}")
     if not gpu.answered:
@@ -43,13 +53,7 @@ def unanswered(subject: str, name: str, gpu: Reading, timeout: Duration) -> Find
     if code in FAILURES:
         return _failure(subject, name, code)
     message = f"{name} cannot be reached: {NvmlStatus.spell(code)}"
-    ours = (
-        NvmlStatus.NOT_SUPPORTED,
-        NvmlStatus.NO_PERMISSION,
-        NvmlStatus.FUNCTION_NOT_FOUND,
-        NvmlStatus.OPERATING_SYSTEM,
-    )
-    return unknown(subject, message) if code in (*ours, NvmlStatus.NOT_READY) else failed(subject, "gpu-error", message)
+    return unknown(subject, message) if code in NOT_THE_GPUS_FAULT else failed(subject, "gpu-error", message)
 
 
 def _failure(subject: str, name: str, code: int) -> Finding:
@@ -58,13 +62,13 @@ def _failure(subject: str, name: str, code: int) -> Finding:
 
 
 @dataclass
-class Examination:
-    """Each signal is a method, which is called only if the GPU gave a value for it."""
+class NvidiaHealth:
+    """Judges the signals of one GPU. A signal is judged only if the GPU gave a value for it."""
 
     options: GpuOptions
     subject: str
-    gpu: Reading
-    known: Known
+    gpu: GpuReading
+    known: KnownGpu
     peer_links: int  # the most that any GPU of this model has up
     slow_since: dict[str, float]
     now: float
@@ -74,16 +78,16 @@ class Examination:
         if reset := known.action in ASK_FOR_RESET and gpu.action == 0:
             self.options.notes.rises.pop(self.subject, None)
             known.uncorrected = None
-        signals: dict[str, tuple[object, Callable[[], Iterator[Finding]]]] = {
+        signals: dict[str, _Signal] = {
             "recovery action": (gpu.action, self._action),
             "uncorrected errors": (gpu.uncorrected, self._uncorrected),
             "corrected errors": (gpu.corrected, self._corrected),
-            "remapping failures": (gpu.remap_failed, self._remap_failed),
-            "pending remappings": (gpu.remap_pending, self._remap_pending),
-            "pending repairs": (gpu.repair_pending, self._repair_pending),
+            "remapping failures": self._flag(gpu.remap_failed, "remap-failed"),
+            "pending remappings": self._flag(gpu.remap_pending, "remap-pending"),
+            "pending repairs": self._flag(gpu.repair_pending, "repair-pending"),
             "retired pages": (gpu.retired, self._retired),
-            "pending retirements": (gpu.retire_pending, self._retire_pending),
-            "SRAM status": (gpu.sram_exceeded, self._sram),
+            "pending retirements": self._flag(gpu.retire_pending, "retire-pending"),
+            "SRAM status": self._flag(gpu.sram_exceeded, "sram-threshold"),
             "clock reasons": (gpu.clock_reasons, self._slowdown),
             "PCIe width": (gpu.width and gpu.max_width, self._width),
             "NVLinks": (0 if self.options.nvlinks and gpu.mig else gpu.links, self._links),
@@ -95,9 +99,7 @@ class Examination:
             if value is not None:
                 found = list(judge())
             elif signal in known.complaints or (signal == "NVLinks" and self.options.nvlinks):
-                found = [
-                    unknown(self.subject, f"{self.name} does not tell its {signal}")
-                ]  # which is no proof of health
+                found = [unknown(self.subject, f"{self.name} does not tell its {signal}")]  # no proof of health
             else:
                 continue
             findings += found
@@ -111,7 +113,7 @@ class Examination:
 
     @property
     def name(self) -> str:
-        return called(self.subject, self.known.device)
+        return gpu_name(self.subject, self.known.device)
 
     def _fail(self, code: str, what: str, remedy: Remedy = Remedy.INVESTIGATE) -> Finding:
         return failed(self.subject, code, f"{self.name} {what}", remedy)
@@ -122,9 +124,14 @@ class Examination:
     def _growth(self, counter: str, value: int | None) -> int:
         return self.options.notes.growth(self.subject, counter, value or 0, self.now, self.options.window)
 
+    def _flag(self, value: int | None, code: str) -> _Signal:
+        what, remedy = FLAGS[code]
+        return value, lambda: [self._fail(code, what, remedy) if remedy else self._warn(code, what)] if value else []
+
     def _errors(self) -> Iterator[Finding]:
         if not self.gpu.errors:
-            self.known.flawless, self.known.erring_since = True, None
+            self.known.flawless = True
+            self.known.erring_since = None
         elif self.known.erring_since is None:
             self.known.erring_since = self.now
         # A call that has never worked may be one that this library lacks.
@@ -154,7 +161,7 @@ class Examination:
         before, count = self.known.uncorrected, self.gpu.uncorrected or 0
         self.known.uncorrected = count  # stored, so that what happens while the agent is down counts too
         if before is not None and (rise := count - before) > 0:
-            # Told once, as a thing that happened: it is a reset that mends it, and not the end of a window.
+            # An occurrence, because a reset mends it, and not the end of a window.
             what = f"has had {rise} more uncorrected memory errors, expected none"
             yield replace(
                 self._fail("ecc-uncorrected", what, Remedy.RESET_GPU), occurrence=Occurrence(datetime.now(UTC))
@@ -165,29 +172,9 @@ class Examination:
         if (rise := self._growth("corrected", self.gpu.corrected)) > limit:
             yield self._warn("ecc-corrected", f"corrected {rise} memory errors in {window}, the limit is {limit}")
 
-    def _remap_failed(self) -> Iterator[Finding]:
-        if self.gpu.remap_failed:
-            yield self._fail("remap-failed", "has failed to remap a bad row of its memory", Remedy.REPLACE)
-
-    def _remap_pending(self) -> Iterator[Finding]:
-        if self.gpu.remap_pending:
-            yield self._warn("remap-pending", "will remap a bad row of its memory at its next reset")
-
-    def _repair_pending(self) -> Iterator[Finding]:
-        if self.gpu.repair_pending:
-            yield self._warn("repair-pending", "has a repair of a memory channel or a TPC pending")
-
     def _retired(self) -> Iterator[Finding]:
         if (pages := self.gpu.retired or 0) > (limit := self.options.max_retired_pages):
             yield self._fail("retired-pages", f"has retired {pages} pages, the limit is {limit}", Remedy.REPLACE)
-
-    def _retire_pending(self) -> Iterator[Finding]:
-        if self.gpu.retire_pending:
-            yield self._warn("retire-pending", "will retire a bad page of its memory at the next reboot")
-
-    def _sram(self) -> Iterator[Finding]:
-        if self.gpu.sram_exceeded:
-            yield self._fail("sram-threshold", "is past the threshold for uncorrected SRAM errors", Remedy.REPLACE)
 
     def _slowdown(self) -> Iterator[Finding]:
         why = next((why for bit, why in SLOWDOWNS.items() if bit & (self.gpu.clock_reasons or 0)), "")

@@ -1,11 +1,11 @@
-"""What it takes to hand NVIDIA's GPUs out to jobs. It is kept in the roster, and so outlasts a GPU's loss."""
+"""The facts that a device plugin needs about NVIDIA's GPUs. They are stored, and so outlast a GPU's loss."""
 
 from collections import Counter
 
 from msgspec import Struct
 
 from nodevet.checks.gpu.labels import profile
-from nodevet.host.nvml import Reading
+from nodevet.host.nvml import GpuReading
 from nodevet.model import Subject
 
 
@@ -35,8 +35,8 @@ class InventoryGpu(Struct, frozen=True):
     layout: Layout
 
 
-def updated(old: Layout, gpu: Reading, numa: int | None) -> Layout:
-    """What this poll could not tell stays as it was."""
+def update_layout(old: Layout, gpu: GpuReading, numa: int | None) -> Layout:
+    """A GPU's layout after a poll. What the poll could not tell stays as it was."""
     parts = tuple(Part(p.uuid, profile(p), p.gpu_instance, p.compute_instance) for p in gpu.slices if p.uuid)
     unsure = any("Mig" in call for call in gpu.errors) or len(parts) < len(gpu.slices)
     return Layout(

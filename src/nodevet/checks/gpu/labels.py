@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from nodevet.checks.gpu.options import MigStrategy
-from nodevet.host.nvml import NvmlPoll, Reading, Slice
+from nodevet.host.nvml import GpuReading, MigReading, NvmlPoll
 
 FAMILIES = (  # each from this compute capability on
     *(((1, 0), "tesla"), ((2, 0), "fermi"), ((3, 0), "kepler"), ((4, 0), "undefined"), ((5, 0), "maxwell")),
@@ -28,21 +28,21 @@ MIG_ATTRIBUTES = {
 Raw = dict[str, object]
 
 
-def of_driver(snapshot: NvmlPoll) -> dict[str, str]:
+def of_driver(poll: NvmlPoll) -> dict[str, str]:
     labels: Raw = {}
-    if snapshot.driver:
-        major, minor, revision, *_ = *snapshot.driver.split("."), "", ""
-        labels |= _under("cuda.driver-version", major=major, minor=minor, revision=revision, full=snapshot.driver)
+    if poll.driver:
+        major, minor, revision, *_ = *poll.driver.split("."), "", ""
+        labels |= _under("cuda.driver-version", major=major, minor=minor, revision=revision, full=poll.driver)
         labels |= _under("cuda.driver", major=major, minor=minor, rev=revision)
-    if snapshot.cuda:
-        version = {"major": snapshot.cuda // 1000, "minor": snapshot.cuda % 1000 // 10}
+    if poll.cuda:
+        version = {"major": poll.cuda // 1000, "minor": poll.cuda % 1000 // 10}
         labels |= _under("cuda.runtime-version", **version, full="{major}.{minor}".format(**version))
         labels |= _under("cuda.runtime", **version)
-    return _spelled(labels)
+    return _as_labels(labels)
 
 
-def of_gpus(gpus: Sequence[Reading], unreadable: int, strategy: MigStrategy) -> dict[str, str]:
-    """Where models are mixed, it describes the commonest, of which the `unreadable` GPUs are taken to be too."""
+def of_gpus(gpus: Sequence[GpuReading], unreadable: int, strategy: MigStrategy) -> dict[str, str]:
+    """The labels of the GPUs. Among mixed models they describe the commonest, and count the `unreadable` with it."""
     counts = Counter(gpu.product for gpu in gpus)
     gpu = max(gpus, key=lambda gpu: (counts[gpu.product], gpu.memory, gpu.product))
     labels: Raw = {"gpu.count": counts[gpu.product] + unreadable, "mig.capable": any(g.mig is not None for g in gpus)}
@@ -55,7 +55,7 @@ def of_gpus(gpus: Sequence[Reading], unreadable: int, strategy: MigStrategy) -> 
         labels |= _under("gpu.compute", major=gpu.capability[0], minor=gpu.capability[1])
     if strategy is not MigStrategy.NONE:
         labels |= {"mig.strategy": strategy, **_mig(gpus, strategy)}
-    return _spelled(labels)
+    return _as_labels(labels)
 
 
 def of_fabric(clique: str, domain: str) -> dict[str, str]:
@@ -63,10 +63,10 @@ def of_fabric(clique: str, domain: str) -> dict[str, str]:
         return {}
     cluster, _, number = clique.partition(".")
     labels = _under("gpu", clique=clique, clusteruuid=cluster, cliqueid=number)
-    return _spelled(labels | ({"gpu.imex-domain": f"{domain}.{number}"} if domain else {}))
+    return _as_labels(labels | ({"gpu.imex-domain": f"{domain}.{number}"} if domain else {}))
 
 
-def _mig(gpus: Sequence[Reading], strategy: MigStrategy) -> Raw:
+def _mig(gpus: Sequence[GpuReading], strategy: MigStrategy) -> Raw:
     profiles: dict[str, Raw] = {}
     counts = Counter(profile(part) for gpu in gpus for part in gpu.slices)
     for gpu in gpus:
@@ -85,8 +85,8 @@ def _mig(gpus: Sequence[Reading], strategy: MigStrategy) -> Raw:
     return labels
 
 
-def profile(part: Slice) -> str:
-    """Such as `1g.10gb`."""
+def profile(part: MigReading) -> str:
+    """The name of a MIG device's profile, such as `1g.10gb`."""
     if named := re.search(r"(?:\d+c\.)?\d+g\.\d+gb[a-z+.-]*$", part.name):
         return named[0].replace("+", ".")
     whole, own, memory = (part.attributes.get(MIG_ATTRIBUTES[key], 0) for key in ("slices.gi", "slices.ci", "memory"))
@@ -97,8 +97,8 @@ def _under(prefix: str, **values: object) -> Raw:
     return {f"{prefix}.{name}": value for name, value in values.items()}
 
 
-def _spelled(labels: Mapping[str, object]) -> dict[str, str]:
-    """Unlike GPU Feature Discovery, we also cut a value to what Kubernetes accepts."""
+def _as_labels(labels: Mapping[str, object]) -> dict[str, str]:
+    """Spells values as GPU Feature Discovery does, and also cuts them to what Kubernetes accepts."""
     spelled = {}
     for name, value in labels.items():
         words = re.sub(r"[^A-Za-z0-9_. -]", "", str(value).lower() if isinstance(value, bool) else str(value)).split()

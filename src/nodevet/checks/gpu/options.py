@@ -11,7 +11,7 @@ class MigStrategy(StrEnum):
 
 
 class GpuOptions(Check):
-    """The options of `Gpu`, for the modules that judge by them."""
+    """The options of `GpuCheck`, for the modules that judge by them."""
 
     count: int | None = None
     """How many GPUs there must be, at least. By default, those seen before and those on the PCI bus."""

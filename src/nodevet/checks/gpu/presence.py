@@ -1,4 +1,4 @@
-"""Which GPUs are ours to judge, and whether they are all there."""
+"""Decides which GPUs are ours to judge, and whether they are all there."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec.structs import replace
 
 from nodevet.checks import failed, lost, skipped, warned
-from nodevet.checks.gpu.roster import Roster
+from nodevet.checks.gpu.known import KnownGpus
 from nodevet.host import gpus
 from nodevet.model import Finding, Subject
 
@@ -14,8 +14,8 @@ _OUR_DRIVERS = ("", "nvidia", "amdgpu")
 _IN_A_LAPTOP = re.compile(r"Laptop|Max-Q$|Max-Q Design|Mobile|GeForce MX")
 
 
-def allotted(names: Sequence[str] | None, devices: Sequence[tuple[int, Sequence[str]]]) -> set[int]:
-    """The indices that `names` picks from these devices, each an index and its UUIDs, which are all we may open."""
+def select_visible(names: Sequence[str] | None, devices: Sequence[tuple[int, Sequence[str]]]) -> set[int]:
+    """The indices that `names` picks. `devices` holds the index and UUIDs of each device that we may open."""
     indices = [index for index, _ in devices]
     if names is None:
         return set(indices)
@@ -31,37 +31,43 @@ def allotted(names: Sequence[str] | None, devices: Sequence[tuple[int, Sequence[
     return chosen | {index for index, uuids in devices if any(uuid.lower().startswith(prefixes) for uuid in uuids)}
 
 
-def given_a_share() -> bool:
-    """If so, a `count` from the site's configuration is about more than we can see."""
+def is_given_only_some() -> bool:
+    """Whether a variable names some GPUs as ours. The site's `count` is then about more than we can see."""
     in_container = gpus.visible_devices("NVIDIA_VISIBLE_DEVICES") not in (None, [], ["void"])
     return in_container or any(gpus.visible_devices(f"{api}_VISIBLE_DEVICES") is not None for api in ("CUDA", "ROCR"))
 
 
-def out_of_sight(roster: Roster, absent: Collection[str]) -> Iterator[Finding]:
-    """Inside an allocation, a GPU that we can't see is somebody else's."""
+def report_not_visible(known_gpus: KnownGpus, absent: Collection[str]) -> Iterator[Finding]:
+    """Skips the GPUs that we can't see from inside an allocation, as they are somebody else's."""
     for subject in absent:
-        known = roster.known[subject]
+        known = known_gpus.by_subject[subject]
         known.device = replace(known.device, index=None)
         yield skipped("it is not in this allocation", subject)
 
 
-def gone(roster: Roster, absent: Collection[str], bus: Sequence[gpus.PciGpu], why: str) -> Iterator[Finding]:
-    """Of the GPUs that once answered and are now absent, those that shouldn't be."""
+def report_missing(
+    known_gpus: KnownGpus, absent: Collection[str], bus: Sequence[gpus.PciGpu], why: str
+) -> Iterator[Finding]:
+    """Reports the GPUs that once answered and are now absent, unless they were moved or given to another driver."""
     cards = {Subject.gpu(card.address): card for card in bus}
     for subject in absent:
-        known, card = roster.known[subject], cards.get(subject)
-        if subject not in roster.notes.seen or (card and card.driver not in _OUR_DRIVERS) or roster.has_moved(subject):
-            roster.vacate(subject)
+        known, card = known_gpus.by_subject[subject], cards.get(subject)
+        if (
+            subject not in known_gpus.notes.seen
+            or (card and card.driver not in _OUR_DRIVERS)
+            or known_gpus.has_moved(subject)
+        ):
+            known_gpus.remove(subject)
             continue
         device = known.device = replace(known.device, index=None)  # those after it have moved up
         what = " ".join(filter(None, (device.product, device.uuid)))
         message = f"GPU {subject[4:]}{what and f' ({what})'} was seen before, and is missing"
-        optional = roster.notes.seen[subject] == "removable" or _IN_A_LAPTOP.search(device.product)
+        optional = known_gpus.notes.seen[subject] == "removable" or _IN_A_LAPTOP.search(device.product)
         yield lost((warned if optional else failed)(subject, "gpu-missing", message + ("" if known.amd else why)))
 
 
-def unlisted(listed: Collection[str], bus: Sequence[gpus.PciGpu]) -> Iterator[Finding]:
-    """GPUs on the bus that their driver doesn't show, although it shows others."""
+def report_unlisted(listed: Collection[str], bus: Sequence[gpus.PciGpu]) -> Iterator[Finding]:
+    """Reports the GPUs on the bus that their driver doesn't list, although it lists others."""
     working = {card.id for card in bus if Subject.gpu(card.address) in listed}
     nvidia_works = any(model.startswith("10de") for model in working)
     for card in bus:

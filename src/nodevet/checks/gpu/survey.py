@@ -1,4 +1,4 @@
-"""One run of the check: from what was read to findings."""
+"""Turns what one run of the `gpu` check has read into findings."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from nodevet.checks import failed, passed, skipped, unknown, warned
 from nodevet.checks.gpu import amd, health, inventory, presence
+from nodevet.checks.gpu.known import NAMELESS, KnownGpus, gpu_name
 from nodevet.checks.gpu.options import GpuOptions
-from nodevet.checks.gpu.roster import NAMELESS, Roster, called
 from nodevet.host import allocation, amdgpu, gpus
-from nodevet.host.nvml import NvmlPoll, NvmlStatus, Reading
+from nodevet.host.nvml import GpuReading, NvmlPoll, NvmlStatus
 from nodevet.model import Device, Finding, Remedy, Subject
 
-_REASONS: dict[int, str] = {
+NO_DRIVER: dict[int, str] = {
     NvmlStatus.LIBRARY_NOT_FOUND: "libnvidia-ml.so.1 cannot be loaded",
     NvmlStatus.DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
 }
@@ -20,33 +20,36 @@ _BROKEN = (NvmlStatus.UNKNOWN, NvmlStatus.INSUFFICIENT_POWER, NvmlStatus.IRQ_ISS
 
 
 class GpuSurvey:
+    """The GPUs of one poll that are ours to judge. `cards` is None if AMD's could not be read."""
+
     def __init__(
         self,
         options: GpuOptions,
-        roster: Roster,
-        snapshot: NvmlPoll,
+        known_gpus: KnownGpus,
+        poll: NvmlPoll,
         cards: Sequence[amdgpu.AmdCard] | None,
         bus: Sequence[gpus.PciGpu],
     ) -> None:
-        """`cards` is None if they could not be read."""
         self.options = options
-        self.roster = roster
-        self.snapshot = snapshot
+        self.known_gpus = known_gpus
+        self.poll = poll
         self.cards = cards
         self.bus = bus
-        open_to_us = [gpu for gpu in snapshot.gpus if gpu.refusal != NvmlStatus.NO_PERMISSION]
-        self.confined = allocation.confined() or len(open_to_us) < len(snapshot.gpus)
-        self._cards_of_nvidia = [card for card in bus if card.id.startswith("10de") and card.driver in ("", "nvidia")]
-        slots = [Subject.gpu(card.address) for card in self._cards_of_nvidia]
-        named = {subject: gpu for subject, gpu in roster.name(snapshot.gpus, slots).items() if gpu in open_to_us}
+        open_to_us = [gpu for gpu in poll.gpus if gpu.refusal != NvmlStatus.NO_PERMISSION]
+        self.confined = allocation.confined() or len(open_to_us) < len(poll.gpus)
+        self._nvidia_on_bus = [card for card in bus if card.id.startswith("10de") and card.driver in ("", "nvidia")]
+        slots = [Subject.gpu(card.address) for card in self._nvidia_on_bus]
+        named = {
+            subject: gpu for subject, gpu in known_gpus.assign_subjects(poll.gpus, slots).items() if gpu in open_to_us
+        }
         devices = [(gpu.index, self._uuids(subject, gpu)) for subject, gpu in named.items()]
-        ours = presence.allotted(gpus.visible_devices("CUDA_VISIBLE_DEVICES"), devices)
+        ours = presence.select_visible(gpus.visible_devices("CUDA_VISIBLE_DEVICES"), devices)
         self.nvidia = {subject: gpu for subject, gpu in named.items() if gpu.index in ours}
 
         # Beside NVIDIA's GPUs, one of AMD's with no error counters is for the display, and has no index that jobs use.
-        self._mixed = bool(snapshot.gpus) or any(not known.amd for known in roster.known.values())
+        self._mixed = bool(poll.gpus) or any(not known.amd for known in known_gpus.by_subject.values())
         names = gpus.visible_devices("ROCR_VISIBLE_DEVICES")
-        ours = presence.allotted(names, sorted((n, [card.uuid]) for card in cards or () for n in card.indices))
+        ours = presence.select_visible(names, sorted((n, [card.uuid]) for card in cards or () for n in card.indices))
         self.amd = {
             Subject.gpu(card.address): card
             for card in cards or ()
@@ -58,98 +61,98 @@ class GpuSurvey:
         """Whether a process computes on any of our GPUs."""
         return any(gpu.busy for gpu in self.nvidia.values()) or any(card.busy for card in self.amd.values())
 
-    def _uuids(self, subject: str, gpu: Reading) -> list[str]:
-        known = self.roster.known.get(subject)
+    def _uuids(self, subject: str, gpu: GpuReading) -> list[str]:
+        known = self.known_gpus.by_subject.get(subject)
         return [gpu.uuid or (known.device.uuid if known else ""), *(part.uuid for part in gpu.slices)]
 
     def _knows(self, card: amdgpu.AmdCard) -> bool:
-        return Subject.gpu(card.address) in self.roster.known
+        return Subject.gpu(card.address) in self.known_gpus.by_subject
 
     def listed(self, slow_since: dict[str, float], now: float) -> Iterator[Finding]:
-        """About each GPU that its driver lists."""
+        """The findings about each GPU that its driver lists."""
         numa = {Subject.gpu(card.address): card.numa for card in self.bus}
         for subject, gpu in self.nvidia.items():
             if gpu.usable:
                 device = Device(gpu.uuid, gpu.index, gpu.product, gpu.serial, gpu.slot, gpu.vbios)
-                known = self.roster.meet(subject, device)
-                known.layout = inventory.updated(known.layout or inventory.Layout(), gpu, numa.get(subject))
+                known = self.known_gpus.record(subject, device)
+                known.layout = inventory.update_layout(known.layout or inventory.Layout(), gpu, numa.get(subject))
                 most = max(peer.links or 0 for peer in self.nvidia.values() if peer.product == gpu.product)
-                exam = health.Examination(self.options, subject, gpu, known, most, slow_since, now)
-                yield from _about(known.device, exam.findings())
+                signals = health.NvidiaHealth(self.options, subject, gpu, known, most, slow_since, now)
+                yield from _with_device(known.device, signals.findings())
             else:
-                device = self.roster.device(subject, gpu)
-                yield from _about(
-                    device, [health.unanswered(subject, called(subject, device), gpu, self.options.timeout)]
+                device = self.known_gpus.device(subject, gpu)
+                yield from _with_device(
+                    device, [health.judge_unanswered(subject, gpu_name(subject, device), gpu, self.options.timeout)]
                 )
         for subject, card in self.amd.items():
             index = None if self._mixed else min(card.indices, default=None)
             device = Device(card.uuid, index, card.product, card.serial, vbios=card.vbios)
-            known = self.roster.meet(subject, device, amd=True)
-            yield from _about(known.device, amd.examine(self.options, subject, card, known, now))
+            known = self.known_gpus.record(subject, device, amd=True)
+            yield from _with_device(known.device, amd.judge(self.options, subject, card, known, now))
         for subject in (Subject.gpu(card.address) for card in self.bus if card.removable):
             if subject in self.nvidia or subject in self.amd:
-                self.roster.notes.seen[subject] = "removable"
+                self.known_gpus.notes.seen[subject] = "removable"
 
     def absent(self, in_container: bool) -> list[Finding]:
-        """About each GPU that its driver doesn't list. To be called after `listed`."""
+        """The findings about each GPU that its driver doesn't list. Call it after `listed`."""
         present, findings, absent = {*self.nvidia, *self.amd}, [], []
         # A GPU that doesn't tell its address may be any of those that seem absent.
-        told = self.snapshot.counted and not any(subject.startswith(NAMELESS) for subject in present)
-        for subject, known in self.roster.known.items():
+        all_listed = self.poll.counted and not any(subject.startswith(NAMELESS) for subject in present)
+        for subject, known in self.known_gpus.by_subject.items():
             if subject in present:
                 continue
-            sure = self.cards is not None if known.amd else told
+            sure = self.cards is not None if known.amd else all_listed
             if sure or (self.confined and known.device.index is None):
                 absent.append(subject)
             else:
-                findings.append(unknown(subject, f"cannot tell how {called(subject, known.device)} is"))
+                findings.append(unknown(subject, f"cannot tell how {gpu_name(subject, known.device)} is"))
         if self.confined:
-            return [*findings, *presence.out_of_sight(self.roster, absent)]
-        findings += presence.gone(self.roster, absent, self.bus, self._why)
-        if told and self.cards is not None and not in_container:
+            return [*findings, *presence.report_not_visible(self.known_gpus, absent)]
+        findings += presence.report_missing(self.known_gpus, absent, self.bus, self._why)
+        if all_listed and self.cards is not None and not in_container:
             named = {finding.subject for finding in findings}
-            findings += [each for each in presence.unlisted(present, self.bus) if each.subject not in named]
+            findings += [each for each in presence.report_unlisted(present, self.bus) if each.subject not in named]
         return findings
 
     @property
     def _why(self) -> str:
-        return f": {_REASONS[self.snapshot.error]}" if self.snapshot.error in _REASONS else ""
+        return f": {NO_DRIVER[self.poll.error]}" if self.poll.error in NO_DRIVER else ""
 
     def node(self, missing: int, in_container: bool) -> Finding:
-        """About the driver and the count. `missing` GPUs have findings of their own, which spare the others."""
-        snapshot, node, count = self.snapshot, Subject.NODE, self.options.count or 0
+        """The finding about the driver and the count. The `missing` GPUs have their own, which spare the others."""
+        poll, node, count = self.poll, Subject.NODE, self.options.count or 0
         found = len(self.nvidia) + len(self.amd)
-        if snapshot.hung:
-            how = snapshot.hang_detail or f"no answer within {self.options.timeout}"
+        if poll.hung:
+            how = poll.hang_detail or f"no answer within {self.options.timeout}"
             return failed(node, "driver-hung", f"the NVIDIA driver hangs: {how}")
-        if snapshot.crash:
-            return unknown(node, f"the NVML child crashed: {snapshot.crash}")
-        if snapshot.error == NvmlStatus.LIB_RM_VERSION_MISMATCH:
+        if poll.crash:
+            return unknown(node, f"the NVML child crashed: {poll.crash}")
+        if poll.error == NvmlStatus.LIB_RM_VERSION_MISMATCH:
             message = "NVIDIA's libraries are of another version than its kernel module; reload the module or reboot"
             return failed(node, "driver-mismatch", message)
-        if snapshot.error == NvmlStatus.GPU_IS_LOST:
+        if poll.error == NvmlStatus.GPU_IS_LOST:
             return failed(node, "gpu-lost", "NVML cannot start, as a GPU has fallen off the bus", Remedy.REBOOT)
-        barred = snapshot.error in (NvmlStatus.NO_PERMISSION, NvmlStatus.OPERATING_SYSTEM)
+        barred = poll.error in (NvmlStatus.NO_PERMISSION, NvmlStatus.OPERATING_SYSTEM)
         if (
-            snapshot.error in _BROKEN
-            and (count or self.roster.notes.seen or (self._cards_of_nvidia and not in_container))
+            poll.error in _BROKEN
+            and (count or self.known_gpus.notes.seen or (self._nvidia_on_bus and not in_container))
             and not self.confined
         ):
-            return failed(node, "driver-error", f"NVML cannot start: {NvmlStatus.spell(snapshot.error)}")
-        if not snapshot.counted and not (barred and self.confined and not count):
-            return unknown(node, f"NVML cannot start: {NvmlStatus.spell(snapshot.error)}")
+            return failed(node, "driver-error", f"NVML cannot start: {NvmlStatus.spell(poll.error)}")
+        if not poll.counted and not (barred and self.confined and not count):
+            return unknown(node, f"NVML cannot start: {NvmlStatus.spell(poll.error)}")
         if self.cards is None:
             return unknown(node, "cannot read /sys/class/drm")
-        if found + missing < count and not presence.given_a_share():
+        if found + missing < count and not presence.is_given_only_some():
             return failed(node, "gpu-count", f"found {found} GPUs, expected {count}{self._why}")
         if found or missing or count:
             return passed(node, f"{found} GPU{'s' * (found != 1)}")
-        if self._cards_of_nvidia and not (self.confined or in_container):
+        if self._nvidia_on_bus and not (self.confined or in_container):
             # Only a warning: this may be a laptop, or a host that lends its GPUs to virtual machines.
-            message = f"found 0 GPUs, while the PCI bus has {len(self._cards_of_nvidia)}{self._why}"
+            message = f"found 0 GPUs, while the PCI bus has {len(self._nvidia_on_bus)}{self._why}"
             return warned(node, "gpu-count", message)
         return passed(node, "no GPU is this host's") if self.bus and not self.confined else skipped("no GPU to watch")
 
 
-def _about(device: Device, findings: Iterable[Finding]) -> Iterator[Finding]:
+def _with_device(device: Device, findings: Iterable[Finding]) -> Iterator[Finding]:
     return (replace(finding, device=device) for finding in findings)

@@ -1,4 +1,4 @@
-"""The dates that dmesg, journalctl and syslog print."""
+"""Parses the dates that dmesg, journalctl and syslog print."""
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -28,7 +28,7 @@ _WORDY = re.compile(r"(?:([^\W\d]+)\.?|(\d+)[月월]) *(\d+) +(?:(\d{4}) )?(\d+)
 
 
 def parse_date(text: str) -> datetime | None:
-    """With no zone it is local time, and with no year the latest that is past. None if there is no such date."""
+    """Parses a date, if it is valid. With no zone it is local time, and with no year the latest that is past."""
     try:
         if match := _ISO.search(text):
             time = datetime.fromisoformat(match[1] + (match[2] or ""))

@@ -1,4 +1,4 @@
-"""A mount that is told to ride out a failover also rides out the kernel's lines about its servers."""
+"""Applies a mount check's `fail_for` to the kernel's lines about its servers, so that both ride out a failover."""
 
 from collections.abc import Sequence
 
@@ -9,31 +9,31 @@ from nodevet.host import Host, Unreadable, mounts
 from nodevet.model import Finding, Outcome
 
 
-async def with_patience(findings: list[Finding], host: Host, checks: Sequence[Check]) -> list[Finding]:
+async def extend_fail_for(findings: list[Finding], host: Host, checks: Sequence[Check]) -> list[Finding]:
     """Gives each lost file server the shortest `fail_for` among the mounts that it serves."""
     if not any(finding.shared for finding in findings):
         return findings
-    patience: dict[str, float] = {}
+    fail_for_by_path: dict[str, float] = {}
     for check in checks:
         if check.kind == "mount" and not (check.deep or check.observes):
             path = str(getattr(check, "path", None) or "")  # "" stands for every mount with no check of its own
-            patience[path] = min(check.fail_for, patience.get(path, check.fail_for))
+            fail_for_by_path[path] = min(check.fail_for, fail_for_by_path.get(path, check.fail_for))
     try:
         table = [mount for mount in (await mounts.table(host)).values() if mount.network]
     except Unreadable:
         table = []
 
-    def patient(finding: Finding) -> Finding:
+    def extended(finding: Finding) -> Finding:
         if not (finding.shared and finding.outcome is Outcome.FAIL and finding.occurrence):
             return finding
         # The kernel may know a server by another name than the mount does. Then it can be any of that type.
         kind = finding.subject.partition(":")[0]
         served = [m for m in table if _serves(finding.subject, m)] or [m for m in table if m.type.startswith(kind)]
-        waits = (patience.get(mount.path, patience.get("", 0.0)) for mount in served)
-        fail_for = max(finding.occurrence.fail_for, min(waits, default=max(patience.values(), default=0.0)))
+        waits = (fail_for_by_path.get(mount.path, fail_for_by_path.get("", 0.0)) for mount in served)
+        fail_for = max(finding.occurrence.fail_for, min(waits, default=max(fail_for_by_path.values(), default=0.0)))
         return replace(finding, occurrence=replace(finding.occurrence, fail_for=float(fail_for)))
 
-    return [patient(finding) for finding in findings]
+    return [extended(finding) for finding in findings]
 
 
 def _serves(subject: str, mount: mounts.MountEntry) -> bool:

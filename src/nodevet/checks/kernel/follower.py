@@ -8,10 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet.checks.base import warned
-from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
+from nodevet.checks.kernel.interpreter import Interpreter
 from nodevet.checks.kernel.lines import KernelRecord
 from nodevet.checks.kernel.rules import Rules
-from nodevet.checks.kernel.sources import Batch, KmsgSource, TextSource
+from nodevet.checks.kernel.sources import KmsgSource, RecordBatch, TextSource
+from nodevet.checks.kernel.state import InterpreterState
 from nodevet.host import Host, boot
 from nodevet.model import Finding, Occurrence, Outcome, Remedy, Subject
 
@@ -22,7 +23,9 @@ LARGEST_STEP = timedelta(hours=15)  # a hardware clock that keeps local time is 
 HOUR, DAY = 3600.0, 86400.0
 
 
-class Cursor(msgspec.Struct):
+class LogCursor(msgspec.Struct):
+    """How far a log has been read and interpreted. It is stored in the check's notes."""
+
     path: str
     boot_id: str
     position: Any = None
@@ -31,8 +34,8 @@ class Cursor(msgspec.Struct):
     first: bool = True  # and no agent has read this log before
 
 
-class Follower:
-    def __init__(self, source: KmsgSource | TextSource, rules: Rules, cursor: Cursor) -> None:
+class LogFollower:
+    def __init__(self, source: KmsgSource | TextSource, rules: Rules, cursor: LogCursor) -> None:
         self.source = source
         self.cursor = cursor
         self.more = False
@@ -59,11 +62,11 @@ class Follower:
                     self._interpret(record, now if self.caught_up else time or now)
                     continue
                 if time:
-                    self._review(batch, record.offset + 1)
+                    self._detect_earlier_boot(batch, record.offset + 1)
                     self._misdated = None
                 if self._of_this_boot(record, uptime, booted):
                     self._interpret(record, time or now)
-            self._review(batch, batch.end)
+            self._detect_earlier_boot(batch, batch.end)
             if batch.lost and not cursor.old:
                 self._keep(
                     replace(warned(Subject.NODE, "log-overrun", batch.lost), occurrence=Occurrence(now, lasts=HOUR))
@@ -72,11 +75,16 @@ class Follower:
             if not batch.more or loop.time() > end or (len(self._found) >= MAX_ERRORS and not cursor.old):
                 break
             await asyncio.sleep(0)
-        cursor.position, cursor.memory = self.source.position, self._interpreter.memory
-        cursor.old, cursor.first = cursor.old and self.more, cursor.first and self.more
-        self.caught_up, self._misdated = self.caught_up or not self.more, None
-        found, self._found, self._index = self._found, [], {}
-        return found if len(found) <= 2 * MAX_ERRORS else _last_words(found)
+        cursor.position = self.source.position
+        cursor.memory = self._interpreter.memory
+        cursor.old = cursor.old and self.more
+        cursor.first = cursor.first and self.more
+        self.caught_up = self.caught_up or not self.more
+        self._misdated = None
+        found = self._found
+        self._found = []
+        self._index = {}
+        return found if len(found) <= 2 * MAX_ERRORS else _latest_of_each(found)
 
     def _of_this_boot(self, record: KernelRecord, uptime: float, booted: datetime) -> bool:
         if isinstance(self.source, KmsgSource):
@@ -99,16 +107,18 @@ class Follower:
             self._misdated = record.offset, into_boot
         return True
 
-    def _review(self, batch: Batch, end: int) -> None:
-        """Lines that are dated before the boot were an earlier boot's after all, if the uptime then begins again."""
+    def _detect_earlier_boot(self, batch: RecordBatch, end: int) -> None:
+        """Drops what lines dated before the boot gave, if the uptime then begins again: they were an earlier boot's."""
         if self._misdated:
             offset, uptime = self._misdated
             if any(offset < at < end and later < uptime - SLACK for at, later in batch.uptimes()):
                 self._forget_all()
 
     def _forget_all(self) -> None:
-        self._found, self._index, self._misdated = [], {}, None
-        self._interpreter = Interpreter(self._rules, InterpreterState())
+        self._found = []
+        self._index = {}
+        self._misdated = None
+        self._interpreter = Interpreter(self._rules)
 
     def _interpret(self, record: KernelRecord, time: datetime) -> None:
         seconds = record.uptime if record.uptime is not None else (record.time or time).timestamp()
@@ -127,7 +137,7 @@ class Follower:
             self._keep(finding)
 
     def _keep(self, finding: Finding) -> None:
-        """A storm is one finding; but an error that follows its recovery, or a reset, is news again."""
+        """Adds a finding, unless it is a repeat. An error that follows its recovery, or a reset, is no repeat."""
         if finding.outcome is Outcome.PASS:
             undone = [
                 name
@@ -146,7 +156,7 @@ class Follower:
             self._found[self._index[name]] = finding
 
 
-def _last_words(findings: list[Finding]) -> list[Finding]:
-    """Of a long backlog, what decides the verdict: the last of each error, and of each recovery and reset."""
+def _latest_of_each(findings: list[Finding]) -> list[Finding]:
+    """Shortens a long backlog to what decides the verdict: the last of each error, recovery and reset."""
     kept = {id(each) for each in {(f.subject, f.code, f.outcome, f.remedy, f.reset): f for f in findings}.values()}
     return [finding for finding in findings if id(finding) in kept]

@@ -1,4 +1,4 @@
-"""One line of a log, taken apart: what dmesg, journalctl, syslog, pdsh and grep put before the kernel's message.
+"""Takes a log's line apart into the kernel's message and what dmesg, journalctl, syslog, pdsh or grep put before it.
 
 Each prefix is matched only where it belongs, so text that merely quotes one is never taken for it.
 """
@@ -85,7 +85,7 @@ def parse_line(text: str) -> LogLine:
 
 
 def parse_kmsg_line(text: str) -> tuple[int, LogLine] | None:
-    """A record as /dev/kmsg gives it, and its sequence number."""
+    """Parses a record as /dev/kmsg gives it, and returns its sequence number too."""
     if not (match := _KMSG.match(text)):
         return None
     message = text[match.end() :]
@@ -100,7 +100,7 @@ def _end(pattern: re.Pattern[str], text: str) -> int:
 
 
 def _labelled(text: str) -> LogLine:
-    """pdsh and grep, in either order, before any format."""
+    """Parses a line that may have the prefixes of pdsh and grep, in either order, before any format."""
     if line := _stamped(text):
         return line
     if _CRASH.match(text) and not _SURELY_GREP.match(text):
@@ -119,13 +119,14 @@ def _labelled(text: str) -> LogLine:
         line = _stamped(after_grep.lstrip())
     if not line:
         return _bare(text[_end(_SURELY_GREP, text) :])
-    line.label, line.host = label, label or line.host
+    line.label = label
+    line.host = label or line.host
     line.indent += indent
     return line
 
 
 def _bare(text: str) -> LogLine:
-    """`dmesg -t` and `journalctl -o cat`."""
+    """Parses a line with no prefix, as from `dmesg -t` or `journalctl -o cat`."""
     body = text.lstrip()
     line = _message(LogLine(body, stamped=False, indent=len(text) - len(body)), body)
     line.kernel &= not _QUOTES_A_LOG.search(body) or bool(_CRASH.match(body))
@@ -161,7 +162,8 @@ def _dated(text: str) -> LogLine | None:
             return _tagged(line, rest)
         sender = _SENDER.match(rest)
         assert sender
-        line.host, line.kernel = sender[1] or "", bool(sender[2])
+        line.host = sender[1] or ""
+        line.kernel = bool(sender[2])
         return _tagged(line, rest[sender.end() :])
     if text.startswith("kernel: "):
         return _tagged(LogLine(""), text.removeprefix("kernel:"))
@@ -186,7 +188,7 @@ def _json(text: str) -> LogLine:
 
 
 def _tagged(line: LogLine, text: str) -> LogLine:
-    """What follows `kernel:`."""
+    """Parses what follows `kernel:`."""
     text = text.lstrip()
     if repeated := _REPEATED.fullmatch(text):
         line.count, text = max(1, int(repeated[1])), repeated[2].lstrip()

@@ -5,14 +5,12 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from nodevet.checks.kernel.meaning import FAILED_GPU, RuleLevel, filled
-from nodevet.checks.kernel.memory import InterpreterState, RuleMatches, Sighting, keep
-from nodevet.checks.kernel.rules import Hit, Rules
+from nodevet.checks.kernel.meaning import FAILED_GPU, RuleLevel, fill_in
+from nodevet.checks.kernel.rules import RuleHit, Rules
+from nodevet.checks.kernel.state import InterpreterState, RuleMatches, SeenLine, store_bounded
 from nodevet.checks.kernel.xids import read_xid
 from nodevet.model import MAX_EVIDENCE, Finding, Occurrence, Outcome, Remedy, Subject, one_line
 from nodevet.policy.plan import strength
-
-__all__ = ["Interpreter", "InterpreterState"]
 
 THEN_WITHIN = 10.0
 RECOVERY_WITHIN = 60.0  # for a line that does not say what has recovered
@@ -23,15 +21,16 @@ MAX_RECORD = 16384
 class Interpreter:
     """Reads one log's records in order. Only the start of a record selects a rule: the rest may be a user's text."""
 
-    def __init__(self, rules: Rules, memory: InterpreterState) -> None:
+    def __init__(self, rules: Rules, memory: InterpreterState | None = None) -> None:
         self.rules = rules
-        self.memory = memory
+        self.memory = memory or InterpreterState()
         self._message = ""
         self._seconds = 0.0
 
     def read(self, message: str, seconds: float, time: datetime) -> list[Finding]:
-        """`seconds` is the record's own clock, for windows. `time` only goes into the findings."""
-        self._message, self._seconds = message[:MAX_EVIDENCE], seconds
+        """The findings of one record. `seconds` is the log's own clock, for windows; `time` only dates the findings."""
+        self._message = message[:MAX_EVIDENCE]
+        self._seconds = seconds
         record = message[:MAX_RECORD].encode(errors="replace")
         first, *later = (line.rstrip(b"\r") for line in record.split(b"\n"))
         if not self.rules.prefilter.search(first):
@@ -47,29 +46,31 @@ class Interpreter:
             self._note_gpu(finding)
         return list({(each.subject, each.code, each.outcome): each for each in findings}.values())
 
-    def _apply(self, hit: Hit, later: list[bytes], time: datetime) -> Iterator[Finding]:
+    def _apply(self, hit: RuleHit, later: list[bytes], time: datetime) -> Iterator[Finding]:
         if hit.role == "recovery":
             yield from self._recover(hit, time)
         elif hit.role != "pattern":
             yield from self._follow(hit, time)
         elif hit.rule.then:
-            self.memory.waiting[hit.name] = Sighting(hit.name, self._seconds, hit.groups, self._message[:256])
-            for sequel in (each for line in later for each in self.rules.hits(line)):
-                if sequel.name == hit.name and sequel.role in ("then", "until"):
-                    yield from self._follow(sequel, time)
+            self.memory.waiting[hit.name] = SeenLine(hit.name, self._seconds, hit.groups, self._message[:256])
+            for follow_up in (each for line in later for each in self.rules.hits(line)):
+                if follow_up.name == hit.name and follow_up.role in ("then", "until"):
+                    yield from self._follow(follow_up, time)
         else:
             yield from self._judge(hit, self._message, time)
 
-    def _follow(self, hit: Hit, time: datetime) -> Iterator[Finding]:
+    def _follow(self, hit: RuleHit, time: datetime) -> Iterator[Finding]:
         start = self.memory.waiting.pop(hit.name, None)
         if start and hit.role == "then" and self._within(start.seconds, THEN_WITHIN):
             evidence = self._message if self._message.startswith(start.text) else f"{start.text}\n{self._message}"
             yield from self._judge(hit._replace(groups=start.groups | hit.groups), evidence, time)
 
-    def _judge(self, hit: Hit, evidence: str, time: datetime) -> Iterator[Finding]:
+    def _judge(self, hit: RuleHit, evidence: str, time: datetime) -> Iterator[Finding]:
         name, rule, _, values = hit
         if rule.excuses:
-            keep(self.memory.excuses, " ".join([name, *values.values()]), Sighting(name, self._seconds, values))
+            store_bounded(
+                self.memory.excuses, " ".join([name, *values.values()]), SeenLine(name, self._seconds, values)
+            )
         if self.memory.failed_gpu and self._within(self.memory.failed_at, BLAME_WITHIN):
             values = values | {FAILED_GPU: self.memory.failed_gpu}
         subject, code = rule.subject_of(values) or Subject.NODE, rule.code_of(values)
@@ -80,14 +81,14 @@ class Interpreter:
                 return
             remedy = min(rule.remedy, Remedy.INVESTIGATE, key=strength)
             rule = replace(rule, severity=RuleLevel.WARNING, remedy=remedy, survives_reboot=False)
-        yield rule.finding(subject, code, filled(rule.message, values), time, evidence, bool(rule.recovery))
+        yield rule.finding(subject, code, fill_in(rule.message, values), time, evidence, bool(rule.recovery))
 
-    def _count(self, hit: Hit, subject: str, code: str) -> int:
-        key = f"{hit.name} {subject} {code} {filled(hit.rule.per, hit.groups)}"
+    def _count(self, hit: RuleHit, subject: str, code: str) -> int:
+        key = f"{hit.name} {subject} {code} {fill_in(hit.rule.per, hit.groups)}"
         old = self.memory.tallies.get(key)
         times = [then for then in old.times if self._within(then, hit.rule.within)] if old else []
         times = [*times, self._seconds][-hit.rule.count :]
-        keep(self.memory.tallies, key, RuleMatches(hit.name, subject, code, times))
+        store_bounded(self.memory.tallies, key, RuleMatches(hit.name, subject, code, times))
         return len(times)
 
     def _excused(self, code: str, values: dict[str, str]) -> bool:
@@ -98,15 +99,15 @@ class Interpreter:
                 return True
         return False
 
-    def _recover(self, hit: Hit, time: datetime) -> Iterator[Finding]:
+    def _recover(self, hit: RuleHit, time: datetime) -> Iterator[Finding]:
         name, rule, _, values = hit
         named = rule.subject_of(values)
-        mended = [(named, rule.code_of(values))] if named else []
+        recovered = [(named, rule.code_of(values))] if named else []
         for key, tally in list(self.memory.tallies.items()):
             meant = tally.subject == named if named else self._within(tally.times[-1], RECOVERY_WITHIN)
             if tally.rule == name and meant:
-                mended.append((tally.subject, self.memory.tallies.pop(key).code))
-        for subject, code in mended:
+                recovered.append((tally.subject, self.memory.tallies.pop(key).code))
+        for subject, code in recovered:
             message = one_line(f"the kernel reports that {subject} has recovered")
             yield Finding(subject, Outcome.PASS, code, message, evidence=self._message, occurrence=Occurrence(time))
 
@@ -114,7 +115,8 @@ class Interpreter:
         if finding.reset and finding.subject == self.memory.failed_gpu:
             self.memory.failed_gpu = ""
         elif finding.outcome is Outcome.FAIL and Subject.is_gpu(finding.subject):
-            self.memory.failed_gpu, self.memory.failed_at = finding.subject, self._seconds
+            self.memory.failed_gpu = finding.subject
+            self.memory.failed_at = self._seconds
 
     def _within(self, then: float, span: float) -> bool:
         return abs(self._seconds - then) <= span  # a log's clock can be set back

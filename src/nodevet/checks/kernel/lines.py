@@ -1,4 +1,4 @@
-"""From the bytes of a log to the kernel's records. Only lines that a prefilter matches are ever parsed."""
+"""Splits the bytes of a log into the kernel's records. Only lines that a prefilter matches are ever parsed."""
 
 import re
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ class KernelRecord(Struct, frozen=True):
 
 
 def parse_kmsg(record: bytes) -> tuple[int, KernelRecord | None]:
-    """One read of /dev/kmsg: its sequence number (-1 if it has none), and the record unless user space wrote it."""
+    """Parses one read of /dev/kmsg: its sequence number or -1, and the record unless user space wrote it."""
     parsed = parse_kmsg_line(record.partition(b"\n")[0].decode(errors="replace"))
     if not parsed:
         return -1, None
@@ -64,8 +64,10 @@ class LogReader:
         self.first_host = ""  # of that line
         self._strict = strict
         self._fed = 0
-        self._held, self._held_at = b"", 0  # whole lines
-        self._partial, self._cut = b"", False
+        self._held = b""  # whole lines
+        self._held_at = 0
+        self._partial = b""
+        self._cut = False
         self._sniffed = self._margin = 0
         self._heading = self._minute = ""
         self.use(prefilter)
@@ -93,16 +95,18 @@ class LogReader:
             records += self._read(self._held, hold=0)
             rest = rest.lstrip(b"\0")
             self._held_at = self._fed - len(rest)
-        self._partial, self._cut = rest[:MAX_LINE], len(rest) > MAX_LINE
+        self._partial = rest[:MAX_LINE]
+        self._cut = len(rest) > MAX_LINE
         return records
 
     def flush(self) -> list[KernelRecord]:
-        """The end of the input also ends its last line."""
+        """The records that are left at the end of the input, which also ends its last line."""
         return self._finish(self._fed)
 
     def _finish(self, end: int) -> list[KernelRecord]:
         records = self._read(self._held + self._partial + b"\n", hold=0)
-        self._partial, self._cut = b"", False
+        self._partial = b""
+        self._cut = False
         self.consumed = self._held_at = end
         return records
 
@@ -121,17 +125,19 @@ class LogReader:
                 records.append(
                     KernelRecord(line.host, line.message, line.uptime, time, _is_boot(line), offset, line.count)
                 )
-        self._held, self._held_at = raw[raw_limit:], self._held_at + raw_limit
+        self._held = raw[raw_limit:]
+        self._held_at = self._held_at + raw_limit
         return records
 
     def _sniff(self, block: bytes, limit: int) -> None:
-        """The first stamped line shows how far the whole log is indented."""
+        """Learns from the first stamped line how far the whole log is indented."""
         for line, _ in _lines(block, 0, limit):
             if self.stamped or self._sniffed >= MAX_SNIFFED:
                 return
             self._sniffed += 1
             if line.stamped:
-                self.stamped, self._margin = True, 0 if self._strict else line.indent
+                self.stamped = True
+                self._margin = 0 if self._strict else line.indent
                 self.first_host = line.host
 
     def _candidates(self, block: bytes, limit: int) -> Iterator[tuple[int, bool]]:
@@ -161,7 +167,8 @@ class LogReader:
             return None
         if _JOURNAL_BOOT.fullmatch(head.message):  # it has the host and date of the next line
             following, _ = next(lines, (head, end))
-            head.host, head.date = head.host or following.host, following.date
+            head.host = head.host or following.host
+            head.date = following.date
         elif _MAY_CONTINUE.match(block, end) or head.label:
             for line, line_end in islice(lines, MAX_LINES - 1):
                 if not self._continues(line) or head.label not in ("", line.label) or _DICTIONARY.match(line.message):
@@ -171,7 +178,7 @@ class LogReader:
         return head, end
 
     def _continues(self, line: LogLine) -> bool:
-        """Such a line may be a part of a user's file name, whatever it looks like."""
+        """Whether a line continues a record. It may then be a part of a user's file name, whatever it looks like."""
         plainly = self._strict or (self.stamped and not line.stamped)
         return line.indent >= self._margin + (1 if plainly else HANGING_INDENT)
 
@@ -181,7 +188,7 @@ def _is_boot(line: LogLine) -> bool:
 
 
 def _cleaned(raw: bytes) -> bytes:
-    """Colour codes can split the words that the prefilter looks for, so they go first."""
+    """Removes colour codes and other noise, which can split the words that the prefilter looks for."""
     if any(byte in raw for byte in b"\x1b\0\xef"):
         raw = _NOISE.sub(b"", raw)
     return raw.replace(_NO_BREAK_SPACE, b" ") if _NO_BREAK_SPACE[0] in raw else raw

@@ -1,4 +1,4 @@
-"""What a rule file can say about a message."""
+"""The keys of a rule file: what a kernel message or an Xid means."""
 
 import re
 from collections.abc import Mapping
@@ -116,12 +116,12 @@ class Rule(Meaning, frozen=True, kw_only=True):
     """A message that `pattern` must match, or the file is refused."""
 
     def subject_of(self, values: Mapping[str, str]) -> str | None:
-        """None if the line does not say."""
+        """The subject of a line with these groups, or None if the line does not name it."""
         known = all(name in values for name in _PLACEHOLDER.findall(self.subject))
-        return Subject.parse(filled(self.subject, values)) if known else None
+        return Subject.parse(fill_in(self.subject, values)) if known else None
 
     def code_of(self, values: Mapping[str, str]) -> str:
-        return as_code(filled(self.code, values))
+        return as_code(fill_in(self.code, values))
 
     def verify(self) -> None:
         """Finds mistakes that involve several keys. It compiles the patterns, so built-in rules leave it to tests."""
@@ -144,5 +144,5 @@ class Rule(Meaning, frozen=True, kw_only=True):
             raise OptionError("example", "the pattern does not match the start of it")
 
 
-def filled(template: str, values: Mapping[str, str]) -> str:
+def fill_in(template: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda name: values.get(name[1], "?"), template)

@@ -1,4 +1,4 @@
-"""Xids 144 to 150 go by the severity that the line gives, with the exceptions in NVIDIA's catalogue."""
+"""Interprets Xids 144 to 150 by the severity that the line gives, with the exceptions in NVIDIA's catalogue."""
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ _LINK_DOWN = ("NETIR_LINK_EVT", "NETIR_LINK_DOWN")
 _IGNORED_REASONS = (38, 40)
 
 
-def reading(xid: Xid, number: int, text: bytes) -> Xid:
+def interpret(xid: Xid, number: int, text: bytes) -> Xid:
     if not (match := compiled(_FULL).search(text) or compiled(_SHORT).match(text)):
         return xid
     line = groups(match)
@@ -36,5 +36,5 @@ def reading(xid: Xid, number: int, text: bytes) -> Xid:
 
 
 def _reset_bit(info: int) -> int:
-    """It lies just above the unit's number, which drivers before 575 spell with more bits."""
+    """The bit that asks for a reset. It lies just above the unit's number, which is wider before driver 575."""
     return 1 << 10 if info & 0x3FF == 0xC2 else 1 << 7

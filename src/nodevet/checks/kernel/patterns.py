@@ -89,7 +89,7 @@ def _text(value: bytes | str) -> str:
 
 
 def selector(patterns: Iterable[str]) -> Regex:
-    """Tells in one pass which of the patterns match the start of a line."""
+    """Compiles a set that tells in one pass which of the patterns match the start of a line."""
     found = re2.Set.MatchSet(_options(many=True))
     for pattern in patterns:
         found.Add(expanded(pattern).encode())
@@ -98,13 +98,13 @@ def selector(patterns: Iterable[str]) -> Regex:
 
 
 def prefilter(patterns: Iterable[str]) -> Regex:
-    """Finds any of the patterns in raw lines, whatever comes before and after the message."""
+    """Compiles a search for any of the patterns in raw lines, whatever comes before and after the message."""
     either = "|".join(f"(?:{_loosened(pattern)})" for pattern in dict.fromkeys(patterns))
     return re2.compile(either.encode(), _options(many=True))
 
 
 def _loosened(pattern: str) -> str:
-    """Without anchors and names, and without a wildcard at the start, which would multiply the search's states."""
+    """The pattern without anchors, names or a leading wildcard, which would multiply the search's states."""
 
     def loosen(token: re.Match[str]) -> str:
         return "(?:" if token[0][0] == "(" else "(?:)" if token[0] in ("^", "$", r"\A", r"\z") else token[0]

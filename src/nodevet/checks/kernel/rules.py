@@ -29,8 +29,8 @@ _ROLES: tuple[Role, ...] = ("recovery", "until", "then", "pattern")
 _Values = dict[str, dict[str, Any]]
 
 
-class Hit(NamedTuple):
-    """One of a rule's patterns matches a line."""
+class RuleHit(NamedTuple):
+    """A match of one of a rule's patterns on a line."""
 
     name: str
     rule: Rule
@@ -39,7 +39,7 @@ class Hit(NamedTuple):
 
 
 class Rules:
-    """`rules` are in the order in which they are tried."""
+    """The enabled rules, in the order in which they are tried, and the Xids."""
 
     def __init__(self, rules: dict[str, Rule], xids: dict[str, Xid]) -> None:
         self.rules = {name: rule for name, rule in rules.items() if rule.enabled}
@@ -73,13 +73,13 @@ class Rules:
     def xid(self, number: int) -> Xid:
         return self.xids.get(str(number)) or self.xids[UNKNOWN_XID]
 
-    def hits(self, line: bytes) -> list[Hit]:
+    def hits(self, line: bytes) -> list[RuleHit]:
         """What matches the start of one line: at most one hit for each rule and role."""
-        found: dict[tuple[str, Role], Hit] = {}
+        found: dict[tuple[str, Role], RuleHit] = {}
         for index in sorted(self._selector.Match(line) or ()):
             name, role, pattern = self._patterns[index]
             if (name, role) not in found and (match := patterns.compiled(pattern).match(line)):
-                found[name, role] = Hit(name, self.rules[name], role, patterns.groups(match))
+                found[name, role] = RuleHit(name, self.rules[name], role, patterns.groups(match))
         return list(found.values())
 
     @cached_property
@@ -106,8 +106,8 @@ def _read(files: Sequence[Path]) -> Table:
             site.merge({normal(key): value for key, value in read_toml(path).items()}, path)
         except OSError as error:
             raise BadInput(f"{path}: cannot read the rules: {error.strerror}") from None
-    for stranger in site.strangers(("rules", "xids")):
-        raise site.error(stranger, f"unknown key; {suggest(stranger, ('rules', 'xids'))}")
+    for key in site.strangers(("rules", "xids")):
+        raise site.error(key, f"unknown key; {suggest(key, ('rules', 'xids'))}")
     return site
 
 

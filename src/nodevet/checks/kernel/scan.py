@@ -1,4 +1,4 @@
-"""The verdict that a saved kernel log implies: the agent's rules and policy, host by host and boot by boot."""
+"""Works out the verdict that a saved kernel log implies, host by host and boot by boot, as the agent would."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from nodevet import policy
 from nodevet.checks.attempt import sanitize
 from nodevet.checks.base import passed, unknown
-from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
+from nodevet.checks.kernel.interpreter import Interpreter
 from nodevet.checks.kernel.lines import KernelRecord
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.skimmer import Skimmer
@@ -23,7 +23,7 @@ MAX_HOSTS = 20_000
 MAX_LISTED = 256  # for each host: distinct job errors, and faults of earlier boots
 MAX_REPLAYS = 100  # of one "message repeated N times"
 JUST_BOOTED = 120.0  # seconds of uptime
-_STILL = datetime(1, 1, 1, tzinfo=UTC)  # the policy's clock stands before every line, so that nothing expires
+_FIXED_TIME = datetime(1, 1, 1, tzinfo=UTC)  # the policy's clock stands before every line, so that nothing expires
 
 
 class JobError(Struct):
@@ -71,7 +71,7 @@ def scan(pieces: Iterable[bytes], rules: Rules) -> ScanResult:
     if empty:
         raise BadInput(damage or "it is empty, which says nothing about a node")
 
-    verdicts = [host.verdict(damage) for _, host in sorted(hosts.items()) if host.has_news]
+    verdicts = [host.verdict(damage) for _, host in sorted(hosts.items()) if host.has_findings]
     notes = [damage] if damage else []
     if reader.ignored:
         notes.append(f"lines that look like the kernel's but come from elsewhere were ignored: {reader.ignored}")
@@ -81,9 +81,12 @@ def scan(pieces: Iterable[bytes], rules: Rules) -> ScanResult:
 
 
 class _HostLog:
+    """Applies the rules and the policy to the records of one host."""
+
     def __init__(self, name: str, rules: Rules, undated: datetime) -> None:
         self._plan = policy.Plan(one_line(name) or NAMELESS, {CHECK: policy.CheckPolicy()}, waits=False)
-        self._rules, self._undated = rules, undated
+        self._rules = rules
+        self._undated = undated
         self._record = policy.Record()
         self._job_errors: dict[tuple[str, str], JobError] = {}
         self._earlier: dict[tuple[str, str], Fault] = {}
@@ -91,20 +94,21 @@ class _HostLog:
         self._begin()
 
     def _begin(self) -> None:
-        self._interpreter = Interpreter(self._rules, InterpreterState())
+        self._interpreter = Interpreter(self._rules)
         self._judged: dict[tuple[str, str], set[tuple[Outcome, Remedy]]] = {}
         self._seconds = self._uptime = 0.0
-        self._time = _STILL
+        self._time = _FIXED_TIME
 
     @property
-    def has_news(self) -> bool:
+    def has_findings(self) -> bool:
         return bool(self._record.faults or self._job_errors or self._earlier)
 
     def read(self, record: KernelRecord) -> None:
         if self._is_new_boot(record):
             self._reboot()
         if record.time:
-            self._time, self._seconds = record.time, record.time.timestamp()
+            self._time = record.time
+            self._seconds = record.time.timestamp()
         if record.uptime is not None:
             self._uptime = self._seconds = record.uptime
         replays = min(record.count, MAX_REPLAYS)
@@ -141,10 +145,11 @@ class _HostLog:
             finding = sanitize(finding)
             self._job_errors[key] = JobError(finding.subject, finding.code, finding.message, first=time)
         error = self._job_errors[key]
-        error.count, error.last = error.count + times, time
+        error.count = error.count + times
+        error.last = time
 
     def _judge(self, finding: Finding, time: datetime) -> None:
-        """A repeat changes nothing, so a storm never reaches the policy."""
+        """Passes a finding to the policy, unless it is a repeat. So a storm never reaches the policy."""
         if len(self._judged) > 4 * MAX_LISTED:
             self._judged.clear()
         judged = self._judged.setdefault((finding.subject, finding.code), set())
@@ -158,12 +163,12 @@ class _HostLog:
         judged.add(kind)
         self._observe(sanitize(finding))
         for name, tracked in self._record.faults.items():
-            if (stored := tracked.findings[CHECK]).since == _STILL:
+            if (stored := tracked.findings[CHECK]).since == _FIXED_TIME:
                 since = time if time is self._undated else time.replace(microsecond=0)
                 self._record.faults[name] = replace(tracked, findings={CHECK: replace(stored, since=since)})
 
     def _observe(self, finding: Finding) -> None:
-        now = policy.Now(_STILL, 0.0, str(self._boots), 0.0)
+        now = policy.Now(_FIXED_TIME, 0.0, str(self._boots), 0.0)
         self._record = policy.observe(self._record, self._plan, now, policy.CheckReport(CHECK, [finding])).record
 
     def _verdict(self) -> Verdict:

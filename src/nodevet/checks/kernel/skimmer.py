@@ -10,9 +10,9 @@ from nodevet.checks.kernel.rules import XID_LINE, Rules
 
 
 class Skimmer:
-    """A healthy log is full of recovery lines, such as "mounted filesystem", and of stack frames.
+    """A reader that looks for a rule's later lines only once it has seen the line that starts the rule.
 
-    They mean nothing before the line that starts their rule, so they are looked for only once it has been seen.
+    A healthy log is full of such lines, such as "mounted filesystem" and stack frames, and they mean nothing alone.
     """
 
     def __init__(self, rules: Rules) -> None:
@@ -44,8 +44,8 @@ class Skimmer:
 
     def _prefilter(self) -> patterns.Regex:
         started = [rule for rule in self._rules if rule.code not in self._unseen]
-        sequels = [text for rule in started for text in (*rule.recovery, *rule.then, *rule.until)]
-        return patterns.prefilter([XID_LINE, *(text for rule in self._rules for text in rule.pattern), *sequels])
+        follow_ups = [text for rule in started for text in (*rule.recovery, *rule.then, *rule.until)]
+        return patterns.prefilter([XID_LINE, *(text for rule in self._rules for text in rule.pattern), *follow_ups])
 
 
 _any_of = cache(patterns.prefilter)

@@ -1,4 +1,4 @@
-"""The two things that the agent can follow. Each gives the records that may matter, and says where it has got to."""
+"""The two sources that the agent can follow: /dev/kmsg and a text log. Each gives the records that may matter."""
 
 import asyncio
 import contextlib
@@ -17,14 +17,14 @@ from nodevet.host import Host, log_probes
 from nodevet.host.inotify import FileWatch
 from nodevet.host.kmsg import Kmsg
 
-RECORDS = 500  # read from the device before others get a turn
+MAX_RECORDS = 500  # read from the device before others get a turn
 BACKLOG = 16 << 20  # bytes at the end of a text log that a first start reads
 _STAMP = re.compile(rb"^\S+(?: +\d+ [\d:]+)? \S+ kernel: \[ *(\d{1,10})\.\d+\]", re.MULTILINE)
-QUIET = 0.015  # seconds of rest after text that held nothing of interest
+PAUSE_AFTER_NO_MATCH = 0.015  # seconds of rest after text that held nothing of interest
 
 
 @dataclass
-class Batch:
+class RecordBatch:
     records: list[KernelRecord] = field(default_factory=list)
     more: bool = False
     lost: str = ""  # what was missed, if anything
@@ -38,21 +38,21 @@ class Batch:
 
 
 class KmsgSource:
-    """Its position is the sequence number of the last record read."""
+    """Reads /dev/kmsg. Its position is the sequence number of the last record read."""
 
     def __init__(self, kmsg: Kmsg, rules: Rules, position: Any) -> None:
         self.position: int | None = position if isinstance(position, int) else None
         self._kmsg = kmsg
         self._rules = rules
-        self._ready = Batch()
+        self._ready = RecordBatch()
 
-    async def read(self, host: Host) -> Batch:
+    async def read(self, host: Host) -> RecordBatch:
         self._collect()
-        batch, self._ready = self._ready, Batch()
+        batch, self._ready = self._ready, RecordBatch()
         return batch
 
     async def wait_for_data(self) -> None:
-        """Ordinary records are dealt with here, and cost no run."""
+        """Returns when there is a record that may matter. Ordinary records are dropped here, and cost no run."""
         while not (self._ready.records or self._ready.lost):
             await self._kmsg.wait_for_data()
             self._collect()
@@ -63,7 +63,7 @@ class KmsgSource:
 
     def _collect(self) -> None:
         count, booted = 0, datetime.now(UTC) - timedelta(seconds=time.monotonic())
-        for raw in itertools.islice(self._kmsg.records(), RECORDS):
+        for raw in itertools.islice(self._kmsg.records(), MAX_RECORDS):
             count += 1
             number, record = parse_kmsg(raw)
             if self.position is not None and number <= self.position:
@@ -73,24 +73,24 @@ class KmsgSource:
             self.position = number
             if record and self._rules.prefilter.search(raw):
                 self._ready.records.append(replace(record, time=booted + timedelta(seconds=record.uptime or 0)))
-        self._ready.more = count == RECORDS
+        self._ready.more = count == MAX_RECORDS
 
     def close(self) -> None:
         self._kmsg.close()
 
 
 class TextSource:
-    """Its position is a place, as `host.log_probes` describes."""
+    """Reads a text log. Its position is a place, as `host.log_probes` describes."""
 
     def __init__(self, path: str, rules: Rules, position: Any) -> None:
         self.position: list[Any] | None = position if isinstance(position, list) else None
         self._path = path
         self._reader = LogReader(rules.prefilter, strict=True)
         self._watch: FileWatch | None = None
-        self._dull = False
+        self._nothing_matched = False
         self._fed = 0
 
-    async def read(self, host: Host) -> Batch:
+    async def read(self, host: Host) -> RecordBatch:
         place = (self.position[0], self.position[1], bytes.fromhex(self.position[2])) if self.position else None
         data, (inode, offset, mark), more, lost = await host.probe(
             self._path, log_probes.read_next, self._path, place, BACKLOG
@@ -98,14 +98,14 @@ class TextSource:
         self.position = [inode, offset, mark.hex()]
         missed = f"{self._path} was cut or replaced, and its last lines may not have been read" if lost else ""
         self._fed += len(data)
-        batch = Batch(self._reader.feed(data), more, missed, data, self._fed)
-        self._dull = bool(data and not batch.records)
+        batch = RecordBatch(self._reader.feed(data), more, missed, data, self._fed)
+        self._nothing_matched = bool(data and not batch.records)
         return batch
 
     async def wait_for_data(self) -> None:
         self._watch = self._watch or FileWatch(self._path)
-        if self._dull:
-            await asyncio.sleep(QUIET)
+        if self._nothing_matched:
+            await asyncio.sleep(PAUSE_AFTER_NO_MATCH)
         await self._watch.wait_for_data()
 
     def has_unread(self) -> bool:

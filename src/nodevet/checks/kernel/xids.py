@@ -1,4 +1,4 @@
-"""What an Xid means, from its number and, for a few, from the text after it.
+"""Interprets an Xid by its number and, for a few, by the text after it.
 
 That text starts with a process name, which its owner chose. Each pattern here is longer than a name can be.
 """
@@ -32,7 +32,7 @@ ACTIONS = {
 
 
 def judge_xid(rules: Rules, subject: str, number: int, time: datetime) -> Finding | None:
-    """For an event of NVML, which has no text: the mildest thing that the number can mean."""
+    """The finding for an event of NVML. That has no text, so it is the mildest thing that the number can mean."""
     xid = rules.xid(number)
     if xid.by_text and number != CONTAINED:
         return None
@@ -40,7 +40,7 @@ def judge_xid(rules: Rules, subject: str, number: int, time: datetime) -> Findin
 
 
 def read_xid(rules: Rules, record: bytes, time: datetime) -> Finding | None:
-    """For a record of the kernel log. None if it is harmless, or no Xid."""
+    """The finding for a record of the kernel log, or None if that is harmless or no Xid."""
     if not (line := compiled(XID_LINE).match(record)):
         return None
     subject, number = Subject.gpu(line[1].decode()), int(line[2])
@@ -48,15 +48,15 @@ def read_xid(rules: Rules, record: bytes, time: datetime) -> Finding | None:
     if not (xid.enabled and xid.by_text):
         return _finding(xid, subject, number, time, evidence)
     if number in NVLINK5:
-        xid = nvlink5.reading(xid, number, text)
+        xid = nvlink5.interpret(xid, number, text)
     elif number == CONTAINED and compiled(_NEEDS_RESET).search(text):
         xid = replace(xid, severity=RuleLevel.CRITICAL, remedy=Remedy.RESET_GPU, message="an error that needs a reset")
     elif number == ACTION_CHANGED and (change := compiled(_CHANGE).search(text)):
         old, new = int(change[1], 16), int(change[2], 16)
         if not new:
-            return _mended(subject, time, evidence, reset=old in ASK_FOR_RESET) if old else None
-        remedy, wish = ACTIONS.get(new, (Remedy.INVESTIGATE, f"recovery action {new}"))
-        xid = replace(xid, severity=RuleLevel.CRITICAL, remedy=remedy, message=f"the driver asks for {wish}")
+            return _recovered(subject, time, evidence, reset=old in ASK_FOR_RESET) if old else None
+        remedy, action = ACTIONS.get(new, (Remedy.INVESTIGATE, f"recovery action {new}"))
+        xid = replace(xid, severity=RuleLevel.CRITICAL, remedy=remedy, message=f"the driver asks for {action}")
     return _finding(xid, subject, number, time, evidence)
 
 
@@ -67,7 +67,7 @@ def _finding(xid: Xid, subject: str, number: int, time: datetime, evidence: str)
     return xid.finding(subject, f"xid-{number}", message, time, evidence, recovers=number == ACTION_CHANGED)
 
 
-def _mended(subject: str, time: datetime, evidence: str, *, reset: bool) -> Finding:
+def _recovered(subject: str, time: datetime, evidence: str, *, reset: bool) -> Finding:
     message = f"GPU {subject.removeprefix('gpu:')}: the driver no longer asks for recovery (Xid {ACTION_CHANGED})"
     code = f"xid-{ACTION_CHANGED}"
     return Finding(subject, Outcome.PASS, code, message, evidence=evidence, occurrence=Occurrence(time), reset=reset)

@@ -76,7 +76,7 @@ def spawn(function: Callable[..., None], *arguments: Any) -> threading.Thread:
 
 
 class GpuReader:
-    """The questions of one poll about one GPU. Each is guarded by itself, and gives None if it has no answer."""
+    """Reads one GPU for one poll. Each question is guarded by itself, and gives None if it has no answer."""
 
     def __init__(self, handle: Any) -> None:
         self.handle = handle
@@ -194,9 +194,12 @@ class GpuReader:
         return slices
 
 
-class Driver:
+class DriverReader:
+    """Loads the library, polls its GPUs and listens for its events."""
+
     def __init__(self, binding: str, libraries: Sequence[str]) -> None:
-        self.binding, self.libraries = binding, libraries
+        self.binding = binding
+        self.libraries = libraries
         self.files: dict[str, int | None] = {}  # where the library came from
         self.about: dict[str, Any] = {}
         self.identities: dict[str, dict[str, Any]] = {}  # by UUID
@@ -237,8 +240,8 @@ class Driver:
         try:
             if not self.about:
                 nv.nvmlInit()
-                cuda, self.events = maybe(nv.nvmlSystemGetCudaDriverVersion), maybe(nv.nvmlEventSetCreate)
-                self.about = {"driver": maybe(nv.nvmlSystemGetDriverVersion) or "", "cuda": cuda or 0}
+                cuda, self.events = call_or_none(nv.nvmlSystemGetCudaDriverVersion), call_or_none(nv.nvmlEventSetCreate)
+                self.about = {"driver": call_or_none(nv.nvmlSystemGetDriverVersion) or "", "cuda": cuda or 0}
             order = sorted(range(nv.nvmlDeviceGetCount()), key=last.__contains__)
         except nv.NVMLError as error:
             return send("driver", {"error": error.value})
@@ -261,10 +264,10 @@ class Driver:
         except nv.NVMLError as error:
             return send("gpu", {**found, "answered": True, "refusal": error.value})
         send("gpu", found)
-        if self.events and value(gpu.handle) not in self.addresses:
-            self.addresses[value(gpu.handle)] = found["address"]
+        if self.events and handle_value(gpu.handle) not in self.addresses:
+            self.addresses[handle_value(gpu.handle)] = found["address"]
             supported = gpu.ask("SupportedEventTypes")  # with one type too many, none is registered
-            maybe(
+            call_or_none(
                 nv.nvmlDeviceRegisterEvents, gpu.handle, XID if supported is None else supported & EVENTS, self.events
             )
         found |= (identity := self.identities.get(uuid) or gpu.identity())
@@ -290,20 +293,20 @@ class Driver:
                 failing = error.value != TIMEOUT
                 time.sleep(1 if failing else 0.05)  # with a GPU lost, each wait may fail at once
                 continue
-            address = self.addresses.get(value(event.device))
+            address = self.addresses.get(handle_value(event.device))
             if address is None:  # nothing promises the same pointer
-                address = getattr(maybe(nv.nvmlDeviceGetPciInfo, event.device), "busId", "")
+                address = getattr(call_or_none(nv.nvmlDeviceGetPciInfo, event.device), "busId", "")
             send("event", (address, event.eventData if event.eventType & XID else 0))
 
 
-def maybe(function: Callable[..., Any], *arguments: Any) -> Any:
+def call_or_none(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except nv.NVMLError:
         return None
 
 
-def value(handle: Any) -> int | None:
+def handle_value(handle: Any) -> int | None:
     return ctypes.cast(handle, ctypes.c_void_p).value
 
 
@@ -319,7 +322,7 @@ def serve() -> None:
     _pipe, nowhere = os.dup(1), os.open(os.devnull, os.O_WRONLY)
     for stream in (1, 2):  # the library may print
         os.dup2(nowhere, stream)
-    driver = Driver(sys.argv[1], sys.argv[2:])
+    driver = DriverReader(sys.argv[1], sys.argv[2:])
     try:
         while True:
             spawn(driver.poll, *marshal.load(sys.stdin.buffer))

@@ -1,4 +1,4 @@
-"""Where NVML may be, and whether it is worth starting a child to look for it again."""
+"""Lists where NVML may be, and decides whether it is worth starting a child to look for it again."""
 
 import contextlib
 import os
@@ -13,14 +13,14 @@ _FOLDERS = ("usr/lib64", "usr/lib/{}-linux-gnu", "usr/lib", "lib64", "lib/{}-lin
 
 
 def candidates(host: Host) -> list[str]:
-    """The bare name comes last, and leaves it to the loader."""
+    """The paths to try for the library. The bare name comes last, and leaves it to the loader."""
     root, machine = host.driver_root.absolute(), os.uname().machine
     folders = _FOLDERS if root != root.parent else ()
     return [*(str(root / folder.format(machine) / NAME) for folder in folders), NAME]
 
 
-async def traces(host: Host) -> dict[str, object]:
-    """The files that installing or loading a driver changes."""
+async def file_states(host: Host) -> dict[str, object]:
+    """The state of each file that installing or loading a driver changes."""
     searched = [f"{folder}/{NAME}" for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
     found: dict[str, object] = {}
     for path in ("/etc/ld.so.cache", host.path("/proc/driver/nvidia/version"), *searched, *candidates(host)[:-1]):
@@ -30,13 +30,13 @@ async def traces(host: Host) -> dict[str, object]:
 
 
 @dataclass
-class Absence:
-    """NVML had no GPU to show. A child costs more than a whole round, so we look again ever less often."""
+class NoGpuResult:
+    """A poll in which NVML had no GPU. A child costs more than a whole round, so we look again ever less often."""
 
     error: int
-    traces: dict[str, object]
+    files: dict[str, object]
     since: float
     checked: float
 
-    def holds(self, traces: dict[str, object], now: float) -> bool:
-        return traces == self.traces and now - self.checked < min(self.checked - self.since, LONGEST_PAUSE)
+    def is_valid(self, files: dict[str, object], now: float) -> bool:
+        return files == self.files and now - self.checked < min(self.checked - self.since, LONGEST_PAUSE)

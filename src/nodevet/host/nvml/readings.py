@@ -31,7 +31,9 @@ class NvmlStatus(IntEnum):
         return next((f"NVML_ERROR_{status.name}" for status in cls if status == code), f"NVML error {code}")
 
 
-class Fabric(Struct):
+class FabricInfo(Struct):
+    """A GPU's place in the NVLink fabric."""
+
     state: int  # 0 no fabric, 1 not started, 2 in progress, 3 completed
     status: int
     cluster: str  # empty for the all-zero UUID of a fabric within one node
@@ -40,7 +42,7 @@ class Fabric(Struct):
     summary: int = 0
 
 
-class Slice(Struct):
+class MigReading(Struct):
     """A MIG device."""
 
     uuid: str = ""
@@ -50,8 +52,8 @@ class Slice(Struct):
     compute_instance: int | None = None
 
 
-class Reading(Struct):
-    """One GPU, in one poll."""
+class GpuReading(Struct):
+    """What one poll read from one GPU."""
 
     index: int
     answered: bool = False
@@ -83,9 +85,9 @@ class Reading(Struct):
     links: int | None = None  # those that are up
     peers: list[str] | None = None  # the PCI address at the far end of each
     link_errors: dict[str, int] = {}
-    fabric: Fabric | None = None
+    fabric: FabricInfo | None = None
     mig: bool | None = None  # None if it can't do MIG
-    slices: list[Slice] = []
+    slices: list[MigReading] = []
     busy: bool = False
 
     @property
@@ -94,7 +96,7 @@ class Reading(Struct):
 
 
 class NvmlPoll(Struct):
-    """One poll."""
+    """The result of one poll."""
 
     error: int = 0  # the code with which NVML would not start
     hung: bool = False  # and no one GPU is to blame
@@ -102,7 +104,7 @@ class NvmlPoll(Struct):
     crash: str = ""
     driver: str = ""
     cuda: int = 0  # 12040 is 12.4
-    gpus: list[Reading] = []
+    gpus: list[GpuReading] = []
 
     @property
     def counted(self) -> bool:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 MAX_ENTRIES = 128  # of each kind
 
-_Entry = TypeVar("_Entry", "RuleMatches", "Sighting")
+_Entry = TypeVar("_Entry", "RuleMatches", "SeenLine")
 
 
 class RuleMatches(Struct, array_like=True):
@@ -19,7 +19,7 @@ class RuleMatches(Struct, array_like=True):
     times: list[float]
 
 
-class Sighting(Struct, array_like=True):
+class SeenLine(Struct, array_like=True):
     """A line that bears on later ones."""
 
     rule: str
@@ -30,13 +30,13 @@ class Sighting(Struct, array_like=True):
 
 class InterpreterState(Struct, omit_defaults=True):
     tallies: dict[str, RuleMatches] = {}
-    waiting: dict[str, Sighting] = {}  # for a rule's `then`
-    excuses: dict[str, Sighting] = {}
+    waiting: dict[str, SeenLine] = {}  # for a rule's `then`
+    excuses: dict[str, SeenLine] = {}
     failed_gpu: str = ""  # the subject that last needed a repair: some lines name no GPU
     failed_at: float = 0.0
 
 
-def keep(entries: dict[str, _Entry], key: str, entry: _Entry) -> None:
+def store_bounded(entries: dict[str, _Entry], key: str, entry: _Entry) -> None:
     """Stores an entry as the newest. If there are too many, the rule that has the most loses its oldest."""
     entries.pop(key, None)
     entries[key] = entry
