@@ -14,6 +14,7 @@ from nodevet.agent import reloading, settings
 from nodevet.api.endpoint import Tls
 from nodevet.api.hub_access import FleetOptions
 from nodevet.cli import wiring
+from nodevet.config.document import AGENT_TABLES
 from nodevet.notify.options import NotifyOptions
 
 # Whoever adds a key must make it take effect on a reload and list it here, or list it as needing a restart.
@@ -178,7 +179,7 @@ def test_every_key_takes_effect_or_needs_a_restart():
     tables = {"agent": settings.AgentOptions, "tls": Tls, "metrics": settings.MetricsOptions, "fleet": FleetOptions}
     tables |= {"repair": settings.RepairOptions, "notify": NotifyOptions}
     tables |= {name: wiring.integration(name).options for name in wiring.SCHEDULERS}
-    assert {*tables, "checks"} == {*settings.TABLES, *wiring.SCHEDULERS}  # a check that differs is replaced
+    assert {*tables, "checks"} == {*AGENT_TABLES, *wiring.SCHEDULERS}  # a check that differs is replaced
     for name, options in tables.items():
         assert sorted(options.__struct_fields__) == sorted(f"{LIVE.get(name, '')} {RESTART.get(name, '')}".split())
 

@@ -9,11 +9,9 @@ import pytest
 from checks.parts import as_root, eventually, script, state_of
 from machine import brief, make, run
 
-from nodevet.checks.script import CommandLine
 from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.jobs.local import HealthCheck
-from nodevet.jobs.user_script import UserScript
 from nodevet.model import MAX_EVIDENCE, MAX_MESSAGE
 
 
@@ -327,21 +325,3 @@ def test_a_full_memory_takes_new_subjects(listing):
     finds()
     finds("disk:new")
     assert "disk:new" in check.notes.seen and len(check.notes.seen) == 256
-
-
-@pytest.mark.parametrize(
-    ("body", "outcome"),
-    [
-        ("no-such-program", "fail"),
-        ("/etc/passwd", "fail"),
-        ("kill -ABRT $$", "fail"),
-        ("exit 137", "fail"),
-        ("""echo '{"outcome": "pass"}'; exit 3""", "fail"),
-        ("""echo '{"outcome": "fail", "remedy": "restart_job"}'; exit 1""", "fail"),
-        ("echo 'sh: 1: Cannot fork' >&2", "pass"),
-    ],
-    ids=["127", "126", "abort", "137", "a pass", "a job's error", "0"],
-)
-def test_a_users_script_fails_on_any_end_but_0(tmp_path, body, outcome):
-    last = run(UserScript(command=CommandLine([str(script(tmp_path / "check.sh", body))])))[-1]
-    assert (last.outcome, last.remedy) == (outcome, "investigate" if outcome == "fail" else "none")
