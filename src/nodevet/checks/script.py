@@ -80,19 +80,25 @@ class Script(Check, tag="script"):
         try:
             if refusal := await self._find_refusal(host):
                 self._last_output.append(refusal.detail)
-                return replace(unknown(Subject.NODE, refusal.public), evidence=refusal.detail)
+                return replace(self.judge_unstartable(refusal.public), evidence=refusal.detail)
             ending: Ending = await host.run(self.command, self.env, f"script {self.identity}", self.folder)
         except DeadlineMissed as timed_out:
             ending = timed_out
         except Hung as hung:
             return self._hang(hung)
         except OSError as error:
-            hint = "; is it executable, with a valid #! line and Unix line endings?" * (error.errno == errno.ENOEXEC)
-            return unknown(Subject.NODE, f"cannot run {self._name}: {error.strerror}{hint}")
+            problem = f"cannot run {self._name}: {error.strerror}"
+            if error.errno != errno.ENOEXEC:  # our own trouble, such as a failed fork
+                return unknown(Subject.NODE, problem)
+            return self.judge_unstartable(f"{problem}; is it executable, with a valid #! line and Unix line endings?")
         findings = self.judge_ending(ending)
         self._last_output.append(_evidence(_output(ending)))
         left_out = script_subjects.track(self.notes, findings, self.fail_after)
         return [*findings, *(unknown(subject, f"{subject} was bad, and is no longer reported") for subject in left_out)]
+
+    def judge_unstartable(self, problem: str) -> Finding:
+        """The finding about a script that is missing, that can't be executed, or that root refuses to run."""
+        return unknown(Subject.NODE, problem)
 
     def judge_ending(self, ending: Ending) -> list[Finding]:
         """The findings of a run that was started. If the script could not do its work, that is `unknown`."""
