@@ -1,4 +1,4 @@
-"""One try of a check: under its deadline, whatever it does, and with its text made safe."""
+"""Makes one try of a check, under its deadline, and makes the findings safe to store and show."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 async def attempt(check: Check, host: Host) -> list[Finding]:
-    """Never empty, and never raises: a broken check is `unknown`."""
+    """Tries a check once. It never raises and always gives a finding: a broken check is `unknown`."""
     with StallMeter(check.timeout / 10) as meter:
         findings = await _run(check, host)
     if meter.elapsed >= check.timeout * LATE and meter.stalled >= check.timeout * STALLED:
@@ -36,7 +36,7 @@ async def _run(check: Check, host: Host) -> list[Finding]:
         async with asyncio.timeout(check.timeout + OVERRUN):
             result = await check.run(host.within(check.timeout))
         findings = [result] if isinstance(result, Finding) else list(result)
-        return [safe(finding) for finding in _within_limits(findings)] or [skipped("nothing to check")]
+        return [sanitize(finding) for finding in _within_limits(findings)] or [skipped("nothing to check")]
     except (Hung, TimeoutError):
         problem = f"no answer within {check.timeout}"
     except Unreadable as error:
@@ -65,19 +65,20 @@ def _within_limits(findings: list[Finding]) -> list[Finding]:
     return [*occurrences, *(finding for *_, finding in polled[:MAX_FINDINGS])]
 
 
-def safe(finding: Finding) -> Finding:
+def sanitize(finding: Finding) -> Finding:
+    """The finding with its texts cut to length, and with no control characters."""
     lines = finding.evidence[:MAX_EVIDENCE].splitlines()
     return replace(
         finding,
         subject=one_line(str(finding.subject)),
         code=as_code(finding.code),
         message=one_line(str(finding.message)),
-        device=finding.device and _safe_device(finding.device),
+        device=finding.device and _sanitize_device(finding.device),
         evidence="\n".join(one_line(line, MAX_EVIDENCE) for line in lines),
     )
 
 
-def _safe_device(device: Device) -> Device:
+def _sanitize_device(device: Device) -> Device:
     texts = {name: one_line(value, 96) for name, value in asdict(device).items() if isinstance(value, str)}
     numbered = device.index is not None and 0 <= device.index < 65536
     return replace(device, index=device.index if numbered else None, **texts)

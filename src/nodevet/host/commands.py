@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from nodevet.host.subject_locks import SubjectLocks
 from nodevet.runtime.children import Child, Hung
+from nodevet.runtime.text import decode_text
 
 MAX_OUTPUT = 64 * 1024
 NO_FORK = "could not start a process, for lack of memory or of process ids"
@@ -30,14 +31,15 @@ _PYTHON_CHILD_KILLED = re.compile(r"subprocess\.CalledProcessError: .* died with
 
 @dataclass(frozen=True)
 class Completed:
+    """The exit status and the output of a program."""
+
     status: int  # negative: the signal that ended it
     stdout: str
     stderr: str
     is_cut: bool = False  # there may have been more of stdout
 
-    @property
-    def interruption(self) -> str:
-        """What kept the program from doing its work, or "". Its status then says nothing of what it checks."""
+    def find_interruption(self) -> str | None:
+        """What kept the program from doing its work, if anything did. Its status then says nothing of its subject."""
         if self.status < 0:
             return f"was ended by signal {-self.status}"
         if number := self._childs_signal():
@@ -52,7 +54,7 @@ class Completed:
             or (self.status in (2, 254) and not last and _NO_FORK.match(_last_line(self.stdout)))
         ):
             return NO_FORK
-        return ""
+        return None
 
     def _childs_signal(self) -> int:
         if 128 < self.status <= 128 + signal.SIGRTMAX:  # as a shell passes it on
@@ -70,10 +72,9 @@ class DeadlineMissed(Hung):
         super().__init__("")
         self.output = output
 
-    @property
-    def interruption(self) -> str:
-        """As for `Completed`: it was only waiting to be able to fork."""
-        return NO_FORK if _FORK_RETRY.search(_last_line(self.output.stderr or self.output.stdout)) else ""
+    def find_interruption(self) -> str | None:
+        """What kept the program from doing its work, if it was only waiting to be able to fork."""
+        return NO_FORK if _FORK_RETRY.search(_last_line(self.output.stderr or self.output.stdout)) else None
 
 
 def _last_line(text: str) -> str:
@@ -89,7 +90,7 @@ async def run(
     folder: str = "/",
     keep: int = MAX_OUTPUT,
 ) -> Completed:
-    """Raises `Hung` at the deadline, and `OSError` if the program can't be started."""
+    """Runs a program. Raises `Hung` at the deadline, and `OSError` if the program can't be started."""
     output = None
     try:
         async with turns.take(subject, deadline):
@@ -140,4 +141,4 @@ class _Capture:
         self._pause.cancel()
         self._read()
         self._pause.cancel()
-        return self._data.decode("utf-8-sig", "replace")
+        return decode_text(bytes(self._data), "replace")

@@ -10,7 +10,7 @@ DEVICE = os.makedev(1, 11)
 
 
 def is_kmsg(mode: int, device: int) -> bool:
-    """In some containers the path leads to the console, or to /dev/null."""
+    """Whether a file is the kernel's log. In some containers /dev/kmsg leads to the console, or to /dev/null."""
     return stat.S_ISCHR(mode) and device == DEVICE
 
 
@@ -33,7 +33,7 @@ class Kmsg:
                 continue
             yield record
 
-    async def news(self) -> None:
+    async def wait_for_data(self) -> None:
         await readable(self._descriptor)
 
     def close(self) -> None:

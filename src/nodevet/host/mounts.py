@@ -2,12 +2,13 @@
 
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from nodevet.config import Size
-from nodevet.host.view import Host, Unreadable
+from nodevet.host import file_probes
+from nodevet.host.view import Host, T, Ts, Unreadable
 
 NETWORK_TYPES = frozenset(
     {"afs", "beegfs", "ceph", "ceph-fuse", "cifs", "daos", "glusterfs", "gpfs", "juicefs", "lustre", "nfs", "nfs4"}
@@ -37,7 +38,7 @@ class MountEntry:
 
     @property
     def personal(self) -> bool:
-        """Mounted by or for one user, who may break it or take it away at any time."""
+        """Whether it was mounted by or for one user, who may break it or take it away at any time."""
         by_user = any(option.startswith(("user_id=", "user=")) and option != "user_id=0" for option in self.options)
         return by_user or self.path.startswith(("/run/user/", "/media/", "/run/media/"))
 
@@ -53,22 +54,11 @@ class Usage:
 
 @dataclass(frozen=True)
 class Room:
-    """Bytes or inodes. What is kept for root is neither used nor free."""
+    """A file system's bytes or inodes. What is kept for root is neither used nor free."""
 
     total: int
     used: int
     free: int
-
-
-@dataclass(frozen=True)
-class _AskRoom:
-    """A source for `Host.once`, equal to any other for the same path."""
-
-    path: str
-
-    async def __call__(self, host: Host) -> tuple[Room, Room]:
-        space, inodes = await ask(host, "file_probes.room", self.path)
-        return Room(*space), Room(*inodes)
 
 
 async def table(host: Host) -> dict[str, MountEntry]:
@@ -83,35 +73,40 @@ async def holding(host: Host, path: str | Path) -> MountEntry | None:
 
 
 async def usage(host: Host, path: str | Path) -> Usage:
-    """Asks the file system itself, and no other. Raises `Hung`, or `OSError` if it is stale."""
-    real, total, free, inodes, free_inodes = await ask(host, "statfs", path)
+    """Asks a file system how full it is, and touches no other. Raises `Hung`, or `OSError` if it is stale."""
+    real, total, free, inodes, free_inodes = await ask(host, file_probes.statfs, path)
     inside = Path("/") / Path(real).relative_to(host.root) if Path(real).is_relative_to(host.root) else path
     return Usage(str(inside), Size(total), Size(free), inodes, free_inodes)
 
 
 async def room(host: Host, path: str) -> tuple[Room, Room]:
-    """Bytes and inodes, asked once a round. Raises as `usage` does."""
-    return await host.once(_AskRoom(path))
+    """A file system's bytes and inodes, asked once a round. Raises as `usage` does."""
+    return await host.once(_read_room, path)
+
+
+async def _read_room(host: Host, path: str) -> tuple[Room, Room]:
+    space, inodes = await ask(host, file_probes.room, path)
+    return Room(*space), Room(*inodes)
 
 
 async def planned_type(host: Host, path: str) -> str:
-    """What /etc/fstab would mount at `path`, or ""."""
-    text = (await host.probe("/etc/fstab", "read_all", [host.path("/etc/fstab")]))[0] or ""
+    """The type of file system that /etc/fstab would mount at `path`. It is empty if there is none."""
+    text = await host.probe("/etc/fstab", file_probes.read_text, host.path("/etc/fstab")) or ""
     rows = (line.split() for line in text.split("\n") if not line.lstrip().startswith("#"))
     return next((row[2] for row in rows if len(row) > 2 and Path(_unescape(row[1])) == Path(path)), "")
 
 
 async def mode(host: Host, path: str | Path) -> int:
     """The `st_mode` of a file, which may lie on a mount that hangs."""
-    return int((await ask(host, "stat", path))[0])
+    return (await ask(host, file_probes.file_info, path))[0]
 
 
 async def write(host: Host, folder: str | Path) -> None:
-    await ask(host, "write", folder)
+    await ask(host, file_probes.write, folder)
 
 
-async def ask(host: Host, function: str, path: str | Path, *more: object) -> Any:
-    """A probe of one path, which may lie on a mount that hangs."""
+async def ask(host: Host, function: Callable[[str, *Ts], T], path: str | Path, *more: *Ts) -> T:
+    """Runs a probe of one path, which may lie on a mount that hangs."""
     # With the id in it, a child that is stuck on a lazily unmounted file system doesn't speak for its successor.
     try:
         mount = await holding(host, path)
@@ -159,7 +154,7 @@ def _parse(text: str, *, with_ids: bool) -> dict[str, MountEntry]:
 
 
 def _merged(of_mount: str, of_system: str) -> str:
-    """Each begins with `ro` or `rw`, and either can make it read-only."""
+    """Joins the options of a mount and of its file system. Each begins with `ro` or `rw`, and `ro` wins."""
     early = _EARLY.match(of_system, 2)
     end = early.end() if early else 2
     access = "ro" if "ro" in (of_mount[:2], of_system[:2]) else "rw"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nodevet.host import file_probes
 from nodevet.host.view import Folder, Host
 
 _DEVICES = "/sys/bus/pci/devices"
@@ -30,7 +31,7 @@ class PciDevice:
 
     @property
     def built_in(self) -> bool:
-        """Something that jobs use, and that nobody unplugs."""
+        """Whether it is something that jobs use, and that nobody unplugs."""
         return bool(self.role) and not self.removable
 
     def __str__(self) -> str:
@@ -39,7 +40,7 @@ class PciDevice:
 
 @dataclass(frozen=True)
 class PciLink:
-    """Lanes; None where there is no link, or it can't be read."""
+    """The lanes of a link. They are None where there is no link, or it can't be read."""
 
     width: int | None = None
     possible: int | None = None  # what both ends could do
@@ -51,16 +52,16 @@ async def physical(host: Host) -> list[PciDevice]:
 
 
 async def every(host: Host) -> list[PciDevice]:
-    """Virtual functions too."""
+    """All devices, including virtual functions."""
     return await host.once(_every)
 
 
 async def links(host: Host, devices: Sequence[PciDevice]) -> dict[str, PciLink]:
-    """By address. Asking would wake a device that sleeps, so those are left out."""
+    """The devices' links, by address. Asking would wake a device that sleeps, so those are left out."""
     awake = [device for device in devices if not device.asleep]
     names = ("current_link_width", "max_link_width", "../max_link_width")
     paths = [f"{device.folder.target}/{name}" for device in awake for name in names]
-    texts = await host.probe("PCIe links", "read_all", paths)
+    texts = await host.probe("PCIe links", file_probes.read_all, paths)
     numbers = [int(text) if text and text.strip().isdigit() else 0 for text in texts]
     return {device.address: _link(*numbers[3 * at : 3 * at + 3]) for at, device in enumerate(awake)}
 

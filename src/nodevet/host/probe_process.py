@@ -9,6 +9,7 @@ from typing import Any
 
 from nodevet.runtime.children import Child
 
+Request = tuple[str, str, tuple[Any, ...]]  # a module; a function in it; the arguments
 Reply = tuple[int, Any, str | None]  # errno; the result or the error's text; a file's name
 
 
@@ -26,7 +27,7 @@ class ProbeCall:
 
     @property
     def is_over(self) -> bool:
-        """A killed child lasts until its last thread is free, so one dead server must not speak for another."""
+        """Whether its thread has ended. A killed child lasts until its last thread is free, which may be another's."""
         tasks = f"/proc/{self.process.pid}/task"
         return self.reply.done() or (os.path.exists(tasks) and not os.path.exists(f"{tasks}/{self.thread}"))
 
@@ -51,9 +52,7 @@ class ProbeProcess:
         self._loop.add_reader(self._child.stdout, self._read)
         self._child.status.add_done_callback(self._ended)
 
-    def send(
-        self, request: tuple[str, tuple[Any, ...]], on_start: Callable[[float], None], *, threaded: bool
-    ) -> ProbeCall:
+    def send(self, request: Request, on_start: Callable[[float], None], *, threaded: bool) -> ProbeCall:
         self._count += 1
         data = marshal.dumps((self._count, threaded, *request))
         call = self.calls[self._count] = ProbeCall(self, self._loop.time(), self._loop.create_future(), on_start)
@@ -64,7 +63,7 @@ class ProbeProcess:
         return call
 
     def retire(self) -> None:
-        """It gets no more calls, and is killed as soon as nobody waits for it."""
+        """Sends the child no more calls, and kills it as soon as nobody waits for it."""
         self.retired = True
         if not any(call.awaited for call in self.calls.values()):
             self.close()
@@ -94,7 +93,7 @@ class ProbeProcess:
             return
         self._received += chunk
         while len(self._received) >= (end := 4 + int.from_bytes(self._received[:4])):
-            self._take(*marshal.loads(self._received[4:end]))
+            self._handle_message(*marshal.loads(self._received[4:end]))
             del self._received[:end]
         if not chunk:
             self.close()
@@ -102,16 +101,17 @@ class ProbeProcess:
         elif self.retired:
             self.retire()
 
-    def _take(self, number: int, news: int | Reply) -> None:
+    def _handle_message(self, number: int, body: int | Reply) -> None:
         call = self.calls[number]
-        if isinstance(news, int):
-            call.thread, call.began = news, self._loop.time()
+        if isinstance(body, int):
+            call.thread = body
+            call.began = self._loop.time()
             call.on_start(call.began)
             return
         del self.calls[number]
         if call is self.blocked_by:
             self.blocked_by = None
-        call.reply.set_result(news)
+        call.reply.set_result(body)
 
     def _ended(self, _: object) -> None:
         self.close()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nodevet.host import mounts
+from nodevet.host import file_probes, mounts, process_probes, user_probes
 from nodevet.host.view import Host, Unreadable
 
 MAX_NAME = 15  # the kernel keeps no more of a program's name
@@ -21,7 +21,7 @@ class ProcessEntry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blocked:
+class BlockedTask:
     """A task in uninterruptible sleep."""
 
     pid: int
@@ -36,7 +36,7 @@ async def table(host: Host) -> list[ProcessEntry]:
 
 
 async def among(host: Host, pids: Sequence[int]) -> list[ProcessEntry]:
-    rows = await host.probe(f"processes {pids}", "processes", host.path("/proc"), list(pids)) if pids else []
+    rows = await host.probe(f"processes {pids}", process_probes.states, host.path("/proc"), list(pids)) if pids else []
     return [ProcessEntry(*row) for row in rows]
 
 
@@ -49,7 +49,7 @@ async def hidden(host: Host) -> bool:
 
 
 async def owners(host: Host, pids: Sequence[int]) -> dict[int, int]:
-    """Effective user ids."""
+    """The processes' effective user ids."""
     texts = await _files(host, pids, "status")
     return {pid: int(uid[1]) for pid, text in texts.items() if (uid := re.search(r"^Uid:\s+\d+\s+(\d+)", text, re.M))}
 
@@ -60,34 +60,36 @@ async def command_lines(host: Host, pids: Sequence[int], subject: str) -> dict[i
 
 
 async def user_id(host: Host, user: str) -> int:
-    if user == "root":
-        return 0
-    uid = int(user) if user.isdecimal() else await host.probe(f"user {user}", "user_id", host.path("/etc/passwd"), user)
+    if user == "root" or user.isdecimal():
+        return 0 if user == "root" else int(user)
+    uid = await host.probe(f"user {user}", user_probes.find_user_id, host.path("/etc/passwd"), user)
     if uid is None:
         raise Unreadable(f"there is no user {user}")
     return uid
 
 
-async def blocked(host: Host, *, threads: bool) -> list[Blocked]:
-    """Leaves out kernel threads, some of which idle in that state, and frozen tasks, which only look so."""
-    count, rows = await host.probe("blocked", "blocked", host.path("/proc"), threads)
+async def blocked(host: Host, *, threads: bool) -> list[BlockedTask]:
+    """The tasks in D state, without kernel threads, some of which idle in it, and frozen tasks, which only look so."""
+    count, rows = await host.probe("blocked", process_probes.blocked, host.path("/proc"), threads)
     if not count:
         raise _empty(host)
     return [
-        Blocked(pid, name, started, sum(map(int, switches)), "" if wchan == "0" else wchan)
+        BlockedTask(pid, name, started, sum(map(int, switches)), "" if wchan == "0" else wchan)
         for pid, name, started, status, wchan in rows
         if (switches := re.findall(r"^\w+_ctxt_switches:\s+(\d+)", status, re.M)) and "refrigerator" not in wchan
     ]
 
 
 async def _read(host: Host) -> list[ProcessEntry]:
-    if not (rows := await host.probe("processes", "processes", host.path("/proc"), None)):
+    if not (rows := await host.probe("processes", process_probes.states, host.path("/proc"), None)):
         raise _empty(host)
     return [ProcessEntry(*row) for row in rows]
 
 
 async def _files(host: Host, pids: Sequence[int], name: str, subject: str = "") -> dict[int, str]:
-    texts = await host.probe(f"{name} {subject}", "read_all", [host.path(f"/proc/{pid}/{name}") for pid in pids])
+    texts = await host.probe(
+        f"{name} {subject}", file_probes.read_all, [host.path(f"/proc/{pid}/{name}") for pid in pids]
+    )
     return {pid: text for pid, text in zip(pids, texts, strict=True) if text is not None}
 
 

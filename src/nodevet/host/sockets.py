@@ -1,16 +1,16 @@
-"""The sockets of our network namespace."""
+"""The sockets of our network namespace, and whether a TCP port answers."""
 
-import functools
-from collections.abc import Callable, Coroutine
-from typing import Any, NamedTuple
+import asyncio
+from typing import NamedTuple
 
+from nodevet.host import socket_probes
 from nodevet.host.view import Host
 
 PROTOCOLS = ("tcp", "tcp6", "udp", "udp6", "raw", "raw6", "unix")
 
 
 class Socket(NamedTuple):
-    """In netstat's spelling."""
+    """A socket, in netstat's spelling."""
 
     protocol: str
     local: str
@@ -22,19 +22,22 @@ class Socket(NamedTuple):
 
 
 async def table(host: Host, protocol: str) -> list[Socket]:
-    return await host.once(_reader(protocol))
+    return await host.once(_read_table, protocol)
 
 
 async def holders(host: Host, sockets: list[Socket]) -> dict[int, list[int]]:
-    """Process ids, by inode. Only root sees other users'."""
+    """The ids of the processes that have these sockets open, by inode. Only root sees other users'."""
     inodes = {each.inode for each in sockets}
-    return dict(await host.probe("socket holders", "socket_child.holders", host.path("/proc"), inodes))
+    return await host.probe("socket holders", socket_probes.holders, host.path("/proc"), inodes)
 
 
-@functools.cache
-def _reader(protocol: str) -> Callable[[Host], Coroutine[Any, Any, list[Socket]]]:
-    async def read(host: Host) -> list[Socket]:
-        rows = await host.probe(f"{protocol} sockets", "socket_child.table", host.path("/proc"), protocol)
-        return [Socket(*row) for row in rows]
+async def find_connect_problem(host: Host, name: str, port: int) -> str | None:
+    """Why no connection can be made, if none can. Raises `Hung` if resolving the name does."""
+    # The child gives up just before the deadline, so that it lives to serve again.
+    seconds = min(max(host.deadline - asyncio.get_running_loop().time(), 0.01) * 0.9, 3600)
+    return await host.probe(f"{name} port {port}", socket_probes.find_connect_problem, name.encode(), port, seconds)
 
-    return read
+
+async def _read_table(host: Host, protocol: str) -> list[Socket]:
+    rows = await host.probe(f"{protocol} sockets", socket_probes.table, host.path("/proc"), protocol)
+    return [Socket(*row) for row in rows]

@@ -1,4 +1,4 @@
-"""The machine as a check sees it: under a root, for one round, until a deadline."""
+"""`Host`, through which checks read the machine."""
 
 import asyncio
 import functools
@@ -8,14 +8,15 @@ import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, TypeVarTuple, cast
 
-from nodevet.host import commands
-from nodevet.host.probes import Probes
+from nodevet.host import commands, file_probes
+from nodevet.host.probe_pool import ProbePool
 from nodevet.host.subject_locks import SubjectLocks
 from nodevet.runtime.children import Hung
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 GRACE = 0.7  # the most seconds that waiting for a probe child adds to a deadline; a check may overrun by one
 
 
@@ -57,6 +58,8 @@ def _under(root: str, path: str) -> str:
 
 
 class Host:
+    """The machine as a check sees it: under a root, for one round, until a deadline."""
+
     def __init__(
         self,
         root: Path = Path("/"),
@@ -71,7 +74,7 @@ class Host:
         self.deadline = math.inf  # on the event loop's clock
         self._waited = 0.0  # seconds spent waiting for a probe child, which are not the subject's
         self.turns = turns or SubjectLocks()
-        self._probes = Probes(self.turns)
+        self._probes = ProbePool(self.turns)
         self._round: dict[object, Any] = {}  # for each source, its `_SharedRead` or its value
 
     def _view(self) -> Self:
@@ -93,11 +96,11 @@ class Host:
         return view
 
     def path(self, path: str | Path) -> str:
-        """Where a path of the host is, for us."""
+        """The path under which we reach a path of the host."""
         return _under(str(self.root), str(path))
 
     def read(self, path: str) -> str:
-        """Reads in this process: only for the kernel's files that cannot block."""
+        """Reads a file in this process. Use it only for the kernel's files that cannot block."""
         with open(self.path(path), "rb", buffering=0) as file:
             return os.fsdecode(file.read())
 
@@ -108,12 +111,13 @@ class Host:
         value: T = self._round[source]
         return value
 
-    async def once(self, source: Callable[[Self], Coroutine[Any, Any, T]]) -> T:
-        """What `source` gives, read once a round however many checks ask. Each waits until its own deadline."""
-        if source not in self._round:
-            self._round[source] = _SharedRead(asyncio.create_task(source(self.within(math.inf))))
-            self._round[source].task.add_done_callback(lambda task: task.cancelled() or task.exception())
-        read: _SharedRead[T] = self._round[source]
+    async def once(self, source: Callable[[Self, *Ts], Coroutine[Any, Any, T]], *arguments: *Ts) -> T:
+        """Calls `source(host, *arguments)` once a round however many checks ask. Each waits until its own deadline."""
+        key = source, arguments
+        if key not in self._round:
+            self._round[key] = _SharedRead(asyncio.create_task(source(self.within(math.inf), *arguments)))
+            self._round[key].task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        read: _SharedRead[T] = self._round[key]
         if not read.task.done():
             read.waiting += 1
             try:
@@ -121,20 +125,20 @@ class Host:
             finally:
                 read.waiting -= 1
                 if not read.waiting and read.task.cancel():
-                    del self._round[source]
+                    del self._round[key]
         if not read.task.done():
             raise Hung("")
         return read.task.result()
 
-    async def probe(self, subject: str, function: str, *arguments: Any) -> Any:
-        """Calls a function of `probe_child` in a child. Raises `Hung`, or the `OSError` that the function raised."""
-        before = self._waited
-        answer = await self._probes.call(subject, self.deadline + before, self.deadline + GRACE, function, arguments)
+    async def probe(self, subject: str, function: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """Calls a function of a `*_probes` module in a child. Raises `Hung`, or the `OSError` that it raised."""
+        before, request = self._waited, (function.__module__, function.__name__, arguments)
+        answer = await self._probes.call(subject, self.deadline + before, self.deadline + GRACE, request)
         self._waited = max(self._waited, before + answer.waited)  # waits at the same time don't add up
         code, result, filename = answer.reply
         if code:
             raise OSError(code, result, filename)
-        return result
+        return cast(T, result)
 
     @property
     def _due(self) -> float:
@@ -146,20 +150,18 @@ class Host:
 
         `physical` leaves out software devices and virtual functions, of which there can be hundreds.
         """
-        found = await self.probe(pattern, "folders", self.path(pattern), names, physical)
+        found = await self.probe(pattern, file_probes.folders, self.path(pattern), names, physical)
         return [Folder(Path(path), Path(target), files) for path, (target, files) in found.items()]
 
     async def require_sysfs(self) -> None:
-        """To call before saying that a device is missing."""
+        """Raises `Unreadable` if /sys is not mounted. Call it before saying that a device is missing."""
         if not await self.folders("/sys/*"):
             raise Unreadable(f"cannot tell which devices there are: {self.path('/sys')} is not mounted")
 
     async def which(self, program: str, search: str = "") -> str:
-        """Where a program of this machine is, or ""."""
-        try:
-            return str(await self.probe(program, "which", program, search or os.environ.get("PATH") or os.defpath))
-        except FileNotFoundError:
-            return ""
+        """The path of a program of this machine, or "" if there is none."""
+        search = search or os.environ.get("PATH") or os.defpath
+        return await self.probe(program, file_probes.find_program, program, search) or ""
 
     async def run(
         self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "", folder: Path = Path("/")

@@ -1,4 +1,4 @@
-"""The verdict that a saved kernel log implies: the agent's rules and policy, host by host and boot by boot."""
+"""Works out the verdict that a saved kernel log implies, host by host and boot by boot, as the agent would."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -7,13 +7,13 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from nodevet import policy
-from nodevet.checks.attempt import safe
+from nodevet.checks.attempt import sanitize
 from nodevet.checks.base import passed, unknown
-from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
+from nodevet.checks.kernel.interpreter import Interpreter
 from nodevet.checks.kernel.lines import KernelRecord
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.skimmer import Skimmer
-from nodevet.checks.kernel.unpack import Damaged
+from nodevet.checks.kernel.unpack import DamagedLog
 from nodevet.errors import BadInput
 from nodevet.model import Fault, Finding, Outcome, Remedy, Subject, Verdict, one_line
 
@@ -23,7 +23,7 @@ MAX_HOSTS = 20_000
 MAX_LISTED = 256  # for each host: distinct job errors, and faults of earlier boots
 MAX_REPLAYS = 100  # of one "message repeated N times"
 JUST_BOOTED = 120.0  # seconds of uptime
-_STILL = datetime(1, 1, 1, tzinfo=UTC)  # the policy's clock stands before every line, so that nothing expires
+_FIXED_TIME = datetime(1, 1, 1, tzinfo=UTC)  # the policy's clock stands before every line, so that nothing expires
 
 
 class JobError(Struct):
@@ -40,15 +40,15 @@ class HostVerdict(Verdict, frozen=True, kw_only=True):
     earlier: tuple[Fault, ...] = ()  # faults that a reboot ended, the latest boot's first
 
 
-class Scan(Struct, frozen=True):
+class ScanResult(Struct, frozen=True):
     verdicts: list[HostVerdict]  # never empty
     notes: list[str]  # reasons to doubt them
     undated: datetime  # the `since` of a fault whose line has no date
 
 
-def scan(pieces: Iterable[bytes], rules: Rules) -> Scan:
+def scan(pieces: Iterable[bytes], rules: Rules) -> ScanResult:
     skimmer = Skimmer(rules)
-    hosts: dict[str, _Host] = {}
+    hosts: dict[str, _HostLog] = {}
     started = datetime.now(UTC)
     empty, damage = True, ""
 
@@ -57,33 +57,36 @@ def scan(pieces: Iterable[bytes], rules: Rules) -> Scan:
             if record.host not in hosts:
                 if len(hosts) >= MAX_HOSTS:
                     raise BadInput(f"it names more than {MAX_HOSTS} hosts; split it up")
-                hosts[record.host] = _Host(record.host, rules, started)
+                hosts[record.host] = _HostLog(record.host, rules, started)
             hosts[record.host].read(record)
 
     try:
         for piece in pieces:
-            empty = empty and not piece.strip(b" \t\r\n\0\xef\xbb\xbf")
+            empty = empty and not piece.strip(b" \t\r\n\0")
             take(skimmer.feed(piece))
-    except Damaged as error:
+    except DamagedLog as error:
         damage = f"{error}, so the end of the log was not read"
     take(skimmer.flush())
     reader = skimmer.reader
     if empty:
         raise BadInput(damage or "it is empty, which says nothing about a node")
 
-    verdicts = [host.verdict(damage) for _, host in sorted(hosts.items()) if host.has_news]
+    verdicts = [host.verdict(damage) for _, host in sorted(hosts.items()) if host.has_findings]
     notes = [damage] if damage else []
     if reader.ignored:
         notes.append(f"lines that look like the kernel's but come from elsewhere were ignored: {reader.ignored}")
     if not verdicts and not reader.stamped:
         notes.append("no line starts with a time that nodevet knows; is this a kernel log?")
-    return Scan(verdicts or [_Host(reader.first_host, rules, started).verdict(damage)], notes, started)
+    return ScanResult(verdicts or [_HostLog(reader.first_host, rules, started).verdict(damage)], notes, started)
 
 
-class _Host:
+class _HostLog:
+    """Applies the rules and the policy to the records of one host."""
+
     def __init__(self, name: str, rules: Rules, undated: datetime) -> None:
         self._plan = policy.Plan(one_line(name) or NAMELESS, {CHECK: policy.CheckPolicy()}, waits=False)
-        self._rules, self._undated = rules, undated
+        self._rules = rules
+        self._undated = undated
         self._record = policy.Record()
         self._job_errors: dict[tuple[str, str], JobError] = {}
         self._earlier: dict[tuple[str, str], Fault] = {}
@@ -91,20 +94,21 @@ class _Host:
         self._begin()
 
     def _begin(self) -> None:
-        self._interpreter = Interpreter(self._rules, InterpreterState())
+        self._interpreter = Interpreter(self._rules)
         self._judged: dict[tuple[str, str], set[tuple[Outcome, Remedy]]] = {}
         self._seconds = self._uptime = 0.0
-        self._time = _STILL
+        self._time = _FIXED_TIME
 
     @property
-    def has_news(self) -> bool:
+    def has_findings(self) -> bool:
         return bool(self._record.faults or self._job_errors or self._earlier)
 
     def read(self, record: KernelRecord) -> None:
         if self._is_new_boot(record):
             self._reboot()
         if record.time:
-            self._time, self._seconds = record.time, record.time.timestamp()
+            self._time = record.time
+            self._seconds = record.time.timestamp()
         if record.uptime is not None:
             self._uptime = self._seconds = record.uptime
         replays = min(record.count, MAX_REPLAYS)
@@ -138,13 +142,14 @@ class _Host:
             finding = replace(finding, subject=Subject.NODE, code="other", message="errors beyond those listed")
             key = finding.subject, finding.code
         if key not in self._job_errors:
-            finding = safe(finding)
+            finding = sanitize(finding)
             self._job_errors[key] = JobError(finding.subject, finding.code, finding.message, first=time)
         error = self._job_errors[key]
-        error.count, error.last = error.count + times, time
+        error.count = error.count + times
+        error.last = time
 
     def _judge(self, finding: Finding, time: datetime) -> None:
-        """A repeat changes nothing, so a storm never reaches the policy."""
+        """Passes a finding to the policy, unless it is a repeat. So a storm never reaches the policy."""
         if len(self._judged) > 4 * MAX_LISTED:
             self._judged.clear()
         judged = self._judged.setdefault((finding.subject, finding.code), set())
@@ -156,14 +161,14 @@ class _Host:
         if finding.reset:
             self._judged.clear()
         judged.add(kind)
-        self._observe(safe(finding))
+        self._observe(sanitize(finding))
         for name, tracked in self._record.faults.items():
-            if (stored := tracked.findings[CHECK]).since == _STILL:
+            if (stored := tracked.findings[CHECK]).since == _FIXED_TIME:
                 since = time if time is self._undated else time.replace(microsecond=0)
                 self._record.faults[name] = replace(tracked, findings={CHECK: replace(stored, since=since)})
 
     def _observe(self, finding: Finding) -> None:
-        now = policy.Now(_STILL, 0.0, str(self._boots), 0.0)
+        now = policy.Now(_FIXED_TIME, 0.0, str(self._boots), 0.0)
         self._record = policy.observe(self._record, self._plan, now, policy.CheckReport(CHECK, [finding])).record
 
     def _verdict(self) -> Verdict:
