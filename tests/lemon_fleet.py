@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from nodevet.hub import history
 from nodevet.hub.core import Hub
-from nodevet.hub.lemons import tally
+from nodevet.hub.lemons import count_events
 from nodevet.hub.options import HubOptions
 from nodevet.hub.records import NODES, NodeRecord
-from nodevet.hub.storage import Turn, View
+from nodevet.hub.storage import Transaction, View
 from nodevet.model import Event, EventType, Remedy, Severity, State, Verdict
 
 DAY, DAYS = 86400, 28
@@ -100,20 +100,20 @@ class Month:
         hub, view = Hub(HubOptions(state_dir=folder, database=database)), View()
         hub.store.database.migrate()
         node = NodeRecord(verdict=Verdict(node="", state=State.HEALTHY), since=NOW)
-        view.take({NODES: dict.fromkeys(self.nodes, node)})
+        view.apply({NODES: dict.fromkeys(self.nodes, node)})
         events = self.events()
         while batch := list(itertools.islice(events, 50_000)):
             with hub.store.database.transaction() as connection:
-                turn = Turn(view, {}, connection, NOW)
+                tx = Transaction(view, {}, connection, NOW)
                 for name, event in batch:
-                    history.add(turn, name, event)
-                tally(turn)
+                    history.add_event(tx, name, event)
+                count_events(tx)
         return hub
 
     def score(self, folder):
         hub = self.hub(folder)
         with hub.store.database.transaction() as connection:
-            listed = {lemon.node for lemon in hub.ranker.work_out(connection, set(self.nodes), NOW).lemons}
+            listed = {lemon.node for lemon in hub.ranker.compute(connection, set(self.nodes), NOW).lemons}
         hub.store.database.close()
         return Score(len(self.lemons), len(listed), len(listed.intersection(self.lemons)))
 

@@ -22,7 +22,7 @@ from floods import (
 from processes import free_port
 
 from nodevet.hub.core import COMMANDS
-from nodevet.hub.server.connections import EACH, STRANGERS
+from nodevet.hub.server.connections import MAX_ANONYMOUS, MAX_PER_CLIENT
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_an_ordinary_user_changes_nothing_and_can_pile_nothing_up(lite_hub, conn
     assert grpc_status(connect, HEALTH_WATCH, announced(1 << 20)) == 8  # RESOURCE_EXHAUSTED
     assert grpc_status(connect, "/nodevet.v1.Hub/GetFleet", announced(2**31)) == 8
 
-    idle = [connect() for _ in range(EACH + 30)]
+    idle = [connect() for _ in range(MAX_PER_CLIENT + 30)]
     until(lambda: hung_up(idle) >= 30, "idle connections to be cut back", 10)
     for reset in (False, True):
         data = calls(HEALTH_WATCH, 90, reset=reset)
@@ -93,6 +93,6 @@ def test_a_stranger_on_tcp_learns_nothing_and_holds_little(lite_hub):
         talker = connect(calls(HEALTH_WATCH, 4, announced(16001) + bytes(16000)))
         until(lambda: hung_up([talker]), "a hang-up after too many bytes", 5)
         newcomer, data = connect(b""), calls(HEALTH_WATCH, 99)
-        flood = [connect(data) for _ in range(STRANGERS // 99 + 5)]
+        flood = [connect(data) for _ in range(MAX_ANONYMOUS // 99 + 5)]
         until(lambda: hung_up(flood) >= 4, "calls to be cut back", 10)
         assert answer(sent(newcomer, request("GET", "/readyz"))) == (200, b"ready\n")

@@ -6,7 +6,7 @@ import socket
 import pytest
 from grpclib.client import Channel
 
-from nodevet.agent.fleet.line import Lost, dial
+from nodevet.agent.fleet.stream import HubLost, open_stream
 from nodevet.api.endpoint import Endpoint
 
 
@@ -22,11 +22,11 @@ def test_a_connection_that_is_dropped_before_the_request_is_a_lost_hub(tmp_path,
         return protocol
 
     async def call():
-        async with dial(Endpoint(proxy.getsockname()), None, {}, 20):
+        async with open_stream(Endpoint(proxy.getsockname()), None, {}, 20):
             pass
 
     monkeypatch.setattr(Channel, "__connect__", overtaken)
-    with socket.socket(socket.AF_UNIX) as proxy, pytest.raises(Lost, match="hub"):
+    with socket.socket(socket.AF_UNIX) as proxy, pytest.raises(HubLost, match="hub"):
         proxy.bind(str(tmp_path / "s"))
         proxy.listen()
         asyncio.run(call())

@@ -24,7 +24,7 @@ def test_a_huge_verdict_is_heard_with_its_worst_parts(lite_hub):
     noise, worst = made(Severity.WARNING, message="é" * 400), made(Severity.CRITICAL, subject="\udcff" + "x" * 2**21)
     checks = [*[CheckResult("fine", Outcome.PASS, 0, "x" * 400)] * 6000, CheckResult("broken", Outcome.FAIL)]
     verdict = Verdict(node="gpu1", state="unhealthy", faults=(*[noise] * 6000, worst), checks=tuple(checks))
-    standing = messages.standing(verdict, {f"label{n}": "x" * 1000 for n in range(6000)})
+    standing = messages.encode_standing(verdict, {f"label{n}": "x" * 1000 for n in range(6000)})
     said = standing.verdict
     assert standing.ByteSize() < 2**19 and len(said.faults) + len(said.checks) + len(standing.labels) < 5000
     lite_hub.start().node("gpu1").ask(standing=standing)
@@ -37,7 +37,7 @@ def test_events_go_in_batches_that_fit_and_a_bad_one_is_stood_in_for(lite_hub):
     node = lite_hub.start().node("gpu1")
     waiting = [Event(id=n, time=NOW, type=EventType.JOB, message="é" * 2**20, job="x" * 9999) for n in range(1, 50)]
     waiting.append(Event(id=50, time=NOW, type=EventType.JOB, message="", status=2**40))
-    while batch := messages.events(waiting):
+    while batch := messages.encode_events(waiting):
         node.ask(events=batch)
         del waiting[: len(batch)]
     assert [event.id for event in lite_hub.events()] == list(range(1, 51))
@@ -46,8 +46,8 @@ def test_events_go_in_batches_that_fit_and_a_bad_one_is_stood_in_for(lite_hub):
 
 def test_what_the_hub_cannot_read_hides_nothing_else(lite_hub):
     node = lite_hub.start().node("gpu1")
-    verdict = agent_pb2.Verdict(state="unhealthy", reason="it rattles", remedy="from-the-future")
-    events = [agent_pb2.Event(id=1, type="from-the-future", message="odd")]
+    verdict = agent_pb2.Verdict(state="unhealthy", reason="it rattles", remedy="none", faults=[{"code": "no-time"}])
+    events = [agent_pb2.Event(id=1, type="opened", message="it has no time")]
     node.ask(standing=hub_pb2.Standing(verdict=verdict), events=events)
     node.record({"id": 2, "type": "opened"})
     assert "it rattles" in lite_hub.status().causes[0].message and lite_hub.states() == {"gpu1": "unhealthy"}

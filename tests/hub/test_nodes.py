@@ -9,7 +9,7 @@ import pytest
 from agents import until
 from hubs import fault, metric, news, same_history
 
-from nodevet.agent.fleet.link import pause
+from nodevet.agent.fleet.link import retry_delay
 from nodevet.config.hosts import expand, fold
 from nodevet.errors import BadInput
 from nodevet.model import CheckResult
@@ -148,7 +148,7 @@ def test_status_groups_by_cause_and_history_pages(hub):
 
 
 def test_agents_do_not_return_in_step():
-    pauses = sorted(pause(5, 10, 60) for _ in range(1000))
+    pauses = sorted(retry_delay(5, 10, 60) for _ in range(1000))
     assert pauses[100] < 3 < 12 < pauses[900] <= 15
 
 

@@ -9,10 +9,10 @@ from receivers import DIRECT, QUICK, SECRET, Receiver
 
 from nodevet.api.fleet import Disruption, Permit
 from nodevet.config import Duration
-from nodevet.hub.notices import survey
+from nodevet.hub.notices import open_topics
 from nodevet.hub.records import NodeRecord
 from nodevet.model import Maintenance, State, Verdict
-from nodevet.notify.notice import Kind, Matter
+from nodevet.notify.notice import Kind, TopicDetails
 from nodevet.notify.options import NotifyOptions, Urls
 from nodevet.notify.outbox import Outbox
 from nodevet.notify.sending import Mailing
@@ -84,7 +84,7 @@ def test_maintenance_pages_nobody_and_then_lists_who_is_not_back(new_receiver, l
 def test_silence_is_excused_only_while_a_reboots_permit_lasts(action, minute, told):
     node = NodeRecord(verdict=Verdict(node="gpu1", state=State.HEALTHY), since=NOON, silent=True)
     permit = Permit(node="gpu1", action=Disruption(action), granted=NOON, expires=NOON + timedelta(hours=1))
-    found = survey({"gpu1": node}, {}, {"gpu1": permit}, NOON + timedelta(minutes=minute), 600)
+    found = open_topics({"gpu1": node}, {}, {"gpu1": permit}, NOON + timedelta(minutes=minute), 600)
     assert [change.kind for change in compare({}, found)[1]] == ["silent"] * told
 
 
@@ -132,7 +132,7 @@ def test_what_waits_is_bounded_and_tries_grow_rarer():
     options = NotifyOptions(webhook=Urls(("http://localhost/",)), retry_for=Duration(3600))
     box, mailing = Outbox({}, {}, {}), Mailing(options, options.targets())
     for minute in range(150):
-        (found := OpenTopics()).add("gpu1", Matter(kind=Kind.FAULT, cause=f"code-{minute}", message=""))
+        (found := OpenTopics()).add("gpu1", TopicDetails(kind=Kind.FAULT, cause=f"code-{minute}", message=""))
         box.post(found, "hub", mailing, now := NOON + timedelta(minutes=minute))
     assert len(box.notices) == 100
     pauses = []

@@ -11,9 +11,10 @@ from typing import TypeVar
 import msgspec
 
 from nodevet.agent.ledger import STALL, Ledger
+from nodevet.errors import reason_of
 from nodevet.model import State
-from nodevet.notify.courier import Courier
-from nodevet.notify.notice import Kind, Matter, Notice
+from nodevet.notify.dispatcher import Dispatcher
+from nodevet.notify.notice import Kind, Notice, TopicDetails
 from nodevet.notify.outbox import Outbox, Progress
 from nodevet.notify.sending import Mailing
 from nodevet.notify.topics import OpenTopics, Topic
@@ -25,7 +26,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class _Kept(msgspec.Struct):
+class _OutboxFile(msgspec.Struct):
     told: dict[str, Topic] = {}
     notices: dict[str, Notice] = {}
     progress: dict[str, Progress] = {}
@@ -34,71 +35,67 @@ class _Kept(msgspec.Struct):
 class Notifier:
     def __init__(self, ledger: Ledger, state_dir: Path, mailing: Mailing) -> None:
         self.source = ledger.plan.node
-        self._ledger, self._path, self._mailing = ledger, state_dir / FILE, mailing
-        self._kept = _Kept()
-        self._mail = asyncio.Event()
+        self._ledger = ledger
+        self._path = state_dir / FILE
+        self._mailing = mailing
+        self._file = _OutboxFile()
+        self._outbox_changed = asyncio.Event()
         self._saving = asyncio.Lock()
-        self._write: asyncio.Future[str] | None = None
-        self._trouble = ""
+        self._write: asyncio.Future[None] | None = None
+        self._write_failed = False
 
     async def reconcile(self) -> None:
-        self._kept = await in_thread(partial(_read, self._path))
-        await Courier(self, self._mailing).reconcile()
+        self._file = await in_thread(partial(_read, self._path))
+        await Dispatcher(self, self._mailing).reconcile()
 
     def now(self) -> datetime:
         return datetime.now(UTC)
 
-    def survey(self) -> OpenTopics:
+    def open_topics(self) -> OpenTopics:
         verdict, found = self._ledger.verdict, OpenTopics()
         if verdict.maintenance or verdict.state is State.PENDING:
             return OpenTopics(held={self.source})
         for fault in [fault for fault in verdict.faults if fault.stops_work]:
             cause = " ".join(word for word in (fault.check, fault.subject, fault.code) if word != "node")
-            found.add(self.source, Matter(kind=Kind.FAULT, cause=cause, message=fault.message, remedy=fault.remedy))
+            found.add(
+                self.source, TopicDetails(kind=Kind.FAULT, cause=cause, message=fault.message, remedy=fault.remedy)
+            )
         return found
 
     def read(self) -> tuple[Mapping[str, Topic], Mapping[str, Notice], Mapping[str, Progress]]:
-        return self._kept.told, self._kept.notices, self._kept.progress
+        return self._file.told, self._file.notices, self._file.progress
 
     async def change(self, step: Callable[[Outbox], T]) -> T:
         """A disk that is full or hangs stops no notification: that may be the very news."""
-        result = step(Outbox(self._kept.told, self._kept.notices, self._kept.progress))
+        result = step(Outbox(self._file.told, self._file.notices, self._file.progress))
         async with self._saving:
             if not self._write or self._write.done():
-                self._write = in_thread(partial(_write, self._path, msgspec.json.encode(self._kept)))
+                self._write = in_thread(partial(write_atomically, self._path, msgspec.json.encode(self._file)))
+                self._write.add_done_callback(lambda write: write.cancelled() or write.exception())  # it may end late
                 await asyncio.wait([self._write], timeout=STALL)
-            trouble = self._write.result() if self._write.done() else "the disk does not answer"
-        if trouble and not self._trouble:
-            log.warning("cannot write %s: %s; a restart may repeat or lose notifications", self._path, trouble)
-        self._trouble = trouble
-        self._mail.set()
-        self._mail = asyncio.Event()
+            error = self._write.exception() if self._write.done() else TimeoutError("the disk does not answer")
+        if isinstance(error, Exception) and not self._write_failed:
+            log.warning("cannot write %s: %s; a restart may repeat or lose notifications", self._path, reason_of(error))
+        self._write_failed = error is not None
+        self._outbox_changed.set()
+        self._outbox_changed = asyncio.Event()
         return result
 
     async def post(self, mailing: Mailing) -> None:
-        await self.change(lambda box: box.post(self.survey(), self.source, mailing, self.now()))
+        await self.change(lambda box: box.post(self.open_topics(), self.source, mailing, self.now()))
 
-    def next_news(self) -> asyncio.Event:
+    def next_topic_change(self) -> asyncio.Event:
         return self._ledger.next_change()
 
-    def next_mail(self) -> asyncio.Event:
-        return self._mail
+    def next_outbox_change(self) -> asyncio.Event:
+        return self._outbox_changed
 
 
-def _read(path: Path) -> _Kept:
+def _read(path: Path) -> _OutboxFile:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=_Kept)
+        return msgspec.json.decode(path.read_bytes(), type=_OutboxFile)
     except FileNotFoundError:
         pass
     except (OSError, msgspec.DecodeError, UnicodeError) as error:
         log.warning("cannot read %s, so open faults are told again: %s", path, error)
-    return _Kept()
-
-
-def _write(path: Path, data: bytes) -> str:
-    """Why it failed, or ""."""
-    try:
-        write_atomically(path, data)
-    except OSError as error:
-        return str(error.strerror)
-    return ""
+    return _OutboxFile()

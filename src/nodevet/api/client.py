@@ -92,7 +92,7 @@ class Client:
     def history(self, since: datetime | None = None, until: datetime | None = None) -> Iterator[Event]:
         """Oldest first. A time with no zone is local."""
         span = {"since": since and since.astimezone(), "until": until and until.astimezone()}
-        return self._stream("GetHistory", span, Event, None, patience=self.timeout)
+        return self._stream("GetHistory", span, Event, None, message_timeout=self.timeout)
 
     def report(
         self,
@@ -137,7 +137,7 @@ class Client:
 
     def evidence(self) -> dict[str, bytes]:
         """Raw files by name, such as the kernel's latest lines."""
-        files = self._stream("GetEvidence", {}, _File, None, patience=self.timeout)
+        files = self._stream("GetEvidence", {}, _File, None, message_timeout=self.timeout)
         return {file.name: file.data for file in files}
 
     def close(self) -> None:
@@ -156,14 +156,19 @@ class Client:
         return reply
 
     def _stream(
-        self, method: str, request: dict[str, Any], kind: type[T], timeout: float | None, patience: float | None = None
+        self,
+        method: str,
+        request: dict[str, Any],
+        kind: type[T],
+        timeout: float | None,
+        message_timeout: float | None = None,
     ) -> Iterator[T]:
-        replies = self._exchange(method, request, timeout, patience)
+        replies = self._exchange(method, request, timeout, message_timeout)
         _next(replies)  # a stream begins now, and not when it is first read
         return (from_message(reply, kind) for reply in iter(lambda: _next(replies), None))
 
     async def _exchange(
-        self, name: str, request: dict[str, Any], timeout: float | None, patience: float | None
+        self, name: str, request: dict[str, Any], timeout: float | None, message_timeout: float | None
     ) -> AsyncGenerator[Message | None, None]:
         """`timeout` bounds a whole call, and `patience` the wait for each message."""
         method, where = _SERVICE.methods_by_name[name], self.endpoint
@@ -186,7 +191,7 @@ class Client:
                     await stream.send_message(to_message(request, types[0]), end=True)
                     await stream.recv_initial_metadata()  # the agent sends it at once, so a frozen one shows
                 yield None
-                while (reply := await asyncio.wait_for(stream.recv_message(), patience)) is not None:
+                while (reply := await asyncio.wait_for(stream.recv_message(), message_timeout)) is not None:
                     yield reply
         except GRPCError as error:
             raise _ERRORS.get(error.status, Unreachable)(error.message or error.status.name) from None

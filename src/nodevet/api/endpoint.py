@@ -56,13 +56,13 @@ class Tls(Struct, frozen=True):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
         context.verify_mode = ssl.CERT_REQUIRED
         context.set_alpn_protocols([alpn])
-        culprit = str(self.ca)
+        loading = str(self.ca)
         try:
             context.load_verify_locations(self.ca)
-            culprit = f"{self.cert} with the key {self.key}"
+            loading = f"{self.cert} with the key {self.key}"
             context.load_cert_chain(self.cert, self.key, password=b"")  # never prompt
         except OSError as error:
-            raise BadInput(f"cannot load {culprit}: {why_unloadable(error)}") from None
+            raise BadInput(f"cannot load {loading}: {why_unloadable(error)}") from None
         return context
 
 

@@ -130,7 +130,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     not_returned: str = ""
 
 
-def stand_in(number: int, time: datetime, why: str) -> Event:
+def skipped_event(number: int, time: datetime, why: str) -> Event:
     """Takes the place of an event that can't be passed on, so that the later ones can."""
     message = f"an event is only in the node's own history: {why}"
     return Event(id=number, time=time, type=EventType.ACTION, code="event-skipped", message=message)

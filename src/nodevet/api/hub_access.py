@@ -12,6 +12,7 @@ from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint, why_unloadable
 from nodevet.config import Document, Duration, OptionError, Table, decode
 from nodevet.errors import BadInput
+from nodevet.runtime.text import decode_text
 
 SYSTEM_SOCKET = "/run/nodevet/hub.sock"
 
@@ -23,12 +24,9 @@ def own_socket() -> Endpoint:
 def _nearest() -> tuple[Endpoint, ...]:
     """The user's hub, unless there is only the system's."""
     own = own_socket()
-    private = gate.is_private(gate.user_folder())
-    return (
-        (own,)
-        if private and (os.path.exists(own.path) or not os.path.exists(SYSTEM_SOCKET))
-        else (Endpoint(SYSTEM_SOCKET),)
-    )
+    if gate.is_private(gate.user_folder()) and (os.path.exists(own.path) or not os.path.exists(SYSTEM_SOCKET)):
+        return (own,)
+    return (Endpoint(SYSTEM_SOCKET),)
 
 
 class FleetOptions(Struct, frozen=True, kw_only=True):
@@ -47,16 +45,16 @@ class FleetOptions(Struct, frozen=True, kw_only=True):
 
     def context(self, alpn: str, node: str = "") -> ssl.SSLContext:
         """With no `ca`, the system's authorities are trusted."""
-        culprit: object = self.ca
+        loading: object = self.ca
         try:
             context = ssl.create_default_context(cafile=self.ca)
             context.set_alpn_protocols([alpn])
             if self.cert:
                 cert, key = (str(path or self.cert).replace("{node}", node.lower()) for path in (self.cert, self.key))
-                culprit = cert if cert == key else f"{cert} with the key {key}"
+                loading = cert if cert == key else f"{cert} with the key {key}"
                 context.load_cert_chain(cert, key, password=b"")  # never prompt
         except OSError as error:
-            raise BadInput(f"cannot load {culprit}: {why_unloadable(error)}") from None
+            raise BadInput(f"cannot load {loading}: {why_unloadable(error)}") from None
         return context
 
     def headers(self) -> dict[str, str]:
@@ -64,10 +62,10 @@ class FleetOptions(Struct, frozen=True, kw_only=True):
             return {}
         try:
             with self.token_file.open("rb") as file:
-                token = file.read(1024).decode("ascii", "ignore").replace("\0", "").strip()  # drops a BOM too
+                token = decode_text(file.read(1024), "replace").strip()
         except OSError as error:
             raise BadInput(f"cannot read the token in {self.token_file}: {error.strerror}") from None
-        if not re.fullmatch(r"[\w.~+/=-]{16,256}", token):
+        if not re.fullmatch(r"[\w.~+/=-]{16,256}", token, re.ASCII):
             raise BadInput(f"{self.token_file} does not hold one token")
         return {"authorization": f"Bearer {token}"}
 

@@ -16,19 +16,20 @@ from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import FleetStatus, History, NodeEvent, OperatorRequest, Receipt
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.insights import Cliques, Lemons
+from nodevet.api.wire import from_json
 from nodevet.errors import BadInput, NoAnswer, NodevetError, NotPermitted, TimedOut, Unreachable, reason_of
 
 T = TypeVar("T")
 
 
-class _Unable(Unreachable):
+class _HubWithoutDatabase(Unreachable):
     """The hub has lost its database."""
 
 
-_ERRORS: dict[int, type[NodevetError]] = {400: BadInput, 503: _Unable, 401: NotPermitted, 403: NotPermitted}
+_ERRORS: dict[int, type[NodevetError]] = {400: BadInput, 503: _HubWithoutDatabase, 401: NotPermitted, 403: NotPermitted}
 
 
-class _Refusal(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     error: str
 
 
@@ -85,7 +86,7 @@ class HubClient:
                 link = self._open(where)
             except NoAnswer:
                 continue
-            with contextlib.suppress(_Unable):  # any other failure may have come after the change was made
+            with contextlib.suppress(_HubWithoutDatabase):  # any other failure may have come after the change was made
                 return self._exchange(where, link, (method, path, body), into, timeout)
         return self._exchange(last, self._open(last), (method, path, body), into, timeout)
 
@@ -102,20 +103,20 @@ class HubClient:
             connection.sock = link
             link.settimeout(timeout)
             headers = {"content-type": "application/json", **(self.options.headers() if where.host else {})}
-            with _translated(where):
+            with _explained_errors(where):
                 connection.request(method, f"/api/v1/{path}", body, headers)
                 response = connection.getresponse()
                 data = response.read()
         try:
             if response.status == 200:
-                return msgspec.json.decode(data, type=into)
-            raise _ERRORS.get(response.status, Unreachable)(msgspec.json.decode(data, type=_Refusal).error)
+                return from_json(data, into)
+            raise _ERRORS.get(response.status, Unreachable)(from_json(data, _ErrorBody).error)
         except msgspec.DecodeError:
-            raise Unreachable(f"{where} answered {response.status}, but not as a hub of this version does") from None
+            raise Unreachable(f"{where} answered {response.status}, but not as a hub does") from None
 
     def _open(self, where: Endpoint) -> socket.socket:
         context = self.options.context("http/1.1", self._node) if where.host else None
-        with _translated(where), contextlib.ExitStack() as stack:
+        with _explained_errors(where), contextlib.ExitStack() as stack:
             if context:
                 link = stack.enter_context(socket.create_connection((where.host, where.port), min(self.timeout, 10)))
                 link = context.wrap_socket(link, server_hostname=where.host)
@@ -128,7 +129,7 @@ class HubClient:
 
 
 @contextlib.contextmanager
-def _translated(where: Endpoint) -> Iterator[None]:
+def _explained_errors(where: Endpoint) -> Iterator[None]:
     try:
         yield
     except (OSError, http.client.HTTPException) as error:

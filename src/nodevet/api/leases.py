@@ -38,7 +38,7 @@ class Leases(Struct, frozen=True, kw_only=True):
     shortage: str = ""  # why there are fewer than were asked for
 
 
-class LeaseRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class LeaseRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """An autoscaler's request. Each uses some of the fields."""
 
     pool: str
@@ -51,7 +51,7 @@ class LeaseRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     within: float = 300
 
 
-class HostReport(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class HostReport(Struct, frozen=True, kw_only=True):
     """What a host's supervisor says. The answer is the host's lease, and comes when that changes or after `wait`."""
 
     pool: str

@@ -54,4 +54,6 @@ def _has_old_nhc_name(event: Event) -> bool:
 
 def event_for(user: str, event: AnyEvent) -> AnyEvent | None:
     """The event as this user, such as `uid 1000`, may see it. None if it is about another user's job."""
-    return None if event.type is EventType.JOB and event.user != user else public_event(event)
+    # A newer release's event about a job arrives as an action that names a user.
+    of_a_job = event.type is EventType.JOB or (event.type is EventType.ACTION and event.user)
+    return None if of_a_job and event.user != user else public_event(event)

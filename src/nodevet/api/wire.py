@@ -1,20 +1,43 @@
-"""Between the model and protobuf messages, whose fields have the same names."""
+"""Converts between our types and what other processes send: protobuf messages, and JSON.
+
+The other process may be a newer release. So a reader ignores a field that it doesn't know, and takes an enum value
+that it doesn't know as the value in `SAFE`. Configuration and what a user types are not read here, and stay strict.
+"""
 
 from datetime import UTC, datetime
+from enum import Enum
 from typing import Any, TypeVar
 
 import msgspec
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
+from msgspec import inspect
+from msgspec.structs import replace
 
+from nodevet.api.fleet import Disruption
+from nodevet.api.leases import Phase
 from nodevet.errors import BadInput
+from nodevet.model import ClearsOn, Culprit, Event, EventType, Outcome, Remedy, Scope, Severity, State, Verdict
 
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
+SAFE: dict[type[Enum], Enum] = {
+    State: State.PENDING,  # no work starts; `unhealthy` would let it start on any GPU that has no fault
+    Severity: Severity.CRITICAL,
+    Scope: Scope.NODE,
+    Remedy: Remedy.INVESTIGATE,  # nothing is reset, rebooted or evicted
+    ClearsOn: ClearsOn.OPERATOR,
+    Outcome: Outcome.UNKNOWN,
+    Culprit: Culprit.UNKNOWN,
+    EventType: EventType.ACTION,  # it opens and clears nothing
+    Disruption: Disruption.REBOOT,  # of a permit that is held, which then counts longest; a request is refused
+    Phase: Phase.STARTING,  # the lease is kept, but its host is not ready
+}
 
 
 def to_message(value: Any, kind: type[M]) -> M:
+    """Converts a value to the protobuf message whose fields have the same names."""
     return json_format.ParseDict(msgspec.json.decode(msgspec.json.encode(value)), kind())
 
 
@@ -22,7 +45,18 @@ def from_message(message: Message, kind: type[T]) -> T:
     fields = json_format.MessageToDict(
         message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
     )
-    return msgspec.convert(fields, kind, strict=False)
+    try:
+        return msgspec.convert(fields, kind, strict=False)  # protobuf gives 64-bit numbers as strings
+    except msgspec.ValidationError:
+        return msgspec.convert(_make_safe(fields, inspect.type_info(kind)), kind, strict=False)
+
+
+def from_json(data: bytes | str, kind: type[T]) -> T:
+    """Decodes JSON, or raises `msgspec.DecodeError`."""
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError:
+        return msgspec.convert(_make_safe(msgspec.json.decode(data), inspect.type_info(kind)), kind)
 
 
 def time_of(stamp: Timestamp) -> datetime:
@@ -30,3 +64,33 @@ def time_of(stamp: Timestamp) -> datetime:
         return stamp.ToDatetime(UTC)
     except (ValueError, OverflowError):
         raise BadInput("a time is out of range") from None
+
+
+def _make_safe(value: Any, info: inspect.Type) -> Any:
+    """Replaces each unknown enum value in decoded JSON. Any other mistake is left for msgspec to report."""
+    match info, value:
+        case inspect.EnumType(cls), str() if all(value != known.value for known in cls):
+            return SAFE.get(cls, value)
+        case inspect.UnionType(types), _:
+            for each in types:
+                value = _make_safe(value, each)
+        case inspect.CollectionType(item_type), list():
+            return [_make_safe(item, item_type) for item in value]
+        case inspect.DictType(_, value_type), dict():
+            return {key: _make_safe(item, value_type) for key, item in value.items()}
+        case inspect.StructType(cls, fields), dict():
+            safe = value | {f.name: _make_safe(value[f.name], f.type) for f in fields if f.name in value}
+            if issubclass(cls, Event) and safe.get("type") != value.get("type"):
+                # The code keeps the type's name, and can't be taken for an action that we know.
+                safe["code"] = f"unknown-{value['type'][:64]}.{value.get('code', '')}".rstrip(".")
+            if issubclass(cls, Verdict):
+                return _agree_with_faults(msgspec.convert(safe, cls, strict=False))
+            return safe
+    return value
+
+
+def _agree_with_faults(verdict: Verdict) -> Verdict:
+    """Makes a verdict unhealthy if a fault stops work, as one may now that its unknown severity is critical."""
+    if verdict.state in (State.HEALTHY, State.DEGRADED) and any(fault.stops_work for fault in verdict.faults):
+        return replace(verdict, state=State.UNHEALTHY)
+    return verdict

@@ -10,74 +10,75 @@ from nodevet.api.fleet import Brake, Disruption, Pause, Permit
 from nodevet.hub import history, incidents
 from nodevet.hub.options import HubOptions
 from nodevet.hub.records import FLEET, NODES, PERMITS, Fleet, cause_of
-from nodevet.hub.storage import Turn, View
+from nodevet.hub.storage import Transaction, View
+from nodevet.model import Decision, Granted, Refused
 
-HOUR, REST = timedelta(hours=1), timedelta(minutes=2)
+HOUR, COOLDOWN = timedelta(hours=1), timedelta(minutes=2)
 
 
-def ask(turn: Turn, name: str, action: Disruption, options: HubOptions) -> str:
+def request_permit(tx: Transaction, name: str, action: Disruption, options: HubOptions) -> Decision:
     """Why not, or "". A node asks before each step, so that a pause or an incident stops those under way too."""
-    incidents.review(turn, options)
-    take_back(turn, name)
-    node, fleet, brake = turn[NODES][name], turn[FLEET].get("", Fleet()), state(turn, turn.now, options)
+    incidents.update_incidents(tx, options)
+    end_permit_if_done(tx, name)
+    node, fleet, brake = tx[NODES][name], tx[FLEET].get("", Fleet()), brake_status(tx, tx.now, options)
     held = next((permit for permit in brake.permits if permit.node == name), None)
     if brake.paused:
-        return f"{brake.paused.by} has paused the fleet{brake.paused.reason and ': '}{brake.paused.reason}"
+        return Refused(f"{brake.paused.by} has paused the fleet{brake.paused.reason and ': '}{brake.paused.reason}")
     if node.name_clash:  # one permit would cover several machines
-        return f"name clash: {node.name_clash}"
-    if incident := incidents.holding(turn, name, set(map(cause_of, policy.disruptions(node.verdict)))):
-        return f"it is part of incident {incident.id}; to go on: nodevet fleet agree {incident.id}"
-    if not held and action is Disruption.EVICT and fleet.resting.get(name, turn.now) > turn.now:
-        return "its last permit ran out, and others get a turn"
+        return Refused(f"name clash: {node.name_clash}")
+    if incident := incidents.find_blocking(tx, name, set(map(cause_of, policy.disruptions(node.verdict)))):
+        return Refused(f"it is part of incident {incident.id}; to go on: nodevet fleet agree {incident.id}")
+    if not held and action is Disruption.EVICT and fleet.resting.get(name, tx.now) > tx.now:
+        return Refused("its last permit ran out, and others get a turn")
     if held and action is Disruption.EVICT:  # a disruption budget may block it for ever, so this renews nothing
-        return ""
+        return Granted()
     if not held and len(brake.permits) >= brake.at_once:
-        return f"the limit of {brake.at_once} at once is reached"
+        return Refused(f"the limit of {brake.at_once} at once is reached")
     if not held and brake.this_hour >= brake.per_hour:
-        return f"the limit of {brake.per_hour} an hour is reached"
+        return Refused(f"the limit of {brake.per_hour} an hour is reached")
     if not held:
-        turn[FLEET][""] = replace(fleet, granted=(*_within_the_hour(fleet, turn.now), turn.now))
+        tx[FLEET][""] = replace(fleet, granted=(*_within_the_hour(fleet, tx.now), tx.now))
     lasts = options.reboot_for if action is Disruption.REBOOT else options.permit_for
     if held and held.action is Disruption.REBOOT and held.boot_id == node.boot_id:
         action = held.action  # the reboot is still to come
     if not held or held.action is not action:
-        history.tell(turn, name, "permit", f"may {action.replace('_gpu', ' a GPU')}")
-    expires = max(turn.now + timedelta(seconds=lasts), held.expires if held else turn.now)
-    granted = held.granted if held else turn.now
-    turn[PERMITS][name] = Permit(node=name, action=action, granted=granted, expires=expires, boot_id=node.boot_id)
-    return ""
+        history.record_action(tx, name, "permit", f"may {action.replace('_gpu', ' a GPU')}")
+    expires = max(tx.now + timedelta(seconds=lasts), held.expires if held else tx.now)
+    granted = held.granted if held else tx.now
+    tx[PERMITS][name] = Permit(node=name, action=action, granted=granted, expires=expires, boot_id=node.boot_id)
+    return Granted()
 
 
-def take_back(turn: Turn, name: str) -> None:
+def end_permit_if_done(tx: Transaction, name: str) -> None:
     """Once it has expired, or the node is back. A reboot that was allowed must have happened first."""
-    if not (permit := turn[PERMITS].get(name)):
+    if not (permit := tx[PERMITS].get(name)):
         return
-    node = turn[NODES].get(name)
+    node = tx[NODES].get(name)
     back = node and node.usable and (permit.action is not Disruption.REBOOT or permit.boot_id != node.boot_id)
-    if back or permit.expires <= turn.now:
-        del turn[PERMITS][name]
+    if back or permit.expires <= tx.now:
+        del tx[PERMITS][name]
         if not back and permit.action is Disruption.EVICT:
-            fleet = turn[FLEET].get("", Fleet())
-            resting = {other: until for other, until in fleet.resting.items() if until > turn.now}
-            turn[FLEET][""] = replace(fleet, resting=resting | {name: turn.now + REST})
-        history.tell(turn, name, "permit-ended", "the node is back" if back else "its permit has expired")
+            fleet = tx[FLEET].get("", Fleet())
+            resting = {other: until for other, until in fleet.resting.items() if until > tx.now}
+            tx[FLEET][""] = replace(fleet, resting=resting | {name: tx.now + COOLDOWN})
+        history.record_action(tx, name, "permit-ended", "the node is back" if back else "its permit has expired")
 
 
-def pause(turn: Turn, by: str, reason: str) -> str:
-    turn[FLEET][""] = replace(turn[FLEET].get("", Fleet()), paused=Pause(turn.now, by, reason))
-    history.tell(turn, "", "paused", f"paused all disruption{reason and ': '}{reason}", by)
+def pause(tx: Transaction, by: str, reason: str) -> str:
+    tx[FLEET][""] = replace(tx[FLEET].get("", Fleet()), paused=Pause(tx.now, by, reason))
+    history.record_action(tx, "", "paused", f"paused all disruption{reason and ': '}{reason}", by)
     return "paused: nothing is evicted, reset or rebooted until `nodevet fleet resume`"
 
 
-def resume(turn: Turn, by: str, reason: str) -> str:
-    if not (fleet := turn[FLEET].get("", Fleet())).paused:
+def resume(tx: Transaction, by: str, reason: str) -> str:
+    if not (fleet := tx[FLEET].get("", Fleet())).paused:
         return "the fleet was not paused"
-    turn[FLEET][""] = replace(fleet, paused=None)
-    history.tell(turn, "", "resumed", f"resumed disruption{reason and ': '}{reason}", by)
+    tx[FLEET][""] = replace(fleet, paused=None)
+    history.record_action(tx, "", "resumed", f"resumed disruption{reason and ': '}{reason}", by)
     return "resumed"
 
 
-def state(source: Turn | View, now: datetime, options: HubOptions) -> Brake:
+def brake_status(source: Transaction | View, now: datetime, options: HubOptions) -> Brake:
     permits: Mapping[str, Permit] = source[PERMITS]
     fleet, size = source[FLEET].get("", Fleet()), len(source[NODES])
     return Brake(

@@ -7,31 +7,31 @@ from nodevet.api.fleet import CLIQUE, DRIVER, GPU_COUNT
 from nodevet.api.insights import Clique, Cliques
 from nodevet.config.hosts import fold
 from nodevet.hub.records import NODES, NodeRecord
-from nodevet.hub.storage import Shelf, Turn, View
+from nodevet.hub.storage import RecordTable, Transaction, View
 from nodevet.model import State
 
 # By node, its latest clique. A node whose GPUs or fabric fail loses the label, but is still in its rack.
-PLACES = Shelf("places", str)
+PLACES = RecordTable("places", str)
 _COMPARED = {DRIVER: "driver", GPU_COUNT: "GPU count"}
 
 
-def remember(turn: Turn) -> None:
-    for name, node in turn.changes.get(NODES, {}).items():
+def remember_cliques(tx: Transaction) -> None:
+    for name, node in tx.changes.get(NODES, {}).items():
         if node and (clique := node.labels.get(CLIQUE)):
-            turn[PLACES][name] = clique
+            tx[PLACES][name] = clique
         elif not node or node.verdict.state is State.HEALTHY:
-            del turn[PLACES][name]
+            del tx[PLACES][name]
 
 
-def place(view: View, name: str) -> str:
+def clique_of(view: View, name: str) -> str:
     """A node's clique, or ""."""
     return view[NODES][name].labels.get(CLIQUE) or view[PLACES].get(name, "")
 
 
-def survey(view: View) -> Cliques:
+def list_cliques(view: View) -> Cliques:
     groups: dict[str, dict[str, NodeRecord]] = {}
     for name, node in view[NODES].items():
-        groups.setdefault(place(view, name), {})[name] = node
+        groups.setdefault(clique_of(view, name), {})[name] = node
     unattached = fold(groups.pop("", ()))
     cliques = tuple(_clique(*group) for group in sorted(groups.items(), key=lambda group: min(group[1])))
     return Cliques(cliques=cliques, unattached=unattached)
@@ -39,10 +39,10 @@ def survey(view: View) -> Cliques:
 
 def _clique(name: str, nodes: Mapping[str, NodeRecord]) -> Clique:
     usable = sum(node.usable for node in nodes.values())
-    return Clique(name=name, hosts=fold(nodes), members=len(nodes), usable=usable, odd=_odd(nodes))
+    return Clique(name=name, hosts=fold(nodes), members=len(nodes), usable=usable, odd=_find_differences(nodes))
 
 
-def _odd(nodes: Mapping[str, NodeRecord]) -> dict[str, str]:
+def _find_differences(nodes: Mapping[str, NodeRecord]) -> dict[str, str]:
     said: dict[str, list[str]] = {}
     for label, words in _COMPARED.items():
         values = {name: value for name, node in nodes.items() if (value := node.labels.get(label))}

@@ -7,11 +7,11 @@ from functools import partial
 from nodevet.api.fleet import OperatorRequest, Receipt, Verb
 from nodevet.config.hosts import fold
 from nodevet.hub import brake, cliques, history, incidents, lemons, nodes, orders, status
+from nodevet.hub.heartbeats import HeartbeatMonitor
 from nodevet.hub.options import HubOptions
-from nodevet.hub.outage import Outage
+from nodevet.hub.outage import OutageBuffer
 from nodevet.hub.records import NODES, ORDERS
-from nodevet.hub.storage import Database, HubStore, Turn
-from nodevet.hub.watch import Watch
+from nodevet.hub.storage import Database, HubStore, Transaction
 from nodevet.model import one_line
 
 COMMANDS = (*Verb, "pause", "resume", "agree", "forget")
@@ -22,12 +22,12 @@ class Hub:
     def __init__(self, options: HubOptions) -> None:
         self.id = secrets.token_hex(6)
         self.options = options
-        finish = partial(incidents.review, options=options), cliques.remember, lemons.tally
-        self.store = HubStore(Database(options.database, options.state_dir), finish)
-        self.store.first_steps.append(history.report_loss)
-        self.outage = Outage(self.store)
+        last_steps = partial(incidents.update_incidents, options=options), cliques.remember_cliques, lemons.count_events
+        self.store = HubStore(Database(options.database, options.state_dir), last_steps)
+        self.store.first_steps.append(history.record_loss)
+        self.outage = OutageBuffer(self.store)
         self.view = self.outage.shown
-        self.watch = Watch(self.store, self.outage, self.id, options.silent_after)
+        self.heartbeats = HeartbeatMonitor(self.store, self.outage, self.id, options.silent_after)
         self.ranker = lemons.Ranker(self.store, options)
 
     async def command(self, verb: str, command: OperatorRequest, by: str) -> Receipt:
@@ -35,20 +35,20 @@ class Hub:
             return await self._order(Verb(verb), command, by)
         reason = one_line(command.reason)
 
-        def step(turn: Turn) -> str:
+        def step(tx: Transaction) -> str:
             if verb == "agree":
-                return incidents.agree(turn, command.incident, by, reason)
+                return incidents.agree(tx, command.incident, by, reason)
             if verb == "forget":
-                nodes.forget(turn, names := status.select(turn, command.hosts), by, reason)
+                nodes.forget(tx, names := status.select(tx, command.hosts), by, reason)
                 return f"forgot {fold(names)}; a node whose agent still runs will come back"
-            return (brake.pause if verb == "pause" else brake.resume)(turn, by, reason)
+            return (brake.pause if verb == "pause" else brake.resume)(tx, by, reason)
 
         return Receipt(message=await self.store.change(step))
 
     async def _order(self, verb: Verb, command: OperatorRequest, by: str) -> Receipt:
-        def step(turn: Turn) -> tuple[list[str], str]:
-            names = status.select(turn, command.hosts)
-            return names, orders.give(turn, verb, names, command, by)
+        def step(tx: Transaction) -> tuple[list[str], str]:
+            names = status.select(tx, command.hosts)
+            return names, orders.queue_order(tx, verb, names, command, by)
 
         names, order = await self.store.change(step)
         ending, loop = verb is Verb.MAINTENANCE and not command.seconds, asyncio.get_running_loop()
@@ -62,4 +62,4 @@ class Hub:
         deadline = loop.time() + min(command.wait, LONGEST_WAIT)
         while any(map(awaited, names)) and loop.time() < deadline:
             await asyncio.sleep(0.1)
-        return orders.receipt(self.view, order, names, self.store.now())
+        return orders.make_receipt(self.view, order, names, self.store.now())

@@ -16,6 +16,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from nodevet.errors import BadInput
 from nodevet.runtime.files import write_atomically
+from nodevet.runtime.text import decode_text
 
 LASTS = timedelta(days=3650)
 _SINCE = datetime(1970, 1, 1, tzinfo=UTC)  # a node's clock may be wrong
@@ -45,7 +46,8 @@ class Authority:
             key = None
         if not isinstance(key, _Key):
             raise BadInput(f"{own} is not a key and certificate as `nodevet hub credentials` writes them")
-        self._key, self._name = key, certificate.subject
+        self._key = key
+        self._name = certificate.subject
         for path in (folder / "ca.crt", folder / "hub/ca.crt"):
             if not path.exists():
                 self._write(path, certificate.public_bytes(_PEM), 0o644)
@@ -65,11 +67,11 @@ class Authority:
     def token(self, role: str, name: str) -> None:
         """The hub's list gets only its digest."""
         path, listing = self.folder / f"tokens/{_plain(name, 64)}.token", self.folder / "hub/tokens"
-        lines = listing.read_text("utf-8-sig", "replace").splitlines() if listing.exists() else []
+        lines = decode_text(listing.read_bytes(), "replace").splitlines() if listing.exists() else []
         kept = [line for line in lines if line.split()[1:2] != [name]]
         if not path.exists() or kept == lines:  # one that was revoked stays so
             self._write(path, f"{secrets.token_urlsafe(32)}\n".encode())
-        kept.append(f"{role} {name} {digest(path.read_text('utf-8-sig', 'replace').strip())}")
+        kept.append(f"{role} {name} {digest(decode_text(path.read_bytes(), 'replace').strip())}")
         self._write(listing, "".join(f"{line}\n" for line in kept).encode())
 
     def _signed(

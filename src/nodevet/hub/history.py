@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from msgspec.structs import asdict
 
 from nodevet.api.fleet import History, NodeEvent
+from nodevet.api.wire import from_json
 from nodevet.errors import BadInput
-from nodevet.hub.storage import Turn, tables
+from nodevet.hub.storage import Transaction, tables
 from nodevet.model import Event, EventType, as_code, one_line
 
 HUB = "hub"
@@ -20,41 +21,41 @@ _EVENTS = tables.events
 log = logging.getLogger(__name__)
 
 
-def origin(event: Event) -> str:
+def origin_of(event: Event) -> str:
     return f"{event.id}@{event.time.timestamp():.6f}"
 
 
-def add(turn: Turn, node: str, event: Event, origin: str = "") -> None:
+def add_event(tx: Transaction, node: str, event: Event, origin: str = "") -> None:
     data = msgspec.json.encode(NodeEvent(node=node, **asdict(event))).decode()
-    times = {"time": event.time.timestamp(), "received": turn.now.timestamp()}
+    times = {"time": event.time.timestamp(), "received": tx.now.timestamp()}
     what = {"type": event.type.value, "code": as_code(event.code)}
-    turn.events.append({"node": node, "origin": origin, "data": data, **times, **what})
+    tx.events.append({"node": node, "origin": origin, "data": data, **times, **what})
 
 
-def tell(turn: Turn, node: str, code: str, message: str, by: str = HUB) -> None:
-    add(turn, node, Event(time=turn.now, type=EventType.ACTION, code=code, message=one_line(message, 1000), by=by))
+def record_action(tx: Transaction, node: str, code: str, message: str, by: str = HUB) -> None:
+    add_event(tx, node, Event(time=tx.now, type=EventType.ACTION, code=code, message=one_line(message, 1000), by=by))
 
 
-def report_loss(turn: Turn) -> None:
-    if turn.restored:
+def record_loss(tx: Transaction) -> None:
+    if tx.restored:
         message = (
             "the database was deleted, emptied or replaced; history was lost, and so was all that no running hub held"
         )
-        tell(turn, "", "history-lost", message)
-        turn.after_commit.append(lambda: log.error("%s", message))
+        record_action(tx, "", "history-lost", message)
+        tx.after_commit.append(lambda: log.error("%s", message))
 
 
-def drop_gaps(turn: Turn, node: str, since: datetime) -> None:
+def drop_gaps(tx: Transaction, node: str, since: datetime) -> None:
     recent = _EVENTS.c.node == node, _EVENTS.c.time >= since.timestamp()
-    turn.deletions.append(_EVENTS.delete().where(*recent, _EVENTS.c.type == EventType.GAP.value))
+    tx.deletions.append(_EVENTS.delete().where(*recent, _EVENTS.c.type == EventType.GAP.value))
 
 
-def known(turn: Turn, node: str, origins: Sequence[str]) -> set[str]:
+def find_stored(tx: Transaction, node: str, origins: Sequence[str]) -> set[str]:
     query = sa.select(_EVENTS.c.origin).where(_EVENTS.c.node == node, _EVENTS.c.origin.in_(origins))
-    return set(turn.connection.scalars(query))
+    return set(tx.connection.scalars(query))
 
 
-def page(
+def read_page(
     connection: sa.Connection,
     nodes: Collection[str] = (),
     since: datetime | None = None,
@@ -84,5 +85,5 @@ def page(
             raise BadInput("`after` must be the `next` of an earlier answer") from None
         query = query.where(sa.tuple_(*place) < cursor if newest_first else sa.tuple_(*place) > cursor)
     rows = connection.execute(query.order_by(*(c.desc() if newest_first else c for c in place)).limit(limit)).all()
-    events = tuple(msgspec.json.decode(row.data, type=NodeEvent) for row in rows)
+    events = tuple(from_json(row.data, NodeEvent) for row in rows)
     return History(events=events, next=f"{rows[-1].time!r}_{rows[-1].seq}" if len(rows) == limit else "")

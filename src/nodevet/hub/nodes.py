@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from nodevet.api.fleet import SILENT
 from nodevet.hub import history
-from nodevet.hub.records import NODES, ORDERS, PERMITS, TIES, NodeConnection, NodeRecord, Standing, cause_of
-from nodevet.hub.storage import Turn
+from nodevet.hub.records import CONNECTIONS, NODES, ORDERS, PERMITS, NodeConnection, NodeRecord, NodeReport, cause_of
+from nodevet.hub.storage import Transaction
 from nodevet.model import Event, EventType, Verdict
 
 NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
@@ -23,22 +23,22 @@ class Superseded(Exception):
     """The node was found silent or forgotten, or this stream was given up for a newer one."""
 
 
-def greet(turn: Turn, name: str, hub: str, session: int = 0, agent: str = "") -> None:
-    tie = turn[TIES].get(name, NodeConnection())
-    turn[TIES][name] = replace(tie, hub=hub, session=session, agent=agent, greeted=turn.now.timestamp())
+def register_stream(tx: Transaction, name: str, hub: str, session: int = 0, agent: str = "") -> None:
+    conn = tx[CONNECTIONS].get(name, NodeConnection())
+    tx[CONNECTIONS][name] = replace(conn, hub=hub, session=session, agent=agent, greeted=tx.now.timestamp())
 
 
-def require_session(turn: Turn, name: str, session: int) -> None:
-    if not turn[TIES].get(name, NodeConnection()).admits(session):
+def require_session(tx: Transaction, name: str, session: int) -> None:
+    if not tx[CONNECTIONS].get(name, NodeConnection()).admits(session):
         raise Superseded
 
 
-def skew(behind: float) -> timedelta:
+def clock_skew(behind: float) -> timedelta:
     """What to add to the times of a node whose clock seems so many seconds behind."""
     return timedelta(seconds=round(behind) if SKEW < abs(behind) < 1e12 else 0)
 
 
-def corrected(verdict: Verdict, name: str, skew: timedelta, now: datetime) -> Verdict:
+def normalize_verdict(verdict: Verdict, name: str, skew: timedelta, now: datetime) -> Verdict:
     """The verdict as the hub keeps it: by the hub's clock, and without evidence."""
 
     def ours(time: datetime) -> datetime:
@@ -58,66 +58,66 @@ def corrected(verdict: Verdict, name: str, skew: timedelta, now: datetime) -> Ve
     )
 
 
-def stand(turn: Turn, name: str, standing: Standing) -> None:
-    old, verdict = turn[NODES].get(name), standing.verdict
+def apply_report(tx: Transaction, name: str, standing: NodeReport) -> None:
+    old, verdict = tx[NODES].get(name), standing.verdict
     labels = {intern(key): intern(value) for key, value in standing.labels.items()}
     causes = {cause_of(fault): fault.since for fault in verdict.faults if fault.stops_work}
     causes |= {cause: since for cause, since in (old.causes if old else {}).items() if cause in causes}
-    node = replace(old or NodeRecord(verdict=verdict, since=turn.now), verdict=verdict, silent=False, causes=causes)
+    node = replace(old or NodeRecord(verdict=verdict, since=tx.now), verdict=verdict, silent=False, causes=causes)
     node = replace(node, version=standing.version, boot_id=standing.boot_id)
     # An agent that has just started has no labels yet.
     node = replace(node, labels=labels or (node.labels if verdict.waiting_for else {}))
     if verdict.maintenance:
         node = replace(node, maintenance=verdict.maintenance)
-    elif node.maintenance and not any(order.changed is None for order in turn[ORDERS].get(name, ())):
-        ended = replace(node.maintenance, until=min(node.maintenance.until, turn.now))
+    elif node.maintenance and not any(order.changed is None for order in tx[ORDERS].get(name, ())):
+        ended = replace(node.maintenance, until=min(node.maintenance.until, tx.now))
         node = replace(node, maintenance=None if node.usable else ended)
     if old and old.silent:
-        history.tell(turn, name, "heard", f"heard again, and {node.state}")
-    _put(turn, name, old, node)
+        history.record_action(tx, name, "heard", f"heard again, and {node.state}")
+    _store_node(tx, name, old, node)
 
 
-def add_events(turn: Turn, name: str, events: Sequence[Event], skew: timedelta) -> Event | None:
+def add_events(tx: Transaction, name: str, events: Sequence[Event], skew: timedelta) -> Event | None:
     """Returns the gap that comes before them, if one does. It is not stored yet."""
-    tie, origins = turn[TIES][name], [history.origin(event) for event in events]
+    conn, origins = tx[CONNECTIONS][name], [history.origin_of(event) for event in events]
     # Only an agent whose store was lost or put back, or that has a namesake, sends ids that we have passed.
-    had = history.known(turn, name, origins) if events[0].id <= tie.highest else set()
+    had = history.find_stored(tx, name, origins) if events[0].id <= conn.highest else set()
     gap = None
     for place, (event, origin) in enumerate(zip(events, origins, strict=True)):
-        event = replace(event, time=min(_shifted(event.time, skew, turn.now), turn.now))
+        event = replace(event, time=min(_shifted(event.time, skew, tx.now), tx.now))
         if place == 0 and event.type is EventType.GAP:
             gap = event if had.isdisjoint(origins[:2]) else None  # else our cursor was another agent's
         elif origin not in had:
-            history.add(turn, name, event, origin)
-    turn[TIES][name] = replace(
-        tie, cursor=events[-1].id, cursor_time=events[-1].time.timestamp(), highest=max(tie.highest, events[-1].id)
+            history.add_event(tx, name, event, origin)
+    tx[CONNECTIONS][name] = replace(
+        conn, cursor=events[-1].id, cursor_time=events[-1].time.timestamp(), highest=max(conn.highest, events[-1].id)
     )
     return gap
 
 
-def fall_silent(turn: Turn, name: str, after: object) -> None:
-    turn[TIES][name] = replace(turn[TIES][name], hub="", session=0, streams=())
-    if not (old := turn[NODES].get(name)):
+def mark_silent(tx: Transaction, name: str, after: object) -> None:
+    tx[CONNECTIONS][name] = replace(tx[CONNECTIONS][name], hub="", session=0, streams=())
+    if not (old := tx[NODES].get(name)):
         return
-    history.tell(turn, name, SILENT, f"no heartbeat for {after}")
+    history.record_action(tx, name, SILENT, f"no heartbeat for {after}")
     # Planned work, or the reboot that we allowed, explains it.
-    expected = old.in_maintenance(turn.now) or name in turn[PERMITS]
-    causes = old.causes | ({} if expected else {SILENT: turn.now})
-    _put(turn, name, old, replace(old, silent=True, causes=causes, name_clash=""))
+    expected = old.in_maintenance(tx.now) or name in tx[PERMITS]
+    causes = old.causes | ({} if expected else {SILENT: tx.now})
+    _store_node(tx, name, old, replace(old, silent=True, causes=causes, name_clash=""))
 
 
-def forget(turn: Turn, names: Collection[str], by: str, reason: str) -> None:
+def forget(tx: Transaction, names: Collection[str], by: str, reason: str) -> None:
     """Its history stays, and so does its cursor: should it come back, nothing is doubled."""
     for name in names:
-        del turn[NODES][name], turn[ORDERS][name]  # a permit runs out by itself
-        turn[TIES][name] = replace(turn[TIES].get(name, NodeConnection()), hub="", session=0, streams=())
-        history.tell(turn, name, "forgotten", f"forgotten{reason and ': '}{reason}", by)
-    turn.stirred = True
+        del tx[NODES][name], tx[ORDERS][name]  # a permit runs out by itself
+        tx[CONNECTIONS][name] = replace(tx[CONNECTIONS].get(name, NodeConnection()), hub="", session=0, streams=())
+        history.record_action(tx, name, "forgotten", f"forgotten{reason and ': '}{reason}", by)
+    tx.causes_changed = True
 
 
-def _put(turn: Turn, name: str, old: NodeRecord | None, node: NodeRecord) -> None:
-    turn.stirred |= node.causes != (old.causes if old else {}) or bool(old and old.maintenance != node.maintenance)
-    turn[NODES][name] = node if old and old.state == node.state else replace(node, since=turn.now)
+def _store_node(tx: Transaction, name: str, old: NodeRecord | None, node: NodeRecord) -> None:
+    tx.causes_changed |= node.causes != (old.causes if old else {}) or bool(old and old.maintenance != node.maintenance)
+    tx[NODES][name] = node if old and old.state == node.state else replace(node, since=tx.now)
 
 
 def _shifted(time: datetime, skew: timedelta, otherwise: datetime) -> datetime:

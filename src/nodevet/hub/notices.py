@@ -7,29 +7,29 @@ from typing import TypeVar
 
 from nodevet.api.fleet import SILENT, Disruption, Permit
 from nodevet.hub.core import Hub
-from nodevet.hub.incidents import review
+from nodevet.hub.incidents import update_incidents
 from nodevet.hub.records import INCIDENTS, NODES, PERMITS, Incident, NodeRecord, cause_of
-from nodevet.hub.storage import Shelf, Turn
-from nodevet.hub.storage.shelves import Changes
+from nodevet.hub.storage import RecordTable, Transaction
+from nodevet.hub.storage.state import Changes
 from nodevet.model import State
-from nodevet.notify.notice import Kind, Matter, Notice
+from nodevet.notify.notice import Kind, Notice, TopicDetails
 from nodevet.notify.outbox import Outbox, Progress
 from nodevet.notify.sending import Mailing
 from nodevet.notify.topics import OpenTopics, Topic
 
-TOLD, NOTICES, PROGRESS = Shelf("told", Topic), Shelf("notices", Notice), Shelf("progress", Progress)
-_SILENCE = Matter(kind=Kind.SILENT, cause=SILENT, message="no heartbeat")
+TOLD, NOTICES, PROGRESS = RecordTable("told", Topic), RecordTable("notices", Notice), RecordTable("progress", Progress)
+_NO_HEARTBEAT = TopicDetails(kind=Kind.SILENT, cause=SILENT, message="no heartbeat")
 T = TypeVar("T")
 
 
-def excused(node: NodeRecord, permit: Permit | None, now: datetime, return_within: float) -> float:
+def seconds_excused(node: NodeRecord, permit: Permit | None, now: datetime, return_within: float) -> float:
     """For how many more seconds planned work, or the reboot that we allowed, explains what the node does."""
     left = (node.maintenance.until - now).total_seconds() + return_within if node.maintenance else 0
     rebooting = (permit.expires - now).total_seconds() if permit and permit.action is Disruption.REBOOT else 0
     return max(0, left, rebooting if node.silent else 0)
 
 
-def survey(
+def open_topics(
     nodes: Mapping[str, NodeRecord],
     incidents: Mapping[str, Incident],
     permits: Mapping[str, Permit],
@@ -37,9 +37,9 @@ def survey(
     return_within: float,
 ) -> OpenTopics:
     covered: set[tuple[str, str]] = set()
-    found = OpenTopics(unsaid=lambda matter, name: name not in nodes or (matter.cause, name) in covered)
+    found = OpenTopics(ends_quietly=lambda matter, name: name not in nodes or (matter.cause, name) in covered)
     for each in incidents.values():
-        matter = Matter(
+        matter = TopicDetails(
             kind=Kind.INCIDENT, cause=each.cause, message=each.message, incident=each.id, shared=each.shared
         )
         for name in each.nodes:
@@ -48,67 +48,70 @@ def survey(
     for name, node in nodes.items():
         if node.usable:
             continue
-        if left := excused(node, permits.get(name), now, return_within):
+        if left := seconds_excused(node, permits.get(name), now, return_within):
             found.held.add(name)
             found.due = min(left, found.due or left)
         elif node.maintenance:
             found.held.add(name)
-            found.add(name, Matter(kind=Kind.NOT_RETURNED, cause="maintenance", message=node.maintenance.reason))
+            found.add(name, TopicDetails(kind=Kind.NOT_RETURNED, cause="maintenance", message=node.maintenance.reason))
         elif node.state == State.PENDING:
             found.held.add(name)
         else:
             if node.silent and (SILENT, name) not in covered:
-                found.add(name, _SILENCE)
+                found.add(name, _NO_HEARTBEAT)
             for fault in node.verdict.faults:
                 if fault.stops_work and (cause := cause_of(fault), name) not in covered:
-                    found.add(name, Matter(kind=Kind.FAULT, cause=cause, message=fault.message, remedy=fault.remedy))
+                    found.add(
+                        name, TopicDetails(kind=Kind.FAULT, cause=cause, message=fault.message, remedy=fault.remedy)
+                    )
     return found
 
 
-class HubDesk:
+class HubOutboxStore:
     source = "hub"
 
     def __init__(self, hub: Hub) -> None:
         self._store = hub.store
         self._options = hub.options
-        self._news, self._mail = asyncio.Event(), asyncio.Event()
-        hub.store.listeners.append(self._hear)
+        self._topics_changed = asyncio.Event()
+        self._outbox_changed = asyncio.Event()
+        hub.store.listeners.append(self._wake)
 
     def now(self) -> datetime:
         return self._store.now()
 
-    def survey(self) -> OpenTopics:
+    def open_topics(self) -> OpenTopics:
         view = self._store.view
-        return survey(view[NODES], view[INCIDENTS], view[PERMITS], self.now(), self._options.return_within)
+        return open_topics(view[NODES], view[INCIDENTS], view[PERMITS], self.now(), self._options.return_within)
 
     def read(self) -> tuple[Mapping[str, Topic], Mapping[str, Notice], Mapping[str, Progress]]:
         return self._store.view[TOLD], self._store.view[NOTICES], self._store.view[PROGRESS]
 
     async def change(self, step: Callable[[Outbox], T]) -> T:
-        return await self._store.change(lambda turn: step(_outbox(turn)))
+        return await self._store.change(lambda tx: step(_outbox(tx)))
 
     async def post(self, mailing: Mailing) -> None:
-        def step(turn: Turn) -> None:
-            review(turn, self._options)  # else only the end of this turn would see a new one
-            shelves = turn[NODES].copy(), turn[INCIDENTS].copy(), turn[PERMITS].copy()
-            _outbox(turn).post(survey(*shelves, turn.now, self._options.return_within), self.source, mailing, turn.now)
+        def step(tx: Transaction) -> None:
+            update_incidents(tx, self._options)  # else only the end of this transaction would see a new one
+            records = tx[NODES].copy(), tx[INCIDENTS].copy(), tx[PERMITS].copy()
+            _outbox(tx).post(open_topics(*records, tx.now, self._options.return_within), self.source, mailing, tx.now)
 
         await self._store.change(step)
 
-    def next_news(self) -> asyncio.Event:
-        return self._news
+    def next_topic_change(self) -> asyncio.Event:
+        return self._topics_changed
 
-    def next_mail(self) -> asyncio.Event:
-        return self._mail
+    def next_outbox_change(self) -> asyncio.Event:
+        return self._outbox_changed
 
-    def _hear(self, changes: Changes) -> None:
+    def _wake(self, changes: Changes) -> None:
         if changes.keys() & {NODES, INCIDENTS, PERMITS, TOLD}:
-            self._news.set()
-            self._news = asyncio.Event()
+            self._topics_changed.set()
+            self._topics_changed = asyncio.Event()
         if changes.keys() & {NOTICES, PROGRESS}:
-            self._mail.set()
-            self._mail = asyncio.Event()
+            self._outbox_changed.set()
+            self._outbox_changed = asyncio.Event()
 
 
-def _outbox(turn: Turn) -> Outbox:
-    return Outbox(turn[TOLD], turn[NOTICES], turn[PROGRESS])
+def _outbox(tx: Transaction) -> Outbox:
+    return Outbox(tx[TOLD], tx[NOTICES], tx[PROGRESS])

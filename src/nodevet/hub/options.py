@@ -17,7 +17,7 @@ from nodevet.errors import BadInput
 
 
 @dataclass(frozen=True)
-class Share:
+class NodeCount:
     """A number of nodes, or a percentage of the fleet."""
 
     value: float
@@ -49,8 +49,8 @@ class HubOptions(Struct, frozen=True, kw_only=True):
     credentials: Path | None = None
     operator_group: Group | None = None
     silent_after: Duration = Duration(60)
-    at_once: Share = Share(5, percent=True)
-    per_hour: Share = Share(20, percent=True)
+    at_once: NodeCount = NodeCount(5, percent=True)
+    per_hour: NodeCount = NodeCount(20, percent=True)
     permit_for: Duration = Duration(900)
     reboot_for: Duration = Duration(3600)
     incident_nodes: int = 3

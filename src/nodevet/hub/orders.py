@@ -11,7 +11,7 @@ from nodevet.config.hosts import fold
 from nodevet.errors import BadInput
 from nodevet.hub import history
 from nodevet.hub.records import NODES, ORDERS, Order
-from nodevet.hub.storage import Turn, View
+from nodevet.hub.storage import Transaction, View
 from nodevet.model import Maintenance, one_line
 
 MAX_WAITING = 32  # for one node
@@ -20,7 +20,7 @@ WAITS_FOR = timedelta(days=7)
 LONGEST = 3650 * 86400
 
 
-def give(turn: Turn, verb: Verb, names: Sequence[str], command: OperatorRequest, by: str) -> str:
+def queue_order(tx: Transaction, verb: Verb, names: Sequence[str], command: OperatorRequest, by: str) -> str:
     """Returns the order's id."""
     words, reason = tuple(one_line(word, 256) for word in command.words), one_line(command.reason)
     if not reason:
@@ -33,37 +33,37 @@ def give(turn: Turn, verb: Verb, names: Sequence[str], command: OperatorRequest,
         raise BadInput("name a fault by its check, subject or code, or ask for all; not both")
     if command.forget and verb is not Verb.CLEAR:
         raise BadInput("forget is only for a clear")
-    until = None if verb is Verb.CLEAR else turn.now + timedelta(seconds=command.seconds)
-    order = Order(id=secrets.token_hex(8), verb=verb, words=words, given=turn.now, until=until, by=by, reason=reason)
+    until = None if verb is Verb.CLEAR else tx.now + timedelta(seconds=command.seconds)
+    order = Order(id=secrets.token_hex(8), verb=verb, words=words, given=tx.now, until=until, by=by, reason=reason)
     order = replace(order, forget=command.forget)
     for name in names:
         # A later order of the same kind replaces one that is still waiting.
-        kept = [o for o in turn[ORDERS].get(name, ()) if o.changed is not None or _kind(o) != _kind(order)]
+        kept = [o for o in tx[ORDERS].get(name, ()) if o.changed is not None or _kind(o) != _kind(order)]
         if sum(each.changed is None for each in kept) >= MAX_WAITING:
-            turn[ORDERS][name] = (*kept, replace(order, changed=0, problem=f"{MAX_WAITING} orders are already waiting"))
+            tx[ORDERS][name] = (*kept, replace(order, changed=0, problem=f"{MAX_WAITING} orders are already waiting"))
             continue
-        turn[ORDERS][name] = (*kept, order)
+        tx[ORDERS][name] = (*kept, order)
         # Noted at once, so that a node that is already down pages nobody.
-        if verb is Verb.MAINTENANCE and until and ((node := turn[NODES][name]).maintenance or command.seconds):
-            turn[NODES][name] = replace(node, maintenance=Maintenance(until, by, reason))
+        if verb is Verb.MAINTENANCE and until and ((node := tx[NODES][name]).maintenance or command.seconds):
+            tx[NODES][name] = replace(node, maintenance=Maintenance(until, by, reason))
     said = " ".join((verb, *["--forget"] * command.forget, *words))
-    history.tell(turn, "", f"fleet-{verb}", f"{said} on {fold(names)}: {reason}", by)
+    history.record_action(tx, "", f"fleet-{verb}", f"{said} on {fold(names)}: {reason}", by)
     return order.id
 
 
-def answer(turn: Turn, name: str, order: str, changed: int, problem: str) -> None:
+def record_answer(tx: Transaction, name: str, order: str, changed: int, problem: str) -> None:
     answered = {"changed": changed, "problem": one_line(problem)}
-    if orders := turn[ORDERS].get(name):
-        turn[ORDERS][name] = tuple(replace(each, **answered) if each.id == order else each for each in orders)
+    if orders := tx[ORDERS].get(name):
+        tx[ORDERS][name] = tuple(replace(each, **answered) if each.id == order else each for each in orders)
 
 
-def tidy(turn: Turn) -> None:
-    for name, orders in turn[ORDERS].copy().items():
-        kept = [o for o in orders if turn.now < (o.given + ANSWERS_KEPT if o.changed is not None else _lapses(o))]
-        turn[ORDERS][name] = tuple(kept) or None
+def drop_expired(tx: Transaction) -> None:
+    for name, orders in tx[ORDERS].copy().items():
+        kept = [o for o in orders if tx.now < (o.given + ANSWERS_KEPT if o.changed is not None else _expiry(o))]
+        tx[ORDERS][name] = tuple(kept) or None
 
 
-def receipt(view: View, order: str, names: Sequence[str], now: datetime) -> Receipt:
+def make_receipt(view: View, order: str, names: Sequence[str], now: datetime) -> Receipt:
     groups: dict[str, list[str]] = {"done": [], "unchanged": [], "waiting": []}
     failed: dict[str, list[str]] = {}
     for name in names:
@@ -85,5 +85,5 @@ def _kind(order: Order) -> object:
     return order.verb, order.words, order.forget
 
 
-def _lapses(order: Order) -> datetime:
+def _expiry(order: Order) -> datetime:
     return max(order.given + WAITS_FOR, order.until or order.given)

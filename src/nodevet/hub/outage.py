@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from nodevet.errors import StoreError
 from nodevet.hub import brake
-from nodevet.hub.records import NODES, TIES, NodeConnection, NodeRecord
-from nodevet.hub.storage import Changes, HubStore, Turn
-from nodevet.hub.storage.shelves import Layer
+from nodevet.hub.records import CONNECTIONS, NODES, NodeConnection, NodeRecord
+from nodevet.hub.storage import Changes, HubStore, Transaction
+from nodevet.hub.storage.state import Overlay
 from nodevet.model import State
 
 MAX_EVENTS = 100_000  # of the hub's own; those of the nodes wait on the nodes
@@ -19,77 +19,77 @@ UNCONFIRMED = "not heard by this hub, which cannot use its database"
 T = TypeVar("T")
 
 
-class Outage:
+class OutageBuffer:
     def __init__(self, store: HubStore) -> None:
-        self.unsaved = Layer(store.view)  # with what nodes have said since
-        self.shown = Layer(self.unsaved)  # and with no node usable that we can't vouch for
+        self.unsaved = Overlay(store.view)  # with what nodes have said since
+        self.shown = Overlay(self.unsaved)  # and with no node usable that we can't vouch for
         self._store = store
         self._events: deque[dict[str, Any]] = deque(maxlen=MAX_EVENTS)
         store.first_steps.append(self._save)
-        store.listeners.append(self._confirm)
+        store.listeners.append(self._show_bad_news)
 
-    async def change(self, step: Callable[[Turn], T], otherwise: Callable[[Turn], T]) -> tuple[T, bool]:
+    async def change(self, step: Callable[[Transaction], T], otherwise: Callable[[Transaction], T]) -> tuple[T, bool]:
         """Stores `step`, or else applies `otherwise` in memory. Also returns whether it was stored."""
         if not self._store.trouble:
             try:
                 return await self._store.change(step, wait_for_commit=False), True
             except StoreError:
                 pass
-        turn = Turn(self.unsaved, {}, None, self._store.now())
-        result = otherwise(turn)
-        names = {*turn.changes.get(NODES, ()), *turn.changes.get(TIES, ())}
-        self._events.extend(turn.events)
-        self.hold(names, turn)
+        tx = Transaction(self.unsaved, {}, None, self._store.now())
+        result = otherwise(tx)
+        names = {*tx.changes.get(NODES, ()), *tx.changes.get(CONNECTIONS, ())}
+        self._events.extend(tx.events)
+        self.keep_unsaved(names, tx)
         return result, False
 
-    def hold(self, names: Collection[str], source: Turn | Layer) -> None:
+    def keep_unsaved(self, names: Collection[str], source: Transaction | Overlay) -> None:
         """A node and its tie are held together. Listeners hear of them now, and again once they are stored."""
         changes: Changes = {NODES: {n: source[NODES].get(n) for n in names}}
-        changes[TIES] = {n: source[TIES].get(n) for n in names}
+        changes[CONNECTIONS] = {n: source[CONNECTIONS].get(n) for n in names}
         if names:
-            self.unsaved.take(changes)
-            self._store.tell(changes)
+            self.unsaved.apply(changes)
+            self._store.notify_listeners(changes)
 
-    def doubt(self, names: Collection[str]) -> None:
+    def mark_unconfirmed(self, names: Collection[str]) -> None:
         """Shows exactly these nodes as pending, if they were usable."""
         known, before = self.unsaved[NODES], self.shown.changes.get(NODES, {})
         now = {n: before.get(n) or self._pending(known[n]) for n in names if n in known and known[n].usable}
         if changed := before.keys() ^ now.keys():
             self.shown.changes = {NODES: now}
-            self._store.tell({NODES: {name: self.shown[NODES].get(name) for name in changed}})
+            self._store.notify_listeners({NODES: {name: self.shown[NODES].get(name) for name in changed}})
 
     def _pending(self, node: NodeRecord) -> NodeRecord:
         verdict = replace(node.verdict, state=State.PENDING, reason=f"{UNCONFIRMED}; it was {node.state}")
         return replace(node, verdict=verdict, since=self._store.now(), unconfirmed=True)
 
-    def _confirm(self, changes: Changes) -> None:
+    def _show_bad_news(self, changes: Changes) -> None:
         """Bad news is shown at once."""
         for name, node in changes.get(NODES, {}).items():
             if not node or not (node.unconfirmed or node.usable):
                 self.shown.changes.get(NODES, {}).pop(name, None)
 
-    def _save(self, turn: Turn) -> None:
+    def _save(self, tx: Transaction) -> None:
         """Begins each turn, so that no permit is judged without what was heard meanwhile."""
-        held, events = dict(self.unsaved.changes.get(TIES, {})), list(self._events)
+        held, events = dict(self.unsaved.changes.get(CONNECTIONS, {})), list(self._events)
         if not held:
             return
         nodes = dict(self.unsaved.changes[NODES])
-        for name, tie in held.items():
-            stored = turn[TIES].get(name, NodeConnection())
-            if tie and stored.greeted <= tie.greeted:  # else it has moved to another hub since
+        for name, conn in held.items():
+            stored = tx[CONNECTIONS].get(name, NodeConnection())
+            if conn and stored.greeted <= conn.greeted:  # else it has moved to another hub since
                 cursors = {key: getattr(stored, key) for key in ("cursor", "cursor_time", "highest")}
-                turn[TIES][name], turn[NODES][name] = replace(tie, **cursors), nodes[name]
-                brake.take_back(turn, name)
-        turn.events += events
-        turn.stirred = True
-        turn.after_commit.append(partial(self._drop, nodes, held, len(events)))
+                tx[CONNECTIONS][name], tx[NODES][name] = replace(conn, **cursors), nodes[name]
+                brake.end_permit_if_done(tx, name)
+        tx.events += events
+        tx.causes_changed = True
+        tx.after_commit.append(partial(self._drop, nodes, held, len(events)))
 
-    def _drop(self, nodes: dict[str, Any], ties: dict[str, Any], events: int) -> None:
+    def _drop(self, nodes: dict[str, Any], conns: dict[str, Any], events: int) -> None:
         """All but what has changed again since."""
         held = self.unsaved.changes
-        for name in ties:
-            if held[NODES][name] is nodes[name] and held[TIES][name] is ties[name]:
-                del held[NODES][name], held[TIES][name]
+        for name in conns:
+            if held[NODES][name] is nodes[name] and held[CONNECTIONS][name] is conns[name]:
+                del held[NODES][name], held[CONNECTIONS][name]
         for _ in range(min(events, len(self._events))):
             self._events.popleft()
-        self._store.tell({shelf: {name: self.unsaved[shelf].get(name) for name in ties} for shelf in held})
+        self._store.notify_listeners({table: {name: self.unsaved[table].get(name) for name in conns} for table in held})

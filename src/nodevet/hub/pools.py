@@ -13,12 +13,12 @@ from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.hub import history
 from nodevet.hub.records import NODES
-from nodevet.hub.storage import Shelf, Turn, View
+from nodevet.hub.storage import RecordTable, Transaction, View
 from nodevet.model import one_line
 
 LONGEST_WAIT = 15.0  # seconds that a report waits for news
 OFFER_LASTS = timedelta(seconds=45)
-REST = timedelta(minutes=5)  # of a host on which Ray never started; others are leased first
+COOLDOWN = timedelta(minutes=5)  # of a host on which Ray never started; others are leased first
 
 
 class HostOffer(Struct, frozen=True, kw_only=True):
@@ -29,118 +29,110 @@ class HostOffer(Struct, frozen=True, kw_only=True):
     latest: tuple[str, int] = ("", 0)  # report
 
 
-OFFERS, LEASES = Shelf("offers", HostOffer), Shelf("leases", Lease)  # both by host
+OFFERS, LEASES = RecordTable("offers", HostOffer), RecordTable("leases", Lease)  # both by host
 
 
-def of_pool(source: View | Turn, pool: str) -> tuple[Lease, ...]:
+def leases_of(source: View | Transaction, pool: str) -> tuple[Lease, ...]:
     return tuple(lease for lease in source[LEASES].values() if lease.pool == pool_named(pool))
 
 
-def report(turn: Turn, said: HostReport) -> None:
-    host, pool = said.host.lower(), pool_named(said.pool)
-    lease, old = turn[LEASES].get(host), turn[OFFERS].get(host)
-    if old and old.pool != pool and old.until > turn.now:
+def record_report(tx: Transaction, report: HostReport) -> None:
+    host, pool = report.host.lower(), pool_named(report.pool)
+    lease, old = tx[LEASES].get(host), tx[OFFERS].get(host)
+    if old and old.pool != pool and old.until > tx.now:
         raise BadInput(f"{host} is in the pool {old.pool}, until its supervisor has been gone for a minute")
-    if old and old.latest[0] == said.sender and old.latest[1] > said.number:
+    if old and old.latest[0] == report.sender and old.latest[1] > report.number:
         return
-    stale = bool(said.lease) and not (lease and lease.id == said.lease)
-    obstacle = one_line(said.obstacle) or ("it is ending a worker" if stale else "")
+    stale = bool(report.lease) and not (lease and lease.id == report.lease)
+    obstacle = one_line(report.obstacle) or ("it is ending a worker" if stale else "")
     offer = HostOffer(
-        pool=pool, until=turn.now + OFFER_LASTS, obstacle=obstacle, latest=(said.sender[:64], said.number)
+        pool=pool, until=tx.now + OFFER_LASTS, obstacle=obstacle, latest=(report.sender[:64], report.number)
     )
-    turn[OFFERS][host] = replace(offer, rests_until=old.rests_until) if old else offer
+    tx[OFFERS][host] = replace(offer, rests_until=old.rests_until) if old else offer
     if not lease or stale:
         return
     # A supervisor that has restarted holds no lease, and its worker has gone with it.
-    if said.phase is Phase.ENDED or lease.pool != pool or (not said.lease and lease.phase is not Phase.WAITING):
-        _end(turn, lease, one_line(said.obstacle) or "its worker has ended")
-    elif said.lease:
-        since = turn.now if lease.phase is Phase.JOINED and said.phase is not Phase.JOINED else lease.since
-        address = one_line(said.address, 64) or lease.address
-        turn[LEASES][host] = replace(lease, phase=said.phase, address=address, since=since)
+    if report.phase is Phase.ENDED or lease.pool != pool or (not report.lease and lease.phase is not Phase.WAITING):
+        _end(tx, lease, one_line(report.obstacle) or "its worker has ended")
+    elif report.lease:
+        since = tx.now if lease.phase is Phase.JOINED and report.phase is not Phase.JOINED else lease.since
+        address = one_line(report.address, 64) or lease.address
+        tx[LEASES][host] = replace(lease, phase=report.phase, address=address, since=since)
 
 
-def take(turn: Turn, wish: LeaseRequest) -> Leases:
-    pool, wanted = pool_named(wish.pool), set(hosts.expand(wish.hosts)) if wish.hosts else None
-    if not 1 <= wish.count <= 10_000 or not 1 <= wish.within <= 86400:
+def take(tx: Transaction, request: LeaseRequest) -> Leases:
+    pool, wanted = pool_named(request.pool), set(hosts.expand(request.hosts)) if request.hosts else None
+    if not 1 <= request.count <= 10_000 or not 1 <= request.within <= 86400:
         raise BadInput("count must be from 1 to 10,000, and within from a second to a day")
-    offers = {h: o for h, o in turn[OFFERS].copy().items() if o.pool == pool and (wanted is None or h in wanted)}
-    reasons = {host: _unavailable(turn, host, offer) for host, offer in offers.items()}
+    offers = {h: o for h, o in tx[OFFERS].copy().items() if o.pool == pool and (wanted is None or h in wanted)}
+    reasons = {host: _find_obstacle(tx, host, offer) for host, offer in offers.items()}
     free = [host for host, why in reasons.items() if not why]
-    terms = {"tags": wish.tags, "resources": wish.resources, "labels": wish.labels}
     leases = []
-    for host in _best(turn, pool, free, wish.count)[: wish.count]:
+    for host in _rank_hosts(tx, pool, free, request.count)[: request.count]:
         name = f"{host}-{secrets.token_hex(4)}"
-        leases.append(
-            lease := replace(Lease(id=name, pool=pool, host=host, within=wish.within, since=turn.now), **terms)
-        )
-        turn[LEASES][host] = lease
-        history.tell(turn, host, "leased", f"leased to {pool}, as {name}")
+        lease = Lease(id=name, pool=pool, host=host, within=request.within, since=tx.now)
+        lease = replace(lease, tags=request.tags, resources=request.resources, labels=request.labels)
+        leases.append(lease)
+        tx[LEASES][host] = lease
+        history.record_action(tx, host, "leased", f"leased to {pool}, as {name}")
     why = ", ".join(f"{count} {reason}" for reason, count in Counter(filter(None, reasons.values())).items())
-    shortage = f"the pool {pool} had {len(free)} free hosts of {wish.count} wanted: {why or 'no other is in it'}"
-    return Leases(leases=tuple(leases), shortage=shortage if len(leases) < wish.count else "")
+    shortage = f"the pool {pool} had {len(free)} free hosts of {request.count} wanted: {why or 'no other is in it'}"
+    return Leases(leases=tuple(leases), shortage=shortage if len(leases) < request.count else "")
 
 
-def tag(turn: Turn, wish: LeaseRequest) -> Leases:
-    for lease in of_pool(turn, wish.pool):
-        if lease.id in wish.ids:
-            turn[LEASES][lease.host] = replace(lease, tags=lease.tags | wish.tags)
-    return Leases(leases=of_pool(turn, wish.pool))
+def tag(tx: Transaction, request: LeaseRequest) -> Leases:
+    for lease in leases_of(tx, request.pool):
+        if lease.id in request.ids:
+            tx[LEASES][lease.host] = replace(lease, tags=lease.tags | request.tags)
+    return Leases(leases=leases_of(tx, request.pool))
 
 
-def end(turn: Turn, wish: LeaseRequest) -> Leases:
-    for lease in of_pool(turn, wish.pool):
-        if lease.id in wish.ids:
-            _end(turn, lease, "the autoscaler terminated it")
-    return Leases(leases=of_pool(turn, wish.pool))
+def end(tx: Transaction, request: LeaseRequest) -> Leases:
+    for lease in leases_of(tx, request.pool):
+        if lease.id in request.ids:
+            _end(tx, lease, "the autoscaler terminated it")
+    return Leases(leases=leases_of(tx, request.pool))
 
 
-def overdue(lease: Lease, now: datetime) -> bool:
+def is_overdue(lease: Lease, now: datetime) -> bool:
     return lease.phase is not Phase.JOINED and (now - lease.since).total_seconds() > lease.within
 
 
-def expire(turn: Turn, pool: str) -> None:
-    for lease in of_pool(turn, pool):
-        if overdue(lease, turn.now):
-            _end(turn, lease, f"Ray had not joined after {lease.within:g}s, at {lease.phase}")
+def expire(tx: Transaction, pool: str) -> None:
+    for lease in leases_of(tx, pool):
+        if is_overdue(lease, tx.now):
+            _end(tx, lease, f"Ray had not joined after {lease.within:g}s, at {lease.phase}")
 
 
-def _end(turn: Turn, lease: Lease, why: str) -> None:
+def _end(tx: Transaction, lease: Lease, why: str) -> None:
     """The host is not free until its supervisor says so: it may be frozen, or cut off."""
-    del turn[LEASES][lease.host]
-    rest = turn.now + REST if lease.phase is not Phase.JOINED else turn.now
-    turn[OFFERS][lease.host] = replace(turn[OFFERS][lease.host], obstacle="it is ending a worker", rests_until=rest)
-    history.tell(turn, lease.host, "lease-ended", f"{lease.id} has ended: {why}")
+    del tx[LEASES][lease.host]
+    rest = tx.now + COOLDOWN if lease.phase is not Phase.JOINED else tx.now
+    tx[OFFERS][lease.host] = replace(tx[OFFERS][lease.host], obstacle="it is ending a worker", rests_until=rest)
+    history.record_action(tx, lease.host, "lease-ended", f"{lease.id} has ended: {why}")
 
 
-def _unavailable(turn: Turn, host: str, offer: HostOffer) -> str:
-    node = turn[NODES].get(host)  # a host with only a health script has no agent
-    if host in turn[LEASES]:
+def _find_obstacle(tx: Transaction, host: str, offer: HostOffer) -> str | None:
+    node = tx[NODES].get(host)  # a host with only a health script has no agent
+    if host in tx[LEASES]:
         return "leased"
-    if offer.until < turn.now or (node and node.silent):
+    if offer.until < tx.now or (node and node.silent):
         return "silent"
-    return "not fit" if offer.obstacle or (node and not node.usable) else ""
+    return "not fit" if offer.obstacle or (node and not node.usable) else None
 
 
-def _best(turn: Turn, pool: str, free: list[str], count: int) -> list[str]:
+def _rank_hosts(tx: Transaction, pool: str, free: list[str], count: int) -> list[str]:
     """In the clique that has most of the pool's workers; else in the smallest that fits all; else the largest."""
 
     def clique(host: str) -> str:
-        return node.labels.get(CLIQUE, "") if (node := turn[NODES].get(host)) else ""
+        return node.labels.get(CLIQUE, "") if (node := tx[NODES].get(host)) else ""
 
-    used, room = Counter(clique(lease.host) for lease in of_pool(turn, pool)), Counter(map(clique, free))
+    used, room = Counter(clique(lease.host) for lease in leases_of(tx, pool)), Counter(map(clique, free))
 
     def rank(host: str) -> tuple[object, ...]:
-        name, rests = clique(host), turn[OFFERS][host].rests_until
+        name, rests = clique(host), tx[OFFERS][host].rests_until
         fit = room[name] if room[name] >= count else len(free) * 2 - room[name]
-        return (
-            bool(rests and rests > turn.now),
-            not name,
-            -used[name],
-            fit,
-            name,
-            rests.timestamp() if rests else 0,
-            host,
-        )
+        cooling_down = bool(rests and rests > tx.now)
+        return cooling_down, not name, -used[name], fit, name, rests.timestamp() if rests else 0, host
 
     return sorted(free, key=rank)

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from nodevet.api.fleet import SILENT, Pause, Permit, Verb
-from nodevet.hub.storage import Shelf
+from nodevet.api.fleet import SILENT, Pause, Permit
+from nodevet.hub.storage import RecordTable
 from nodevet.model import Event, Fault, Maintenance, State, Subject, Verdict, one_line
 
 
@@ -36,7 +36,7 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
         return bool(self.maintenance and now >= self.maintenance.until and not self.usable)
 
 
-class Standing(Struct, frozen=True, kw_only=True):
+class NodeReport(Struct, frozen=True, kw_only=True):
     """What one agent says of its node."""
 
     verdict: Verdict
@@ -51,7 +51,7 @@ class AgentStream(Struct, frozen=True, kw_only=True):
     session: int
     hub: str
     agent: str  # where it runs, for people
-    standing: Standing
+    standing: NodeReport
     heard: datetime
     ended: datetime | None = None
     # These two count from the latest hello under this name.
@@ -78,7 +78,7 @@ class NodeConnection(Struct, frozen=True, kw_only=True):
 
 class Order(Struct, frozen=True, kw_only=True):
     id: str
-    verb: Verb
+    verb: str  # a `Verb`, or a newer hub's, which is passed on for the agent to judge
     words: tuple[str, ...]
     given: datetime
     until: datetime | None
@@ -109,12 +109,12 @@ class Fleet(Struct, frozen=True, kw_only=True):
     incidents: int = 0  # so far
 
 
-NODES, TIES = Shelf("nodes", NodeRecord), Shelf("ties", NodeConnection)
-ORDERS = Shelf("orders", tuple[Order, ...])  # by node
-PERMITS = Shelf("permits", Permit)  # by node
-INCIDENTS = Shelf("incidents", Incident)  # the open ones, by id
-HUBS = Shelf("hubs", datetime)  # until when each counts as alive
-FLEET = Shelf("fleet", Fleet)  # one record, named ""
+NODES, CONNECTIONS = RecordTable("nodes", NodeRecord), RecordTable("ties", NodeConnection)
+ORDERS = RecordTable("orders", tuple[Order, ...])  # by node
+PERMITS = RecordTable("permits", Permit)  # by node
+INCIDENTS = RecordTable("incidents", Incident)  # the open ones, by id
+HUBS = RecordTable("hubs", datetime)  # until when each counts as alive
+FLEET = RecordTable("fleet", Fleet)  # one record, named ""
 
 
 def cause_of(fault: Fault | Event) -> str:

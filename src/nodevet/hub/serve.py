@@ -9,23 +9,23 @@ import signal
 from starlette.routing import Route
 
 from nodevet.errors import StoreError
-from nodevet.hub import upkeep
+from nodevet.hub import housekeeping
 from nodevet.hub.core import Hub
-from nodevet.hub.notices import HubDesk
+from nodevet.hub.notices import HubOutboxStore
 from nodevet.hub.page import routes as page
-from nodevet.hub.server import api, insights, leases, metrics
+from nodevet.hub.server import api, leases, metrics
 from nodevet.hub.server.listeners import serving
 from nodevet.hub.settings import HubSettings
-from nodevet.notify.courier import Courier
+from nodevet.notify.dispatcher import Dispatcher
 from nodevet.notify.sending import prepare
 from nodevet.runtime.systemd import SystemdNotifier
 
-LAST_WORD = 9  # seconds after which a stop that is stuck ends the process; nothing that was answered is lost by that
+STOP_TIMEOUT = 9  # seconds after which a stop that is stuck ends the process; nothing that was answered is lost by that
 log = logging.getLogger(__name__)
 
 
 def routes(hub: Hub, targets: list[str]) -> list[Route]:
-    return [*api.ROUTES, *insights.ROUTES, *leases.LeaseApi(hub).routes(), *metrics.routes(targets), *page.ROUTES]
+    return [*api.ROUTES, *leases.LeaseApi(hub).routes(), *metrics.routes(targets), *page.ROUTES]
 
 
 async def serve(settings: HubSettings) -> None:
@@ -36,15 +36,15 @@ async def serve(settings: HubSettings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     targets = [target.name for target in mailing.targets] if mailing else []
     async with serving(hub, routes(hub, targets)), asyncio.TaskGroup() as group:
-        duties = [hub.store.attend(), hub.watch.attend(), upkeep.attend(hub.store, hub.options)]
-        duties += [Courier(HubDesk(hub), mailing).reconcile()] if mailing else []
-        tasks = [*map(group.create_task, (*duties, systemd.feed_watchdog()))]
+        loops = [hub.store.run(), hub.heartbeats.run(), housekeeping.run_housekeeping(hub.store, hub.options)]
+        loops += [Dispatcher(HubOutboxStore(hub), mailing).reconcile()] if mailing else []
+        tasks = [*map(group.create_task, (*loops, systemd.feed_watchdog()))]
         where = " and ".join(map(str, filter(None, (hub.options.endpoint, hub.options.listen))))
         log.info("listening on %s, with %s", where, hub.store.database.name)
         systemd.notify("READY=1")
         gc.freeze()  # what is loaded by now stays, so no collection need walk it
         await stop.wait()
-        signal.alarm(LAST_WORD)
+        signal.alarm(STOP_TIMEOUT)
         with contextlib.suppress(StoreError):  # the database may have been deleted a moment ago
             await hub.store.change(lambda _: None, wait_for_commit=False)
         for task in tasks:

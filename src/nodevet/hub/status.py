@@ -13,19 +13,19 @@ from nodevet.hub import brake, incidents
 from nodevet.hub.options import HubOptions
 from nodevet.hub.privacy import public_node
 from nodevet.hub.records import INCIDENTS, NODES, Incident, NodeRecord, cause_of
-from nodevet.hub.storage import HubStore, Turn, View
+from nodevet.hub.storage import HubStore, Transaction, View
 from nodevet.model import Outcome, Remedy, State, one_line
 
 LOSS_SHOWN_FOR = timedelta(days=7)
 
 
-def select(source: View | Turn, text: str) -> list[str]:
+def select(source: View | Transaction, text: str) -> list[str]:
     """A host list, `@all` or `@incident-7`. Each host must be known."""
     text = text.strip().lower()
     if text == "@all":
         return sorted(source[NODES])
     if text.startswith("@incident-"):
-        return sorted(incidents.named(source[INCIDENTS], text.removeprefix("@incident-")).nodes)
+        return sorted(incidents.get_open(source[INCIDENTS], text.removeprefix("@incident-")).nodes)
     if text.startswith("@") or not (names := hosts.expand(text)):
         raise BadInput("name the nodes as a host list such as gpu[001-064], or as @all or @incident-7")
     known = source[NODES]
@@ -34,7 +34,7 @@ def select(source: View | Turn, text: str) -> list[str]:
     return names
 
 
-def with_history(view: View, text: str) -> list[str]:
+def select_for_history(view: View, text: str) -> list[str]:
     """Like `select`, but a node may have been forgotten, and none means all."""
     if text.strip().lower() == "@all":
         return []
@@ -46,15 +46,15 @@ def summary(
 ) -> FleetStatus:
     now, lost = store.now(), store.history_lost
     chosen = view[NODES] if names is None else {name: view[NODES][name] for name in names}
-    braking = brake.state(view, now, options)
+    braking = brake.brake_status(view, now, options)
     if guest:
         chosen = {name: public_node(node) for name, node in chosen.items()}
         braking = replace(braking, paused=braking.paused and replace(braking.paused, reason=""))
     return FleetStatus(
         time=now,
-        counts=counts(chosen.values()),
+        counts=count_states(chosen.values()),
         causes=_causes(chosen, now),
-        incidents=tuple(map(incident, sorted(view[INCIDENTS].values(), key=lambda each: each.id))),
+        incidents=tuple(map(_incident_status, sorted(view[INCIDENTS].values(), key=lambda each: each.id))),
         brake=braking,
         not_returned=hosts.fold(name for name, node in chosen.items() if node.maintenance and node.not_returned(now)),
         trouble=store.trouble,
@@ -64,11 +64,11 @@ def summary(
     )
 
 
-def counts(nodes: Iterable[NodeRecord]) -> dict[str, int]:
+def count_states(nodes: Iterable[NodeRecord]) -> dict[str, int]:
     return dict.fromkeys(STATES, 0) | Counter(node.state for node in nodes)
 
 
-def of_node(node: NodeRecord, *, guest: bool = False) -> NodeStatus:
+def node_status(node: NodeRecord, *, guest: bool = False) -> NodeStatus:
     node = public_node(node) if guest else node
     fields = asdict(node.verdict)
     fields |= {"state": node.state, "since": node.since, "maintenance": node.maintenance}
@@ -78,14 +78,12 @@ def of_node(node: NodeRecord, *, guest: bool = False) -> NodeStatus:
     return NodeStatus(**fields, labels=node.labels, version=node.version, name_clash=node.name_clash)
 
 
-def incident(incident: Incident) -> IncidentStatus:
-    same = {
-        key: getattr(incident, key) for key in ("id", "cause", "message", "opened", "shared", "agreed_by", "disruptive")
-    }
+def _incident_status(incident: Incident) -> IncidentStatus:
+    same = {key: value for key, value in asdict(incident).items() if key in IncidentStatus.__struct_fields__}
     return IncidentStatus(**same, count=len(incident.nodes), hosts=hosts.fold(incident.nodes))
 
 
-def why(node: NodeRecord, now: datetime) -> tuple[str, str]:
+def main_cause(node: NodeRecord, now: datetime) -> tuple[str, str]:
     """The one cause that a node which isn't healthy is listed under, and its message."""
     verdict = node.verdict
     if node.maintenance and node.in_maintenance(now) and node.state != State.UNHEALTHY:
@@ -103,11 +101,11 @@ def _causes(nodes: Mapping[str, NodeRecord], now: datetime) -> tuple[Cause, ...]
     groups: dict[tuple[str, str], list[str]] = {}
     for name, node in nodes.items():
         if node.silent or node.verdict.state is not State.HEALTHY:
-            groups.setdefault((node.state, why(node, now)[0]), []).append(name)
+            groups.setdefault((node.state, main_cause(node, now)[0]), []).append(name)
     causes = []
     for (state, cause), names in groups.items():
         first = nodes[min(names)]
-        message, remedy = why(first, now)[1], Remedy.NONE if first.silent else first.verdict.remedy
+        message, remedy = main_cause(first, now)[1], Remedy.NONE if first.silent else first.verdict.remedy
         causes.append(
             Cause(state=state, cause=cause, message=message, remedy=remedy, count=len(names), hosts=hosts.fold(names))
         )

@@ -12,13 +12,23 @@ import urllib.request
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from nodevet.notify import REFUSED
+
+class _Undelivered(Exception):
+    """A failure in our own words. `permanent` says that trying again is no use."""
+
+    def __init__(self, reason: str, permanent: bool = False) -> None:
+        self.reason = reason
+        self.permanent = permanent
 
 
 def _request(target: dict[str, Any], body: bytes = b"") -> urllib.request.Request:
-    parts, headers = urlsplit(target["url"]), {"Content-Type": "application/json", "User-Agent": "nodevet"}
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in target["url"]:
-        raise ValueError
+    try:
+        parts = urlsplit(target["url"])
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in target["url"]:
+            raise ValueError
+    except ValueError:
+        raise _Undelivered("a webhook's URL is http:// or https://, a host, and a path with no spaces") from None
+    headers = {"Content-Type": "application/json", "User-Agent": "nodevet"}
     if parts.username is not None:
         pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
         headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
@@ -27,39 +37,30 @@ def _request(target: dict[str, Any], body: bytes = b"") -> urllib.request.Reques
     return urllib.request.Request(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), body, headers)
 
 
-def _post(target: dict[str, Any], notice: dict[str, Any]) -> str:
+def _post(target: dict[str, Any], notice: dict[str, Any]) -> None:
     opener = urllib.request.OpenerDirector()  # it follows no redirect, which would take the token elsewhere
     for handler in (urllib.request.ProxyHandler(), urllib.request.HTTPHandler(), urllib.request.HTTPSHandler()):
         opener.add_handler(handler)
     status = opener.open(_request(target, json.dumps(notice).encode())).status
-    return "" if 200 <= status < 300 else f"{REFUSED if status in (400, 413, 422) else 'it answered'}: HTTP {status}"
+    if status in (400, 413, 422):
+        raise _Undelivered(f"it refuses this notification: HTTP {status}", permanent=True)
+    if not 200 <= status < 300:
+        raise _Undelivered(f"it answered: HTTP {status}")
 
 
 def _apprise(target: dict[str, Any]) -> Any:
     import apprise
 
     sender = apprise.Apprise(asset=apprise.AppriseAsset(app_id="nodevet", app_desc="nodevet"))
-    return sender if sender.add([target["url"]]) else None
+    if not sender.add([target["url"]]):
+        raise _Undelivered("apprise does not accept this URL; `apprise --dry-run -vv URL` says why")
+    return sender
 
 
-def send(target: dict[str, Any], notice: dict[str, Any]) -> str:
-    """Why it failed, or ""."""
-    if target["webhook"]:
-        return _post(target, notice)
+def _notify(target: dict[str, Any], notice: dict[str, Any]) -> None:
     kind = "failure" if any(change["status"] == "began" for change in notice["changes"]) else "success"
-    sent = _apprise(target).notify(notice["text"], notice["title"], kind, body_format="text")
-    return "" if sent else "apprise could not deliver it; `apprise -vv -b test URL` says why"
-
-
-def vet(target: dict[str, Any]) -> str:
-    """What is wrong with its URL, or "". Nothing is sent."""
-    if not target["webhook"]:
-        return "" if _apprise(target) else "apprise does not accept this URL; `apprise --dry-run -vv URL` says why"
-    try:
-        _request(target)
-    except ValueError:
-        return "a webhook's URL is http:// or https://, a host, and a path with no spaces"
-    return ""
+    if not _apprise(target).notify(notice["text"], notice["title"], kind, body_format="text"):
+        raise _Undelivered("apprise could not deliver it; `apprise -vv -b test URL` says why")
 
 
 def _reason(error: object) -> str:
@@ -78,13 +79,21 @@ def main() -> None:
     task = json.load(sys.stdin)
     signal.alarm(int(task["timeout"]) + 2)  # in case the parent is gone by then
     logging.disable()
-    answer, sys.stdout, problems = sys.stdout, sys.stderr, []
+    answer = sys.stdout
+    sys.stdout = sys.stderr
+    failures: list[dict[str, object] | None] = []
     for target in task["targets"]:
         try:
-            problems.append(send(target, task["notice"]) if task["notice"] else vet(target))
+            if task["notice"]:
+                (_post if target["webhook"] else _notify)(target, task["notice"])
+            else:  # only check the URL
+                (_request if target["webhook"] else _apprise)(target)
+            failures.append(None)
+        except _Undelivered as error:
+            failures.append({"reason": error.reason, "permanent": error.permanent})
         except Exception as error:
-            problems.append(_reason(error))
-    json.dump(problems, answer)
+            failures.append({"reason": _reason(error)})
+    json.dump(failures, answer)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ class TopicStatus(StrEnum):
     ENDED = "ended"
 
 
-class Matter(Struct, frozen=True, kw_only=True):
+class TopicDetails(Struct, frozen=True, kw_only=True):
     kind: Kind
     cause: str
     message: str  # of the first node
@@ -36,7 +36,7 @@ class Matter(Struct, frozen=True, kw_only=True):
     shared: tuple[str, ...] = ()  # what an incident's nodes have in common
 
 
-class TopicChange(Matter, frozen=True, kw_only=True):
+class TopicChange(TopicDetails, frozen=True, kw_only=True):
     status: TopicStatus
     hosts: str
     count: int
@@ -76,7 +76,7 @@ def compose(source: str, time: datetime, changes: Sequence[TopicChange]) -> Noti
 
 
 def _headline(change: TopicChange, room: int) -> str:
-    hosts, cause = one_line(change.hosts, room), _inert(change.cause, 120)
+    hosts, cause = one_line(change.hosts, room), _without_mentions(change.cause, 120)
     hosts += f" ({change.count} nodes)" if change.count > 1 else ""
     began, ended = {
         Kind.INCIDENT: (
@@ -94,12 +94,12 @@ def _line(change: TopicChange) -> str:
     line = _headline(change, 400)
     if change.status is TopicStatus.ENDED:
         return line
-    line += f": {_inert(change.message, 400)}" if change.message else ""
+    line += f": {_without_mentions(change.message, 400)}" if change.message else ""
     line += f"; remedy: {change.remedy}" if change.remedy is not Remedy.NONE else ""
-    line += f"; they share {_inert(', '.join(change.shared), 200)}" if change.shared else ""
+    line += f"; they share {_without_mentions(', '.join(change.shared), 200)}" if change.shared else ""
     return line + (f"; any repairs wait for: nodevet fleet agree {change.incident}" if change.incident else "")
 
 
-def _inert(text: str, limit: int) -> str:
+def _without_mentions(text: str, limit: int) -> str:
     """A node's words must not call a whole chat room."""
     return one_line(text, limit).replace("@", "(at)").replace("<!", "< !")

@@ -33,11 +33,11 @@ class Outbox:
     notices: MutableMapping[str, Notice]  # by number; the latest always stays
     progress: MutableMapping[str, Progress]  # by target
 
-    def post(self, survey: OpenTopics, source: str, mailing: Mailing, now: datetime) -> None:
-        last = latest(self.notices)
+    def post(self, open_topics: OpenTopics, source: str, mailing: Mailing, now: datetime) -> None:
+        last = last_number(self.notices)
         if last and 0 <= (now - self.notices[str(last)].time).total_seconds() < mailing.options.group_for * 0.9:
             return  # another hub has just closed this window
-        topics, changes = compare(dict(self.told), survey)
+        topics, changes = compare(dict(self.told), open_topics)
         for key in self.told.keys() - topics.keys():
             del self.told[key]
         self.told.update(topics)
@@ -52,17 +52,17 @@ class Outbox:
 
     def claim(self, target: str, options: NotifyOptions, now: datetime) -> tuple[int, Notice] | None:
         """The next one to send, which nobody else will try until the time for that is up."""
-        if pause(self.progress.get(target), self.notices, options, now) != 0:
+        if seconds_until_due(self.progress.get(target), self.notices, options, now) != 0:
             return None
         old, oldest = self.progress[target], now - timedelta(seconds=options.retry_for)
         fresh = [int(number) for number, notice in self.notices.items() if notice.time >= oldest]
         number = min((each for each in fresh if each > old.done), default=0)
-        done = number - 1 if number else latest(self.notices)
+        done = number - 1 if number else last_number(self.notices)
         until = now + timedelta(seconds=options.timeout + SLACK) if number else None
         self.progress[target] = replace(old, done=done, not_before=until, dropped=old.dropped + done - old.done)
         return (number, self.notices[str(number)]) if number else None
 
-    def settle(self, target: str, number: int, *, dropped: bool = False) -> None:
+    def mark_done(self, target: str, number: int, *, dropped: bool = False) -> None:
         if (old := self.progress.get(target)) and old.done < number:
             self.progress[target] = Progress(done=number, dropped=old.dropped + dropped)
 
@@ -72,15 +72,15 @@ class Outbox:
             self.progress[target] = replace(old, not_before=now + timedelta(seconds=seconds), failures=old.failures + 1)
 
 
-def latest(notices: Mapping[str, Notice]) -> int:
+def last_number(notices: Mapping[str, Notice]) -> int:
     return max(map(int, notices), default=0)
 
 
-def pause(
+def seconds_until_due(
     progress: Progress | None, notices: Mapping[str, Notice], options: NotifyOptions, now: datetime
 ) -> float | None:
     """Seconds until a target's next try, or None if nothing waits."""
-    if not progress or progress.done >= latest(notices):
+    if not progress or progress.done >= last_number(notices):
         return None
     seconds = (progress.not_before - now).total_seconds() if progress.not_before else 0
     # A longer one than we ever set means that the clock went back.

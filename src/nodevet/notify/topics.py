@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from nodevet.config.hosts import fold
-from nodevet.notify.notice import Matter, TopicChange, TopicStatus
+from nodevet.notify.notice import TopicChange, TopicDetails, TopicStatus
 
 
 class Topic(Struct, frozen=True):
-    matter: Matter
+    matter: TopicDetails
     nodes: frozenset[str]
 
 
@@ -19,31 +19,33 @@ class Topic(Struct, frozen=True):
 class OpenTopics:
     """What is wrong now."""
 
-    nodes: dict[str, dict[str, Matter]] = field(default_factory=dict)  # by topic, then by node
+    nodes: dict[str, dict[str, TopicDetails]] = field(default_factory=dict)  # by topic, then by node
     held: set[str] = field(default_factory=set)  # nodes on which nothing ends yet: they are away, not mended
-    unsaid: Callable[[Matter, str], bool] = lambda matter, node: False  # whether it ends there without a word
+    ends_quietly: Callable[[TopicDetails, str], bool] = lambda matter, node: (
+        False
+    )  # whether it ends there without a word
     due: float | None = None  # seconds until time alone changes this
 
-    def add(self, node: str, matter: Matter) -> None:
+    def add(self, node: str, matter: TopicDetails) -> None:
         key = f"{matter.kind} {matter.incident or matter.cause}"
         self.nodes.setdefault(key, {}).setdefault(node, matter)
 
 
-def compare(told: Mapping[str, Topic], survey: OpenTopics) -> tuple[dict[str, Topic], list[TopicChange]]:
+def compare(told: Mapping[str, Topic], open_topics: OpenTopics) -> tuple[dict[str, Topic], list[TopicChange]]:
     """What will have been told, and what to tell for that."""
     topics, changes = {}, []
-    for key in told.keys() | survey.nodes.keys():
-        now = survey.nodes.get(key, {})
+    for key in told.keys() | open_topics.nodes.keys():
+        now = open_topics.nodes.get(key, {})
         old = told.get(key) or Topic(next(iter(now.values())), frozenset())
         began, ended = now.keys() - old.nodes, set(old.nodes - now.keys())
         if old.matter.incident:  # told once as it opens and once as it closes, however its nodes come and go
-            began = began if began - survey.held else set()
+            began = began if began - open_topics.held else set()
             nodes = old.nodes | began if now else frozenset()
             began, ended = set() if old.nodes else began, set() if now else ended
         else:
-            ended -= survey.held
+            ended -= open_topics.held
             nodes = (old.nodes | began) - ended
-            ended = {node for node in ended if not survey.unsaid(old.matter, node)}
+            ended = {node for node in ended if not open_topics.ends_quietly(old.matter, node)}
         if nodes:
             topics[key] = Topic(old.matter, nodes)
         if began:
@@ -53,5 +55,5 @@ def compare(told: Mapping[str, Topic], survey: OpenTopics) -> tuple[dict[str, To
     return topics, changes
 
 
-def _change(matter: Matter, status: TopicStatus, nodes: set[str]) -> TopicChange:
+def _change(matter: TopicDetails, status: TopicStatus, nodes: set[str]) -> TopicChange:
     return TopicChange(**asdict(matter), status=status, hosts=fold(nodes), count=len(nodes))

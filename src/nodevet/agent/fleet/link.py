@@ -11,15 +11,15 @@ from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from nodevet import __version__
 from nodevet.agent.core import Agent
 from nodevet.agent.fleet import messages
-from nodevet.agent.fleet.line import FIRST_PATIENCE, HubStream, Lost, dial
-from nodevet.agent.fleet.orders import obey
+from nodevet.agent.fleet.orders import execute_order
+from nodevet.agent.fleet.stream import FIRST_TIMEOUT, HubLost, HubStream, open_stream
 from nodevet.agent.ledger import gist
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import NAME_CLASH, Disruption
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.errors import BadInput, StoreError
-from nodevet.model import one_line
+from nodevet.model import Decision, Granted, Refused, one_line
 from nodevet.runtime.backoff import backoff
 from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
@@ -27,7 +27,7 @@ from nodevet.runtime.waiting import set_or_after
 LONGEST_PAUSE = 15.0  # seconds between tries
 
 
-def pause(failures: int, heartbeat: float, silent_after: float) -> float:
+def retry_delay(failures: int, heartbeat: float, silent_after: float) -> float:
     """Spread from zero, so that a fleet that lost its hub at one moment doesn't return at one."""
     return backoff(failures, heartbeat, min(LONGEST_PAUSE, silent_after / 4), jitter=1)
 
@@ -37,65 +37,70 @@ class HubLink:
         self._agent = agent
         self._ledger = agent.ledger
         self._options = options
-        self._line: HubStream | None = None
+        self._stream: HubStream | None = None
         self._trouble = "the hub has not been reached yet"
         self._failures = 0  # in a row
-        self._silent_after = 2 * FIRST_PATIENCE
-        self._told: object = None
-        self._hub_in_trouble = self._name_clashes = False
+        self._silent_after = 2 * FIRST_TIMEOUT
+        self._last_sent: object = None
+        self._hub_in_trouble = False
+        self._name_clashes = False
 
-    async def permit(self, action: Disruption) -> str:
-        if not (line := self._line):
-            return self._trouble
+    async def permit(self, action: Disruption) -> Decision:
+        """Asks the hub whether this node may be disrupted now. Without an answer, it may not."""
+        if not (stream := self._stream):
+            return Refused(self._trouble)
         try:  # with the verdict, by which the hub judges
-            return one_line((await line.ask(permit_for=action, standing=self._news())).refusal)
+            answer = await stream.request(permit_for=action, standing=self._changed_standing())
         except (OSError, GRPCError, StreamTerminatedError, ProtocolError):
-            return f"the hub at {line.where} did not answer"
+            return Refused(f"the hub at {stream.where} did not answer")
+        return Refused(one_line(answer.refusal)) if answer.refusal else Granted()
 
     async def reconcile(self) -> None:
         hubs = random.sample(self._options.endpoint, len(self._options.endpoint))
         await asyncio.sleep(random.uniform(0, min(self._options.heartbeat, 1)))
         for where in itertools.cycle(hubs):
-            # In a task of its own: a cancellation that comes just as the line breaks would be raised as `Lost`.
+            # In a task of its own: a cancellation that comes just as the stream breaks would be raised as `HubLost`.
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._try(where))
+                group.create_task(self._try_hub(where))
             self._failures += 1
             if self._failures == len(hubs) + 1:  # a hub's restart is not worth a line in every node's history
                 await self._ledger.record_event("hub-trouble", f"{self._trouble}; trying again")
-            await asyncio.sleep(pause(self._failures - 1, self._options.heartbeat, self._silent_after))
+            await asyncio.sleep(retry_delay(self._failures - 1, self._options.heartbeat, self._silent_after))
 
-    async def _try(self, where: Endpoint) -> None:
+    async def _try_hub(self, where: Endpoint) -> None:
         try:
-            await self._attend(where)
-        except (Lost, BadInput, StoreError) as error:
+            await self._connect(where)
+        except (HubLost, BadInput, StoreError) as error:
             self._trouble = one_line(str(error))
 
-    async def _attend(self, where: Endpoint) -> None:
+    async def _connect(self, where: Endpoint) -> None:
         # Read afresh, so that renewed credentials need no reload.
         tls, headers = await in_thread(self._credentials) if where.host else (None, {})
         orders: asyncio.Queue[pb.Order] = asyncio.Queue()
         try:
-            async with dial(where, tls, headers, self._silent_after / 2) as line, asyncio.TaskGroup() as group:
-                group.create_task(line.listen(orders.put_nowait))
-                cursor = await self._greet(line)
-                group.create_task(self._obey(line, orders))
-                await self._report(line, cursor)
+            async with open_stream(where, tls, headers, self._silent_after / 2) as stream, asyncio.TaskGroup() as group:
+                group.create_task(stream.receive(orders.put_nowait))
+                cursor = await self._send_hello(stream)
+                group.create_task(self._execute_orders(stream, orders))
+                await self._send_updates(stream, cursor)
         finally:
-            self._line = None
+            self._stream = None
 
     def _credentials(self) -> tuple[ssl.SSLContext, dict[str, str]]:
         return self._options.context("h2", self._agent.settings.agent.node), self._options.headers()
 
-    async def _greet(self, line: HubStream) -> int:
-        self._told = None
+    async def _send_hello(self, stream: HubStream) -> int:
+        self._last_sent = None
         hello = pb.Hello(node=self._ledger.verdict.node, version=__version__, boot_id=self._ledger.record.boot_id)
         hello.host = one_line(socket.gethostname(), 64)
-        welcome = (await line.ask(hello=hello, standing=self._news())).welcome
+        welcome = (await stream.request(hello=hello, standing=self._changed_standing())).welcome
         self._silent_after = max(welcome.silent_after, 0.4)
-        self._line, line.patience = line, self._silent_after / 2
-        told, self._failures = self._failures > len(self._options.endpoint), 0
-        if told:
-            await self._ledger.record_event("hub-reached", f"the hub at {line.where} answers")
+        self._stream = stream
+        stream.timeout = self._silent_after / 2
+        trouble_recorded = self._failures > len(self._options.endpoint)
+        self._failures = 0
+        if trouble_recorded:
+            await self._ledger.record_event("hub-reached", f"the hub at {stream.where} answers")
         try:
             last = (await self._ledger.journal.after(welcome.cursor - 1))[:1] if welcome.cursor else []
         except StoreError:
@@ -103,7 +108,7 @@ class HubLink:
         put_back = any(e.id == welcome.cursor and abs(e.time.timestamp() - welcome.cursor_time) > 1e-3 for e in last)
         return 0 if put_back else welcome.cursor  # the hub drops those that it has
 
-    async def _report(self, line: HubStream, cursor: int) -> None:
+    async def _send_updates(self, stream: HubStream, cursor: int) -> None:
         loop, every = asyncio.get_running_loop(), min(self._options.heartbeat, self._silent_after / 4)
         due = loop.time() + random.uniform(0, every)
         while True:
@@ -112,22 +117,22 @@ class HubLink:
                 events = await self._ledger.journal.after(cursor)
             except StoreError:  # the verdict must get through all the same
                 events = []
-            if (standing := self._news()) or events or loop.time() >= due:
-                batch = messages.events(events)
-                answer = await line.ask(standing=standing, events=batch)
+            if (standing := self._changed_standing()) or events or loop.time() >= due:
+                batch = messages.encode_events(events)
+                answer = await stream.request(standing=standing, events=batch)
                 cursor, due = batch[-1].id if batch else cursor, loop.time() + every
-                await self._record_remarks(line, answer)
+                await self._record_hub_warnings(stream, answer)
             if not events:
                 await set_or_after(changed, due - loop.time())
 
-    async def _record_remarks(self, line: HubStream, answer: pb.HubMessage) -> None:
+    async def _record_hub_warnings(self, stream: HubStream, answer: pb.HubMessage) -> None:
         """Puts what the hub says of itself and of our name into the history, when that changes."""
         if bool(answer.trouble) != self._hub_in_trouble:
             self._hub_in_trouble = bool(answer.trouble)
             if answer.trouble:
-                await self._ledger.record_event("hub-trouble", one_line(f"the hub at {line.where} {answer.trouble}"))
+                await self._ledger.record_event("hub-trouble", one_line(f"the hub at {stream.where} {answer.trouble}"))
             else:
-                await self._ledger.record_event("hub-reached", f"the hub at {line.where} has its database back")
+                await self._ledger.record_event("hub-reached", f"the hub at {stream.where} has its database back")
         if bool(answer.name_clash) != self._name_clashes:
             self._name_clashes = bool(answer.name_clash)
             if answer.name_clash:
@@ -138,14 +143,14 @@ class HubLink:
             else:
                 await self._ledger.record_event(f"{NAME_CLASH}-ended", "no other agent reports under this name now")
 
-    def _news(self) -> pb.Standing | None:
+    def _changed_standing(self) -> pb.Standing | None:
         verdict, labels = self._ledger.verdict, self._agent.labels()
-        if self._told == (now := (gist(verdict), labels)):
+        if self._last_sent == (now := (gist(verdict), labels)):
             return None
-        self._told = now
-        return messages.standing(verdict, labels)
+        self._last_sent = now
+        return messages.encode_standing(verdict, labels)
 
-    async def _obey(self, line: HubStream, orders: asyncio.Queue[pb.Order]) -> None:
+    async def _execute_orders(self, stream: HubStream, orders: asyncio.Queue[pb.Order]) -> None:
         while order := await orders.get():
-            done = await asyncio.shield(obey(self._agent, order))
-            await line.tell(done=done, standing=self._news())
+            done = await asyncio.shield(execute_order(self._agent, order))
+            await stream.send(done=done, standing=self._changed_standing())

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from nodevet.api.fleet import stand_in
+from nodevet.api.fleet import skipped_event
 from nodevet.api.v1 import agent_pb2
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.api.wire import to_message
@@ -25,28 +25,28 @@ S = TypeVar("S", bound=Struct)
 log = logging.getLogger(__name__)
 
 
-def standing(verdict: Verdict, labels: Mapping[str, str]) -> pb.Standing:
+def encode_standing(verdict: Verdict, labels: Mapping[str, str]) -> pb.Standing:
     """The state is always whole. Of faults and checks, the worst are kept."""
     bare = replace(verdict, faults=(), checks=(), gpus=(), silences=(), waiting_for=())
     message = to_message(_cut(bare), agent_pb2.Verdict)
     faults = (replace(fault, evidence="") for fault in sorted(verdict.faults, key=lambda each: not each.stops_work))
-    message.faults.extend(_first(faults, agent_pb2.Fault, 1000, 192 * KIB))
+    message.faults.extend(_encode_what_fits(faults, agent_pb2.Fault, 1000, 192 * KIB))
     if left_out := len(verdict.faults) - len(message.faults):
         message.faults.append(to_message(_more_faults(left_out, verdict.faults[-1].since), agent_pb2.Fault))
-    checks = _first(verdict.checks, agent_pb2.CheckResult, 2000, 96 * KIB)
+    checks = _encode_what_fits(verdict.checks, agent_pb2.CheckResult, 2000, 96 * KIB)
     if len(checks) < len(verdict.checks):
         worst_first = sorted(verdict.checks, key=lambda each: -list(Outcome).index(each.outcome))
-        checks = _first(worst_first, agent_pb2.CheckResult, 2000, 96 * KIB)
+        checks = _encode_what_fits(worst_first, agent_pb2.CheckResult, 2000, 96 * KIB)
     message.checks.extend(checks)
-    message.gpus.extend(_first(verdict.gpus, agent_pb2.Gpu, 500, 64 * KIB))
-    message.silences.extend(_first(verdict.silences, agent_pb2.ActiveSilence, 500, 32 * KIB))
+    message.gpus.extend(_encode_what_fits(verdict.gpus, agent_pb2.Gpu, 500, 64 * KIB))
+    message.silences.extend(_encode_what_fits(verdict.silences, agent_pb2.ActiveSilence, 500, 32 * KIB))
     message.waiting_for.extend(_text(name, 128) for name in verdict.waiting_for[:MAX_NAMES])
     return pb.Standing(
         verdict=message, labels={_text(key, 128): _text(labels[key], 128) for key in list(labels)[:MAX_LABELS]}
     )
 
 
-def events(waiting: Iterable[Event]) -> list[agent_pb2.Event]:
+def encode_events(waiting: Iterable[Event]) -> list[agent_pb2.Event]:
     """The first of them, and at least one."""
     batch: list[agent_pb2.Event] = []
     room = 128 * KIB
@@ -54,14 +54,14 @@ def events(waiting: Iterable[Event]) -> list[agent_pb2.Event]:
         try:
             message = to_message(_cut(event), agent_pb2.Event)
         except _UNSENDABLE as error:
-            message = to_message(stand_in(event.id, datetime.now(UTC), _text(str(error), 200)), agent_pb2.Event)
+            message = to_message(skipped_event(event.id, datetime.now(UTC), _text(str(error), 200)), agent_pb2.Event)
         batch.append(message)
         if (room := room - message.ByteSize()) < 0:
             break
     return batch
 
 
-def _first(parts: Iterable[Struct], kind: type[M], most: int, room: int) -> list[M]:
+def _encode_what_fits(parts: Iterable[Struct], kind: type[M], most: int, room: int) -> list[M]:
     kept: list[M] = []
     for part in parts:
         try:

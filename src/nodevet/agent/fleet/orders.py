@@ -13,17 +13,17 @@ from nodevet.model import Event, Subject, one_line
 REMEMBERED = 64  # orders
 
 
-async def obey(agent: Agent, order: pb.Order) -> pb.Done:
-    past = agent.notes("hub").data.setdefault("orders", {})
-    if order.id not in past:
+async def execute_order(agent: Agent, order: pb.Order) -> pb.Done:
+    results = agent.notes("hub").data.setdefault("orders", {})
+    if order.id not in results:
         try:
-            past[order.id] = "", len(await _carry_out(agent, order))
+            results[order.id] = "", len(await _carry_out(agent, order))
         except (BadInput, OverflowError) as error:
-            past[order.id] = one_line(str(error)), 0
-        for old in list(past)[:-REMEMBERED]:
-            del past[old]
+            results[order.id] = one_line(str(error)), 0
+        for old in list(results)[:-REMEMBERED]:
+            del results[old]
         await agent.ledger.apply(policy.advance)
-    problem, events = past[order.id]
+    problem, events = results[order.id]
     return pb.Done(order=order.id, problem=problem, events=events)
 
 
@@ -36,7 +36,7 @@ async def _carry_out(agent: Agent, order: pb.Order) -> list[Event]:
         check = one_line("".join(order.words[:1]))
         return await agent.ledger.apply(partial(policy.silence, check=check, until=until, by=by, reason=reason))
     if order.verb != Verb.CLEAR:
-        raise BadInput(f"this agent is too old for the order {order.verb!r}")
+        raise BadInput(f"this agent is too old for the order {order.verb[:64]!r}")
     words, given, events = tuple(map(Subject.parse, order.words)), now - timedelta(seconds=order.age), []
     for key, tracked in list(agent.ledger.record.faults.items()):
         check, stored = next(iter(tracked.findings.items()))

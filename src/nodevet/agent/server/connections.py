@@ -1,163 +1,95 @@
-"""Every connection passes through here: who is calling, which protocol they speak, and their ration."""
+"""Who is calling the agent, and the budget of connections that all callers share."""
 
 import asyncio
-import contextvars
-import logging
 import ssl
-from collections import Counter
 from collections.abc import Callable
 
 from nodevet.agent.core import Agent
 from nodevet.api.serving import callers
-from nodevet.api.serving.callers import STRANGER, Caller
-from nodevet.api.serving.grpc import open_calls
+from nodevet.api.serving.callers import ANONYMOUS, Caller
+from nodevet.api.serving.connections import Connection, ConnectionTable
+from nodevet.runtime.rate_limit import TokenBucket
 
 BUDGET = 512  # open connections plus open calls, of all callers together
 SPARE = 32  # idle connections of one caller that are never preferred for eviction
 BYTES_PER_SECOND = 128 * 1024  # read from one connection
-READ = 4096  # bytes from one connection before the next has its turn
-HANDSHAKE = 5.0
-_BUFFER = memoryview(bytearray(READ))  # shared: it is emptied before the loop goes on
-
-Chooser = Callable[[bytes], asyncio.Protocol]
-log = logging.getLogger(__name__)
+HANDSHAKE_TIMEOUT = 5.0
 
 
-class Connections:
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
-        self.open: dict[Connection, None] = {}  # oldest first
+class CallerConnection(Connection):
+    """A connection to the agent. On the endpoint for guests, not even root is an operator."""
 
-    def factory(self, choose: Chooser, tls: ssl.SSLContext | None, guests: bool = False) -> Callable[[], "Connection"]:
-        """`choose` picks the protocol from the first bytes. Among `guests`, not even root is an operator."""
-        return lambda: Connection(self, choose, tls, guests)
-
-    def ration(self) -> None:
-        """Over the budget, whoever holds most loses a connection. So a flood never shuts a newcomer out."""
-        while len(self.open) + sum(connection.calls for connection in self.open) > BUDGET:
-            held: Counter[str] = Counter()
-            for connection in self.open:
-                held[connection.caller.id] += 1 + connection.calls
-            greedy = held.most_common(1)[0][0]
-            theirs = [connection for connection in self.open if connection.caller.id == greedy]
-            idle = [connection for connection in theirs if not connection.calls]
-            (idle[0] if len(idle) > SPARE else max(theirs, key=lambda connection: connection.calls)).abort()
-
-    def close(self) -> None:
-        for connection in list(self.open):
-            connection.abort()
-
-
-class Connection(asyncio.BufferedProtocol):
-    def __init__(self, connections: Connections, choose: Chooser, tls: ssl.SSLContext | None, guest: bool) -> None:
-        self.caller: Caller = STRANGER
-        self._guest = guest
-        self._connections = connections
+    def __init__(
+        self,
+        table: ConnectionTable,
+        agent: Agent,
+        choose: Callable[[bytes], asyncio.Protocol],
+        tls: ssl.SSLContext | None = None,
+        *,
+        guest: bool = False,
+    ) -> None:
+        super().__init__(table, TokenBucket(BYTES_PER_SECOND / 2, 1 / BYTES_PER_SECOND))
+        self._agent = agent
         self._choose = choose
         self._tls = tls
-        self._inner: asyncio.Protocol | None = None
-        self._context = contextvars.copy_context()
-        self._early = b""  # what came between the end of the handshake and our learning of it
+        self._guest = guest
+        self._caller = ANONYMOUS
         self._handshake: asyncio.Task[None] | None = None
-        self._busy_until = 0.0
-        self._pauses: set[str] = set()
+        self._early = b""  # what came between the end of the handshake and our learning of it
 
-    @property
-    def calls(self) -> int:
-        return open_calls(self._inner) if self._inner else 0
+    def choose_protocol(self, first_bytes: bytes) -> asyncio.Protocol:
+        callers.CURRENT.set(self._caller)
+        return self._choose(first_bytes)
+
+    def weight(self) -> int:
+        return 1 + self.calls
+
+    def enforce_limits(self) -> None:
+        """Over the budget, the caller who holds most loses a connection. So a flood never shuts a newcomer out."""
+        table = self._table
+        for connection in [connection for owned in table.by_owner.values() for connection in owned]:
+            connection.update_load()
+        while table.load.total() > BUDGET:
+            owned = table.by_owner[table.load.most_common(1)[0][0]]
+            idle = [connection for connection in owned if not connection.calls]
+            (idle[0] if len(idle) > SPARE else max(owned, key=lambda connection: connection.calls)).abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.Transport)
-        self._transport = self._raw = transport
+        super().connection_made(transport)
         if self._tls:
-            transport.pause_reading()
+            self.transport.pause_reading()
             self._handshake = asyncio.create_task(self._start_tls(self._tls))
-        elif not isinstance(transport.get_extra_info("sockname"), tuple):
-            group = self._connections.agent.settings.agent.operator_group
-            self.caller = callers.on_socket(transport.get_extra_info("socket"), group)
-            if self._guest:
-                self.caller = Caller(f"guest {self.caller.id}", uid=self.caller.uid)
-        self._connections.open[self] = None
-        self._connections.ration()
+        elif self.on_unix_socket:
+            caller = callers.on_socket(transport.get_extra_info("socket"), self._agent.settings.agent.operator_group)
+            self._caller = Caller(f"guest {caller.id}", uid=caller.uid) if self._guest else caller
+        self.set_owner(self._caller.id)
 
     async def _start_tls(self, context: ssl.SSLContext) -> None:
-        # Begun by hand, and not by the listener, so that unfinished handshakes are rationed too.
-        loop, tls = asyncio.get_running_loop(), self._connections.agent.settings.tls
+        # Begun here, and not by the listener, so that unfinished handshakes count towards the budget.
+        loop, tls = asyncio.get_running_loop(), self._agent.settings.tls
         try:
-            secure = await loop.start_tls(self._raw, self, context, server_side=True, ssl_handshake_timeout=HANDSHAKE)
-            if not secure or not tls or not (certificate := secure.get_extra_info("peercert")):
+            secure = await loop.start_tls(
+                self.transport, self, context, server_side=True, ssl_handshake_timeout=HANDSHAKE_TIMEOUT
+            )
+            if not secure or not tls or not (certificate := secure.get_extra_info("peercert")) or self.owner is None:
                 raise ConnectionError
         except OSError:
             self.abort()
             return
-        self.caller = callers.with_certificate(certificate, tls.operators)
-        self._transport, self._handshake = secure, None
+        self.transport = secure
+        self._handshake = None
+        self._caller = callers.with_certificate(certificate, tls.operators)
+        self.set_owner(self._caller.id)
         if self._early:
-            self._receive(self._early)
+            self.receive(self._early)
 
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return _BUFFER
-
-    def buffer_updated(self, nbytes: int) -> None:
+    def receive(self, data: bytes) -> None:
         if self._handshake:
-            self._early += _BUFFER[:nbytes]
+            self._early += data
         else:
-            self._receive(bytes(_BUFFER[:nbytes]))
-
-    def _receive(self, data: bytes) -> None:
-        calls = self.calls
-        try:
-            if not self._inner:
-                self._context.run(callers.CURRENT.set, self.caller)  # the tasks that serve it inherit this
-                self._inner = self._choose(data)
-                self._context.run(self._inner.connection_made, self._transport)
-            self._context.run(self._inner.data_received, data)
-        except Exception:  # malformed input must not be a way to fill the log
-            log.debug("dropped a connection of %s", self.caller.id, exc_info=True)
-            self.abort()
-            return
-        if self.calls > calls:
-            self._connections.ration()
-        self._pace(len(data))
-
-    def _pace(self, size: int) -> None:
-        loop = asyncio.get_running_loop()
-        self._busy_until = max(self._busy_until, loop.time() - 0.5) + max(size, 128) / BYTES_PER_SECOND
-        if self._busy_until > loop.time() and "pace" not in self._pauses:
-            self._pause("pace")
-            loop.call_at(self._busy_until, self._resume, "pace")
-
-    def _pause(self, why: str) -> None:
-        if not self._pauses and self in self._connections.open:
-            self._transport.pause_reading()
-        self._pauses.add(why)
-
-    def _resume(self, why: str) -> None:
-        self._pauses.discard(why)
-        if not self._pauses and self in self._connections.open:
-            self._transport.resume_reading()
-
-    def pause_writing(self) -> None:
-        self._pause("unread")  # it doesn't read its answers, so it gets no more of them
-        if self._inner:
-            self._inner.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._resume("unread")
-        if self._inner:
-            self._inner.resume_writing()
-
-    def eof_received(self) -> bool | None:
-        return None if self._tls or not self._inner else self._inner.eof_received()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._connections.open.pop(self, None)
-        inner, self._inner = self._inner, None
-        if inner:
-            inner.connection_lost(exc)
+            super().receive(data)
 
     def abort(self) -> None:
-        self._connections.open.pop(self, None)
         if self._handshake:
             self._handshake.cancel()
-        self._raw.abort()
+        super().abort()

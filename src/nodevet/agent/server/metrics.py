@@ -15,7 +15,7 @@ from nodevet.model import Outcome, State, Verdict
 MAX_REQUEST = 8192
 
 
-class _Metrics(Collector):
+class AgentCollector(Collector):
     def __init__(self, verdict: Verdict) -> None:
         self._verdict = verdict
 
@@ -68,7 +68,7 @@ class MetricsProtocol(asyncio.Protocol):
                 self._reply("404 Not Found", b"try GET /metrics\n")
                 return
             registry = CollectorRegistry()
-            registry.register(_Metrics(self._agent.ledger.verdict))
+            registry.register(AgentCollector(self._agent.ledger.verdict))
             ProcessCollector(registry=registry)
             self._reply("200 OK", generate_latest(registry))
 

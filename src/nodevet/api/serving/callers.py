@@ -56,8 +56,8 @@ class Caller:
         return name
 
 
-STRANGER = Caller("a TCP client with no certificate")
-CURRENT = ContextVar("caller", default=STRANGER)
+ANONYMOUS = Caller("a TCP client with no certificate")
+CURRENT = ContextVar("caller", default=ANONYMOUS)
 
 
 def on_socket(connection: socket.socket, operator_group: int | None) -> Caller:

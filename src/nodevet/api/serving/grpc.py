@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from grpclib.server import Server, Stream
 from h2.exceptions import ProtocolError
 
 from nodevet.errors import BadInput, NotPermitted, StoreError
+from nodevet.runtime.rate_limit import TokenBucket
 
 MAX_MESSAGE = 16 * 1024
 REQUEST_TIMEOUT = 10.0
@@ -55,7 +57,7 @@ def _serve(method: Callable[[Any], Any]) -> _Call:
             request = None
         if request is None:
             raise GRPCError(Status.INVALID_ARGUMENT, "the call came with no request")
-        with refusals():
+        with grpc_errors():
             answer = method(request)
             await stream.send_initial_metadata()  # shows a client that we are alive, and that its stream has begun
             if isinstance(answer, AsyncIterator):
@@ -69,7 +71,7 @@ def _serve(method: Callable[[Any], Any]) -> _Call:
 
 
 @contextlib.contextmanager
-def refusals() -> Iterator[None]:
+def grpc_errors() -> Iterator[None]:
     try:
         yield
     except (BadInput, NotPermitted, StoreError) as error:
@@ -82,12 +84,12 @@ def _bounded(call: _Call, limit: int) -> _Call:
     async def bounded(stream: Stream[Any, Any]) -> None:
         receive = stream._stream.recv_data
 
-        async def receive_little(size: int) -> bytes:
+        async def receive_bounded(size: int) -> bytes:
             if size > limit:
                 raise GRPCError(Status.RESOURCE_EXHAUSTED, f"a request may have at most {limit} bytes")
             return await receive(size)
 
-        stream._stream.recv_data = receive_little  # type: ignore[method-assign]
+        stream._stream.recv_data = receive_bounded  # type: ignore[method-assign]
         try:
             await call(stream)
         except (DecodeError, NotImplementedError):
@@ -107,14 +109,14 @@ class Grpc:
         for path, handler in self._server._mapping.items():
             bounded = _bounded(handler.func, limit if path in ours else MAX_MESSAGE)
             self._server._mapping[path] = handler._replace(func=bounded)
-        logging.getLogger("grpclib.server").addFilter(_Sparingly())
+        logging.getLogger("grpclib.server").addFilter(_ErrorRateLimit())
 
     def protocol(self) -> asyncio.Protocol:
         plain = self._server._protocol_factory()
-        return _Frugal(plain.handler, plain.config, plain.h2_config)
+        return _BoundedH2Protocol(plain.handler, plain.config, plain.h2_config)
 
 
-class _Frugal(H2Protocol):
+class _BoundedH2Protocol(H2Protocol):
     """Flow control counts neither headers, nor a frame that is still arriving, nor what a tiny frame costs to keep."""
 
     _unfinished = 0
@@ -149,13 +151,12 @@ def open_calls(protocol: asyncio.Protocol) -> int:
     return int(getattr(protocol, "calls", 0))
 
 
-class _Sparingly(logging.Filter):
+class _ErrorRateLimit(logging.Filter):
     """grpclib logs each call that a client botches or abandons. One error a minute is enough to show a bug."""
 
-    quiet_until = 0.0
+    def __init__(self) -> None:
+        super().__init__()
+        self._limit = TokenBucket(1, 60)
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno < logging.ERROR or record.created < self.quiet_until:
-            return False
-        self.quiet_until = record.created + 60
-        return True
+        return record.levelno >= logging.ERROR and self._limit.try_take(time.monotonic())

@@ -11,10 +11,10 @@ from nodevet.hub.lemons.tallies import OUT, REPAIR, XID
 from nodevet.hub.options import HubOptions
 from nodevet.hub.storage import tables
 
-ONE_TIME = 3600  # seconds; one failure often opens several faults
+SAME_FAILURE_WITHIN = 3600  # seconds; one failure often opens several faults
 
 
-class Mark(NamedTuple):
+class FaultTally(NamedTuple):
     second: int
     kind: str
     node: str
@@ -22,7 +22,7 @@ class Mark(NamedTuple):
 
 
 @dataclass
-class Past:
+class FaultHistory:
     outs: Counter[str] = field(default_factory=Counter)  # by the first cause
     xids: set[str] = field(default_factory=set)
     repairs: int = 0
@@ -30,48 +30,52 @@ class Past:
     excused: bool = False  # its latest fault, and so the repairs that follow
 
 
-def marks(connection: sa.Connection, day: int) -> list[Mark]:
+def read_tallies(connection: sa.Connection, day: int) -> list[FaultTally]:
     c = tables.tallies.c
     wanted = sa.func.substr(c.what, 1, 3).in_([kind[:3] for kind in (OUT, XID, REPAIR)])
     rows = connection.execute(sa.select(c.node, c.what).where(c.day == day, wanted))
-    return [Mark(int(second), kind, node, cause) for node, what in rows for kind, second, cause in [what.split(" ", 2)]]
+    return [
+        FaultTally(int(second), kind, node, cause)
+        for node, what in rows
+        for kind, second, cause in [what.split(" ", 2)]
+    ]
 
 
-def pasts(all_marks: Iterable[Mark], options: HubOptions) -> dict[str, Past]:
-    ordered = sorted(all_marks)
-    crowded = set(_crowded(ordered, options.incident_nodes, options.incident_within))
-    found: dict[str, Past] = {}
-    for mark in ordered:
-        past = found.get(mark.node) or found.setdefault(mark.node, Past())
-        if mark.kind == REPAIR:
-            past.repairs += not past.excused
+def histories(tallies: Iterable[FaultTally], options: HubOptions) -> dict[str, FaultHistory]:
+    ordered = sorted(tallies)
+    in_bursts = set(_in_bursts(ordered, options.incident_nodes, options.incident_within))
+    found: dict[str, FaultHistory] = {}
+    for tally in ordered:
+        history = found.get(tally.node) or found.setdefault(tally.node, FaultHistory())
+        if tally.kind == REPAIR:
+            history.repairs += not history.excused
             continue
-        if mark.kind == OUT:
-            past.excused = mark in crowded
-        if mark in crowded:
+        if tally.kind == OUT:
+            history.excused = tally in in_bursts
+        if tally in in_bursts:
             continue
-        if mark.cause.startswith("xid-"):
-            past.xids.add(mark.cause.removeprefix("xid-"))
-        if mark.kind == OUT and mark.second - past.last_out >= ONE_TIME:
-            past.outs[mark.cause] += 1
-            past.last_out = mark.second
+        if tally.cause.startswith("xid-"):
+            history.xids.add(tally.cause.removeprefix("xid-"))
+        if tally.kind == OUT and tally.second - history.last_out >= SAME_FAILURE_WITHIN:
+            history.outs[tally.cause] += 1
+            history.last_out = tally.second
     return found
 
 
-def _crowded(ordered: Iterable[Mark], least: int, within: float) -> Iterator[Mark]:
+def _in_bursts(ordered: Iterable[FaultTally], least: int, within: float) -> Iterator[FaultTally]:
     """By the rule for incidents. Those can't serve: they close, and none opens for what happens while no hub runs."""
-    runs: dict[str, list[list[Mark]]] = {}
-    for mark in ordered:
-        if mark.kind != REPAIR:
-            own = runs.setdefault(mark.cause, [])
-            if not own or mark.second - own[-1][-1].second > within:
+    runs: dict[str, list[list[FaultTally]]] = {}
+    for tally in ordered:
+        if tally.kind != REPAIR:
+            own = runs.setdefault(tally.cause, [])
+            if not own or tally.second - own[-1][-1].second > within:
                 own.append([])
-            own[-1].append(mark)
+            own[-1].append(tally)
     for run in (run for own in runs.values() for run in own if len(run) >= least):
         start, present = 0, Counter[str]()
-        for mark in run:
-            present[mark.node] += 1
-            while mark.second - run[start].second > within:
+        for tally in run:
+            present[tally.node] += 1
+            while tally.second - run[start].second > within:
                 present -= Counter([run[start].node])
                 start += 1
             if len(present) >= least:

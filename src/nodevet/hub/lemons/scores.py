@@ -4,18 +4,20 @@ import math
 from collections.abc import Collection, Mapping
 
 from nodevet.api.insights import Lemon
-from nodevet.hub.lemons.faults import Past
+from nodevet.hub.lemons.faults import FaultHistory
 from nodevet.hub.lemons.jobs import Comparison, Outcomes
 
 THRESHOLD = 4.5  # this and the weights were chosen on seeds 0 to 9 of tests/lemon_fleet.py
 USUAL = 0.3  # the least that is expected of any count: in a spotless fleet, one failure is still only bad luck
 # A failure brings Xids and a repair with it, so those count for less.
 WEIGHTS = (1.0, 0.3, 0.1)  # times taken out, Xids, repairs
-JOBS_WORTH_A_WORD = 2.0
+MENTION_JOBS_FROM = 2.0
 
 
-def rank(nodes: Collection[str], pasts: Mapping[str, Past], outcomes: Mapping[str, Outcomes]) -> list[Lemon]:
-    counts = {name: (p.outs.total(), len(p.xids), p.repairs) for name, p in pasts.items() if name in nodes}
+def rank(
+    nodes: Collection[str], histories: Mapping[str, FaultHistory], outcomes: Mapping[str, Outcomes]
+) -> list[Lemon]:
+    counts = {name: (p.outs.total(), len(p.xids), p.repairs) for name, p in histories.items() if name in nodes}
     sums = [sum(each[part] for each in counts.values()) for part in range(len(WEIGHTS))]
     lemons = []
     for name in counts.keys() | outcomes.keys():
@@ -25,8 +27,8 @@ def rank(nodes: Collection[str], pasts: Mapping[str, Past], outcomes: Mapping[st
         ran = outcomes.get(name)
         for_jobs = _jobs_surprise(ran.weighed) if ran else 0
         if score + for_jobs >= THRESHOLD:
-            reasons = _faults(pasts.get(name, Past()), usual[0])
-            if ran and for_jobs >= JOBS_WORTH_A_WORD:
+            reasons = _faults(histories.get(name, FaultHistory()), usual[0])
+            if ran and for_jobs >= MENTION_JOBS_FROM:
                 reasons.insert(0 if for_jobs > score else len(reasons), _jobs(ran))
             lemons.append(Lemon(node=name, score=round(score + for_jobs, 1), reasons=tuple(reasons)))
     return sorted(lemons, key=lambda lemon: (-lemon.score, lemon.node))
@@ -46,16 +48,16 @@ def _jobs_surprise(ran: Comparison) -> float:
     return sum(seen * math.log(seen / usual) for seen, usual in pairs if seen > 0)
 
 
-def _faults(past: Past, usual: float) -> list[str]:
+def _faults(history: FaultHistory, usual: float) -> list[str]:
     reasons = []
-    if past.outs:
-        causes = ", ".join(cause for cause, _ in past.outs.most_common(3)) + " and more" * (len(past.outs) > 3)
-        reasons.append(f"taken out {_times(past.outs.total())} ({causes}) where its peers average {usual:.1f}")
-    if xids := sorted(past.xids, key=lambda xid: (len(xid), xid)):
+    if history.outs:
+        causes = ", ".join(cause for cause, _ in history.outs.most_common(3)) + " and more" * (len(history.outs) > 3)
+        reasons.append(f"taken out {_times(history.outs.total())} ({causes}) where its peers average {usual:.1f}")
+    if xids := sorted(history.xids, key=lambda xid: (len(xid), xid)):
         listed = ", ".join(xids[:10]) + " and more" * (len(xids) > 10)
         reasons.append(f"{len(xids)} different Xids ({listed})" if xids[1:] else f"Xid {listed}")
-    if past.repairs:
-        reasons.append(f"reset or rebooted {_times(past.repairs)}")
+    if history.repairs:
+        reasons.append(f"reset or rebooted {_times(history.repairs)}")
     return reasons
 
 

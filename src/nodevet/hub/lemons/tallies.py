@@ -10,7 +10,7 @@ import msgspec
 
 from nodevet.api.fleet import SILENT, NodeEvent
 from nodevet.hub.records import INCIDENTS, NODES, NodeRecord, cause_of
-from nodevet.hub.storage import Turn, tables
+from nodevet.hub.storage import Transaction, tables
 from nodevet.hub.storage.database import upsert
 from nodevet.model import Culprit, EventType, Severity, one_line
 
@@ -21,37 +21,37 @@ OUT, XID, REPAIR = "out", "xid", "repair"
 _decode = msgspec.json.Decoder(NodeEvent).decode
 
 
-def tally(turn: Turn) -> None:
+def count_events(tx: Transaction) -> None:
     counts: Counter[tuple[int, str, str]] = Counter()
-    nodes = turn[NODES]
-    for row in turn.events:
-        if not (node := nodes.get(row["node"])) or node.in_maintenance(turn.now):
+    nodes = tx[NODES]
+    for row in tx.events:
+        if not (node := nodes.get(row["node"])) or node.in_maintenance(tx.now):
             continue
         event, second = _decode(row["data"]), int(row["time"])
         if event.type is EventType.JOB:
-            if what := _job(turn, event):
+            if what := _job_tally(tx, event):
                 counts.update((second // DAY, name, what) for name in (event.node, FLEET))
-        elif kind := _mark(event, node):
+        elif kind := _fault_kind(event, node):
             cause = cause_of(event)
             counts[second // DAY, event.node, f"{kind} {second} {cause}"] += 1
     rows = [{"day": day, "node": name, "what": what, "count": count} for (day, name, what), count in counts.items()]
     if rows:
-        upsert(turn.connection, tables.tallies, rows, adding=True)
+        upsert(tx.connection, tables.tallies, rows, adding=True)
 
 
-def _job(turn: Turn, event: NodeEvent) -> str:
+def _job_tally(tx: Transaction, event: NodeEvent) -> str | None:
     if event.status is None or event.culprit is Culprit.SHARED:
-        return ""
-    if event.culprit is Culprit.NODE and any(event.node in each.nodes for each in turn[INCIDENTS].values()):
-        return ""
+        return None
+    if event.culprit is Culprit.NODE and any(event.node in each.nodes for each in tx[INCIDENTS].values()):
+        return None
     return (FAILED if event.status else PASSED) + one_line(event.user or event.by, 100)
 
 
-def _mark(event: NodeEvent, node: NodeRecord) -> str:
+def _fault_kind(event: NodeEvent, node: NodeRecord) -> str | None:
     if event.type is EventType.ACTION:
         unexpected = event.code == SILENT and SILENT in node.causes
-        return OUT if unexpected else REPAIR if event.code == "repair" else ""
+        return OUT if unexpected else REPAIR if event.code == "repair" else None
     worse = event.type is EventType.CHANGED and event.was is Severity.WARNING
     if not (worse or event.type is EventType.OPENED) or event.shared or event.observed or event.silenced:
-        return ""
-    return OUT if event.severity is Severity.CRITICAL else XID if event.code.startswith("xid-") else ""
+        return None
+    return OUT if event.severity is Severity.CRITICAL else XID if event.code.startswith("xid-") else None

@@ -12,32 +12,38 @@ from nodevet.hub import cliques, history, status
 from nodevet.hub.core import Hub
 from nodevet.hub.page.render import TEMPLATES
 from nodevet.hub.privacy import public_history
-from nodevet.hub.records import INCIDENTS, NODES, ORDERS, PERMITS, TIES
+from nodevet.hub.records import CONNECTIONS, INCIDENTS, NODES, ORDERS, PERMITS
 
 EVENTS = 100
-PATIENCE = 2.0  # seconds, for the timeline
+TIMELINE_TIMEOUT = 2.0  # seconds, for the timeline
 
 
-async def news(hub: Hub, name: str, cursor: str = "", *, guest: bool = False) -> tuple[str, str]:
+async def render_facts(hub: Hub, name: str, cursor: str = "", *, guest: bool = False) -> tuple[str, str]:
     """A cursor, and the HTML unless `cursor` says that the viewer has it."""
     view = hub.view
     node, permit = view[NODES].get(name), view[PERMITS].get(name)
     incidents = [(each, len(each.nodes)) for each in view[INCIDENTS].values() if name in each.nodes]
     # Each new event comes with a change to one of these.
-    shown = node, permit, view[TIES].get(name), view[ORDERS].get(name), [(i.id, i.agreed_by, n) for i, n in incidents]
+    shown = (
+        node,
+        permit,
+        view[CONNECTIONS].get(name),
+        view[ORDERS].get(name),
+        [(i.id, i.agreed_by, n) for i, n in incidents],
+    )
     if (stamp := str(zlib.crc32(msgspec.json.encode(shown)))) == cursor:
         return stamp, ""
-    clique = node and cliques.place(view, name)
+    clique = node and cliques.clique_of(view, name)
     timeline: History | None = None
     try:
-        async with asyncio.timeout(PATIENCE):
-            query = partial(history.page, nodes=[name], limit=EVENTS, newest_first=True, jobs=False)
+        async with asyncio.timeout(TIMELINE_TIMEOUT):
+            query = partial(history.read_page, nodes=[name], limit=EVENTS, newest_first=True, jobs=False)
             timeline = await hub.store.read(query)
     except (StoreError, TimeoutError):
         stamp = ""
     return stamp, TEMPLATES.get_template("facts.html").render(
         name=name,
-        node=node and status.of_node(node, guest=guest),
+        node=node and status.node_status(node, guest=guest),
         clique=clique,
         permit=permit,
         incidents=incidents,

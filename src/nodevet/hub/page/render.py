@@ -24,7 +24,7 @@ HEADERS = {
 ASSETS = {path.name: path.read_bytes() for path in (_HERE / "static").iterdir()}
 
 
-def short(clique: str) -> str:
+def short_clique_name(clique: str) -> str:
     """A clique's name is a UUID and a number."""
     cluster, dot, number = one_line(clique, 64).rpartition(".")
     return f"{cluster[:8]}.{number}" if dot and len(cluster) == 36 else one_line(clique, 64)
@@ -50,7 +50,7 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters |= {"line": one_line, "short": short, "utc": _utc, "number": "{:,}".format}
+TEMPLATES.filters |= {"line": one_line, "short": short_clique_name, "utc": _utc, "number": "{:,}".format}
 TEMPLATES.globals |= {
     "STATES": STATES,
     "fleet_command": _command,

@@ -10,7 +10,8 @@ from nodevet.errors import NotPermitted
 from nodevet.hub.core import Hub
 from nodevet.hub.page import render
 from nodevet.hub.server import http
-from nodevet.hub.server.access import Unknown
+from nodevet.hub.server.access import Unauthenticated
+from nodevet.runtime.text import decode_text
 
 COOKIE = "__Host-nodevet"
 LASTS = 30 * 86400  # seconds
@@ -19,12 +20,12 @@ _TOKEN = re.compile(r"[\w.~+/=-]{1,256}", re.ASCII)
 _OURS = re.compile(r"/nodes/[\w.-]+")
 
 
-def reading(request: Request) -> Hub:
-    return http.reading(request, request.cookies.get(COOKIE, ""))
+def hub_for_reader(request: Request) -> Hub:
+    return http.hub_for_reader(request, request.cookies.get(COOKIE, ""))
 
 
 def is_guest(request: Request) -> bool:
-    return http.visitor(request, request.cookies.get(COOKIE, "")).guest
+    return http.principal(request, request.cookies.get(COOKIE, "")).guest
 
 
 def form(then: str, problem: str = "", code: int = 401) -> Response:
@@ -38,12 +39,13 @@ async def sign_in(request: Request) -> Response:
         if len(data := data + chunk) > MAX_FORM:
             return form("/", "that is too long for a token", 400)
     fields = {key: values[0] for key, values in parse_qs(data.decode(errors="replace")).items()}
-    token, then = fields.get("token", "").replace("\ufeff", "").strip(), fields.get("then", "")
+    token = decode_text(fields.get("token", "").strip().encode(), "replace").strip()  # pasted from a file
+    then = fields.get("then", "")
     then = then if _OURS.fullmatch(then) else "/"
     try:
         if not _TOKEN.fullmatch(token):
-            raise Unknown("that is not a token; paste the one line of your .token file")
-        http.reading(request, token)
+            raise Unauthenticated("that is not a token; paste the one line of your .token file")
+        http.hub_for_reader(request, token)
     except NotPermitted as error:
         return form(then, str(error))
     response = RedirectResponse(then, 303, render.HEADERS)

@@ -13,6 +13,7 @@ from nodevet.api.serving.callers import Caller
 from nodevet.errors import BadInput, NotPermitted
 from nodevet.hub.credentials import digest
 from nodevet.model import one_line
+from nodevet.runtime.text import decode_text
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +25,12 @@ class Role(StrEnum):
     OPERATOR = "operator"
 
 
-class Unknown(NotPermitted):
+class Unauthenticated(NotPermitted):
     """No credentials, or none that we know."""
 
 
 @dataclass(frozen=True)
-class Visitor:
+class Principal:
     name: str
     role: Role
     nodes: tuple[str, ...] = ()
@@ -53,31 +54,32 @@ class Visitor:
         if not (self.role is Role.FLEET or name in self.nodes or (self.local and self.role is Role.OPERATOR)):
             raise NotPermitted(f"{self.name} may not speak for {name}")
 
-    async def signature(self) -> str:
+    async def display_name(self) -> str:
         return await self.local.name() if self.local else self.name
 
 
-def on_socket(caller: Caller) -> Visitor:
-    return Visitor(caller.id, Role.OPERATOR if caller.operator else Role.READER, local=caller)
+def on_socket(caller: Caller) -> Principal:
+    return Principal(caller.id, Role.OPERATOR if caller.operator else Role.READER, local=caller)
 
 
-def with_certificate(certificate: dict[str, Any]) -> Visitor:
+def with_certificate(certificate: dict[str, Any]) -> Principal:
     names = [value for key, value in certificate.get("subjectAltName", ()) if key == "DNS"]
     names = names or [value for part in certificate.get("subject", ()) for key, value in part if key == "commonName"]
-    return Visitor(f"the certificate of {one_line(','.join(names), 64)}", Role.NODE, tuple(map(str.lower, names)))
+    return Principal(f"the certificate of {one_line(','.join(names), 64)}", Role.NODE, tuple(map(str.lower, names)))
 
 
-class Keys:
+class HubCredentials:
     """The folder that `hub credentials` made for the hub. Its tokens are read again when they change."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._tokens: dict[str, Visitor] = {}
-        self._read: object = None
+        self._tokens: dict[str, Principal] = {}
+        self._version: object = None
 
     def context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.verify_mode, context.num_tickets = ssl.CERT_OPTIONAL, 0
+        context.verify_mode = ssl.CERT_OPTIONAL
+        context.num_tickets = 0
         context.set_alpn_protocols(["http/1.1", "h2"])  # so browsers get the first, and gRPC the only one it knows
         file = self._folder / "hub.pem"
         try:
@@ -89,25 +91,27 @@ class Keys:
             ) from None
         return context
 
-    def bearer(self, token: str) -> Visitor:
+    def check_token(self, token: str) -> Principal:
         file = self._folder / "tokens"
         try:
             info = os.stat(file)
-            if self._read != (version := (info.st_ino, info.st_mtime_ns, info.st_size)):
-                self._tokens, self._read = _parse(file), version
+            if self._version != (version := (info.st_ino, info.st_mtime_ns, info.st_size)):
+                self._tokens = _read_tokens(file)
+                self._version = version
         except OSError:
-            self._tokens, self._read = {}, None
-        if not (visitor := self._tokens.get(digest(token.strip()))):
-            raise Unknown("the hub does not know this token")
-        return visitor
+            self._tokens = {}
+            self._version = None
+        if not (principal := self._tokens.get(digest(token.strip()))):
+            raise Unauthenticated("the hub does not know this token")
+        return principal
 
 
-def _parse(file: Path) -> dict[str, Visitor]:
+def _read_tokens(file: Path) -> dict[str, Principal]:
     tokens = {}
-    for number, line in enumerate(file.read_text("utf-8-sig", "replace").splitlines(), 1):
+    for number, line in enumerate(decode_text(file.read_bytes(), "replace").splitlines(), 1):
         words = line.partition("#")[0].split()
         if len(words) == 3 and words[0].lower() in (Role.FLEET, Role.READER, Role.OPERATOR):
-            tokens[words[2].lower()] = Visitor(one_line(words[1], 64), Role(words[0].lower()))
+            tokens[words[2].lower()] = Principal(one_line(words[1], 64), Role(words[0].lower()))
         elif words:
             log.warning("%s, line %d: not a role, a name and a digest; it is passed over", file, number)
     return tokens

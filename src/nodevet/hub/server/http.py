@@ -7,12 +7,13 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
+from nodevet.api.wire import from_json
 from nodevet.errors import BadInput, NotPermitted, StoreError
 from nodevet.hub.core import Hub
-from nodevet.hub.server.access import Unknown, Visitor
+from nodevet.hub.server.access import Principal, Unauthenticated
 
 MAX_BODY = 1 << 20
-STATUSES = {Unknown: 401, NotPermitted: 403, BadInput: 400, StoreError: 503}
+STATUSES = {Unauthenticated: 401, NotPermitted: 403, BadInput: 400, StoreError: 503}
 T = TypeVar("T")
 
 
@@ -21,9 +22,9 @@ def hub_of(request: Request) -> Hub:
     return hub
 
 
-def visitor(request: Request, token: str = "") -> Visitor:
+def principal(request: Request, token: str = "") -> Principal:
     """`token` stands in for the header."""
-    found: Visitor = request.state.connection.visitor(request.headers.get("authorization") or token)
+    found: Principal = request.state.connection.authenticate(request.headers.get("authorization") or token)
     # Through a tunnel to the socket, a site that points its own name at 127.0.0.1 could read the fleet.
     name = request.headers.get("host", "").lower().partition(":")[0]
     if found.local and "." in name and not re.fullmatch(r"[\d.]+|.*\.localhost", name):
@@ -31,12 +32,12 @@ def visitor(request: Request, token: str = "") -> Visitor:
     return found
 
 
-def reading(request: Request, token: str = "") -> Hub:
-    visitor(request, token).require_reader()
+def hub_for_reader(request: Request, token: str = "") -> Hub:
+    principal(request, token).require_reader()
     return hub_of(request)
 
 
-async def body(request: Request, into: type[T]) -> T:
+async def read_body(request: Request, into: type[T]) -> T:
     # A tunnel to the socket makes a browser an operator, and any site could then post through it.
     if "origin" in request.headers:
         raise NotPermitted("web pages may not change the fleet")
@@ -45,7 +46,7 @@ async def body(request: Request, into: type[T]) -> T:
         if len(data := data + chunk) > MAX_BODY:
             raise BadInput("a request may have at most 1 MiB")
     try:
-        return msgspec.json.decode(data or b"{}", type=into)
+        return from_json(data or b"{}", into)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadInput(f"the request's JSON is wrong: {error}") from None
 
@@ -54,5 +55,5 @@ def json(value: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, {"cache-control": "no-store"}, "application/json")
 
 
-async def refusal(request: Request, error: Exception) -> Response:
+async def error_response(request: Request, error: Exception) -> Response:
     return json({"error": str(error)}, next(STATUSES[kind] for kind in STATUSES if isinstance(error, kind)))

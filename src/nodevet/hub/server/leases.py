@@ -38,30 +38,34 @@ class LeaseApi:
         ]
 
     async def _list(self, request: Request) -> Response:
-        hub, pool = http.reading(request), request.query_params.get("pool", "")
+        hub, pool = http.hub_for_reader(request), request.query_params.get("pool", "")
         began, last = self._watched.get(pool := pool_named(pool), (0.0, -SETTLE))
         began = began if (clock := time.monotonic()) - last < SETTLE else clock
-        leases = pools.of_pool(hub.view, pool)
+        leases = pools.leases_of(hub.view, pool)
         self._watched |= {pool: (began, clock)} if leases else {}
-        if any(pools.overdue(lease, hub.store.now()) and clock - began > min(lease.within, SETTLE) for lease in leases):
+        if any(
+            pools.is_overdue(lease, hub.store.now()) and clock - began > min(lease.within, SETTLE) for lease in leases
+        ):
             await hub.store.change(partial(pools.expire, pool=pool))
         # In a turn, so that it has what another hub did a moment ago.
-        return http.json(Leases(leases=await hub.store.change(partial(pools.of_pool, pool=pool))))
+        return http.json(Leases(leases=await hub.store.change(partial(pools.leases_of, pool=pool))))
 
     async def _change(self, step: Callable[..., Leases], request: Request) -> Response:
-        http.visitor(request).require_operator()
-        return http.json(await self._hub.store.change(partial(step, wish=await http.body(request, LeaseRequest))))
+        http.principal(request).require_operator()
+        return http.json(
+            await self._hub.store.change(partial(step, request=await http.read_body(request, LeaseRequest)))
+        )
 
     async def _report(self, request: Request) -> Response:
-        visitor, hub = http.visitor(request), self._hub
-        said = await http.body(request, HostReport)
-        if not NAME.fullmatch(host := said.host.lower()):
-            raise BadInput(f"{said.host[:80]!r} is not a node's name")
-        visitor.require_node(host)
-        await hub.store.change(partial(pools.report, said=said))
+        principal, hub = http.principal(request), self._hub
+        report = await http.read_body(request, HostReport)
+        if not NAME.fullmatch(host := report.host.lower()):
+            raise BadInput(f"{report.host[:80]!r} is not a node's name")
+        principal.require_node(host)
+        await hub.store.change(partial(pools.record_report, report=report))
         lease = hub.view[LEASES].get(host)
-        if (lease.id if lease else "") == said.lease:
-            await set_or_after(self._waiting.setdefault(host, asyncio.Event()), min(said.wait, pools.LONGEST_WAIT))
+        if (lease.id if lease else "") == report.lease:
+            await set_or_after(self._waiting.setdefault(host, asyncio.Event()), min(report.wait, pools.LONGEST_WAIT))
         return http.json(Leases(leases=tuple(filter(None, [hub.view[LEASES].get(host)]))))
 
     def _wake(self, changes: Changes) -> None:

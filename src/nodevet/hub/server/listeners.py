@@ -6,6 +6,7 @@ import contextlib
 import logging
 import resource
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 
 from grpclib.health.service import Health
 from grpclib.reflection.service import ServerReflection
@@ -18,11 +19,12 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from nodevet.api.serving import sockets
+from nodevet.api.serving.connections import ConnectionTable
 from nodevet.api.serving.grpc import Grpc
 from nodevet.hub.core import Hub
 from nodevet.hub.server import http
-from nodevet.hub.server.access import Keys
-from nodevet.hub.server.connections import Connection, Connections
+from nodevet.hub.server.access import HubCredentials
+from nodevet.hub.server.connections import HubConnection
 from nodevet.hub.server.service import HubService
 
 MAX_MESSAGE = 1 << 20
@@ -39,21 +41,21 @@ async def serving(hub: Hub, routes: Sequence[BaseRoute]) -> AsyncIterator[None]:
     app = Starlette(routes=routes)
     app.state.hub = hub
     for kind in http.STATUSES:
-        app.add_exception_handler(kind, http.refusal)
+        app.add_exception_handler(kind, http.error_response)
     app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
     config = Config(app, ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False)
-    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # it warns of each malformed request
-    keys, state = Keys(options.credentials or options.state_dir / "credentials/hub"), ServerState()
-    connections = Connections(
-        keys, options.operator_group, grpc.protocol, lambda each: H11Protocol(config, state, {"connection": each})
-    )
+    http_log = logging.getLogger("uvicorn.error")
+    http_log.setLevel(logging.ERROR)  # it warns of each malformed request
+    credentials = HubCredentials(options.credentials or options.state_dir / "credentials/hub")
+    table, state = ConnectionTable(), ServerState()
+
+    def http_protocol(connection: HubConnection) -> asyncio.Protocol:
+        return H11Protocol(config, state, {"connection": connection})
+
+    connect = partial(HubConnection, table, credentials, options.operator_group, grpc.protocol, http_protocol)
     with contextlib.ExitStack() as stack:
-        stack.callback(connections.close)
-        stack.callback(
-            logging.getLogger("uvicorn.error").setLevel, logging.CRITICAL
-        )  # of the requests that we cut short
+        stack.callback(table.close)
+        stack.callback(http_log.setLevel, logging.CRITICAL)  # it would report the requests that we cut short
         for endpoint in filter(None, (options.endpoint, options.listen)):
-            await sockets.listen(
-                stack, endpoint, lambda: Connection(connections), keys.context() if endpoint.host else None
-            )
+            await sockets.listen(stack, endpoint, connect, credentials.context() if endpoint.host else None)
         yield

@@ -5,62 +5,57 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 from google.protobuf import json_format
+from msgspec.structs import replace
 
-from nodevet.api.fleet import Disruption, stand_in
+from nodevet.api.fleet import skipped_event
 from nodevet.api.v1 import agent_pb2
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.api.wire import from_message
 from nodevet.errors import BadInput
 from nodevet.hub import nodes
-from nodevet.hub.records import Standing
-from nodevet.model import Event, State, Verdict, one_line
+from nodevet.hub.records import NodeReport
+from nodevet.model import Event, Remedy, State, Verdict, one_line
 
 MAX_EVENTS, MAX_PARTS = 100, 5000  # in one message; of each kind in one verdict
 _UNREADABLE = msgspec.ValidationError, json_format.Error, ValueError, OverflowError
 
 
-def agent(hello: pb.Hello, peer: str) -> str:
+def describe_agent(hello: pb.Hello, peer: str) -> str:
     """Where an agent runs, for people."""
     parts = hello.host and f"host {one_line(hello.host, 64)}", peer, hello.boot_id and f"boot {hello.boot_id[:8]}"
     return one_line(", ".join(filter(None, parts)))
 
 
-def standing(message: pb.Standing, hello: pb.Hello, skew: timedelta, now: datetime) -> Standing:
-    said = message.verdict
-    for parts in (said.checks, said.faults, said.gpus, said.waiting_for, said.silences):
+def read_report(message: pb.Standing, hello: pb.Hello, skew: timedelta, now: datetime) -> NodeReport:
+    sent = message.verdict
+    for parts in (sent.checks, sent.faults, sent.gpus, sent.waiting_for, sent.silences):
         del parts[MAX_PARTS:]
     try:
-        verdict = from_message(said, Verdict)
+        verdict = from_message(sent, Verdict)
     except _UNREADABLE as error:
-        state = State(said.state) if said.state in tuple(State) else State.UNHEALTHY
-        reason = f"{one_line(said.reason)} (the hub can't read the rest, and may be older than the agent: {error})"
-        verdict = Verdict(node="", state=state, reason=one_line(reason, 1000))
-    return Standing(
-        verdict=nodes.corrected(verdict, hello.node.lower(), skew, now),
+        reason = one_line(f"{one_line(sent.reason)} (the hub can't read the rest: {error})", 1000)
+        verdict = from_message(agent_pb2.Verdict(state=sent.state, remedy=Remedy.NONE, reason=reason), Verdict)
+    if verdict.state != sent.state and any(fault.stops_work for fault in verdict.faults):
+        verdict = replace(verdict, state=State.UNHEALTHY)  # the faults of a pending node would not be notified
+    return NodeReport(
+        verdict=nodes.normalize_verdict(verdict, hello.node.lower(), skew, now),
         labels=dict(list(message.labels.items())[:MAX_PARTS]),
         version=one_line(hello.version, 64),
         boot_id=one_line(hello.boot_id, 64),
     )
 
 
-def events(message: pb.NodeMessage, now: datetime) -> list[Event]:
+def read_events(message: pb.NodeMessage, now: datetime) -> list[Event]:
     if len(message.events) > MAX_EVENTS:
         raise BadInput(f"a message may have at most {MAX_EVENTS} events")
-    return [_event(each, now) for each in message.events]
+    return [_read_event(each, now) for each in message.events]
 
 
-def action(message: pb.NodeMessage) -> Disruption | None:
-    try:
-        return Disruption(message.permit_for) if message.permit_for else None
-    except ValueError as error:
-        raise BadInput(one_line(f"the hub can't read this, and may be older than the agent: {error}")) from None
-
-
-def _event(message: agent_pb2.Event, now: datetime) -> Event:
+def _read_event(message: agent_pb2.Event, now: datetime) -> Event:
     try:
         return from_message(message, Event)
     except _UNREADABLE as error:
         time = now
         with contextlib.suppress(ValueError, OverflowError):
             time = message.time.ToDatetime(UTC)
-        return stand_in(message.id, time, one_line(f"the hub can't read it ({error}): {message.message}"))
+        return skipped_event(message.id, time, one_line(f"the hub can't read it ({error}): {message.message}"))

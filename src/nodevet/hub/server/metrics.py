@@ -14,24 +14,26 @@ from nodevet import __version__
 from nodevet.api.fleet import STATES, Disruption
 from nodevet.hub import brake, notices
 from nodevet.hub.core import Hub
-from nodevet.hub.records import INCIDENTS, NODES, PERMITS, TIES
+from nodevet.hub.records import CONNECTIONS, INCIDENTS, NODES, PERMITS
 from nodevet.hub.server import http
 from nodevet.model import Remedy, as_code
-from nodevet.notify.outbox import Progress, latest
+from nodevet.notify.outbox import Progress, last_number
 
 MAX_CODES = 50
 
 
-class _Metrics(Collector):
+class HubCollector(Collector):
     def __init__(self, hub: Hub, targets: list[str]) -> None:
-        self._hub, self._targets, self._now = hub, targets, hub.store.now()
+        self._hub = hub
+        self._targets = targets
+        self._now = hub.store.now()
 
     def collect(self) -> Iterator[Metric]:
         hub = self._hub
-        yield _by("info", "The hub's version.", "version", {__version__: 1})
-        yield _one("database_up", "Whether this hub can use its database.", not hub.store.trouble)
-        ours = sum(tie.hub == hub.id for tie in hub.view[TIES].values())
-        yield _one("attached_nodes", "Nodes that report to this hub.", ours)
+        yield _labelled("info", "The hub's version.", "version", {__version__: 1})
+        yield _gauge("database_up", "Whether this hub can use its database.", not hub.store.trouble)
+        ours = sum(conn.hub == hub.id for conn in hub.view[CONNECTIONS].values())
+        yield _gauge("attached_nodes", "Nodes that report to this hub.", ours)
         yield from self._nodes()
         yield from self._brake()
         yield from self._notifications()
@@ -46,54 +48,54 @@ class _Metrics(Collector):
             if node.usable or node.unconfirmed:
                 continue
             planned += node.in_maintenance(self._now)
-            if notices.excused(node, view[PERMITS].get(name), self._now, within):
+            if notices.seconds_excused(node, view[PERMITS].get(name), self._now, within):
                 continue
             late += bool(node.maintenance)
             unplanned[node.state] += 1
             if stopping := {as_code(fault.code) for fault in node.verdict.faults if fault.stops_work}:
                 remedies[node.verdict.remedy] += 1
                 codes.update(stopping)
-        yield _by("nodes", "Nodes in each state.", "state", states)
-        yield _by(
+        yield _labelled("nodes", "Nodes in each state.", "state", states)
+        yield _labelled(
             "nodes_out", "Nodes that take no work, unless maintenance or a reboot explains it.", "state", unplanned
         )
-        yield _one("nodes_in_maintenance", "Nodes in maintenance.", planned)
-        yield _one("nodes_not_returned", "Nodes that are not back in time after maintenance.", late)
+        yield _gauge("nodes_in_maintenance", "Nodes in maintenance.", planned)
+        yield _gauge("nodes_not_returned", "Nodes that are not back in time after maintenance.", late)
         behind = sum(bool(node.verdict.reload_error) for node in view[NODES].values())
-        yield _one("nodes_reload_failed", "Nodes that run on their last good configuration.", behind)
+        yield _gauge("nodes_reload_failed", "Nodes that run on their last good configuration.", behind)
         clashes = sum(bool(node.name_clash) for node in view[NODES].values())
-        yield _one("name_clashes", "Names under which several agents report.", clashes)
-        yield _by("nodes_needing", "Nodes that are out with a fault, by their remedy.", "remedy", remedies)
+        yield _gauge("name_clashes", "Names under which several agents report.", clashes)
+        yield _labelled("nodes_needing", "Nodes that are out with a fault, by their remedy.", "remedy", remedies)
         common = Counter(dict(codes.most_common(MAX_CODES)))
         common["other"] += codes.total() - common.total()
-        yield _by("faults", "Nodes that are out with a fault of each code.", "code", common)
+        yield _labelled("faults", "Nodes that are out with a fault of each code.", "code", common)
 
     def _brake(self) -> Iterator[Metric]:
-        state = brake.state(self._hub.view, self._now, self._hub.options)
+        state = brake.brake_status(self._hub.view, self._now, self._hub.options)
         view, within = self._hub.view, self._hub.options.return_within
         agreed = Counter(
             "true" if each.agreed_by else "false"
             for each in view[INCIDENTS].values()
-            if not all(notices.excused(view[NODES][n], view[PERMITS].get(n), self._now, within) for n in each.nodes)
+            if not all(
+                notices.seconds_excused(view[NODES][n], view[PERMITS].get(n), self._now, within) for n in each.nodes
+            )
         )
-        yield _by(
-            "incidents",
-            "Open incidents that planned work doesn't explain.",
-            "agreed",
-            {key: agreed[key] for key in ("false", "true")},
-        )
+        counts = {key: agreed[key] for key in ("false", "true")}
+        yield _labelled("incidents", "Open incidents that planned work doesn't explain.", "agreed", counts)
         actions = Counter(permit.action for permit in state.permits)
-        yield _by("permits", "Permits that are held.", "action", {str(each): actions[each] for each in Disruption})
-        yield _one("permits_limit", "How many permits may be held at once.", state.at_once)
-        yield _one("hourly_permits", "Permits granted within the last hour.", state.this_hour)
-        yield _one("hourly_permits_limit", "How many permits may be granted in an hour.", state.per_hour)
-        yield _one("paused", "Whether an operator has paused all disruption.", bool(state.paused))
+        yield _labelled(
+            "permits", "Permits that are held.", "action", {str(each): actions[each] for each in Disruption}
+        )
+        yield _gauge("permits_limit", "How many permits may be held at once.", state.at_once)
+        yield _gauge("hourly_permits", "Permits granted within the last hour.", state.this_hour)
+        yield _gauge("hourly_permits_limit", "How many permits may be granted in an hour.", state.per_hour)
+        yield _gauge("paused", "Whether an operator has paused all disruption.", bool(state.paused))
 
     def _notifications(self) -> Iterator[Metric]:
-        last, known = latest(self._hub.view[notices.NOTICES]), self._hub.view[notices.PROGRESS]
+        last, known = last_number(self._hub.view[notices.NOTICES]), self._hub.view[notices.PROGRESS]
         progress = {name: known.get(name) or Progress(done=last) for name in self._targets}
         waiting = {name: last - each.done for name, each in progress.items()}
-        yield _by("notifications_waiting", "Notifications that a target has yet to get.", "target", waiting)
+        yield _labelled("notifications_waiting", "Notifications that a target has yet to get.", "target", waiting)
         dropped = CounterMetricFamily(
             "nodevet_hub_notifications_dropped", "Notifications that a target never got.", labels=["target"]
         )
@@ -102,11 +104,11 @@ class _Metrics(Collector):
         yield dropped
 
 
-def _one(name: str, meaning: str, value: float) -> Metric:
+def _gauge(name: str, meaning: str, value: float) -> Metric:
     return GaugeMetricFamily(f"nodevet_hub_{name}", meaning, float(value))
 
 
-def _by(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
+def _labelled(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
     gauge = GaugeMetricFamily(f"nodevet_hub_{name}", meaning, labels=[label])
     for text, value in values.items():
         gauge.add_metric([text], value)
@@ -118,7 +120,7 @@ def routes(targets: list[str]) -> list[Route]:
 
     async def scrape(request: Request) -> Response:
         registry = CollectorRegistry()
-        registry.register(_Metrics(http.reading(request), targets))
+        registry.register(HubCollector(http.hub_for_reader(request), targets))
         ProcessCollector(registry=registry)
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

@@ -10,7 +10,7 @@ from grpclib.const import Cardinality, Handler
 from grpclib.server import Stream
 from msgspec.structs import asdict
 
-from nodevet.api.serving.grpc import Service, refusals
+from nodevet.api.serving.grpc import Service, grpc_errors
 from nodevet.api.v1 import agent_pb2
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.api.wire import time_of, to_message
@@ -18,12 +18,12 @@ from nodevet.hub import history, status
 from nodevet.hub.core import Hub
 from nodevet.hub.privacy import public_history
 from nodevet.hub.records import NODES
-from nodevet.hub.server.access import Visitor
-from nodevet.hub.server.attendance import Attendance
+from nodevet.hub.server.access import Principal
+from nodevet.hub.server.agent_streams import AgentStreams
 from nodevet.hub.server.connections import CURRENT
 
 _ATTEND = "/nodevet.v1.Hub/Attend"
-_READER: ContextVar[Visitor] = ContextVar("reader")
+_READER: ContextVar[Principal] = ContextVar("reader")
 
 
 class HubService(Service):
@@ -31,7 +31,7 @@ class HubService(Service):
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._attendance = Attendance(hub)
+        self._streams = AgentStreams(hub)
 
     def __mapping__(self) -> dict[str, Handler]:
         mapping = {path: each._replace(func=partial(_read, each)) for path, each in super().__mapping__().items()}
@@ -40,25 +40,25 @@ class HubService(Service):
     async def Attend(self, stream: "Stream[pb.NodeMessage, pb.HubMessage]") -> None:
         connection = CURRENT.get()
         try:
-            with refusals():
-                await self._attendance.attend(stream, connection.visitor(_authorization(stream)), connection.peer)
+            with grpc_errors():
+                await self._streams.serve(stream, connection.authenticate(_authorization(stream)), connection.peer)
         finally:  # a node that has died would never close it
             asyncio.get_running_loop().call_later(2, connection.abort)
 
     async def GetFleet(self, request: pb.GetFleetRequest) -> AsyncIterator[pb.FleetNode]:
         view = self._hub.view
         for node in [view[NODES][name] for name in status.select(view, request.hosts or "@all")]:
-            verdict = asdict(status.of_node(node, guest=_READER.get().guest))
+            verdict = asdict(status.node_status(node, guest=_READER.get().guest))
             more = {key: verdict.pop(key) for key in ("labels", "since", "version", "name_clash")}
             yield to_message({"verdict": verdict, **more}, pb.FleetNode)
 
     async def GetFleetHistory(self, request: pb.GetFleetHistoryRequest) -> AsyncIterator[pb.FleetEvent]:
         span = [time_of(getattr(request, key)) if request.HasField(key) else None for key in ("since", "until")]
-        names, page = status.with_history(self._hub.view, request.hosts), None
+        names, page = status.select_for_history(self._hub.view, request.hosts), None
         while not page or page.next:
             after = page.next if page else ""
             page = await self._hub.store.read(
-                partial(history.page, nodes=names, since=span[0], until=span[1], after=after)
+                partial(history.read_page, nodes=names, since=span[0], until=span[1], after=after)
             )
             if (reader := _READER.get()).guest:
                 page = public_history(page, reader.name)
@@ -67,8 +67,8 @@ class HubService(Service):
 
 
 async def _read(handler: Handler, stream: Stream[Any, Any]) -> None:
-    with refusals():
-        _READER.set(CURRENT.get().visitor(_authorization(stream)))
+    with grpc_errors():
+        _READER.set(CURRENT.get().authenticate(_authorization(stream)))
         _READER.get().require_reader()
     await handler.func(stream)
 

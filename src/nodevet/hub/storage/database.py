@@ -22,7 +22,7 @@ from nodevet.hub.storage.files import SqliteFiles
 from nodevet.model import one_line
 
 _MIGRATION_LOCK = 0x6E6F6465766574  # "nodevet"
-# A hub that freezes in its turn must not hold up the others.
+# A hub that freezes in a transaction must not hold up the others.
 _POSTGRES_LIMITS = "SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '60s'"
 _CORRUPT = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 log = logging.getLogger(__name__)
@@ -35,10 +35,11 @@ class Database:
         except (sa.exc.ArgumentError, ValueError):
             parsed = sa.URL.create("unknown")  # its own error would quote the password
         self.shared = parsed.get_backend_name().lower() in ("postgres", "postgresql")
-        self.lost = False  # it had to be made anew; the store resets this and the next
+        self.lost = False  # it had to be made anew; `Replica` resets this and the next
         self.suspect = False  # somebody else has changed its files
         self._files: SqliteFiles | None = None
-        self._failed = self._corrupt = False
+        self._failed = False
+        self._corrupt = False
         if "@" in (parsed.host or ""):
             raise BadInput("hub.database: write an @ in the password as %40")
         if self.shared:
@@ -58,19 +59,23 @@ class Database:
         else:
             raise BadInput("hub.database must be a URL such as postgresql://user@host/name or sqlite:////path/hub.db")
 
+    @property
+    def no_answer(self) -> str:
+        return f"cannot use {self.name}: it is locked, or does not answer"
+
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
         if self._files and self._files.damaged():
             raise StoreError(f"cannot use {self.name}: it was deleted, emptied or replaced")
-        with self._errors(), self.engine.begin() as connection:
+        with self._store_errors(), self.engine.begin() as connection:
             yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """A transaction for the one thread that writes. It first mends what it can."""
         try:
-            with self._errors():
-                self._mend()
+            with self._store_errors():
+                self._reconnect_if_needed()
             with self.transaction() as connection:
                 yield connection
             self._failed = False
@@ -80,7 +85,7 @@ class Database:
                     self._files.remember()
 
     @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _store_errors(self) -> Iterator[None]:
         try:
             yield
         except (sa.exc.SQLAlchemyError, OSError, UnicodeError) as error:
@@ -91,19 +96,21 @@ class Database:
             self._corrupt |= code in _CORRUPT
             raise StoreError(one_line(f"cannot use {self.name}: {cause}")) from None
 
-    def _mend(self) -> None:
+    def _reconnect_if_needed(self) -> None:
         """A connection may stay read-only, or hold a deleted file, so a failure is followed by a new one."""
         files = self._files
         try:
             if files:
                 files.lock()
                 if files.damaged() or files.touched() or self._corrupt:
-                    self.suspect = self._failed = self._corrupt = True
+                    self.suspect = True
+                    self._failed = True
+                    self._corrupt = True  # until it is checked
             if not self._failed:
                 return
             if files:
                 self.lost |= files.release(self.engine.dispose)
-                if self._corrupt and not self._is_whole():
+                if self._corrupt and not self._is_intact():
                     files.release(self.engine.dispose)
                     log.error("%s is corrupt, and is now %s", self.name, files.set_aside())
                     self.lost = True
@@ -114,7 +121,7 @@ class Database:
         except BadInput as error:
             raise StoreError(str(error)) from None
 
-    def _is_whole(self) -> bool:
+    def _is_intact(self) -> bool:
         try:
             with self.engine.begin() as connection:
                 return bool(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok")

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from nodevet.api.fleet import NodeEvent, stand_in
+from nodevet.api.fleet import NodeEvent, skipped_event
 from nodevet.hub.storage import tables
-from nodevet.hub.storage.shelves import to_json
+from nodevet.hub.storage.state import to_json
 
-# Errors about a row. A full, locked or absent database raises others, and then the whole turn must fail.
+# Errors about a row. A full, locked or absent database raises others, and then the whole transaction must fail.
 _REFUSALS = sa.exc.DataError, sa.exc.IntegrityError, sa.exc.ProgrammingError, UnicodeError
 
 
@@ -34,6 +34,6 @@ def _try(connection: sa.Connection, rows: list[dict[str, Any]]) -> bool:
 
 def _in_place_of(row: dict[str, Any]) -> dict[str, Any]:
     number = msgspec.json.decode(row["data"])["id"]
-    event = stand_in(number, datetime.fromtimestamp(row["time"], UTC), "the hub's database refused it")
+    event = skipped_event(number, datetime.fromtimestamp(row["time"], UTC), "the hub's database refused it")
     data = to_json(NodeEvent(node=row["node"], **msgspec.structs.asdict(event)))
     return row | {"type": event.type.value, "code": event.code, "data": data}

@@ -29,7 +29,9 @@ def _stat(path: Path) -> _Stat:
 class SqliteFiles:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._log, self._index, self._lock_file = (Path(f"{path}{end}") for end in ("-wal", "-shm", ".lock"))
+        self._log = Path(f"{path}-wal")
+        self._index = Path(f"{path}-shm")
+        self._lock_file = Path(f"{path}.lock")
         self._lock: int | None = None
         self._known: dict[Path, _Stat] = {}  # as we last left them; empty while no connection is open
 

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from nodevet.hub.storage import tables
 from nodevet.hub.storage.database import upsert
-from nodevet.hub.storage.shelves import Changes, Shelf, View, to_json
+from nodevet.hub.storage.state import Changes, RecordTable, View, to_json
 
 _ROW = {"shelf": "database", "name": "identity"}
 
@@ -41,24 +41,24 @@ def restore(
 ) -> tuple[Changes, int]:
     """Makes the records equal to the view, but for the newer ones. Returns those, and how many it had to write."""
     wanted: dict[tuple[str, str], str | None] = {
-        (shelf.name, name): to_json(value) for shelf in Shelf.ALL.values() for name, value in view[shelf].items()
+        (table.name, name): to_json(value) for table in RecordTable.ALL.values() for name, value in view[table].items()
     }
-    news: Changes = {}
+    incoming: Changes = {}
     for row in connection.execute(tables.records.select()).all():
-        if not (shelf := Shelf.ALL.get(row.shelf)):
+        if not (table := RecordTable.ALL.get(row.shelf)):
             continue
         try:
-            value = shelf.decode(row.data) if row.data else None
+            value = table.decode(row.data) if row.data else None
         except msgspec.DecodeError:
             continue
         key = row.shelf, row.name
         if is_newer(row):
-            news.setdefault(shelf, {})[row.name] = value
+            incoming.setdefault(table, {})[row.name] = value
             wanted.pop(key, None)
         elif wanted.setdefault(key, None) == (None if value is None else to_json(value)):
             del wanted[key]
     stamp = {"revision": revision, "written": now}
-    rows = [{"shelf": shelf, "name": name, "data": data, **stamp} for (shelf, name), data in wanted.items()]
+    rows = [{"shelf": table, "name": name, "data": data, **stamp} for (table, name), data in wanted.items()]
     upsert(connection, tables.records, rows)
     connection.execute(tables.fleet.update().values(revision=revision))
-    return news, len(rows)
+    return incoming, len(rows)

@@ -4,12 +4,13 @@ from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Tab
 
 metadata = MetaData()
 
-# One row. Its lock gives writers their turns, so revisions are committed in order.
+# One row. Its lock lets one hub write at a time, so revisions are committed in order.
 fleet = Table(
     "fleet", metadata, Column("id", Integer, primary_key=True), Column("revision", BigInteger, nullable=False)
 )
 
-# The present: what is on each `Shelf`, as JSON. NULL tells the other hubs of a removal.
+# The present: the records of each `RecordTable`, whose name is in `shelf`, as JSON.
+# NULL in `data` tells the other hubs of a removal.
 records = Table(
     "records",
     metadata,

@@ -12,15 +12,15 @@ from nodevet.errors import StoreError
 from nodevet.hub import brake, orders, status
 from nodevet.hub.options import HubOptions
 from nodevet.hub.records import NODES, PERMITS
-from nodevet.hub.storage import HubStore, Turn, tables
+from nodevet.hub.storage import HubStore, Transaction, tables
 from nodevet.hub.storage.database import upsert
-from nodevet.hub.storage.store import REMOVALS_KEPT
+from nodevet.hub.storage.replica import REMOVALS_KEPT
 
 SAMPLE_EVERY = 300  # seconds
 AT_ONCE = 5000  # old events removed in one turn
 
 
-async def attend(store: HubStore, options: HubOptions) -> None:
+async def run_housekeeping(store: HubStore, options: HubOptions) -> None:
     for tick in itertools.count(1):
         await asyncio.sleep(1)
         with contextlib.suppress(StoreError):
@@ -32,20 +32,20 @@ async def attend(store: HubStore, options: HubOptions) -> None:
                     await asyncio.sleep(0.1)
 
 
-def _expire(turn: Turn) -> None:
-    for name in turn[PERMITS]:
-        brake.take_back(turn, name)
+def _expire(tx: Transaction) -> None:
+    for name in tx[PERMITS]:
+        brake.end_permit_if_done(tx, name)
 
 
-def _sample(turn: Turn) -> None:
-    counts = msgspec.json.encode(status.counts(turn[NODES].copy().values())).decode()
-    slot = turn.now.timestamp() // SAMPLE_EVERY * SAMPLE_EVERY
-    upsert(turn.connection, tables.samples, [{"time": slot, "counts": counts}])
+def _sample(tx: Transaction) -> None:
+    counts = msgspec.json.encode(status.count_states(tx[NODES].copy().values())).decode()
+    slot = tx.now.timestamp() // SAMPLE_EVERY * SAMPLE_EVERY
+    upsert(tx.connection, tables.samples, [{"time": slot, "counts": counts}])
 
 
-def _prune(turn: Turn, keep_for: float) -> int:
-    orders.tidy(turn)
-    now, run, records, events = turn.now.timestamp(), turn.connection.execute, tables.records, tables.events
+def _prune(tx: Transaction, keep_for: float) -> int:
+    orders.drop_expired(tx)
+    now, run, records, events = tx.now.timestamp(), tx.connection.execute, tables.records, tables.events
     run(records.delete().where(records.c.data.is_(None), records.c.written < now - REMOVALS_KEPT))
     run(tables.samples.delete().where(tables.samples.c.time < now - keep_for))
     run(tables.tallies.delete().where(tables.tallies.c.day < (now - keep_for) // 86400))

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from nodevet.errors import NoAnswer
-from nodevet.notify import REFUSED, outbox, sending
+from nodevet.notify import outbox, sending
 from nodevet.notify.notice import Notice
 from nodevet.notify.options import Target
 from nodevet.notify.outbox import Outbox, Progress
-from nodevet.notify.sending import Mailing
+from nodevet.notify.sending import DeliveryError, Mailing
 from nodevet.notify.topics import OpenTopics, Topic, compare
 from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
@@ -28,7 +28,7 @@ class OutboxStore(Protocol):
 
     def now(self) -> datetime: ...
 
-    def survey(self) -> OpenTopics: ...
+    def open_topics(self) -> OpenTopics: ...
 
     def read(self) -> tuple[Mapping[str, Topic], Mapping[str, Notice], Mapping[str, Progress]]: ...
 
@@ -38,16 +38,16 @@ class OutboxStore(Protocol):
     async def post(self, mailing: Mailing) -> None:
         """`Outbox.post`, with a survey that is as fresh as the outbox."""
 
-    def next_news(self) -> asyncio.Event:
+    def next_topic_change(self) -> asyncio.Event:
         """Set when the survey may differ."""
 
-    def next_mail(self) -> asyncio.Event:
+    def next_outbox_change(self) -> asyncio.Event:
         """Set when the outbox changes."""
 
 
-class Courier:
-    def __init__(self, desk: OutboxStore, mailing: Mailing) -> None:
-        self._desk = desk
+class Dispatcher:
+    def __init__(self, store: OutboxStore, mailing: Mailing) -> None:
+        self._store = store
         self._mailing = mailing
         self._options = mailing.options
 
@@ -55,41 +55,42 @@ class Courier:
         """For ever."""
         log.info("notifications go to %s", ", ".join(target.name for target in self._mailing.targets))
         async with asyncio.TaskGroup() as group:
-            group.create_task(_repeat(self._gather))
+            group.create_task(_repeat(self._collect_changes))
             for target in self._mailing.targets:
                 group.create_task(_repeat(partial(self._deliver, target)))
 
-    async def _gather(self) -> None:
-        news, survey, told = self._desk.next_news(), self._desk.survey(), self._desk.read()[0]
-        if compare(told, survey)[0] != told:
+    async def _collect_changes(self) -> None:
+        changed, open_topics, told = self._store.next_topic_change(), self._store.open_topics(), self._store.read()[0]
+        if compare(told, open_topics)[0] != told:
             await asyncio.sleep(self._options.group_for)
-            await self._desk.post(self._mailing)
+            await self._store.post(self._mailing)
         else:
-            await set_or_after(news, survey.due)
-            await asyncio.sleep(min(1.0, self._options.group_for / 10))  # a busy fleet is not surveyed more often
+            await set_or_after(changed, open_topics.due)
+            await asyncio.sleep(min(1.0, self._options.group_for / 10))  # a busy fleet is not compared more often
 
     async def _deliver(self, target: Target) -> None:
-        desk, options, name = self._desk, self._options, target.name
-        mail, (_, notices, progress) = desk.next_mail(), desk.read()
-        if (pause := outbox.pause(progress.get(name), notices, options, desk.now())) != 0:
-            return await set_or_after(mail, pause)
+        store, options, name = self._store, self._options, target.name
+        changed, (_, notices, progress) = store.next_outbox_change(), store.read()
+        if (pause := outbox.seconds_until_due(progress.get(name), notices, options, store.now())) != 0:
+            return await set_or_after(changed, pause)
         before = progress[name]
-        claimed = await desk.change(lambda box: box.claim(name, options, desk.now()))
-        if lost := desk.read()[2].get(name, before).dropped - before.dropped:
+        claimed = await store.change(lambda box: box.claim(name, options, store.now()))
+        if lost := store.read()[2].get(name, before).dropped - before.dropped:
             log.error("dropped %d notifications for %s, which were too old or too many", lost, name)
         if not claimed:
             return await asyncio.sleep(0.05)
         number, notice = claimed
-        problem = await in_thread(partial(sending.send, target, notice, options.timeout))
-        if problem.startswith(REFUSED):
-            log.error("dropped a notification for %s: %s", name, problem)
-        elif problem:
+        try:
+            await in_thread(partial(sending.send, target, notice, options.timeout))
+        except DeliveryError as error:
+            if error.permanent:
+                log.error("dropped a notification for %s: %s", name, error.reason)
+                return await store.change(lambda box: box.mark_done(name, number, dropped=True))
             level = logging.DEBUG if before.failures % 12 else logging.WARNING
-            log.log(level, "cannot notify %s, and will try again: %s", name, problem)
-            return await desk.change(lambda box: box.postpone(name, options, desk.now()))
-        else:
-            log.info("notified %s: %s", name, notice.title)
-        return await desk.change(lambda box: box.settle(name, number, dropped=bool(problem)))
+            log.log(level, "cannot notify %s, and will try again: %s", name, error.reason)
+            return await store.change(lambda box: box.postpone(name, options, store.now()))
+        log.info("notified %s: %s", name, notice.title)
+        return await store.change(lambda box: box.mark_done(name, number))
 
 
 async def _repeat(step: Callable[[], Awaitable[None]]) -> None:

@@ -16,29 +16,29 @@ from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.v1 import hub_pb2 as pb
 
-FIRST_PATIENCE = 20.0  # seconds, until the hub has said how long it waits for us
+FIRST_TIMEOUT = 20.0  # seconds, until the hub has said how long it waits for us
 
 
-class Lost(Exception):
+class HubLost(Exception):
     """Its text says why."""
 
 
 class HubStream:
     def __init__(self, where: Endpoint, stream: "Stream[pb.NodeMessage, pb.HubMessage]") -> None:
         self.where = where
-        self.patience = FIRST_PATIENCE
+        self.timeout = FIRST_TIMEOUT
         self._stream = stream
         self._sending = asyncio.Lock()
         self._waiting: deque[asyncio.Future[pb.HubMessage]] = deque()
 
-    async def ask(self, **fields: Any) -> pb.HubMessage:
+    async def request(self, **fields: Any) -> pb.HubMessage:
         """Only while `listen` runs."""
         answer: asyncio.Future[pb.HubMessage] = asyncio.get_running_loop().create_future()
-        async with asyncio.timeout(self.patience):
-            await self.tell(answer, **fields)
+        async with asyncio.timeout(self.timeout):
+            await self.send(answer, **fields)
             return await answer
 
-    async def tell(self, answer: asyncio.Future[pb.HubMessage] | None = None, **fields: Any) -> None:
+    async def send(self, answer: asyncio.Future[pb.HubMessage] | None = None, **fields: Any) -> None:
         async with self._sending:
             message = pb.NodeMessage(**fields)
             message.sent.FromDatetime(datetime.now(UTC))
@@ -46,44 +46,44 @@ class HubStream:
                 self._waiting.append(answer)
             await self._stream.send_message(message)
 
-    async def listen(self, obey: Callable[[pb.Order], None]) -> None:
+    async def receive(self, execute_order: Callable[[pb.Order], None]) -> None:
         async for message in self._stream:
             for order in message.orders:
-                obey(order)
+                execute_order(order)
             if not message.orders and self._waiting and not (answer := self._waiting.popleft()).done():
                 answer.set_result(message)
         await self._stream.end()
         await self._stream.recv_trailing_metadata()  # raises with the hub's reason, if it gave one
-        raise Lost(f"the hub at {self.where} ended the stream")
+        raise HubLost(f"the hub at {self.where} ended the stream")
 
 
 @contextlib.asynccontextmanager
-async def dial(
-    where: Endpoint, tls: ssl.SSLContext | None, headers: Mapping[str, str], patience: float
+async def open_stream(
+    where: Endpoint, tls: ssl.SSLContext | None, headers: Mapping[str, str], timeout: float
 ) -> AsyncIterator[HubStream]:
     """Whatever breaks it is raised as `Lost`."""
     channel = Channel(path=where.path) if where.path else Channel(where.host, where.port, ssl=tls)
     types = pb.NodeMessage, pb.HubMessage
     try:
         async with channel.request("/nodevet.v1.Hub/Attend", Cardinality.STREAM_STREAM, *types, metadata=headers) as s:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 try:
                     await s.send_request()
                 except AttributeError:  # grpclib's answer to a connection that closed as soon as it was made
                     raise ConnectionResetError(errno.ECONNRESET, "it hung up") from None
-            line = HubStream(where, s)
-            line.patience = patience
+            stream = HubStream(where, s)
+            stream.timeout = timeout
             try:
-                yield line
+                yield stream
             except ExceptionGroup as errors:  # alone, a reset makes grpclib look for the hub's reason
                 raise (errors.subgroup(GRPCError) or errors).exceptions[0] from None
     except (GRPCError, OSError, StreamTerminatedError, ProtocolError) as error:
-        raise Lost(_why(where, error)) from None
+        raise HubLost(_explain(where, error)) from None
     finally:
         channel.close()
 
 
-def _why(where: Endpoint, error: Exception) -> str:
+def _explain(where: Endpoint, error: Exception) -> str:
     if isinstance(error, GRPCError):
         return f"the hub at {where} says: {error.message or error.status.name}"
     from nodevet.api.hub_client import explain

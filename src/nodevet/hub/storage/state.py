@@ -6,44 +6,50 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 from sqlalchemy import Connection, Executable
+from sqlalchemy.exc import SQLAlchemyError
+
+from nodevet.api.wire import from_json
 
 T = TypeVar("T")
 
 
-class Shelf(Generic[T]):
+class RecordTable(Generic[T]):
     """Its records are stored as JSON, so a new field needs a default, and any other change a migration."""
 
-    ALL: dict[str, "Shelf[Any]"] = {}
+    ALL: dict[str, "RecordTable[Any]"] = {}
 
     def __init__(self, name: str, kind: type[T]) -> None:
         self.name = name
-        self.decode = msgspec.json.Decoder(kind).decode
-        Shelf.ALL[name] = self
+        self._kind = kind
+        RecordTable.ALL[name] = self
+
+    def decode(self, data: str) -> T:
+        return from_json(data, self._kind)  # a newer hub may have written it
 
 
-Changes = dict[Shelf[Any], dict[str, Any]]  # None is a removal
+Changes = dict[RecordTable[Any], dict[str, Any]]  # None is a removal
 
 
 class View:
     """What is committed. It changes only between turns, on the event loop."""
 
     def __init__(self) -> None:
-        self._shelves: Changes = {}
+        self._tables: Changes = {}
 
-    def __getitem__(self, shelf: Shelf[T]) -> Mapping[str, T]:
-        return self._shelves.get(shelf, {})
+    def __getitem__(self, table: RecordTable[T]) -> Mapping[str, T]:
+        return self._tables.get(table, {})
 
-    def take(self, changes: Changes) -> None:
-        for shelf, changed in changes.items():
-            held = self._shelves.setdefault(shelf, {})
+    def apply(self, changes: Changes) -> None:
+        for table, changed in changes.items():
+            records = self._tables.setdefault(table, {})
             for name, value in changed.items():
                 if value is None:
-                    held.pop(name, None)
+                    records.pop(name, None)
                 else:
-                    held[name] = value
+                    records[name] = value
 
 
-class Draft(MutableMapping[str, T]):
+class TableDraft(MutableMapping[str, T]):
     def __init__(self, base: Mapping[str, T], changed: dict[str, T | None], undo: list[Any]) -> None:
         self._base = base
         self._changed = changed
@@ -73,37 +79,37 @@ class Draft(MutableMapping[str, T]):
         return {name: value for name, value in {**self._base, **self._changed}.items() if value is not None}
 
 
-class Layer(View):
+class Overlay(View):
     """A view with changes of its own on top of another."""
 
     def __init__(self, base: View) -> None:
         self.changes: Changes = {}
         self._base = base
 
-    def __getitem__(self, shelf: Shelf[T]) -> Mapping[str, T]:
-        changed = self.changes.get(shelf)
-        return Draft(self._base[shelf], changed, []) if changed else self._base[shelf]
+    def __getitem__(self, table: RecordTable[T]) -> Mapping[str, T]:
+        changed = self.changes.get(table)
+        return TableDraft(self._base[table], changed, []) if changed else self._base[table]
 
-    def take(self, changes: Changes) -> None:
-        for shelf, changed in changes.items():
-            self.changes.setdefault(shelf, {}).update(changed)
+    def apply(self, changes: Changes) -> None:
+        for table, changed in changes.items():
+            self.changes.setdefault(table, {}).update(changed)
 
 
-class Turn:
+class Transaction:
     """One transaction, while no other hub may write. It sees all that was committed before it."""
 
-    def __init__(self, view: View, news: Changes, connection: Connection | None, now: datetime) -> None:
-        """With no connection, it happens only in memory."""
+    def __init__(self, view: View, incoming: Changes, connection: Connection | None, now: datetime) -> None:
+        """`incoming` is what other hubs committed since the view. Without a connection, nothing is stored."""
         self.now = now
         self._connection = connection
-        self.changes: Changes = {shelf: dict(changed) for shelf, changed in news.items()}
+        self.changes: Changes = {table: dict(changed) for table, changed in incoming.items()}
         self.events: list[dict[str, Any]] = []  # rows for the history
-        self.stirred = False  # whether incidents must be looked for again
+        self.causes_changed = False  # whether incidents must be looked for again
         self.deletions: list[Executable] = []  # from the history
         self.restored = False  # whether the database had lost its content, and has just got the present back
         self.after_commit: list[Callable[[], None]] = []  # called on the event loop
         self._view = view
-        self._news = news
+        self._incoming = incoming
         self._undo: list[Any] = []
 
     @property
@@ -111,25 +117,30 @@ class Turn:
         assert self._connection
         return self._connection
 
-    def __getitem__(self, shelf: Shelf[T]) -> Draft[T]:
-        return Draft(self._view[shelf], self.changes.setdefault(shelf, {}), self._undo)
+    def __getitem__(self, table: RecordTable[T]) -> TableDraft[T]:
+        return TableDraft(self._view[table], self.changes.setdefault(table, {}), self._undo)
 
-    def mark(self) -> tuple[int, int]:
-        return len(self._undo), len(self.events)
+    def attempt(self, step: Callable[["Transaction"], T]) -> T | Exception:
+        """Runs a step. If it raises, its changes are undone and the error is returned, unless the database failed."""
+        undo_length, event_count = len(self._undo), len(self.events)
+        try:
+            return step(self)
+        except SQLAlchemyError:
+            raise
+        except Exception as error:
+            while len(self._undo) > undo_length:
+                changed, name, old = self._undo.pop()
+                changed[name] = old
+            del self.events[event_count:]
+            return error
 
-    def go_back(self, mark: tuple[int, int]) -> None:
-        while len(self._undo) > mark[0]:
-            changed, name, old = self._undo.pop()
-            changed[name] = old
-        del self.events[mark[1] :]
-
-    def written(self) -> Iterator[tuple[Shelf[Any], str, Any]]:
+    def own_changes(self) -> Iterator[tuple[RecordTable[Any], str, Any]]:
         """The changes that are this turn's own."""
-        for shelf, changed in self.changes.items():
-            news, held = self._news.get(shelf, {}), self._view[shelf]
+        for table, changed in self.changes.items():
+            incoming, records = self._incoming.get(table, {}), self._view[table]
             for name, value in changed.items():
-                if value is not (news[name] if name in news else held.get(name)):
-                    yield shelf, name, value
+                if value is not (incoming[name] if name in incoming else records.get(name)):
+                    yield table, name, value
 
 
 def to_json(value: object) -> str:

@@ -13,29 +13,29 @@ from nodevet.errors import StoreError
 from nodevet.hub import cliques, status
 from nodevet.hub.core import Hub
 from nodevet.hub.page import availability
-from nodevet.hub.page.render import panel, short
+from nodevet.hub.page.render import panel, short_clique_name
 from nodevet.hub.privacy import public_node
 from nodevet.hub.records import FLEET, INCIDENTS, NODES, PERMITS
 from nodevet.hub.storage import Changes
 from nodevet.model import one_line
 
-REST = 30  # work that took a moment is not repeated for this many such moments
+COOLDOWN_FACTOR = 30  # work that took a moment is not repeated for this many such moments
 AT_LEAST_EVERY = 20.0  # seconds; some things change with time alone, such as the end of a maintenance
 log = logging.getLogger(__name__)
 
 
-class Sheet:
+class VersionedMap:
     """Named values, in the order of their last change. None is a removal."""
 
-    def __init__(self, board: "Board") -> None:
-        self._board = board
+    def __init__(self, overview: "Overview") -> None:
+        self._overview = overview
         self._values: dict[str, tuple[int, Any]] = {}
 
     def put(self, name: str, value: Any) -> None:
         if self._values.get(name, (0, None))[1] != value:
             self._values.pop(name, None)
-            self._board.version += 1
-            self._values[name] = self._board.version, value
+            self._overview.version += 1
+            self._values[name] = self._overview.version, value
 
     def after(self, version: int) -> dict[str, Any]:
         changed = {}
@@ -46,20 +46,22 @@ class Sheet:
         return changed
 
 
-class Board:
+class Overview:
     def __init__(self, hub: Hub, *, guest: bool = False) -> None:
         self.version = 0
         self._hub = hub
         self._guest = guest
-        self._cells, self._odd, self._panels = Sheet(self), Sheet(self), Sheet(self)
+        self._cells = VersionedMap(self)
+        self._odd = VersionedMap(self)
+        self._panels = VersionedMap(self)
         self._touched = set(hub.view[NODES])
         self._stale: set[Callable[[], None]] = set()
         self._done: dict[object, tuple[float, float]] = {}  # when each piece of work began, and how long it took
         self._reading: dict[str, asyncio.Task[None]] = {}
         self._answers: dict[tuple[int, int], msgspec.Raw] = {}
-        hub.store.listeners.append(self._note)
+        hub.store.listeners.append(self._on_change)
 
-    def news(self, cursor: str) -> dict[str, Any]:
+    def changes_after(self, cursor: str) -> dict[str, Any]:
         """What changed after the cursor. One that another hub gave, or none, gets everything."""
         self._refresh()
         hub, _, number = cursor.partition("-")
@@ -68,55 +70,61 @@ class Board:
         if span not in self._answers:
             if len(self._answers) >= 8:
                 del self._answers[next(iter(self._answers))]
-            sheets = {"cells": self._cells, "odd": self._odd, "panels": self._panels}
-            self._answers[span] = msgspec.Raw(msgspec.json.encode({k: v.after(span[0]) for k, v in sheets.items()}))
+            maps = {"cells": self._cells, "odd": self._odd, "panels": self._panels}
+            self._answers[span] = msgspec.Raw(msgspec.json.encode({k: v.after(span[0]) for k, v in maps.items()}))
         return {"cursor": f"{self._hub.id}-{self.version}", "afresh": not known, "changes": self._answers[span]}
 
-    def _note(self, changes: Changes) -> None:
+    def _on_change(self, changes: Changes) -> None:
         if NODES in changes:
             self._touched.update(changes[NODES])
-            self._stale.add(self._survey)
+            self._stale.add(self._update_differences)
         if changes.keys() & {NODES, INCIDENTS, PERMITS, FLEET}:
-            self._stale.add(self._summarise)
+            self._stale.add(self._update_summary)
 
     def _refresh(self) -> None:
-        self._draw()
-        for work in (self._summarise, self._survey):
+        self._update_cells()
+        for work in (self._update_summary, self._update_differences):
             began, took = self._done.get(work, (-AT_LEAST_EVERY, 0))
             rested = (now := time.monotonic()) - began
-            if rested >= took * REST and (work in self._stale or rested >= AT_LEAST_EVERY):
+            if rested >= took * COOLDOWN_FACTOR and (work in self._stale or rested >= AT_LEAST_EVERY):
                 self._stale.discard(work)
                 spent = time.thread_time()
                 work()
                 self._done[work] = now, time.thread_time() - spent
-        self._read("lemons", 5, self._hub.ranker.ranking)
+        self._read_in_background("lemons", 5, self._hub.ranker.ranking)
         store = self._hub.store
-        self._read("availability", 60, lambda: store.read(partial(availability.charts, now=store.now())))
+        self._read_in_background("availability", 60, lambda: store.read(partial(availability.charts, now=store.now())))
 
-    def _draw(self) -> None:
+    def _update_cells(self) -> None:
         nodes, now = self._hub.view[NODES], self._hub.store.now()
         while self._touched:
             if node := nodes.get(name := self._touched.pop()):
                 node = public_node(node) if self._guest else node
-                cause, message = status.why(node, now) if node.state != "healthy" else ("", "")
-                clique = cliques.place(self._hub.view, name)
-                cell = node.state, one_line(clique, 64), short(clique), one_line(cause, 80), one_line(message, 160)
+                cause, message = status.main_cause(node, now) if node.state != "healthy" else ("", "")
+                clique = cliques.clique_of(self._hub.view, name)
+                cell = (
+                    node.state,
+                    one_line(clique, 64),
+                    short_clique_name(clique),
+                    one_line(cause, 80),
+                    one_line(message, 160),
+                )
                 self._cells.put(name, cell)
             else:
                 self._cells.put(name, None)
 
-    def _summarise(self) -> None:
+    def _update_summary(self) -> None:
         self._touched.update(name for name, node in self._hub.view[NODES].items() if node.maintenance)  # it may be over
         summary = status.summary(self._hub.store, self._hub.view, self._hub.options, guest=self._guest)
         for name in ("counts", "incidents", "brake", "causes"):
             self._panels.put(name, panel(name, summary))
 
-    def _survey(self) -> None:
-        odd = {name: how for each in cliques.survey(self._hub.view).cliques for name, how in each.odd.items()}
+    def _update_differences(self) -> None:
+        odd = {name: how for each in cliques.list_cliques(self._hub.view).cliques for name, how in each.odd.items()}
         for name in self._odd.after(0).keys() | odd.keys():
             self._odd.put(name, one_line(odd[name], 160) if name in odd else None)
 
-    def _read(self, name: str, every: float, query: Callable[[], Awaitable[object]]) -> None:
+    def _read_in_background(self, name: str, every: float, query: Callable[[], Awaitable[object]]) -> None:
         """In the background: the map must stay live while the database is slow or gone."""
 
         async def read() -> None:

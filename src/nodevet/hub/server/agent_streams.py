@@ -1,0 +1,237 @@
+"""The agents' streams."""
+
+import asyncio
+import contextlib
+import random
+from datetime import timedelta
+from functools import partial
+
+from grpclib.const import Status
+from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+from grpclib.server import Stream
+from h2.exceptions import H2Error
+
+from nodevet.api.fleet import Disruption
+from nodevet.api.v1 import hub_pb2 as pb
+from nodevet.errors import BadInput, StoreError
+from nodevet.hub import brake, name_clashes, nodes, orders
+from nodevet.hub.core import Hub
+from nodevet.hub.records import CONNECTIONS, HUBS, NODES, ORDERS, AgentStream
+from nodevet.hub.server import messages
+from nodevet.hub.server.access import Principal
+from nodevet.hub.storage import Changes, Transaction
+from nodevet.model import Decision, Refused, one_line
+from nodevet.runtime.rate_limit import TokenBucket
+
+HELLO_WITHIN = 20.0  # seconds
+BURST, PER_SECOND = 100, 25  # messages of one node
+BYTES_PER_SECOND = 256 * 1024
+KEPT_WITHOUT_POSTGRES = 300.0  # seconds; another hub may have started since, and have the database
+
+
+class AgentStreams:
+    def __init__(self, hub: Hub) -> None:
+        self.hub = hub
+        self.handlers: dict[str, set[StreamHandler]] = {}
+        hub.store.listeners.append(self._on_change)
+
+    async def serve(self, stream: "Stream[pb.NodeMessage, pb.HubMessage]", principal: Principal, peer: str) -> None:
+        handler = None
+        try:
+            async with asyncio.timeout(HELLO_WITHIN) as deadline:
+                handler = StreamHandler(self, stream, deadline)
+                self.hub.heartbeats.sessions.add(handler.session)
+                await handler.receive_hello(principal, peer)
+                await handler.serve()
+        except (TimeoutError, nodes.Superseded):
+            why = "the stream was late, the node was forgotten, or the hub needs its events again"
+            raise GRPCError(Status.ABORTED, why) from None
+        finally:
+            if handler:
+                self._remove(handler)
+
+    def _remove(self, handler: "StreamHandler") -> None:
+        self.hub.heartbeats.sessions.discard(handler.session)
+        if handler in (theirs := self.handlers.get(handler.name, set())):
+            theirs.remove(handler)
+            if not theirs:
+                del self.handlers[handler.name]
+
+    def _on_change(self, changes: Changes) -> None:
+        for name in changes.get(CONNECTIONS, {}):
+            conn = self.hub.view[CONNECTIONS].get(name)
+            for handler in list(self.handlers.get(name, ())):
+                if (
+                    not conn
+                    or not conn.admits(handler.session)
+                    or (handler.behind_since and not self.hub.store.trouble)
+                ):
+                    self._remove(handler)
+                    handler.close()
+        for name in changes.get(ORDERS, {}):
+            for handler in self.handlers.get(name, ()):
+                handler.send_orders()
+
+
+class StreamHandler:
+    def __init__(
+        self, streams: AgentStreams, stream: "Stream[pb.NodeMessage, pb.HubMessage]", deadline: asyncio.Timeout
+    ) -> None:
+        self.name = ""
+        self.session = random.getrandbits(53)
+        # Since when it has had events that could not be stored. On its next stream, the agent sends them again.
+        self.behind_since: float | None = None
+        self._streams = streams
+        self._hub = streams.hub
+        self._stream = stream
+        self._deadline = deadline
+        self._hello = pb.Hello()
+        self._began = 0.0  # by the agent's clock
+        self._skew = timedelta()
+        self._lag = float("inf")  # seconds by which the last message seemed late
+        self._sending = asyncio.Lock()
+        self._sent_orders: set[str] = set()
+        self._order_task: asyncio.Task[None] | None = None
+
+    async def receive_hello(self, principal: Principal, peer: str) -> None:
+        hub, first = self._hub, await self._stream.recv_message()
+        if not first or not first.HasField("standing") or not nodes.NAME.fullmatch(first.hello.node):
+            raise BadInput("a stream must begin with a hello that names the node, and its verdict")
+        name = first.hello.node.lower()
+        self.name = name
+        principal.require_node(name)
+        self._deadline.reschedule(None)
+        self._read_clock(first)
+        self._hello.CopyFrom(first.hello)
+        self._began = first.sent.ToMicroseconds() / 1e6
+        standing = messages.read_report(first.standing, first.hello, self._skew, hub.store.now())
+        agent, sent = messages.describe_agent(first.hello, peer), (self._began, self._began)
+
+        def step(tx: Transaction) -> None:
+            stream = AgentStream(
+                session=self.session, hub=hub.id, agent=agent, standing=standing, heard=tx.now, sent=sent
+            )
+            name_clashes.add_stream(
+                tx, name, stream, hub.heartbeats.other_live_hubs(tx[HUBS], tx.now), hub.heartbeats.sessions
+            )
+            brake.end_permit_if_done(tx, name)
+
+        hub.heartbeats.record_hello(name)
+        if not (await hub.outage.change(step, step))[1]:
+            self._redirect_if_possible()
+        if first.events or first.permit_for:
+            await self._store_message(first)
+        if not (conn := hub.view[CONNECTIONS][name]).admits(self.session):
+            raise nodes.Superseded
+        self._streams.handlers.setdefault(name, set()).add(self)
+        welcome = pb.Welcome(cursor=conn.cursor, cursor_time=conn.cursor_time, silent_after=hub.options.silent_after)
+        await self._answer(welcome=welcome)
+        self.send_orders()
+
+    async def serve(self) -> None:
+        loop, hub = asyncio.get_running_loop(), self._hub
+        limit = TokenBucket(BURST, 1 / PER_SECOND)
+        async for message in self._stream:
+            hub.heartbeats.record_heartbeat(self.name)
+            self._read_clock(message)
+            decision = None
+            has_content = (
+                message.events or message.permit_for or message.HasField("standing") or message.HasField("done")
+            )
+            if has_content or hub.view[CONNECTIONS][self.name].streams:
+                decision = await self._store_message(message)
+            too_long = (
+                self.behind_since
+                and loop.time() - self.behind_since > KEPT_WITHOUT_POSTGRES
+                and hub.store.database.shared
+            )
+            if hub.heartbeats.cut_off or too_long:
+                raise StoreError("this hub has lost its database")
+            if not message.HasField("done"):
+                await self._answer(decision)
+            await limit.wait(max(1, message.ByteSize() * PER_SECOND / BYTES_PER_SECOND))
+
+    def _redirect_if_possible(self) -> None:
+        """Another hub may be able to store what we can't."""
+        if not self._hub.heartbeats.is_only_hub:
+            raise StoreError(self._hub.store.trouble)
+
+    async def _answer(self, decision: Decision | None = None, welcome: pb.Welcome | None = None) -> None:
+        node, trouble = self._hub.view[NODES].get(self.name), self._hub.store.trouble
+        clash = node.name_clash if node else ""
+        refusal = decision.reason if isinstance(decision, Refused) else ""
+        await self._send(pb.HubMessage(welcome=welcome, refusal=refusal, trouble=trouble, name_clash=clash))
+
+    def _read_clock(self, message: pb.NodeMessage) -> None:
+        """The lesser of two readings, as one message may have waited for a hub that was paused."""
+        lag = self._hub.store.now().timestamp() - message.sent.seconds if message.HasField("sent") else 0
+        self._skew = nodes.clock_skew(min(lag, self._lag))
+        self._lag = lag
+
+    def close(self) -> None:
+        self._deadline.reschedule(0)
+
+    def send_orders(self) -> None:
+        if self.name in self._hub.view[ORDERS] and (not self._order_task or self._order_task.done()):
+            self._order_task = asyncio.create_task(self._send_new_orders())
+
+    async def _send_new_orders(self) -> None:
+        with contextlib.suppress(OSError, StreamTerminatedError, ProtocolError, H2Error):
+            while fresh := self._new_orders():
+                await self._send(pb.HubMessage(orders=fresh))
+
+    def _new_orders(self) -> list[pb.Order]:
+        now = self._hub.store.now()
+        waiting = [order for order in self._hub.view[ORDERS].get(self.name, ()) if order.changed is None]
+        fresh, self._sent_orders = (
+            [o for o in waiting if o.id not in self._sent_orders],
+            {order.id for order in waiting},
+        )
+        return [
+            pb.Order(
+                **{key: getattr(order, key) for key in ("id", "verb", "words", "by", "reason", "forget")},
+                seconds_left=max(0, ((order.until or now) - now).total_seconds()),
+                age=max(0, (now - order.given).total_seconds()),
+            )
+            for order in fresh
+        ]
+
+    async def _send(self, message: pb.HubMessage) -> None:
+        async with self._sending:
+            await self._stream.send_message(message)
+
+    async def _store_message(self, message: pb.NodeMessage) -> Decision | None:
+        """Stores it. Returns why there is no permit, if one was asked for."""
+        hub, name, skew, now = self._hub, self.name, self._skew, self._hub.store.now()
+        standing = (
+            messages.read_report(message.standing, self._hello, skew, now) if message.HasField("standing") else None
+        )
+        events = messages.read_events(message, now)
+        sent = self._began, message.sent.ToMicroseconds() / 1e6
+        if self.behind_since:  # storing these would move the cursor past the earlier ones
+            events = []
+
+        def step(tx: Transaction, stored: bool) -> Decision | None:
+            nodes.require_session(tx, name, self.session)
+            if stored and message.HasField("done"):
+                orders.record_answer(tx, name, message.done.order, message.done.events, message.done.problem)
+            name_clashes.record_message(tx, name, self.session, sent, standing)
+            if not stored:
+                return Refused(one_line(f"the hub {hub.store.trouble}")) if message.permit_for else None
+            if events and (gap := nodes.add_events(tx, name, events, skew)):
+                name_clashes.hold_gap(tx, name, self.session, gap)
+            if standing:
+                brake.end_permit_if_done(tx, name)
+            if not (action := message.permit_for):
+                return None
+            if action not in tuple(Disruption):
+                return Refused(f"the hub is too old to permit {one_line(action, 64)!r}")
+            return brake.request_permit(tx, name, Disruption(action), hub.options)
+
+        decision, stored = await hub.outage.change(partial(step, stored=True), partial(step, stored=False))
+        if not stored:
+            self._redirect_if_possible()
+            if events or message.HasField("done"):
+                self.behind_since = self.behind_since or asyncio.get_running_loop().time()
+                hub.outage.keep_unsaved([name], hub.outage.unsaved)
+        return decision
