@@ -1,4 +1,4 @@
-"""What an agent with no hub tells people of. Its outbox is a file beside the store."""
+"""The notifications of an agent that has no hub. Its outbox is a file beside the store."""
 
 import asyncio
 import logging
@@ -66,7 +66,7 @@ class Notifier:
         return self._file.told, self._file.notices, self._file.progress
 
     async def change(self, step: Callable[[Outbox], T]) -> T:
-        """A disk that is full or hangs stops no notification: that may be the very news."""
+        """Changes the outbox and saves it. A full or hung disk stops no notification, which may be about that disk."""
         result = step(Outbox(self._file.told, self._file.notices, self._file.progress))
         async with self._saving:
             if not self._write or self._write.done():

@@ -53,9 +53,10 @@ class _File(Struct):
 
 
 class Client:
-    """Calls raise `Unreachable`, `TimedOut`, `NotPermitted` or `BadInput`. Threads may share a client.
+    """A client of one agent. Threads may share it.
 
-    With no `endpoint`, it finds the user's agent or the system's. `HOST:PORT` needs `tls`.
+    Calls raise `Unreachable`, `TimedOut`, `NotPermitted` or `BadInput`. If you give no `endpoint`, it finds the user's
+    agent or the system's. `HOST:PORT` needs `tls`.
     """
 
     def __init__(
@@ -78,19 +79,22 @@ class Client:
     def run(
         self, checks: Iterable[str] = (), groups: Iterable[str] = (), *, timeout: float | None = gate.FRESH_TIMEOUT
     ) -> Verdict:
-        """Runs those checks and groups afresh; with neither, every quick check."""
+        """Runs those checks and groups afresh, or every quick check if you name none."""
         return self._call("RunChecks", {"checks": _names(checks), "groups": _names(groups)}, Verdict, timeout)
 
     def watch(self) -> Iterator[Verdict]:
-        """The current verdict, then each new one."""
+        """Yields the current verdict, then each new one."""
         return self._stream("WatchVerdicts", {}, Verdict, None)
 
     def events(self, after: int | None = None) -> Iterator[Event]:
-        """Every event after the one with this id, then each new one. 0: from the oldest. None: only new ones."""
+        """Yields every event after the one with this id, then each new one.
+
+        0 starts at the oldest event. None gives only new ones.
+        """
         return self._stream("WatchEvents", {"after": after}, Event, None)
 
     def history(self, since: datetime | None = None, until: datetime | None = None) -> Iterator[Event]:
-        """Oldest first. A time with no zone is local."""
+        """Yields the stored events, oldest first. A time with no zone is local."""
         span = {"since": since and since.astimezone(), "until": until and until.astimezone()}
         return self._stream("GetHistory", span, Event, None, message_timeout=self.timeout)
 
@@ -116,18 +120,21 @@ class Client:
         return self._call("Clear", request, Change, self.timeout)
 
     def silence(self, check: str, until: datetime | None, *, reason: str = "") -> Change:
-        """Until then, the check's faults stop no work. None ends the silence."""
+        """Keeps the check's faults from stopping work until then. None ends the silence."""
         request = {"check": check, "until": until and until.astimezone(), "reason": reason}
         return self._call("Silence", request, Change, self.timeout)
 
     def maintenance(self, until: datetime | None, *, reason: str = "") -> Change:
-        """Until then, no work starts and the quick checks pause. Returns once the GPUs are let go. None ends it."""
+        """Keeps work out and pauses the quick checks until then. None ends it.
+
+        It returns once the agent has let go of the GPUs.
+        """
         return self._call(
             "SetMaintenance", {"until": until and until.astimezone(), "reason": reason}, Change, self.timeout
         )
 
     def blame(self, since: datetime, until: datetime | None = None, gpus: Iterable[str | int] | None = None) -> Blame:
-        """Whether a critical fault overlapped a job. With no `until`, the checks run afresh first."""
+        """Says whether a critical fault overlapped a job. If you give no `until`, the checks run afresh first."""
         span = {"since": since.astimezone(), "until": until and until.astimezone()}
         listed = None if gpus is None else ",".join(map(str, gpus))
         return self._call("GetBlame", {**span, "gpus": listed}, Blame, gate.FRESH_TIMEOUT)
@@ -136,7 +143,7 @@ class Client:
         return self._call("GetLabels", {}, dict[str, dict[str, str]], self.timeout)["labels"]
 
     def evidence(self) -> dict[str, bytes]:
-        """Raw files by name, such as the kernel's latest lines."""
+        """Returns raw files by name, such as the kernel's latest lines."""
         files = self._stream("GetEvidence", {}, _File, None, message_timeout=self.timeout)
         return {file.name: file.data for file in files}
 
@@ -170,7 +177,7 @@ class Client:
     async def _exchange(
         self, name: str, request: dict[str, Any], timeout: float | None, message_timeout: float | None
     ) -> AsyncGenerator[Message | None, None]:
-        """`timeout` bounds a whole call, and `patience` the wait for each message."""
+        """Makes one call. It yields None once the agent has accepted the call, and then each reply."""
         method, where = _SERVICE.methods_by_name[name], self.endpoint
         types = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
         pings = Configuration(  # so that a stream notices an agent that has frozen
@@ -230,7 +237,7 @@ def _next(replies: AsyncGenerator[Message | None, None]) -> Message | None:
 
 
 def _loop() -> asyncio.AbstractEventLoop:
-    """One for each process, a forked one too, in a thread of its own: the caller may be running another."""
+    """Returns this process's event loop, which has a thread of its own: the caller may be running another loop."""
     made = asyncio.new_event_loop() if os.getpid() not in _LOOPS else None
     if made and _LOOPS.setdefault(os.getpid(), made) is made:
         threading.Thread(target=made.run_forever, daemon=True).start()

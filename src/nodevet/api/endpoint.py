@@ -37,7 +37,7 @@ class Endpoint:
         return cls(host=host.strip("[]"), port=int(port))
 
     def beside(self, file: Path | None) -> Self:
-        """A relative path starts at the folder of the file that names it."""
+        """Resolves a relative path from the folder of the file that names it."""
         return self.parse(file.parent / self.path) if self.path and file else self
 
     def __str__(self) -> str:
@@ -67,12 +67,12 @@ class Tls(Struct, frozen=True):
 
 
 def why_unloadable(error: OSError) -> str:
-    """Of a certificate or a key. OpenSSL's own words would help nobody."""
+    """Says why a certificate or a key can't be loaded. OpenSSL's own words would help nobody."""
     return "not in PEM, encrypted, or not a pair" if isinstance(error, ssl.SSLError) else str(error.strerror)
 
 
 def configured(document: Document) -> Endpoint | None:
-    """`agent.endpoint`, read alone: a mistake elsewhere must not cut an operator off from the agent."""
+    """Reads only `agent.endpoint`: a mistake elsewhere must not cut an operator off from the agent."""
     agent = document.table("agent")
     if (key := agent.find("endpoint")) is None:
         return None
@@ -83,9 +83,9 @@ def configured(document: Document) -> Endpoint | None:
 
 
 def discover(config: Path | None = None, *, trusted: bool = False) -> Endpoint:
-    """The endpoint in `config`; else the user's agent, the system's, or the one in the default configuration.
+    """Finds the agent: the one in `config`, else the user's, the system's, or that of the default configuration.
 
-    If the files have a mistake, or no agent is where they say, it is looked for where the last good ones said.
+    If the files have a mistake, or no agent is where they say, it looks where the last good files said.
     """
     try:
         named = _named(config, trusted)
@@ -108,7 +108,7 @@ def _named(config: Path | None, trusted: bool) -> Endpoint:
 
 
 def client_tls(config: Path | None) -> Tls | None:
-    """`[tls]`, read alone."""
+    """Reads only the `[tls]` table."""
     document = last_good.document_for_client(config, "tls")
     return decode(document.table("tls"), Tls) if "tls" in document.values else None
 
@@ -126,7 +126,7 @@ def _running() -> Endpoint | None:
 
 
 def _listens(endpoint: Endpoint) -> bool:
-    """Only a socket is tried."""
+    """Whether something listens there. A TCP endpoint is not tried, and counts as listening."""
     try:
         if endpoint.path:
             gate.connect(endpoint.path, 1).close()

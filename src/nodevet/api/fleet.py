@@ -26,7 +26,7 @@ class Verb(StrEnum):
 
 
 class NodeStatus(Verdict, frozen=True, kw_only=True):
-    """A silent node's faults are the last that it told of."""
+    """A node's verdict as the hub shows it. A silent node has the faults that it last reported."""
 
     state: str  # type: ignore[assignment]  # also `silent`
     since: datetime
@@ -131,6 +131,6 @@ class Receipt(Struct, frozen=True, kw_only=True):
 
 
 def skipped_event(number: int, time: datetime, why: str) -> Event:
-    """Takes the place of an event that can't be passed on, so that the later ones can."""
+    """Makes the event that replaces one which can't be passed on, so that the later ones can be."""
     message = f"an event is only in the node's own history: {why}"
     return Event(id=number, time=time, type=EventType.ACTION, code="event-skipped", message=message)

@@ -44,7 +44,7 @@ class FleetOptions(Struct, frozen=True, kw_only=True):
             raise OptionError("heartbeat", "must be at least 0.05s")
 
     def context(self, alpn: str, node: str = "") -> ssl.SSLContext:
-        """With no `ca`, the system's authorities are trusted."""
+        """Makes a client's TLS context. If `ca` is not set, it trusts the system's authorities."""
         loading: object = self.ca
         try:
             context = ssl.create_default_context(cafile=self.ca)
@@ -78,7 +78,7 @@ def read_options(table: Table) -> FleetOptions:
 def discover(
     config: Path | None = None, endpoint: Endpoint | None = None, ca: Path | None = None, token_file: Path | None = None
 ) -> FleetOptions:
-    """For a person: what is given, else `[fleet]`, else the socket in `[hub]`, else a hub on this host."""
+    """Finds the hub for a command: the arguments, else `[fleet]`, else `hub.endpoint`, else a hub on this host."""
     document = Document.load(config, trusted=False) if config or not (endpoint and endpoint.path) else Document()
     options, hub = read_options(document.table("fleet")), document.table("hub")
     if not endpoint and (key := hub.find("endpoint")) and not document.table("fleet").find("endpoint"):

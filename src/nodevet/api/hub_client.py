@@ -34,7 +34,10 @@ class _ErrorBody(msgspec.Struct):
 
 
 class HubClient:
-    """Calls raise `Unreachable`, `TimedOut`, `NotPermitted` or `BadInput`. It uses the first hub that it can reach."""
+    """A client of the first hub that it can reach.
+
+    Calls raise `Unreachable`, `TimedOut`, `NotPermitted` or `BadInput`.
+    """
 
     def __init__(self, options: FleetOptions | None = None, *, node: str = "", timeout: float = 30) -> None:
         self.options = options or FleetOptions()
@@ -42,7 +45,7 @@ class HubClient:
         self._node = node
 
     def status(self, hosts: str = "", *, nodes: bool = True) -> FleetStatus:
-        """Without `nodes` it is only the summary, which is quick for any fleet."""
+        """Returns the fleet's status. Without `nodes` it is only the summary, which is quick for any fleet."""
         query = {"hosts": hosts, "nodes": str(nodes).lower()}
         status = self.get("status", FleetStatus, **query)
         for where in self.options.endpoint[1:]:  # another hub may still have the database
@@ -55,7 +58,7 @@ class HubClient:
     def history(
         self, hosts: str = "", since: datetime | None = None, until: datetime | None = None
     ) -> Iterator[NodeEvent]:
-        """Oldest first. A time with no zone is local."""
+        """Yields the stored events, oldest first. A time with no zone is local."""
         span = {key: time.astimezone().isoformat() for key, time in (("since", since), ("until", until)) if time}
         page = None
         while not page or page.next:
@@ -69,7 +72,7 @@ class HubClient:
         return self.get("cliques", Cliques)
 
     def command(self, verb: str, command: OperatorRequest) -> Receipt:
-        """`silence`, `clear`, `maintenance`, `pause`, `resume`, `agree` or `forget`."""
+        """Sends an operator's `silence`, `clear`, `maintenance`, `pause`, `resume`, `agree` or `forget`."""
         return self.post(verb, command, Receipt, self.timeout + command.wait)
 
     def get(self, path: str, into: type[T], **query: str) -> T:
@@ -83,25 +86,19 @@ class HubClient:
         *others, last = self.options.endpoint
         for where in others:
             try:
-                link = self._open(where)
+                link = self._open(where, timeout)
             except NoAnswer:
                 continue
-            with contextlib.suppress(_HubWithoutDatabase):  # any other failure may have come after the change was made
-                return self._exchange(where, link, (method, path, body), into, timeout)
-        return self._exchange(last, self._open(last), (method, path, body), into, timeout)
+            # Any other failure may have come after the change was made, so the request is not sent again.
+            with contextlib.suppress(_HubWithoutDatabase):
+                return self._exchange(where, link, method, path, body, into)
+        return self._exchange(last, self._open(last, timeout), method, path, body, into)
 
     def _exchange(
-        self,
-        where: Endpoint,
-        link: socket.socket,
-        request: tuple[str, str, bytes | None],
-        into: type[T],
-        timeout: float,
+        self, where: Endpoint, link: socket.socket, method: str, path: str, body: bytes | None, into: type[T]
     ) -> T:
-        method, path, body = request
         with contextlib.closing(http.client.HTTPConnection(where.host or "localhost", where.port)) as connection:
             connection.sock = link
-            link.settimeout(timeout)
             headers = {"content-type": "application/json", **(self.options.headers() if where.host else {})}
             with _explained_errors(where):
                 connection.request(method, f"/api/v1/{path}", body, headers)
@@ -114,7 +111,7 @@ class HubClient:
         except msgspec.DecodeError:
             raise Unreachable(f"{where} answered {response.status}, but not as a hub does") from None
 
-    def _open(self, where: Endpoint) -> socket.socket:
+    def _open(self, where: Endpoint, timeout: float) -> socket.socket:
         context = self.options.context("http/1.1", self._node) if where.host else None
         with _explained_errors(where), contextlib.ExitStack() as stack:
             if context:
@@ -124,6 +121,7 @@ class HubClient:
                 link = stack.enter_context(socket.socket(socket.AF_UNIX))
                 link.settimeout(self.timeout)
                 link.connect(where.path)
+            link.settimeout(timeout)
             stack.pop_all()
             return link
 

@@ -52,7 +52,10 @@ def documents(config: Path | None) -> list[Document]:
 
 
 def document_for_client(config: Path | None, *tables: str) -> Document:
-    """The files; after a mistake, the saved copy or the lines that are still valid, if they have one of `tables`."""
+    """Loads the configuration for a client that needs only `tables`.
+
+    If the files have a mistake, it takes the saved copy or the lines that are still valid, if they have such a table.
+    """
     try:
         return Document.load(config, trusted=False)
     except BadInput:
@@ -63,7 +66,7 @@ def document_for_client(config: Path | None, *tables: str) -> Document:
 
 
 def save(config: Path | None, state_dir: Path, versions: Sequence[Contents]) -> None:
-    """It blocks, and raises `OSError`."""
+    """Saves these versions of the configuration. It blocks, and raises `OSError`."""
     path = state_dir.absolute() / _name(config)
     if find(config, state_dir) != list(versions):
         texts = [{name: os.fsdecode(data) for name, data in each.items()} for each in versions]
@@ -97,7 +100,7 @@ def _places(config: Path | None) -> Iterator[Path]:
 
 
 def _read_own(path: Path) -> bytes:
-    """The copy names commands to run, so it counts only if nobody else can have written it."""
+    """Reads a file that nobody else can have written. The copy names commands to run."""
     if os.geteuid() == 0 and (why := find_trust_problem(str(path))):
         raise PermissionError(why)
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:

@@ -10,7 +10,7 @@ from nodevet.errors import BadInput
 
 
 class Phase(StrEnum):
-    """Until `joined`, this is what Ray shows as the node's status."""
+    """How far a leased host has got. Until `joined`, Ray shows this as the node's status."""
 
     WAITING = "waiting-for-host"
     CHECKING = "health-checking"
@@ -39,7 +39,7 @@ class Leases(Struct, frozen=True, kw_only=True):
 
 
 class LeaseRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """An autoscaler's request. Each uses some of the fields."""
+    """An autoscaler's request. Each uses some of the fields, and an older hub refuses only those that it lacks."""
 
     pool: str
     count: int = 0
@@ -52,7 +52,7 @@ class LeaseRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 
 class HostReport(Struct, frozen=True, kw_only=True):
-    """What a host's supervisor says. The answer is the host's lease, and comes when that changes or after `wait`."""
+    """A report from a host's supervisor. The hub answers with the host's lease, when that changes or after `wait`."""
 
     pool: str
     host: str

@@ -1,11 +1,16 @@
+"""`nodevet fleet`: the commands that talk to a hub."""
+
+import functools
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import Any
 
 import click
 
 from nodevet.api.fleet import OperatorRequest
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import options, output
-from nodevet.cli.fleet_output import report, show_status
+from nodevet.cli.fleet_output import show_receipt, show_status
 from nodevet.cli.hub_options import with_hub
 from nodevet.model import one_line
 
@@ -14,6 +19,18 @@ _reason = click.option("--reason", required=True, help="For each node's history.
 _remark = click.option("--reason", default="", help="For the history.")
 _wait = click.option("--wait", type=options.DURATION, default="10s", help="For the nodes' answers. Default: 10s.")
 _nodes = click.option("--node", "nodes", metavar="HOSTS", multiple=True, help="Only these, such as gpu[001-064].")
+
+
+def _sent_to_hub(build: Callable[..., OperatorRequest]) -> options.Command:
+    """Makes a command that sends the request from `build` under that function's name, and prints the receipt."""
+
+    @options.as_json
+    @with_hub
+    @functools.wraps(build)
+    def send(client: HubClient, as_json: bool, **arguments: Any) -> int:
+        return show_receipt(client.command(build.__name__, build(**arguments)), as_json)
+
+    return send
 
 
 @click.group()
@@ -92,14 +109,10 @@ def cliques(client: HubClient, as_json: bool) -> None:
 @options.period
 @_reason
 @_wait
-@options.as_json
-@with_hub
-def silence(
-    client: HubClient, hosts: str, check: str, until: datetime | None, reason: str, wait: float, as_json: bool
-) -> int:
+@_sent_to_hub
+def silence(hosts: str, check: str, until: datetime | None, reason: str, wait: float) -> OperatorRequest:
     """Ignore a check on HOSTS for a time, so that its faults stop no work."""
-    command = OperatorRequest(hosts=hosts, words=(check,), seconds=_seconds(until), reason=reason, wait=float(wait))
-    return report(client.command("silence", command), as_json)
+    return OperatorRequest(hosts=hosts, words=(check,), seconds=_seconds(until), reason=reason, wait=float(wait))
 
 
 @fleet.command()
@@ -109,23 +122,12 @@ def silence(
 @click.option("--forget", is_flag=True, help="Also accept that a missing GPU, port or link is gone.")
 @_reason
 @_wait
-@options.as_json
-@with_hub
+@_sent_to_hub
 def clear(
-    client: HubClient,
-    hosts: str,
-    matching: tuple[str, ...],
-    everything: bool,
-    forget: bool,
-    reason: str,
-    wait: float,
-    as_json: bool,
-) -> int:
+    hosts: str, matching: tuple[str, ...], everything: bool, forget: bool, reason: str, wait: float
+) -> OperatorRequest:
     """Clear the faults on HOSTS that match every word given. What is still broken opens again."""
-    command = OperatorRequest(
-        hosts=hosts, words=matching, all=everything, forget=forget, reason=reason, wait=float(wait)
-    )
-    return report(client.command("clear", command), as_json)
+    return OperatorRequest(hosts=hosts, words=matching, all=everything, forget=forget, reason=reason, wait=float(wait))
 
 
 @fleet.command()
@@ -133,50 +135,44 @@ def clear(
 @options.period
 @_reason
 @_wait
-@options.as_json
-@with_hub
-def maintenance(client: HubClient, hosts: str, until: datetime | None, reason: str, wait: float, as_json: bool) -> int:
+@_sent_to_hub
+def maintenance(hosts: str, until: datetime | None, reason: str, wait: float) -> OperatorRequest:
     """Take HOSTS for planned work. With --end, list those that don't return."""
-    command = OperatorRequest(hosts=hosts, seconds=_seconds(until), reason=reason, wait=float(wait))
-    return report(client.command("maintenance", command), as_json)
+    return OperatorRequest(hosts=hosts, seconds=_seconds(until), reason=reason, wait=float(wait))
 
 
 @fleet.command()
 @_remark
-@options.as_json
-@with_hub
-def pause(client: HubClient, reason: str, as_json: bool) -> int:
+@_sent_to_hub
+def pause(reason: str) -> OperatorRequest:
     """Stop all evictions, resets and reboots. Bad nodes still take no new work."""
-    return report(client.command("pause", OperatorRequest(reason=reason)), as_json)
+    return OperatorRequest(reason=reason)
 
 
 @fleet.command()
 @_remark
-@options.as_json
-@with_hub
-def resume(client: HubClient, reason: str, as_json: bool) -> int:
+@_sent_to_hub
+def resume(reason: str) -> OperatorRequest:
     """End a pause."""
-    return report(client.command("resume", OperatorRequest(reason=reason)), as_json)
+    return OperatorRequest(reason=reason)
 
 
 @fleet.command()
 @click.argument("incident", type=int)
 @_remark
-@options.as_json
-@with_hub
-def agree(client: HubClient, incident: int, reason: str, as_json: bool) -> int:
+@_sent_to_hub
+def agree(incident: int, reason: str) -> OperatorRequest:
     """Let the nodes of an incident have permits, within the usual limits."""
-    return report(client.command("agree", OperatorRequest(incident=incident, reason=reason)), as_json)
+    return OperatorRequest(incident=incident, reason=reason)
 
 
 @fleet.command()
 @_hosts
 @_remark
-@options.as_json
-@with_hub
-def forget(client: HubClient, hosts: str, reason: str, as_json: bool) -> int:
+@_sent_to_hub
+def forget(hosts: str, reason: str) -> OperatorRequest:
     """Take retired nodes out of the fleet. Their history stays."""
-    return report(client.command("forget", OperatorRequest(hosts=hosts, reason=reason)), as_json)
+    return OperatorRequest(hosts=hosts, reason=reason)
 
 
 def _seconds(until: datetime | None) -> float:

@@ -6,8 +6,8 @@ from nodevet.config.hosts import fold
 from nodevet.model import Remedy, one_line
 
 
-def report(receipt: Receipt, as_json: bool) -> int:
-    """Gives the exit status."""
+def show_receipt(receipt: Receipt, as_json: bool) -> int:
+    """Prints what a command did, and returns the exit status."""
     lines = {
         "done": receipt.done,
         "nothing to change": receipt.unchanged,

@@ -1,3 +1,5 @@
+"""`nodevet hub`: runs the hub, and makes its credentials."""
+
 import asyncio
 import signal
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""The optional fleet service: it sees silent nodes, rations disruption, and shows it all."""
+"""The optional fleet service: it finds silent nodes, limits disruption, and shows the whole fleet."""

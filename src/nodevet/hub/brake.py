@@ -17,7 +17,10 @@ HOUR, COOLDOWN = timedelta(hours=1), timedelta(minutes=2)
 
 
 def request_permit(tx: Transaction, name: str, action: Disruption, options: HubOptions) -> Decision:
-    """Why not, or "". A node asks before each step, so that a pause or an incident stops those under way too."""
+    """Grants or renews a node's permit, or says why not.
+
+    A node asks before each step, so that a pause or an incident also stops the repairs that are under way.
+    """
     incidents.update_incidents(tx, options)
     end_permit_if_done(tx, name)
     node, fleet, brake = tx[NODES][name], tx[FLEET].get("", Fleet()), brake_status(tx, tx.now, options)
@@ -50,7 +53,7 @@ def request_permit(tx: Transaction, name: str, action: Disruption, options: HubO
 
 
 def end_permit_if_done(tx: Transaction, name: str) -> None:
-    """Once it has expired, or the node is back. A reboot that was allowed must have happened first."""
+    """Ends a permit that has expired, or whose node is back. A reboot that was allowed must have happened first."""
     if not (permit := tx[PERMITS].get(name)):
         return
     node = tx[NODES].get(name)
@@ -66,7 +69,7 @@ def end_permit_if_done(tx: Transaction, name: str) -> None:
 
 def pause(tx: Transaction, by: str, reason: str) -> str:
     tx[FLEET][""] = replace(tx[FLEET].get("", Fleet()), paused=Pause(tx.now, by, reason))
-    history.record_action(tx, "", "paused", f"paused all disruption{reason and ': '}{reason}", by)
+    history.record_action(tx, "", "paused", "paused all disruption", by, reason)
     return "paused: nothing is evicted, reset or rebooted until `nodevet fleet resume`"
 
 
@@ -74,7 +77,7 @@ def resume(tx: Transaction, by: str, reason: str) -> str:
     if not (fleet := tx[FLEET].get("", Fleet())).paused:
         return "the fleet was not paused"
     tx[FLEET][""] = replace(fleet, paused=None)
-    history.record_action(tx, "", "resumed", f"resumed disruption{reason and ': '}{reason}", by)
+    history.record_action(tx, "", "resumed", "resumed disruption", by, reason)
     return "resumed"
 
 

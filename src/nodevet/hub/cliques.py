@@ -24,7 +24,7 @@ def remember_cliques(tx: Transaction) -> None:
 
 
 def clique_of(view: View, name: str) -> str:
-    """A node's clique, or ""."""
+    """Returns a node's clique, which is empty if it has none."""
     return view[NODES][name].labels.get(CLIQUE) or view[PLACES].get(name, "")
 
 

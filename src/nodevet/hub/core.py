@@ -1,4 +1,4 @@
-"""One hub: its store, its watch, and what an operator may ask of it."""
+"""One hub: its parts, and the commands that an operator may give it."""
 
 import asyncio
 import secrets

@@ -53,7 +53,7 @@ class Authority:
                 self._write(path, certificate.public_bytes(_PEM), 0o644)
 
     def hub(self, names: Sequence[str]) -> None:
-        """Always anew: its names may have changed."""
+        """Makes the hub's certificate. It is always a new one, since the hub's names may have changed."""
         key, known = ec.generate_private_key(ec.SECP256R1()), x509.SubjectAlternativeName(map(_address, names))
         usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         self._write(self.folder / "hub/hub.pem", self._signed(_named("nodevet hub"), key, usage, known))
@@ -65,7 +65,7 @@ class Authority:
             self._write(path, self._signed(_named(name[:64]), key, usage, known))
 
     def token(self, role: str, name: str) -> None:
-        """The hub's list gets only its digest."""
+        """Makes a token, and adds only its digest to the hub's list."""
         path, listing = self.folder / f"tokens/{_plain(name, 64)}.token", self.folder / "hub/tokens"
         lines = decode_text(listing.read_bytes(), "replace").splitlines() if listing.exists() else []
         kept = [line for line in lines if line.split()[1:2] != [name]]
@@ -77,7 +77,7 @@ class Authority:
     def _signed(
         self, name: x509.Name, key: _Key, usage: x509.ExtendedKeyUsage | None, *more: x509.ExtensionType
     ) -> bytes:
-        """With no `usage`, it is the authority's own."""
+        """Returns a signed certificate and its key, in PEM. Without `usage`, it is the authority's own."""
         signs = usage is None
         builder = x509.CertificateBuilder(
             self._name, name, key.public_key(), x509.random_serial_number(), _SINCE, datetime.now(UTC) + LASTS

@@ -13,8 +13,8 @@ from nodevet.hub.outage import OutageBuffer
 from nodevet.hub.records import CONNECTIONS, HUBS
 from nodevet.hub.storage import HubStore, Transaction
 
-LEASE = 10.0  # seconds after which the nodes of a hub that has stopped are everybody's to watch
-RUSH, RUSH_WITHIN = 100, 5.0  # new streams, and seconds
+LEASE = 10.0  # seconds after which the nodes of a hub that has stopped are monitored by all the others
+RUSH, RUSH_WITHIN = 100, 5.0  # so many new streams within so many seconds mean that the fleet is reconnecting
 
 
 class HeartbeatMonitor:
@@ -49,7 +49,7 @@ class HeartbeatMonitor:
         every, last = min(1.0, self._silent_after / 10), time.monotonic()
         while True:
             await asyncio.sleep(every)
-            # While we were paused or swamped no node could be heard. Without our database, we send them to other hubs.
+            # While this hub was paused or overloaded, it heard no node. Without its database, it redirects them.
             gap, last = time.monotonic() - last - every, time.monotonic()
             isolated = bool(self._store.trouble) and not self.is_only_hub
             if gap > self._silent_after / 2 or isolated:  # agents have given up on us
@@ -58,19 +58,19 @@ class HeartbeatMonitor:
             elif gap > self._silent_after / 8:
                 self._deadlines = {name: deadline + gap for name, deadline in self._deadlines.items()}
             self._mark_unconfirmed(isolated)
-            shared = [name for name, conn in self._outage.unsaved[CONNECTIONS].items() if conn.streams]
-            step = partial(self._update_records, overdue=self._find_overdue(last), shared=shared, noticed=last)
+            clashing = [name for name, conn in self._outage.unsaved[CONNECTIONS].items() if conn.streams]
+            step = partial(self._update_records, overdue=self._find_overdue(last), clashing=clashing, noticed=last)
             if (await self._outage.change(step, step))[1]:
                 self._last_stored = time.monotonic()
 
     def _mark_unconfirmed(self, isolated: bool) -> None:
-        """Without the database we know only of our own open streams, and we soon end those."""
+        """Marks the nodes that an isolated hub can't confirm: all but those on its own open streams."""
         conns, sessions = self._outage.unsaved[CONNECTIONS], () if self.cut_off else self.sessions
-        self._outage.mark_unconfirmed(
-            [name for name, conn in conns.items() if conn.session not in sessions] if isolated else ()
-        )
+        elsewhere = [name for name, conn in conns.items() if conn.session not in sessions] if isolated else []
+        self._outage.mark_unconfirmed(elsewhere)
 
     def _find_overdue(self, now: float) -> dict[str, int]:
+        """Returns the session of each node whose heartbeat is overdue."""
         view = self._outage.unsaved
         others, overdue = self.other_live_hubs(view[HUBS], self._store.now()), {}
         # A handshake costs milliseconds, so a large fleet takes minutes to come back.
@@ -79,7 +79,7 @@ class HeartbeatMonitor:
         for name, conn in view[CONNECTIONS].items():
             if not conn.hub or conn.hub in others:
                 self._deadlines.pop(name, None)
-            # A node that we know nothing of may first have to notice its loss, and wait its turn to come back.
+            # A node that we know nothing of may first have to notice its loss, and wait before it connects.
             elif self._deadlines.setdefault(name, now + 1.5 * self._silent_after) < cutoff:
                 overdue[name] = conn.session
         return overdue
@@ -87,7 +87,8 @@ class HeartbeatMonitor:
     def other_live_hubs(self, hubs: Mapping[str, datetime], now: datetime) -> set[str]:
         return {hub for hub, until in hubs.items() if until > now and hub != self._hub}
 
-    def _update_records(self, tx: Transaction, overdue: Mapping[str, int], shared: list[str], noticed: float) -> None:
+    def _update_records(self, tx: Transaction, overdue: Mapping[str, int], clashing: list[str], noticed: float) -> None:
+        """Renews this hub's lease, drops dead hubs and streams, and marks the overdue nodes as silent."""
         hubs, lease = tx[HUBS], timedelta(seconds=min(LEASE, self._silent_after))
         if self._store.database.shared and hubs.get(self._hub, tx.now) < tx.now + lease * 0.7:
             hubs[self._hub] = tx.now + lease
@@ -95,7 +96,7 @@ class HeartbeatMonitor:
             del hubs[hub]
         others = self.other_live_hubs(hubs, tx.now)
         steady = noticed - self._disturbed > self._silent_after  # else agents may still be on their way back
-        for name in shared:
+        for name in clashing:
             timeout = timedelta(seconds=self._silent_after / 2) if steady else None
             name_clashes.drop_dead_streams(tx, name, self._hub, others, self.sessions, timeout)
         for name, session in overdue.items():

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
-import msgspec
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
@@ -12,11 +11,13 @@ from nodevet.api.fleet import History, NodeEvent
 from nodevet.api.wire import from_json
 from nodevet.errors import BadInput
 from nodevet.hub.storage import Transaction, tables
+from nodevet.hub.storage.state import to_json
 from nodevet.model import Event, EventType, as_code, one_line
 
 HUB = "hub"
 PAGE = 2000
 MAX_HOSTS = 1000
+_LOST = "the database was deleted, emptied or replaced; history was lost, and so was all that no running hub held"
 _EVENTS = tables.events
 log = logging.getLogger(__name__)
 
@@ -26,23 +27,22 @@ def origin_of(event: Event) -> str:
 
 
 def add_event(tx: Transaction, node: str, event: Event, origin: str = "") -> None:
-    data = msgspec.json.encode(NodeEvent(node=node, **asdict(event))).decode()
+    data = to_json(NodeEvent(node=node, **asdict(event)))
     times = {"time": event.time.timestamp(), "received": tx.now.timestamp()}
     what = {"type": event.type.value, "code": as_code(event.code)}
     tx.events.append({"node": node, "origin": origin, "data": data, **times, **what})
 
 
-def record_action(tx: Transaction, node: str, code: str, message: str, by: str = HUB) -> None:
+def record_action(tx: Transaction, node: str, code: str, message: str, by: str = HUB, note: str = "") -> None:
+    """Adds an event of the hub's own. `node` is empty for the whole fleet, and `note` is an operator's reason."""
+    message = f"{message}: {note}" if note else message
     add_event(tx, node, Event(time=tx.now, type=EventType.ACTION, code=code, message=one_line(message, 1000), by=by))
 
 
 def record_loss(tx: Transaction) -> None:
     if tx.restored:
-        message = (
-            "the database was deleted, emptied or replaced; history was lost, and so was all that no running hub held"
-        )
-        record_action(tx, "", "history-lost", message)
-        tx.after_commit.append(lambda: log.error("%s", message))
+        record_action(tx, "", "history-lost", _LOST)
+        tx.after_commit.append(lambda: log.error("%s", _LOST))
 
 
 def drop_gaps(tx: Transaction, node: str, since: datetime) -> None:

@@ -1,11 +1,10 @@
-"""What falls due with time: permits expire, availability is sampled, and old rows go."""
+"""The hub's periodic work: it expires permits, samples availability, and deletes old rows."""
 
 import asyncio
 import contextlib
 import itertools
 from functools import partial
 
-import msgspec
 import sqlalchemy as sa
 
 from nodevet.errors import StoreError
@@ -15,9 +14,10 @@ from nodevet.hub.records import NODES, PERMITS
 from nodevet.hub.storage import HubStore, Transaction, tables
 from nodevet.hub.storage.database import upsert
 from nodevet.hub.storage.replica import REMOVALS_KEPT
+from nodevet.hub.storage.state import to_json
 
 SAMPLE_EVERY = 300  # seconds
-AT_ONCE = 5000  # old events removed in one turn
+AT_ONCE = 5000  # old events removed in one transaction
 
 
 async def run_housekeeping(store: HubStore, options: HubOptions) -> None:
@@ -38,7 +38,7 @@ def _expire(tx: Transaction) -> None:
 
 
 def _sample(tx: Transaction) -> None:
-    counts = msgspec.json.encode(status.count_states(tx[NODES].copy().values())).decode()
+    counts = to_json(status.count_states(tx[NODES].copy().values()))
     slot = tx.now.timestamp() // SAMPLE_EVERY * SAMPLE_EVERY
     upsert(tx.connection, tables.samples, [{"time": slot, "counts": counts}])
 

@@ -1,4 +1,4 @@
-"""The same fault on many nodes within minutes is one incident."""
+"""Groups the same fault on many nodes within minutes into one incident."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -37,7 +37,7 @@ def update_incidents(tx: Transaction, options: HubOptions) -> None:
 
 
 def find_blocking(tx: Transaction, name: str, causes: set[str]) -> Incident | None:
-    """The incident that nobody has agreed to, and that one of this node's `causes` belongs to."""
+    """Finds an incident that nobody has agreed to, and that one of this node's `causes` belongs to."""
     open_ones = tx[INCIDENTS].values()
     return next(
         (each for each in open_ones if each.cause in causes and not each.agreed_by and name in each.nodes), None
@@ -53,12 +53,12 @@ def get_open(incidents: Mapping[str, Incident], number: object) -> Incident:
 def agree(tx: Transaction, number: int, by: str, reason: str) -> str:
     tx[INCIDENTS][str(number)] = replace(get_open(tx[INCIDENTS], number), agreed_by=by)
     said = f"the nodes of incident {number} may have permits"
-    history.record_action(tx, "", "incident-agreed", f"{said}{reason and ': '}{reason}", by)
+    history.record_action(tx, "", "incident-agreed", said, by, reason)
     return said
 
 
 def _find_burst(times: Sequence[_Hit], least: int, within: timedelta) -> Sequence[_Hit]:
-    """The first `least` that lie close enough together, and those that follow with no longer gap."""
+    """Finds the first `least` faults that lie close enough together, and those that follow with no longer gap."""
     for start in range(len(times) - least + 1):
         if times[start + least - 1][0] - times[start][0] <= within:
             end = start + least
@@ -75,7 +75,7 @@ def _update_members(
     nodes: Mapping[str, NodeRecord],
     within: timedelta,
 ) -> None:
-    """Takes its nodes out of `loose`. The same fault days later is not part of it."""
+    """Moves an incident's nodes out of `unassigned`, or closes it. The same fault days later is not part of it."""
     members, had, first, last = [], set(incident.nodes), incident.first, incident.last
     for since, name in sorted((since, name) for name, since in unassigned.items()):
         if name in had or first - within <= since <= last + within:

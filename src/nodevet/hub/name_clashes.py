@@ -25,7 +25,7 @@ GAPS_WITHIN = timedelta(minutes=10)
 def add_stream(
     tx: Transaction, name: str, stream: AgentStream, hubs: Collection[str], sessions: Collection[int]
 ) -> None:
-    """`hubs` are the other live hubs, and `sessions` this hub's open streams."""
+    """Registers an agent's new stream. `hubs` are the other live hubs, and `sessions` this hub's open streams."""
     conn, node = tx[CONNECTIONS].get(name, NodeConnection()), tx[NODES].get(name)
     others = [replace(each, sent=None, messages=0) for each in conn.streams]
     if node and not others and (conn.hub in hubs or conn.session in sessions):
@@ -38,23 +38,24 @@ def add_stream(
 
 
 def record_message(
-    tx: Transaction, name: str, session: int, sent: tuple[float, float], standing: NodeReport | None
+    tx: Transaction, name: str, session: int, sent: tuple[float, float], report: NodeReport | None
 ) -> None:
-    """Takes a message that follows the hello. `sent` is when each of the two was sent, by the agent's clock."""
+    """Records a message that follows the hello. `sent` is when each of the two was sent, by the agent's clock."""
 
-    def heard(stream: AgentStream) -> AgentStream:
-        return replace(
-            stream, standing=standing or stream.standing, heard=tx.now, sent=sent, messages=stream.messages + 1
-        )
+    def heard(old: AgentStream) -> AgentStream:
+        return replace(old, standing=report or old.standing, heard=tx.now, sent=sent, messages=old.messages + 1)
 
     if streams := tx[CONNECTIONS][name].streams:
         _store_streams(tx, name, [heard(each) if each.session == session else each for each in streams])
-    elif standing:
-        nodes.apply_report(tx, name, standing)
+    elif report:
+        nodes.apply_report(tx, name, report)
 
 
 def hold_gap(tx: Transaction, name: str, session: int, gap: Event) -> None:
-    """An agent that is given its namesake's cursor reports a gap, so this one counts only if it has no namesake."""
+    """Stores a gap in a node's events, or holds it back while the name may clash.
+
+    An agent that is given another agent's cursor reports a gap that is not real.
+    """
     conn = tx[CONNECTIONS][name]
     if not conn.streams:
         history.add_event(tx, name, gap, history.origin_of(gap))
@@ -66,7 +67,7 @@ def hold_gap(tx: Transaction, name: str, session: int, gap: Event) -> None:
 def drop_dead_streams(
     tx: Transaction, name: str, hub: str, hubs: Collection[str], sessions: Collection[int], timeout: timedelta | None
 ) -> None:
-    """Drops the streams that have ended, or were quiet for longer than `patience`. With None, none counts as quiet."""
+    """Drops the streams that have ended, or were quiet for longer than `timeout`, if there is one."""
     if not (streams := tx[CONNECTIONS][name].streams):
         return
     clash, kept = tx[NODES][name].name_clash, []

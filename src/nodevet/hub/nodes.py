@@ -1,4 +1,4 @@
-"""What a node's messages, and its silence, do to the record."""
+"""Updates a node's records from its messages, and when it falls silent."""
 
 import contextlib
 import math
@@ -34,7 +34,7 @@ def require_session(tx: Transaction, name: str, session: int) -> None:
 
 
 def clock_skew(behind: float) -> timedelta:
-    """What to add to the times of a node whose clock seems so many seconds behind."""
+    """Returns what to add to the times of a node whose clock seems so many seconds behind."""
     return timedelta(seconds=round(behind) if SKEW < abs(behind) < 1e12 else 0)
 
 
@@ -58,13 +58,13 @@ def normalize_verdict(verdict: Verdict, name: str, skew: timedelta, now: datetim
     )
 
 
-def apply_report(tx: Transaction, name: str, standing: NodeReport) -> None:
-    old, verdict = tx[NODES].get(name), standing.verdict
-    labels = {intern(key): intern(value) for key, value in standing.labels.items()}
+def apply_report(tx: Transaction, name: str, report: NodeReport) -> None:
+    old, verdict = tx[NODES].get(name), report.verdict
+    labels = {intern(key): intern(value) for key, value in report.labels.items()}
     causes = {cause_of(fault): fault.since for fault in verdict.faults if fault.stops_work}
     causes |= {cause: since for cause, since in (old.causes if old else {}).items() if cause in causes}
     node = replace(old or NodeRecord(verdict=verdict, since=tx.now), verdict=verdict, silent=False, causes=causes)
-    node = replace(node, version=standing.version, boot_id=standing.boot_id)
+    node = replace(node, version=report.version, boot_id=report.boot_id)
     # An agent that has just started has no labels yet.
     node = replace(node, labels=labels or (node.labels if verdict.waiting_for else {}))
     if verdict.maintenance:
@@ -78,9 +78,9 @@ def apply_report(tx: Transaction, name: str, standing: NodeReport) -> None:
 
 
 def add_events(tx: Transaction, name: str, events: Sequence[Event], skew: timedelta) -> Event | None:
-    """Returns the gap that comes before them, if one does. It is not stored yet."""
+    """Stores a node's new events. If a gap comes first, it returns that and leaves it to the caller to store."""
     conn, origins = tx[CONNECTIONS][name], [history.origin_of(event) for event in events]
-    # Only an agent whose store was lost or put back, or that has a namesake, sends ids that we have passed.
+    # Only an agent whose store was lost or put back, or that shares its name, sends ids that we have passed.
     had = history.find_stored(tx, name, origins) if events[0].id <= conn.highest else set()
     gap = None
     for place, (event, origin) in enumerate(zip(events, origins, strict=True)):
@@ -107,11 +107,11 @@ def mark_silent(tx: Transaction, name: str, after: object) -> None:
 
 
 def forget(tx: Transaction, names: Collection[str], by: str, reason: str) -> None:
-    """Its history stays, and so does its cursor: should it come back, nothing is doubled."""
+    """Removes nodes. Their history and cursors stay, so that no event is doubled if they come back."""
     for name in names:
         del tx[NODES][name], tx[ORDERS][name]  # a permit runs out by itself
         tx[CONNECTIONS][name] = replace(tx[CONNECTIONS].get(name, NodeConnection()), hub="", session=0, streams=())
-        history.record_action(tx, name, "forgotten", f"forgotten{reason and ': '}{reason}", by)
+        history.record_action(tx, name, "forgotten", "forgotten", by, reason)
     tx.causes_changed = True
 
 

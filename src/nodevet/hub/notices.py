@@ -1,4 +1,4 @@
-"""What the hub tells people of, and its outbox, which all hubs of a fleet share."""
+"""What the hub notifies people of, and its outbox, which all hubs of a fleet share."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 def seconds_excused(node: NodeRecord, permit: Permit | None, now: datetime, return_within: float) -> float:
-    """For how many more seconds planned work, or the reboot that we allowed, explains what the node does."""
+    """Returns for how much longer planned work, or a permitted reboot, explains that a node is out."""
     left = (node.maintenance.until - now).total_seconds() + return_within if node.maintenance else 0
     rebooting = (permit.expires - now).total_seconds() if permit and permit.action is Disruption.REBOOT else 0
     return max(0, left, rebooting if node.silent else 0)
@@ -37,13 +37,13 @@ def open_topics(
     return_within: float,
 ) -> OpenTopics:
     covered: set[tuple[str, str]] = set()
-    found = OpenTopics(ends_quietly=lambda matter, name: name not in nodes or (matter.cause, name) in covered)
+    found = OpenTopics(ends_quietly=lambda details, name: name not in nodes or (details.cause, name) in covered)
     for each in incidents.values():
-        matter = TopicDetails(
+        details = TopicDetails(
             kind=Kind.INCIDENT, cause=each.cause, message=each.message, incident=each.id, shared=each.shared
         )
         for name in each.nodes:
-            found.add(name, matter)
+            found.add(name, details)
             covered.add((each.cause, name))
     for name, node in nodes.items():
         if node.usable:
@@ -61,9 +61,8 @@ def open_topics(
                 found.add(name, _NO_HEARTBEAT)
             for fault in node.verdict.faults:
                 if fault.stops_work and (cause := cause_of(fault), name) not in covered:
-                    found.add(
-                        name, TopicDetails(kind=Kind.FAULT, cause=cause, message=fault.message, remedy=fault.remedy)
-                    )
+                    details = TopicDetails(kind=Kind.FAULT, cause=cause, message=fault.message, remedy=fault.remedy)
+                    found.add(name, details)
     return found
 
 

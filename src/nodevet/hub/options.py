@@ -33,7 +33,7 @@ class NodeCount:
         raise BadInput(f'{value!r} is not a number of nodes above 0, or a percentage such as "5%"')
 
     def of(self, fleet: int) -> int:
-        """Rounded down, but at least one."""
+        """Returns the number for a fleet of this size: rounded down, but at least one."""
         return max(1, int(self.value * fleet / 100 if self.percent else self.value))
 
 

@@ -21,7 +21,7 @@ LONGEST = 3650 * 86400
 
 
 def queue_order(tx: Transaction, verb: Verb, names: Sequence[str], command: OperatorRequest, by: str) -> str:
-    """Returns the order's id."""
+    """Queues an order for each of these nodes, and returns its id."""
     words, reason = tuple(one_line(word, 256) for word in command.words), one_line(command.reason)
     if not reason:
         raise BadInput("an order for the fleet needs a reason")
@@ -47,7 +47,7 @@ def queue_order(tx: Transaction, verb: Verb, names: Sequence[str], command: Oper
         if verb is Verb.MAINTENANCE and until and ((node := tx[NODES][name]).maintenance or command.seconds):
             tx[NODES][name] = replace(node, maintenance=Maintenance(until, by, reason))
     said = " ".join((verb, *["--forget"] * command.forget, *words))
-    history.record_action(tx, "", f"fleet-{verb}", f"{said} on {fold(names)}: {reason}", by)
+    history.record_action(tx, "", f"fleet-{verb}", f"{said} on {fold(names)}", by, reason)
     return order.id
 
 

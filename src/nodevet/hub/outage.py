@@ -21,8 +21,8 @@ T = TypeVar("T")
 
 class OutageBuffer:
     def __init__(self, store: HubStore) -> None:
-        self.unsaved = Overlay(store.view)  # with what nodes have said since
-        self.shown = Overlay(self.unsaved)  # and with no node usable that we can't vouch for
+        self.unsaved = Overlay(store.view)  # the stored state, plus what nodes have reported since
+        self.shown = Overlay(self.unsaved)  # that, with nodes that this hub can't confirm as pending
         self._store = store
         self._events: deque[dict[str, Any]] = deque(maxlen=MAX_EVENTS)
         store.first_steps.append(self._save)
@@ -43,7 +43,7 @@ class OutageBuffer:
         return result, False
 
     def keep_unsaved(self, names: Collection[str], source: Transaction | Overlay) -> None:
-        """A node and its tie are held together. Listeners hear of them now, and again once they are stored."""
+        """Keeps these nodes' records in memory. Listeners are notified now, and again once the records are stored."""
         changes: Changes = {NODES: {n: source[NODES].get(n) for n in names}}
         changes[CONNECTIONS] = {n: source[CONNECTIONS].get(n) for n in names}
         if names:
@@ -63,13 +63,13 @@ class OutageBuffer:
         return replace(node, verdict=verdict, since=self._store.now(), unconfirmed=True)
 
     def _show_bad_news(self, changes: Changes) -> None:
-        """Bad news is shown at once."""
+        """Stops showing a node as pending once it is known to be worse than that."""
         for name, node in changes.get(NODES, {}).items():
             if not node or not (node.unconfirmed or node.usable):
                 self.shown.changes.get(NODES, {}).pop(name, None)
 
     def _save(self, tx: Transaction) -> None:
-        """Begins each turn, so that no permit is judged without what was heard meanwhile."""
+        """Stores what was kept in memory. It begins each transaction, so no permit is judged on old records."""
         held, events = dict(self.unsaved.changes.get(CONNECTIONS, {})), list(self._events)
         if not held:
             return
@@ -85,7 +85,7 @@ class OutageBuffer:
         tx.after_commit.append(partial(self._drop, nodes, held, len(events)))
 
     def _drop(self, nodes: dict[str, Any], conns: dict[str, Any], events: int) -> None:
-        """All but what has changed again since."""
+        """Drops from memory what has just been stored, unless it has changed again since."""
         held = self.unsaved.changes
         for name in conns:
             if held[NODES][name] is nodes[name] and held[CONNECTIONS][name] is conns[name]:

@@ -105,7 +105,7 @@ def expire(tx: Transaction, pool: str) -> None:
 
 
 def _end(tx: Transaction, lease: Lease, why: str) -> None:
-    """The host is not free until its supervisor says so: it may be frozen, or cut off."""
+    """Ends a lease. The host is not free until its supervisor says so: it may be frozen, or cut off."""
     del tx[LEASES][lease.host]
     rest = tx.now + COOLDOWN if lease.phase is not Phase.JOINED else tx.now
     tx[OFFERS][lease.host] = replace(tx[OFFERS][lease.host], obstacle="it is ending a worker", rests_until=rest)
@@ -122,7 +122,10 @@ def _find_obstacle(tx: Transaction, host: str, offer: HostOffer) -> str | None:
 
 
 def _rank_hosts(tx: Transaction, pool: str, free: list[str], count: int) -> list[str]:
-    """In the clique that has most of the pool's workers; else in the smallest that fits all; else the largest."""
+    """Sorts free hosts by clique: first that with most of the pool's workers, then the smallest that fits all.
+
+    If none fits all, the largest comes first.
+    """
 
     def clique(host: str) -> str:
         return node.labels.get(CLIQUE, "") if (node := tx[NODES].get(host)) else ""

@@ -10,7 +10,8 @@ from nodevet.hub.records import NodeRecord
 def public_node(node: NodeRecord) -> NodeRecord:
     """The node without operators' notes or configuration values."""
     verdict = node.verdict
-    if not (verdict.faults or verdict.silences or verdict.reload_error or verdict.repair or _in_maintenance(node)):
+    in_maintenance = node.maintenance or verdict.maintenance
+    if not (verdict.faults or verdict.silences or verdict.reload_error or verdict.repair or in_maintenance):
         return node  # most of a large fleet
     if verdict.maintenance:  # an agent of 0.1.0 puts the note into its reason
         verdict = replace(verdict, reason=verdict.reason.removesuffix(f": {verdict.maintenance.reason}"))
@@ -19,10 +20,6 @@ def public_node(node: NodeRecord) -> NodeRecord:
 
 
 def public_history(history: History, user: str) -> History:
-    """The page of history without those, or other users' jobs."""
+    """The page of history without operators' notes, configuration values or other users' jobs."""
     shown = (event_for(user, event) for event in history.events)
     return replace(history, events=tuple(event for event in shown if event))
-
-
-def _in_maintenance(node: NodeRecord) -> bool:
-    return bool(node.maintenance or node.verdict.maintenance)

@@ -1,4 +1,4 @@
-"""What the hub keeps of the present. Times are by its own clock."""
+"""The records of the hub's present state, and their tables. Times are by the hub's clock."""
 
 from datetime import datetime
 
@@ -37,7 +37,7 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
 
 
 class NodeReport(Struct, frozen=True, kw_only=True):
-    """What one agent says of its node."""
+    """What one agent reports about its node."""
 
     verdict: Verdict
     labels: dict[str, str] = {}
@@ -61,7 +61,7 @@ class AgentStream(Struct, frozen=True, kw_only=True):
 
 
 class NodeConnection(Struct, frozen=True, kw_only=True):
-    """A node's stream. It is apart from the node, since it changes far more often."""
+    """Which hub and stream a node reports to. It changes far more often than the `NodeRecord`, so it is apart."""
 
     hub: str = ""  # none, once the node is silent
     session: int = 0  # of the latest stream
@@ -105,11 +105,12 @@ class Incident(Struct, frozen=True, kw_only=True):
 class Fleet(Struct, frozen=True, kw_only=True):
     paused: Pause | None = None
     granted: tuple[datetime, ...] = ()  # within the last hour
-    resting: dict[str, datetime] = {}  # nodes whose evictions outlasted a permit, and give others a turn
+    resting: dict[str, datetime] = {}  # nodes whose evictions outlasted a permit, and let others go first
     incidents: int = 0  # so far
 
 
-NODES, CONNECTIONS = RecordTable("nodes", NodeRecord), RecordTable("ties", NodeConnection)
+NODES = RecordTable("nodes", NodeRecord)
+CONNECTIONS = RecordTable("ties", NodeConnection)  # by node; "ties" is its name in the database
 ORDERS = RecordTable("orders", tuple[Order, ...])  # by node
 PERMITS = RecordTable("permits", Permit)  # by node
 INCIDENTS = RecordTable("incidents", Incident)  # the open ones, by id
@@ -118,7 +119,7 @@ FLEET = RecordTable("fleet", Fleet)  # one record, named ""
 
 
 def cause_of(fault: Fault | Event) -> str:
-    """What is the same about a fault on any node: not which GPU or port has it, nor which check saw an Xid."""
+    """Names a fault in the same way on any node: without its GPU or port, or the check that saw an Xid."""
     device = Subject.is_gpu(fault.subject) or fault.subject.startswith("ib:")
     subject = "" if device or fault.subject == Subject.NODE else fault.subject
     check = "" if fault.code.startswith("xid-") else fault.check

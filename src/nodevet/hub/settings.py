@@ -22,11 +22,14 @@ class HubSettings(Struct, frozen=True):
 
 
 def load(file: Path | None, schedulers: Iterable[str] = (), **overrides: object) -> HubSettings:
-    """`overrides` are keys of `[hub]`. An agent's and its schedulers' tables are passed over: a host may have both."""
+    """Reads the hub's configuration. `overrides` are keys of `[hub]`.
+
+    It ignores the tables of an agent and its schedulers, since one host may run both.
+    """
     document = Document.load(file)
-    for stranger in document.strangers((*TABLES, *AGENT_TABLES, *schedulers)):
-        belongs = "it belongs under [hub]" if stranger in HubOptions.__struct_fields__ else suggest(stranger, TABLES)
-        raise document.error(stranger, f"unknown table; {belongs}")
+    for unknown in document.strangers((*TABLES, *AGENT_TABLES, *schedulers)):
+        belongs = "it belongs under [hub]" if unknown in HubOptions.__struct_fields__ else suggest(unknown, TABLES)
+        raise document.error(unknown, f"unknown table; {belongs}")
     table = document.table("hub")
     options = decode(table, HubOptions)
     options = replace(options, endpoint=options.endpoint.beside(table.origins.get(table.find("endpoint") or "")))

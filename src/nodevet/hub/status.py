@@ -20,7 +20,7 @@ LOSS_SHOWN_FOR = timedelta(days=7)
 
 
 def select(source: View | Transaction, text: str) -> list[str]:
-    """A host list, `@all` or `@incident-7`. Each host must be known."""
+    """Returns the nodes of a host list, `@all` or `@incident-7`. Each must be known."""
     text = text.strip().lower()
     if text == "@all":
         return sorted(source[NODES])
@@ -29,13 +29,13 @@ def select(source: View | Transaction, text: str) -> list[str]:
     if text.startswith("@") or not (names := hosts.expand(text)):
         raise BadInput("name the nodes as a host list such as gpu[001-064], or as @all or @incident-7")
     known = source[NODES]
-    if strangers := [name for name in names if name not in known]:
-        raise BadInput(f"the hub knows no node named {one_line(hosts.fold(strangers[:1000]), 200)}")
+    if unknown := [name for name in names if name not in known]:
+        raise BadInput(f"the hub knows no node named {one_line(hosts.fold(unknown[:1000]), 200)}")
     return names
 
 
 def select_for_history(view: View, text: str) -> list[str]:
-    """Like `select`, but a node may have been forgotten, and none means all."""
+    """Like `select`, but it accepts nodes that were forgotten, and an empty result means all."""
     if text.strip().lower() == "@all":
         return []
     return select(view, text) if text.strip().startswith("@") else hosts.expand(text)

@@ -64,7 +64,7 @@ def _notify(target: dict[str, Any], notice: dict[str, Any]) -> None:
 
 
 def _reason(error: object) -> str:
-    """An exception's own text may quote the URL."""
+    """Describes an error in our own words. An exception's own text may quote the URL."""
     if isinstance(error, urllib.error.URLError):
         error = error.reason
     if isinstance(error, ssl.SSLError):

@@ -1,4 +1,4 @@
-"""Gathers changes into notifications, and takes them to each target."""
+"""Groups changes into notifications, and delivers them to each target."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class OutboxStore(Protocol):
-    """Where the outbox is kept, and what is surveyed: a hub's store, or an agent."""
+    """Keeps the outbox, and knows what is wrong now. The hub has one, and so has an agent without a hub."""
 
     source: str
 
@@ -33,16 +33,16 @@ class OutboxStore(Protocol):
     def read(self) -> tuple[Mapping[str, Topic], Mapping[str, Notice], Mapping[str, Progress]]: ...
 
     async def change(self, step: Callable[[Outbox], T]) -> T:
-        """Returns once it is stored. Raises `NoAnswer` if nothing was changed."""
+        """Runs a step on the outbox, and returns once that is stored. Raises `NoAnswer` if nothing was changed."""
 
     async def post(self, mailing: Mailing) -> None:
-        """`Outbox.post`, with a survey that is as fresh as the outbox."""
+        """Calls `Outbox.post` with open topics that are as fresh as the outbox."""
 
     def next_topic_change(self) -> asyncio.Event:
-        """Set when the survey may differ."""
+        """Returns an event that is set when the open topics may have changed."""
 
     def next_outbox_change(self) -> asyncio.Event:
-        """Set when the outbox changes."""
+        """Returns an event that is set when the outbox changes."""
 
 
 class Dispatcher:
@@ -52,7 +52,7 @@ class Dispatcher:
         self._options = mailing.options
 
     async def reconcile(self) -> None:
-        """For ever."""
+        """Collects changes and delivers notifications, until it is cancelled."""
         log.info("notifications go to %s", ", ".join(target.name for target in self._mailing.targets))
         async with asyncio.TaskGroup() as group:
             group.create_task(_repeat(self._collect_changes))

@@ -14,7 +14,7 @@ MAX_TEXT = 1800  # characters; some chat services refuse more than 2,000
 
 
 class Kind(StrEnum):
-    """In the order in which they are told."""
+    """What a notification is about, in the order in which its lines are listed."""
 
     INCIDENT = "incident"
     SILENT = "silent"
@@ -101,5 +101,5 @@ def _line(change: TopicChange) -> str:
 
 
 def _without_mentions(text: str, limit: int) -> str:
-    """A node's words must not call a whole chat room."""
+    """Makes a node's text safe for a chat room, where an @ could alert everybody."""
     return one_line(text, limit).replace("@", "(at)").replace("<!", "< !")

@@ -60,7 +60,7 @@ class NotifyOptions(Struct, frozen=True, kw_only=True):
                 raise OptionError(key, "must be at least 0.05s")
 
     def targets(self) -> tuple[Target, ...]:
-        """Reads the files, which only the service itself may be able to."""
+        """Returns the targets. It reads the files, which perhaps only the service itself may do."""
         targets, seen, token = [], Counter[str](), self._token()
         for key, urls, file in (("urls", self.urls, self.urls_file), ("webhook", self.webhook, self.webhook_file)):
             given = {f"notify.{key}, entry {number}": url for number, url in enumerate(urls.each, 1)}

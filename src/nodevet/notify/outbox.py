@@ -1,4 +1,4 @@
-"""What was told, what waits, and how far each target has got. It holds no secret."""
+"""What has been announced, which notifications wait, and how far each target has got. It holds no secret."""
 
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ SLACK = 5.0  # seconds that a sender has beyond its timeout, before another take
 
 
 class Progress(Struct, frozen=True):
-    """Of one target. Notifications are numbered, and it gets them in order."""
+    """How far one target has got. Notifications are numbered, and it gets them in order."""
 
     done: int = 0
     not_before: datetime | None = None  # a pause after a failure, or a sender's claim
@@ -51,7 +51,7 @@ class Outbox:
             del self.notices[number]
 
     def claim(self, target: str, options: NotifyOptions, now: datetime) -> tuple[int, Notice] | None:
-        """The next one to send, which nobody else will try until the time for that is up."""
+        """Returns a target's next notification, if one is due. Nobody else tries it until the timeout has passed."""
         if seconds_until_due(self.progress.get(target), self.notices, options, now) != 0:
             return None
         old, oldest = self.progress[target], now - timedelta(seconds=options.retry_for)

@@ -1,4 +1,4 @@
-"""Compares what is wrong now with what people were last told."""
+"""Compares what is wrong now with what was last announced."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,18 +21,16 @@ class OpenTopics:
 
     nodes: dict[str, dict[str, TopicDetails]] = field(default_factory=dict)  # by topic, then by node
     held: set[str] = field(default_factory=set)  # nodes on which nothing ends yet: they are away, not mended
-    ends_quietly: Callable[[TopicDetails, str], bool] = lambda matter, node: (
-        False
-    )  # whether it ends there without a word
+    ends_quietly: Callable[[TopicDetails, str], bool] = lambda details, node: False  # with no notification
     due: float | None = None  # seconds until time alone changes this
 
-    def add(self, node: str, matter: TopicDetails) -> None:
-        key = f"{matter.kind} {matter.incident or matter.cause}"
-        self.nodes.setdefault(key, {}).setdefault(node, matter)
+    def add(self, node: str, details: TopicDetails) -> None:
+        key = f"{details.kind} {details.incident or details.cause}"
+        self.nodes.setdefault(key, {}).setdefault(node, details)
 
 
 def compare(told: Mapping[str, Topic], open_topics: OpenTopics) -> tuple[dict[str, Topic], list[TopicChange]]:
-    """What will have been told, and what to tell for that."""
+    """Returns the topics as they are now, and the changes from `told` that must be announced."""
     topics, changes = {}, []
     for key in told.keys() | open_topics.nodes.keys():
         now = open_topics.nodes.get(key, {})
@@ -55,5 +53,5 @@ def compare(told: Mapping[str, Topic], open_topics: OpenTopics) -> tuple[dict[st
     return topics, changes
 
 
-def _change(matter: TopicDetails, status: TopicStatus, nodes: set[str]) -> TopicChange:
-    return TopicChange(**asdict(matter), status=status, hosts=fold(nodes), count=len(nodes))
+def _change(details: TopicDetails, status: TopicStatus, nodes: set[str]) -> TopicChange:
+    return TopicChange(**asdict(details), status=status, hosts=fold(nodes), count=len(nodes))

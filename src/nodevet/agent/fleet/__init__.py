@@ -1,1 +1,1 @@
-"""The agent's link to a hub. Nothing here can change the verdict, but an operator's order."""
+"""The agent's link to a hub. Only an operator's order from the hub can change the verdict."""

@@ -1,4 +1,4 @@
-"""What `doctor` can tell of `[fleet]` without taking the agent's stream from it."""
+"""Checks `[fleet]` for `doctor`. It opens no stream, which the hub would take for a second agent."""
 
 from functools import partial
 
@@ -19,7 +19,6 @@ async def examine(options: FleetOptions, node: str) -> list[Remark]:
             await in_thread(partial(client.get, "welcome", dict, node=node))
             remarks.append(Remark(RemarkLevel.OK, "fleet", f"the hub at {where} lets us speak for {node}"))
         except NodevetError as error:
-            remarks.append(
-                Remark(RemarkLevel.WARNING if isinstance(error, NoAnswer) else RemarkLevel.PROBLEM, "fleet", str(error))
-            )
+            level = RemarkLevel.WARNING if isinstance(error, NoAnswer) else RemarkLevel.PROBLEM
+            remarks.append(Remark(level, "fleet", str(error)))
     return remarks

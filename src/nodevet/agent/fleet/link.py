@@ -1,4 +1,4 @@
-"""Keeps the hub told: heartbeats, the verdict, labels and events. It also asks for permits."""
+"""Sends the hub heartbeats, the verdict, labels and events, and asks it for permits."""
 
 import asyncio
 import itertools
@@ -12,7 +12,7 @@ from nodevet import __version__
 from nodevet.agent.core import Agent
 from nodevet.agent.fleet import messages
 from nodevet.agent.fleet.orders import execute_order
-from nodevet.agent.fleet.stream import FIRST_TIMEOUT, HubLost, HubStream, open_stream
+from nodevet.agent.fleet.stream import HubLost, HubStream, open_stream
 from nodevet.agent.ledger import gist
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import NAME_CLASH, Disruption
@@ -28,7 +28,7 @@ LONGEST_PAUSE = 15.0  # seconds between tries
 
 
 def retry_delay(failures: int, heartbeat: float, silent_after: float) -> float:
-    """Spread from zero, so that a fleet that lost its hub at one moment doesn't return at one."""
+    """The seconds before the next try. They are spread from zero, so that a fleet doesn't reconnect all at once."""
     return backoff(failures, heartbeat, min(LONGEST_PAUSE, silent_after / 4), jitter=1)
 
 
@@ -40,7 +40,7 @@ class HubLink:
         self._stream: HubStream | None = None
         self._trouble = "the hub has not been reached yet"
         self._failures = 0  # in a row
-        self._silent_after = 2 * FIRST_TIMEOUT
+        self._silent_after = 40.0  # seconds that the hub waits for us; a guess until it has said
         self._last_sent: object = None
         self._hub_in_trouble = False
         self._name_clashes = False
@@ -106,7 +106,7 @@ class HubLink:
         except StoreError:
             last = []
         put_back = any(e.id == welcome.cursor and abs(e.time.timestamp() - welcome.cursor_time) > 1e-3 for e in last)
-        return 0 if put_back else welcome.cursor  # the hub drops those that it has
+        return 0 if put_back else welcome.cursor  # the hub drops the events that it already has
 
     async def _send_updates(self, stream: HubStream, cursor: int) -> None:
         loop, every = asyncio.get_running_loop(), min(self._options.heartbeat, self._silent_after / 4)
@@ -126,7 +126,7 @@ class HubLink:
                 await set_or_after(changed, due - loop.time())
 
     async def _record_hub_warnings(self, stream: HubStream, answer: pb.HubMessage) -> None:
-        """Puts what the hub says of itself and of our name into the history, when that changes."""
+        """Records the hub's database trouble, and a clash of our name, when they begin or end."""
         if bool(answer.trouble) != self._hub_in_trouble:
             self._hub_in_trouble = bool(answer.trouble)
             if answer.trouble:
@@ -135,11 +135,9 @@ class HubLink:
                 await self._ledger.record_event("hub-reached", f"the hub at {stream.where} has its database back")
         if bool(answer.name_clash) != self._name_clashes:
             self._name_clashes = bool(answer.name_clash)
-            if answer.name_clash:
-                advice = "give each its own agent.node"
-                await self._ledger.record_event(
-                    NAME_CLASH, f"name clash at the hub: {one_line(answer.name_clash)}; {advice}"
-                )
+            if clash := one_line(answer.name_clash):
+                message = f"name clash at the hub: {clash}; give each its own agent.node"
+                await self._ledger.record_event(NAME_CLASH, message)
             else:
                 await self._ledger.record_event(f"{NAME_CLASH}-ended", "no other agent reports under this name now")
 

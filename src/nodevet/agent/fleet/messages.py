@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 
 
 def encode_standing(verdict: Verdict, labels: Mapping[str, str]) -> pb.Standing:
-    """The state is always whole. Of faults and checks, the worst are kept."""
+    """Encodes the verdict and the labels. If they are too large, the state and the worst faults and checks stay."""
     bare = replace(verdict, faults=(), checks=(), gpus=(), silences=(), waiting_for=())
-    message = to_message(_cut(bare), agent_pb2.Verdict)
+    message = to_message(_truncate(bare), agent_pb2.Verdict)
     faults = (replace(fault, evidence="") for fault in sorted(verdict.faults, key=lambda each: not each.stops_work))
     message.faults.extend(_encode_what_fits(faults, agent_pb2.Fault, 1000, 192 * KIB))
     if left_out := len(verdict.faults) - len(message.faults):
@@ -47,12 +47,12 @@ def encode_standing(verdict: Verdict, labels: Mapping[str, str]) -> pb.Standing:
 
 
 def encode_events(waiting: Iterable[Event]) -> list[agent_pb2.Event]:
-    """The first of them, and at least one."""
+    """Encodes as many of the first events as fit in a message, and at least one."""
     batch: list[agent_pb2.Event] = []
     room = 128 * KIB
     for event in waiting:
         try:
-            message = to_message(_cut(event), agent_pb2.Event)
+            message = to_message(_truncate(event), agent_pb2.Event)
         except _UNSENDABLE as error:
             message = to_message(skipped_event(event.id, datetime.now(UTC), _text(str(error), 200)), agent_pb2.Event)
         batch.append(message)
@@ -65,7 +65,7 @@ def _encode_what_fits(parts: Iterable[Struct], kind: type[M], most: int, room: i
     kept: list[M] = []
     for part in parts:
         try:
-            message = to_message(_cut(part), kind)
+            message = to_message(_truncate(part), kind)
         except _UNSENDABLE as error:
             log.debug("left a part out of the verdict for the hub: %s", error)
             continue
@@ -75,10 +75,10 @@ def _encode_what_fits(parts: Iterable[Struct], kind: type[M], most: int, room: i
     return kept
 
 
-def _cut(value: S) -> S:
+def _truncate(value: S) -> S:
     fields = asdict(value).items()
     texts = {key: _text(each) for key, each in fields if type(each) is str}
-    return replace(value, **texts, **{key: _cut(each) for key, each in fields if isinstance(each, Struct)})
+    return replace(value, **texts, **{key: _truncate(each) for key, each in fields if isinstance(each, Struct)})
 
 
 def _text(text: str, limit: int = MAX_TEXT) -> str:

@@ -1,4 +1,4 @@
-"""Carries out what an operator told the hub, once."""
+"""Carries out the orders that an operator gave the hub. An order that comes twice is carried out once."""
 
 from datetime import UTC, datetime, timedelta
 from functools import partial

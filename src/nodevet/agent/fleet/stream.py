@@ -16,23 +16,21 @@ from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.v1 import hub_pb2 as pb
 
-FIRST_TIMEOUT = 20.0  # seconds, until the hub has said how long it waits for us
-
 
 class HubLost(Exception):
-    """Its text says why."""
+    """The stream to the hub broke, or could not be opened. The text says why."""
 
 
 class HubStream:
-    def __init__(self, where: Endpoint, stream: "Stream[pb.NodeMessage, pb.HubMessage]") -> None:
+    def __init__(self, where: Endpoint, stream: "Stream[pb.NodeMessage, pb.HubMessage]", timeout: float) -> None:
         self.where = where
-        self.timeout = FIRST_TIMEOUT
+        self.timeout = timeout  # seconds, for each answer
         self._stream = stream
         self._sending = asyncio.Lock()
         self._waiting: deque[asyncio.Future[pb.HubMessage]] = deque()
 
     async def request(self, **fields: Any) -> pb.HubMessage:
-        """Only while `listen` runs."""
+        """Sends a message and returns the hub's answer. `receive` must be running."""
         answer: asyncio.Future[pb.HubMessage] = asyncio.get_running_loop().create_future()
         async with asyncio.timeout(self.timeout):
             await self.send(answer, **fields)
@@ -46,10 +44,11 @@ class HubStream:
                 self._waiting.append(answer)
             await self._stream.send_message(message)
 
-    async def receive(self, execute_order: Callable[[pb.Order], None]) -> None:
+    async def receive(self, on_order: Callable[[pb.Order], None]) -> None:
+        """Reads the hub's answers and orders until the stream ends, and then raises."""
         async for message in self._stream:
             for order in message.orders:
-                execute_order(order)
+                on_order(order)
             if not message.orders and self._waiting and not (answer := self._waiting.popleft()).done():
                 answer.set_result(message)
         await self._stream.end()
@@ -61,7 +60,7 @@ class HubStream:
 async def open_stream(
     where: Endpoint, tls: ssl.SSLContext | None, headers: Mapping[str, str], timeout: float
 ) -> AsyncIterator[HubStream]:
-    """Whatever breaks it is raised as `Lost`."""
+    """Opens a stream to the hub. Whatever breaks it is raised as `HubLost`."""
     channel = Channel(path=where.path) if where.path else Channel(where.host, where.port, ssl=tls)
     types = pb.NodeMessage, pb.HubMessage
     try:
@@ -71,10 +70,8 @@ async def open_stream(
                     await s.send_request()
                 except AttributeError:  # grpclib's answer to a connection that closed as soon as it was made
                     raise ConnectionResetError(errno.ECONNRESET, "it hung up") from None
-            stream = HubStream(where, s)
-            stream.timeout = timeout
             try:
-                yield stream
+                yield HubStream(where, s, timeout)
             except ExceptionGroup as errors:  # alone, a reset makes grpclib look for the hub's reason
                 raise (errors.subgroup(GRPCError) or errors).exceptions[0] from None
     except (GRPCError, OSError, StreamTerminatedError, ProtocolError) as error:

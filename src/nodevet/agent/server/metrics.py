@@ -49,7 +49,7 @@ def _gauge(name: str, meaning: str, samples: Sequence[tuple[Mapping[str, object]
 
 
 class MetricsProtocol(asyncio.Protocol):
-    """Just enough HTTP for a scrape. prometheus-client's own server starts a thread for every client."""
+    """Serves just enough HTTP for a scrape. prometheus-client's own server starts a thread for every client."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent

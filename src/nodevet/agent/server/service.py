@@ -1,4 +1,4 @@
-"""`nodevet.v1.Agent`."""
+"""The gRPC service `nodevet.v1.Agent`."""
 
 from collections.abc import AsyncIterator, Sequence
 from enum import StrEnum
@@ -28,23 +28,23 @@ class AgentService(Service):
         self._ledger = agent.ledger
 
     async def GetVerdict(self, request: pb.GetVerdictRequest) -> pb.Verdict:
-        return _shown(await self._agent.current_verdict())
+        return _verdict_for_caller(await self._agent.current_verdict())
 
     async def RunChecks(self, request: pb.RunChecksRequest) -> pb.Verdict:
-        return _shown(await self._agent.run_checks(callers.CURRENT.get(), request.checks, request.groups))
+        return _verdict_for_caller(await self._agent.run_checks(callers.CURRENT.get(), request.checks, request.groups))
 
     async def WatchVerdicts(self, request: pb.WatchVerdictsRequest) -> AsyncIterator[pb.Verdict]:
         async for verdict in self._ledger.verdicts():
-            yield _shown(verdict)
+            yield _verdict_for_caller(verdict)
 
     def WatchEvents(self, request: pb.WatchEventsRequest) -> AsyncIterator[pb.Event]:
         after = request.after if request.HasField("after") else self._ledger.journal.published
-        return _shown_events(self._ledger.events(after))
+        return _events_for_caller(self._ledger.events(after))
 
     def GetHistory(self, request: pb.GetHistoryRequest) -> AsyncIterator[pb.Event]:
         since = time_of(request.since).timestamp()
         until = time_of(request.until).timestamp() if request.HasField("until") else float("inf")
-        return _shown_events(self._ledger.journal.between(since, until))
+        return _events_for_caller(self._ledger.journal.between(since, until))
 
     async def GetBlame(self, request: pb.GetBlameRequest) -> pb.Blame:
         until = time_of(request.until) if request.HasField("until") else None
@@ -54,34 +54,34 @@ class AgentService(Service):
         return to_message(await self._agent.jobs.blame(caller, time_of(request.since), until, gpus), pb.Blame)
 
     async def Report(self, request: pb.ReportRequest) -> pb.Change:
-        by = await _operator("report a fault")
+        by = await _require_operator("report a fault")
         if not one_line(request.message):
             raise BadInput("a report needs a message that says what is wrong")
-        critical = _word(Severity, request.severity or Severity.CRITICAL) is Severity.CRITICAL
+        critical = _parse_enum(Severity, request.severity or Severity.CRITICAL) is Severity.CRITICAL
         finding = Finding(
             Subject.parse(request.subject) or Subject.NODE,
             Outcome.FAIL if critical else Outcome.WARN,
             as_code(request.code) or "reported",
             one_line(request.message),
-            _word(Remedy, request.remedy or Remedy.INVESTIGATE),
+            _parse_enum(Remedy, request.remedy or Remedy.INVESTIGATE),
         )
         return self._change(await self._ledger.apply(partial(policy.report, finding=finding, by=by)))
 
     async def Clear(self, request: pb.ClearRequest) -> pb.Change:
-        by = await _operator("clear a fault")
+        by = await _require_operator("clear a fault")
         if bool(request.matching) == request.all:
             raise BadInput("name a fault by its check, subject or code, or ask for all; not both")
         words = tuple(Subject.parse(word) for word in request.matching)
         return self._change(await self._agent.clear(words, by, one_line(request.reason), forget=request.forget))
 
     async def Silence(self, request: pb.SilenceRequest) -> pb.Change:
-        by = await _operator("silence a check")
+        by = await _require_operator("silence a check")
         check, until, reason = one_line(request.check), time_of(request.until), one_line(request.reason)
         step = partial(policy.silence, check=check, until=until, by=by, reason=reason)
         return self._change(await self._ledger.apply(step))
 
     async def SetMaintenance(self, request: pb.SetMaintenanceRequest) -> pb.Change:
-        by = await _operator("take the node for maintenance")
+        by = await _require_operator("take the node for maintenance")
         return self._change(await self._agent.maintain(time_of(request.until), by, one_line(request.reason)))
 
     async def GetLabels(self, request: pb.GetLabelsRequest) -> pb.Labels:
@@ -98,25 +98,27 @@ class AgentService(Service):
                 yield pb.EvidenceFile(name=f"{name}.log", data=data)
 
     def _change(self, events: Sequence[Event]) -> pb.Change:
-        return pb.Change(events=[to_message(event, pb.Event) for event in events], verdict=_shown(self._ledger.verdict))
+        return pb.Change(
+            events=[to_message(event, pb.Event) for event in events], verdict=_verdict_for_caller(self._ledger.verdict)
+        )
 
 
-async def _operator(to: str) -> str:
+async def _require_operator(to: str) -> str:
     caller = callers.CURRENT.get()
     caller.require_operator(to)
     return await caller.name()
 
 
-def _shown(verdict: Verdict) -> pb.Verdict:
-    return _message(verdict, callers.CURRENT.get().operator)
+def _verdict_for_caller(verdict: Verdict) -> pb.Verdict:
+    return _encode_verdict(verdict, callers.CURRENT.get().operator)
 
 
 @lru_cache(maxsize=2)
-def _message(verdict: Verdict, operator: bool) -> pb.Verdict:
+def _encode_verdict(verdict: Verdict, operator: bool) -> pb.Verdict:
     return to_message(verdict if operator else privacy.public_verdict(verdict), pb.Verdict)
 
 
-async def _shown_events(events: AsyncIterator[Event]) -> AsyncIterator[pb.Event]:
+async def _events_for_caller(events: AsyncIterator[Event]) -> AsyncIterator[pb.Event]:
     caller = callers.CURRENT.get()
     async for event in events:
         # By its id, a guest has no jobs: many containers share one uid.
@@ -124,7 +126,7 @@ async def _shown_events(events: AsyncIterator[Event]) -> AsyncIterator[pb.Event]
             yield to_message(shown, pb.Event)
 
 
-def _word(kind: type[Word], text: str) -> Word:
+def _parse_enum(kind: type[Word], text: str) -> Word:
     try:
         return kind(text.strip().lower())
     except ValueError:

@@ -21,14 +21,14 @@ _SO_PEERGROUPS = 59
 
 @dataclass(frozen=True)
 class Caller:
-    id: str  # callers with one id share one ration of connections
+    id: str  # callers with one id count as one in the budget of connections
     operator: bool = False
     uid: int | None = None
     pid: int = 0
 
     @property
     def user(self) -> str:
-        """Whose jobs are the caller's, whichever socket it came by."""
+        """The user whose jobs are the caller's, whichever socket the caller came by."""
         return self.id.removeprefix("guest ")
 
     def require_operator(self, to: str) -> None:
@@ -38,7 +38,7 @@ class Caller:
             raise NotPermitted(f"only an operator may {to}; those are {who}")
 
     async def name(self) -> str:
-        """For the history. A directory server may be slow to say."""
+        """Returns the caller's name for the history, or the id if a directory server is slow."""
         if not POOL.reserve():
             return self.id
         with contextlib.suppress(TimeoutError, KeyError):

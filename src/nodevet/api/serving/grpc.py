@@ -32,7 +32,7 @@ _STATUS = {BadInput: Status.INVALID_ARGUMENT, NotPermitted: Status.PERMISSION_DE
 
 
 class Service:
-    """Has a method for each call of `descriptor`, which takes the request and returns or yields the replies."""
+    """A gRPC service. It has a method for each call of `descriptor`, which returns or yields the replies."""
 
     descriptor: ServiceDescriptor
 
@@ -63,7 +63,7 @@ def _serve(method: Callable[[Any], Any]) -> _Call:
             if isinstance(answer, AsyncIterator):
                 async for reply in answer:
                     await stream.send_message(reply)
-                    await asyncio.sleep(0)  # a long history takes turns with other callers
+                    await asyncio.sleep(0)  # a long history must not hold up other callers
             else:
                 await stream.send_message(await answer)
 
@@ -79,7 +79,7 @@ def grpc_errors() -> Iterator[None]:
 
 
 def _bounded(call: _Call, limit: int) -> _Call:
-    """grpclib would read a message of any size."""
+    """Limits the size of a call's requests. grpclib would read a message of any size."""
 
     async def bounded(stream: Stream[Any, Any]) -> None:
         receive = stream._stream.recv_data
@@ -102,7 +102,7 @@ def _bounded(call: _Call, limit: int) -> _Call:
 
 class Grpc:
     def __init__(self, services: Collection[Any], limit: int = MAX_MESSAGE) -> None:
-        """`limit` is for our own services. Health and reflection answer anybody, and need little."""
+        # `limit` is for our own services. Health and reflection answer anybody, and need little.
         ours = {path for service in services if isinstance(service, Service) for path in service.__mapping__()}
         config = Configuration(http2_connection_window_size=_WINDOW, http2_stream_window_size=_WINDOW)
         self._server = Server(services, config=config)
@@ -117,7 +117,7 @@ class Grpc:
 
 
 class _BoundedH2Protocol(H2Protocol):
-    """Flow control counts neither headers, nor a frame that is still arriving, nor what a tiny frame costs to keep."""
+    """HTTP/2 with limits on what flow control does not count: headers, unfinished frames and many tiny frames."""
 
     _unfinished = 0
 
@@ -128,7 +128,7 @@ class _BoundedH2Protocol(H2Protocol):
         h2._closed_streams._size_limit = _CLOSED_CALLS  # type: ignore[attr-defined]
 
     def data_received(self, data: bytes) -> None:
-        """Raises if the connection is to be dropped."""
+        """Handles the bytes, and raises if the connection is to be dropped."""
         try:
             events = self.connection.feed(data)
         except ProtocolError:
@@ -152,7 +152,7 @@ def open_calls(protocol: asyncio.Protocol) -> int:
 
 
 class _ErrorRateLimit(logging.Filter):
-    """grpclib logs each call that a client botches or abandons. One error a minute is enough to show a bug."""
+    """Lets one error a minute into the log. grpclib logs each call that a client gets wrong or abandons."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Opens the agent's sockets, and never takes over one that is in use."""
+"""Opens a service's listening sockets, and never takes over one that is in use."""
 
 import asyncio
 import contextlib

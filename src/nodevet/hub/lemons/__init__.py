@@ -1,4 +1,4 @@
-"""Nodes that keep failing. `count_events` counts as events arrive; `Ranker` judges the counts, and only advises."""
+"""Finds nodes that keep failing. `count_events` counts as events arrive, and `Ranker` judges the counts."""
 
 from nodevet.hub.lemons.ranker import Ranker
 from nodevet.hub.lemons.tallies import count_events

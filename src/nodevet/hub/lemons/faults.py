@@ -1,4 +1,4 @@
-"""What each node's own faults add up to, once those that it had with a crowd are left out."""
+"""Adds up each node's own faults, without those that many nodes had at once."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -34,11 +34,8 @@ def read_tallies(connection: sa.Connection, day: int) -> list[FaultTally]:
     c = tables.tallies.c
     wanted = sa.func.substr(c.what, 1, 3).in_([kind[:3] for kind in (OUT, XID, REPAIR)])
     rows = connection.execute(sa.select(c.node, c.what).where(c.day == day, wanted))
-    return [
-        FaultTally(int(second), kind, node, cause)
-        for node, what in rows
-        for kind, second, cause in [what.split(" ", 2)]
-    ]
+    parts = ((node, *what.split(" ", 2)) for node, what in rows)
+    return [FaultTally(int(second), kind, node, cause) for node, kind, second, cause in parts]
 
 
 def histories(tallies: Iterable[FaultTally], options: HubOptions) -> dict[str, FaultHistory]:
@@ -63,7 +60,10 @@ def histories(tallies: Iterable[FaultTally], options: HubOptions) -> dict[str, F
 
 
 def _in_bursts(ordered: Iterable[FaultTally], least: int, within: float) -> Iterator[FaultTally]:
-    """By the rule for incidents. Those can't serve: they close, and none opens for what happens while no hub runs."""
+    """Yields the faults that many nodes had at once, by the rule for incidents.
+
+    The stored incidents can't serve: they close, and none opens for what happens while no hub runs.
+    """
     runs: dict[str, list[list[FaultTally]]] = {}
     for tally in ordered:
         if tally.kind != REPAIR:

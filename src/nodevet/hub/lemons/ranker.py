@@ -1,4 +1,4 @@
-"""Works the ranking out, in a thread, and no more often than need be."""
+"""Computes the ranking in a thread, and caches it."""
 
 import asyncio
 import heapq
@@ -62,9 +62,8 @@ class Ranker:
             if excess > 0 and name in nodes
         ]
         outcomes = jobs.compare(connection, [name for _, name in heapq.nlargest(SUSPECTS, suspects)], days, totals)
-        histories = faults.histories(
-            (tally for day in days for tally in faults.read_tallies(connection, day)), self._options
-        )
+        tallies = (tally for day in days for tally in faults.read_tallies(connection, day))
+        histories = faults.histories(tallies, self._options)
         return Lemons(days=DAYS, time=now, lemons=tuple(scores.rank(nodes, histories, outcomes)))
 
 

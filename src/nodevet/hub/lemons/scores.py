@@ -1,4 +1,4 @@
-"""From the counts to a ranking. Each part of a score says how unlikely a count is for a node like its peers."""
+"""Turns the counts into a ranking. Each part of a score says how unlikely a count is for a node like its peers."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -40,7 +40,7 @@ def _surprise(seen: float, expected: float) -> float:
 
 
 def _jobs_surprise(ran: Comparison) -> float:
-    """Likewise, of a binomial one."""
+    """The log-likelihood ratio of a binomial count."""
     expected = ran.expected + 1  # the peers' rate is an estimate, and may be 0
     if ran.failed <= expected:
         return 0.0

@@ -1,7 +1,7 @@
-"""What of a turn's events may count against a node.
+"""Counts the events that may count against a node, as they are stored.
 
-A tally's `what` is `passed USER` or `failed USER`, or a mark: `KIND SECOND CAUSE`. Marks keep their time, since only
-later can it be told that a fault was one of a crowd. The node "" has each user's jobs in the whole fleet.
+A tally's `what` is `passed USER` or `failed USER`, or for a fault `KIND SECOND CAUSE`. A fault keeps its time, since
+only later is it known whether many nodes had it at once. The node "" has each user's jobs in the whole fleet.
 """
 
 from collections import Counter

@@ -19,18 +19,13 @@ TIMELINE_TIMEOUT = 2.0  # seconds, for the timeline
 
 
 async def render_facts(hub: Hub, name: str, cursor: str = "", *, guest: bool = False) -> tuple[str, str]:
-    """A cursor, and the HTML unless `cursor` says that the viewer has it."""
+    """Returns a cursor and the node's HTML. The HTML is empty if `cursor` shows that the viewer has it."""
     view = hub.view
     node, permit = view[NODES].get(name), view[PERMITS].get(name)
     incidents = [(each, len(each.nodes)) for each in view[INCIDENTS].values() if name in each.nodes]
     # Each new event comes with a change to one of these.
-    shown = (
-        node,
-        permit,
-        view[CONNECTIONS].get(name),
-        view[ORDERS].get(name),
-        [(i.id, i.agreed_by, n) for i, n in incidents],
-    )
+    conn, orders = view[CONNECTIONS].get(name), view[ORDERS].get(name)
+    shown = node, permit, conn, orders, [(each.id, each.agreed_by, size) for each, size in incidents]
     if (stamp := str(zlib.crc32(msgspec.json.encode(shown)))) == cursor:
         return stamp, ""
     clique = node and cliques.clique_of(view, name)

@@ -19,13 +19,13 @@ from nodevet.hub.records import FLEET, INCIDENTS, NODES, PERMITS
 from nodevet.hub.storage import Changes
 from nodevet.model import one_line
 
-COOLDOWN_FACTOR = 30  # work that took a moment is not repeated for this many such moments
+COOLDOWN_FACTOR = 30  # work is not repeated for this many times as long as it took
 AT_LEAST_EVERY = 20.0  # seconds; some things change with time alone, such as the end of a maintenance
 log = logging.getLogger(__name__)
 
 
 class VersionedMap:
-    """Named values, in the order of their last change. None is a removal."""
+    """Named values that remember the version of their last change. None is a removal."""
 
     def __init__(self, overview: "Overview") -> None:
         self._overview = overview
@@ -62,7 +62,7 @@ class Overview:
         hub.store.listeners.append(self._on_change)
 
     def changes_after(self, cursor: str) -> dict[str, Any]:
-        """What changed after the cursor. One that another hub gave, or none, gets everything."""
+        """Returns what changed after the cursor. Without one of this hub's cursors, that is everything."""
         self._refresh()
         hub, _, number = cursor.partition("-")
         known = hub == self._hub.id and number.isdecimal() and len(number) < 19 and int(number) <= self.version
@@ -102,14 +102,8 @@ class Overview:
                 node = public_node(node) if self._guest else node
                 cause, message = status.main_cause(node, now) if node.state != "healthy" else ("", "")
                 clique = cliques.clique_of(self._hub.view, name)
-                cell = (
-                    node.state,
-                    one_line(clique, 64),
-                    short_clique_name(clique),
-                    one_line(cause, 80),
-                    one_line(message, 160),
-                )
-                self._cells.put(name, cell)
+                place = one_line(clique, 64), short_clique_name(clique)
+                self._cells.put(name, (node.state, *place, one_line(cause, 80), one_line(message, 160)))
             else:
                 self._cells.put(name, None)
 
@@ -125,7 +119,7 @@ class Overview:
             self._odd.put(name, one_line(odd[name], 160) if name in odd else None)
 
     def _read_in_background(self, name: str, every: float, query: Callable[[], Awaitable[object]]) -> None:
-        """In the background: the map must stay live while the database is slow or gone."""
+        """Renews a panel from the database. The map must stay live while the database is slow or gone."""
 
         async def read() -> None:
             try:

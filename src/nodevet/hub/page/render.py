@@ -25,13 +25,13 @@ ASSETS = {path.name: path.read_bytes() for path in (_HERE / "static").iterdir()}
 
 
 def short_clique_name(clique: str) -> str:
-    """A clique's name is a UUID and a number."""
+    """Shortens a clique's name, which is a UUID and a number."""
     cluster, dot, number = one_line(clique, 64).rpartition(".")
     return f"{cluster[:8]}.{number}" if dot and len(cluster) == 36 else one_line(clique, 64)
 
 
 def _command(verb: str, *words: object, reason: bool = False) -> str:
-    """Safe to paste, whatever a node calls its checks."""
+    """Spells a `fleet` command that is safe to paste, whatever a node calls its checks."""
     given = [one_line(str(word)) for word in words]
     options = ["--reason", "WHY"] * reason
     dashed = any(word.startswith("-") for word in given)
@@ -61,7 +61,7 @@ TEMPLATES.globals |= {
 
 
 def panel(name: str, /, *values: Any) -> str:
-    """A macro of panels.html."""
+    """Renders a macro of panels.html."""
     return str(getattr(TEMPLATES.get_template("panels.html").module, name)(*values))
 
 

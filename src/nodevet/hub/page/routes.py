@@ -1,4 +1,4 @@
-"""The page's addresses."""
+"""The page's routes."""
 
 from collections.abc import Awaitable, Callable
 from functools import wraps

@@ -1,4 +1,4 @@
-"""Over TCP a browser shows its token as a cookie. Only the page's own routes, which change nothing, look at it."""
+"""Signs a browser in, with its token as a cookie. Only the page's routes, which change nothing, accept that cookie."""
 
 import re
 from urllib.parse import parse_qs

@@ -26,11 +26,13 @@ class Role(StrEnum):
 
 
 class Unauthenticated(NotPermitted):
-    """No credentials, or none that we know."""
+    """The caller has no credentials, or none that the hub knows."""
 
 
 @dataclass(frozen=True)
 class Principal:
+    """An authenticated caller."""
+
     name: str
     role: Role
     nodes: tuple[str, ...] = ()

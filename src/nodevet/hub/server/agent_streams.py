@@ -1,4 +1,4 @@
-"""The agents' streams."""
+"""Serves the agents' streams: stores what they report, answers them, and sends them orders."""
 
 import asyncio
 import contextlib
@@ -27,6 +27,7 @@ HELLO_WITHIN = 20.0  # seconds
 BURST, PER_SECOND = 100, 25  # messages of one node
 BYTES_PER_SECOND = 256 * 1024
 KEPT_WITHOUT_POSTGRES = 300.0  # seconds; another hub may have started since, and have the database
+NodeStream = Stream[pb.NodeMessage, pb.HubMessage]
 
 
 class AgentStreams:
@@ -35,7 +36,7 @@ class AgentStreams:
         self.handlers: dict[str, set[StreamHandler]] = {}
         hub.store.listeners.append(self._on_change)
 
-    async def serve(self, stream: "Stream[pb.NodeMessage, pb.HubMessage]", principal: Principal, peer: str) -> None:
+    async def serve(self, stream: NodeStream, principal: Principal, peer: str) -> None:
         handler = None
         try:
             async with asyncio.timeout(HELLO_WITHIN) as deadline:
@@ -61,11 +62,8 @@ class AgentStreams:
         for name in changes.get(CONNECTIONS, {}):
             conn = self.hub.view[CONNECTIONS].get(name)
             for handler in list(self.handlers.get(name, ())):
-                if (
-                    not conn
-                    or not conn.admits(handler.session)
-                    or (handler.behind_since and not self.hub.store.trouble)
-                ):
+                must_resend = handler.behind_since and not self.hub.store.trouble
+                if must_resend or not conn or not conn.admits(handler.session):
                     self._remove(handler)
                     handler.close()
         for name in changes.get(ORDERS, {}):
@@ -74,9 +72,9 @@ class AgentStreams:
 
 
 class StreamHandler:
-    def __init__(
-        self, streams: AgentStreams, stream: "Stream[pb.NodeMessage, pb.HubMessage]", deadline: asyncio.Timeout
-    ) -> None:
+    """Serves one agent's stream, from its hello until it ends."""
+
+    def __init__(self, streams: AgentStreams, stream: NodeStream, deadline: asyncio.Timeout) -> None:
         self.name = ""
         self.session = random.getrandbits(53)
         # Since when it has had events that could not be stored. On its next stream, the agent sends them again.
@@ -104,16 +102,13 @@ class StreamHandler:
         self._read_clock(first)
         self._hello.CopyFrom(first.hello)
         self._began = first.sent.ToMicroseconds() / 1e6
-        standing = messages.read_report(first.standing, first.hello, self._skew, hub.store.now())
+        report = messages.read_report(first.standing, first.hello, self._skew, hub.store.now())
         agent, sent = messages.describe_agent(first.hello, peer), (self._began, self._began)
 
         def step(tx: Transaction) -> None:
-            stream = AgentStream(
-                session=self.session, hub=hub.id, agent=agent, standing=standing, heard=tx.now, sent=sent
-            )
-            name_clashes.add_stream(
-                tx, name, stream, hub.heartbeats.other_live_hubs(tx[HUBS], tx.now), hub.heartbeats.sessions
-            )
+            new = AgentStream(session=self.session, hub=hub.id, agent=agent, standing=report, heard=tx.now, sent=sent)
+            other_hubs = hub.heartbeats.other_live_hubs(tx[HUBS], tx.now)
+            name_clashes.add_stream(tx, name, new, other_hubs, hub.heartbeats.sessions)
             brake.end_permit_if_done(tx, name)
 
         hub.heartbeats.record_hello(name)
@@ -135,24 +130,18 @@ class StreamHandler:
             hub.heartbeats.record_heartbeat(self.name)
             self._read_clock(message)
             decision = None
-            has_content = (
-                message.events or message.permit_for or message.HasField("standing") or message.HasField("done")
-            )
+            has_content = any(field.name != "sent" for field, _ in message.ListFields())
             if has_content or hub.view[CONNECTIONS][self.name].streams:
                 decision = await self._store_message(message)
-            too_long = (
-                self.behind_since
-                and loop.time() - self.behind_since > KEPT_WITHOUT_POSTGRES
-                and hub.store.database.shared
-            )
-            if hub.heartbeats.cut_off or too_long:
+            behind_for = loop.time() - self.behind_since if self.behind_since else 0
+            if hub.heartbeats.cut_off or (hub.store.database.shared and behind_for > KEPT_WITHOUT_POSTGRES):
                 raise StoreError("this hub has lost its database")
             if not message.HasField("done"):
                 await self._answer(decision)
             await limit.wait(max(1, message.ByteSize() * PER_SECOND / BYTES_PER_SECOND))
 
     def _redirect_if_possible(self) -> None:
-        """Another hub may be able to store what we can't."""
+        """Ends the stream if there is another hub, which may be able to store what this one can't."""
         if not self._hub.heartbeats.is_only_hub:
             raise StoreError(self._hub.store.trouble)
 
@@ -163,7 +152,7 @@ class StreamHandler:
         await self._send(pb.HubMessage(welcome=welcome, refusal=refusal, trouble=trouble, name_clash=clash))
 
     def _read_clock(self, message: pb.NodeMessage) -> None:
-        """The lesser of two readings, as one message may have waited for a hub that was paused."""
+        """Estimates the node's clock skew by the lesser of two readings: one may have waited for a paused hub."""
         lag = self._hub.store.now().timestamp() - message.sent.seconds if message.HasField("sent") else 0
         self._skew = nodes.clock_skew(min(lag, self._lag))
         self._lag = lag
@@ -183,10 +172,8 @@ class StreamHandler:
     def _new_orders(self) -> list[pb.Order]:
         now = self._hub.store.now()
         waiting = [order for order in self._hub.view[ORDERS].get(self.name, ()) if order.changed is None]
-        fresh, self._sent_orders = (
-            [o for o in waiting if o.id not in self._sent_orders],
-            {order.id for order in waiting},
-        )
+        fresh = [order for order in waiting if order.id not in self._sent_orders]
+        self._sent_orders = {order.id for order in waiting}
         return [
             pb.Order(
                 **{key: getattr(order, key) for key in ("id", "verb", "words", "by", "reason", "forget")},
@@ -201,11 +188,9 @@ class StreamHandler:
             await self._stream.send_message(message)
 
     async def _store_message(self, message: pb.NodeMessage) -> Decision | None:
-        """Stores it. Returns why there is no permit, if one was asked for."""
-        hub, name, skew, now = self._hub, self.name, self._skew, self._hub.store.now()
-        standing = (
-            messages.read_report(message.standing, self._hello, skew, now) if message.HasField("standing") else None
-        )
+        """Stores a message. If it asks for a permit, this returns the decision."""
+        hub, name, hello, skew, now = self._hub, self.name, self._hello, self._skew, self._hub.store.now()
+        report = messages.read_report(message.standing, hello, skew, now) if message.HasField("standing") else None
         events = messages.read_events(message, now)
         sent = self._began, message.sent.ToMicroseconds() / 1e6
         if self.behind_since:  # storing these would move the cursor past the earlier ones
@@ -215,12 +200,12 @@ class StreamHandler:
             nodes.require_session(tx, name, self.session)
             if stored and message.HasField("done"):
                 orders.record_answer(tx, name, message.done.order, message.done.events, message.done.problem)
-            name_clashes.record_message(tx, name, self.session, sent, standing)
+            name_clashes.record_message(tx, name, self.session, sent, report)
             if not stored:
                 return Refused(one_line(f"the hub {hub.store.trouble}")) if message.permit_for else None
             if events and (gap := nodes.add_events(tx, name, events, skew)):
                 name_clashes.hold_gap(tx, name, self.session, gap)
-            if standing:
+            if report:
                 brake.end_permit_if_done(tx, name)
             if not (action := message.permit_for):
                 return None

@@ -23,7 +23,7 @@ def hub_of(request: Request) -> Hub:
 
 
 def principal(request: Request, token: str = "") -> Principal:
-    """`token` stands in for the header."""
+    """Authenticates a request. `token` is used if it has no `Authorization` header."""
     found: Principal = request.state.connection.authenticate(request.headers.get("authorization") or token)
     # Through a tunnel to the socket, a site that points its own name at 127.0.0.1 could read the fleet.
     name = request.headers.get("host", "").lower().partition(":")[0]

@@ -1,4 +1,4 @@
-"""The JSON API's pools."""
+"""The JSON API for pools and their leases."""
 
 import asyncio
 import time
@@ -43,18 +43,16 @@ class LeaseApi:
         began = began if (clock := time.monotonic()) - last < SETTLE else clock
         leases = pools.leases_of(hub.view, pool)
         self._watched |= {pool: (began, clock)} if leases else {}
-        if any(
-            pools.is_overdue(lease, hub.store.now()) and clock - began > min(lease.within, SETTLE) for lease in leases
-        ):
+        overdue = [lease for lease in leases if pools.is_overdue(lease, hub.store.now())]
+        if any(clock - began > min(lease.within, SETTLE) for lease in overdue):
             await hub.store.change(partial(pools.expire, pool=pool))
-        # In a turn, so that it has what another hub did a moment ago.
+        # In a transaction, so that it has what another hub did a moment ago.
         return http.json(Leases(leases=await hub.store.change(partial(pools.leases_of, pool=pool))))
 
     async def _change(self, step: Callable[..., Leases], request: Request) -> Response:
         http.principal(request).require_operator()
-        return http.json(
-            await self._hub.store.change(partial(step, request=await http.read_body(request, LeaseRequest)))
-        )
+        body = await http.read_body(request, LeaseRequest)
+        return http.json(await self._hub.store.change(partial(step, request=body)))
 
     async def _report(self, request: Request) -> Response:
         principal, hub = http.principal(request), self._hub

@@ -21,7 +21,7 @@ _UNREADABLE = msgspec.ValidationError, json_format.Error, ValueError, OverflowEr
 
 
 def describe_agent(hello: pb.Hello, peer: str) -> str:
-    """Where an agent runs, for people."""
+    """Says where an agent runs, for people."""
     parts = hello.host and f"host {one_line(hello.host, 64)}", peer, hello.boot_id and f"boot {hello.boot_id[:8]}"
     return one_line(", ".join(filter(None, parts)))
 

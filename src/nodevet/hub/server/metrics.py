@@ -116,7 +116,7 @@ def _labelled(name: str, meaning: str, label: str, values: Mapping[str, int]) ->
 
 
 def routes(targets: list[str]) -> list[Route]:
-    """`targets` are the names of those that this hub notifies."""
+    """Returns the routes for metrics and probes. `targets` are the names of those that this hub notifies."""
 
     async def scrape(request: Request) -> Response:
         registry = CollectorRegistry()
@@ -125,7 +125,7 @@ def routes(targets: list[str]) -> list[Route]:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def ready(request: Request) -> Response:
-        """For a kubelet or a load balancer, which has no token."""
+        """Answers a kubelet or a load balancer, which has no token."""
         trouble = http.hub_of(request).store.trouble
         return Response("no database\n" if trouble else "ready\n", 503 if trouble else 200, media_type="text/plain")
 

@@ -1,4 +1,4 @@
-"""`nodevet.v1.Hub`."""
+"""The gRPC service `nodevet.v1.Hub`."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -19,7 +19,7 @@ from nodevet.hub.core import Hub
 from nodevet.hub.privacy import public_history
 from nodevet.hub.records import NODES
 from nodevet.hub.server.access import Principal
-from nodevet.hub.server.agent_streams import AgentStreams
+from nodevet.hub.server.agent_streams import AgentStreams, NodeStream
 from nodevet.hub.server.connections import CURRENT
 
 _ATTEND = "/nodevet.v1.Hub/Attend"
@@ -37,7 +37,7 @@ class HubService(Service):
         mapping = {path: each._replace(func=partial(_read, each)) for path, each in super().__mapping__().items()}
         return mapping | {_ATTEND: Handler(self.Attend, Cardinality.STREAM_STREAM, pb.NodeMessage, pb.HubMessage)}
 
-    async def Attend(self, stream: "Stream[pb.NodeMessage, pb.HubMessage]") -> None:
+    async def Attend(self, stream: NodeStream) -> None:
         connection = CURRENT.get()
         try:
             with grpc_errors():

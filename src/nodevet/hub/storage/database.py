@@ -72,7 +72,7 @@ class Database:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        """A transaction for the one thread that writes. It first mends what it can."""
+        """Opens a transaction for the one thread that writes. After a failure, it reconnects first."""
         try:
             with self._store_errors():
                 self._reconnect_if_needed()
@@ -97,7 +97,7 @@ class Database:
             raise StoreError(one_line(f"cannot use {self.name}: {cause}")) from None
 
     def _reconnect_if_needed(self) -> None:
-        """A connection may stay read-only, or hold a deleted file, so a failure is followed by a new one."""
+        """Reconnects after a failure, since a connection may stay read-only, or hold a deleted file."""
         files = self._files
         try:
             if files:
@@ -162,7 +162,7 @@ class Database:
                 raise BadInput(f"{self.name} {why}") from None
 
     def clock(self, connection: sa.Connection) -> float:
-        """One clock for all hubs."""
+        """Returns the time by the one clock that all hubs share."""
         if not self.shared:
             return time.time()
         return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
@@ -176,7 +176,7 @@ class Database:
 
 
 def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]], *, adding: bool = False) -> None:
-    """With `adding`, the values are added to those of a row that exists."""
+    """Inserts or replaces rows. With `adding`, the values are added to those of a row that exists."""
     insert = (postgresql if connection.dialect.name == "postgresql" else sqlite).insert(table)
     others = [column for column in table.columns if not column.primary_key]
     values = {c.name: c + insert.excluded[c.name] if adding else insert.excluded[c.name] for c in others}

@@ -36,7 +36,7 @@ class SqliteFiles:
         self._known: dict[Path, _Stat] = {}  # as we last left them; empty while no connection is open
 
     def were_lost(self) -> bool:
-        """Before the first `lock`: whether a hub has run here, and its database is gone."""
+        """Whether a hub has run here, and its database is gone. Ask before the first `lock`."""
         return os.path.lexists(self._lock_file) and not _stat(self._path).size
 
     def lock(self) -> None:
@@ -57,7 +57,7 @@ class SqliteFiles:
         self._lock = None
 
     def remember(self) -> None:
-        """Called after our own writes."""
+        """Notes the files as they are after our own writes."""
         if not self.damaged():
             self._known = {path: _stat(path) for path in (self._path, self._log, self._index)}
 
@@ -91,7 +91,7 @@ class SqliteFiles:
         return gone
 
     def set_aside(self) -> Path:
-        """Only after `release`."""
+        """Renames a corrupt database, and returns its new path. Call `release` first."""
         aside = Path(f"{self._path}.corrupt-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
         with contextlib.suppress(FileNotFoundError):
             self._log.rename(f"{aside}-wal")

@@ -16,7 +16,7 @@ _ROW = {"shelf": "database", "name": "identity"}
 
 
 class Identity(Struct, frozen=True, kw_only=True):
-    """Tells a fleet's database from an emptied or another one, and says when a hub last restored it."""
+    """The mark that tells a fleet's database from an emptied or another one, and says when it was last restored."""
 
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     restored: float = 0.0  # when

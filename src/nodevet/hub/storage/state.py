@@ -14,7 +14,10 @@ T = TypeVar("T")
 
 
 class RecordTable(Generic[T]):
-    """Its records are stored as JSON, so a new field needs a default, and any other change a migration."""
+    """A table of records of one type, by name.
+
+    They are stored as JSON, so a new field needs a default, and any other change needs a migration.
+    """
 
     ALL: dict[str, "RecordTable[Any]"] = {}
 
@@ -31,7 +34,7 @@ Changes = dict[RecordTable[Any], dict[str, Any]]  # None is a removal
 
 
 class View:
-    """What is committed. It changes only between turns, on the event loop."""
+    """The committed records. They change only between transactions, on the event loop."""
 
     def __init__(self) -> None:
         self._tables: Changes = {}
@@ -50,6 +53,8 @@ class View:
 
 
 class TableDraft(MutableMapping[str, T]):
+    """One table as a transaction sees it. Writes go to the transaction's changes."""
+
     def __init__(self, base: Mapping[str, T], changed: dict[str, T | None], undo: list[Any]) -> None:
         self._base = base
         self._changed = changed
@@ -75,7 +80,7 @@ class TableDraft(MutableMapping[str, T]):
         return len(self._base) + sum((new is not None) - (name in self._base) for name, new in self._changed.items())
 
     def copy(self) -> dict[str, T]:
-        """Much quicker to go through than the draft itself."""
+        """Returns a plain dict, which is much quicker to go through."""
         return {name: value for name, value in {**self._base, **self._changed}.items() if value is not None}
 
 
@@ -96,7 +101,7 @@ class Overlay(View):
 
 
 class Transaction:
-    """One transaction, while no other hub may write. It sees all that was committed before it."""
+    """One batch of changes, made while no other hub may write. It sees all that was committed before it."""
 
     def __init__(self, view: View, incoming: Changes, connection: Connection | None, now: datetime) -> None:
         """`incoming` is what other hubs committed since the view. Without a connection, nothing is stored."""
@@ -104,7 +109,7 @@ class Transaction:
         self._connection = connection
         self.changes: Changes = {table: dict(changed) for table, changed in incoming.items()}
         self.events: list[dict[str, Any]] = []  # rows for the history
-        self.causes_changed = False  # whether incidents must be looked for again
+        self.causes_changed = False  # if so, incidents must be looked for again
         self.deletions: list[Executable] = []  # from the history
         self.restored = False  # whether the database had lost its content, and has just got the present back
         self.after_commit: list[Callable[[], None]] = []  # called on the event loop
@@ -135,7 +140,7 @@ class Transaction:
             return error
 
     def own_changes(self) -> Iterator[tuple[RecordTable[Any], str, Any]]:
-        """The changes that are this turn's own."""
+        """Yields the changes that this transaction made, without those that came from other hubs."""
         for table, changed in self.changes.items():
             incoming, records = self._incoming.get(table, {}), self._view[table]
             for name, value in changed.items():
