@@ -18,8 +18,8 @@ from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import OperatorRequest
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.hub_client import HubClient
+from nodevet.api.protobuf import to_message
 from nodevet.api.v1 import agent_pb2, hub_pb2
-from nodevet.api.wire import to_message
 from nodevet.errors import NoAnswer
 from nodevet.model import Event, Fault, Verdict
 

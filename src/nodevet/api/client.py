@@ -20,8 +20,8 @@ from msgspec import Struct
 
 from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint, Tls, discover
+from nodevet.api.protobuf import from_message, to_message
 from nodevet.api.v1 import agent_pb2 as pb
-from nodevet.api.wire import from_message, to_message
 from nodevet.errors import BadInput, NodevetError, NotPermitted, TimedOut, Unreachable
 from nodevet.model import Blame, Event, Remedy, Severity, Subject, Verdict
 from nodevet.policy import may_start

@@ -1,26 +1,20 @@
-"""Converts between our types and what other processes send: protobuf messages, and JSON.
+"""Reads what another process sends: JSON, or the fields of a protobuf message.
 
 The other process may be a newer release. So a reader ignores a field that it doesn't know, and takes an enum value
 that it doesn't know as the value in `SAFE`. Configuration and what a user types are not read here, and stay strict.
 """
 
-from datetime import UTC, datetime
 from enum import Enum
 from typing import Any, TypeVar
 
 import msgspec
-from google.protobuf import json_format
-from google.protobuf.message import Message
-from google.protobuf.timestamp_pb2 import Timestamp
 from msgspec import inspect
 from msgspec.structs import replace
 
 from nodevet.api.fleet import Disruption
 from nodevet.api.leases import Phase
-from nodevet.errors import BadInput
 from nodevet.model import ClearsOn, Culprit, Event, EventType, Outcome, Remedy, Scope, Severity, State, Verdict
 
-M = TypeVar("M", bound=Message)
 T = TypeVar("T")
 SAFE: dict[type[Enum], Enum] = {
     State: State.PENDING,  # no work starts; `unhealthy` would let it start on any GPU that has no fault
@@ -36,15 +30,8 @@ SAFE: dict[type[Enum], Enum] = {
 }
 
 
-def to_message(value: Any, kind: type[M]) -> M:
-    """Converts a value to the protobuf message whose fields have the same names."""
-    return json_format.ParseDict(msgspec.json.decode(msgspec.json.encode(value)), kind())
-
-
-def from_message(message: Message, kind: type[T]) -> T:
-    fields = json_format.MessageToDict(
-        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
-    )
+def from_fields(fields: dict[str, Any], kind: type[T]) -> T:
+    """Converts the fields of a protobuf message, or raises `msgspec.ValidationError`."""
     try:
         return msgspec.convert(fields, kind, strict=False)  # protobuf gives 64-bit numbers as strings
     except msgspec.ValidationError:
@@ -57,13 +44,6 @@ def from_json(data: bytes | str, kind: type[T]) -> T:
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError:
         return msgspec.convert(_make_safe(msgspec.json.decode(data), inspect.type_info(kind)), kind)
-
-
-def time_of(stamp: Timestamp) -> datetime:
-    try:
-        return stamp.ToDatetime(UTC)
-    except (ValueError, OverflowError):
-        raise BadInput("a time is out of range") from None
 
 
 def _make_safe(value: Any, info: inspect.Type) -> Any:

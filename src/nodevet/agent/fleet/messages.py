@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from nodevet.api.fleet import skipped_event
+from nodevet.api.protobuf import to_message
 from nodevet.api.v1 import agent_pb2
 from nodevet.api.v1 import hub_pb2 as pb
-from nodevet.api.wire import to_message
 from nodevet.model import AGENT, ClearsOn, Event, Fault, Outcome, Remedy, Scope, Severity, Subject, Verdict
 
 KIB = 1024

@@ -8,10 +8,10 @@ from typing import TypeVar
 from nodevet import policy
 from nodevet.agent.core import Agent
 from nodevet.api import privacy
+from nodevet.api.protobuf import time_of, to_message
 from nodevet.api.serving import callers
 from nodevet.api.serving.grpc import Service
 from nodevet.api.v1 import agent_pb2 as pb
-from nodevet.api.wire import time_of, to_message
 from nodevet.config import suggest
 from nodevet.errors import BadInput
 from nodevet.host import Hung

@@ -8,9 +8,9 @@ from google.protobuf import json_format
 from msgspec.structs import replace
 
 from nodevet.api.fleet import skipped_event
+from nodevet.api.protobuf import from_message
 from nodevet.api.v1 import agent_pb2
 from nodevet.api.v1 import hub_pb2 as pb
-from nodevet.api.wire import from_message
 from nodevet.errors import BadInput
 from nodevet.hub import nodes
 from nodevet.hub.records import NodeReport

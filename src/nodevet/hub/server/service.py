@@ -10,10 +10,10 @@ from grpclib.const import Cardinality, Handler
 from grpclib.server import Stream
 from msgspec.structs import asdict
 
+from nodevet.api.protobuf import time_of, to_message
 from nodevet.api.serving.grpc import Service, grpc_errors
 from nodevet.api.v1 import agent_pb2
 from nodevet.api.v1 import hub_pb2 as pb
-from nodevet.api.wire import time_of, to_message
 from nodevet.hub import history, status
 from nodevet.hub.core import Hub
 from nodevet.hub.privacy import public_history
