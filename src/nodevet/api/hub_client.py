@@ -16,24 +16,28 @@ from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import FleetStatus, History, NodeEvent, OperatorRequest, Receipt
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.insights import Cliques, Lemons
+from nodevet.api.wire import from_json
 from nodevet.errors import BadInput, NoAnswer, NodevetError, NotPermitted, TimedOut, Unreachable, reason_of
 
 T = TypeVar("T")
 
 
-class _Unable(Unreachable):
+class _HubWithoutDatabase(Unreachable):
     """The hub has lost its database."""
 
 
-_ERRORS: dict[int, type[NodevetError]] = {400: BadInput, 503: _Unable, 401: NotPermitted, 403: NotPermitted}
+_ERRORS: dict[int, type[NodevetError]] = {400: BadInput, 503: _HubWithoutDatabase, 401: NotPermitted, 403: NotPermitted}
 
 
-class _Refusal(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     error: str
 
 
 class HubClient:
-    """Calls raise `Unreachable`, `TimedOut`, `NotPermitted` or `BadInput`. It uses the first hub that it can reach."""
+    """A client of the first hub that it can reach.
+
+    Calls raise `Unreachable`, `TimedOut`, `NotPermitted` or `BadInput`.
+    """
 
     def __init__(self, options: FleetOptions | None = None, *, node: str = "", timeout: float = 30) -> None:
         self.options = options or FleetOptions()
@@ -41,7 +45,7 @@ class HubClient:
         self._node = node
 
     def status(self, hosts: str = "", *, nodes: bool = True) -> FleetStatus:
-        """Without `nodes` it is only the summary, which is quick for any fleet."""
+        """Returns the fleet's status. Without `nodes` it is only the summary, which is quick for any fleet."""
         query = {"hosts": hosts, "nodes": str(nodes).lower()}
         status = self.get("status", FleetStatus, **query)
         for where in self.options.endpoint[1:]:  # another hub may still have the database
@@ -54,7 +58,7 @@ class HubClient:
     def history(
         self, hosts: str = "", since: datetime | None = None, until: datetime | None = None
     ) -> Iterator[NodeEvent]:
-        """Oldest first. A time with no zone is local."""
+        """Yields the stored events, oldest first. A time with no zone is local."""
         span = {key: time.astimezone().isoformat() for key, time in (("since", since), ("until", until)) if time}
         page = None
         while not page or page.next:
@@ -68,7 +72,7 @@ class HubClient:
         return self.get("cliques", Cliques)
 
     def command(self, verb: str, command: OperatorRequest) -> Receipt:
-        """`silence`, `clear`, `maintenance`, `pause`, `resume`, `agree` or `forget`."""
+        """Sends an operator's `silence`, `clear`, `maintenance`, `pause`, `resume`, `agree` or `forget`."""
         return self.post(verb, command, Receipt, self.timeout + command.wait)
 
     def get(self, path: str, into: type[T], **query: str) -> T:
@@ -82,40 +86,34 @@ class HubClient:
         *others, last = self.options.endpoint
         for where in others:
             try:
-                link = self._open(where)
+                link = self._open(where, timeout)
             except NoAnswer:
                 continue
-            with contextlib.suppress(_Unable):  # any other failure may have come after the change was made
-                return self._exchange(where, link, (method, path, body), into, timeout)
-        return self._exchange(last, self._open(last), (method, path, body), into, timeout)
+            # Any other failure may have come after the change was made, so the request is not sent again.
+            with contextlib.suppress(_HubWithoutDatabase):
+                return self._exchange(where, link, method, path, body, into)
+        return self._exchange(last, self._open(last, timeout), method, path, body, into)
 
     def _exchange(
-        self,
-        where: Endpoint,
-        link: socket.socket,
-        request: tuple[str, str, bytes | None],
-        into: type[T],
-        timeout: float,
+        self, where: Endpoint, link: socket.socket, method: str, path: str, body: bytes | None, into: type[T]
     ) -> T:
-        method, path, body = request
         with contextlib.closing(http.client.HTTPConnection(where.host or "localhost", where.port)) as connection:
             connection.sock = link
-            link.settimeout(timeout)
             headers = {"content-type": "application/json", **(self.options.headers() if where.host else {})}
-            with _translated(where):
+            with _explained_errors(where):
                 connection.request(method, f"/api/v1/{path}", body, headers)
                 response = connection.getresponse()
                 data = response.read()
         try:
             if response.status == 200:
-                return msgspec.json.decode(data, type=into)
-            raise _ERRORS.get(response.status, Unreachable)(msgspec.json.decode(data, type=_Refusal).error)
+                return from_json(data, into)
+            raise _ERRORS.get(response.status, Unreachable)(from_json(data, _ErrorBody).error)
         except msgspec.DecodeError:
-            raise Unreachable(f"{where} answered {response.status}, but not as a hub of this version does") from None
+            raise Unreachable(f"{where} answered {response.status}, but not as a hub does") from None
 
-    def _open(self, where: Endpoint) -> socket.socket:
+    def _open(self, where: Endpoint, timeout: float) -> socket.socket:
         context = self.options.context("http/1.1", self._node) if where.host else None
-        with _translated(where), contextlib.ExitStack() as stack:
+        with _explained_errors(where), contextlib.ExitStack() as stack:
             if context:
                 link = stack.enter_context(socket.create_connection((where.host, where.port), min(self.timeout, 10)))
                 link = context.wrap_socket(link, server_hostname=where.host)
@@ -123,12 +121,13 @@ class HubClient:
                 link = stack.enter_context(socket.socket(socket.AF_UNIX))
                 link.settimeout(self.timeout)
                 link.connect(where.path)
+            link.settimeout(timeout)
             stack.pop_all()
             return link
 
 
 @contextlib.contextmanager
-def _translated(where: Endpoint) -> Iterator[None]:
+def _explained_errors(where: Endpoint) -> Iterator[None]:
     try:
         yield
     except (OSError, http.client.HTTPException) as error:

@@ -10,7 +10,7 @@ from nodevet.errors import BadInput
 
 
 class Phase(StrEnum):
-    """Until `joined`, this is what Ray shows as the node's status."""
+    """How far a leased host has got. Until `joined`, Ray shows this as the node's status."""
 
     WAITING = "waiting-for-host"
     CHECKING = "health-checking"
@@ -38,8 +38,8 @@ class Leases(Struct, frozen=True, kw_only=True):
     shortage: str = ""  # why there are fewer than were asked for
 
 
-class LeaseRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """An autoscaler's request. Each uses some of the fields."""
+class LeaseRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """An autoscaler's request. Each uses some of the fields, and an older hub refuses only those that it lacks."""
 
     pool: str
     count: int = 0
@@ -51,8 +51,8 @@ class LeaseRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     within: float = 300
 
 
-class HostReport(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What a host's supervisor says. The answer is the host's lease, and comes when that changes or after `wait`."""
+class HostReport(Struct, frozen=True, kw_only=True):
+    """A report from a host's supervisor. The hub answers with the host's lease, when that changes or after `wait`."""
 
     pool: str
     host: str

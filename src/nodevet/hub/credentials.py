@@ -16,6 +16,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from nodevet.errors import BadInput
 from nodevet.runtime.files import write_atomically
+from nodevet.runtime.text import decode_text
 
 LASTS = timedelta(days=3650)
 _SINCE = datetime(1970, 1, 1, tzinfo=UTC)  # a node's clock may be wrong
@@ -45,13 +46,14 @@ class Authority:
             key = None
         if not isinstance(key, _Key):
             raise BadInput(f"{own} is not a key and certificate as `nodevet hub credentials` writes them")
-        self._key, self._name = key, certificate.subject
+        self._key = key
+        self._name = certificate.subject
         for path in (folder / "ca.crt", folder / "hub/ca.crt"):
             if not path.exists():
                 self._write(path, certificate.public_bytes(_PEM), 0o644)
 
     def hub(self, names: Sequence[str]) -> None:
-        """Always anew: its names may have changed."""
+        """Makes the hub's certificate. It is always a new one, since the hub's names may have changed."""
         key, known = ec.generate_private_key(ec.SECP256R1()), x509.SubjectAlternativeName(map(_address, names))
         usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         self._write(self.folder / "hub/hub.pem", self._signed(_named("nodevet hub"), key, usage, known))
@@ -63,19 +65,19 @@ class Authority:
             self._write(path, self._signed(_named(name[:64]), key, usage, known))
 
     def token(self, role: str, name: str) -> None:
-        """The hub's list gets only its digest."""
+        """Makes a token, and adds only its digest to the hub's list."""
         path, listing = self.folder / f"tokens/{_plain(name, 64)}.token", self.folder / "hub/tokens"
-        lines = listing.read_text("utf-8-sig", "replace").splitlines() if listing.exists() else []
+        lines = decode_text(listing.read_bytes(), "replace").splitlines() if listing.exists() else []
         kept = [line for line in lines if line.split()[1:2] != [name]]
         if not path.exists() or kept == lines:  # one that was revoked stays so
             self._write(path, f"{secrets.token_urlsafe(32)}\n".encode())
-        kept.append(f"{role} {name} {digest(path.read_text('utf-8-sig', 'replace').strip())}")
+        kept.append(f"{role} {name} {digest(decode_text(path.read_bytes(), 'replace').strip())}")
         self._write(listing, "".join(f"{line}\n" for line in kept).encode())
 
     def _signed(
         self, name: x509.Name, key: _Key, usage: x509.ExtendedKeyUsage | None, *more: x509.ExtensionType
     ) -> bytes:
-        """With no `usage`, it is the authority's own."""
+        """Returns a signed certificate and its key, in PEM. Without `usage`, it is the authority's own."""
         signs = usage is None
         builder = x509.CertificateBuilder(
             self._name, name, key.public_key(), x509.random_serial_number(), _SINCE, datetime.now(UTC) + LASTS

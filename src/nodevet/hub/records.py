@@ -1,11 +1,11 @@
-"""What the hub keeps of the present. Times are by its own clock."""
+"""The records of the hub's present state, and their tables. Times are by the hub's clock."""
 
 from datetime import datetime
 
 from msgspec import Struct
 
-from nodevet.api.fleet import SILENT, Pause, Permit, Verb
-from nodevet.hub.storage import Shelf
+from nodevet.api.fleet import SILENT, Pause, Permit
+from nodevet.hub.storage import RecordTable
 from nodevet.model import Event, Fault, Maintenance, State, Subject, Verdict, one_line
 
 
@@ -36,8 +36,8 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
         return bool(self.maintenance and now >= self.maintenance.until and not self.usable)
 
 
-class Standing(Struct, frozen=True, kw_only=True):
-    """What one agent says of its node."""
+class NodeReport(Struct, frozen=True, kw_only=True):
+    """What one agent reports about its node."""
 
     verdict: Verdict
     labels: dict[str, str] = {}
@@ -51,7 +51,7 @@ class AgentStream(Struct, frozen=True, kw_only=True):
     session: int
     hub: str
     agent: str  # where it runs, for people
-    standing: Standing
+    standing: NodeReport
     heard: datetime
     ended: datetime | None = None
     # These two count from the latest hello under this name.
@@ -61,7 +61,7 @@ class AgentStream(Struct, frozen=True, kw_only=True):
 
 
 class NodeConnection(Struct, frozen=True, kw_only=True):
-    """A node's stream. It is apart from the node, since it changes far more often."""
+    """Which hub and stream a node reports to. It changes far more often than the `NodeRecord`, so it is apart."""
 
     hub: str = ""  # none, once the node is silent
     session: int = 0  # of the latest stream
@@ -78,7 +78,7 @@ class NodeConnection(Struct, frozen=True, kw_only=True):
 
 class Order(Struct, frozen=True, kw_only=True):
     id: str
-    verb: Verb
+    verb: str  # a `Verb`, or a newer hub's, which is passed on for the agent to judge
     words: tuple[str, ...]
     given: datetime
     until: datetime | None
@@ -105,20 +105,21 @@ class Incident(Struct, frozen=True, kw_only=True):
 class Fleet(Struct, frozen=True, kw_only=True):
     paused: Pause | None = None
     granted: tuple[datetime, ...] = ()  # within the last hour
-    resting: dict[str, datetime] = {}  # nodes whose evictions outlasted a permit, and give others a turn
+    resting: dict[str, datetime] = {}  # nodes whose evictions outlasted a permit, and let others go first
     incidents: int = 0  # so far
 
 
-NODES, TIES = Shelf("nodes", NodeRecord), Shelf("ties", NodeConnection)
-ORDERS = Shelf("orders", tuple[Order, ...])  # by node
-PERMITS = Shelf("permits", Permit)  # by node
-INCIDENTS = Shelf("incidents", Incident)  # the open ones, by id
-HUBS = Shelf("hubs", datetime)  # until when each counts as alive
-FLEET = Shelf("fleet", Fleet)  # one record, named ""
+NODES = RecordTable("nodes", NodeRecord)
+CONNECTIONS = RecordTable("ties", NodeConnection)  # by node; "ties" is its name in the database
+ORDERS = RecordTable("orders", tuple[Order, ...])  # by node
+PERMITS = RecordTable("permits", Permit)  # by node
+INCIDENTS = RecordTable("incidents", Incident)  # the open ones, by id
+HUBS = RecordTable("hubs", datetime)  # until when each counts as alive
+FLEET = RecordTable("fleet", Fleet)  # one record, named ""
 
 
 def cause_of(fault: Fault | Event) -> str:
-    """What is the same about a fault on any node: not which GPU or port has it, nor which check saw an Xid."""
+    """Names a fault in the same way on any node: without its GPU or port, or the check that saw an Xid."""
     device = Subject.is_gpu(fault.subject) or fault.subject.startswith("ib:")
     subject = "" if device or fault.subject == Subject.NODE else fault.subject
     check = "" if fault.code.startswith("xid-") else fault.check

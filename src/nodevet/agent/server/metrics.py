@@ -15,7 +15,7 @@ from nodevet.model import Outcome, State, Verdict
 MAX_REQUEST = 8192
 
 
-class _Metrics(Collector):
+class AgentCollector(Collector):
     def __init__(self, verdict: Verdict) -> None:
         self._verdict = verdict
 
@@ -49,7 +49,7 @@ def _gauge(name: str, meaning: str, samples: Sequence[tuple[Mapping[str, object]
 
 
 class MetricsProtocol(asyncio.Protocol):
-    """Just enough HTTP for a scrape. prometheus-client's own server starts a thread for every client."""
+    """Serves just enough HTTP for a scrape. prometheus-client's own server starts a thread for every client."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
@@ -68,7 +68,7 @@ class MetricsProtocol(asyncio.Protocol):
                 self._reply("404 Not Found", b"try GET /metrics\n")
                 return
             registry = CollectorRegistry()
-            registry.register(_Metrics(self._agent.ledger.verdict))
+            registry.register(AgentCollector(self._agent.ledger.verdict))
             ProcessCollector(registry=registry)
             self._reply("200 OK", generate_latest(registry))
 

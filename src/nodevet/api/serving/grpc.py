@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from grpclib.server import Server, Stream
 from h2.exceptions import ProtocolError
 
 from nodevet.errors import BadInput, NotPermitted, StoreError
+from nodevet.runtime.rate_limit import TokenBucket
 
 MAX_MESSAGE = 16 * 1024
 REQUEST_TIMEOUT = 10.0
@@ -30,7 +32,7 @@ _STATUS = {BadInput: Status.INVALID_ARGUMENT, NotPermitted: Status.PERMISSION_DE
 
 
 class Service:
-    """Has a method for each call of `descriptor`, which takes the request and returns or yields the replies."""
+    """A gRPC service. It has a method for each call of `descriptor`, which returns or yields the replies."""
 
     descriptor: ServiceDescriptor
 
@@ -55,13 +57,13 @@ def _serve(method: Callable[[Any], Any]) -> _Call:
             request = None
         if request is None:
             raise GRPCError(Status.INVALID_ARGUMENT, "the call came with no request")
-        with refusals():
+        with grpc_errors():
             answer = method(request)
             await stream.send_initial_metadata()  # shows a client that we are alive, and that its stream has begun
             if isinstance(answer, AsyncIterator):
                 async for reply in answer:
                     await stream.send_message(reply)
-                    await asyncio.sleep(0)  # a long history takes turns with other callers
+                    await asyncio.sleep(0)  # a long history must not hold up other callers
             else:
                 await stream.send_message(await answer)
 
@@ -69,7 +71,7 @@ def _serve(method: Callable[[Any], Any]) -> _Call:
 
 
 @contextlib.contextmanager
-def refusals() -> Iterator[None]:
+def grpc_errors() -> Iterator[None]:
     try:
         yield
     except (BadInput, NotPermitted, StoreError) as error:
@@ -77,17 +79,17 @@ def refusals() -> Iterator[None]:
 
 
 def _bounded(call: _Call, limit: int) -> _Call:
-    """grpclib would read a message of any size."""
+    """Limits the size of a call's requests. grpclib would read a message of any size."""
 
     async def bounded(stream: Stream[Any, Any]) -> None:
         receive = stream._stream.recv_data
 
-        async def receive_little(size: int) -> bytes:
+        async def receive_bounded(size: int) -> bytes:
             if size > limit:
                 raise GRPCError(Status.RESOURCE_EXHAUSTED, f"a request may have at most {limit} bytes")
             return await receive(size)
 
-        stream._stream.recv_data = receive_little  # type: ignore[method-assign]
+        stream._stream.recv_data = receive_bounded  # type: ignore[method-assign]
         try:
             await call(stream)
         except (DecodeError, NotImplementedError):
@@ -100,22 +102,22 @@ def _bounded(call: _Call, limit: int) -> _Call:
 
 class Grpc:
     def __init__(self, services: Collection[Any], limit: int = MAX_MESSAGE) -> None:
-        """`limit` is for our own services. Health and reflection answer anybody, and need little."""
+        # `limit` is for our own services. Health and reflection answer anybody, and need little.
         ours = {path for service in services if isinstance(service, Service) for path in service.__mapping__()}
         config = Configuration(http2_connection_window_size=_WINDOW, http2_stream_window_size=_WINDOW)
         self._server = Server(services, config=config)
         for path, handler in self._server._mapping.items():
             bounded = _bounded(handler.func, limit if path in ours else MAX_MESSAGE)
             self._server._mapping[path] = handler._replace(func=bounded)
-        logging.getLogger("grpclib.server").addFilter(_Sparingly())
+        logging.getLogger("grpclib.server").addFilter(_ErrorRateLimit())
 
     def protocol(self) -> asyncio.Protocol:
         plain = self._server._protocol_factory()
-        return _Frugal(plain.handler, plain.config, plain.h2_config)
+        return _BoundedH2Protocol(plain.handler, plain.config, plain.h2_config)
 
 
-class _Frugal(H2Protocol):
-    """Flow control counts neither headers, nor a frame that is still arriving, nor what a tiny frame costs to keep."""
+class _BoundedH2Protocol(H2Protocol):
+    """HTTP/2 with limits on what flow control does not count: headers, unfinished frames and many tiny frames."""
 
     _unfinished = 0
 
@@ -126,7 +128,7 @@ class _Frugal(H2Protocol):
         h2._closed_streams._size_limit = _CLOSED_CALLS  # type: ignore[attr-defined]
 
     def data_received(self, data: bytes) -> None:
-        """Raises if the connection is to be dropped."""
+        """Handles the bytes, and raises if the connection is to be dropped."""
         try:
             events = self.connection.feed(data)
         except ProtocolError:
@@ -149,13 +151,12 @@ def open_calls(protocol: asyncio.Protocol) -> int:
     return int(getattr(protocol, "calls", 0))
 
 
-class _Sparingly(logging.Filter):
-    """grpclib logs each call that a client botches or abandons. One error a minute is enough to show a bug."""
+class _ErrorRateLimit(logging.Filter):
+    """Lets one error a minute into the log. grpclib logs each call that a client gets wrong or abandons."""
 
-    quiet_until = 0.0
+    def __init__(self) -> None:
+        super().__init__()
+        self._limit = TokenBucket(1, 60)
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno < logging.ERROR or record.created < self.quiet_until:
-            return False
-        self.quiet_until = record.created + 60
-        return True
+        return record.levelno >= logging.ERROR and self._limit.try_take(time.monotonic())
