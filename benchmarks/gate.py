@@ -3,28 +3,19 @@
 The two take turns, so that whatever else the machine does falls on both alike.
 """
 
-import os
-import sys
 from statistics import mean, median
 
-from harness import ENV, Figure
+from harness import Figure, time_command
 
 RUNS = 500
 WARM_UP = 10
-
-
-def cpu_ms(command):
-    _, status, usage = os.wait4(os.posix_spawn(command[0], command, ENV), 0)
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    return (usage.ru_utime + usage.ru_stime) * 1000
 
 
 def measure(installation):
     with installation.agent() as agent:
         agent.wait_until_work_may_start()
         commands = [installation.python, "-c", "pass"], [installation.nodevet, "gate", "--endpoint", agent.socket]
-        pairs = [[cpu_ms(command) for command in commands] for _ in range(WARM_UP + RUNS)]
+        pairs = [[time_command(command).cpu_ms for command in commands] for _ in range(WARM_UP + RUNS)]
     bare, gate = zip(*pairs[WARM_UP:], strict=True)
     yield Figure(f"python -c pass, mean of {RUNS}", mean(bare), "ms")
     yield Figure(f"nodevet gate, mean of {RUNS}", mean(gate), "ms")

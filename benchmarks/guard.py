@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from statistics import mean
 
-from harness import ENV, Figure
+from harness import ENV, Figure, time_command
 
 RUNS = 500
 WARM_UP = 10
@@ -21,13 +21,6 @@ case "$*" in
 *) echo > "$0.stop" ;;
 esac
 """
-
-
-def cpu_ms(command, env):
-    _, status, usage = os.wait4(os.posix_spawn(command[0], command, env), 0)
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    return (usage.ru_utime + usage.ru_stime) * 1000
 
 
 def spent_ms(process):
@@ -62,7 +55,9 @@ def measure(installation):
         }
         with wrapper(installation, agent) as (process, env):
             before = spent_ms(process), spent_ms(agent.process)
-            rounds = [[cpu_ms(command, env) for command in commands.values()] for _ in range(WARM_UP + RUNS)]
+            rounds = [
+                [time_command(command, env).cpu_ms for command in commands.values()] for _ in range(WARM_UP + RUNS)
+            ]
             wrappers, agents = spent_ms(process) - before[0], spent_ms(agent.process) - before[1]
     means = dict(zip(commands, map(mean, zip(*rounds[WARM_UP:], strict=True)), strict=True))
     for name, value in means.items():

@@ -9,6 +9,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
@@ -30,16 +31,34 @@ class Figure:
         return f"{self.name:<44}{self.value:>10.4g} {self.unit:<7}{target}".rstrip()
 
 
-class Installation:
-    """Not editable: an editable install slows every start of its Python, which would flatter a ratio."""
+class Timing(NamedTuple):
+    cpu_ms: float
+    elapsed_ms: float
 
-    def __init__(self, folder):
+
+def time_command(command, env=ENV):
+    """Runs a command that must succeed. Its CPU includes that of the children that it waited for."""
+    began = time.perf_counter()
+    _, status, usage = os.wait4(os.posix_spawn(command[0], command, env), 0)
+    elapsed = time.perf_counter() - began
+    if status:
+        sys.exit(f"{' '.join(command)} failed")
+    return Timing((usage.ru_utime + usage.ru_stime) * 1000, elapsed * 1000)
+
+
+class Installation:
+    """A wheel of a source tree, installed into a new virtual environment.
+
+    It is not editable: an editable install slows every start of its Python, which would flatter a ratio.
+    """
+
+    def __init__(self, folder, source=CHECKOUT):
         self.folder = folder
         self.python, self.nodevet = (str(folder / "venv/bin" / name) for name in ("python", "nodevet"))
         subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
         self._pip("install", "--upgrade", "pip")
         self._pip("uninstall", "--yes", "setuptools")  # Python 3.11 adds it, and its start-up hook flatters too
-        self._pip("wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT)
+        self._pip("wheel", "--no-deps", "--wheel-dir", folder, source)
         self._pip("install", *(f"{wheel}[all]" for wheel in folder.glob("*.whl")))
         self.pip_version = self._pip("--version").split()[1]
 

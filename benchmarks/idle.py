@@ -28,12 +28,19 @@ def family(pid):
 
 
 def cpu_seconds(agent):
-    """A child that has exited counts in its parent's figures."""
+    """The CPU time of the agent and its children, also those that have exited."""
     while True:
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            pids = family(agent.process.pid)
-            stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
-            return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
+        with contextlib.suppress(OSError):  # a child or thread has just ended
+            return sum(map(process_cpu_seconds, family(agent.process.pid)))
+        if agent.process.poll() is not None:
+            sys.exit("the agent has ended")
+
+
+def process_cpu_seconds(pid):
+    # The process's own clock, as clock_getcpuclockid(3) names it: the ticks in /proc are too coarse for an idle agent.
+    own = time.clock_gettime(~pid << 3 | 2)
+    exited_children = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13:15]
+    return own + sum(map(int, exited_children)) / os.sysconf("SC_CLK_TCK")
 
 
 def kernel_mib(pids):
@@ -72,18 +79,26 @@ def samples(agent):
         time.sleep(SAMPLE_EVERY)
 
 
-def measure(installation):
+@contextlib.contextmanager
+def idle_agent(installation):
+    """An agent that is ready, and whose five mounts must pass in the end."""
     mounts = {f"mount-{n}": path for n, path in enumerate([*filter(os.path.ismount, MOUNTS)][:5])}
     checks = "".join(f'[checks.{name}]\nkind = "mount"\npath = "{path}"\n' for name, path in mounts.items())
     with installation.agent(checks) as agent:
         agent.wait_until_work_may_start()
-        began, at_start = time.monotonic(), cpu_seconds(agent)
-        alone, pss, rss, processes = map(max, zip(*samples(agent), strict=True))
-        cores = (cpu_seconds(agent) - at_start) / (time.monotonic() - began)
+        yield agent
         outcomes = {check["name"]: check["outcome"] for check in agent.verdict()["checks"]}
     if [outcomes[name] for name in mounts] != ["pass"] * 5:
         sys.exit(f"five mounts must pass: {mounts} gave {outcomes}")
-    yield Figure("checks", len(outcomes))
+
+
+def measure(installation):
+    with idle_agent(installation) as agent:
+        began, at_start = time.monotonic(), cpu_seconds(agent)
+        alone, pss, rss, processes = map(max, zip(*samples(agent), strict=True))
+        cores = (cpu_seconds(agent) - at_start) / (time.monotonic() - began)
+        checks = agent.verdict()["checks"]
+    yield Figure("checks", len(checks))
     yield Figure("processes on the machine", len(list(Path("/proc").glob("[0-9]*"))))
     yield Figure("most processes of the agent", processes)
     yield Figure("CPU to start, before the five minutes", at_start, "s")
