@@ -13,8 +13,7 @@ import time
 from pathlib import Path
 from statistics import mean, median
 
-from gate import cpu_ms
-from harness import CHECKOUT, ENV, Agent, Figure
+from harness import CHECKOUT, ENV, Agent, Figure, time_command
 
 FAULTS = 20
 HOOKS = 100
@@ -49,7 +48,7 @@ def inside(python, folder):
     agent = Agent(nodevet, folder, f'node = "n1"\n[slurm]\n[checks.kernel]\nkind = "kernel_log"\npath = "{log}"\n')
     agent.wait_until_work_may_start()
     commands = [python, "-c", "pass"], [nodevet, "slurm", "prolog", "--endpoint", agent.socket]
-    bare, hook = zip(*([cpu_ms(command) for command in commands] for _ in range(HOOKS)), strict=True)
+    bare, hook = zip(*([time_command(command).cpu_ms for command in commands] for _ in range(HOOKS)), strict=True)
     drains = []
     for _ in range(FAULTS):
         wait_for_reason("none")

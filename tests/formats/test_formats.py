@@ -17,7 +17,7 @@ from nodevet.hub.options import HubOptions
 from nodevet.hub.server.access import Keys
 from nodevet.hub.storage import Shelf, tables
 from nodevet.policy import Plan
-from nodevet.policy.effect import effect_for
+from nodevet.policy.effect import effect_by_check
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 
@@ -39,7 +39,7 @@ def as_in_0_1_0(record):
     for tracked in record.faults.values():
         for check, stored in tracked.findings.items():
             name = f"{check} {tracked.code} {tracked.subject}"
-            fault = effect_for(record, Plan("gpu017", {}), tracked, check).fault
+            fault = effect_by_check(record, Plan("gpu017", {}), tracked, check).fault
             more = {"fault": fault, "occurrence": stored.finding.occurrence}
             fields["cases"][name] = msgspec.structs.asdict(tracked) | more
             if tracked.key in record.spells:

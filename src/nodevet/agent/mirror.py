@@ -22,7 +22,7 @@ from nodevet.host import Host, Unreadable, mounts
 from nodevet.model import AGENT, ClearsOn, Severity, Subject
 from nodevet.policy import Record, repairs
 from nodevet.policy.effect import effects
-from nodevet.policy.recovery import PASSING
+from nodevet.policy.recovery import ENDS_WITHOUT_REPAIR
 from nodevet.runtime.files import write_atomically
 from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
@@ -84,7 +84,7 @@ class Mirror:
             faults = [
                 f for f in policy.open_faults(copy.record, ledger.plan).values() if f.severity is Severity.CRITICAL
             ]
-            explains = any(fault.clears_on not in PASSING or fault.check in deep for fault in faults)
+            explains = any(fault.clears_on not in ENDS_WITHOUT_REPAIR or fault.check in deep for fault in faults)
             for name, notes in copy.notes.items():
                 if explains or " " in name:
                     ours = ledger.notes.setdefault(name, notes)

@@ -39,12 +39,12 @@ def blame(
         reason = f"{first.check}: {first.message} ({', '.join(remark for remark in remarks if remark)})"
         culprit = Culprit.SHARED if first.shared else Culprit.NODE
         return Blame(node=verdict.node, culprit=culprit, reason=reason, faults=tuple(overlapping))
-    if doubt := _doubt(record, plan, since, until):
+    if doubt := _find_doubt(record, plan, since, until):
         return Blame(node=verdict.node, culprit=Culprit.UNKNOWN, reason=doubt)
     return Blame(node=verdict.node, culprit=Culprit.JOB, reason=f"no critical fault of {verdict.node} overlapped it")
 
 
-def _doubt(record: Record, plan: Plan, since: datetime, until: datetime | None) -> str:
+def _find_doubt(record: Record, plan: Plan, since: datetime, until: datetime | None) -> str:
     full = len(record.ended_spells) == MAX_SPELLS
     known = record.ended_spells[0].until if full else record.began
     if known and record.rebooted and (record.earlier_spells or not full):

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from nodevet.model import EventType, Fault
 from nodevet.policy import recovery
-from nodevet.policy.draft import RecordDraft, differs
-from nodevet.policy.effect import effect_for, open_faults
+from nodevet.policy.draft import RecordDraft, has_changed
+from nodevet.policy.effect import effect_by_check, open_faults
 from nodevet.policy.plan import KnownCheck, Plan, strength
 from nodevet.policy.record import Record, TrackedFault
 
@@ -32,42 +32,42 @@ def succession(record: Record, plan: Plan) -> Succession:
     renamed, copied = {}, {}
     # Deep checks choose first: a quick check that took over a deep one's fault would soon clear it.
     for name in sorted((name for name in new if name not in staying), key=lambda name: not new[name].deep):
-        if former := _with_source(leaving, new[name]):
+        if former := _find_with_source(leaving, new[name]):
             renamed[former] = name
             del leaving[former]
-        elif name not in old and (twin := _with_source(staying, new[name])):
+        elif name not in old and (twin := _find_with_source(staying, new[name])):
             copied[name] = twin
-        elif name not in record.removed_checks and (former := _with_source(removed, new[name])):
+        elif name not in record.removed_checks and (former := _find_with_source(removed, new[name])):
             renamed[former] = name
             del removed[former]
     return Succession(renamed, copied)
 
 
-def _with_source(checks: Mapping[str, KnownCheck], like: KnownCheck) -> str:
+def _find_with_source(checks: Mapping[str, KnownCheck], like: KnownCheck) -> str:
     names = [name for name, known in checks.items() if known.source == like.source]
     return min(names, key=lambda name: checks[name].deep != like.deep, default="")
 
 
-def follow(draft: RecordDraft) -> None:
+def apply_plan(draft: RecordDraft) -> None:
     """Brings the record's checks into line with the plan, with an event for each fault that this changes."""
     record, plan = draft.record, draft.plan
     if record.checks == plan.known_checks:
         return
     renamed, copied = succession(record, plan)
-    _rename(draft, renamed)
+    _rename_checks(draft, renamed)
     before = open_faults(record, plan)
     for name, twin in copied.items():
-        _copy(draft, twin, name)
-    _take_over(draft)
+        _copy_faults(draft, twin, name)
+    _store_known_checks(draft)
     for tracked in draft.faults():
         record.faults[tracked.key] = _with_retirements(draft, tracked)
-    _tell_changes(draft, before, open_faults(record, plan))
+    _add_change_events(draft, before, open_faults(record, plan))
     for tracked in draft.faults():
         if tracked.repaired:
-            recovery.proceed(draft, tracked)
+            recovery.advance_verification(draft, tracked)
 
 
-def _rename(draft: RecordDraft, names: Mapping[str, str]) -> None:
+def _rename_checks(draft: RecordDraft, names: Mapping[str, str]) -> None:
     if not names:
         return
     record = draft.record
@@ -84,7 +84,7 @@ def _rename(draft: RecordDraft, names: Mapping[str, str]) -> None:
         return {f"{names.get(check, check)} {rest}": value for (check, _, rest), value in parts}
 
     # Where a name that is in use takes over another check, both may have the same fault. The graver one stays.
-    faults = sorted(draft.faults(), key=lambda tracked: strength(draft.effect(tracked).fault.remedy))
+    faults = sorted(draft.faults(), key=lambda tracked: strength(draft.effect_of(tracked).fault.remedy))
     record.faults = {tracked.key: tracked for tracked in map(moved_fault, faults)}
     record.condemned = {uuid: tuple(map(moved_fault, faults)) for uuid, faults in record.condemned.items()}
     record.cleared, record.spells = moved_keys(record.cleared), moved_keys(record.spells)
@@ -95,10 +95,10 @@ def _rename(draft: RecordDraft, names: Mapping[str, str]) -> None:
     record.results = {name: replace(each, summary=replace(each.summary, name=name)) for name, each in results.items()}
     record.renamed = {former: names.get(name, name) for former, name in record.renamed.items()} | dict(names)
     for former, name in names.items():
-        draft.note(EventType.ACTION, f"the check {former} is now named {name}", check=name, code="renamed")
+        draft.add_event(EventType.ACTION, f"the check {former} is now named {name}", check=name, code="renamed")
 
 
-def _copy(draft: RecordDraft, twin: str, name: str) -> None:
+def _copy_faults(draft: RecordDraft, twin: str, name: str) -> None:
     """Gives a second check of one source what it would not find by itself: occurrences, and deep faults."""
     deep = draft.plan.checks[twin].deep and draft.plan.checks[name].deep
     for tracked in draft.faults():
@@ -110,7 +110,7 @@ def _copy(draft: RecordDraft, twin: str, name: str) -> None:
             draft.record.faults[copy.key] = copy
 
 
-def _take_over(draft: RecordDraft) -> None:
+def _store_known_checks(draft: RecordDraft) -> None:
     record, checks = draft.record, draft.plan.known_checks
     for name in list(record.results):
         old = record.checks.get(name)
@@ -133,22 +133,27 @@ def _with_retirements(draft: RecordDraft, tracked: TrackedFault) -> TrackedFault
     """A removed check's fault is set aside if only that check could clear it. Hardware that awaits a remedy is not."""
     findings = {}
     for check, stored in tracked.findings.items():
-        if terms := draft.plan.checks.get(check):
+        if options := draft.plan.checks.get(check):
             # A quick check is about to look again, and decides then: it may have been mended long ago.
-            retired = stored.retired and tracked.polled and not terms.deep
+            retired = stored.retired and tracked.polled and not options.deep
         else:
-            passing = effect_for(draft.record, draft.plan, tracked, check).fault.clears_on in recovery.PASSING
+            passing = (
+                effect_by_check(draft.record, draft.plan, tracked, check).fault.clears_on
+                in recovery.ENDS_WITHOUT_REPAIR
+            )
             retired = passing and not (stored.finding.occurrence and stored.finding.occurrence.survives_reboot)
         findings[check] = replace(stored, retired=retired)
     return replace(tracked, findings=findings)
 
 
-def _tell_changes(draft: RecordDraft, before: Mapping[str, Fault], after: Mapping[str, Fault]) -> None:
+def _add_change_events(draft: RecordDraft, before: Mapping[str, Fault], after: Mapping[str, Fault]) -> None:
     for name, fault in before.items():
         if name not in after:
-            draft.tell(EventType.RETIRED, fault, f"the check {fault.check} is no longer configured")
+            draft.add_fault_event(EventType.RETIRED, fault, f"the check {fault.check} is no longer configured")
     for name, fault in after.items():
         if name not in before:
-            draft.tell(EventType.OPENED, fault, fault.message)
-        elif differs(before[name], fault):
-            draft.tell(EventType.CHANGED, fault, f"the configuration has changed: {fault.message}", before=before[name])
+            draft.add_fault_event(EventType.OPENED, fault, fault.message)
+        elif has_changed(before[name], fault):
+            draft.add_fault_event(
+                EventType.CHANGED, fault, f"the configuration has changed: {fault.message}", before=before[name]
+            )

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from nodevet.model import AGENT, Event, EventType, Fault, Spell
-from nodevet.policy.effect import Effect, effect, effects, open_faults
+from nodevet.policy.effect import Effect, effect_of, effects, open_faults
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import MAX_SPELLS, Now, Record, RecordChange, TrackedFault
 
-_OF_THE_FAULT = ("check", "subject", "code", "severity", "scope", "remedy", "shared", "observed", "silenced")
+_EVENT_FIELDS = ("check", "subject", "code", "severity", "scope", "remedy", "shared", "observed", "silenced")
 
 
 class RecordDraft:
@@ -22,49 +22,51 @@ class RecordDraft:
         self.plan = plan
         self.now = now
         self.events: list[Event] = []
-        self.full: set[object] = set()  # the classes of fault that are known to be at their limit
+        self.full_classes: set[object] = set()  # the classes of fault that are known to be at their limit
 
     def faults(self) -> list[TrackedFault]:
         return list(self.record.faults.values())
 
-    def effect(self, tracked: TrackedFault) -> Effect:
-        return effect(self.record, self.plan, tracked)
+    def effect_of(self, tracked: TrackedFault) -> Effect:
+        return effect_of(self.record, self.plan, tracked)
 
     def effects(self) -> list[tuple[TrackedFault, Effect]]:
         return effects(self.record, self.plan)
 
-    def put(self, tracked: TrackedFault, why: str = "", by: str = AGENT) -> None:
+    def put_fault(self, tracked: TrackedFault, why: str = "", by: str = AGENT) -> None:
         """Stores a fault. There is an event if it now does something else, or if `why` is given."""
-        before = self._shown(self.record.faults.get(tracked.key))
+        before = self._counting_fault(self.record.faults.get(tracked.key))
         self.record.faults[tracked.key] = tracked
-        if not (after := self._shown(tracked)):
+        if not (after := self._counting_fault(tracked)):
             return
         if not before:
-            self.tell(EventType.OPENED, after, why or after.message, by)
-        elif why or differs(before, after) or before.stops_work != after.stops_work:
-            self.tell(EventType.CHANGED, after, why or after.message, by, before)
+            self.add_fault_event(EventType.OPENED, after, why or after.message, by)
+        elif why or has_changed(before, after) or before.stops_work != after.stops_work:
+            self.add_fault_event(EventType.CHANGED, after, why or after.message, by, before)
 
-    def drop(self, tracked: TrackedFault, why: str, by: str = AGENT) -> None:
-        self.full.clear()
-        if before := self._shown(self.record.faults.pop(tracked.key)):
-            self.tell(EventType.CLEARED, before, why, by)
+    def drop_fault(self, tracked: TrackedFault, why: str, by: str = AGENT) -> None:
+        self.full_classes.clear()
+        if before := self._counting_fault(self.record.faults.pop(tracked.key)):
+            self.add_fault_event(EventType.CLEARED, before, why, by)
 
-    def tell(self, kind: EventType, fault: Fault, message: str, by: str = AGENT, before: Fault | None = None) -> None:
+    def add_fault_event(
+        self, kind: EventType, fault: Fault, message: str, by: str = AGENT, before: Fault | None = None
+    ) -> None:
         was = before.severity if before and before.severity is not fault.severity else None
-        self.note(kind, message, by=by, was=was, **{name: getattr(fault, name) for name in _OF_THE_FAULT})
+        self.add_event(kind, message, by=by, was=was, **{name: getattr(fault, name) for name in _EVENT_FIELDS})
 
-    def note(self, kind: EventType, message: str, **details: Any) -> None:
+    def add_event(self, kind: EventType, message: str, **details: Any) -> None:
         self.events.append(Event(time=self.now.time, type=kind, message=message, **details))
 
-    def change(self) -> RecordChange:
-        self._time_spells()
+    def finish(self) -> RecordChange:
+        self._update_spells()
         return RecordChange(self.record, self.events)
 
-    def _shown(self, tracked: TrackedFault | None) -> Fault | None:
-        found = self.effect(tracked) if tracked else None
-        return found.fault if found and found.counts else None
+    def _counting_fault(self, tracked: TrackedFault | None) -> Fault | None:
+        effect = self.effect_of(tracked) if tracked else None
+        return effect.fault if effect and effect.counts else None
 
-    def _time_spells(self) -> None:
+    def _update_spells(self) -> None:
         record, now = self.record, self.now.time
         record.began = record.began or now
         faults = {name: fault for name, fault in open_faults(record, self.plan).items() if fault.stops_work}
@@ -79,6 +81,6 @@ class RecordDraft:
             record.spells[name] = Spell(**about, since=since)
 
 
-def differs(before: Fault, after: Fault) -> bool:
+def has_changed(before: Fault, after: Fault) -> bool:
     """Whether the change is worth an event."""
     return (before.severity, before.remedy, before.clears_on) != (after.severity, after.remedy, after.clears_on)

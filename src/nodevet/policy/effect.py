@@ -8,7 +8,11 @@ from nodevet.model import AGENT, OPERATOR, ClearsOn, Fault, Finding, Mode, Outco
 from nodevet.policy.plan import CheckPolicy, KnownCheck, Plan, strength
 from nodevet.policy.record import Record, TrackedFault
 
-REPAIRS = {Remedy.RESET_GPU: ClearsOn.RESET, Remedy.REBOOT: ClearsOn.REBOOT, Remedy.REPLACE: ClearsOn.REPLACEMENT}
+CLEARS_ON_REPAIR = {
+    Remedy.RESET_GPU: ClearsOn.RESET,
+    Remedy.REBOOT: ClearsOn.REBOOT,
+    Remedy.REPLACE: ClearsOn.REPLACEMENT,
+}
 _UNCONFIGURED = KnownCheck()
 
 
@@ -20,33 +24,33 @@ class Effect(NamedTuple):
     counts: bool  # else it is remembered, but neither shown nor acted on
 
 
-def effect(record: Record, plan: Plan, tracked: TrackedFault) -> Effect:
-    """The gravest of what each check makes of the fault, so that one check's silence or severity hides nothing."""
-    effects = [effect_for(record, plan, tracked, check) for check in tracked.findings]
+def effect_of(record: Record, plan: Plan, tracked: TrackedFault) -> Effect:
+    """The worst of what each check makes of the fault, so that one check's silence or severity hides nothing."""
+    effects = [effect_by_check(record, plan, tracked, check) for check in tracked.findings]
     if len(effects) == 1:
         return effects[0]
-    gravest = max(effects, key=_gravity)
-    detailed = next((each.fault for each in (gravest, *effects) if each.fault.evidence), gravest.fault)
-    return gravest._replace(fault=replace(gravest.fault, message=detailed.message, evidence=detailed.evidence))
+    worst = max(effects, key=_rank)
+    detailed = next((each.fault for each in (worst, *effects) if each.fault.evidence), worst.fault)
+    return worst._replace(fault=replace(worst.fault, message=detailed.message, evidence=detailed.evidence))
 
 
 def effects(record: Record, plan: Plan) -> list[tuple[TrackedFault, Effect]]:
-    return [(tracked, effect(record, plan, tracked)) for tracked in record.faults.values()]
+    return [(tracked, effect_of(record, plan, tracked)) for tracked in record.faults.values()]
 
 
 def open_faults(record: Record, plan: Plan) -> dict[str, Fault]:
     """The faults that count, by key."""
-    return {tracked.key: found.fault for tracked, found in effects(record, plan) if found.counts}
+    return {tracked.key: effect.fault for tracked, effect in effects(record, plan) if effect.counts}
 
 
-def effect_for(record: Record, plan: Plan, tracked: TrackedFault, check: str) -> Effect:
+def effect_by_check(record: Record, plan: Plan, tracked: TrackedFault, check: str) -> Effect:
     """What one check makes of the fault. A check that was removed keeps its last configuration."""
     stored = tracked.findings[check]
     finding = stored.finding
-    terms = record.checks.get(check) or record.removed_checks.get(check, _UNCONFIGURED)
-    shared = finding.shared if terms.shared is None else terms.shared
-    remedy = remedy_of(finding, terms)
-    if shared and remedy in REPAIRS and check not in (OPERATOR, AGENT) and not is_permanent(finding):
+    options = record.checks.get(check) or record.removed_checks.get(check, _UNCONFIGURED)
+    shared = finding.shared if options.shared is None else options.shared
+    remedy = remedy_of(finding, options)
+    if shared and remedy in CLEARS_ON_REPAIR and check not in (OPERATOR, AGENT) and not is_permanent(finding):
         remedy = Remedy.INVESTIGATE  # no repair of this node mends a file server
     scope = Scope.DEVICE if Subject.is_gpu(tracked.subject) and remedy is not Remedy.REBOOT else Scope.NODE
     clears_on = _clears_on(check, finding, remedy)
@@ -58,14 +62,14 @@ def effect_for(record: Record, plan: Plan, tracked: TrackedFault, check: str) ->
         check=check,
         subject=tracked.subject,
         code=tracked.code,
-        severity=terms.severity if is_failure(finding) else Severity.WARNING,
+        severity=options.severity if is_failure(finding) else Severity.WARNING,
         scope=scope,
         remedy=remedy,
         message=finding.message,
         since=stored.since,
         clears_on=clears_on,
         shared=shared,
-        observed=Mode.OBSERVE in (plan.mode, terms.mode),
+        observed=Mode.OBSERVE in (plan.mode, options.mode),
         silenced=check in record.silences,
         secondary=finding.secondary,
         uuid=tracked.uuid,
@@ -74,7 +78,7 @@ def effect_for(record: Record, plan: Plan, tracked: TrackedFault, check: str) ->
     return Effect(fault, finding, stored.counts)
 
 
-def is_complaint(finding: Finding) -> bool:
+def is_problem(finding: Finding) -> bool:
     """Whether the finding says that something is wrong with the node, and not with a job."""
     return finding.outcome in (Outcome.WARN, Outcome.FAIL) and finding.remedy is not Remedy.RESTART_JOB
 
@@ -82,7 +86,7 @@ def is_complaint(finding: Finding) -> bool:
 def is_failure(finding: Finding) -> bool:
     """Whether the finding is a failure that is known to hold now."""
     unconfirmed = finding.occurrence and finding.occurrence.unconfirmed
-    return finding.outcome is Outcome.FAIL and is_complaint(finding) and not unconfirmed
+    return finding.outcome is Outcome.FAIL and is_problem(finding) and not unconfirmed
 
 
 def is_permanent(finding: Finding) -> bool:
@@ -95,18 +99,18 @@ def lifetime(finding: Finding) -> float:
     return finding.occurrence.lasts if finding.occurrence and not is_failure(finding) else 0.0
 
 
-def remedy_of(finding: Finding, terms: CheckPolicy | KnownCheck) -> Remedy:
+def remedy_of(finding: Finding, options: CheckPolicy | KnownCheck) -> Remedy:
     """The check's remedy replaces a failure's own, but can't make a reboot the proof for permanent damage."""
-    if not terms.remedy or finding.outcome is not Outcome.FAIL:
+    if not options.remedy or finding.outcome is not Outcome.FAIL:
         return finding.remedy
-    return finding.remedy if is_permanent(finding) and terms.remedy is not Remedy.REPLACE else terms.remedy
+    return finding.remedy if is_permanent(finding) and options.remedy is not Remedy.REPLACE else options.remedy
 
 
 def _clears_on(check: str, finding: Finding, remedy: Remedy) -> ClearsOn:
     if check in (OPERATOR, AGENT):
         return ClearsOn.OPERATOR
-    if remedy in REPAIRS or not (occurrence := finding.occurrence):
-        return REPAIRS.get(remedy, ClearsOn.PASSES)
+    if remedy in CLEARS_ON_REPAIR or not (occurrence := finding.occurrence):
+        return CLEARS_ON_REPAIR.get(remedy, ClearsOn.PASSES)
     if occurrence.recovers:
         return ClearsOn.RECOVERY
     if occurrence.cleared_by:
@@ -116,14 +120,14 @@ def _clears_on(check: str, finding: Finding, remedy: Remedy) -> ClearsOn:
     return ClearsOn.OPERATOR if occurrence.survives_reboot else ClearsOn.REBOOT
 
 
-def _gravity(found: Effect) -> tuple[object, ...]:
-    fault = found.fault
+def _rank(effect: Effect) -> tuple[object, ...]:
+    fault = effect.fault
     critical = fault.severity is Severity.CRITICAL
     return (
-        found.counts,
+        effect.counts,
         fault.stops_work,
         critical and not fault.silenced,
-        is_failure(found.finding),
+        is_failure(effect.finding),
         critical,
         strength(fault.remedy),
     )

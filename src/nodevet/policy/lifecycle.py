@@ -18,43 +18,45 @@ CLOCK_STEP = timedelta(seconds=2)  # less may be a stall between reading the two
 
 def advance(record: Record, plan: Plan, now: Now) -> RecordChange:
     """Brings the record up to date with the clock and the plan. Every other function begins with this."""
-    return begin(record, plan, now).change()
+    return start_draft(record, plan, now).finish()
 
 
-def begin(record: Record, plan: Plan, now: Now) -> RecordDraft:
+def start_draft(record: Record, plan: Plan, now: Now) -> RecordDraft:
     draft = RecordDraft(record, plan, now)
-    configuration.follow(draft)
-    _notice_boot(draft)
-    _notice_clock(draft)
+    configuration.apply_plan(draft)
+    _apply_boot(draft)
+    _apply_clock_step(draft)
     _expire(draft)
-    occurrences.count_lasting(draft)
-    settle(draft)
+    occurrences.count_lasting_failures(draft)
+    end_pending_if_ready(draft)
     return draft
 
 
-def settle(draft: RecordDraft) -> None:
-    if draft.record.pending and not draft.record.maintenance and not waiting_for(draft.record, draft.plan):
+def end_pending_if_ready(draft: RecordDraft) -> None:
+    if draft.record.pending and not draft.record.maintenance and not pending_checks(draft.record, draft.plan):
         draft.record.pending = False
-        draft.note(EventType.ACTION, "every quick check has reported", code="first-pass")
+        draft.add_event(EventType.ACTION, "every quick check has reported", code="first-pass")
 
 
-def waiting_for(record: Record, plan: Plan) -> list[str]:
+def pending_checks(record: Record, plan: Plan) -> list[str]:
     """The quick checks that have not reported since the boot, or that fail but don't count yet."""
 
-    def holds(name: str) -> bool:
+    def is_pending(name: str) -> bool:
         if name not in record.results:
             return True
-        terms = plan.checks[name]
+        options = plan.checks[name]
         failures = [streak for streak in record.results[name].streaks if streak.outcome is Outcome.FAIL]
-        if not failures or terms.severity is Severity.WARNING:
+        if not failures or options.severity is Severity.WARNING:
             return False
         # `fail_for` rides out a failover; it must not let work onto a node whose mount never came up.
-        waited_out = plan.boot_grace and terms.fail_for and not any(name in f.findings for f in record.faults.values())
-        return any(streak.excused or streak.tries < terms.fail_after or waited_out for streak in failures)
+        waited_out = (
+            plan.boot_grace and options.fail_for and not any(name in f.findings for f in record.faults.values())
+        )
+        return any(streak.excused or streak.tries < options.fail_after or waited_out for streak in failures)
 
     # When the whole agent observes, they all count: the verdict shows what would have happened.
-    counted = [name for name, terms in plan.checks.items() if not (terms.deep or terms.observes)]
-    return [name for name in counted if name not in record.silences and holds(name)]
+    counted = [name for name, options in plan.checks.items() if not (options.deep or options.observes)]
+    return [name for name in counted if name not in record.silences and is_pending(name)]
 
 
 def end_maintenance(draft: RecordDraft, by: str = AGENT) -> None:
@@ -63,25 +65,25 @@ def end_maintenance(draft: RecordDraft, by: str = AGENT) -> None:
     draft.record.maintenance_ended = min(draft.record.maintenance.until, draft.now.time)
     draft.record.maintenance = None
     draft.record.results.clear()
-    draft.note(
+    draft.add_event(
         EventType.ACTION, "the maintenance is over; every quick check must now report", code="maintenance-end", by=by
     )
 
 
-def _notice_boot(draft: RecordDraft) -> None:
+def _apply_boot(draft: RecordDraft) -> None:
     record, boot_id = draft.record, draft.now.boot_id
     if not boot_id or boot_id == record.boot_id:
         return
     if record.boot_id:
-        draft.note(EventType.ACTION, "the node has rebooted", code="boot")
-        recovery.rebooted(draft)
+        draft.add_event(EventType.ACTION, "the node has rebooted", code="boot")
+        recovery.apply_reboot(draft)
         record.results.clear()
         record.earlier_spells, record.unseen_devices = len(record.ended_spells), tuple(record.devices)
         record.pending, record.rebooted = True, draft.now.time - timedelta(seconds=draft.now.uptime)
     record.boot_id, record.epoch = boot_id, None
 
 
-def _notice_clock(draft: RecordDraft) -> None:
+def _apply_clock_step(draft: RecordDraft) -> None:
     """When the wall clock is set, this boot's faults go with it: they overlap the same jobs, and expire no sooner.
 
     Repairs keep their times, as do earlier boots, whose clock may have been right.
@@ -126,13 +128,15 @@ def _expire(draft: RecordDraft) -> None:
     record, time = draft.record, draft.now.time
     for silence in [silence for silence in record.silences.values() if silence.until <= time]:
         del record.silences[silence.check]
-        draft.note(EventType.ACTION, f"the silence of {silence.check} is over", check=silence.check, code="unsilence")
+        draft.add_event(
+            EventType.ACTION, f"the silence of {silence.check} is over", check=silence.check, code="unsilence"
+        )
     if record.maintenance and record.maintenance.until <= time:
         end_maintenance(draft)
     for tracked in draft.faults():
         findings = [stored.finding for stored in tracked.findings.values()]
         if all(f.occurrence and 0 < lifetime(f) <= (time - f.occurrence.time).total_seconds() for f in findings):
-            recovery.close(draft, tracked, f"it has not happened again for {Duration(lifetime(findings[0]))}")
+            recovery.close_fault(draft, tracked, f"it has not happened again for {Duration(lifetime(findings[0]))}")
     record.cleared = {
         name: past
         for name, past in record.cleared.items()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodevet.model import CheckResult, EventType, Finding, Outcome, Remedy, Severity, Subject, one_line
 from nodevet.policy import devices, lifecycle, occurrences, recovery
 from nodevet.policy.draft import RecordDraft
-from nodevet.policy.effect import is_complaint
+from nodevet.policy.effect import is_problem
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import CheckPolicy, Plan
 from nodevet.policy.record import FailureStreak, LatestResult, Now, Record, RecordChange, key
@@ -23,36 +23,36 @@ class CheckReport(Struct, frozen=True):
 
 
 def observe(record: Record, plan: Plan, now: Now, report: CheckReport) -> RecordChange:
-    draft = lifecycle.begin(record, plan, now)
+    draft = lifecycle.start_draft(record, plan, now)
     if report.check not in plan.checks:
-        return draft.change()
+        return draft.finish()
     polled = [finding for finding in report.findings if not finding.occurrence] or [Finding(Subject.NODE, Outcome.PASS)]
-    _cover(draft, report.check, polled)
+    _store_covered_subjects(draft, report.check, polled)
     for finding in report.findings:
-        devices.identify(draft, finding)
+        devices.identify_device(draft, finding)
         if finding.reset:
-            recovery.was_reset(draft, finding.subject)
+            recovery.apply_reset(draft, finding.subject)
         if finding.occurrence:
-            occurrences.take(draft, report.check, finding)
+            occurrences.apply_occurrence(draft, report.check, finding)
     # Maintenance pauses the quick checks, which all report again at its end. A deep check is run on purpose.
     if not draft.record.maintenance or plan.checks[report.check].deep:
-        _poll(draft, replace(report, findings=polled))
-    occurrences.confirm(draft)
-    lifecycle.settle(draft)
-    return draft.change()
+        _apply_poll(draft, replace(report, findings=polled))
+    occurrences.confirm_reset_requests(draft)
+    lifecycle.end_pending_if_ready(draft)
+    return draft.finish()
 
 
 def observe_occurrences(record: Record, plan: Plan, now: Now, check: str, findings: Sequence[Finding]) -> RecordChange:
     """Occurrences that came between two tries. They are no try, so they clear nothing."""
-    draft = lifecycle.begin(record, plan, now)
+    draft = lifecycle.start_draft(record, plan, now)
     for finding in findings if check in plan.checks else ():
-        occurrences.take(draft, check, finding)
-    occurrences.confirm(draft)
-    lifecycle.settle(draft)
-    return draft.change()
+        occurrences.apply_occurrence(draft, check, finding)
+    occurrences.confirm_reset_requests(draft)
+    lifecycle.end_pending_if_ready(draft)
+    return draft.finish()
 
 
-def _cover(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> None:
+def _store_covered_subjects(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> None:
     subjects = {finding.subject for finding in findings if finding.outcome is not Outcome.SKIP}
     if any(
         finding.subject == Subject.NODE and finding.outcome in (Outcome.UNKNOWN, Outcome.FAIL) for finding in findings
@@ -61,24 +61,24 @@ def _cover(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> None:
     draft.record.covers[check] = tuple(sorted(subjects))
 
 
-def _poll(draft: RecordDraft, report: CheckReport) -> None:
-    check, terms, findings = report.check, draft.plan.checks[report.check], report.findings
+def _apply_poll(draft: RecordDraft, report: CheckReport) -> None:
+    check, options, findings = report.check, draft.plan.checks[report.check], report.findings
     before = draft.record.results.get(check) or LatestResult(CheckResult(check, Outcome.SKIP))
-    recovery.weigh(draft, check, findings)
+    recovery.apply_evidence(draft, check, findings)
 
     judged = {finding.subject for finding in findings if finding.outcome not in (Outcome.UNKNOWN, Outcome.SKIP)}
     streaks: dict[tuple[str, Outcome], FailureStreak] = {}
-    for finding in filter(is_complaint, findings):
-        streak = streaks[finding.subject, finding.outcome] = _extended(draft, terms, before, finding, judged)
-        if _counts(streak, terms, draft.now):
+    for finding in filter(is_problem, findings):
+        streak = streaks[finding.subject, finding.outcome] = _extend_streak(draft, options, before, finding, judged)
+        if _counts(streak, options, draft.now):
             open_fault(draft, check, finding, streak.since)
 
     job_errors = {key(check, f.subject, f.code): f for f in findings if _is_job_error(f)}
     for name, finding in job_errors.items():
         if name not in before.job_errors:
             about = {"check": check, "subject": finding.subject, "code": finding.code}
-            draft.note(EventType.JOB_ERROR, finding.message, remedy=Remedy.RESTART_JOB, **about)
-    draft.record.results[check] = LatestResult(_summary(report, terms), (*streaks.values(),), (*job_errors,))
+            draft.add_event(EventType.JOB_ERROR, finding.message, remedy=Remedy.RESTART_JOB, **about)
+    draft.record.results[check] = LatestResult(_summarize(report, options), (*streaks.values(),), (*job_errors,))
 
 
 def wants_retry(record: Record, plan: Plan, check: str) -> bool:
@@ -88,8 +88,8 @@ def wants_retry(record: Record, plan: Plan, check: str) -> bool:
     return any(streak.tries < plan.checks[check].fail_after for streak in record.results[check].streaks)
 
 
-def _extended(
-    draft: RecordDraft, terms: CheckPolicy, before: LatestResult, finding: Finding, judged: Container[str]
+def _extend_streak(
+    draft: RecordDraft, options: CheckPolicy, before: LatestResult, finding: Finding, judged: Container[str]
 ) -> FailureStreak:
     now = draft.now
     # A failure that eases to a warning has been at least a warning all along.
@@ -97,26 +97,26 @@ def _extended(
     # A check that names another subject at each try, such as a process id, has failed all along too.
     own = [old for old in earlier if old.subject == finding.subject] or [o for o in earlier if o.subject not in judged]
     old = own[0] if own else FailureStreak(finding.subject, finding.outcome, now.time, now.clock)
-    in_grace = draft.record.pending and now.uptime < draft.plan.boot_grace and not terms.deep
-    excused = in_grace and finding.outcome is Outcome.FAIL and terms.severity is Severity.CRITICAL
-    tries = min(old.tries + 1, terms.fail_after)
+    in_grace = draft.record.pending and now.uptime < draft.plan.boot_grace and not options.deep
+    excused = in_grace and finding.outcome is Outcome.FAIL and options.severity is Severity.CRITICAL
+    tries = min(old.tries + 1, options.fail_after)
     return replace(old, subject=finding.subject, outcome=finding.outcome, tries=tries, excused=excused)
 
 
-def _counts(streak: FailureStreak, terms: CheckPolicy, now: Now) -> bool:
-    lasted = now.clock - streak.clock >= terms.fail_for
-    return streak.tries >= terms.fail_after and lasted and not streak.excused
+def _counts(streak: FailureStreak, options: CheckPolicy, now: Now) -> bool:
+    lasted = now.clock - streak.clock >= options.fail_for
+    return streak.tries >= options.fail_after and lasted and not streak.excused
 
 
 def _is_job_error(finding: Finding) -> bool:
     return finding.outcome in (Outcome.WARN, Outcome.FAIL) and finding.remedy is Remedy.RESTART_JOB
 
 
-def _summary(report: CheckReport, terms: CheckPolicy) -> CheckResult:
+def _summarize(report: CheckReport, options: CheckPolicy) -> CheckResult:
     def outcome(finding: Finding) -> Outcome:
         if _is_job_error(finding):
             return Outcome.PASS
-        return Outcome.WARN if is_complaint(finding) and terms.severity is Severity.WARNING else finding.outcome
+        return Outcome.WARN if is_problem(finding) and options.severity is Severity.WARNING else finding.outcome
 
     worst = max(map(outcome, report.findings), key=_RANK.__getitem__)
     messages = [finding.message for finding in report.findings if outcome(finding) is worst and finding.message]

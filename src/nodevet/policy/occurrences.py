@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from nodevet.model import ClearsOn, EventType, Finding, Outcome, Remedy
 from nodevet.policy import devices, recovery
 from nodevet.policy.draft import RecordDraft
-from nodevet.policy.effect import is_complaint, is_failure, lifetime
+from nodevet.policy.effect import is_failure, is_problem, lifetime
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import Record, key, key_of
@@ -15,32 +15,32 @@ from nodevet.policy.record import Record, key, key_of
 REPEAT = timedelta(seconds=10)  # the same error again within this time, from any check, is not another event
 
 
-def take(draft: RecordDraft, check: str, finding: Finding) -> None:
+def apply_occurrence(draft: RecordDraft, check: str, finding: Finding) -> None:
     assert finding.occurrence
     occurrence, now = finding.occurrence, draft.now
     age = max(0.0, (now.time - occurrence.time).total_seconds())
     if finding.outcome is Outcome.PASS:
-        _recover(draft, check, finding)
+        _apply_recovery(draft, check, finding)
     elif finding.remedy is Remedy.RESTART_JOB:
-        _note(draft, EventType.JOB_ERROR, check, finding, finding.message)
-    elif not is_complaint(finding) or 0 < lifetime(finding) <= age or _was_cleared(draft, check, finding, age):
+        _add_event_once(draft, EventType.JOB_ERROR, check, finding, finding.message)
+    elif not is_problem(finding) or 0 < lifetime(finding) <= age or _was_cleared(draft, check, finding, age):
         return
     elif occurrence.maintenance_causes and _in_maintenance(draft.record, check, occurrence.time):
-        _note(draft, EventType.ACTION, check, finding, f"ignored in maintenance: {finding.message}")
+        _add_event_once(draft, EventType.ACTION, check, finding, f"ignored in maintenance: {finding.message}")
     else:
-        waiting_since = now.clock - age if age < _delay(draft.plan, check, finding) else None
-        devices.doubt_identity(draft, check, finding)
+        waiting_since = now.clock - age if age < _required_duration(draft.plan, check, finding) else None
+        devices.detach_from_unseen_device(draft, check, finding)
         open_fault(draft, check, finding, min(occurrence.time, now.time), waiting_since)
 
 
-def _recover(draft: RecordDraft, check: str, finding: Finding) -> None:
+def _apply_recovery(draft: RecordDraft, check: str, finding: Finding) -> None:
     logged = draft.record.faults.get(key_of(check, finding))
-    if logged and (occurrence := draft.effect(logged).finding.occurrence) and occurrence.recovers:
-        recovery.close(draft, logged, finding.message or "the log says that it has recovered")
+    if logged and (occurrence := draft.effect_of(logged).finding.occurrence) and occurrence.recovers:
+        recovery.close_fault(draft, logged, finding.message or "the log says that it has recovered")
     # A check may also take back its own call for a reset. That is no reset, so no other fault is mended by it.
     polled = draft.record.faults.get(key(check, finding.subject, finding.code))
-    if polled and draft.effect(polled).fault.clears_on is ClearsOn.RESET:
-        recovery.verify(draft, polled, finding.message)
+    if polled and draft.effect_of(polled).fault.clears_on is ClearsOn.RESET:
+        recovery.start_verification(draft, polled, finding.message)
 
 
 def _is_catching_up(record: Record, check: str) -> bool:
@@ -62,37 +62,41 @@ def _in_maintenance(record: Record, check: str, time: datetime) -> bool:
     return bool(record.maintenance or (ended and time < ended and _is_catching_up(record, check)))
 
 
-def _delay(plan: Plan, check: str, finding: Finding) -> float:
+def _required_duration(plan: Plan, check: str, finding: Finding) -> float:
     """Seconds that a failure must last to count. One that can't pass by itself has nothing to wait for."""
-    occurrence, terms = finding.occurrence, plan.checks.get(check)
-    if not (plan.waits and terms and occurrence and is_failure(finding)):
+    occurrence, options = finding.occurrence, plan.checks.get(check)
+    if not (plan.waits and options and occurrence and is_failure(finding)):
         return 0.0
     if occurrence.survives_reboot or not (occurrence.recovers or occurrence.cleared_by):
         return 0.0
-    return max(occurrence.fail_for, terms.fail_for, terms.fail_after - 1 if finding.shared else 0)
+    return max(occurrence.fail_for, options.fail_for, options.fail_after - 1 if finding.shared else 0)
 
 
 def next_due(record: Record, plan: Plan, check: str) -> float | None:
     """When, by the clock, the next of this check's waiting failures has lasted long enough to count."""
     own = (tracked.findings[check] for tracked in record.faults.values() if check in tracked.findings)
-    times = (each.waiting_since + _delay(plan, check, each.finding) for each in own if each.waiting_since is not None)
+    times = (
+        each.waiting_since + _required_duration(plan, check, each.finding)
+        for each in own
+        if each.waiting_since is not None
+    )
     return min(times, default=None)
 
 
-def count_lasting(draft: RecordDraft) -> None:
+def count_lasting_failures(draft: RecordDraft) -> None:
     """Lets each waiting failure count that has lasted long enough."""
     for tracked in draft.faults():
         due = {
             check: replace(stored, waiting_since=None)
             for check, stored in tracked.findings.items()
             if stored.waiting_since is not None
-            and draft.now.clock >= stored.waiting_since + _delay(draft.plan, check, stored.finding)
+            and draft.now.clock >= stored.waiting_since + _required_duration(draft.plan, check, stored.finding)
         }
         if due:
-            draft.put(replace(tracked, findings=tracked.findings | due))
+            draft.put_fault(replace(tracked, findings=tracked.findings | due))
 
 
-def confirm(draft: RecordDraft) -> None:
+def confirm_reset_requests(draft: RecordDraft) -> None:
     """An old line that asks for a reset is a failure once anything else says that this GPU still needs one."""
     for tracked in draft.faults():
         for check, stored in tracked.findings.items():
@@ -100,18 +104,18 @@ def confirm(draft: RecordDraft) -> None:
             if occurrence and occurrence.unconfirmed and not tracked.repaired and _needs_reset(draft, tracked.subject):
                 finding = replace(stored.finding, occurrence=replace(occurrence, unconfirmed=False))
                 tracked = replace(tracked, findings=tracked.findings | {check: replace(stored, finding=finding)})
-                draft.put(tracked, f"confirmed: {finding.message}")
+                draft.put_fault(tracked, f"confirmed: {finding.message}")
 
 
 def _needs_reset(draft: RecordDraft, subject: str) -> bool:
-    own = (draft.effect(tracked) for tracked in draft.faults() if tracked.subject == subject)
-    return any(found.fault.clears_on is ClearsOn.RESET and is_failure(found.finding) for found in own)
+    own = (draft.effect_of(tracked) for tracked in draft.faults() if tracked.subject == subject)
+    return any(effect.fault.clears_on is ClearsOn.RESET and is_failure(effect.finding) for effect in own)
 
 
-def _note(draft: RecordDraft, kind: EventType, check: str, finding: Finding, message: str) -> None:
+def _add_event_once(draft: RecordDraft, kind: EventType, check: str, finding: Finding, message: str) -> None:
     noted, now, name = draft.record.noted, draft.now.time, f"{finding.code} {finding.subject}"
     for old in [old for old, time in noted.items() if abs(now - time) >= REPEAT]:
         del noted[old]
     if name not in noted and len(noted) < MAX_FAULTS:
         noted[name] = now
-        draft.note(kind, message, check=check, subject=finding.subject, code=finding.code, remedy=finding.remedy)
+        draft.add_event(kind, message, check=check, subject=finding.subject, code=finding.code, remedy=finding.remedy)

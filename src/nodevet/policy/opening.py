@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from nodevet.model import ClearsOn, Finding, Outcome, Remedy, Severity, Subject, one_line
 from nodevet.policy.draft import RecordDraft
-from nodevet.policy.effect import REPAIRS, is_failure
+from nodevet.policy.effect import CLEARS_ON_REPAIR, is_failure
 from nodevet.policy.plan import strength
 from nodevet.policy.record import StoredFinding, TrackedFault, key_of
 
@@ -35,9 +35,9 @@ def open_fault(
         finding = replace(finding, message=f"{one_line(finding.message, 350)}; {FORGET}")
     stored = StoredFinding(replace(finding, device=None, reset=False), since.replace(microsecond=0), waiting_since)
     if old := record.faults.get(name):
-        _change(draft, old, check, stored)
+        _update_fault(draft, old, check, stored)
     elif finding.code != OVERFLOW and _is_full(draft, check, finding):
-        _overflow(draft, check, finding, since)
+        _open_overflow(draft, check, finding, since)
     else:
         unseen = finding.subject in record.unseen_devices and (finding.occurrence or finding.remedy is Remedy.REPLACE)
         device = None if unseen else record.devices.get(finding.subject)
@@ -47,19 +47,19 @@ def open_fault(
         if past and not past.by_operator:
             returned = draft.now.time - past.cleared < RETURNS_WITHIN
             tracked = replace(tracked, returns=past.returns + 1 if returned else 0, repairs=past.repairs)
-        draft.put(_escalated(draft, tracked))
+        draft.put_fault(_escalate(draft, tracked))
 
 
 def _is_full(draft: RecordDraft, check: str, finding: Finding) -> bool:
     kind = class_of(finding)
-    if (check, kind) not in draft.full and len(draft.record.faults) >= MAX_FAULTS:
+    if (check, kind) not in draft.full_classes and len(draft.record.faults) >= MAX_FAULTS:
         own = (tracked.findings[check].finding for tracked in draft.faults() if check in tracked.findings)
         if sum(class_of(each) == kind for each in own) >= MAX_FAULTS:
-            draft.full.add((check, kind))
-    return (check, kind) in draft.full
+            draft.full_classes.add((check, kind))
+    return (check, kind) in draft.full_classes
 
 
-def _overflow(draft: RecordDraft, check: str, finding: Finding, since: datetime) -> None:
+def _open_overflow(draft: RecordDraft, check: str, finding: Finding, since: datetime) -> None:
     """Counts a failure past the limit against the node, unless the open ones cover it and a poll finds it again."""
     if not is_failure(finding) or finding.shared or not (finding.occurrence or Subject.is_gpu(finding.subject)):
         return
@@ -69,7 +69,7 @@ def _overflow(draft: RecordDraft, check: str, finding: Finding, since: datetime)
     open_fault(draft, check, summary, since)
 
 
-def _change(draft: RecordDraft, tracked: TrackedFault, check: str, new: StoredFinding) -> None:
+def _update_fault(draft: RecordDraft, tracked: TrackedFault, check: str, new: StoredFinding) -> None:
     """A fault can get worse here. It gets better only on evidence, which is `recovery`'s business."""
     finding = new.finding
     if not is_failure(finding) and tracked.repaired and any(is_failure(s.finding) for s in tracked.findings.values()):
@@ -77,21 +77,23 @@ def _change(draft: RecordDraft, tracked: TrackedFault, check: str, new: StoredFi
     if old := tracked.findings.get(check):
         if _weight(finding) < _weight(old.finding):
             return
-        new = _merged(old, new, repaired=tracked.repaired)
+        new = _merge_findings(old, new, repaired=tracked.repaired)
     findings = {check: replace(new, waiting_since=None)} if tracked.repaired else tracked.findings | {check: new}
     fresh = TrackedFault(tracked.subject, tracked.code, findings, tracked.uuid, draft.record.boot_id)
     fresh = replace(fresh, returns=tracked.returns, repairs=tracked.repairs, outlived_repairs=tracked.outlived_repairs)
-    draft.put(_escalated(draft, fresh), f"still there after the repair: {finding.message}" if tracked.repaired else "")
+    draft.put_fault(
+        _escalate(draft, fresh), f"still there after the repair: {finding.message}" if tracked.repaired else ""
+    )
 
 
 def _weight(finding: Finding) -> tuple[bool, bool]:
     return is_failure(finding), finding.outcome is Outcome.FAIL
 
 
-def _merged(old: StoredFinding, new: StoredFinding, *, repaired: bool) -> StoredFinding:
+def _merge_findings(old: StoredFinding, new: StoredFinding, *, repaired: bool) -> StoredFinding:
     before, finding = old.finding, new.finding
     stronger = strength(before.remedy) > strength(finding.remedy)
-    if stronger and before.remedy in REPAIRS and not repaired:
+    if stronger and before.remedy in CLEARS_ON_REPAIR and not repaired:
         finding = replace(finding, remedy=before.remedy)
     if finding.occurrence and before.evidence and (stronger or not finding.evidence):  # keep the line that says most
         finding = replace(finding, message=before.message, evidence=before.evidence)
@@ -103,10 +105,10 @@ def _merged(old: StoredFinding, new: StoredFinding, *, repaired: bool) -> Stored
     return StoredFinding(finding, old.since, waiting_since)
 
 
-def _escalated(draft: RecordDraft, tracked: TrackedFault) -> TrackedFault:
+def _escalate(draft: RecordDraft, tracked: TrackedFault) -> TrackedFault:
     """A fault that resets and reboots don't mend needs a person."""
     repairs = tuple(time for time in tracked.repairs if draft.now.time - time < REPAIRS_WITHIN)
-    fault = draft.effect(tracked).fault
+    fault = draft.effect_of(tracked).fault
     futile = len(repairs) >= MAX_REPAIRS and fault.clears_on in (ClearsOn.RESET, ClearsOn.REBOOT)
     outlived = tracked.outlived_repairs or (futile and fault.severity is Severity.CRITICAL)
     return replace(tracked, repairs=repairs, outlived_repairs=outlived)

@@ -16,7 +16,7 @@ from nodevet.policy.record import ClearedFault, Now, Record, RecordChange, Store
 REPORTED = "reported"  # the code of a report that names none
 
 
-def _resolved(subject: str, record: Record) -> str:
+def _resolve_slot(subject: str, record: Record) -> str:
     """`gpu:3` and `gpu:GPU-uuid`, as the slot that they stand for."""
     if not subject.startswith("gpu:") or Subject.is_gpu(subject):
         return subject
@@ -28,10 +28,10 @@ def _resolved(subject: str, record: Record) -> str:
 
 def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, check: str = OPERATOR) -> RecordChange:
     """Opens a fault that only an operator can clear."""
-    draft = lifecycle.begin(record, plan, now)
+    draft = lifecycle.start_draft(record, plan, now)
     if finding.remedy is Remedy.RESTART_JOB:
         raise BadInput("restart_job is the remedy for a job's error, which is no fault of the node")
-    finding = replace(finding, subject=_resolved(finding.subject, record))
+    finding = replace(finding, subject=_resolve_slot(finding.subject, record))
     for number in itertools.count(2):  # one person's report must not replace another's
         old = draft.record.faults.get(key_of(check, finding))
         earlier = old and old.findings[check]
@@ -47,8 +47,8 @@ def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, chec
     stored = StoredFinding(finding, earlier.since if earlier else now.time.replace(microsecond=0))
     device = draft.record.devices.get(finding.subject)
     tracked = TrackedFault(finding.subject, finding.code, {check: stored}, device.uuid if device else "", now.boot_id)
-    draft.put(tracked, finding.message, by)
-    return draft.change()
+    draft.put_fault(tracked, finding.message, by)
+    return draft.finish()
 
 
 def clear(
@@ -58,7 +58,7 @@ def clear(
 
     With `forget`, the subject's device is no longer listed either.
     """
-    draft = lifecycle.begin(record, plan, now)
+    draft = lifecycle.start_draft(record, plan, now)
     chosen = [tracked for tracked in draft.faults() if tracked.matches(words)]
     if words and not chosen:
         choices = {name for each in draft.faults() for name in (*each.findings, each.subject, each.code)}
@@ -66,8 +66,8 @@ def clear(
         hint = f"; {suggest(stranger, choices)}" if stranger else ""
         raise BadInput(f"no open fault matches {' '.join(words)}{hint}")
     for tracked in chosen:
-        draft.drop(tracked, reason or "cleared by an operator", by)
-        recovery.remember(draft, tracked, ClearedFault(now.time, by_operator=True))
+        draft.drop_fault(tracked, reason or "cleared by an operator", by)
+        recovery.remember_cleared(draft, tracked, ClearedFault(now.time, by_operator=True))
         for check, stored in tracked.findings.items():
             if not (result := draft.record.results.get(check)):
                 continue
@@ -81,14 +81,14 @@ def clear(
             draft.record.devices.pop(tracked.subject, None)
         if by != AGENT:  # an operator's clear also gives the repair loop a fresh start
             draft.record.attempts = tuple(each for each in draft.record.attempts if each.subject != tracked.subject)
-    return draft.change()
+    return draft.finish()
 
 
 def silence(
     record: Record, plan: Plan, now: Now, check: str, until: datetime, by: str, reason: str = ""
 ) -> RecordChange:
     """Until then the check's faults are kept and shown, but stop no work. A time that has come ends a silence."""
-    draft = lifecycle.begin(record, plan, now)
+    draft = lifecycle.start_draft(record, plan, now)
     known = {*plan.checks, *record.silences, *(name for tracked in draft.faults() for name in tracked.findings)}
     if check not in known:
         raise BadInput(f"no check is named {check!r}; {suggest(check, known)}")
@@ -96,21 +96,21 @@ def silence(
     if until > now.time:
         draft.record.silences[check] = Silence(check, until, by, reason)
         message = f"silenced {check} until {stamp(until)}{why}"
-        draft.note(EventType.ACTION, message, check=check, code="silence", by=by)
+        draft.add_event(EventType.ACTION, message, check=check, code="silence", by=by)
     elif draft.record.silences.pop(check, None):
-        draft.note(EventType.ACTION, f"ended the silence of {check}{why}", check=check, code="unsilence", by=by)
-    lifecycle.settle(draft)
-    return draft.change()
+        draft.add_event(EventType.ACTION, f"ended the silence of {check}{why}", check=check, code="unsilence", by=by)
+    lifecycle.end_pending_if_ready(draft)
+    return draft.finish()
 
 
 def maintain(record: Record, plan: Plan, now: Now, until: datetime, by: str, reason: str = "") -> RecordChange:
     """Until then the node is pending, and what the work causes is excused. A time that has come ends it."""
-    draft = lifecycle.begin(record, plan, now)
+    draft = lifecycle.start_draft(record, plan, now)
     if until > now.time:
         draft.record.maintenance, draft.record.pending = Maintenance(until, by, reason), True
         message = f"in maintenance until {stamp(until)}{reason and ': '}{reason}"
-        draft.note(EventType.ACTION, message, code="maintenance", by=by)
+        draft.add_event(EventType.ACTION, message, code="maintenance", by=by)
     elif draft.record.maintenance:
         lifecycle.end_maintenance(draft, by)
-    lifecycle.settle(draft)
-    return draft.change()
+    lifecycle.end_pending_if_ready(draft)
+    return draft.finish()

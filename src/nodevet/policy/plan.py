@@ -78,6 +78,8 @@ class Plan(Struct, frozen=True, dict=True):
     @cached_property
     def known_checks(self) -> dict[str, KnownCheck]:
         return {
-            name: KnownCheck(terms.source, terms.severity, terms.remedy, terms.shared, terms.mode, terms.deep)
-            for name, terms in self.checks.items()
+            name: KnownCheck(
+                options.source, options.severity, options.remedy, options.shared, options.mode, options.deep
+            )
+            for name, options in self.checks.items()
         }

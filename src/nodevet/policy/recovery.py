@@ -11,66 +11,70 @@ from nodevet.policy.opening import MAX_FAULTS
 from nodevet.policy.plan import CheckPolicy, Plan
 from nodevet.policy.record import ClearedFault, Record, StoredFinding, TrackedFault
 
-PASSING = (ClearsOn.PASSES, ClearsOn.RECOVERY)  # what can end with no repair
+ENDS_WITHOUT_REPAIR = (ClearsOn.PASSES, ClearsOn.RECOVERY)  # what can end with no repair
 MAX_DOUBLINGS = 5
 JITTER = 0.1  # of `every`: a timer that fires this much early still counts
 
 
-def passes_needed(tracked: TrackedFault, found: Effect, terms: CheckPolicy) -> int:
+def passes_needed(tracked: TrackedFault, effect: Effect, options: CheckPolicy) -> int:
     """A fault that keeps returning has twice the probation each time, unless it is shared: that is not this node's."""
-    doubles = found.fault.severity is Severity.CRITICAL and not (terms.deep or found.fault.shared)
-    return terms.recover_after << min(tracked.returns if doubles else 0, MAX_DOUBLINGS)
+    doubles = effect.fault.severity is Severity.CRITICAL and not (options.deep or effect.fault.shared)
+    return options.recover_after << min(tracked.returns if doubles else 0, MAX_DOUBLINGS)
 
 
-def witness(record: Record, found: Effect) -> str:
+def find_clearing_check(record: Record, effect: Effect) -> str:
     """The check whose passes clear this fault, or ""."""
-    if not (occurrence := found.finding.occurrence):
-        return found.fault.check if found.fault.clears_on is ClearsOn.PASSES else ""
-    if found.fault.clears_on in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR):
+    if not (occurrence := effect.finding.occurrence):
+        return effect.fault.check if effect.fault.clears_on is ClearsOn.PASSES else ""
+    if effect.fault.clears_on in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR):
         return ""
     return record.renamed.get(occurrence.cleared_by, occurrence.cleared_by)
 
 
-def weigh(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> None:
+def apply_evidence(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> None:
     """Takes one try of a check as evidence for or against each fault that waits for that check."""
-    for tracked, found in draft.effects():
+    for tracked, effect in draft.effects():
         if tracked.polled and check in tracked.findings and tracked.findings[check].retired:
-            _review(draft, tracked, check, findings)
-        elif check == witness(draft.record, found):
-            _count(draft, tracked, found, check, findings)
+            _review_retired(draft, tracked, check, findings)
+        elif check == find_clearing_check(draft.record, effect):
+            _count_pass(draft, tracked, effect, check, findings)
         elif check in tracked.awaiting:
-            _take_verification(draft, tracked, check, findings)
+            _apply_verification(draft, tracked, check, findings)
 
 
-def _review(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
+def _review_retired(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
     """A check that was removed is back. Its old fault counts again, unless its first try passes."""
-    if _objection(_about(tracked.subject, findings)):
-        draft.put(replace(tracked, findings={check: replace(tracked.findings[check], retired=False)}, passes=0))
+    if _find_objection(_findings_about(tracked.subject, findings)):
+        draft.put_fault(replace(tracked, findings={check: replace(tracked.findings[check], retired=False)}, passes=0))
     else:
-        draft.drop(tracked, f"{check} passed")
+        draft.drop_fault(tracked, f"{check} passed")
 
 
-def _count(draft: RecordDraft, tracked: TrackedFault, found: Effect, check: str, findings: Sequence[Finding]) -> None:
-    terms, clock = draft.plan.checks[check], draft.now.clock
-    about = _about(tracked.subject, findings)
+def _count_pass(
+    draft: RecordDraft, tracked: TrackedFault, effect: Effect, check: str, findings: Sequence[Finding]
+) -> None:
+    options, clock = draft.plan.checks[check], draft.now.clock
+    about = _findings_about(tracked.subject, findings)
     warning = next((f for f in about if f.code == tracked.code and f.outcome is Outcome.WARN), None)
-    if _objection(about) or (warning and not is_failure(found.finding)):
-        draft.put(replace(tracked, passes=0, next_pass=0.0))
+    if _find_objection(about) or (warning and not is_failure(effect.finding)):
+        draft.put_fault(replace(tracked, passes=0, next_pass=0.0))
         return
-    if not terms.deep and clock < tracked.next_pass - terms.every * JITTER:
+    if not options.deep and clock < tracked.next_pass - options.every * JITTER:
         return
-    tracked = replace(tracked, passes=tracked.passes + 1, next_pass=max(clock, tracked.next_pass) + terms.every)
-    draft.put(tracked)
-    if tracked.passes < passes_needed(tracked, found, terms):
+    tracked = replace(tracked, passes=tracked.passes + 1, next_pass=max(clock, tracked.next_pass) + options.every)
+    draft.put_fault(tracked)
+    if tracked.passes < passes_needed(tracked, effect, options):
         return
     if warning and warning.subject == tracked.subject and tracked.polled:
-        milder = StoredFinding(replace(warning, device=None, reset=False), found.fault.since)
-        draft.put(replace(tracked, findings={check: milder}, passes=0, next_pass=0.0, repairs=()))
+        milder = StoredFinding(replace(warning, device=None, reset=False), effect.fault.since)
+        draft.put_fault(replace(tracked, findings={check: milder}, passes=0, next_pass=0.0, repairs=()))
     else:
-        close(draft, tracked, f"{check} passed" + (f" {tracked.passes} times in a row" if tracked.passes > 1 else ""))
+        close_fault(
+            draft, tracked, f"{check} passed" + (f" {tracked.passes} times in a row" if tracked.passes > 1 else "")
+        )
 
 
-def _about(subject: str, findings: Sequence[Finding]) -> Sequence[Finding]:
+def _findings_about(subject: str, findings: Sequence[Finding]) -> Sequence[Finding]:
     """A check that doesn't name the subject speaks for it only as a whole."""
     if named := [finding for finding in findings if finding.subject == subject]:
         return named
@@ -79,7 +83,7 @@ def _about(subject: str, findings: Sequence[Finding]) -> Sequence[Finding]:
     return findings
 
 
-def _objection(findings: Sequence[Finding]) -> Finding | None:
+def _find_objection(findings: Sequence[Finding]) -> Finding | None:
     """What keeps these findings from being a pass."""
     for finding in findings:
         if finding.outcome is Outcome.UNKNOWN or is_failure(finding):
@@ -87,63 +91,65 @@ def _objection(findings: Sequence[Finding]) -> Finding | None:
     return findings[0] if all(finding.outcome is Outcome.SKIP for finding in findings) else None
 
 
-def repaired(draft: RecordDraft, tracked: TrackedFault, how: str) -> None:
+def count_repair(draft: RecordDraft, tracked: TrackedFault, how: str) -> None:
     """Counts a reset or a reboot against the fault, and begins its verification."""
-    tried = (draft.now.time,) if draft.effect(tracked).fault.severity is Severity.CRITICAL else ()
-    verify(draft, replace(tracked, repairs=(*tracked.repairs, *tried)), how)
+    tried = (draft.now.time,) if draft.effect_of(tracked).fault.severity is Severity.CRITICAL else ()
+    start_verification(draft, replace(tracked, repairs=(*tracked.repairs, *tried)), how)
 
 
-def verify(draft: RecordDraft, tracked: TrackedFault, how: str) -> None:
+def start_verification(draft: RecordDraft, tracked: TrackedFault, how: str) -> None:
     """From now on the fault waits for the subject's polled checks to pass, and then for the deep group."""
-    if not draft.effect(tracked).counts:
-        draft.drop(tracked, how)
+    if not draft.effect_of(tracked).counts:
+        draft.drop_fault(tracked, how)
         return
     covers, own = draft.record.covers, tracked.findings if tracked.polled else ()
     awaiting = {
         name: ""
-        for name, terms in draft.plan.checks.items()
-        if not terms.deep and (tracked.subject in covers.get(name, ()) or name in own)
+        for name, options in draft.plan.checks.items()
+        if not options.deep and (tracked.subject in covers.get(name, ()) or name in own)
     }
     tracked = replace(tracked, repaired=True, awaiting=awaiting, deep=False, outlived_repairs=False)
     tracked = replace(tracked, passes=0, next_pass=0.0)
-    draft.put(tracked, f"{how}; the checks must now pass")
-    proceed(draft, tracked)
+    draft.put_fault(tracked, f"{how}; the checks must now pass")
+    advance_verification(draft, tracked)
 
 
-def _take_verification(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
-    terms = draft.plan.checks[check]
-    about = _about(tracked.subject, findings)
-    if terms.deep:  # all of it must pass, but another GPU's failure says nothing against this one
+def _apply_verification(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
+    options = draft.plan.checks[check]
+    about = _findings_about(tracked.subject, findings)
+    if options.deep:  # all of it must pass, but another GPU's failure says nothing against this one
         about = [f for f in findings if f.subject == tracked.subject or not Subject.is_gpu(f.subject)] or findings
-    objection = _objection(about)
+    objection = _find_objection(about)
     if objection and not (tracked.polled and check in tracked.findings):
         # Another check holds the fault only if it can't tell, or fails critically: a high load doesn't.
-        mild = objection.outcome is Outcome.FAIL and terms.severity is Severity.WARNING
+        mild = objection.outcome is Outcome.FAIL and options.severity is Severity.WARNING
         objection = None if mild or objection.outcome is Outcome.SKIP else objection
     awaiting = {name: said for name, said in tracked.awaiting.items() if name != check}
     if objection:
         awaiting[check] = f"{objection.outcome}: {objection.message}"
-    proceed(draft, replace(tracked, awaiting=awaiting), "repaired, and the checks passed")
+    advance_verification(draft, replace(tracked, awaiting=awaiting), "repaired, and the checks passed")
 
 
-def proceed(draft: RecordDraft, tracked: TrackedFault, how: str = "repaired, and no check is left to pass") -> None:
+def advance_verification(
+    draft: RecordDraft, tracked: TrackedFault, how: str = "repaired, and no check is left to pass"
+) -> None:
     """Moves a verification on as far as it can go."""
-    plan, found = draft.plan, draft.effect(tracked)
+    plan, effect = draft.plan, draft.effect_of(tracked)
 
     def counts(name: str) -> bool:
         # A check that is only being tried out must not keep a node out.
-        return name in plan.checks and (name in tracked.findings or found.fault.observed or not plan.observes(name))
+        return name in plan.checks and (name in tracked.findings or effect.fault.observed or not plan.observes(name))
 
     tracked = replace(tracked, awaiting={name: said for name, said in tracked.awaiting.items() if counts(name)})
     if not tracked.awaiting and not tracked.deep:
         # A node that only has a warning is in service, where only the deep check that found it must run again.
-        grave = found.fault.severity is Severity.CRITICAL
-        wanted = [name for name in plan.checks if grave or (name in tracked.findings and is_failure(found.finding))]
+        grave = effect.fault.severity is Severity.CRITICAL
+        wanted = [name for name in plan.checks if grave or (name in tracked.findings and is_failure(effect.finding))]
         deep = {name: "" for name in wanted if plan.checks[name].deep and counts(name)}
         tracked = replace(tracked, awaiting=deep, deep=True)
-    draft.put(tracked)
+    draft.put_fault(tracked)
     if not tracked.awaiting:
-        close(draft, tracked, how)
+        close_fault(draft, tracked, how)
 
 
 def checks_due(record: Record, plan: Plan) -> set[str]:
@@ -157,45 +163,45 @@ def reset_wanted(record: Record, plan: Plan) -> bool:
 
     For a mere warning, that is not worth NVML's events unless the kernel's log is there to tell of Xids instead.
     """
-    logs = [record.results.get(name) for name, terms in plan.checks.items() if "logs" in terms.groups]
+    logs = [record.results.get(name) for name, options in plan.checks.items() if "logs" in options.groups]
     hears = any(result and result.summary.outcome is Outcome.PASS for result in logs)
     faults = [f for f in open_faults(record, plan).values() if hears or f.severity is Severity.CRITICAL]
     return any(f.remedy is Remedy.RESET_GPU and f.clears_on is not ClearsOn.VERIFICATION for f in faults)
 
 
-def rebooted(draft: RecordDraft) -> None:
-    for tracked, found in draft.effects():
-        occurrence, clears_on = found.finding.occurrence, found.fault.clears_on
+def apply_reboot(draft: RecordDraft) -> None:
+    for tracked, effect in draft.effects():
+        occurrence, clears_on = effect.finding.occurrence, effect.fault.clears_on
         lasting = clears_on in (ClearsOn.REPLACEMENT, ClearsOn.OPERATOR) or (occurrence and occurrence.survives_reboot)
         if clears_on in (ClearsOn.RESET, ClearsOn.REBOOT, ClearsOn.VERIFICATION):
-            repaired(draft, tracked, "the node rebooted")
+            count_repair(draft, tracked, "the node rebooted")
         elif occurrence and not lasting:
-            close(draft, tracked, "the node rebooted")
+            close_fault(draft, tracked, "the node rebooted")
         else:  # what is measured by the clock begins again
             findings = {check: replace(stored, waiting_since=None) for check, stored in tracked.findings.items()}
-            draft.put(replace(tracked, findings=findings, passes=0, next_pass=0.0))
+            draft.put_fault(replace(tracked, findings=findings, passes=0, next_pass=0.0))
 
 
-def was_reset(draft: RecordDraft, subject: str) -> None:
+def apply_reset(draft: RecordDraft, subject: str) -> None:
     """A reset counts for its subject, whichever check sees it."""
-    waiting = [tracked for tracked, found in draft.effects() if found.fault.clears_on is ClearsOn.RESET]
+    waiting = [tracked for tracked, effect in draft.effects() if effect.fault.clears_on is ClearsOn.RESET]
     others = [tracked for tracked in waiting if tracked.subject != subject]
     for tracked in waiting:
         if tracked.subject == subject:
-            repaired(draft, tracked, "the GPU was reset")
+            count_repair(draft, tracked, "the GPU was reset")
     if all(tracked.subject == Subject.NODE for tracked in others):  # some lines ask for a reset, but name no GPU
         for tracked in others:
-            repaired(draft, tracked, f"{subject} was reset, and no other GPU asks for that")
+            count_repair(draft, tracked, f"{subject} was reset, and no other GPU asks for that")
 
 
-def close(draft: RecordDraft, tracked: TrackedFault, why: str) -> None:
+def close_fault(draft: RecordDraft, tracked: TrackedFault, why: str) -> None:
     """Clears a fault on evidence."""
-    if draft.effect(tracked).counts:
-        remember(draft, tracked, ClearedFault(draft.now.time, tracked.returns, tracked.repairs))
-    draft.drop(tracked, why)
+    if draft.effect_of(tracked).counts:
+        remember_cleared(draft, tracked, ClearedFault(draft.now.time, tracked.returns, tracked.repairs))
+    draft.drop_fault(tracked, why)
 
 
-def remember(draft: RecordDraft, tracked: TrackedFault, past: ClearedFault) -> None:
+def remember_cleared(draft: RecordDraft, tracked: TrackedFault, past: ClearedFault) -> None:
     cleared = draft.record.cleared
     cleared.pop(tracked.key, None)
     cleared[tracked.key] = past if tracked.polled else replace(past, moment=draft.now)

@@ -56,35 +56,35 @@ def reboot_ahead(record: Record, verdict: Verdict, now: Now, allowed: Collection
 
 
 def begin(record: Record, plan: Plan, now: Now, attempt: Attempt) -> RecordChange:
-    draft = lifecycle.begin(record, plan, now)
+    draft = lifecycle.start_draft(record, plan, now)
     # Not pruned by age, which a wrong clock at boot would get wrong.
     draft.record.attempts = (*record.attempts[-63:], attempt)
     doing = "rebooting" if attempt.remedy is Remedy.REBOOT else f"resetting {attempt.subject}"
-    draft.note(
+    draft.add_event(
         EventType.ACTION, f"{doing}: {attempt.reason}", code="repair", subject=attempt.subject, remedy=attempt.remedy
     )
-    return draft.change()
+    return draft.finish()
 
 
 def finish(record: Record, plan: Plan, now: Now, attempt: Attempt, problem: str) -> RecordChange:
     """Our own reset command's success is proof of a reset. Only a new boot id proves a reboot."""
-    draft = lifecycle.begin(record, plan, now)
+    draft = lifecycle.start_draft(record, plan, now)
     if problem:
-        draft.note(EventType.ACTION, problem, code="repair-failed", subject=attempt.subject, remedy=attempt.remedy)
+        draft.add_event(EventType.ACTION, problem, code="repair-failed", subject=attempt.subject, remedy=attempt.remedy)
     elif attempt.remedy is Remedy.RESET_GPU:
-        recovery.was_reset(draft, attempt.subject)
-    return draft.change()
+        recovery.apply_reset(draft, attempt.subject)
+    return draft.finish()
 
 
 def restore(record: Record, plan: Plan, now: Now, mirrored: Record) -> RecordChange:
     """Takes back what a mirror kept. What has happened since the boot comes first."""
-    draft, (old, events) = lifecycle.begin(record, plan, now), lifecycle.advance(mirrored, plan, now)
+    draft, (old, events) = lifecycle.start_draft(record, plan, now), lifecycle.advance(mirrored, plan, now)
     for name in ("faults", "cleared", "condemned", "removed_checks", "renamed", "devices", "covers", "silences"):
         setattr(draft.record, name, getattr(old, name) | getattr(draft.record, name))
     draft.record.unseen_devices = tuple(subject for subject in old.unseen_devices if subject not in record.devices)
     draft.record.attempts = (*old.attempts, *record.attempts)
     if old.maintenance and not record.maintenance:
         draft.record.maintenance, draft.record.pending = old.maintenance, True
-    draft.note(EventType.ACTION, f"restored {len(mirrored.faults)} faults from the mirror", code="restored")
+    draft.add_event(EventType.ACTION, f"restored {len(mirrored.faults)} faults from the mirror", code="restored")
     draft.events += [event for event in events if event.check]
-    return draft.change()
+    return draft.finish()

@@ -26,23 +26,23 @@ from nodevet.model import (
     Verdict,
     stamp,
 )
-from nodevet.policy.effect import REPAIRS, Effect, effect_for, effects, lifetime
-from nodevet.policy.lifecycle import waiting_for
+from nodevet.policy.effect import CLEARS_ON_REPAIR, Effect, effect_by_check, effects, lifetime
+from nodevet.policy.lifecycle import pending_checks
 from nodevet.policy.plan import Plan, strength
 from nodevet.policy.record import Record, TrackedFault
-from nodevet.policy.recovery import passes_needed, witness
+from nodevet.policy.recovery import find_clearing_check, passes_needed
 
 
 def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdict:
     """`warnings` are warnings about the agent itself, which last only as long as their cause."""
-    ours = [(tracked, found) for tracked, found in effects(record, plan) if _ours(found.fault, record, plan)]
+    ours = [(tracked, effect) for tracked, effect in effects(record, plan) if _ours(effect.fault, record, plan)]
     shown = [
-        replace(found.fault, recovery=_recovery(record, plan, each, found)) for each, found in ours if found.counts
+        replace(effect.fault, recovery=_recovery(record, plan, each, effect)) for each, effect in ours if effect.counts
     ]
     faults = sorted([*shown, *warnings], key=_root_cause_first)
     worst = [f.remedy for f in faults if (f.stops_work, f.severity) == (faults[0].stops_work, faults[0].severity)]
     checks = tuple(_results(record, plan, ours))
-    waiting = tuple(waiting_for(record, plan)) if record.pending and not record.maintenance else ()
+    waiting = tuple(pending_checks(record, plan)) if record.pending and not record.maintenance else ()
     doubts = [check for check in checks if check.outcome is Outcome.UNKNOWN and check.name not in record.silences]
 
     mild = State.DEGRADED if faults or doubts else State.HEALTHY
@@ -70,8 +70,8 @@ def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdi
 
 
 def _root_cause_first(fault: Fault) -> tuple[object, ...]:
-    gravity = not fault.stops_work, fault.severity is not Severity.CRITICAL, fault.shared
-    return *gravity, fault.secondary, -strength(fault.remedy), not Subject.is_gpu(fault.subject), fault.since
+    weight = not fault.stops_work, fault.severity is not Severity.CRITICAL, fault.shared
+    return *weight, fault.secondary, -strength(fault.remedy), not Subject.is_gpu(fault.subject), fault.since
 
 
 def _ours(fault: Fault, record: Record, plan: Plan) -> bool:
@@ -87,7 +87,7 @@ def _results(record: Record, plan: Plan, ours: Sequence[tuple[TrackedFault, Effe
     logged: dict[str, list[Fault]] = {}
     for tracked, _ in ours:
         for check in () if tracked.polled or tracked.repaired else tracked.findings:
-            logged.setdefault(check, []).append(effect_for(record, plan, tracked, check).fault)
+            logged.setdefault(check, []).append(effect_by_check(record, plan, tracked, check).fault)
     for name in (name for name in plan.checks if name in record.results):
         result = record.results[name].summary
         if name in logged and result.outcome is not Outcome.FAIL:
@@ -172,32 +172,32 @@ def _gpus(record: Record, faults: Sequence[Fault]) -> tuple[Gpu, ...]:
     return tuple(gpus)
 
 
-def _recovery(record: Record, plan: Plan, tracked: TrackedFault, found: Effect) -> str:
+def _recovery(record: Record, plan: Plan, tracked: TrackedFault, effect: Effect) -> str:
     """What would clear the fault, as a sentence."""
-    fault, once = found.fault, found.finding.occurrence
+    fault, once = effect.fault, effect.finding.occurrence
     names = shlex.join([fault.check, fault.subject, fault.code])
-    passes = _passes(record, plan, tracked, found)
+    passes = _passes(record, plan, tracked, effect)
     ways = [_main_way(tracked, fault, f"nodevet clear {names}") or ("" if once else passes)]
     if once and fault.clears_on not in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR):
         ways += ["a line in the log that says it has recovered" if once.recovers else "", passes]
-        if lasts := lifetime(found.finding):
+        if lasts := lifetime(effect.finding):
             ways.append(f"{Duration(lasts)} with no repeat")
-        if fault.clears_on not in REPAIRS.values():
+        if fault.clears_on not in CLEARS_ON_REPAIR.values():
             ways.append(f"an operator: nodevet clear {names}" if once.survives_reboot else "a reboot")
-    if found.finding.lost:
+    if effect.finding.lost:
         ways.append(f"an operator who accepts the loss: nodevet clear --forget {names}")
     return "; or ".join(filter(None, ways))
 
 
-def _passes(record: Record, plan: Plan, tracked: TrackedFault, found: Effect) -> str:
-    if not (terms := plan.checks.get(check := witness(record, found))):
+def _passes(record: Record, plan: Plan, tracked: TrackedFault, effect: Effect) -> str:
+    if not (options := plan.checks.get(check := find_clearing_check(record, effect))):
         return ""
-    needed = passes_needed(tracked, found, terms)
+    needed = passes_needed(tracked, effect, options)
     passes = f"{needed} passes of {check} in a row" if needed > 1 else f"a pass of {check}"
-    if terms.deep:
+    if options.deep:
         return f"{passes}, which runs only on request: nodevet gate --fresh --group deep"
-    longer = ", more than usual as it keeps returning" if needed > terms.recover_after else ""
-    return f"{passes}, {terms.every} apart{longer} ({tracked.passes} so far)" if needed > 1 else passes
+    longer = ", more than usual as it keeps returning" if needed > options.recover_after else ""
+    return f"{passes}, {options.every} apart{longer} ({tracked.passes} so far)" if needed > 1 else passes
 
 
 def _main_way(tracked: TrackedFault, fault: Fault, by_hand: str) -> str:
