@@ -1,1 +1,3 @@
 """The fault campaign: see docs/campaign.md."""
+
+SABOTAGE = "trusting", "jumpy", "blind", "meddling", "reckless", "stuttering"

@@ -11,10 +11,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from peers.sandbox import OWN_PROCESSES
 
+from campaign import SABOTAGE
 from campaign.report import report
 from campaign.run import run
 
-SABOTAGE = "trusting", "jumpy", "blind", "meddling", "reckless", "stuttering"
 INSIDE = "CAMPAIGN_INSIDE"
 
 parser = argparse.ArgumentParser("python -m campaign", description=__doc__)

@@ -34,15 +34,19 @@ class NotPermitted(NodevetError):
 
 
 def reason_of(error: Exception) -> str:
-    """Without the number and the file name that an `OSError` would add."""
+    """The error's text, without the number and the file name that an `OSError` would add."""
     return str(getattr(error, "strerror", None) or error)
 
 
 class extra:
-    """Around the import of an optional part. Not a `contextmanager`: the gates import this module."""
+    """A context for importing an optional part. If a package is missing, it says how to install it.
+
+    It is not a `contextmanager`, as the gates import this module and `contextlib` would slow them.
+    """
 
     def __init__(self, name: str, feature: str) -> None:
-        self._name, self._feature = name, feature
+        self._name = name
+        self._feature = feature
 
     def __enter__(self) -> None:
         pass

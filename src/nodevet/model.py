@@ -1,4 +1,4 @@
-"""The words of nodevet, as plain data. The JSON of these types is public interface."""
+"""The types that all of nodevet shares, as plain data. Their JSON is public interface."""
 
 import re
 from datetime import datetime
@@ -21,7 +21,7 @@ PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.
 
 
 class Outcome(StrEnum):
-    """From best to worst."""
+    """What a check says about a subject, from best to worst."""
 
     SKIP = "skip"
     PASS = "pass"
@@ -41,7 +41,7 @@ class Scope(StrEnum):
 
 
 class Remedy(StrEnum):
-    """From mildest to strongest."""
+    """What mends a fault, from mildest to strongest."""
 
     NONE = "none"
     RESTART_JOB = "restart_job"
@@ -52,6 +52,8 @@ class Remedy(StrEnum):
 
 
 class ClearsOn(StrEnum):
+    """The evidence that clears a fault."""
+
     PASSES = "passes"
     RESET = "reset"
     REBOOT = "reboot"
@@ -92,8 +94,36 @@ class Culprit(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Abilities(Struct, frozen=True, kw_only=True):
+    """What can be done with a subject. The policy asks this, and never what kind of thing the subject is."""
+
+    allocatable: bool = False  # schedulers hand it out alone, so its fault stops only the work that uses it
+    resettable: bool = False  # `repair.reset_command` can reset it, with no reboot
+    identifiable: bool = False  # its check lists each slot with a UUID, which tells the device from its replacement
+
+
+class DeviceKind(Struct, frozen=True):
+    """A kind of hardware that sits in slots. A device's subject is the kind's key, a colon, and the slot."""
+
+    name: str  # for messages
+    slot: re.Pattern[str]
+    slot_help: str  # completes "give ..."
+    abilities: Abilities = Abilities()
+
+
+DEVICE_KINDS = {
+    "gpu": DeviceKind(
+        "GPU",
+        PCI_ADDRESS,
+        "its PCI address, as in gpu:0000:3b:00",
+        Abilities(allocatable=True, resettable=True, identifiable=True),
+    ),
+    "ib": DeviceKind("InfiniBand port", re.compile(r".*"), "its adapter and number, as in ib:mlx5_0/1"),
+}
+
+
 class Subject:
-    """How to spell what a finding is about."""
+    """Spells and reads subjects: the strings that say what a finding is about."""
 
     NODE = "node"
 
@@ -103,19 +133,31 @@ class Subject:
 
     @staticmethod
     def gpu(address: str) -> str:
-        """A GPU is its PCI slot: `00000000:3B:00.0`, as NVML spells it, and `3b:00` give `gpu:0000:3b:00`."""
+        """The subject of the GPU in a PCI slot: both `00000000:3B:00.0` and `3b:00` give `gpu:0000:3b:00`."""
         match = PCI_ADDRESS.fullmatch(address.lower())
         if not match:
             return f"gpu:{address}"
         return f"gpu:{int(match[1] or '0', 16):04x}:{match[2]}:{match[3]}"
 
     @staticmethod
+    def device_kind(subject: str) -> DeviceKind | None:
+        """The kind of device that the subject is, or None if it names no slot of a known kind."""
+        key, colon, slot = subject.partition(":")
+        kind = DEVICE_KINDS.get(key)
+        return kind if kind and colon and kind.slot.fullmatch(slot) else None
+
+    @staticmethod
+    def abilities(subject: str) -> Abilities:
+        kind = Subject.device_kind(subject)
+        return kind.abilities if kind else Abilities()
+
+    @staticmethod
     def is_gpu(subject: str) -> bool:
-        return subject.startswith("gpu:") and bool(PCI_ADDRESS.fullmatch(subject, 4))
+        return Subject.device_kind(subject) is DEVICE_KINDS["gpu"]
 
     @staticmethod
     def parse(text: str) -> str:
-        """A subject as a person or a script wrote it."""
+        """The usual spelling of a subject that a person or a script wrote."""
         text = one_line(text)
         kind, colon, name = text.partition(":")
         return Subject.gpu(name) if colon and kind.lower() == "gpu" else text
@@ -199,6 +241,8 @@ class CheckResult(Struct, frozen=True):
 
 
 class Silence(Struct, frozen=True):
+    """An operator's order to ignore a check's faults for a time."""
+
     check: str
     until: datetime
     by: str = ""
@@ -206,6 +250,8 @@ class Silence(Struct, frozen=True):
 
 
 class Gpu(Struct, frozen=True):
+    """A GPU as the verdict shows it."""
+
     subject: str
     state: State
     uuid: str = ""
@@ -223,7 +269,7 @@ class Maintenance(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
-    """May work start here, and if not, why, and what mends it."""
+    """Whether work may start on the node, and if not, why, and what mends it."""
 
     schema: int = 1
     node: str
@@ -313,7 +359,7 @@ Decision = Granted | Refused
 
 
 def stamp(time: datetime) -> str:
-    """A time in UTC, for a message."""
+    """Formats a time in UTC for a message."""
     return f"{time:%Y-%m-%dT%H:%M:%SZ}"
 
 
@@ -321,7 +367,7 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\
 
 
 def one_line(text: str, limit: int = MAX_MESSAGE) -> str:
-    """Foreign text, made safe for a terminal, a log line and a drain reason."""
+    """Makes foreign text safe for a terminal, a log line and a drain reason."""
     text = text[: limit * 8]
     if not text.isprintable():
         text = "".join(c if c.isprintable() else " " for c in _ESCAPES.sub("", text))
@@ -330,5 +376,5 @@ def one_line(text: str, limit: int = MAX_MESSAGE) -> str:
 
 
 def as_code(text: str) -> str:
-    """Foreign text as a fault code: lower case, with no spaces."""
+    """Turns foreign text into a fault code: lower case, with no spaces."""
     return re.sub(r"[^a-z0-9_.]+", "-", text[:256].lower()).strip("-")[:64]

@@ -14,7 +14,7 @@ _ERRORS = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, Recursion
 
 
 def make_sendable(event: Event) -> Event:
-    """The event, with its text mended if need be, or a note in its place."""
+    """The event, with its text cleaned if need be, or a placeholder that says what was wrong with it."""
     try:
         try:
             return _decode(msgspec.json.encode(event))
@@ -22,22 +22,22 @@ def make_sendable(event: Event) -> Event:
             texts = {name: one_line(text, MAX_TEXT) for name, text in asdict(event).items() if type(text) is str}
             return _decode(msgspec.json.encode(replace(event, **texts)))
     except _ERRORS as error:
-        return _note(event.id, datetime.now(UTC), f"could not be stored ({error}): {event.code} {event.message}")
+        return _placeholder(event.id, datetime.now(UTC), f"could not be stored ({error}): {event.code} {event.message}")
 
 
 def decode_row(number: int, time: object, data: bytes | None) -> Event:
-    """The event in a row of the store, or a note in its place."""
+    """The event in a row of the store, or a placeholder if the row is damaged."""
     try:
         return replace(_decode(data or b""), id=number)
     except _ERRORS as error:
         when = datetime.now(UTC)
         if isinstance(time, float) and 0 <= time < LAST_TIME:
             when = datetime.fromtimestamp(time, UTC)
-        return _note(number, when, f"is damaged in the store ({error})")
+        return _placeholder(number, when, f"is damaged in the store ({error})")
 
 
 def _decode(data: bytes) -> Event:
-    """Refuses also what the API's messages can't hold."""
+    """Decodes an event, and also refuses one that the API's messages can't hold."""
     if len(data) > MAX_BYTES:
         raise ValueError("it is too large")
     event = msgspec.json.decode(data, type=Event)
@@ -48,6 +48,6 @@ def _decode(data: bytes) -> Event:
     return event
 
 
-def _note(number: int, time: datetime, problem: str) -> Event:
+def _placeholder(number: int, time: datetime, problem: str) -> Event:
     message = one_line(f"passed over an event that {problem}")
     return Event(id=number, time=time, type=EventType.ACTION, code="event-skipped", message=message)

@@ -5,7 +5,6 @@ Each use opens the file afresh, as it may have been replaced, or have become wri
 
 import contextlib
 import os
-import shutil
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -31,7 +30,7 @@ _UPGRADE = (
 )
 
 
-class Corrupt(Exception):
+class CorruptStore(Exception):
     """The file is not a whole store."""
 
 
@@ -41,7 +40,7 @@ def journal_of(path: Path) -> Path:
 
 @contextlib.contextmanager
 def reading(path: Path, *, exact: bool = True) -> Iterator[sqlite3.Connection | None]:
-    """A connection, or None if there is no file or it has no tables.
+    """Opens the file for reading. Gives None if there is no file, or it has no tables.
 
     A write that was cut short can't be undone on a read-only disk. With `exact`, it is undone in a copy.
     """
@@ -66,7 +65,7 @@ def read_snapshot(db: sqlite3.Connection) -> Snapshot | None:
 
 def verify(db: sqlite3.Connection) -> None:
     if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-        raise Corrupt
+        raise CorruptStore
 
 
 def last_id(db: sqlite3.Connection) -> int:
@@ -82,7 +81,7 @@ def read_events(db: sqlite3.Connection, after: int, limit: int, since: float, un
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[sqlite3.Connection]:
-    """One transaction, which also makes the tables or upgrades them."""
+    """Opens the file for one transaction, which also makes the tables or upgrades them."""
     os.close(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600))  # it holds raw evidence
     with _connect(path) as db:
         db.execute("BEGIN IMMEDIATE")
@@ -100,7 +99,7 @@ def write(db: sqlite3.Connection, snapshot: bytes, events: Sequence[Event]) -> N
 
 
 def advance_clock(db: sqlite3.Connection, elapsed: float) -> float:
-    """The time by which events age, after `elapsed` seconds of running.
+    """Moves on the time by which events age, after `elapsed` seconds of running, and returns it.
 
     It follows the wall clock, but at no more than twice the real speed, so a clock that is far ahead ages nothing.
     """
@@ -126,12 +125,12 @@ def prune(db: sqlite3.Connection, last: int, before: float, keep_events: int) ->
 def is_corruption(error: Exception) -> bool:
     undecodable = isinstance(error, sqlite3.OperationalError) and not _code(error)  # text that is not UTF-8
     damaged = _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-    return damaged or undecodable or isinstance(error, Corrupt | msgspec.DecodeError | UnicodeError)
+    return damaged or undecodable or isinstance(error, CorruptStore | msgspec.DecodeError | UnicodeError)
 
 
 @contextlib.contextmanager
 def _connect(path: Path, how: str = "mode=rw") -> Iterator[sqlite3.Connection]:
-    """SQLite opens a file that it may not write for reading."""
+    # With mode=rw, SQLite still opens a read-only file, for reading.
     uri = f"{path.absolute().as_uri()}?{how}"
     with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=1, isolation_level=None)) as db:
         _schema(db, path)  # a newer release's file must not get our journal mode
@@ -141,18 +140,19 @@ def _connect(path: Path, how: str = "mode=rw") -> Iterator[sqlite3.Connection]:
 
 
 def _schema(db: sqlite3.Connection, path: Path) -> int:
-    """The version, or 0 if there are no tables yet."""
+    """The schema's version, or 0 if there are no tables yet."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > SCHEMA:
         raise BadInput(f"{path} was written by a newer nodevet (schema {version}); upgrade this one")
     tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
     if tables and (version < 1 or not {"state", "events"} <= tables):
-        raise Corrupt("not a nodevet store")
+        raise CorruptStore("not a nodevet store")
     return int(version) if tables else 0
 
 
 def _copy(path: Path, stack: contextlib.ExitStack) -> Path | None:
-    """A copy with its journal, which lasts as long as `stack`. None if there is no room for one."""
+    """Copies the file and its journal, for as long as `stack` lasts. None if there is no room for that."""
+    import shutil
     import tempfile
 
     for place in ("/dev/shm", None):  # /tmp may be on the same disk

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 RESERVE = 2 * 1024 * 1024  # bytes, for the database and again for its journal
-LEAST = 16 * 1024
+MIN_RESERVE = 16 * 1024
 _KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE: the blocks lie past the file's end, where SQLite doesn't see them
 _libc = ctypes.CDLL(None, use_errno=True)
 _fallocate = getattr(_libc, "fallocate64", None) or _libc.fallocate
@@ -21,7 +21,7 @@ def reserve(sizes: dict[Path, int]) -> bool:
     disk = os.statvfs(next(iter(sizes)).parent)
     room = wanted = min(RESERVE, disk.f_blocks * disk.f_frsize // 4 or RESERVE)
     while not all(_allocate(path, size + room) for path, size in sizes.items()):
-        if (room := room // 2) < LEAST:
+        if (room := room // 2) < MIN_RESERVE:
             break
     return room == wanted
 
@@ -32,7 +32,7 @@ def release(path: Path) -> None:
 
 
 def _allocate(path: Path, size: int) -> bool:
-    """Returns False only for lack of room: some file systems can't allocate in advance."""
+    """Allocates blocks up to `size`. Returns False only for lack of room, as some file systems can't do it at all."""
     file = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
     try:
         return not _fallocate(file, _KEEP_SIZE, 0, size) or ctypes.get_errno() not in (errno.ENOSPC, errno.EDQUOT)

@@ -18,10 +18,13 @@ PAGE = 50
 
 
 class Journal:
+    """The node's events: the recent ones in memory, and the rest in the store."""
+
     def __init__(self, store: Store | None, last_id: int) -> None:
         # A new store counts on from the time, so that its ids lie above any cursor from a lost one.
         self.last_id = last_id or time.time_ns() // 1000
-        self.saved = self.published = self.last_id
+        self.saved = self.last_id
+        self.published = self.last_id
         self._store = store
         self._recent: deque[Event] = deque(maxlen=MAX_UNSAVED if store else IN_MEMORY)
         self._reading = asyncio.Semaphore()  # so that a write never queues behind a crowd of readers
@@ -42,7 +45,7 @@ class Journal:
         if cursor == self.published:
             return []
         start = cursor if cursor < self.published else 0  # else it is another store's cursor
-        events = await self._page(start)
+        events = await self._read_page(start)
         first = events[0].id if events else self.published + 1
         events = [event for n, event in enumerate(events) if event.id == first + n]  # a later hole gets its own gap
         if cursor and first != cursor + 1:
@@ -52,12 +55,12 @@ class Journal:
 
     async def between(self, since: float, until: float) -> AsyncIterator[Event]:
         cursor = 0
-        while events := await self._page(cursor, since, until):
+        while events := await self._read_page(cursor, since, until):
             cursor = events[-1].id
             for event in events:
                 yield event
 
-    async def _page(self, cursor: int, since: float = 0, until: float = float("inf")) -> list[Event]:
+    async def _read_page(self, cursor: int, since: float = 0, until: float = float("inf")) -> list[Event]:
         store, events = self._store, []
         if store and not (self._recent and self._recent[0].id <= cursor + 1):
             await self._reading.acquire()

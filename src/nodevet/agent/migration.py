@@ -20,7 +20,7 @@ from nodevet.policy.record import ClearedFault, FailureStreak, Record, StoredFin
 _SURVIVE_REBOOT = ("fs-corrupt", "raid-failed", "raid-degraded", "disk-io-error", "disk-offline", "disk-medium-error")
 
 
-class _Case(Struct):
+class _OldFault(Struct):
     fault: Fault
     passes: int = 0
     next_pass: float = 0.0
@@ -31,7 +31,7 @@ class _Case(Struct):
     occurrence: Occurrence | None = None
 
 
-class _Suspicion(Struct):
+class _OldStreak(Struct):
     subject: str
     severity: Severity
     since: datetime
@@ -40,30 +40,27 @@ class _Suspicion(Struct):
     excused: bool = False
 
 
-class _Result(Struct):
-    suspicions: tuple[_Suspicion, ...] = ()
+class _OldResult(Struct):
+    suspicions: tuple[_OldStreak, ...] = ()
 
 
-class _Record(Struct):
-    """The fields that have changed since."""
+class _OldRecord(Struct):
+    """The fields of the record that have changed since 0.1.0."""
 
-    cases: dict[str, _Case] = {}
+    cases: dict[str, _OldFault] = {}
     pasts: dict[str, ClearedFault] = {}
-    results: dict[str, _Result] = {}
+    results: dict[str, _OldResult] = {}
 
 
-def migrated(fields: dict[str, Any], notes: Mapping[str, Notes]) -> Record:
-    """The record that these fields describe, in either form. Raises `msgspec.ValidationError`."""
-    record = msgspec.convert(fields, Record)
-    if "cases" not in fields:
-        return record
-    old = msgspec.convert(fields, _Record)
+def migrate_record(record: Record, fields: dict[str, Any], notes: Mapping[str, Notes]) -> None:
+    """Fills in `record` from those of the `fields` that have changed since. Raises `msgspec.ValidationError`."""
+    old = msgspec.convert(fields, _OldRecord)
     record.checks = {
         name.partition(" ")[0]: KnownCheck(_source(name, each)) for name, each in notes.items() if " " in name
     }
     spells = {}
-    for name, case in old.cases.items():
-        tracked, check = _fault(case, record.boot_id), case.fault.check
+    for name, stored in old.cases.items():
+        tracked, check = _convert_fault(stored, record.boot_id), stored.fault.check
         if twin := record.faults.get(tracked.key):
             tracked = replace(
                 tracked, findings=twin.findings | tracked.findings, repaired=twin.repaired and tracked.repaired
@@ -73,30 +70,29 @@ def migrated(fields: dict[str, Any], notes: Mapping[str, Notes]) -> Record:
             spells[tracked.key] = record.spells[name]
         if check not in (OPERATOR, AGENT):
             known = record.checks.get(check, KnownCheck(f"unknown {check}"))
-            record.checks[check] = replace(known, severity=Severity.WARNING) if _was_lowered(case) else known
+            record.checks[check] = replace(known, severity=Severity.WARNING) if _was_lowered(stored) else known
     record.spells = spells
     for name, past in old.pasts.items():  # nothing says which of them came from a log
         _, code, subject = name.split(" ", 2)
         record.cleared[name] = record.cleared[key("", subject, code)] = past
     for name, result in old.results.items():
-        record.results[name] = replace(record.results[name], streaks=tuple(map(_streak, result.suspicions)))
-    return record
+        record.results[name] = replace(record.results[name], streaks=tuple(map(_convert_streak, result.suspicions)))
 
 
 def _source(name: str, notes: Notes) -> str:
-    """As far as the notes tell, so that a default check can get a new name in the same step as the upgrade."""
+    """A check's source, as far as its notes tell. It lets a default check be renamed in the same step as the upgrade."""
     kind, cursor = name.partition(" ")[2], notes.data.get("cursor")
     return f"{kind} {cursor.get('path')}" if kind == "kernel_log" and isinstance(cursor, dict) else kind
 
 
-def _was_lowered(case: _Case) -> bool:
-    """A line that is a warning by its rule has a time to expire. One without was a failure, in a check that warns."""
-    return bool(case.occurrence and not case.occurrence.lasts and case.fault.severity is Severity.WARNING)
+def _was_lowered(stored: _OldFault) -> bool:
+    """Whether a failure was stored as a warning because its check only warns. A true warning would expire."""
+    return bool(stored.occurrence and not stored.occurrence.lasts and stored.fault.severity is Severity.WARNING)
 
 
-def _fault(case: _Case, boot_id: str) -> TrackedFault:
-    fault, occurrence = case.fault, case.occurrence
-    failed = fault.severity is Severity.CRITICAL or _was_lowered(case) or bool(occurrence and occurrence.unconfirmed)
+def _convert_fault(stored: _OldFault, boot_id: str) -> TrackedFault:
+    fault, occurrence = stored.fault, stored.occurrence
+    failed = fault.severity is Severity.CRITICAL or _was_lowered(stored) or bool(occurrence and occurrence.unconfirmed)
     outlived = fault.clears_on is ClearsOn.OPERATOR and fault.check not in (OPERATOR, AGENT)
     remedy = (Remedy.RESET_GPU if fault.scope is Scope.DEVICE else Remedy.REBOOT) if outlived else fault.remedy
     if occurrence and fault.code in _SURVIVE_REBOOT and (failed or fault.code == "raid-degraded"):
@@ -118,17 +114,17 @@ def _fault(case: _Case, boot_id: str) -> TrackedFault:
         {fault.check: StoredFinding(finding, fault.since)},
         fault.uuid,
         boot_id,
-        passes=case.passes,
-        next_pass=case.next_pass,
-        returns=case.returns,
-        repairs=case.repairs,
+        passes=stored.passes,
+        next_pass=stored.next_pass,
+        returns=stored.returns,
+        repairs=stored.repairs,
         outlived_repairs=outlived,
         repaired=fault.clears_on is ClearsOn.VERIFICATION,
-        awaiting=case.awaiting,
-        deep=case.deep,
+        awaiting=stored.awaiting,
+        deep=stored.deep,
     )
 
 
-def _streak(old: _Suspicion) -> FailureStreak:
+def _convert_streak(old: _OldStreak) -> FailureStreak:
     outcome = Outcome.FAIL if old.severity is Severity.CRITICAL else Outcome.WARN
     return FailureStreak(old.subject, outcome, old.since, old.clock, old.tries, old.excused)

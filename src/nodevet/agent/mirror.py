@@ -17,7 +17,7 @@ from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.agent.snapshot import decode_snapshot
 from nodevet.checks import failed
 from nodevet.checks.notes import Notes
-from nodevet.errors import reason_of
+from nodevet.errors import StoreError, reason_of
 from nodevet.host import Host, Unreadable, mounts
 from nodevet.model import AGENT, ClearsOn, Severity, Subject
 from nodevet.policy import Record, repairs
@@ -29,17 +29,17 @@ from nodevet.runtime.waiting import set_or_after
 
 SCHEMA = 2
 UNREAD = "mirror-unread"
-PATIENCE = 5.0
+TIMEOUT = 5.0
 T = TypeVar("T")
 
 
-class _Heading(msgspec.Struct):
+class _MirrorHeader(msgspec.Struct):
     schema: int
     node: str
     record: msgspec.Raw
 
 
-class Copy(msgspec.Struct):
+class MirrorContents(msgspec.Struct):
     schema: int
     node: str
     record: Record
@@ -47,10 +47,12 @@ class Copy(msgspec.Struct):
 
 
 class Mirror:
+    """Writes the node's lasting state to the mirror, and restores it from there."""
+
     def __init__(self, ledger: Ledger, settings: Callable[[], Settings]) -> None:
         self._ledger = ledger
         self._settings = settings
-        self._wanted = not ledger.record.boot_id  # the store is empty: it is new, or was wiped
+        self._store_was_empty = not ledger.record.boot_id  # it is new, or was wiped
         self._written: tuple[Path, bytes] | None = None
         self._io: asyncio.Future[object] | None = None
         self._lock = asyncio.Lock()
@@ -65,63 +67,79 @@ class Mirror:
         return any(tracked.matches((AGENT, UNREAD)) for tracked in self._ledger.record.faults.values())
 
     async def restore(self) -> None:
-        """Until it has been read, a fault keeps work out: the node may have been out before the boot."""
-        ledger, path, wanted, self._wanted = self._ledger, self._path, self._wanted or self._unread, False
-        if not wanted:
+        """Reads the mirror into an empty store.
+
+        Until that succeeds, a fault keeps work out: the node may have been out before the boot.
+        """
+        if not (self._store_was_empty or self._unread):
             return
+        self._store_was_empty = False
+        ledger, path = self._ledger, self._path
         try:
-            copy = await self._off_loop(partial(read, path, ledger.plan.node)) if path else None
+            contents = await self._run_in_thread(partial(read, path, ledger.plan.node)) if path else None
         except (OSError, ValueError) as error:
             message = f"cannot read {path}, so earlier faults are not known: {reason_of(error)}"
             if not self._unread:
                 finding = replace(failed(Subject.NODE, UNREAD, message), shared=True)
                 await ledger.apply(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
             return
-        if copy:
-            copy.record = with_todays_nhc_names(copy.record, ledger.plan.checks)
-            # A copy with no lasting fault may be older than a drain for one, which must then count as inherited.
-            deep = {name for name, terms in ledger.plan.checks.items() if terms.deep}
-            faults = [
-                f for f in policy.open_faults(copy.record, ledger.plan).values() if f.severity is Severity.CRITICAL
-            ]
-            explains = any(fault.clears_on not in ENDS_WITHOUT_REPAIR or fault.check in deep for fault in faults)
-            for name, notes in copy.notes.items():
-                if explains or " " in name:
-                    ours = ledger.notes.setdefault(name, notes)
-                    ours.seen.update(notes.seen)
-                    ours.data.update(notes.data)
-            await ledger.apply(partial(repairs.restore, mirrored=copy.record))
+        if contents:
+            record = with_todays_nhc_names(contents.record, ledger.plan.checks)
+            self._restore_notes(record, contents.notes)
+            await ledger.apply(partial(repairs.restore, mirrored=record))
         if self._unread:
             await ledger.apply(partial(policy.clear, words=(AGENT, UNREAD), by=AGENT, reason="the mirror was read"))
 
+    def _restore_notes(self, record: Record, mirrored: dict[str, Notes]) -> None:
+        plan = self._ledger.plan
+        deep = {name for name, check in plan.checks.items() if check.deep}
+        faults = [fault for fault in policy.open_faults(record, plan).values() if fault.severity is Severity.CRITICAL]
+        lasting = any(fault.clears_on not in ENDS_WITHOUT_REPAIR or fault.check in deep for fault in faults)
+        for name, notes in mirrored.items():
+            # A copy with no lasting fault may be older than a drain for one. Without the scheduler's notes, that drain
+            # counts as inherited. Only a check's notes have a space in their name.
+            if lasting or " " in name:
+                ours = self._ledger.notes.setdefault(name, notes)
+                ours.seen.update(notes.seen)
+                ours.data.update(notes.data)
+
     async def attend(self) -> None:
-        """For ever."""
+        """Keeps the mirror up to date for ever, with a warning while it is behind."""
         while True:
-            changed = self._ledger.next_change()
+            changed, problem = self._ledger.next_change(), ""
             await self.restore()
-            problem = await self.flush()
+            try:
+                await self.write()
+            except StoreError as error:
+                problem = str(error)
             await self._ledger.warn("mirror-unwritable", "" if self._unread else problem)
-            await set_or_after(changed, PATIENCE if problem else None)
+            await set_or_after(changed, TIMEOUT if problem else None)
 
     async def flush(self) -> str:
-        """Why the mirror is behind, or ""."""
+        try:
+            await self.write()
+        except StoreError as error:
+            return str(error)
+        return ""
+
+    async def write(self) -> None:
+        """Brings the mirror up to date, if one is configured. Raises `StoreError`."""
         async with self._lock:
             if not (path := self._path):
-                return ""
+                return
             if self._unread:
-                return f"{path} has not been read yet"
+                raise StoreError(f"{path} has not been read yet")
             data = self._encode()
             if (path, data) != self._written:
                 try:
-                    await self._off_loop(partial(write_atomically, path, data))
+                    await self._run_in_thread(partial(write_atomically, path, data))
                 except OSError as error:
                     self._written = None
-                    return f"cannot write {path}: {reason_of(error)}"
+                    raise StoreError(f"cannot write {path}: {reason_of(error)}") from None
                 self._written = path, data
-            return ""
 
     def _encode(self) -> bytes:
-        """Only what a boot must not forget, so that a steady node never writes to shared storage."""
+        """Encodes only what must outlast a boot, so that a steady node never writes to shared storage."""
         record = self._ledger.record
         faults = {
             tracked.key: replace(tracked, passes=0, next_pass=0.0)
@@ -138,12 +156,12 @@ class Mirror:
             for name, notes in self._ledger.notes.items()
             if " " not in name or name.partition(" ")[0] in missing
         }
-        return msgspec.json.encode(Copy(SCHEMA, self._ledger.plan.node, kept, notes))
+        return msgspec.json.encode(MirrorContents(SCHEMA, self._ledger.plan.node, kept, notes))
 
-    async def _off_loop(self, work: Callable[[], T]) -> T:
+    async def _run_in_thread(self, work: Callable[[], T]) -> T:
         if not self._io or self._io.done():  # else the last one is still stuck, and no second one starts
             self._io = io = in_thread(work)  # type: ignore[assignment]
-            await asyncio.wait([io], timeout=PATIENCE)
+            await asyncio.wait([io], timeout=TIMEOUT)
             if io.done():
                 return io.result()
             io.add_done_callback(lambda late: late.exception())
@@ -158,9 +176,9 @@ async def forgets_at_boot(options: AgentOptions) -> bool:
 
 async def _in_memory(folder: Path) -> bool:
     try:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             real = await in_thread(partial(os.path.realpath, folder))
-        mount = await mounts.holding(Host().within(PATIENCE), real)
+        mount = await mounts.holding(Host().within(TIMEOUT), real)
     except (Unreadable, TimeoutError):
         return True
     return not mount or mount.type in ("tmpfs", "ramfs", "rootfs", "overlay")
@@ -170,18 +188,18 @@ def mirror_path(pattern: Path, node: str) -> Path:
     return Path(str(pattern).replace("{node}", node))
 
 
-def read(path: Path, node: str) -> Copy | None:
-    """None if there is none yet. A missing folder is an error: the file system may not be mounted."""
+def read(path: Path, node: str) -> MirrorContents | None:
+    """Reads a mirror, or returns None if there is none yet. A missing folder is an error: it may not be mounted."""
     try:
         data = path.read_bytes()
     except FileNotFoundError:
         os.listdir(path.parent)
         return None
     try:
-        heading = msgspec.json.decode(data, type=_Heading)
-        if heading.schema > SCHEMA or heading.node != node:
-            raise ValueError(f"it is of {heading.node}" if heading.node != node else "it is from a newer nodevet")
+        header = msgspec.json.decode(data, type=_MirrorHeader)
+        if header.schema > SCHEMA or header.node != node:
+            raise ValueError(f"it is of {header.node}" if header.node != node else "it is from a newer nodevet")
         snapshot = decode_snapshot(data)
     except msgspec.DecodeError as error:
         raise ValueError(f"it is damaged ({error})") from None
-    return Copy(heading.schema, node, snapshot.record, snapshot.notes)
+    return MirrorContents(header.schema, node, snapshot.record, snapshot.notes)

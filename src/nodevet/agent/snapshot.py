@@ -4,7 +4,6 @@ from typing import Any
 
 import msgspec
 
-from nodevet.agent.migration import migrated
 from nodevet.checks.notes import Notes
 from nodevet.policy import Record
 
@@ -16,12 +15,17 @@ class Snapshot(msgspec.Struct):
     notes: dict[str, Notes] = {}  # by check and kind
 
 
-class _AnyRelease(msgspec.Struct):
+class _UntypedSnapshot(msgspec.Struct):
     record: dict[str, Any] = {}
     notes: dict[str, Notes] = {}
 
 
 def decode_snapshot(text: str | bytes) -> Snapshot:
     """Reads a snapshot that this or an earlier release stored. Raises `msgspec.DecodeError`."""
-    stored = msgspec.json.decode(text, type=_AnyRelease)
-    return Snapshot(migrated(stored.record, stored.notes), stored.notes)
+    stored = msgspec.json.decode(text, type=_UntypedSnapshot)
+    record = msgspec.convert(stored.record, Record)
+    if "cases" in stored.record:  # 0.1.0 wrote it
+        from nodevet.agent.migration import migrate_record
+
+        migrate_record(record, stored.record, stored.notes)
+    return Snapshot(record, stored.notes)

@@ -25,13 +25,13 @@ from nodevet.runtime.threads import ThreadPool
 FILE = "state.db"
 LOCK = "state.lock"
 NEW = "state.new"  # exists from the first start until the first write, while an empty store is no loss
-_ERRORS = (sqlite3.Error, OSError, BadInput, database.Corrupt, msgspec.DecodeError, UnicodeError)
+_ERRORS = (sqlite3.Error, OSError, BadInput, database.CorruptStore, msgspec.DecodeError, UnicodeError)
 _THREADS = ThreadPool()  # of its own, as a hung mount may hold all of the others
 T = TypeVar("T")
 
 
 def in_store_thread(work: Callable[[], T]) -> Future[T]:
-    """Runs a call to a store off the loop. An agent that never got a thread makes the call itself."""
+    """Runs a call to a store in a thread. If the agent never got a thread, the caller makes the call itself."""
     return _THREADS.submit(work, or_here=True)
 
 
@@ -54,7 +54,7 @@ class Store:
         self._mutex = threading.Lock()
 
     def load(self) -> tuple[Snapshot, int]:
-        """What was stored, and the id of the last event. A full or read-only disk is no obstacle; saving says so."""
+        """Reads the snapshot and the id of the last event. A full or read-only disk is no error until `save`."""
         folder = self.path.parent
         try:
             traces = self.path, database.journal_of(self.path), folder / LOCK
@@ -74,7 +74,10 @@ class Store:
         return self._signature is not None and self._signature == _signature(self.path)
 
     def save(self, snapshot: bytes, events: Sequence[Event]) -> None:
-        """Writes both or neither. If it finds a loss it writes nothing, so that the next state can report that."""
+        """Writes the snapshot and the events, both or neither.
+
+        If the store was lost, it writes nothing and raises `StoreError`, so that the next snapshot can report the loss.
+        """
         with self._mutex:
             try:
                 self._claim()
@@ -101,8 +104,8 @@ class Store:
                 return []
 
     def close(self) -> None:
-        last_write, self.before_close = self.before_close, None
-        if last_write:
+        if last_write := self.before_close:
+            self.before_close = None
             last_write()
         if self._mutex.acquire(blocking=False):  # else a write is stuck, and the exit will do it
             self._unlock()
@@ -143,7 +146,9 @@ class Store:
                 self.losses.append(f"the store {self.path} was {'emptied' if self.path.exists() else 'deleted'}")
             elif snapshot and last < self._last_id:
                 self.losses.append(f"the store {self.path} was replaced by an older one")
-            self._has_state, self._signature, self._last_id = bool(snapshot), signature, last
+            self._has_state = bool(snapshot)
+            self._signature = signature
+            self._last_id = last
         return snapshot or Snapshot(), last
 
     def _write(self, snapshot: bytes, events: Sequence[Event]) -> None:
@@ -153,7 +158,8 @@ class Store:
             database.write(db, snapshot, events)
             if events:
                 database.prune(db, events[-1].id, now - self.keep_for, self.keep_events)
-        self._has_state, self._aged_at = True, began
+        self._has_state = True
+        self._aged_at = began
         self._last_id = events[-1].id if events else self._last_id
         with contextlib.suppress(OSError):
             self.path.with_name(NEW).unlink()
@@ -165,7 +171,9 @@ class Store:
 
     def _set_aside(self) -> None:
         aside = self.path.with_name(f"{FILE}.corrupt-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
-        had_state, self._has_state, self._signature = self._has_state, False, None
+        had_state = self._has_state
+        self._has_state = False
+        self._signature = None
         try:
             with contextlib.suppress(FileNotFoundError):
                 database.journal_of(self.path).rename(database.journal_of(aside))
@@ -182,7 +190,7 @@ class Store:
 
 
 def peek(folder: Path) -> Snapshot:
-    """What is stored, for somebody who is not the agent. It changes nothing."""
+    """Reads the snapshot for a process that is not the agent. It takes no lock and changes nothing."""
     path = folder.absolute() / FILE
     try:
         with database.reading(path) as db:

@@ -1,5 +1,6 @@
 """Pure functions of faults, findings and a clock. Each takes a `Record` and gives a new one, with its events."""
 
+from nodevet.policy.admission import admit, disruptions, may_start, obstacle, subjects_of
 from nodevet.policy.configuration import succession
 from nodevet.policy.effect import open_faults
 from nodevet.policy.lifecycle import advance
@@ -9,7 +10,7 @@ from nodevet.policy.operator import clear, maintain, report, silence
 from nodevet.policy.plan import CheckPolicy, Plan
 from nodevet.policy.record import Now, Record, RecordChange
 from nodevet.policy.recovery import checks_due, reset_wanted
-from nodevet.policy.verdict import admit, disruptions, may_start, obstacle, subjects_of, untested, verdict
+from nodevet.policy.verdict import untested, verdict
 
 __all__ = [
     "CheckPolicy",

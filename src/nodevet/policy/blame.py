@@ -1,12 +1,12 @@
-"""Whether the node or the job was at fault. It rests on the spans of time in which faults stopped work."""
+"""Decides whether the node or the job was at fault, from the spans of time in which faults stopped work."""
 
 from collections.abc import Collection
 from datetime import datetime
 
-from nodevet.model import Blame, Culprit, Outcome, Scope, Verdict, stamp
+from nodevet.model import Blame, Culprit, Outcome, Verdict, stamp
+from nodevet.policy.admission import affects, subjects_of
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import MAX_SPELLS, Record
-from nodevet.policy.verdict import subjects_of
 
 
 def blame(
@@ -17,7 +17,10 @@ def blame(
     until: datetime | None,
     gpus: Collection[str] | None,
 ) -> Blame:
-    """`until` is None for a job that has just ended, for which what the checks can't tell now matters too."""
+    """Whose fault it was that a job failed, which ran from `since` to `until` on these GPUs.
+
+    `until` is None for a job that has just ended. Then a check that can't tell now is a reason for doubt too.
+    """
     subjects = subjects_of(verdict, gpus)
     if subjects is None and plan.confined and any(gpu.index is not None for gpu in verdict.gpus):
         subjects = {gpu.subject for gpu in verdict.gpus}
@@ -26,7 +29,7 @@ def blame(
         spell
         for spell in (*record.ended_spells[record.earlier_spells if in_this_boot else 0 :], *record.spells.values())
         if (not spell.until or spell.until > since) and (not until or spell.since <= until)
-        if spell.scope is Scope.NODE or subjects is None or spell.subject in subjects
+        if affects(spell, subjects)
     ]
     overlapping.sort(key=lambda spell: (spell.shared, spell.secondary, spell.since))
     if overlapping:
@@ -44,7 +47,8 @@ def blame(
     return Blame(node=verdict.node, culprit=Culprit.JOB, reason=f"no critical fault of {verdict.node} overlapped it")
 
 
-def _find_doubt(record: Record, plan: Plan, since: datetime, until: datetime | None) -> str:
+def _find_doubt(record: Record, plan: Plan, since: datetime, until: datetime | None) -> str | None:
+    """Why the node can't be cleared of blame, although no fault overlapped the job."""
     full = len(record.ended_spells) == MAX_SPELLS
     known = record.ended_spells[0].until if full else record.began
     if known and record.rebooted and (record.earlier_spells or not full):
@@ -54,21 +58,20 @@ def _find_doubt(record: Record, plan: Plan, since: datetime, until: datetime | N
     if record.rebooted and since < record.rebooted <= (until or record.rebooted):
         return f"the node rebooted at {stamp(record.rebooted)}"
     if until:
-        return ""
+        return None
     if record.maintenance:
         return "the node is in maintenance, and no check runs"
+
+    def counts(name: str) -> bool:
+        return not (plan.observes(name) or name in record.silences)
+
+    too_brief = "fails, but not for long enough to count"
     for tracked in record.faults.values():
         for name, stored in tracked.findings.items():
-            if stored.waiting_since is not None and not (plan.observes(name) or name in record.silences):
-                return f"{name} fails, but not for long enough to count: {stored.finding.message}"
+            if stored.waiting_since is not None and counts(name):
+                return f"{name} {too_brief}: {stored.finding.message}"
     for name, result in record.results.items():
-        unsure = result.summary.outcome in (Outcome.UNKNOWN, Outcome.FAIL) and not plan.checks[name].deep
-        opened = any(name in tracked.findings for tracked in record.faults.values())
-        if unsure and not (opened or plan.observes(name) or name in record.silences):
-            how = (
-                "cannot tell"
-                if result.summary.outcome is Outcome.UNKNOWN
-                else "fails, but not for long enough to count"
-            )
+        how = {Outcome.UNKNOWN: "cannot tell", Outcome.FAIL: too_brief}.get(result.summary.outcome)
+        if how and counts(name) and not (plan.checks[name].deep or record.findings_of(name)):
             return f"{name} {how}: {result.summary.message}"
-    return ""
+    return None

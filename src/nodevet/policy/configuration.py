@@ -1,4 +1,4 @@
-"""Follows a change of configuration. Checks come, go and get new names; what they have seen stays."""
+"""Applies a change of configuration. Checks come, go and get new names, but what they have seen stays."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
@@ -16,14 +16,14 @@ MAX_REMOVED = 256  # checks that are remembered with no fault of theirs open
 T = TypeVar("T")
 
 
-class Succession(NamedTuple):
+class CheckMatches(NamedTuple):
     """Which of the plan's checks carry on from a check of another name."""
 
     renamed: dict[str, str]  # from the old name to the new
     copied: dict[str, str]  # from a new check to one that stays, and that has the same source
 
 
-def succession(record: Record, plan: Plan) -> Succession:
+def succession(record: Record, plan: Plan) -> CheckMatches:
     """Pairs the plan's checks with the record's by their sources."""
     old, new = record.checks, plan.known_checks
     staying = {name: known for name, known in new.items() if name in old and old[name].source == known.source}
@@ -40,12 +40,12 @@ def succession(record: Record, plan: Plan) -> Succession:
         elif name not in record.removed_checks and (former := _find_with_source(removed, new[name])):
             renamed[former] = name
             del removed[former]
-    return Succession(renamed, copied)
+    return CheckMatches(renamed, copied)
 
 
-def _find_with_source(checks: Mapping[str, KnownCheck], like: KnownCheck) -> str:
+def _find_with_source(checks: Mapping[str, KnownCheck], like: KnownCheck) -> str | None:
     names = [name for name, known in checks.items() if known.source == like.source]
-    return min(names, key=lambda name: checks[name].deep != like.deep, default="")
+    return min(names, key=lambda name: checks[name].deep != like.deep, default=None)
 
 
 def apply_plan(draft: RecordDraft) -> None:
@@ -83,19 +83,21 @@ def _rename_checks(draft: RecordDraft, names: Mapping[str, str]) -> None:
         parts = ((name.partition(" "), value) for name, value in values.items())
         return {f"{names.get(check, check)} {rest}": value for (check, _, rest), value in parts}
 
-    # Where a name that is in use takes over another check, both may have the same fault. The graver one stays.
+    # Where a name that is in use takes over another check, both may have the same fault. The worse one stays.
     faults = sorted(draft.faults(), key=lambda tracked: strength(draft.effect_of(tracked).fault.remedy))
     record.faults = {tracked.key: tracked for tracked in map(moved_fault, faults)}
     record.condemned = {uuid: tuple(map(moved_fault, faults)) for uuid, faults in record.condemned.items()}
-    record.cleared, record.spells = moved_keys(record.cleared), moved_keys(record.spells)
-    record.checks, record.removed_checks = moved(record.checks), moved(record.removed_checks)
+    record.cleared = moved_keys(record.cleared)
+    record.spells = moved_keys(record.spells)
+    record.checks = moved(record.checks)
+    record.removed_checks = moved(record.removed_checks)
     record.covers = moved(record.covers)
     record.silences = {name: replace(each, check=name) for name, each in moved(record.silences).items()}
     results = moved(record.results)
     record.results = {name: replace(each, summary=replace(each.summary, name=name)) for name, each in results.items()}
     record.renamed = {former: names.get(name, name) for former, name in record.renamed.items()} | dict(names)
     for former, name in names.items():
-        draft.add_event(EventType.ACTION, f"the check {former} is now named {name}", check=name, code="renamed")
+        draft.add_action(f"the check {former} is now named {name}", check=name, code="renamed")
 
 
 def _copy_faults(draft: RecordDraft, twin: str, name: str) -> None:
@@ -115,33 +117,31 @@ def _store_known_checks(draft: RecordDraft) -> None:
     for name in list(record.results):
         old = record.checks.get(name)
         # Another log may hold lines whose faults have been cleared, which only a check's first report is tested for.
-        other_log = (
-            name in checks and "logs" in draft.plan.checks[name].groups and old and old.source != checks[name].source
-        )
+        new_source = name in checks and old and old.source != checks[name].source
+        other_log = new_source and "logs" in draft.plan.checks[name].groups
         if name not in checks or other_log:
             del record.results[name]
     removed = {name: known for name, known in (record.removed_checks | record.checks).items() if name not in checks}
     needed = {check for tracked in draft.faults() for check in tracked.findings}
     for name in [name for name in removed if name not in needed][:-MAX_REMOVED]:
         del removed[name]
-    record.checks, record.removed_checks = dict(checks), removed
+    record.checks = dict(checks)
+    record.removed_checks = removed
     record.covers = {name: subjects for name, subjects in record.covers.items() if name in checks}
     record.renamed = {old: new for old, new in record.renamed.items() if old not in checks and new in checks | removed}
 
 
 def _with_retirements(draft: RecordDraft, tracked: TrackedFault) -> TrackedFault:
-    """A removed check's fault is set aside if only that check could clear it. Hardware that awaits a remedy is not."""
+    """Retires a removed check's findings that only it could clear. Hardware that awaits a remedy keeps its fault."""
     findings = {}
     for check, stored in tracked.findings.items():
         if options := draft.plan.checks.get(check):
-            # A quick check is about to look again, and decides then: it may have been mended long ago.
+            # A quick check is about to run again, and decides then: it may have been mended long ago.
             retired = stored.retired and tracked.polled and not options.deep
         else:
-            passing = (
-                effect_by_check(draft.record, draft.plan, tracked, check).fault.clears_on
-                in recovery.ENDS_WITHOUT_REPAIR
-            )
-            retired = passing and not (stored.finding.occurrence and stored.finding.occurrence.survives_reboot)
+            clears_on = effect_by_check(draft.record, draft.plan, tracked, check).fault.clears_on
+            occurrence = stored.finding.occurrence
+            retired = clears_on in recovery.ENDS_WITHOUT_REPAIR and not (occurrence and occurrence.survives_reboot)
         findings[check] = replace(stored, retired=retired)
     return replace(tracked, findings=findings)
 
@@ -154,6 +154,5 @@ def _add_change_events(draft: RecordDraft, before: Mapping[str, Fault], after: M
         if name not in before:
             draft.add_fault_event(EventType.OPENED, fault, fault.message)
         elif has_changed(before[name], fault):
-            draft.add_fault_event(
-                EventType.CHANGED, fault, f"the configuration has changed: {fault.message}", before=before[name]
-            )
+            message = f"the configuration has changed: {fault.message}"
+            draft.add_fault_event(EventType.CHANGED, fault, message, before=before[name])

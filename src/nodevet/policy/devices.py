@@ -1,11 +1,11 @@
-"""Which device is in which slot. Another device in a slot is a repair, and a condemned device keeps its fault."""
+"""Tracks which device is in which slot. A replacement is a repair, and a worn-out device keeps its fault."""
 
 from msgspec.structs import asdict, replace
 
 from nodevet.model import ClearsOn, Device, Finding, Outcome, Remedy, one_line
 from nodevet.policy import recovery
 from nodevet.policy.draft import RecordDraft
-from nodevet.policy.effect import CLEARS_ON_REPAIR, Effect
+from nodevet.policy.effect import CLEARS_ON_REPAIR
 from nodevet.policy.opening import MAX_FAULTS
 from nodevet.policy.record import TrackedFault, key_of
 
@@ -13,7 +13,7 @@ MAX_CONDEMNED = 64  # devices that have left the node
 
 
 def identify_device(draft: RecordDraft, finding: Finding) -> None:
-    """Takes note of the device that a finding names, whichever check it comes from."""
+    """Records the device that a finding names, whichever check it comes from."""
     record, subject = draft.record, finding.subject
     if not (device := finding.device):
         if finding.outcome is Outcome.SKIP:
@@ -26,11 +26,7 @@ def identify_device(draft: RecordDraft, finding: Finding) -> None:
     for tracked in draft.faults():
         if tracked.subject == subject and tracked.uuid != device.uuid:
             _apply_replacement(draft, tracked, device.uuid)
-        elif (
-            tracked.subject != subject
-            and tracked.uuid == device.uuid
-            and _is_in_hardware(tracked, draft.effect_of(tracked))
-        ):
+        elif tracked.subject != subject and tracked.uuid == device.uuid and _is_worn_out(draft, tracked):
             _remember_bad_device(draft, tracked)
             draft.drop_fault(tracked, f"{device.uuid} has moved to {subject}, and the fault with it")
     for tracked in record.condemned.pop(device.uuid, ()):
@@ -38,10 +34,13 @@ def identify_device(draft: RecordDraft, finding: Finding) -> None:
 
 
 def detach_from_unseen_device(draft: RecordDraft, check: str, finding: Finding) -> None:
-    """Before the first poll of a boot, any device may be in the slot. That poll then says whose the new error is."""
+    """Takes the UUID off a fault that is logged again before the first poll of a boot.
+
+    Any device may be in the slot by now. That poll then says which one had the new error.
+    """
     tracked = draft.record.faults.get(key_of(check, finding))
     if tracked and tracked.uuid and finding.subject in draft.record.unseen_devices:
-        if _is_in_hardware(tracked, draft.effect_of(tracked)):
+        if _is_worn_out(draft, tracked):
             _remember_bad_device(draft, tracked)
         draft.put_fault(replace(tracked, uuid=""))
 
@@ -56,21 +55,23 @@ def _store_device(draft: RecordDraft, subject: str, device: Device) -> None:
 
 
 def _apply_replacement(draft: RecordDraft, tracked: TrackedFault, uuid: str) -> None:
-    effect, replaced = draft.effect_of(tracked), bool(tracked.uuid)
-    condemns = replaced and _is_in_hardware(tracked, effect)
-    mended = effect.fault.clears_on in (*CLEARS_ON_REPAIR.values(), ClearsOn.VERIFICATION) or tracked.outlived_repairs
-    if replaced and mended:
-        if condemns:
+    """Updates a fault whose slot holds another device than the one that had it."""
+    if not tracked.uuid:  # the first device that is known in this slot is no replacement
+        draft.put_fault(replace(tracked, uuid=uuid))
+        return
+    worn_out, clears_on = _is_worn_out(draft, tracked), draft.effect_of(tracked).fault.clears_on
+    if clears_on in (*CLEARS_ON_REPAIR.values(), ClearsOn.VERIFICATION) or tracked.outlived_repairs:
+        if worn_out:
             _remember_bad_device(draft, tracked)
-        recovery.start_verification(
-            draft, replace(tracked, uuid=uuid, repairs=()), f"{uuid} has replaced {tracked.uuid}"
-        )
-    elif not condemns:  # else it stays open, as an operator's report does, and still names the bad device
+        how = f"{uuid} has replaced {tracked.uuid}"
+        recovery.start_verification(draft, replace(tracked, uuid=uuid, repairs=()), how)
+    elif not worn_out:  # else it stays open, as an operator's report does, and still names the bad device
         draft.put_fault(replace(tracked, uuid=uuid))
 
 
-def _is_in_hardware(tracked: TrackedFault, effect: Effect) -> bool:
-    """Whether the fault is in the device itself, wherever that is put."""
+def _is_worn_out(draft: RecordDraft, tracked: TrackedFault) -> bool:
+    """Whether the fault is in the device itself, and so follows it to any slot."""
+    effect = draft.effect_of(tracked)
     worn_out = Remedy.REPLACE in (effect.fault.remedy, effect.finding.remedy) or tracked.outlived_repairs
     return worn_out and not tracked.repaired
 

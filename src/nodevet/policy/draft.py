@@ -1,4 +1,4 @@
-"""A working copy of the record. It turns each change of a fault into an event."""
+"""The working copy of the record, which turns each change of a fault into an event."""
 
 from datetime import timedelta
 from typing import Any
@@ -14,7 +14,7 @@ _EVENT_FIELDS = ("check", "subject", "code", "severity", "scope", "remedy", "sha
 
 
 class RecordDraft:
-    """A copy of a record, for one policy function to work on."""
+    """A copy of a record that one policy function changes, and the events of those changes."""
 
     def __init__(self, record: Record, plan: Plan, now: Now) -> None:
         fields: dict[str, Any] = {k: v.copy() if isinstance(v, dict) else v for k, v in asdict(record).items()}
@@ -58,6 +58,9 @@ class RecordDraft:
     def add_event(self, kind: EventType, message: str, **details: Any) -> None:
         self.events.append(Event(time=self.now.time, type=kind, message=message, **details))
 
+    def add_action(self, message: str, *, code: str, **details: Any) -> None:
+        self.add_event(EventType.ACTION, message, code=code, **details)
+
     def finish(self) -> RecordChange:
         self._update_spells()
         return RecordChange(self.record, self.events)
@@ -82,5 +85,5 @@ class RecordDraft:
 
 
 def has_changed(before: Fault, after: Fault) -> bool:
-    """Whether the change is worth an event."""
+    """Whether a fault has changed enough for an event."""
     return (before.severity, before.remedy, before.clears_on) != (after.severity, after.remedy, after.clears_on)

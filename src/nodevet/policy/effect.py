@@ -52,7 +52,7 @@ def effect_by_check(record: Record, plan: Plan, tracked: TrackedFault, check: st
     remedy = remedy_of(finding, options)
     if shared and remedy in CLEARS_ON_REPAIR and check not in (OPERATOR, AGENT) and not is_permanent(finding):
         remedy = Remedy.INVESTIGATE  # no repair of this node mends a file server
-    scope = Scope.DEVICE if Subject.is_gpu(tracked.subject) and remedy is not Remedy.REBOOT else Scope.NODE
+    device_only = Subject.abilities(tracked.subject).allocatable and remedy is not Remedy.REBOOT
     clears_on = _clears_on(check, finding, remedy)
     if tracked.repaired:
         clears_on = ClearsOn.VERIFICATION
@@ -63,7 +63,7 @@ def effect_by_check(record: Record, plan: Plan, tracked: TrackedFault, check: st
         subject=tracked.subject,
         code=tracked.code,
         severity=options.severity if is_failure(finding) else Severity.WARNING,
-        scope=scope,
+        scope=Scope.DEVICE if device_only else Scope.NODE,
         remedy=remedy,
         message=finding.message,
         since=stored.since,
@@ -90,7 +90,7 @@ def is_failure(finding: Finding) -> bool:
 
 
 def is_permanent(finding: Finding) -> bool:
-    """Whether it tells of damage that outlasts a reboot, and that no later poll would find again."""
+    """Whether the finding tells of damage that outlasts a reboot, and that no later poll would find again."""
     return bool(finding.occurrence and (finding.occurrence.survives_reboot or finding.remedy is Remedy.REPLACE))
 
 
@@ -100,7 +100,10 @@ def lifetime(finding: Finding) -> float:
 
 
 def remedy_of(finding: Finding, options: CheckPolicy | KnownCheck) -> Remedy:
-    """The check's remedy replaces a failure's own, but can't make a reboot the proof for permanent damage."""
+    """The remedy for a finding: the check's configured one for a failure, or else the finding's own.
+
+    A configured remedy can't make a reboot the proof that permanent damage is mended.
+    """
     if not options.remedy or finding.outcome is not Outcome.FAIL:
         return finding.remedy
     return finding.remedy if is_permanent(finding) and options.remedy is not Remedy.REPLACE else options.remedy

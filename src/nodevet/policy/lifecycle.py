@@ -1,11 +1,11 @@
-"""What time, a boot and a new configuration do to the record."""
+"""Applies the passing of time, a boot and a new configuration to the record."""
 
 from datetime import timedelta
 
 from msgspec.structs import replace
 
 from nodevet.config import Duration
-from nodevet.model import AGENT, EventType, Outcome, Severity, Spell
+from nodevet.model import AGENT, Outcome, Severity, Spell
 from nodevet.policy import configuration, occurrences, recovery
 from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import lifetime
@@ -17,11 +17,12 @@ CLOCK_STEP = timedelta(seconds=2)  # less may be a stall between reading the two
 
 
 def advance(record: Record, plan: Plan, now: Now) -> RecordChange:
-    """Brings the record up to date with the clock and the plan. Every other function begins with this."""
+    """Brings the record up to date with the clock and the plan."""
     return start_draft(record, plan, now).finish()
 
 
 def start_draft(record: Record, plan: Plan, now: Now) -> RecordDraft:
+    """A draft that is up to date with the clock and the plan. Every policy function begins with one."""
     draft = RecordDraft(record, plan, now)
     configuration.apply_plan(draft)
     _apply_boot(draft)
@@ -35,7 +36,7 @@ def start_draft(record: Record, plan: Plan, now: Now) -> RecordDraft:
 def end_pending_if_ready(draft: RecordDraft) -> None:
     if draft.record.pending and not draft.record.maintenance and not pending_checks(draft.record, draft.plan):
         draft.record.pending = False
-        draft.add_event(EventType.ACTION, "every quick check has reported", code="first-pass")
+        draft.add_action("every quick check has reported", code="first-pass")
 
 
 def pending_checks(record: Record, plan: Plan) -> list[str]:
@@ -49,9 +50,7 @@ def pending_checks(record: Record, plan: Plan) -> list[str]:
         if not failures or options.severity is Severity.WARNING:
             return False
         # `fail_for` rides out a failover; it must not let work onto a node whose mount never came up.
-        waited_out = (
-            plan.boot_grace and options.fail_for and not any(name in f.findings for f in record.faults.values())
-        )
+        waited_out = plan.boot_grace and options.fail_for and not record.findings_of(name)
         return any(streak.excused or streak.tries < options.fail_after or waited_out for streak in failures)
 
     # When the whole agent observes, they all count: the verdict shows what would have happened.
@@ -60,14 +59,12 @@ def pending_checks(record: Record, plan: Plan) -> list[str]:
 
 
 def end_maintenance(draft: RecordDraft, by: str = AGENT) -> None:
-    """The node stays pending until a full pass."""
+    """Ends the maintenance. The node stays pending until every quick check has reported."""
     assert draft.record.maintenance
     draft.record.maintenance_ended = min(draft.record.maintenance.until, draft.now.time)
     draft.record.maintenance = None
     draft.record.results.clear()
-    draft.add_event(
-        EventType.ACTION, "the maintenance is over; every quick check must now report", code="maintenance-end", by=by
-    )
+    draft.add_action("the maintenance is over; every quick check must now report", code="maintenance-end", by=by)
 
 
 def _apply_boot(draft: RecordDraft) -> None:
@@ -75,18 +72,22 @@ def _apply_boot(draft: RecordDraft) -> None:
     if not boot_id or boot_id == record.boot_id:
         return
     if record.boot_id:
-        draft.add_event(EventType.ACTION, "the node has rebooted", code="boot")
+        draft.add_action("the node has rebooted", code="boot")
         recovery.apply_reboot(draft)
         record.results.clear()
-        record.earlier_spells, record.unseen_devices = len(record.ended_spells), tuple(record.devices)
-        record.pending, record.rebooted = True, draft.now.time - timedelta(seconds=draft.now.uptime)
-    record.boot_id, record.epoch = boot_id, None
+        record.earlier_spells = len(record.ended_spells)
+        record.unseen_devices = tuple(record.devices)
+        record.pending = True
+        record.rebooted = draft.now.time - timedelta(seconds=draft.now.uptime)
+    record.boot_id = boot_id
+    record.epoch = None
 
 
 def _apply_clock_step(draft: RecordDraft) -> None:
-    """When the wall clock is set, this boot's faults go with it: they overlap the same jobs, and expire no sooner.
+    """Moves the times of this boot's faults when the wall clock is set.
 
-    Repairs keep their times, as do earlier boots, whose clock may have been right.
+    They then overlap the same jobs, and expire no sooner. Repairs keep their times, as do earlier boots, whose clock
+    may have been right.
     """
     record, now = draft.record, draft.now
     before, epoch = record.epoch, now.time - timedelta(seconds=now.clock)
@@ -128,9 +129,7 @@ def _expire(draft: RecordDraft) -> None:
     record, time = draft.record, draft.now.time
     for silence in [silence for silence in record.silences.values() if silence.until <= time]:
         del record.silences[silence.check]
-        draft.add_event(
-            EventType.ACTION, f"the silence of {silence.check} is over", check=silence.check, code="unsilence"
-        )
+        draft.add_action(f"the silence of {silence.check} is over", check=silence.check, code="unsilence")
     if record.maintenance and record.maintenance.until <= time:
         end_maintenance(draft)
     for tracked in draft.faults():

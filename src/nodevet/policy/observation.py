@@ -1,4 +1,4 @@
-"""What one try of a check does to the record."""
+"""Applies one try of a check to the record."""
 
 from collections.abc import Container, Sequence
 
@@ -17,6 +17,8 @@ _RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 
 class CheckReport(Struct, frozen=True):
+    """The findings of one try of a check."""
+
     check: str
     findings: Sequence[Finding]  # never empty
     duration: float = 0.0
@@ -43,7 +45,7 @@ def observe(record: Record, plan: Plan, now: Now, report: CheckReport) -> Record
 
 
 def observe_occurrences(record: Record, plan: Plan, now: Now, check: str, findings: Sequence[Finding]) -> RecordChange:
-    """Occurrences that came between two tries. They are no try, so they clear nothing."""
+    """Applies occurrences that came between two tries. They are no try, so they clear nothing."""
     draft = lifecycle.start_draft(record, plan, now)
     for finding in findings if check in plan.checks else ():
         occurrences.apply_occurrence(draft, check, finding)
@@ -54,9 +56,7 @@ def observe_occurrences(record: Record, plan: Plan, now: Now, check: str, findin
 
 def _store_covered_subjects(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> None:
     subjects = {finding.subject for finding in findings if finding.outcome is not Outcome.SKIP}
-    if any(
-        finding.subject == Subject.NODE and finding.outcome in (Outcome.UNKNOWN, Outcome.FAIL) for finding in findings
-    ):
+    if any(f.subject == Subject.NODE and f.outcome in (Outcome.UNKNOWN, Outcome.FAIL) for f in findings):
         subjects.update(draft.record.covers.get(check, ())[:MAX_FAULTS])  # it didn't get as far as them
     draft.record.covers[check] = tuple(sorted(subjects))
 

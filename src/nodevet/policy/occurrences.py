@@ -1,4 +1,4 @@
-"""What something that happened once, such as a line in the kernel's log, does to the record."""
+"""Applies occurrences to the record: things that happened once, such as a line in the kernel's log."""
 
 from datetime import datetime, timedelta
 
@@ -10,7 +10,7 @@ from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import is_failure, is_problem, lifetime
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import Plan
-from nodevet.policy.record import Record, key, key_of
+from nodevet.policy.record import Record, StoredFinding, key, key_of
 
 REPEAT = timedelta(seconds=10)  # the same error again within this time, from any check, is not another event
 
@@ -49,7 +49,7 @@ def _is_catching_up(record: Record, check: str) -> bool:
 
 
 def _was_cleared(draft: RecordDraft, check: str, finding: Finding, age: float) -> bool:
-    """Whether the check has dug up an error that was cleared before it read that far."""
+    """Whether the check has read an old error that was cleared before it read that far."""
     past = draft.record.cleared.get(key_of(check, finding))
     if not (past and past.moment and _is_catching_up(draft.record, check)):
         return False
@@ -74,13 +74,14 @@ def _required_duration(plan: Plan, check: str, finding: Finding) -> float:
 
 def next_due(record: Record, plan: Plan, check: str) -> float | None:
     """When, by the clock, the next of this check's waiting failures has lasted long enough to count."""
-    own = (tracked.findings[check] for tracked in record.faults.values() if check in tracked.findings)
-    times = (
-        each.waiting_since + _required_duration(plan, check, each.finding)
-        for each in own
-        if each.waiting_since is not None
-    )
-    return min(times, default=None)
+    times = (_due_at(plan, check, stored) for stored in record.findings_of(check))
+    return min((time for time in times if time is not None), default=None)
+
+
+def _due_at(plan: Plan, check: str, stored: StoredFinding) -> float | None:
+    if stored.waiting_since is None:
+        return None
+    return stored.waiting_since + _required_duration(plan, check, stored.finding)
 
 
 def count_lasting_failures(draft: RecordDraft) -> None:
@@ -89,15 +90,14 @@ def count_lasting_failures(draft: RecordDraft) -> None:
         due = {
             check: replace(stored, waiting_since=None)
             for check, stored in tracked.findings.items()
-            if stored.waiting_since is not None
-            and draft.now.clock >= stored.waiting_since + _required_duration(draft.plan, check, stored.finding)
+            if (time := _due_at(draft.plan, check, stored)) is not None and draft.now.clock >= time
         }
         if due:
             draft.put_fault(replace(tracked, findings=tracked.findings | due))
 
 
 def confirm_reset_requests(draft: RecordDraft) -> None:
-    """An old line that asks for a reset is a failure once anything else says that this GPU still needs one."""
+    """Turns an old line that asks for a reset into a failure, once anything else says that its subject needs one."""
     for tracked in draft.faults():
         for check, stored in tracked.findings.items():
             occurrence = stored.finding.occurrence

@@ -1,4 +1,4 @@
-"""A finding that counts opens a fault, or changes the one that is open."""
+"""Opens a fault for a finding that counts, or updates the fault that is open."""
 
 from datetime import datetime, timedelta
 
@@ -15,14 +15,14 @@ OVERFLOW = "too-many-faults"
 RETURNS_WITHIN = timedelta(hours=6)
 REPAIRS_WITHIN = timedelta(days=3)
 MAX_REPAIRS = 2
-FORGET = "nodevet clear --forget accepts the loss"
+FORGET_HINT = "; nodevet clear --forget accepts the loss"
 
 
 def class_of(finding: Finding) -> tuple[object, ...]:
-    """Findings of equal weight. Each class has a limit of its own, so that a storm of one crowds out no other."""
+    """The class that a finding is counted in. Each has its own limit, so that a storm of one hides no other."""
     occurrence = finding.occurrence
     passing = occurrence and (occurrence.recovers or bool(occurrence.cleared_by), occurrence.survives_reboot)
-    return finding.outcome, finding.shared, finding.remedy, Subject.is_gpu(finding.subject), passing
+    return finding.outcome, finding.shared, finding.remedy, Subject.abilities(finding.subject), passing
 
 
 def open_fault(
@@ -31,8 +31,8 @@ def open_fault(
     """Stores a bad finding. With `waiting_since`, it doesn't count yet."""
     record, name = draft.record, key_of(check, finding)
     past = record.cleared.get(name)
-    if finding.lost and past and past.by_operator and not finding.message.endswith(FORGET):
-        finding = replace(finding, message=f"{one_line(finding.message, 350)}; {FORGET}")
+    if finding.lost and past and past.by_operator:
+        finding = replace(finding, message=one_line(finding.message.removesuffix(FORGET_HINT), 350) + FORGET_HINT)
     stored = StoredFinding(replace(finding, device=None, reset=False), since.replace(microsecond=0), waiting_since)
     if old := record.faults.get(name):
         _update_fault(draft, old, check, stored)
@@ -53,15 +53,16 @@ def open_fault(
 def _is_full(draft: RecordDraft, check: str, finding: Finding) -> bool:
     kind = class_of(finding)
     if (check, kind) not in draft.full_classes and len(draft.record.faults) >= MAX_FAULTS:
-        own = (tracked.findings[check].finding for tracked in draft.faults() if check in tracked.findings)
-        if sum(class_of(each) == kind for each in own) >= MAX_FAULTS:
+        own = draft.record.findings_of(check)
+        if sum(class_of(stored.finding) == kind for stored in own) >= MAX_FAULTS:
             draft.full_classes.add((check, kind))
     return (check, kind) in draft.full_classes
 
 
 def _open_overflow(draft: RecordDraft, check: str, finding: Finding, since: datetime) -> None:
     """Counts a failure past the limit against the node, unless the open ones cover it and a poll finds it again."""
-    if not is_failure(finding) or finding.shared or not (finding.occurrence or Subject.is_gpu(finding.subject)):
+    covered = not finding.occurrence and not Subject.abilities(finding.subject).allocatable
+    if not is_failure(finding) or finding.shared or covered:
         return
     message = one_line(f"more than {MAX_FAULTS} faults of one kind; one of the rest: {finding.message}")
     occurrence = finding.occurrence and replace(finding.occurrence, recovers=False, cleared_by="")
@@ -70,7 +71,7 @@ def _open_overflow(draft: RecordDraft, check: str, finding: Finding, since: date
 
 
 def _update_fault(draft: RecordDraft, tracked: TrackedFault, check: str, new: StoredFinding) -> None:
-    """A fault can get worse here. It gets better only on evidence, which is `recovery`'s business."""
+    """Adds a finding to an open fault. That can only make the fault worse: `recovery.py` makes it better."""
     finding = new.finding
     if not is_failure(finding) and tracked.repaired and any(is_failure(s.finding) for s in tracked.findings.values()):
         return
@@ -81,9 +82,8 @@ def _update_fault(draft: RecordDraft, tracked: TrackedFault, check: str, new: St
     findings = {check: replace(new, waiting_since=None)} if tracked.repaired else tracked.findings | {check: new}
     fresh = TrackedFault(tracked.subject, tracked.code, findings, tracked.uuid, draft.record.boot_id)
     fresh = replace(fresh, returns=tracked.returns, repairs=tracked.repairs, outlived_repairs=tracked.outlived_repairs)
-    draft.put_fault(
-        _escalate(draft, fresh), f"still there after the repair: {finding.message}" if tracked.repaired else ""
-    )
+    why = f"still there after the repair: {finding.message}" if tracked.repaired else ""
+    draft.put_fault(_escalate(draft, fresh), why)
 
 
 def _weight(finding: Finding) -> tuple[bool, bool]:
@@ -106,7 +106,7 @@ def _merge_findings(old: StoredFinding, new: StoredFinding, *, repaired: bool) -
 
 
 def _escalate(draft: RecordDraft, tracked: TrackedFault) -> TrackedFault:
-    """A fault that resets and reboots don't mend needs a person."""
+    """Hands a fault to an operator once resets and reboots have failed to mend it."""
     repairs = tuple(time for time in tracked.repairs if draft.now.time - time < REPAIRS_WITHIN)
     fault = draft.effect_of(tracked).fault
     futile = len(repairs) >= MAX_REPAIRS and fault.clears_on in (ClearsOn.RESET, ClearsOn.REBOOT)

@@ -7,7 +7,17 @@ from msgspec.structs import replace
 
 from nodevet.config import suggest
 from nodevet.errors import BadInput
-from nodevet.model import AGENT, OPERATOR, EventType, Finding, Maintenance, Outcome, Remedy, Silence, Subject, stamp
+from nodevet.model import (
+    AGENT,
+    DEVICE_KINDS,
+    OPERATOR,
+    Finding,
+    Maintenance,
+    Outcome,
+    Remedy,
+    Silence,
+    stamp,
+)
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import Plan
@@ -17,13 +27,15 @@ REPORTED = "reported"  # the code of a report that names none
 
 
 def _resolve_slot(subject: str, record: Record) -> str:
-    """`gpu:3` and `gpu:GPU-uuid`, as the slot that they stand for."""
-    if not subject.startswith("gpu:") or Subject.is_gpu(subject):
+    """Turns a device's index or UUID, as in `gpu:3`, into the subject of its slot."""
+    key, colon, name = subject.partition(":")
+    kind = DEVICE_KINDS.get(key)
+    if not (colon and kind and kind.abilities.identifiable) or kind.slot.fullmatch(name):
         return subject
     for slot, device in record.devices.items():
-        if subject[4:].lower() in (device.uuid.lower(), str(device.index)):
+        if slot.startswith(f"{key}:") and name.lower() in (device.uuid.lower(), str(device.index)):
             return slot
-    raise BadInput(f"no GPU is known as {subject[4:]}; give its PCI address, as in gpu:0000:3b:00")
+    raise BadInput(f"no {kind.name} is known as {name}; give {kind.slot_help}")
 
 
 def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, check: str = OPERATOR) -> RecordChange:
@@ -38,8 +50,8 @@ def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, chec
         if not earlier or not finding.code.startswith(REPORTED) or earlier.finding.message == finding.message:
             break
         finding = replace(finding, code=f"{REPORTED}-{number}")
-    reports = [tracked.findings[check].finding for tracked in draft.faults() if check in tracked.findings]
-    if not earlier and sum(each.outcome is finding.outcome for each in reports) >= MAX_FAULTS:
+    reports = draft.record.findings_of(check)
+    if not earlier and sum(each.finding.outcome is finding.outcome for each in reports) >= MAX_FAULTS:
         raise BadInput(f"{MAX_FAULTS} reports of this severity are open, which is the limit; clear some first")
     if earlier and earlier.finding.outcome is Outcome.FAIL and finding.outcome is not Outcome.FAIL:
         message = earlier.finding.message
@@ -62,8 +74,8 @@ def clear(
     chosen = [tracked for tracked in draft.faults() if tracked.matches(words)]
     if words and not chosen:
         choices = {name for each in draft.faults() for name in (*each.findings, each.subject, each.code)}
-        stranger = next((word for word in words if word not in choices), None)
-        hint = f"; {suggest(stranger, choices)}" if stranger else ""
+        unknown = next((word for word in words if word not in choices), None)
+        hint = f"; {suggest(unknown, choices)}" if unknown else ""
         raise BadInput(f"no open fault matches {' '.join(words)}{hint}")
     for tracked in chosen:
         draft.drop_fault(tracked, reason or "cleared by an operator", by)
@@ -75,7 +87,7 @@ def clear(
             if forget or not stored.finding.lost:
                 draft.record.results[check] = replace(result, streaks=kept)
             elif kept != result.streaks and not (tracked.passes or draft.record.maintenance):
-                # The latest look still missed it. In one step, so that no scheduler sees a healthy node in between.
+                # The latest poll still missed it. In one step, so that no scheduler sees a healthy node in between.
                 open_fault(draft, check, stored.finding, now.time)
         if forget and OPERATOR not in tracked.findings:  # if the device is still there, its check will say so again
             draft.record.devices.pop(tracked.subject, None)
@@ -87,7 +99,7 @@ def clear(
 def silence(
     record: Record, plan: Plan, now: Now, check: str, until: datetime, by: str, reason: str = ""
 ) -> RecordChange:
-    """Until then the check's faults are kept and shown, but stop no work. A time that has come ends a silence."""
+    """Silences a check: its faults are kept and shown, but stop no work. A time in the past ends the silence."""
     draft = lifecycle.start_draft(record, plan, now)
     known = {*plan.checks, *record.silences, *(name for tracked in draft.faults() for name in tracked.findings)}
     if check not in known:
@@ -96,20 +108,21 @@ def silence(
     if until > now.time:
         draft.record.silences[check] = Silence(check, until, by, reason)
         message = f"silenced {check} until {stamp(until)}{why}"
-        draft.add_event(EventType.ACTION, message, check=check, code="silence", by=by)
+        draft.add_action(message, check=check, code="silence", by=by)
     elif draft.record.silences.pop(check, None):
-        draft.add_event(EventType.ACTION, f"ended the silence of {check}{why}", check=check, code="unsilence", by=by)
+        draft.add_action(f"ended the silence of {check}{why}", check=check, code="unsilence", by=by)
     lifecycle.end_pending_if_ready(draft)
     return draft.finish()
 
 
 def maintain(record: Record, plan: Plan, now: Now, until: datetime, by: str, reason: str = "") -> RecordChange:
-    """Until then the node is pending, and what the work causes is excused. A time that has come ends it."""
+    """Starts maintenance: the node is pending, and what the work causes is excused. A time in the past ends it."""
     draft = lifecycle.start_draft(record, plan, now)
     if until > now.time:
-        draft.record.maintenance, draft.record.pending = Maintenance(until, by, reason), True
+        draft.record.maintenance = Maintenance(until, by, reason)
+        draft.record.pending = True
         message = f"in maintenance until {stamp(until)}{reason and ': '}{reason}"
-        draft.add_event(EventType.ACTION, message, code="maintenance", by=by)
+        draft.add_action(message, code="maintenance", by=by)
     elif draft.record.maintenance:
         lifecycle.end_maintenance(draft, by)
     lifecycle.end_pending_if_ready(draft)

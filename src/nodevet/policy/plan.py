@@ -63,14 +63,14 @@ class KnownCheck(Struct, frozen=True, omit_defaults=True):
 
 
 class Plan(Struct, frozen=True, dict=True):
-    """The node's checks, by name."""
+    """The node's checks by name, and the settings that apply to all of them."""
 
     node: str
     checks: Mapping[str, CheckPolicy]
     mode: Mode = Mode.ENFORCE
     boot_grace: float = 0.0
     confined: bool = False  # the agent has only some of the node's GPUs
-    waits: bool = True  # false for a single look, which can't wait for a failure in a log to pass
+    waits: bool = True  # false for a single run with no agent, which can't wait for a failure in a log to pass
 
     def observes(self, check: str) -> bool:
         return self.mode is Mode.OBSERVE or (check in self.checks and self.checks[check].observes)
@@ -78,8 +78,6 @@ class Plan(Struct, frozen=True, dict=True):
     @cached_property
     def known_checks(self) -> dict[str, KnownCheck]:
         return {
-            name: KnownCheck(
-                options.source, options.severity, options.remedy, options.shared, options.mode, options.deep
-            )
-            for name, options in self.checks.items()
+            name: KnownCheck(check.source, check.severity, check.remedy, check.shared, check.mode, check.deep)
+            for name, check in self.checks.items()
         }

@@ -1,6 +1,6 @@
 """The facts that the policy keeps of a node: what was seen, and what was done about it.
 
-What a fault does is not among them; `effect` works that out. The agent stores the record as JSON, so a new field
+What a fault does is not among them; `effect.py` works that out. The agent stores the record as JSON, so a new field
 needs a default.
 """
 
@@ -17,6 +17,8 @@ MAX_SPELLS = 100  # that have ended
 
 
 class Now(Struct, frozen=True):
+    """The clocks and the boot id at one moment."""
+
     time: datetime  # can jump, so it only dates things and measures what outlasts a boot
     clock: float  # seconds; only goes forward within a boot
     boot_id: str
@@ -133,8 +135,11 @@ class Record(Struct):
     attempts: tuple[Attempt, ...] = ()
     epoch: datetime | None = None  # when the boot began, by the wall clock as it was last seen; it moves if that is set
 
+    def findings_of(self, check: str) -> list[StoredFinding]:
+        return [tracked.findings[check] for tracked in self.faults.values() if check in tracked.findings]
+
     def durable(self) -> "Record":
-        """Without what differs in every round of a healthy node, which therefore writes nothing."""
+        """The record without what differs in every round, so that a healthy node writes nothing."""
         results = {}
         for name, result in self.results.items():
             outcome = result.summary.outcome
@@ -153,5 +158,7 @@ def key_of(check: str, finding: Finding) -> str:
 
 
 class RecordChange(NamedTuple):
+    """What a policy function returns: the new record, and its events."""
+
     record: Record
     events: list[Event]

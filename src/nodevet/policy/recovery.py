@@ -1,4 +1,4 @@
-"""Only the right evidence clears a fault."""
+"""Clears faults, each only on the evidence that it waits for."""
 
 from collections.abc import Sequence
 
@@ -11,24 +11,27 @@ from nodevet.policy.opening import MAX_FAULTS
 from nodevet.policy.plan import CheckPolicy, Plan
 from nodevet.policy.record import ClearedFault, Record, StoredFinding, TrackedFault
 
-ENDS_WITHOUT_REPAIR = (ClearsOn.PASSES, ClearsOn.RECOVERY)  # what can end with no repair
+ENDS_WITHOUT_REPAIR = (ClearsOn.PASSES, ClearsOn.RECOVERY)
 MAX_DOUBLINGS = 5
 JITTER = 0.1  # of `every`: a timer that fires this much early still counts
 
 
 def passes_needed(tracked: TrackedFault, effect: Effect, options: CheckPolicy) -> int:
-    """A fault that keeps returning has twice the probation each time, unless it is shared: that is not this node's."""
+    """How many passes in a row clear the fault.
+
+    The number doubles each time that it returns, unless it is shared: that says nothing about this node.
+    """
     doubles = effect.fault.severity is Severity.CRITICAL and not (options.deep or effect.fault.shared)
     return options.recover_after << min(tracked.returns if doubles else 0, MAX_DOUBLINGS)
 
 
-def find_clearing_check(record: Record, effect: Effect) -> str:
-    """The check whose passes clear this fault, or ""."""
+def find_clearing_check(record: Record, effect: Effect) -> str | None:
+    """The check whose passes clear this fault."""
     if not (occurrence := effect.finding.occurrence):
-        return effect.fault.check if effect.fault.clears_on is ClearsOn.PASSES else ""
+        return effect.fault.check if effect.fault.clears_on is ClearsOn.PASSES else None
     if effect.fault.clears_on in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR):
-        return ""
-    return record.renamed.get(occurrence.cleared_by, occurrence.cleared_by)
+        return None
+    return record.renamed.get(occurrence.cleared_by, occurrence.cleared_by) or None
 
 
 def apply_evidence(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> None:
@@ -43,8 +46,8 @@ def apply_evidence(draft: RecordDraft, check: str, findings: Sequence[Finding]) 
 
 
 def _review_retired(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
-    """A check that was removed is back. Its old fault counts again, unless its first try passes."""
-    if _find_objection(_findings_about(tracked.subject, findings)):
+    """Judges the old fault of a check that was removed and is back. It counts again, unless the first try passes."""
+    if _find_problem(_findings_about(tracked.subject, findings)):
         draft.put_fault(replace(tracked, findings={check: replace(tracked.findings[check], retired=False)}, passes=0))
     else:
         draft.drop_fault(tracked, f"{check} passed")
@@ -56,7 +59,7 @@ def _count_pass(
     options, clock = draft.plan.checks[check], draft.now.clock
     about = _findings_about(tracked.subject, findings)
     warning = next((f for f in about if f.code == tracked.code and f.outcome is Outcome.WARN), None)
-    if _find_objection(about) or (warning and not is_failure(effect.finding)):
+    if _find_problem(about) or (warning and not is_failure(effect.finding)):
         draft.put_fault(replace(tracked, passes=0, next_pass=0.0))
         return
     if not options.deep and clock < tracked.next_pass - options.every * JITTER:
@@ -69,22 +72,24 @@ def _count_pass(
         milder = StoredFinding(replace(warning, device=None, reset=False), effect.fault.since)
         draft.put_fault(replace(tracked, findings={check: milder}, passes=0, next_pass=0.0, repairs=()))
     else:
-        close_fault(
-            draft, tracked, f"{check} passed" + (f" {tracked.passes} times in a row" if tracked.passes > 1 else "")
-        )
+        repeats = f" {tracked.passes} times in a row" if tracked.passes > 1 else ""
+        close_fault(draft, tracked, f"{check} passed{repeats}")
 
 
 def _findings_about(subject: str, findings: Sequence[Finding]) -> Sequence[Finding]:
-    """A check that doesn't name the subject speaks for it only as a whole."""
+    """The findings that speak for a subject: those that name it, or else all of them.
+
+    A check that lists devices, and not this one, says nothing for it.
+    """
     if named := [finding for finding in findings if finding.subject == subject]:
         return named
-    if Subject.is_gpu(subject) and any(finding.device for finding in findings):  # it lists GPUs, and not this one
+    if Subject.abilities(subject).identifiable and any(finding.device for finding in findings):
         return [Finding(subject, Outcome.SKIP, message=f"it does not see {subject}")]
     return findings
 
 
-def _find_objection(findings: Sequence[Finding]) -> Finding | None:
-    """What keeps these findings from being a pass."""
+def _find_problem(findings: Sequence[Finding]) -> Finding | None:
+    """The finding that keeps these findings from being a pass."""
     for finding in findings:
         if finding.outcome is Outcome.UNKNOWN or is_failure(finding):
             return finding
@@ -98,7 +103,7 @@ def count_repair(draft: RecordDraft, tracked: TrackedFault, how: str) -> None:
 
 
 def start_verification(draft: RecordDraft, tracked: TrackedFault, how: str) -> None:
-    """From now on the fault waits for the subject's polled checks to pass, and then for the deep group."""
+    """Makes the fault wait for the subject's polled checks to pass, and then for the deep group."""
     if not draft.effect_of(tracked).counts:
         draft.drop_fault(tracked, how)
         return
@@ -117,16 +122,17 @@ def start_verification(draft: RecordDraft, tracked: TrackedFault, how: str) -> N
 def _apply_verification(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
     options = draft.plan.checks[check]
     about = _findings_about(tracked.subject, findings)
-    if options.deep:  # all of it must pass, but another GPU's failure says nothing against this one
-        about = [f for f in findings if f.subject == tracked.subject or not Subject.is_gpu(f.subject)] or findings
-    objection = _find_objection(about)
-    if objection and not (tracked.polled and check in tracked.findings):
+    if options.deep:  # all of it must pass, but the failure of a device that is handed out separately doesn't count
+        relevant = [f for f in findings if f.subject == tracked.subject or not Subject.abilities(f.subject).allocatable]
+        about = relevant or findings
+    problem = _find_problem(about)
+    if problem and not (tracked.polled and check in tracked.findings):
         # Another check holds the fault only if it can't tell, or fails critically: a high load doesn't.
-        mild = objection.outcome is Outcome.FAIL and options.severity is Severity.WARNING
-        objection = None if mild or objection.outcome is Outcome.SKIP else objection
+        mild = problem.outcome is Outcome.FAIL and options.severity is Severity.WARNING
+        problem = None if mild or problem.outcome is Outcome.SKIP else problem
     awaiting = {name: said for name, said in tracked.awaiting.items() if name != check}
-    if objection:
-        awaiting[check] = f"{objection.outcome}: {objection.message}"
+    if problem:
+        awaiting[check] = f"{problem.outcome}: {problem.message}"
     advance_verification(draft, replace(tracked, awaiting=awaiting), "repaired, and the checks passed")
 
 
@@ -143,8 +149,8 @@ def advance_verification(
     tracked = replace(tracked, awaiting={name: said for name, said in tracked.awaiting.items() if counts(name)})
     if not tracked.awaiting and not tracked.deep:
         # A node that only has a warning is in service, where only the deep check that found it must run again.
-        grave = effect.fault.severity is Severity.CRITICAL
-        wanted = [name for name in plan.checks if grave or (name in tracked.findings and is_failure(effect.finding))]
+        critical = effect.fault.severity is Severity.CRITICAL
+        wanted = [name for name in plan.checks if critical or (name in tracked.findings and is_failure(effect.finding))]
         deep = {name: "" for name in wanted if plan.checks[name].deep and counts(name)}
         tracked = replace(tracked, awaiting=deep, deep=True)
     draft.put_fault(tracked)
@@ -159,13 +165,13 @@ def checks_due(record: Record, plan: Plan) -> set[str]:
 
 
 def reset_wanted(record: Record, plan: Plan) -> bool:
-    """Whether somebody may be about to reset a GPU, which an attached agent would block.
+    """Whether somebody may be about to reset a device, which an attached agent would block.
 
-    For a mere warning, that is not worth NVML's events unless the kernel's log is there to tell of Xids instead.
+    Detaching loses NVML's events. For a mere warning, the agent does so only if the kernel's log tells of Xids instead.
     """
     logs = [record.results.get(name) for name, options in plan.checks.items() if "logs" in options.groups]
-    hears = any(result and result.summary.outcome is Outcome.PASS for result in logs)
-    faults = [f for f in open_faults(record, plan).values() if hears or f.severity is Severity.CRITICAL]
+    log_works = any(result and result.summary.outcome is Outcome.PASS for result in logs)
+    faults = [f for f in open_faults(record, plan).values() if log_works or f.severity is Severity.CRITICAL]
     return any(f.remedy is Remedy.RESET_GPU and f.clears_on is not ClearsOn.VERIFICATION for f in faults)
 
 
@@ -182,16 +188,23 @@ def apply_reboot(draft: RecordDraft) -> None:
             draft.put_fault(replace(tracked, findings=findings, passes=0, next_pass=0.0))
 
 
+def reset_target(subject: str) -> str:
+    """What a message calls the thing to reset. For a subject that is no device, `reset_gpu` means some GPU."""
+    kind = Subject.device_kind(subject)
+    return kind.name if kind else "GPU"
+
+
 def apply_reset(draft: RecordDraft, subject: str) -> None:
-    """A reset counts for its subject, whichever check sees it."""
+    """Counts a reset for the faults of its subject, whichever check saw it."""
+    name = reset_target(subject)
     waiting = [tracked for tracked, effect in draft.effects() if effect.fault.clears_on is ClearsOn.RESET]
     others = [tracked for tracked in waiting if tracked.subject != subject]
     for tracked in waiting:
         if tracked.subject == subject:
-            count_repair(draft, tracked, "the GPU was reset")
-    if all(tracked.subject == Subject.NODE for tracked in others):  # some lines ask for a reset, but name no GPU
+            count_repair(draft, tracked, f"the {name} was reset")
+    if all(tracked.subject == Subject.NODE for tracked in others):  # some lines ask for a reset, but name no device
         for tracked in others:
-            count_repair(draft, tracked, f"{subject} was reset, and no other GPU asks for that")
+            count_repair(draft, tracked, f"{subject} was reset, and no other {name} asks for that")
 
 
 def close_fault(draft: RecordDraft, tracked: TrackedFault, why: str) -> None:
