@@ -80,7 +80,7 @@ def migrate_record(record: Record, fields: dict[str, Any], notes: Mapping[str, N
 
 
 def _source(name: str, notes: Notes) -> str:
-    """A check's source, as far as its notes tell. It lets a default check be renamed in the same step as the upgrade."""
+    """A check's source, as far as its notes tell. A default check can then be renamed during the upgrade."""
     kind, cursor = name.partition(" ")[2], notes.data.get("cursor")
     return f"{kind} {cursor.get('path')}" if kind == "kernel_log" and isinstance(cursor, dict) else kind
 
