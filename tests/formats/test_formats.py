@@ -75,7 +75,7 @@ def test_the_agents_store(stored):
     ((state,),), events = (rows(stored / "state.db", f"SELECT json FROM {name}") for name in ("state", "events"))
     with contextlib.closing(Store(stored, keep_for=1, keep_events=1000)) as store:
         snapshot, last = store.load()
-        assert not store.set_aside and last == json.loads(events[-1][0])["id"]
+        assert not store.losses and last == json.loads(events[-1][0])["id"]
         assert_whole(state, {"record": as_in_0_1_0(snapshot.record), "notes": snapshot.notes})
         for (text,), event in zip(events, store.events(0, 1000), strict=True):
             assert_whole(text, event)

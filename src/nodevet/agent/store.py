@@ -42,7 +42,6 @@ class Store:
         self.path = folder / FILE
         self.keep_for = keep_for
         self.keep_events = keep_events
-        self.set_aside: list[Path] = []  # where corrupt stores went
         self.losses: list[str] = []  # what became of earlier stores, until somebody has reported it
         self.on_reserve = False  # the disk is full, and the last write used room that was taken in advance
         self.before_close: Callable[[], None] | None = None
@@ -182,7 +181,6 @@ class Store:
             if had_state:
                 self.losses.append(f"the store {self.path} is corrupt, and cannot be set aside ({reason_of(error)})")
             return
-        self.set_aside.append(aside)
         self.losses.append(f"the store was corrupt and is now {aside}")
         with contextlib.suppress(OSError):
             disk_reserve.release(aside)

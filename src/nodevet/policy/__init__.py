@@ -1,6 +1,6 @@
 """Pure functions of faults, findings and a clock. Each takes a `Record` and gives a new one, with its events."""
 
-from nodevet.policy.admission import admit, disruptions, may_start, obstacle, subjects_of
+from nodevet.policy.admission import admit, disruptions, may_start, obstacle, obstacles, subjects_of
 from nodevet.policy.configuration import succession
 from nodevet.policy.effect import open_faults
 from nodevet.policy.lifecycle import advance
@@ -30,6 +30,7 @@ __all__ = [
     "observe",
     "observe_occurrences",
     "obstacle",
+    "obstacles",
     "open_faults",
     "report",
     "reset_wanted",

@@ -15,10 +15,8 @@ def may_start(verdict: Verdict, gpus: GpuNames = None) -> bool:
 
 def admit(verdict: Verdict, gpus: GpuNames = None) -> Decision:
     """Like `may_start`, with the reason for a refusal."""
-    subjects = subjects_of(verdict, gpus)
-    for fault in verdict.faults:
-        if fault.stops_work and affects(fault, subjects):
-            return Refused(f"{fault.check}: {fault.message}")
+    if faults := obstacles(verdict, gpus):
+        return Refused(f"{faults[0].check}: {faults[0].message}")
     if verdict.state is State.PENDING:
         return Refused(verdict.reason)
     if verdict.state is State.UNHEALTHY and (verdict.waiting_for or verdict.maintenance):
@@ -32,10 +30,15 @@ def obstacle(verdict: Verdict, gpus: Collection[str | int] | None = None) -> str
     return answer.reason if isinstance(answer, Refused) else ""
 
 
+def obstacles(verdict: Verdict, gpus: GpuNames = None) -> list[Fault]:
+    """The faults that keep work off these GPUs."""
+    subjects = subjects_of(verdict, gpus)
+    return [fault for fault in verdict.faults if fault.stops_work and affects(fault, subjects)]
+
+
 def disruptions(verdict: Verdict, gpus: GpuNames = None) -> list[Fault]:
     """The faults that running work should be taken away from. A shared fault is not: it is as bad elsewhere."""
-    subjects = subjects_of(verdict, gpus)
-    return [fault for fault in verdict.faults if fault.stops_work and not fault.shared and affects(fault, subjects)]
+    return [fault for fault in obstacles(verdict, gpus) if not fault.shared]
 
 
 def affects(fault: Fault | Spell, subjects: Collection[str] | None) -> bool:

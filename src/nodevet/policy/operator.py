@@ -7,17 +7,7 @@ from msgspec.structs import replace
 
 from nodevet.config import suggest
 from nodevet.errors import BadInput
-from nodevet.model import (
-    AGENT,
-    DEVICE_KINDS,
-    OPERATOR,
-    Finding,
-    Maintenance,
-    Outcome,
-    Remedy,
-    Silence,
-    stamp,
-)
+from nodevet.model import AGENT, DEVICE_KINDS, OPERATOR, Finding, Maintenance, Outcome, Remedy, Silence, stamp
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import Plan
