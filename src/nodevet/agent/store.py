@@ -20,7 +20,7 @@ from nodevet.api.folders import make_folder
 from nodevet.errors import BadInput, StoreError, reason_of
 from nodevet.model import Event
 from nodevet.runtime import locks
-from nodevet.runtime.threads import ThreadPool
+from nodevet.runtime.threads import ThreadPool, start_thread
 
 FILE = "state.db"
 LOCK = "state.lock"
@@ -51,6 +51,8 @@ class Store:
         self._aged_at = time.monotonic()
         self._lock: int | None = None
         self._mutex = threading.Lock()
+        self._watched = False
+        self._closed = threading.Event()
 
     def load(self) -> tuple[Snapshot, int]:
         """Reads the snapshot and the id of the last event. A full or read-only disk is no error until `save`."""
@@ -71,6 +73,24 @@ class Store:
     def is_untouched(self) -> bool:
         """Whether the file is as we left it. It costs one `stat`."""
         return self._signature is not None and self._signature == _signature(self.path)
+
+    def watch(self, every: float, on_change: Callable[[], object]) -> None:
+        """Has a thread call `on_change` whenever the file is not as we left it, until the store is closed.
+
+        A timer of the event loop would cost the idle agent many times as much. If no thread can be started, the next
+        call tries again.
+        """
+
+        def look() -> None:
+            with contextlib.suppress(RuntimeError):  # the caller's event loop is closed
+                while not self._closed.wait(every):
+                    if not self.is_untouched():
+                        on_change()
+
+        if not self._watched:
+            with contextlib.suppress(OSError):
+                start_thread(look)
+                self._watched = True
 
     def save(self, snapshot: bytes, events: Sequence[Event]) -> None:
         """Writes the snapshot and the events, both or neither.
@@ -103,6 +123,7 @@ class Store:
                 return []
 
     def close(self) -> None:
+        self._closed.set()
         if last_write := self.before_close:
             self.before_close = None
             last_write()

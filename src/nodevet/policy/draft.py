@@ -10,6 +10,7 @@ from nodevet.policy.effect import Effect, effect_of, effects, open_faults
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import MAX_SPELLS, Now, Record, RecordChange, TrackedFault
 
+_MUTABLE_FIELDS = [name for name, value in asdict(Record()).items() if isinstance(value, dict)]
 _EVENT_FIELDS = ("check", "subject", "code", "severity", "scope", "remedy", "shared", "observed", "silenced")
 
 
@@ -17,8 +18,7 @@ class RecordDraft:
     """A copy of a record that one policy function changes, and the events of those changes."""
 
     def __init__(self, record: Record, plan: Plan, now: Now) -> None:
-        fields: dict[str, Any] = {k: v.copy() if isinstance(v, dict) else v for k, v in asdict(record).items()}
-        self.record = Record(**fields)
+        self.record = replace(record, **{name: getattr(record, name).copy() for name in _MUTABLE_FIELDS})
         self.plan = plan
         self.now = now
         self.events: list[Event] = []

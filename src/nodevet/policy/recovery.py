@@ -169,10 +169,14 @@ def reset_wanted(record: Record, plan: Plan) -> bool:
 
     Detaching loses NVML's events. For a mere warning, the agent does so only if the kernel's log tells of Xids instead.
     """
-    logs = [record.results.get(name) for name, options in plan.checks.items() if "logs" in options.groups]
-    log_works = any(result and result.summary.outcome is Outcome.PASS for result in logs)
-    faults = [f for f in open_faults(record, plan).values() if log_works or f.severity is Severity.CRITICAL]
-    return any(f.remedy is Remedy.RESET_GPU and f.clears_on is not ClearsOn.VERIFICATION for f in faults)
+    faults = open_faults(record, plan).values()
+    waiting = [f for f in faults if f.remedy is Remedy.RESET_GPU and f.clears_on is not ClearsOn.VERIFICATION]
+    return any(fault.severity is Severity.CRITICAL or _log_check_passes(record, plan) for fault in waiting)
+
+
+def _log_check_passes(record: Record, plan: Plan) -> bool:
+    results = (record.results.get(name) for name, options in plan.checks.items() if "logs" in options.groups)
+    return any(result and result.summary.outcome is Outcome.PASS for result in results)
 
 
 def apply_reboot(draft: RecordDraft) -> None:
