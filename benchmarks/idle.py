@@ -63,7 +63,7 @@ def resident_pages(pid):
                     yield (device, inode, start + n) if entry & FROM_FILE and inode != "0" else (pid, first + n)
 
 
-def samples(agent):
+def samples(agent, every=SAMPLE_EVERY):
     """Unshared PSS, the kernel's PSS, RSS and the number of processes."""
     end, seen, alone = time.monotonic() + SECONDS, None, 0
     while time.monotonic() < end:
@@ -76,7 +76,7 @@ def samples(agent):
                 alone = len({page for pid in pids for page in resident_pages(pid)}) * PAGE / 2**20
                 seen = pids, rss
             yield alone, pss, rss, len(pids)
-        time.sleep(SAMPLE_EVERY)
+        time.sleep(every)
 
 
 @contextlib.contextmanager

@@ -10,15 +10,16 @@ import subprocess
 import sys
 import time
 from math import sqrt
-from statistics import mean, median, stdev
+from statistics import mean, stdev
 
 from guard import wrapper
 from harness import CHECKOUT, Figure, Installation, time_command
-from idle import cpu_seconds, idle_agent, samples
+from idle import SAMPLE_EVERY, cpu_seconds, idle_agent, samples
 
 RELEASE = os.environ.get("RELEASE", "dd43a10")  # 0.1.0
 RUNS = 500
 WARM_UP = 10
+IDLE_PAIRS = 6  # one idle agent's CPU differs from its twin's by as much as a tenth
 
 
 def install_release(folder):
@@ -56,33 +57,34 @@ def time_in_turns(ours, theirs):
 
 
 def compare(name, ours, theirs, unit):
-    yield Figure(f"{name}, {RELEASE}", theirs, unit)
-    yield Figure(f"{name}, this tree", ours, unit)
-    yield Figure(f"{name}, ratio", ours / theirs, "times", at_most=1)
+    """The means of two series of paired measurements, their ratio, and how far chance may have moved that."""
+    spread = stdev(a - b for a, b in zip(ours, theirs, strict=True))
+    yield Figure(f"{name}, {RELEASE}", mean(theirs), unit)
+    yield Figure(f"{name}, this tree", mean(ours), unit)
+    yield Figure(f"{name}, ratio", mean(ours) / mean(theirs), "times", at_most=1)
+    yield Figure(f"{name}, standard error", spread / sqrt(len(ours)) / mean(theirs), "times")
 
 
 def compare_commands(tree, release):
     with job_commands(tree) as (ours, our_env), job_commands(release) as (theirs, their_env):
         for name in ours:
             sides = time_in_turns((ours[name], our_env), (theirs[name], their_env))
-            our_cpu, their_cpu = ([timing.cpu_ms for timing in side] for side in sides)
-            yield from compare(f"{name}: mean CPU", mean(our_cpu), mean(their_cpu), "ms")
-            spread = stdev(a - b for a, b in zip(our_cpu, their_cpu, strict=True))
-            yield Figure(f"{name}: that ratio's 95% margin", 1.96 * spread / sqrt(RUNS) / mean(their_cpu), "times")
-            elapsed = (median(timing.elapsed_ms for timing in side) for side in sides)
-            yield from compare(f"{name}: median elapsed", *elapsed, "ms")
+            yield from compare(f"{name}: CPU", *([timing.cpu_ms for timing in side] for side in sides), "ms")
+            yield from compare(f"{name}: elapsed", *([timing.elapsed_ms for timing in side] for side in sides), "ms")
 
 
 def compare_idle_agents(tree, release):
-    """Both agents run at once, and are measured as in `idle`."""
-    with idle_agent(tree) as ours, idle_agent(release) as theirs:
-        agents = ours, theirs
+    """All agents run at once, and are measured as in `idle`. Each figure is a mean over the agents of one side."""
+    with contextlib.ExitStack() as stack:
+        agents = [stack.enter_context(idle_agent(side)) for side in (tree, release) * IDLE_PAIRS]
         began, at_start = time.monotonic(), [*map(cpu_seconds, agents)]
-        sizes = [[sample[0] for sample in pair] for pair in zip(*map(samples, agents), strict=False)]
+        samplers = [samples(agent, SAMPLE_EVERY / len(agents)) for agent in agents]
+        sizes = [[sample[0] for sample in turn] for turn in zip(*samplers, strict=False)]
         seconds = time.monotonic() - began
         cores = [(cpu_seconds(agent) - before) / seconds for agent, before in zip(agents, at_start, strict=True)]
-    yield from compare("idle agent: peak memory", *map(max, zip(*sizes, strict=True)), "MiB")
-    yield from compare("idle agent: CPU", *cores, "cores")
+    peaks = [*map(max, zip(*sizes, strict=True))]
+    yield from compare("idle agent: peak memory", peaks[::2], peaks[1::2], "MiB")
+    yield from compare("idle agent: CPU", cores[::2], cores[1::2], "cores")
 
 
 def measure(installation):

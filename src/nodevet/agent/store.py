@@ -51,7 +51,7 @@ class Store:
         self._aged_at = time.monotonic()
         self._lock: int | None = None
         self._mutex = threading.Lock()
-        self._watched = False
+        self.watched = False  # a thread notices changes of the file
         self._closed = threading.Event()
 
     def load(self) -> tuple[Snapshot, int]:
@@ -87,10 +87,10 @@ class Store:
                     if not self.is_untouched():
                         on_change()
 
-        if not self._watched:
+        if not self.watched:
             with contextlib.suppress(OSError):
                 start_thread(look)
-                self._watched = True
+                self.watched = True
 
     def save(self, snapshot: bytes, events: Sequence[Event]) -> None:
         """Writes the snapshot and the events, both or neither.
