@@ -20,18 +20,18 @@ from nodevet.api.folders import make_folder
 from nodevet.errors import BadInput, StoreError, reason_of
 from nodevet.model import Event
 from nodevet.runtime import locks
-from nodevet.runtime.threads import ThreadPool
+from nodevet.runtime.threads import ThreadPool, start_thread
 
 FILE = "state.db"
 LOCK = "state.lock"
 NEW = "state.new"  # exists from the first start until the first write, while an empty store is no loss
-_ERRORS = (sqlite3.Error, OSError, BadInput, database.Corrupt, msgspec.DecodeError, UnicodeError)
+_ERRORS = (sqlite3.Error, OSError, BadInput, database.CorruptStore, msgspec.DecodeError, UnicodeError)
 _THREADS = ThreadPool()  # of its own, as a hung mount may hold all of the others
 T = TypeVar("T")
 
 
 def in_store_thread(work: Callable[[], T]) -> Future[T]:
-    """Runs a call to a store off the loop. An agent that never got a thread makes the call itself."""
+    """Runs a call to a store in a thread. If the agent never got a thread, the caller makes the call itself."""
     return _THREADS.submit(work, or_here=True)
 
 
@@ -42,7 +42,6 @@ class Store:
         self.path = folder / FILE
         self.keep_for = keep_for
         self.keep_events = keep_events
-        self.set_aside: list[Path] = []  # where corrupt stores went
         self.losses: list[str] = []  # what became of earlier stores, until somebody has reported it
         self.on_reserve = False  # the disk is full, and the last write used room that was taken in advance
         self.before_close: Callable[[], None] | None = None
@@ -52,9 +51,11 @@ class Store:
         self._aged_at = time.monotonic()
         self._lock: int | None = None
         self._mutex = threading.Lock()
+        self.watched = False  # a thread notices changes of the file
+        self._closed = threading.Event()
 
     def load(self) -> tuple[Snapshot, int]:
-        """What was stored, and the id of the last event. A full or read-only disk is no obstacle; saving says so."""
+        """Reads the snapshot and the id of the last event. A full or read-only disk is no error until `save`."""
         folder = self.path.parent
         try:
             traces = self.path, database.journal_of(self.path), folder / LOCK
@@ -73,8 +74,29 @@ class Store:
         """Whether the file is as we left it. It costs one `stat`."""
         return self._signature is not None and self._signature == _signature(self.path)
 
+    def watch(self, every: float, on_change: Callable[[], object]) -> None:
+        """Has a thread call `on_change` whenever the file is not as we left it, until the store is closed.
+
+        A timer of the event loop would cost the idle agent many times as much. If no thread can be started, the next
+        call tries again.
+        """
+
+        def look() -> None:
+            with contextlib.suppress(RuntimeError):  # the caller's event loop is closed
+                while not self._closed.wait(every):
+                    if not self.is_untouched():
+                        on_change()
+
+        if not self.watched:
+            with contextlib.suppress(OSError):
+                start_thread(look)
+                self.watched = True
+
     def save(self, snapshot: bytes, events: Sequence[Event]) -> None:
-        """Writes both or neither. If it finds a loss it writes nothing, so that the next state can report that."""
+        """Writes the snapshot and the events, both or neither.
+
+        If the store was lost, it writes nothing and raises `StoreError`, so that the next snapshot can report the loss.
+        """
         with self._mutex:
             try:
                 self._claim()
@@ -101,8 +123,9 @@ class Store:
                 return []
 
     def close(self) -> None:
-        last_write, self.before_close = self.before_close, None
-        if last_write:
+        self._closed.set()
+        if last_write := self.before_close:
+            self.before_close = None
             last_write()
         if self._mutex.acquire(blocking=False):  # else a write is stuck, and the exit will do it
             self._unlock()
@@ -143,7 +166,9 @@ class Store:
                 self.losses.append(f"the store {self.path} was {'emptied' if self.path.exists() else 'deleted'}")
             elif snapshot and last < self._last_id:
                 self.losses.append(f"the store {self.path} was replaced by an older one")
-            self._has_state, self._signature, self._last_id = bool(snapshot), signature, last
+            self._has_state = bool(snapshot)
+            self._signature = signature
+            self._last_id = last
         return snapshot or Snapshot(), last
 
     def _write(self, snapshot: bytes, events: Sequence[Event]) -> None:
@@ -153,7 +178,8 @@ class Store:
             database.write(db, snapshot, events)
             if events:
                 database.prune(db, events[-1].id, now - self.keep_for, self.keep_events)
-        self._has_state, self._aged_at = True, began
+        self._has_state = True
+        self._aged_at = began
         self._last_id = events[-1].id if events else self._last_id
         with contextlib.suppress(OSError):
             self.path.with_name(NEW).unlink()
@@ -165,7 +191,9 @@ class Store:
 
     def _set_aside(self) -> None:
         aside = self.path.with_name(f"{FILE}.corrupt-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
-        had_state, self._has_state, self._signature = self._has_state, False, None
+        had_state = self._has_state
+        self._has_state = False
+        self._signature = None
         try:
             with contextlib.suppress(FileNotFoundError):
                 database.journal_of(self.path).rename(database.journal_of(aside))
@@ -174,7 +202,6 @@ class Store:
             if had_state:
                 self.losses.append(f"the store {self.path} is corrupt, and cannot be set aside ({reason_of(error)})")
             return
-        self.set_aside.append(aside)
         self.losses.append(f"the store was corrupt and is now {aside}")
         with contextlib.suppress(OSError):
             disk_reserve.release(aside)
@@ -182,7 +209,7 @@ class Store:
 
 
 def peek(folder: Path) -> Snapshot:
-    """What is stored, for somebody who is not the agent. It changes nothing."""
+    """Reads the snapshot for a process that is not the agent. It takes no lock and changes nothing."""
     path = folder.absolute() / FILE
     try:
         with database.reading(path) as db:

@@ -1,48 +1,51 @@
-"""Which device is in which slot. Another device in a slot is a repair, and a condemned device keeps its fault."""
+"""Tracks which device is in which slot. A replacement is a repair, and a worn-out device keeps its fault."""
 
 from msgspec.structs import asdict, replace
 
 from nodevet.model import ClearsOn, Device, Finding, Outcome, Remedy, one_line
 from nodevet.policy import recovery
 from nodevet.policy.draft import RecordDraft
-from nodevet.policy.effect import REPAIRS, Effect
+from nodevet.policy.effect import CLEARS_ON_REPAIR
 from nodevet.policy.opening import MAX_FAULTS
 from nodevet.policy.record import TrackedFault, key_of
 
 MAX_CONDEMNED = 64  # devices that have left the node
 
 
-def identify(draft: RecordDraft, finding: Finding) -> None:
-    """Takes note of the device that a finding names, whichever check it comes from."""
+def identify_device(draft: RecordDraft, finding: Finding) -> None:
+    """Records the device that a finding names, whichever check it comes from."""
     record, subject = draft.record, finding.subject
     if not (device := finding.device):
         if finding.outcome is Outcome.SKIP:
             record.devices.pop(subject, None)
         return
-    _describe(draft, subject, device)
+    _store_device(draft, subject, device)
     if not device.uuid:
         return
     record.unseen_devices = tuple(each for each in record.unseen_devices if each != subject)
     for tracked in draft.faults():
         if tracked.subject == subject and tracked.uuid != device.uuid:
-            _other_device(draft, tracked, device.uuid)
-        elif tracked.subject != subject and tracked.uuid == device.uuid and _condemns(tracked, draft.effect(tracked)):
-            _condemn(draft, tracked)
-            draft.drop(tracked, f"{device.uuid} has moved to {subject}, and the fault with it")
+            _apply_replacement(draft, tracked, device.uuid)
+        elif tracked.subject != subject and tracked.uuid == device.uuid and _is_worn_out(draft, tracked):
+            _remember_bad_device(draft, tracked)
+            draft.drop_fault(tracked, f"{device.uuid} has moved to {subject}, and the fault with it")
     for tracked in record.condemned.pop(device.uuid, ()):
-        _reopen(draft, tracked, subject)
+        _reopen_in_slot(draft, tracked, subject)
 
 
-def doubt_identity(draft: RecordDraft, check: str, finding: Finding) -> None:
-    """Before the first poll of a boot, any device may be in the slot. That poll then says whose the new error is."""
+def detach_from_unseen_device(draft: RecordDraft, check: str, finding: Finding) -> None:
+    """Takes the UUID off a fault that is logged again before the first poll of a boot.
+
+    Any device may be in the slot by now. That poll then says which one had the new error.
+    """
     tracked = draft.record.faults.get(key_of(check, finding))
     if tracked and tracked.uuid and finding.subject in draft.record.unseen_devices:
-        if _condemns(tracked, draft.effect(tracked)):
-            _condemn(draft, tracked)
-        draft.put(replace(tracked, uuid=""))
+        if _is_worn_out(draft, tracked):
+            _remember_bad_device(draft, tracked)
+        draft.put_fault(replace(tracked, uuid=""))
 
 
-def _describe(draft: RecordDraft, subject: str, device: Device) -> None:
+def _store_device(draft: RecordDraft, subject: str, device: Device) -> None:
     devices = draft.record.devices
     known = devices.get(subject)
     if known and device.uuid in (known.uuid, ""):  # what was read while it was healthy stays
@@ -51,32 +54,36 @@ def _describe(draft: RecordDraft, subject: str, device: Device) -> None:
         devices[subject] = device
 
 
-def _other_device(draft: RecordDraft, tracked: TrackedFault, uuid: str) -> None:
-    found, replaced = draft.effect(tracked), bool(tracked.uuid)
-    condemns = replaced and _condemns(tracked, found)
-    mended = found.fault.clears_on in (*REPAIRS.values(), ClearsOn.VERIFICATION) or tracked.outlived_repairs
-    if replaced and mended:
-        if condemns:
-            _condemn(draft, tracked)
-        recovery.verify(draft, replace(tracked, uuid=uuid, repairs=()), f"{uuid} has replaced {tracked.uuid}")
-    elif not condemns:  # else it stays open, as an operator's report does, and still names the bad device
-        draft.put(replace(tracked, uuid=uuid))
+def _apply_replacement(draft: RecordDraft, tracked: TrackedFault, uuid: str) -> None:
+    """Updates a fault whose slot holds another device than the one that had it."""
+    if not tracked.uuid:  # the first device that is known in this slot is no replacement
+        draft.put_fault(replace(tracked, uuid=uuid))
+        return
+    worn_out, clears_on = _is_worn_out(draft, tracked), draft.effect_of(tracked).fault.clears_on
+    if clears_on in (*CLEARS_ON_REPAIR.values(), ClearsOn.VERIFICATION) or tracked.outlived_repairs:
+        if worn_out:
+            _remember_bad_device(draft, tracked)
+        how = f"{uuid} has replaced {tracked.uuid}"
+        recovery.start_verification(draft, replace(tracked, uuid=uuid, repairs=()), how)
+    elif not worn_out:  # else it stays open, as an operator's report does, and still names the bad device
+        draft.put_fault(replace(tracked, uuid=uuid))
 
 
-def _condemns(tracked: TrackedFault, found: Effect) -> bool:
-    """Whether the fault is in the device itself, wherever that is put."""
-    worn_out = Remedy.REPLACE in (found.fault.remedy, found.finding.remedy) or tracked.outlived_repairs
+def _is_worn_out(draft: RecordDraft, tracked: TrackedFault) -> bool:
+    """Whether the fault is in the device itself, and so follows it to any slot."""
+    effect = draft.effect_of(tracked)
+    worn_out = Remedy.REPLACE in (effect.fault.remedy, effect.finding.remedy) or tracked.outlived_repairs
     return worn_out and not tracked.repaired
 
 
-def _condemn(draft: RecordDraft, tracked: TrackedFault) -> None:
+def _remember_bad_device(draft: RecordDraft, tracked: TrackedFault) -> None:
     condemned = draft.record.condemned
     condemned[tracked.uuid] = (*condemned.get(tracked.uuid, ()), tracked)
     if len(condemned) > MAX_CONDEMNED:
         del condemned[next(iter(condemned))]
 
 
-def _reopen(draft: RecordDraft, tracked: TrackedFault, subject: str) -> None:
+def _reopen_in_slot(draft: RecordDraft, tracked: TrackedFault, subject: str) -> None:
     findings = {}
     for check, stored in tracked.findings.items():
         message = stored.finding.message.partition(" (now in ")[0]
@@ -85,4 +92,4 @@ def _reopen(draft: RecordDraft, tracked: TrackedFault, subject: str) -> None:
     tracked = replace(tracked, subject=subject, findings=findings)
     if (there := draft.record.faults.get(tracked.key)) and not there.repaired:  # it has had the error here too
         tracked = replace(tracked, findings=findings | there.findings)
-    draft.put(tracked)
+    draft.put_fault(tracked)

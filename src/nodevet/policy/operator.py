@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nodevet.config import suggest
 from nodevet.errors import BadInput
-from nodevet.model import AGENT, OPERATOR, EventType, Finding, Maintenance, Outcome, Remedy, Silence, Subject, stamp
+from nodevet.model import AGENT, DEVICE_KINDS, OPERATOR, Finding, Maintenance, Outcome, Remedy, Silence, stamp
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import Plan
@@ -16,30 +16,32 @@ from nodevet.policy.record import ClearedFault, Now, Record, RecordChange, Store
 REPORTED = "reported"  # the code of a report that names none
 
 
-def _resolved(subject: str, record: Record) -> str:
-    """`gpu:3` and `gpu:GPU-uuid`, as the slot that they stand for."""
-    if not subject.startswith("gpu:") or Subject.is_gpu(subject):
+def _resolve_slot(subject: str, record: Record) -> str:
+    """Turns a device's index or UUID, as in `gpu:3`, into the subject of its slot."""
+    key, colon, name = subject.partition(":")
+    kind = DEVICE_KINDS.get(key)
+    if not (colon and kind and kind.abilities.identifiable) or kind.slot.fullmatch(name):
         return subject
     for slot, device in record.devices.items():
-        if subject[4:].lower() in (device.uuid.lower(), str(device.index)):
+        if slot.startswith(f"{key}:") and name.lower() in (device.uuid.lower(), str(device.index)):
             return slot
-    raise BadInput(f"no GPU is known as {subject[4:]}; give its PCI address, as in gpu:0000:3b:00")
+    raise BadInput(f"no {kind.name} is known as {name}; give {kind.slot_help}")
 
 
 def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, check: str = OPERATOR) -> RecordChange:
     """Opens a fault that only an operator can clear."""
-    draft = lifecycle.begin(record, plan, now)
+    draft = lifecycle.start_draft(record, plan, now)
     if finding.remedy is Remedy.RESTART_JOB:
         raise BadInput("restart_job is the remedy for a job's error, which is no fault of the node")
-    finding = replace(finding, subject=_resolved(finding.subject, record))
+    finding = replace(finding, subject=_resolve_slot(finding.subject, record))
     for number in itertools.count(2):  # one person's report must not replace another's
         old = draft.record.faults.get(key_of(check, finding))
         earlier = old and old.findings[check]
         if not earlier or not finding.code.startswith(REPORTED) or earlier.finding.message == finding.message:
             break
         finding = replace(finding, code=f"{REPORTED}-{number}")
-    reports = [tracked.findings[check].finding for tracked in draft.faults() if check in tracked.findings]
-    if not earlier and sum(each.outcome is finding.outcome for each in reports) >= MAX_FAULTS:
+    reports = draft.record.findings_of(check)
+    if not earlier and sum(each.finding.outcome is finding.outcome for each in reports) >= MAX_FAULTS:
         raise BadInput(f"{MAX_FAULTS} reports of this severity are open, which is the limit; clear some first")
     if earlier and earlier.finding.outcome is Outcome.FAIL and finding.outcome is not Outcome.FAIL:
         message = earlier.finding.message
@@ -47,8 +49,8 @@ def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, chec
     stored = StoredFinding(finding, earlier.since if earlier else now.time.replace(microsecond=0))
     device = draft.record.devices.get(finding.subject)
     tracked = TrackedFault(finding.subject, finding.code, {check: stored}, device.uuid if device else "", now.boot_id)
-    draft.put(tracked, finding.message, by)
-    return draft.change()
+    draft.put_fault(tracked, finding.message, by)
+    return draft.finish()
 
 
 def clear(
@@ -58,16 +60,16 @@ def clear(
 
     With `forget`, the subject's device is no longer listed either.
     """
-    draft = lifecycle.begin(record, plan, now)
+    draft = lifecycle.start_draft(record, plan, now)
     chosen = [tracked for tracked in draft.faults() if tracked.matches(words)]
     if words and not chosen:
         choices = {name for each in draft.faults() for name in (*each.findings, each.subject, each.code)}
-        stranger = next((word for word in words if word not in choices), None)
-        hint = f"; {suggest(stranger, choices)}" if stranger else ""
+        unknown = next((word for word in words if word not in choices), None)
+        hint = f"; {suggest(unknown, choices)}" if unknown else ""
         raise BadInput(f"no open fault matches {' '.join(words)}{hint}")
     for tracked in chosen:
-        draft.drop(tracked, reason or "cleared by an operator", by)
-        recovery.remember(draft, tracked, ClearedFault(now.time, by_operator=True))
+        draft.drop_fault(tracked, reason or "cleared by an operator", by)
+        recovery.remember_cleared(draft, tracked, ClearedFault(now.time, by_operator=True))
         for check, stored in tracked.findings.items():
             if not (result := draft.record.results.get(check)):
                 continue
@@ -75,20 +77,20 @@ def clear(
             if forget or not stored.finding.lost:
                 draft.record.results[check] = replace(result, streaks=kept)
             elif kept != result.streaks and not (tracked.passes or draft.record.maintenance):
-                # The latest look still missed it. In one step, so that no scheduler sees a healthy node in between.
+                # The latest poll still missed it. In one step, so that no scheduler sees a healthy node in between.
                 open_fault(draft, check, stored.finding, now.time)
         if forget and OPERATOR not in tracked.findings:  # if the device is still there, its check will say so again
             draft.record.devices.pop(tracked.subject, None)
         if by != AGENT:  # an operator's clear also gives the repair loop a fresh start
             draft.record.attempts = tuple(each for each in draft.record.attempts if each.subject != tracked.subject)
-    return draft.change()
+    return draft.finish()
 
 
 def silence(
     record: Record, plan: Plan, now: Now, check: str, until: datetime, by: str, reason: str = ""
 ) -> RecordChange:
-    """Until then the check's faults are kept and shown, but stop no work. A time that has come ends a silence."""
-    draft = lifecycle.begin(record, plan, now)
+    """Silences a check: its faults are kept and shown, but stop no work. A time in the past ends the silence."""
+    draft = lifecycle.start_draft(record, plan, now)
     known = {*plan.checks, *record.silences, *(name for tracked in draft.faults() for name in tracked.findings)}
     if check not in known:
         raise BadInput(f"no check is named {check!r}; {suggest(check, known)}")
@@ -96,21 +98,22 @@ def silence(
     if until > now.time:
         draft.record.silences[check] = Silence(check, until, by, reason)
         message = f"silenced {check} until {stamp(until)}{why}"
-        draft.note(EventType.ACTION, message, check=check, code="silence", by=by)
+        draft.add_action(message, check=check, code="silence", by=by)
     elif draft.record.silences.pop(check, None):
-        draft.note(EventType.ACTION, f"ended the silence of {check}{why}", check=check, code="unsilence", by=by)
-    lifecycle.settle(draft)
-    return draft.change()
+        draft.add_action(f"ended the silence of {check}{why}", check=check, code="unsilence", by=by)
+    lifecycle.end_pending_if_ready(draft)
+    return draft.finish()
 
 
 def maintain(record: Record, plan: Plan, now: Now, until: datetime, by: str, reason: str = "") -> RecordChange:
-    """Until then the node is pending, and what the work causes is excused. A time that has come ends it."""
-    draft = lifecycle.begin(record, plan, now)
+    """Starts maintenance: the node is pending, and what the work causes is excused. A time in the past ends it."""
+    draft = lifecycle.start_draft(record, plan, now)
     if until > now.time:
-        draft.record.maintenance, draft.record.pending = Maintenance(until, by, reason), True
+        draft.record.maintenance = Maintenance(until, by, reason)
+        draft.record.pending = True
         message = f"in maintenance until {stamp(until)}{reason and ': '}{reason}"
-        draft.note(EventType.ACTION, message, code="maintenance", by=by)
+        draft.add_action(message, code="maintenance", by=by)
     elif draft.record.maintenance:
         lifecycle.end_maintenance(draft, by)
-    lifecycle.settle(draft)
-    return draft.change()
+    lifecycle.end_pending_if_ready(draft)
+    return draft.finish()
