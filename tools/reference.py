@@ -4,6 +4,7 @@ import ast
 import inspect
 import itertools
 import json
+from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
 
@@ -15,7 +16,7 @@ from nodevet.checks.kernel.meaning import Meaning, Rule, Xid
 from nodevet.checks.kernel.patterns import PIECES
 from nodevet.checks.kernel.rules import UNKNOWN_XID, Rules
 from nodevet.checks.kernel.xids import ACTIONS
-from nodevet.checks.registry import built_in_kinds
+from nodevet.checks.registry import ENTRY_POINTS, built_in_kinds
 from nodevet.config import Amount, Duration, Size
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -24,6 +25,12 @@ NOTICE = "<!-- Written by `make reference` from the source. -->"
 
 def pages():
     return {DOCS / "checks.md": checks_page(), DOCS / "kernel-rules.md": kernel_rules_page()}
+
+
+def shipped_kinds():
+    """The built-in kinds and nodevet's own plug-ins, by name."""
+    plug_ins = {each.name: each.load() for each in distribution("nodevet").entry_points.select(group=ENTRY_POINTS)}
+    return dict(sorted((built_in_kinds() | plug_ins).items()))
 
 
 def checks_page():
@@ -42,7 +49,7 @@ def checks_page():
         options_table(Check, common.values()),
         'A `deep` check has other defaults: `timeout = "30m"`, `fail_after = 1` and `recover_after = 1`.',
     ]
-    for name, kind in built_in_kinds().items():
+    for name, kind in shipped_kinds().items():
         fields = msgspec.structs.fields(kind)
         differing = {f.name: f.default for f in fields if f.name in common and f.default != common[f.name].default}
         own = [field for field in fields if field.name not in common]

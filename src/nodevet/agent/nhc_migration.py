@@ -1,102 +1,22 @@
-"""Moves what nodevet 0.1.0 stored of NHC's lines to the names that those checks have today.
+"""Lets each kind of check update what an earlier release stored for it."""
 
-That release put a line's arguments into its name and its messages. Only the configuration can tell which line an old
-name stood for, so this is a step of its own, after `migration`. It records no event, as that would show the old name.
-"""
+from collections.abc import Mapping
+from typing import Protocol, runtime_checkable
 
-import hashlib
-import os
-import re
-from collections.abc import Container, Mapping
-from typing import TYPE_CHECKING, TypeVar, cast
-
-from msgspec.structs import replace
-
-from nodevet.model import Spell, Subject
 from nodevet.policy import CheckPolicy, Record
-from nodevet.policy.plan import KnownCheck
-from nodevet.policy.record import StoredFinding, TrackedFault, key
 
-if TYPE_CHECKING:
-    from nodevet.nhc.kind import Nhc
 
-T = TypeVar("T")
-_MESSAGE = "a line of NHC did not pass before the upgrade"
-_NOW_OF_THE_NODE = ("ps-daemon", "ps-blacklist")  # the subject of these codes was an argument
+@runtime_checkable
+class MigratingKind(Protocol):
+    """A kind whose stored names or faults have changed between releases."""
+
+    @classmethod
+    def migrate_record(cls, record: Record, checks: Mapping[str, CheckPolicy]) -> Record:
+        """The record in today's form. It is called at every load, so it must leave a current record as it is."""
 
 
 def with_todays_nhc_names(record: Record, checks: Mapping[str, CheckPolicy]) -> Record:
-    """The record with its faults and silences under those names. A record of today's comes back as it is."""
-    names = {old: new for old, new in _old_names(checks).items() if _is_stored_the_old_way(record, old, new)}
-    if not names:
-        return record
-
-    def moved(values: Mapping[str, T]) -> dict[str, T]:
-        return {names.get(name, name): value for name, value in values.items()}
-
-    def moved_key(name: str) -> str:
-        check, code, subject = name.split(" ", 2)
-        return key(names[check], _subject(subject, code), code) if check in names else name
-
-    def moved_fault(tracked: TrackedFault) -> TrackedFault:
-        tracked = replace(tracked, awaiting=moved(dict.fromkeys(tracked.awaiting, "")))
-        if names.keys().isdisjoint(tracked.findings):
-            return tracked
-        findings = moved({check: _private(stored) for check, stored in tracked.findings.items()})
-        return replace(tracked, subject=_subject(tracked.subject, tracked.code), findings=findings)
-
-    def moved_spell(spell: Spell) -> Spell:
-        if spell.check not in names:
-            return spell
-        return replace(spell, check=names[spell.check], subject=_subject(spell.subject, spell.code), message=_MESSAGE)
-
-    results = {name: result for name, result in record.results.items() if name not in names}
-    for old, new in names.items():
-        if result := record.results.get(old):
-            results[new] = replace(result, summary=replace(result.summary, name=new, message=""))
-    return replace(
-        record,
-        faults={tracked.key: tracked for tracked in map(moved_fault, record.faults.values())},
-        cleared={moved_key(name): each for name, each in record.cleared.items()},
-        checks=moved(record.checks) | {new: KnownCheck(checks[new].source) for new in names.values()},
-        results=results,
-        silences={name: replace(each, check=name) for name, each in moved(record.silences).items()},
-        covers=moved(record.covers),
-        spells={moved_key(name): moved_spell(spell) for name, spell in record.spells.items()},
-        ended_spells=tuple(map(moved_spell, record.ended_spells)),
-    )
-
-
-def _is_stored_the_old_way(record: Record, old: str, new: str) -> bool:
-    """`migration` can give such a check no more of a source than its kind. A mirror has not even that."""
-    if known := record.checks.get(old):
-        return known.source in ("nhc", f"unknown {old}")
-    return old != new and old in record.silences
-
-
-def _old_names(checks: Mapping[str, CheckPolicy]) -> dict[str, str]:
-    names: dict[str, str] = {}
-    for name, check in checks.items():
-        if check.source.startswith("nhc "):
-            names[_old_name(name.rpartition(".")[0], cast("Nhc", check).task.command, names)] = name
-    return names
-
-
-def _old_name(table: str, command: str, taken: Container[str]) -> str:
-    words = re.sub(r"[^A-Za-z0-9_]+", "-", command.removeprefix("check_")).strip("-")
-    name, salt = f"{table}.{words}", command
-    while len(name) > 64 or name in taken:
-        salt = hashlib.sha256(os.fsencode(salt)).hexdigest()
-        name = f"{name[:57]}-{salt[:6]}"
-    return name
-
-
-def _subject(subject: str, code: str) -> str:
-    return Subject.NODE if code in _NOW_OF_THE_NODE else subject
-
-
-def _private(stored: StoredFinding) -> StoredFinding:
-    old = stored.finding
-    evidence = f"{old.message}\n{old.evidence}".strip()
-    finding = replace(old, subject=_subject(old.subject, old.code), message=_MESSAGE, evidence=evidence)
-    return replace(stored, finding=finding)
+    for check in {type(check): check for check in checks.values()}.values():
+        if isinstance(check, MigratingKind):
+            record = check.migrate_record(record, checks)
+    return record

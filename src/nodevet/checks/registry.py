@@ -1,4 +1,4 @@
-"""Finds a kind by its name: a module of this package, or an entry point of another."""
+"""Finds a kind by its name: a module of this package, or a plug-in's entry point."""
 
 import importlib
 import pkgutil
@@ -13,9 +13,9 @@ ENTRY_POINTS = "nodevet.checks"
 
 
 def kind_named(name: str) -> type[Check]:
-    if kind := _built_in(name):
+    if kind := _find_built_in(name):
         return kind
-    from importlib.metadata import entry_points  # slow and large, and most nodes never need it
+    from importlib.metadata import entry_points  # slow to import, and `check` seldom needs it
 
     plug_ins = entry_points(group=ENTRY_POINTS)
     if name not in plug_ins.names:
@@ -31,10 +31,10 @@ def kind_named(name: str) -> type[Check]:
 
 def built_in_kinds() -> dict[str, type[Check]]:
     names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    return {name: kind for name in names if (kind := _built_in(name))}
+    return {name: kind for name in names if (kind := _find_built_in(name))}
 
 
-def _built_in(name: str) -> type[Check] | None:
+def _find_built_in(name: str) -> type[Check] | None:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         return None
     try:

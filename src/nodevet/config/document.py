@@ -77,7 +77,7 @@ class Document(Table):
         try:
             document.files = _paths(file)
             for path in document.files:
-                if why := _refusal(path, trusted):
+                if why := _find_refusal(path, trusted):
                     raise BadInput(f"{path}: root refuses this configuration: {why}")
                 for key, value in read_toml(path).items():
                     document.merge({normal(key): value}, path)
@@ -94,7 +94,7 @@ class Document(Table):
             paths = _paths(file)
         for path in paths:
             with contextlib.suppress(OSError, BadInput):
-                for key, value in () if _refusal(path, trusted) else _sound_lines(_text(path)):
+                for key, value in () if _find_refusal(path, trusted) else _sound_lines(_text(path)):
                     document.merge({normal(key): value}, path)
         return document
 
@@ -106,8 +106,8 @@ def _paths(file: Path | None) -> list[Path]:
     return [main, *extras] if file or files.exists(main) else extras
 
 
-def _refusal(path: Path, trusted: bool) -> str:
-    return find_trust_problem(str(path)) if trusted and os.geteuid() == 0 else ""
+def _find_refusal(path: Path, trusted: bool) -> str | None:
+    return find_trust_problem(str(path)) if trusted and os.geteuid() == 0 else None
 
 
 def _sound_lines(text: str) -> Iterator[tuple[str, dict[str, Any]]]:

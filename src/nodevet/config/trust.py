@@ -8,10 +8,10 @@ from contextvars import ContextVar
 COPY = ContextVar[dict[str, bytes] | None]("copy", default=None)
 
 
-def find_trust_problem(path: str) -> str:
-    """How a user other than root could change what `path` holds, or "" if none can."""
+def find_trust_problem(path: str) -> str | None:
+    """How a user other than root could change what `path` holds, if one can."""
     if os.path.abspath(path) in (COPY.get() or ()):
-        return ""
+        return None
     here, todo, links = "/", os.path.join("/" if os.path.isabs(path) else os.getcwd(), path).split("/"), 0
     while todo:
         step = os.path.normpath(os.path.join(here, todo.pop(0)))
@@ -31,11 +31,11 @@ def find_trust_problem(path: str) -> str:
         if writable and not (todo and _is_config_map(step)):
             return f"other users can write {step}; run chmod go-w on it"
         here = step
-    return ""
+    return None
 
 
 def _is_config_map(folder: str) -> bool:
-    """A pod's view of one has mode 0777, but is read-only, and on the host only root can reach it.
+    """Whether it is a pod's view of a ConfigMap: mode 0777, but read-only, and on the host only root can reach it.
 
     Read-only alone proves nothing: the same folder may be open to all through another mount.
     """

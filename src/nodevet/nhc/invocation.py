@@ -4,12 +4,13 @@ import getopt
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from nodevet.errors import BadInput
+from nodevet.nhc import conf, site
 from nodevet.nhc.call import PATH, Variables
-from nodevet.nhc.site import MANAGERS
 
 USAGE = """\
 Usage: nodevet nhc [OPTIONS] [VAR=value...]
@@ -43,9 +44,10 @@ class BadOption(BadInput):
 
 @dataclass
 class Invocation:
-    values: dict[str, str] = field(default_factory=dict)
-    words: list[str] = field(default_factory=list)  # VAR=value, which is shell
-    flags: set[str] = field(default_factory=set)
+    args: Sequence[str]
+    values: dict[str, str]  # the variables that its flags set
+    words: list[str]  # VAR=value, which is shell
+    flags: set[str]
 
     @classmethod
     def parse(cls, args: Sequence[str], name: str) -> Self:
@@ -59,7 +61,17 @@ class Invocation:
         given = {flag.lstrip("-"): value for flag, value in found}
         values = {_VALUED[flag]: value for flag, value in given.items() if flag in _VALUED}
         values |= {_SWITCHES[flag]: "1" for flag in given if flag in _SWITCHES}
-        return cls({"NAME": name} | values, words, set(given))
+        return cls(args, {"NAME": name} | values, words, set(given))
+
+    def paths_to_lint(self) -> tuple[Path, Path]:
+        """The configuration and the folder of scripts, as far as they can be told without running any shell."""
+        values = self.values | dict(word.split("=", 1) for word in self.words)
+        if sysconfig := site.sysconfig(values["NAME"]):
+            values = site.plain_values(conf.read(sysconfig)) | values
+        folder = Path(values.get("CONFDIR", "/etc/nhc"))
+        file = Path(values.get("CONFFILE") or folder / f"{values['NAME']}.conf")
+        copied = "CONFDIR" not in values and (file.parent / "scripts").is_dir()  # a site's folder, on somebody's laptop
+        return file, Path(values.get("INCDIR") or (file.parent if copied else folder) / "scripts")
 
 
 def fill_defaults(variables: Variables) -> None:
@@ -69,7 +81,7 @@ def fill_defaults(variables: Variables) -> None:
     defaults = dict.fromkeys((*_SWITCHES.values(), "DETACHED_MODE", "DETACHED_MODE_FAIL_NODATA"), "0")
     defaults |= {"CONFDIR": folder, "CONFFILE": f"{folder}/{name}.conf", "INCDIR": f"{folder}/scripts"}
     defaults |= {"HELPERDIR": helpers, "LOGFILE": f"/var/log/{name}.log", "RESULTFILE": f"/var/run/nhc/{name}.status"}
-    defaults |= {"TIMEOUT": "30", "MARK_OFFLINE": "1", "NHC_RM": get("NHC_RM") or _manager()}
+    defaults |= {"TIMEOUT": "30", "MARK_OFFLINE": "1", "NHC_RM": get("NHC_RM") or _find_manager() or ""}
     variables.set({key: get(key, value) for key, value in defaults.items()}, export=True)
     if not get("NHC_RM"):
         variables.set({"MARK_OFFLINE": "0"})
@@ -77,8 +89,7 @@ def fill_defaults(variables: Variables) -> None:
         raise BadOption(f"TIMEOUT must be a number of seconds, and not {get('TIMEOUT')!r}")
 
 
-def _manager() -> str:
+def _find_manager() -> str | None:
     if os.path.isdir("/var/spool/torque"):
         return "pbs"
-    found = (name for name, each in MANAGERS.items() for program in each.programs if shutil.which(program, path=PATH))
-    return next(found, "")
+    return next((name for program, name in site.MANAGER_BY_PROGRAM.items() if shutil.which(program, path=PATH)), None)

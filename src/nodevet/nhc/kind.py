@@ -6,7 +6,7 @@ import re
 import shlex
 import socket
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -19,10 +19,11 @@ from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung
 from nodevet.model import Finding, Outcome, Subject
-from nodevet.nhc import conf, findings, match, site
+from nodevet.nhc import conf, findings, match, migration, site
 from nodevet.nhc.call import Variables
 from nodevet.nhc.invocation import fill_defaults
 from nodevet.nhc.session import NhcSession, first_variables
+from nodevet.policy import CheckPolicy, Record
 
 NHC_TIMEOUT = Duration(30)
 _INLINE = "`lines`"
@@ -78,6 +79,15 @@ class Nhc(Check, tag="nhc"):
     def source(self) -> str:
         """A digest of its line, which is the same in any table and wherever the line stands."""
         return f"nhc {self.task.digest()[:24]}"
+
+    @property
+    def has_generous_timeout(self) -> bool:
+        return self.timeout == NHC_TIMEOUT  # NHC's limit for a whole file, which few lines come near
+
+    @classmethod
+    def migrate_record(cls, record: Record, checks: Mapping[str, CheckPolicy]) -> Record:
+        commands = {name: check.task.command for name, check in checks.items() if isinstance(check, Nhc)}
+        return migration.rename_old_checks(record, checks, commands)
 
     @cached_property
     def _report(self) -> list[str]:

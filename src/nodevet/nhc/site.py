@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from nodevet.config import files
 from nodevet.nhc import conf
@@ -14,18 +14,9 @@ _STOCK = re.compile(r"(common|(lbnl|ww)_(cmd|dmi|file|fs|hw|job|moab|net|nv|ps)|
 SOURCES = re.compile(r"(?:^|[;&|{]|\bthen)[ \t]*(?:\.|source)\s", re.MULTILINE)  # a file that may define anything
 _DEFINITION = re.compile(r"(?:^|[;{\s])(?:function\s+([\w.:-]+)|([\w.:-]+)\s*\(\s*\))", re.MULTILINE)
 
-
-class Manager(NamedTuple):
-    programs: tuple[str, ...]  # any of which gives it away
-    daemons: str  # a regular expression for those that start its jobs
-
-
-MANAGERS = {  # in the order that NHC looks for them
-    "slurm": Manager(("scontrol",), "slurmstepd"),
-    "pbs": Manager(("pbsnodes",), "pbs_mom"),
-    "sge": Manager(("qselect",), "sge_execd|sge_shepherd"),
-    "lsf": Manager(("badmin", "sbatchd"), "res"),
-}
+# The resource managers, in the order that NHC looks for them; and the daemons that start their jobs, as a regex.
+MANAGER_BY_PROGRAM = {"scontrol": "slurm", "pbsnodes": "pbs", "qselect": "sge", "badmin": "lsf", "sbatchd": "lsf"}
+JOB_DAEMONS = {"slurm": "slurmstepd", "pbs": "pbs_mom", "sge": "sge_execd|sge_shepherd", "lsf": "res"}
 
 
 @dataclass(frozen=True)

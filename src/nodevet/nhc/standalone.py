@@ -11,24 +11,24 @@ from pathlib import Path
 from nodevet.errors import BadInput
 from nodevet.nhc import conf, match, site
 from nodevet.nhc.call import Failure
+from nodevet.nhc.log import NhcLog
 from nodevet.nhc.messages import Message
 from nodevet.nhc.session import NhcSession
-from nodevet.nhc.voice import Voice
 
 TIMED_OUT = 142
 
 
 @dataclass
-class Run:
+class StandaloneRun:
     session: NhcSession
-    voice: Voice
+    log: NhcLog
     failures: list[Failure] = field(default_factory=list)
     status: int = 0
     conclusive: bool = True  # whether passing shows that the node is well
-    reason: str = ""  # the first failure while marking was on, as any user may read it
+    reason: str | None = None  # the first failure while marking was on, as any user may read it
     _line: str = ""
 
-    async def perform(self) -> None:
+    async def execute(self) -> None:
         loop, work = asyncio.get_running_loop(), asyncio.create_task(self._lines())
         signals = signal.SIGHUP, signal.SIGINT, signal.SIGTERM
 
@@ -56,24 +56,24 @@ class Run:
             return
         for command in [only] if only else await self._ours(conf.parse(conf.read(Path(variables.get("CONFFILE"))))):
             self._line = command
-            self.voice.log(f'Running check:  "{command}"', only_if="VERBOSE")
+            self.log.info(f'Running check:  "{command}"', only_if="VERBOSE")
             if not await self._one(command):
                 return
             if (limit := variables.get("TIMEOUT")).isdecimal():  # in the file, it can only give more time
                 session.host.deadline = max(session.host.deadline, began + int(limit))
         if self.failures:
             self.status = min(len(self.failures), 255)
-            self.voice.error(f"{len(self.failures)} health checks failed.")
+            self.log.error(f"{len(self.failures)} health checks failed.")
 
     async def _ours(self, lines: list[conf.ConfLine]) -> list[str]:
         variables, commands = self.session.variables, []
         hostname, external = variables.get("HOSTNAME"), "NHC_MCHECK_DELIM[0]" in variables.values
         if not any(conf.is_check(line.command) for line in lines):  # it may have been cut short
-            self.voice.warning(f"{variables.get('CONFFILE')} holds no check, so the node is not resumed")
+            self.log.warning(f"{variables.get('CONFFILE')} holds no check, so the node is not resumed")
             self.conclusive = False
         for line in lines:
             if not line.command:
-                self.voice.warning(f"line {line.number} has no `target ||`, and is skipped:  {line.target}")
+                self.log.warning(f"line {line.number} has no `target ||`, and is skipped:  {line.target}")
                 continue
             try:
                 if external:
@@ -81,7 +81,7 @@ class Run:
                 else:
                     ours = match.matches(hostname, line.target)
             except BadInput as error:
-                self.voice.warning(f"line {line.number} is skipped:  {error}")
+                self.log.warning(f"line {line.number} is skipped:  {error}")
             else:
                 commands += [line.command] * ours
         return commands
@@ -91,7 +91,7 @@ class Run:
         result = await self.session.run(command)
         every = self.session.variables.is_on("NHC_CHECK_ALL")
         for warning in (*result.warnings, *(f"cannot tell:  {doubt}" for doubt in result.doubts)):
-            self.voice.warning(warning)
+            self.log.warning(warning)
         self.conclusive &= not result.doubts
         if result.exited and not result.failures:
             self.status, self.conclusive = result.status % 256, False
@@ -101,9 +101,9 @@ class Run:
             ending = f"returned {result.status}"
             failure = Failure(Message(f"Check {command} {ending}", f"Check {program} {ending}"), result.status)
             if every:
-                self.voice.warning(f"{failure.message}, which with NHC_CHECK_ALL is no failure")
+                self.log.warning(f"{failure.message}, which with NHC_CHECK_ALL is no failure")
             else:
-                self.voice.log(f"Node Health Check failed.  {failure.message}")
+                self.log.info(f"Node Health Check failed.  {failure.message}")
                 result.failures.append(failure)
         for failure in result.failures[: None if every else 1]:
             self._fail(failure)
@@ -114,4 +114,4 @@ class Run:
         if self.session.variables.is_on("MARK_OFFLINE") and not self.reason:
             self.reason = failure.message.public
         self.status = failure.status
-        self.voice.error(f"Health check failed:  {failure.message}")
+        self.log.error(f"Health check failed:  {failure.message}")

@@ -17,9 +17,9 @@ async def check_ps_unauth_users(call: BuiltinCall) -> None:
 
 async def check_ps_userproc_lineage(call: BuiltinCall) -> None:
     if not (pattern := call.variables.get("RM_DAEMON_MATCH")):
-        if (manager := await _manager(call)) not in site.MANAGERS:
+        if (manager := await _find_manager(call)) not in site.JOB_DAEMONS:
             raise Unreadable(Message("no resource manager was found"))
-        pattern = rf"/\b({site.MANAGERS[manager].daemons})\b/"
+        pattern = rf"/\b({site.JOB_DAEMONS[manager]})\b/"
     owners, actions = await _suspects(call)
     (lines, stuck), stats, test = await ps.titles(call.host), await ps.stats(call.host), match.compiled(pattern)
     daemons = set(filter(test, set(lines.values())))
@@ -63,20 +63,19 @@ async def _report(call: BuiltinCall, actions: list[str], owners: dict[int, int],
     await acting.follow(call, actions, findings)
 
 
-async def _manager(call: BuiltinCall) -> str:
+async def _find_manager(call: BuiltinCall) -> str | None:
     if given := call.variables.get("NHC_RM"):
         return given
-    for name, manager in site.MANAGERS.items():
-        for program in manager.programs:
-            if await call.host.which(program, call.variables.get("PATH", PATH)):
-                return name
-    return ""
+    for program, name in site.MANAGER_BY_PROGRAM.items():
+        if await call.host.which(program, call.variables.get("PATH", PATH)):
+            return name
+    return None
 
 
 async def _job_owners(call: BuiltinCall) -> set[int]:
     """By number, which needs no name service."""
     doubt = "it is not known whose jobs run here"
-    if await _manager(call) != "slurm":
+    if await _find_manager(call) != "slurm":
         raise Unreadable(Message(f"{doubt}: only Slurm can be asked; try check_ps_userproc_lineage"))
     squeue, node = call.variables.get("SLURM_SQUEUE", "squeue"), call.variables.get("HOSTNAME_S")
     # Its own variables, such as SQUEUE_USERS, would hide jobs.
