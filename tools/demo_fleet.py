@@ -53,7 +53,7 @@ def fault(code, minutes=0, severity="critical"):
 
 
 class Node:
-    """It speaks the agents' protocol, and judges nothing."""
+    """A simulated node. It speaks the agents' protocol, and runs no check."""
 
     def __init__(self, name, clique=""):
         self.name, self.fault, self.planned, self.wants, self.dies = name, None, None, "", False
@@ -149,8 +149,8 @@ async def weather(nodes):
         node.mend()
 
 
-def invent_the_past(state_dir, size):
-    """The only thing that does not go through the protocol: a hub samples only the present."""
+def write_past_samples(state_dir, size):
+    """Writes a past into the hub's store. The protocol can't, since a hub samples only the present."""
     rows, out, now = [], 6, time.time() // 300 * 300
     for back in range(28 * 288, 0, -1):
         out = min(11, max(2, out + dice.choice((-1, 0, 0, 0, 0, 1))))
@@ -161,7 +161,7 @@ def invent_the_past(state_dir, size):
 
 
 async def tunnel(path, reader, writer):
-    """What `ssh -L` does for a real hub's socket."""
+    """Forwards a TCP connection to the hub's socket, as `ssh -L` does."""
 
     async def copy(source, sink):
         with contextlib.suppress(OSError), contextlib.closing(sink):
@@ -186,7 +186,7 @@ async def play(folder, port, browser):
     while not socket.exists():
         if (await asyncio.wait([hub], timeout=0.05))[0]:
             return hub.result()
-    invent_the_past(folder, len(nodes))
+    write_past_samples(folder, len(nodes))
     tasks = [asyncio.create_task(node.attend(Endpoint(str(socket)), hub)) for node in nodes]
     changing = asyncio.create_task(weather(nodes))
     address = f"http://127.0.0.1:{door.sockets[0].getsockname()[1]}/"

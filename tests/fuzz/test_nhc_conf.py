@@ -30,7 +30,7 @@ SYNTAX = [*"\\'\"`$(){}[]|#!*/-=. ", "||", "\\\n", "\u201c", "\udcff"]
 
 def test_the_undamaged_lines_convert(tmp_path):
     (file := tmp_path / "site.conf").write_text("\n".join([*LINES, ""]))
-    assert tomllib.loads(convert.convert(lint.Source.read(file, tmp_path / "scripts")))["checks"]
+    assert tomllib.loads(convert.convert(lint.LintSource.read(file, tmp_path / "scripts")))["checks"]
 
 
 @seeded(60)
@@ -38,7 +38,7 @@ def test_the_undamaged_lines_convert(tmp_path):
 def test_a_damaged_file_is_refused_or_converts_to_a_configuration_that_loads(tmp_path, lines):
     old, new = tmp_path / "site.conf", tmp_path / "nodevet.toml"
     old.write_text("\n".join([*lines, ""]), errors="surrogateescape")
-    if source := tried(lint.Source.read, old, tmp_path / "scripts"):
+    if source := tried(lint.LintSource.read, old, tmp_path / "scripts"):
         assert all(problem.message.isprintable() for problem in lint.problems(source))
         if text := tried(convert.convert, source):
             new.write_text(text)
@@ -57,7 +57,7 @@ def test_a_match_string_is_refused_or_negates(pattern, text):
 @given(soup(["1", "0x", "f", ".5", "k", "GB", "i", "%", "e"], 4))
 def test_an_amount_is_refused_or_can_be_spelt(text):
     tried(amounts.percent, text)
-    for parse, spell in ((amounts.size, amounts.spell_size), (amounts.count, amounts.spell_count)):
+    for parse, spell in ((amounts.size, amounts.format_size), (amounts.count, amounts.format_count)):
         if (value := tried(parse, text)) is not None:
             assert spell(value)[0].isdigit()
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from nodevet.host import Host
-from nodevet.nhc.session import NhcSession, first_variables
+from nodevet.nhc.session import NhcSession, initial_variables
 from nodevet.nhc.site import Scripts
 
 
@@ -13,7 +13,7 @@ def nhc(machine):
 
     def run(line, *, acts=False, root=machine.root, seconds=10, **values):
         async def once():
-            host, variables = Host(root), first_variables("gpu017.example.org")
+            host, variables = Host(root), initial_variables("gpu017.example.org")
             variables.set({"TIMEOUT": "30", **values}, export=True)
             session = NhcSession(host.within(seconds), variables, acts=acts, output=print)
             session.load(Scripts())

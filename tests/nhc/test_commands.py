@@ -30,7 +30,7 @@ def test_the_lines_can_be_kept(nhc):
 def test_output_beyond_the_limit_is_no_verdict(nhc, monkeypatch):
     monkeypatch.setattr("nodevet.nhc.builtins.commands.MAX_OUTPUT", 100)
     result = nhc("check_cmd_output -m 999 seq 999")
-    assert result.doubts
+    assert result.unknowns
     assert not result.failures
 
 

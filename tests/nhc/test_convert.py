@@ -9,7 +9,7 @@ from nodevet.agent import settings
 from nodevet.errors import BadInput
 from nodevet.nhc import conf
 from nodevet.nhc.convert import convert
-from nodevet.nhc.lint import Source
+from nodevet.nhc.lint import LintSource
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def converted(tmp_path):
 
     def run(text, **options):
         (tmp_path / "site.conf").write_bytes(text.encode(errors="surrogateescape"))
-        (tmp_path / "out.toml").write_text(toml := convert(Source.read(tmp_path / "site.conf"), **options))
+        (tmp_path / "out.toml").write_text(toml := convert(LintSource.read(tmp_path / "site.conf"), **options))
         settings.load(tmp_path / "out.toml")
         return tomllib.loads(toml).get("checks", {})
 

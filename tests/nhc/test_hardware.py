@@ -59,7 +59,7 @@ def test_with_no_physical_id_each_processor_is_a_socket(nhc, machine):
 def test_what_cannot_be_read_is_no_value(nhc, machine):
     machine.write("/proc/meminfo", "")
     result = nhc("check_hw_physmem 1 1t")
-    assert result.doubts and not result.failures
+    assert result.unknowns and not result.failures
 
 
 def test_the_shell_sees_the_hardware(nhc):
@@ -108,4 +108,4 @@ def test_dmi(nhc, tmp_path, line, expected):
 
 def test_no_dmidecode_is_not_a_broken_node(nhc, tmp_path):
     result = nhc("check_dmi_data_match x", PATH=str(tmp_path))
-    assert result.doubts and not result.failures
+    assert result.unknowns and not result.failures

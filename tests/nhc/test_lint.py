@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from nodevet.nhc.lint import Source, problems
+from nodevet.nhc.lint import LintSource, problems
 
 MISTAKES = r"""
 no-target | FOO=bar
@@ -98,7 +98,7 @@ def lint(tmp_path):
 
     def run(text):
         (tmp_path / "site.conf").write_bytes(text.encode())
-        return [(each.line, each.code) for each in problems(Source.read(tmp_path / "site.conf"))]
+        return [(each.line, each.code) for each in problems(LintSource.read(tmp_path / "site.conf"))]
 
     return run
 

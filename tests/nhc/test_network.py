@@ -13,7 +13,7 @@ def test_ping_has_nhcs_defaults(nhc, tmp_path):
     [failure] = nhc("check_net_ping -c 3 up down", PATH=str(tmp_path)).failures
     assert failure.message == "check_net_ping:  No response received from down"
     ping.unlink()
-    assert nhc("check_net_ping up", PATH=str(tmp_path)).doubts
+    assert nhc("check_net_ping up", PATH=str(tmp_path)).unknowns
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_sockets_in_either_spelling(nhc, flags, found):
     with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
         flags = flags.format(uid=os.geteuid(), name=Path("/proc/self/comm").read_text().strip())
         result = nhc(f"check_net_socket -l 127.0.0.1:{server.getsockname()[1]} {flags}", root=ROOT)
-    assert (not result.failures and not result.doubts) == found
+    assert (not result.failures and not result.unknowns) == found
 
 
 def test_unwanted_sockets_are_counted(nhc, machine):

@@ -52,7 +52,7 @@ def show(machine, pid):
 
 
 def said(result):
-    return [each.message.partition(":  ")[2] for each in result.failures] + result.doubts
+    return [each.message.partition(":  ")[2] for each in result.failures] + result.unknowns
 
 
 def program(folder, name, text):
@@ -123,7 +123,7 @@ def test_stuck_command_lines_fail_no_other_check(nhc, add, machine):
     add(40, "/sbin/slurmd -D")
     result = nhc("check_ps_daemon slurmd alice -D; check_ps_service python; check_ps_daemon 'python a.py'")
     assert not result.failures
-    assert result.doubts == ["check_ps_daemon:  the command line of python (10) cannot be read in time"]
+    assert result.unknowns == ["check_ps_daemon:  the command line of python (10) cannot be read in time"]
 
 
 def test_arrays_are_indexed_by_pid(nhc, add):
@@ -178,7 +178,7 @@ def test_users_without_a_job(nhc, add, tmp_path):
     assert not said(run("true", "-n bob,alice"))
     result = run("echo no controller >&2; exit 1", "kill die")
     assert (result.failures, result.warnings) == ([], [])
-    assert result.doubts[0].endswith("no controller")
+    assert result.unknowns[0].endswith("no controller")
 
 
 def test_lineage(nhc, add):

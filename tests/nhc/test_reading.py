@@ -29,7 +29,7 @@ def test_a_file_as_people_save_it(tmp_path):
 @given(st.text("ab =#'\"$*!,{}~\\;-", max_size=12))
 def test_a_plain_line_has_the_words_that_bash_finds(text):
     if words := conf.plain_words(f"x {text}"):
-        assert bash(f"printf '%s\\n' x {text}").stdout.split("\n")[:-1] == words
+        assert bash(f"printf '%s\\n' x {text}").stdout.split("\n")[:-1] == [*words]
 
 
 def test_globs_and_regexes_match_as_in_bash():
@@ -83,4 +83,4 @@ def test_sizes():
         3 << 19,
         1 << 20,
     ]
-    assert [amounts.spell_size(kb) for kb in (0, 2 << 20, 1536 << 10, 1100 << 10)] == ["0kB", "2GB", "1536MB", "1GB"]
+    assert [amounts.format_size(kb) for kb in (0, 2 << 20, 1536 << 10, 1100 << 10)] == ["0kB", "2GB", "1536MB", "1GB"]

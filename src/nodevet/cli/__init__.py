@@ -31,7 +31,7 @@ def main() -> None:
 
 
 def _load(module: str) -> None:
-    """Modules are no garbage. Searching them for it, as they load and again at exit, is a sixth of a short command."""
+    """Imports a module with the garbage collector off. Its searches, then and at exit, are a sixth of a short run."""
     gc.disable()
     __import__(module)
     gc.freeze()
@@ -41,7 +41,7 @@ def _load(module: str) -> None:
 def parse(
     args: list[str], valued: tuple[str, ...], flags: tuple[str, ...] = ()
 ) -> tuple[dict[str, list[str]], list[str]] | None:
-    """The options, and the words after them or after `--`. None if there is anything unusual."""
+    """Splits arguments into options, and the words after them or after `--`. None if anything is unusual."""
     options: dict[str, list[str]] = {}
     words = iter(args)
     for word in words:

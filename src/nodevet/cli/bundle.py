@@ -61,16 +61,11 @@ def _summary(verdict: Verdict) -> str:
         f"nodevet {__version__}, Linux {platform.release()}",
     ]
     for fault in verdict.faults:
-        lines += [
-            "",
-            f"{fault.severity} {fault.code} on {fault.subject} since {output.when(fault.since)}",
-            fault.message,
-        ]
-        lines += [f"remedy: {fault.remedy}", *fault.evidence.splitlines()]
+        heading = f"{fault.severity} {fault.code} on {fault.subject} since {output.when(fault.since)}"
+        lines += ["", heading, fault.message, f"remedy: {fault.remedy}", *fault.evidence.splitlines()]
     lines.append("")
     for gpu in verdict.gpus:
         facts = {"UUID": gpu.uuid, "product": gpu.product, "serial": gpu.serial, "slot": gpu.slot, "VBIOS": gpu.vbios}
-        lines.append(
-            ", ".join([f"{gpu.subject} is {gpu.state}", *(f"{name} {fact}" for name, fact in facts.items() if fact)])
-        )
+        known = [f"{name} {fact}" for name, fact in facts.items() if fact]
+        lines.append(", ".join([f"{gpu.subject} is {gpu.state}", *known]))
     return "\n".join([*lines, ""])

@@ -29,9 +29,9 @@ def fast(args: list[str], name: str = "nhc") -> int:
 
 def _lint(path: Path, scripts: Path, *, as_json: bool) -> int:
     from nodevet.cli import output
-    from nodevet.nhc.lint import Source, problems
+    from nodevet.nhc.lint import LintSource, problems
 
-    found, file = problems(Source.read(path, scripts)), one_line(str(path), 4096)
+    found, file = problems(LintSource.read(path, scripts)), one_line(str(path), 4096)
     if as_json:
         output.json([{"file": file, "line": each.line, "code": each.code, "message": each.message} for each in found])
     else:

@@ -45,10 +45,10 @@ def init(root: Path | None, systemd: bool, hub: bool, completion: str | None, fr
         return
     if from_nhc:
         from nodevet.nhc.convert import convert
-        from nodevet.nhc.lint import Source
+        from nodevet.nhc.lint import LintSource
 
         short, agent = "." not in socket.gethostname(), {"root": str(root)} if root else {}
-        sys.stdout.buffer.write(convert(Source.read(from_nhc), short_names=short, agent=agent).encode())
+        sys.stdout.buffer.write(convert(LintSource.read(from_nhc), short_names=short, agent=agent).encode())
         return
     if systemd:
         output.say(_unit("hub/nodevet-hub.service", "hub") if hub else _unit("agent/nodevet.service", "serve"))
@@ -83,5 +83,5 @@ def _key(name: str) -> str:
 
 
 def _toml(value: object) -> str:
-    """JSON spells strings, numbers, booleans and lists as TOML does."""
+    """A value in TOML, which writes strings, numbers, booleans and lists as JSON does."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

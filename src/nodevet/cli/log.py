@@ -18,7 +18,7 @@ EXIT_WAIT = 1.0  # seconds that the last lines get
 
 
 def start_log(debug: bool) -> None:
-    """Replaces `sys.stderr`, so that a warning or a last error message can't block either."""
+    """Starts logging. It replaces `sys.stderr`, so that a warning or a last error message can't block either."""
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     layout = f"{stamp}%(levelname)s %(message)s"
     if sys.stderr:  # else it is closed, and its number may go to any file

@@ -18,6 +18,8 @@ Command = Callable[..., Any]
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in recent releases
+    """An option's type whose text one of our own functions parses."""
+
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name = name
         self._parse = parse
@@ -74,9 +76,8 @@ def with_client(command: Command) -> Command:
         tls = Tls(*files) if all(files) else None
         if where.host and not tls:
             tls = client_tls(config)
-        with Client(
-            str(where) if where.host else f"unix://{where}", tls=tls, timeout=timeout or gate.QUICK_TIMEOUT
-        ) as client:
+        address = str(where) if where.host else f"unix://{where}"
+        with Client(address, tls=tls, timeout=timeout or gate.QUICK_TIMEOUT) as client:
             return command(client, **others)
 
     return connected

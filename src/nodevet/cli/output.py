@@ -1,4 +1,4 @@
-"""Tables on a terminal, plain lines in a pipe, JSON on request. Foreign text is never markup."""
+"""Prints tables on a terminal, plain lines in a pipe, and JSON on request. Text is never read as markup."""
 
 import contextlib
 import sys
@@ -75,9 +75,8 @@ def progress(names: Sequence[str]) -> Iterator[Callable[[str], None]]:
 
         def finished(name: str) -> None:
             left.remove(name)
-            bar.update(
-                task, description=f"{len(names) - len(left)} of {len(names)} done; waiting for {', '.join(left[:4])}"
-            )
+            done = len(names) - len(left)
+            bar.update(task, description=f"{done} of {len(names)} done; waiting for {', '.join(left[:4])}")
 
         yield finished
 
@@ -93,7 +92,7 @@ def headline(verdict: Verdict) -> str:
 
 
 def verdict(verdict: Verdict, *, stored: bool = True) -> None:
-    """The checks first, so that the answer is what stays on the screen."""
+    """Prints a verdict. The checks come first, so that the answer is what stays on the screen."""
     rows = [(c.name, c.outcome, f"{c.duration_ms:.0f} ms", c.message) for c in verdict.checks]
     table(("CHECK", "OUTCOME", "TOOK", "MESSAGE"), rows)
     if verdict.gpus:
@@ -102,7 +101,7 @@ def verdict(verdict: Verdict, *, stored: bool = True) -> None:
         table(("GPU", "SUBJECT", "STATE", "UUID"), gpus)
     for fault in verdict.faults:
         say()
-        table((), _facts(fault, stored))
+        table((), _fault_rows(fault, stored))
     for silence in verdict.silences:
         why = silence.reason and f": {silence.reason}"
         say(f"\n{silence.check} is silenced until {when(silence.until)} by {silence.by}{why}")
@@ -119,7 +118,7 @@ def verdict(verdict: Verdict, *, stored: bool = True) -> None:
     _highlight(headline(verdict), verdict.state)
 
 
-def _facts(fault: Fault, stored: bool) -> list[tuple[str, str]]:
+def _fault_rows(fault: Fault, stored: bool) -> list[tuple[str, str]]:
     marks = [mark for mark in ("shared", "observed", "silenced") if getattr(fault, mark)]
     age = Duration(max(0, int((datetime.now(UTC) - fault.since).total_seconds())))
     facts = [
@@ -150,11 +149,10 @@ def verdict_line(verdict: Verdict) -> None:
 
 def event_row(event: Event) -> tuple[str, ...]:
     about = " ".join(filter(None, (event.check, event.subject, event.code)))
+    has_remedy = event.remedy is not Remedy.NONE and event.type not in ("cleared", "retired")
     notes = [
         event.severity if event.type in ("opened", "changed") else "",
-        f"remedy {event.remedy}"
-        if event.remedy is not Remedy.NONE and event.type not in ("cleared", "retired")
-        else "",
+        f"remedy {event.remedy}" if has_remedy else "",
         "observed" if event.observed else "",
         f"by {event.by}" if event.by != "agent" else "",
     ]
@@ -167,7 +165,7 @@ def events(events: Sequence[Event]) -> None:
 
 
 def change(change: "Change", as_json: bool) -> None:
-    """What an operator's command did, and where that leaves the node."""
+    """Prints what an operator's command did, and where that leaves the node."""
     if as_json:
         json(change)
         return

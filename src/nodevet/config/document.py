@@ -10,7 +10,6 @@ from typing import Any, Self
 from nodevet.config import files
 from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
-from nodevet.runtime.text import decode_text
 
 AGENT_TABLES = ("agent", "checks", "tls", "metrics", "repair", "fleet", "notify")
 DEFAULT_FILE = Path("/etc/nodevet/nodevet.toml")
@@ -72,7 +71,7 @@ class Document(Table):
 
     @classmethod
     def load(cls, file: Path | None, *, trusted: bool = True) -> Self:
-        """With `trusted`, root refuses files that another user can write: they name commands to run."""
+        """Reads the files. With `trusted`, root refuses those that another user can write: they name commands."""
         document = cls()
         try:
             document.files = _paths(file)
@@ -82,8 +81,8 @@ class Document(Table):
                 for key, value in read_toml(path).items():
                     document.merge({normal(key): value}, path)
         except OSError as error:
-            culprit = error.filename or (file or DEFAULT_FILE).absolute()
-            raise BadInput(f"{culprit}: cannot read the configuration: {error.strerror}") from None
+            unreadable = error.filename or (file or DEFAULT_FILE).absolute()
+            raise BadInput(f"{unreadable}: cannot read the configuration: {error.strerror}") from None
         return document
 
     @classmethod
@@ -94,7 +93,7 @@ class Document(Table):
             paths = _paths(file)
         for path in paths:
             with contextlib.suppress(OSError, BadInput):
-                for key, value in () if _find_refusal(path, trusted) else _sound_lines(_text(path)):
+                for key, value in () if _find_refusal(path, trusted) else _valid_lines(_read_text(path)):
                     document.merge({normal(key): value}, path)
         return document
 
@@ -110,7 +109,7 @@ def _find_refusal(path: Path, trusted: bool) -> str | None:
     return find_trust_problem(str(path)) if trusted and os.geteuid() == 0 else None
 
 
-def _sound_lines(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _valid_lines(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each line that is valid on its own, as a table under its heading."""
     heading = ""
     for line in text.splitlines():
@@ -126,7 +125,7 @@ def normal(key: str) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = _text(path)
+    text = _read_text(path)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -134,12 +133,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise BadInput(f"{path}: not valid TOML: {error}{hint if 'twice' not in str(error) else ''}") from None
 
 
-def _text(path: Path) -> str:
-    data = files.read(path)
+def _read_text(path: Path) -> str:
     try:
-        text = decode_text(data)
+        return files.read_text(path).replace("\xa0", " ")  # a no-break space comes with text from a web page
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
-    # A no-break space comes with text that was copied from a web page.
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")

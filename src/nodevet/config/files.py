@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nodevet.config.trust import COPY
 from nodevet.errors import BadInput
+from nodevet.runtime.text import decode_text
 
 MAX_BYTES = 1 << 20
 Contents = dict[str, bytes]  # by absolute path
@@ -17,7 +18,7 @@ _RECORD = ContextVar[Contents | None]("record", default=None)
 
 @contextlib.contextmanager
 def recording(copy: Contents | None = None) -> Iterator[Contents]:
-    """Gives all that is read meanwhile. With a `copy`, its files are read in place of the disk's."""
+    """Collects every file that is read meanwhile. With a `copy`, its files are read in place of the disk's."""
     contents: Contents = {}
     tokens = COPY.set(copy), _RECORD.set(contents)
     try:
@@ -32,7 +33,7 @@ def from_copy() -> bool:
 
 
 def read(path: Path) -> bytes:
-    """Raises `OSError`, or `BadInput` for a file that is too large."""
+    """A file's content. Raises `OSError`, or `BadInput` for a file that is too large."""
     name, copy = os.path.abspath(path), COPY.get()
     if copy is None:
         with path.open("rb") as file:
@@ -48,8 +49,13 @@ def read(path: Path) -> bytes:
     return data
 
 
+def read_text(path: Path, errors: str = "strict") -> str:
+    """A file's text, with any system's line ends as newlines. It also raises `UnicodeDecodeError`."""
+    return decode_text(read(path), errors).replace("\r\n", "\n").replace("\r", "\n")
+
+
 def exists(path: Path) -> bool:
-    """Also true of a link that leads nowhere."""
+    """Whether the name exists, even as a link that leads nowhere."""
     return os.path.lexists(path) if (copy := COPY.get()) is None else os.path.abspath(path) in copy
 
 
@@ -58,7 +64,7 @@ def is_file(path: Path) -> bool:
 
 
 def names_in(folder: Path) -> list[str]:
-    """In order; none if there is no such folder."""
+    """The folder's names in order, or none if there is no such folder."""
     if (copy := COPY.get()) is None:
         return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
     return sorted(os.path.basename(name) for name in copy if os.path.dirname(name) == os.path.abspath(folder))

@@ -1,5 +1,3 @@
-"""A Unix group, as the configuration names it."""
-
 import grp
 from typing import Self
 

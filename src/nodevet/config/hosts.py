@@ -10,13 +10,14 @@ from ClusterShell.NodeUtils import GroupResolver, GroupSource
 from ClusterShell.RangeSet import RangeSet, RangeSetException
 
 from nodevet.errors import BadInput
+from nodevet.runtime.text import decode_text
 
 MAX_HOSTS = 200_000
 
 
 def parse(text: str, node: str = "") -> NodeSet:
-    """ClusterShell's syntax without its groups. `*` and `?` select from `node` alone. It is slow for a long list."""
-    text = _checked(text)
+    """Parses ClusterShell's syntax, without groups. `*` and `?` select from `node` alone. A long list is slow."""
+    text = _normalize(text)
     try:
         if odd := re.search(r"[^\w.,*?!&^\[\]-]", re.sub(r"\[.*?\]", "", text)):
             raise ValueError(f"{odd[0]!r} has no meaning in one")
@@ -33,24 +34,23 @@ def includes(text: str, node: str) -> bool:
     parse(text)
     if ".*" in text:
         raise BadInput("not a host list such as gpu[001-064] or gpu*: it is no regular expression, so write * for .*")
-    for operator, term in re.findall(r"([,!&^]?)((?:\[.*?\]|[^,!&^])+)", _checked(text)):
+    for operator, term in re.findall(r"([,!&^]?)((?:\[.*?\]|[^,!&^])+)", _normalize(text)):
         fits = any(name in parse(term, name) for name in names if "." in term or "." not in name)
         found = {"!": found and not fits, "&": found and fits, "^": found != fits}.get(operator, found or fits)
     return found
 
 
 def expand(text: str) -> list[str]:
-    """Only names, ranges and commas, in time that is linear in the result."""
+    """The names in a list of only names, ranges and commas, in time that is linear in the result."""
     names: list[str] = []
-    text = _checked(text)
+    text = _normalize(text)
     items = re.findall(r"(?:[\w.-]|\[[^\[\]]+\])+", text, re.ASCII)
     try:
         if ",".join(items) != re.sub(",+", ",", text) or any(len(re.sub(r"\[.*?\]", "", i)) > 253 for i in items):
             raise ValueError("it may have only names, ranges in brackets, and commas")
         for item in items:
-            parts = [
-                [*RangeSet(part).striter()] if n % 2 else [part] for n, part in enumerate(re.split(r"[\[\]]", item))
-            ]
+            pieces = re.split(r"[\[\]]", item)  # every second one is a range
+            parts = [[*RangeSet(piece).striter()] if n % 2 else [piece] for n, piece in enumerate(pieces)]
             if len(names) + math.prod(map(len, parts)) > MAX_HOSTS or len(parts) > 9:
                 raise ValueError(f"it may hold at most {MAX_HOSTS:,} nodes, and a name four ranges")
             names += map("".join, itertools.product(*parts))
@@ -59,9 +59,10 @@ def expand(text: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _checked(text: str) -> str:
-    """In lower case. Spaces and line ends separate too."""
-    text = re.sub(r"[\s,]+", ",", text.lower().lstrip("\ufeff")).strip(",")
+def _normalize(text: str) -> str:
+    """The list in lower case, with commas for spaces and line ends. Raises `BadInput` if its ranges are too large."""
+    text = decode_text(text.encode(errors="surrogatepass"), "replace")  # `$(cat FILE)` keeps a byte order mark
+    text = re.sub(r"[\s,]+", ",", text.lower()).strip(",")
     ranges = ",".join(re.findall(r"\[([^\[\]]*)", text))
     if re.search(r"[^0-9,/-]|[0-9]{13}", ranges):
         raise BadInput("not a host list such as gpu[001-064]: brackets may hold only numbers of up to 12 digits")
@@ -71,7 +72,7 @@ def _checked(text: str) -> str:
 
 
 def fold(names: Iterable[str]) -> str:
-    """Only the last number of a name is folded: folding several at once takes minutes for a large fleet."""
+    """Folds names into a host list, by their last number only: folding several takes minutes for a large fleet."""
     numbers: dict[tuple[str, str], list[str]] = {}
     for name in names:
         match = re.fullmatch(r"(.*\D|)(\d{1,12})(\D*)", name, re.ASCII)

@@ -31,11 +31,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def decode(table: Table, into: type[Options], *, ignore: Iterable[str] = ()) -> Options:
-    """A type with a `parse` class method reads its own values. A relative `Path` starts at its file's folder."""
+    """Builds the struct. A type with a `parse` class method reads its own values; a `Path` starts at its file."""
     fields = {field.name: field for field in msgspec.structs.fields(into)}
     known = {*fields, *ignore}
-    for stranger in table.strangers(known):
-        raise table.error(stranger, f"unknown key; {suggest(stranger, known)}")
+    for unknown in table.strangers(known):
+        raise table.error(unknown, f"unknown key; {suggest(unknown, known)}")
     values = {}
     for name, field in fields.items():
         if (key := table.find(name)) is not None:

@@ -24,7 +24,7 @@ _LONGEST = 3650 * 86400
 
 
 class Duration(float):
-    """Seconds."""
+    """A length of time in seconds, written like `1h30m`."""
 
     @classmethod
     def parse(cls, value: object) -> Self:
@@ -51,7 +51,7 @@ class Duration(float):
 
 
 class Size(int):
-    """Bytes. `GB` is decimal; `GiB` and `G` are binary, as in `df -h`."""
+    """A number of bytes. `GB` is decimal; `GiB` and `G` are binary, as in `df -h`."""
 
     @classmethod
     def parse(cls, value: object) -> Self:
@@ -96,7 +96,7 @@ class Amount:
 
 
 def parse_time(text: str, now: datetime, *, ahead: bool = False) -> datetime:
-    """A moment. A duration counts back from `now`, or forward with `ahead`. A time with no zone is local."""
+    """Parses a time. A duration counts back from `now`, or forward with `ahead`. A time with no zone is local."""
     word = " ".join(text.lower().split())
     today = now.astimezone().date()
     days = {"yesterday": -1, "today": 0, "tomorrow": 1}

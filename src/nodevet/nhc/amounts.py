@@ -1,4 +1,4 @@
-"""Numbers, sizes and counts as NHC spells them."""
+"""Parses and formats numbers, sizes and counts as NHC writes them."""
 
 import re
 from fractions import Fraction
@@ -10,7 +10,7 @@ _AMOUNT = re.compile(r"(0x[0-9a-f]{1,16}|\d{1,20}(?:\.\d{1,9})?)\s*([kmgtpe]?)(i
 
 
 def number(text: str) -> int:
-    """As the shell reads it: a leading 0 is octal, and 0x hex."""
+    """Parses an integer as the shell does: a leading 0 is octal, and 0x hex."""
     word = text.strip().lower()
     try:
         return int(word, 16 if word.startswith("0x") else 8 if word.startswith("0") else 10)
@@ -19,7 +19,7 @@ def number(text: str) -> int:
 
 
 def size(text: str) -> int:
-    """In kB, which is also what a bare number means."""
+    """Parses a size into kB, which is also what a bare number means."""
     value, power = _split(text, "a size such as 512MB")
     return int(value * 1024 ** max(0, power - 1))
 
@@ -30,16 +30,16 @@ def count(text: str) -> int:
 
 
 def percent(text: str) -> int | None:
-    """None if it is no percentage."""
+    """Parses a whole percentage. Gives None if the text is no percentage."""
     return number(text.strip()[:-1]) if text.strip().endswith("%") else None
 
 
-def spell_size(kb: int) -> str:
-    return _shortened(kb, 1024, [f"{letter.upper() if letter != 'k' else letter}B" for letter in _LETTERS])
+def format_size(kb: int) -> str:
+    return _shortened(kb, 1024, ["kB", "MB", "GB", "TB", "PB", "EB"])
 
 
-def spell_count(value: int) -> str:
-    return _shortened(value, 1000, ["", *(letter.upper() if letter != "k" else letter for letter in _LETTERS)])
+def format_count(value: int) -> str:
+    return _shortened(value, 1000, ["", "k", "M", "G", "T", "P", "E"])
 
 
 def _split(text: str, what: str) -> tuple[Fraction, int]:
@@ -50,7 +50,7 @@ def _split(text: str, what: str) -> tuple[Fraction, int]:
 
 
 def _shortened(value: int, step: int, units: list[str]) -> str:
-    """Only while that rounds away no more than about a tenth of the larger unit."""
+    """Formats in the largest unit that rounds away no more than about a tenth of itself."""
     while value >= step and units[1:] and not 10 < value % step * 100 // step < 90:
         value, units = (value + step // 2) // step, units[1:]
     return f"{value}{units[0]}"

@@ -17,7 +17,7 @@ from nodevet.nhc.call import PATH
 from nodevet.nhc.invocation import NOT_INHERITED, Invocation, fill_defaults
 from nodevet.nhc.log import NhcLog
 from nodevet.nhc.marking import MarkInSlurm, mark_node
-from nodevet.nhc.session import NhcSession, first_variables
+from nodevet.nhc.session import NhcSession, initial_variables
 from nodevet.nhc.standalone import StandaloneRun
 from nodevet.runtime.files import write_atomically
 
@@ -34,7 +34,7 @@ def run_command(invocation: Invocation, mark_in_slurm: MarkInSlurm) -> int:
 
 
 async def _run(invocation: Invocation, mark_in_slurm: MarkInSlurm) -> int:
-    host, variables = Host(), first_variables(os.uname().nodename)
+    host, variables = Host(), initial_variables(os.uname().nodename)
     log = NhcLog(variables)
     session = NhcSession(host.within(SETUP_WITHIN), variables, acts=True, output=log.write)
     session.syslog = log.syslog
@@ -44,14 +44,14 @@ async def _run(invocation: Invocation, mark_in_slurm: MarkInSlurm) -> int:
             # `LOGFILE='>>/x 2>&1'` arrives without its quotes.
             key, _, value = word.partition("=")
             is_shell = "$" in value or value.startswith(("'", '"', "("))
-            session.prepare(word if is_shell else f"{key}={shlex.quote(value)}")
+            session.defer(word if is_shell else f"{key}={shlex.quote(value)}")
         if file := site.sysconfig(variables.get("NAME")):
             for statement in site.statements(conf.read(file)):
-                session.prepare(statement)
-        await session.settle()
+                session.defer(statement)
+        await session.run_deferred()
         fill_defaults(variables)
         if "x" in invocation.flags:
-            session.prepare("set -x")
+            session.defer("set -x")
         if variables.get("EVAL_LINE"):
             await (run := StandaloneRun(session, log)).execute()
             return run.status

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from nodevet.config import files
 from nodevet.errors import BadInput
-from nodevet.runtime.text import decode_text
 
 _QUOTED = r"""'[^']*'|"[^"$`\\]*\""""
 _WORD = rf"""(?:[\w@%+=:,./*?!^\[\]-]|(?<=\S)#|{_QUOTED})+"""
@@ -31,23 +30,23 @@ _GROUPED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\$\{[^}]*\}|(?:\$|(?<==))\((?:
 class ConfLine:
     number: int
     target: str  # all of the line, if it has no `||`
-    command: str  # "" then
+    command: str  # empty if it has no `||`
     raw: str = ""  # as it is written, with its backslashes and blanks
 
 
 def read(path: Path) -> str:
-    """Raises `OSError`, or `BadInput`."""
+    """The text of one of NHC's files. Raises `OSError` or `BadInput`."""
     try:
-        text = decode_text(files.read(path), "surrogateescape")
+        text = files.read_text(path, "surrogateescape")
     except UnicodeDecodeError:
         raise BadInput(f"{path}: is not valid UTF-16; save the file as UTF-8") from None
     if "\0" in text:
         raise BadInput(f"{path}: holds a NUL character, so it is not a text file")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def parse(text: str) -> list[ConfLine]:
-    """Without comments and empty lines. As in NHC, one level of backslashes goes, and runs of blanks collapse."""
+    """The lines, but for comments and empty ones. As in NHC, one level of backslashes goes, and blanks collapse."""
     lines, number = [], 1
     for found in re.finditer(r"(?:[^\\\n]|\\.|\\\Z)*+\n?", text, re.DOTALL):
         raw = found[0].rstrip("\n")
@@ -59,24 +58,20 @@ def parse(text: str) -> list[ConfLine]:
     return lines
 
 
-def plain_words(command: str) -> list[str] | None:
-    """The words, if bash would do no more than remove their quotes; else None."""
-    return None if (words := _plain_words(command)) is None else list(words)
-
-
 @functools.lru_cache(maxsize=4096)  # the agent asks again at each round
-def _plain_words(command: str) -> list[str] | None:
+def plain_words(command: str) -> tuple[str, ...] | None:
+    """The command's words, if bash would do no more than remove their quotes."""
     if not _PLAIN.fullmatch(command):
         return None
-    words = re.findall(rf"(?>{_WORD})|#.*", command, re.DOTALL)
-    return [shlex.split(word)[0] if "'" in word or '"' in word else word for word in words if not word.startswith("#")]
+    words = [word for word in re.findall(rf"(?>{_WORD})|#.*", command, re.DOTALL) if not word.startswith("#")]
+    return tuple(shlex.split(word)[0] if "'" in word or '"' in word else word for word in words)
 
 
 @functools.lru_cache(maxsize=4096)  # each line asks about all the lines that set up for it
 def assignments(command: str) -> tuple[Mapping[str, str], bool] | None:
-    """If it only sets variables to plain text: their values, and whether they are exported."""
-    words = plain_words(command) or []
-    exports = words[:1] == ["export"]
+    """The values that a command sets and whether it exports them, if all it does is set plain text."""
+    words = plain_words(command) or ()
+    exports = words[:1] == ("export",)
     if not words[exports:] or not all(map(_ASSIGNMENT.match, words[exports:])) or command.lstrip()[0] in "'\"":
         return None
     return {word.partition("=")[0]: word.partition("=")[2] for word in words[exports:]}, exports

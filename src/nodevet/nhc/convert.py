@@ -23,20 +23,20 @@ default_checks = false   # NHC had none of them; remove this line to gain them
 # mode = "observe"       # record and show faults, but let all work start"""
 
 
-def convert(source: lint.Source, *, short_names: bool = True, agent: Mapping[str, object] = {}) -> str:
-    """`short_names` is whether the hosts' names lack a domain: only then does `hosts` do what a target did."""
-    notes: dict[int, list[lint.Problem]] = {}
+def convert(source: lint.LintSource, *, short_names: bool = True, agent: Mapping[str, object] = {}) -> str:
+    """The configuration's text. `hosts` can replace a target only with `short_names`: host names with no domain."""
+    notes: dict[int, list[lint.LintProblem]] = {}
     for problem in lint.problems(source):
         notes.setdefault(problem.line, []).append(problem)
     flawed = {number for number, found in notes.items() if any(each.code not in _HARMLESS for each in found)}
     lines = conf.parse(source.text)
-    chosen = _choose(source, lines, flawed, short_names)
+    chosen = _native_checks(source, lines, flawed, short_names)
 
     def remarks(number: int) -> list[str]:
         return [f"Line {number}, {each.code}: {each.message}" for each in notes.pop(number, [])]
 
     out = [*_comment(f"Converted from {source.path.absolute()}."), _HEAD, *_pairs(agent)]
-    kept, idle, names, said = list[str](), list[str](), {"nhc"}, set[str]()
+    kept, skipped, names, said = list[str](), list[str](), {"nhc"}, set[str]()
 
     def once(*texts: str) -> list[str]:
         fresh = [text for text in texts if text and text not in said]
@@ -45,12 +45,12 @@ def convert(source: lint.Source, *, short_names: bool = True, agent: Mapping[str
 
     for line in lines:
         if not line.command:
-            idle += [f"Line {line.number}: {line.target}", *remarks(line.number)]
+            skipped += [f"Line {line.number}: {line.target}", *remarks(line.number)]
         elif line.number in chosen:
             for native in chosen[line.number]:
                 origin = f"Line {line.number}: {line.target} || {line.command}"
                 out += ["", *_comment(origin, *remarks(line.number), *once(*native.remarks))]
-                out += [f"[checks.{_name(native.name, names)}]", *_pairs(native.options)]
+                out += [f"[checks.{_unique_name(native.name, names)}]", *_pairs(native.options)]
         else:
             calls = outline.commands(line.command)
             hints = once(*(natives.NEAREST.get(call.name, "") for call in calls))
@@ -59,7 +59,7 @@ def convert(source: lint.Source, *, short_names: bool = True, agent: Mapping[str
             if any(outline.settings(call).get("MARK_OFFLINE") == "0" for call in calls):
                 hints.append('The agent does not read MARK_OFFLINE; `mode = "observe"` is its counterpart.')
             kept += [f"    {row}" for row in _comment(*remarks(line.number), *hints)]
-            kept.append(f"    {_value(_raw(source, line))},")
+            kept.append(f"    {_toml_value(_raw_line(source, line))},")
     if kept:
         files = {"scripts": str(source.folder), **({"sysconfig": str(source.sysconfig)} if source.sysconfig else {})}
         out += ["", "# What no other kind does in the same way. Each line is a check of its own.", "[checks.nhc]"]
@@ -67,17 +67,17 @@ def convert(source: lint.Source, *, short_names: bool = True, agent: Mapping[str
         out += ["lines = [", *kept, "]"]
     elif not chosen:
         out += ["", "# The file has no check, so with this configuration every node is healthy."]
-    if idle := [*idle, *(text for number in [*notes] for text in remarks(number))]:
-        out += ["", *_comment("What NHC skips is left out. These are the other remarks on the file:", *idle)]
+    if skipped := [*skipped, *(text for number in [*notes] for text in remarks(number))]:
+        out += ["", *_comment("What NHC skips is left out. These are the other remarks on the file:", *skipped)]
     text = "\n".join([*out, ""])
     if len(text.encode()) > MAX_BYTES:
         raise BadInput(f"{source.path}: the result would be larger than a configuration's limit of 1 MiB")
     return text
 
 
-def _choose(
-    source: lint.Source, lines: list[conf.ConfLine], flawed: set[int], short_names: bool
-) -> dict[int, list[natives.Native]]:
+def _native_checks(
+    source: lint.LintSource, lines: list[conf.ConfLine], flawed: set[int], short_names: bool
+) -> dict[int, list[natives.NativeCheck]]:
     """The tables that replace a line, by its number."""
     around = f"{source.preamble}\n{source.scripts.text}"
     everything = "\n".join([around, *(line.command for line in lines)])
@@ -105,22 +105,18 @@ def _choose(
             continue
         tables = natives.translate(call, writable["*"] | writable.get(line.target, set()))
         if tables and (count := count + len(tables)) <= MAX_TABLES:
-            remark = "`hosts` goes by the short name. If a node's host name has a domain, NHC skipped this line there."
-            chosen[line.number] = [
-                natives.Native(each.name, {**each.options, "hosts": hosts}, (*each.remarks, remark)) if hosts else each
-                for each in tables
-            ]
+            chosen[line.number] = [each.limited_to(hosts) for each in tables] if hosts else tables
     return chosen
 
 
-def _raw(source: lint.Source, line: conf.ConfLine) -> str:
+def _raw_line(source: lint.LintSource, line: conf.ConfLine) -> str:
     if re.search("[\ud800-\udfff]", line.target + outline.uncommented(line.command)):
         raise BadInput(f"{source.path}: line {line.number} is not UTF-8, as TOML must be; save the file as UTF-8")
     raw = re.sub("[\ud800-\udfff]", "?", line.raw).lstrip()
     return raw + "\n" * lint.continues(raw)  # else it would join the next line that is kept
 
 
-def _name(wanted: str, taken: set[str]) -> str:
+def _unique_name(wanted: str, taken: set[str]) -> str:
     name = stem = re.sub(r"[^A-Za-z0-9_]+", "-", wanted).strip("-")[:58]
     count = 1
     while name in taken:
@@ -137,11 +133,11 @@ def _comment(*texts: str) -> Iterator[str]:
 
 
 def _pairs(options: Mapping[str, object]) -> list[str]:
-    return [f"{key} = {_value(value)}" for key, value in options.items()]
+    return [f"{key} = {_toml_value(value)}" for key, value in options.items()]
 
 
-def _value(value: object) -> str:
-    """JSON spells values as TOML does. What a terminal would not show is escaped."""
+def _toml_value(value: object) -> str:
+    """A value in TOML, which writes it as JSON does. What a terminal would not show is escaped."""
     if isinstance(value, str) and value.isprintable() and "'" not in value and re.search(r'["\\]', value):
         return f"'{value}'"
     text = json.dumps(value, ensure_ascii=False)

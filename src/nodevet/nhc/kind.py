@@ -22,7 +22,7 @@ from nodevet.model import Finding, Outcome, Subject
 from nodevet.nhc import conf, findings, match, migration, site
 from nodevet.nhc.call import Variables
 from nodevet.nhc.invocation import fill_defaults
-from nodevet.nhc.session import NhcSession, first_variables
+from nodevet.nhc.session import NhcSession, initial_variables
 from nodevet.policy import CheckPolicy, Record
 
 NHC_TIMEOUT = Duration(30)
@@ -44,7 +44,7 @@ class LineTask:
     remark: Finding | None = None  # for a part that runs nothing, and is about the file; `command` is its name
 
     def digest(self, salt: str = "") -> str:
-        """Stands for the command, whose arguments may hold a secret."""
+        """A digest that stands for the command, whose arguments may hold a secret."""
         return hashlib.sha256(os.fsencode(f"{self.repeat} {self.command}{salt}")).hexdigest()
 
 
@@ -72,7 +72,7 @@ class Nhc(Check, tag="nhc"):
 
     @cached_property
     def task(self) -> LineTask:
-        """Set on each of its parts."""
+        """The line that this check runs. It is set on each part of the table."""
         raise NotImplementedError
 
     @property
@@ -90,13 +90,13 @@ class Nhc(Check, tag="nhc"):
         return migration.rename_old_checks(record, checks, commands)
 
     @cached_property
-    def _report(self) -> list[str]:
+    def _last_evidence(self) -> list[str]:
         """The full text of its latest run, unless that passed."""
         return []
 
     async def evidence(self, host: Host) -> bytes:
-        """An `unknown` opens no fault, so this is where an operator finds its full text."""
-        return "".join(f"{text}\n" for text in self._report).encode(errors="replace")
+        # An `unknown` opens no fault, so this is where an operator finds its full text.
+        return "".join(f"{text}\n" for text in self._last_evidence).encode(errors="replace")
 
     def same_as(self, other: Check) -> bool:
         return isinstance(other, Nhc) and self == other and self.task == other.task
@@ -111,19 +111,20 @@ class Nhc(Check, tag="nhc"):
         found: dict[str, Check] = {}
         for task in [*tasks, *self._remarks(hostname, lines, has_tasks=bool(tasks))]:
             part = replace(self, groups=(*self.groups, name.lower()), timeout=task.timeout or self.timeout)
-            part.task, part.actions = task, self.actions and not (observing or self.observes)
-            found[_name(name, task)] = part
+            part.task = task
+            part.actions = self.actions and not (observing or self.observes)
+            found[_check_name(name, task)] = part
         return found
 
     def _lines(self) -> list[tuple[str, conf.ConfLine]]:
-        """Each with the name of its origin."""
+        """The lines, each with the name of its origin."""
         file = [(self.path.name, line) for line in conf.parse(self._read(self.path))] if self.path else []
         return [*file, *((_INLINE, line) for line in conf.parse("\n".join(self.lines)))]
 
     def _remarks(self, hostname: str, lines: list[tuple[str, conf.ConfLine]], *, has_tasks: bool) -> Iterator[LineTask]:
-        """What is wrong with the file as a whole."""
-        if idle := [f"line {line.number} of {origin}" for origin, line in lines if not line.command]:
-            message = f"NHC skips {', '.join(idle[:10])}, for want of `target ||`"
+        """Tasks that only report what is wrong with the file as a whole."""
+        if unused := [f"line {line.number} of {origin}" for origin, line in lines if not line.command]:
+            message = f"NHC skips {', '.join(unused[:10])}, for want of `target ||`"
             yield LineTask(hostname, "unused-lines", remark=warned(Subject.NODE, "nhc-warning", message))
         file = self.path.name if self.path else _INLINE
         checks = [line for _, line in lines if conf.is_check(line.command)]
@@ -131,7 +132,7 @@ class Nhc(Check, tag="nhc"):
             remark = unknown(Subject.NODE, f"{file} holds no check")
         elif has_tasks or not checks:
             return
-        elif any(_is_meant_for(hostname, line) for line in checks):
+        elif any(_target_nearly_matches(hostname, line) for line in checks):
             remark = unknown(Subject.NODE, f"no target in {file} fits {hostname}; look at the domain and the spelling")
         else:
             remark = skipped(f"the checks in {file} are all for other hosts")
@@ -142,14 +143,11 @@ class Nhc(Check, tag="nhc"):
         sysconfig = self.sysconfig or (site.sysconfig(context) if context else None)
         code = self._read(sysconfig) if sysconfig else ""
         settings, short = site.plain_values(code), hostname.partition(".")[0]
-        hostname = settings.get(
-            "HOSTNAME", short if re.search(r"(?m)^(export )?HOSTNAME=.*(_S|-s)\b", code) else hostname
-        )
-        folder = self.scripts or Path(
-            settings.get("INCDIR") or (self.path or Path("/etc/nhc/nhc.conf")).with_name("scripts")
-        )
-        scripts = site.Scripts.in_folder(folder)
-        defaults, file = Variables(), self.path or Path("/etc/nhc/nhc.conf")
+        shortens = re.search(r"(?m)^(export )?HOSTNAME=.*(_S|-s)\b", code)
+        hostname = settings.get("HOSTNAME", short if shortens else hostname)
+        file = self.path or Path("/etc/nhc/nhc.conf")
+        folder = self.scripts or Path(settings.get("INCDIR") or file.with_name("scripts"))
+        scripts, defaults = site.Scripts.in_folder(folder), Variables()
         defaults.set({"NAME": file.stem, "CONFDIR": str(file.parent), "CONFFILE": str(file), "INCDIR": str(folder)})
         fill_defaults(defaults)
         del defaults.values["TIMEOUT"]
@@ -164,15 +162,13 @@ class Nhc(Check, tag="nhc"):
                 continue
             if "NHC_MCHECK_DELIM" in "".join(first) and re.match(r"!?[^\w*?\[/{].*[^\w*?\]]$", line.target):
                 command = f'if mcheck "$HOSTNAME" {shlex.quote(line.target)}; then {command}\nfi'
-            elif not _is_for(hostname, line):
+            elif not _target_matches(hostname, line.target):
                 continue
             if plain := conf.assignments(command):
                 settings |= plain[0]
             else:
                 limit = settings.get("TIMEOUT", "")
-                longer = (
-                    Duration(int(limit)) if limit.isdecimal() and int(limit) and self.timeout == NHC_TIMEOUT else None
-                )
+                longer = Duration(limit) if limit.isdecimal() and int(limit) and self.timeout == NHC_TIMEOUT else None
                 where = f"line {line.number} of {origin}"
                 tasks.append(LineTask(hostname, command, first, scripts, tuple(setup), longer, where, seen[command]))
                 seen[command] += 1
@@ -185,17 +181,17 @@ class Nhc(Check, tag="nhc"):
         return conf.read(path)
 
     async def run(self, host: Host) -> Findings:
-        task, said = self.task, list[str]()
+        task, printed = self.task, list[str]()
         if task.remark:
             return task.remark
-        variables = first_variables(task.hostname, inherited=_environment())
+        variables = initial_variables(task.hostname, inherited=_environment())
         variables.set({"TIMEOUT": str(int(self.timeout))})
-        session = NhcSession(host, variables, acts=self.actions, output=said.append)
+        session = NhcSession(host, variables, acts=self.actions, output=printed.append)
         for command in task.first:
-            session.prepare(command)
+            session.defer(command)
         session.load(task.scripts)
         for command in task.setup:
-            session.prepare(command)
+            session.defer(command)
         subject = f"nhc {self.identity}"
         try:
             async with host.turns.take(subject, host.deadline + 0.5):
@@ -205,41 +201,40 @@ class Nhc(Check, tag="nhc"):
             result = None
         finally:
             session.close(subject)
-        output = "".join(said)[-2000:]
+        output = "".join(printed)[-2000:]
         if result:
             found = findings.of_result(result, task.where, output, only_die_counts=variables.is_on("NHC_CHECK_ALL"))
         else:
             found = [findings.of_timeout(self.timeout, task.where, output)]
         if found[0].outcome is Outcome.PASS:
-            self._report.clear()
+            self._last_evidence.clear()
             return found
         line = f"{task.where}: {task.command[:500]}"
         found = [
             replace(each, evidence="\n".join(filter(None, (each.evidence[:1500], line, output)))) for each in found
         ]
-        self._report[:] = [each.evidence for each in found]
+        self._last_evidence[:] = [each.evidence for each in found]
         return found
 
 
 @cache
 def _environment() -> dict[str, str]:
-    """Decoding it anew was a quarter of what a line costs."""
+    # Decoding it anew was a quarter of what a line costs.
     return dict(os.environ)
 
 
-def _is_for(hostname: str, line: conf.ConfLine) -> bool:
+def _target_matches(hostname: str, target: str) -> bool:
     try:
-        return match.matches(hostname, line.target)
+        return match.matches(hostname, target)
     except BadInput:  # as in NHC, a target that makes no sense matches nothing
         return False
 
 
-def _is_meant_for(hostname: str, line: conf.ConfLine) -> bool:
+def _target_nearly_matches(hostname: str, line: conf.ConfLine) -> bool:
     """Whether its target would fit, but for a domain, the letter case, or braces that a range lacks."""
     short, target = hostname.partition(".")[0].lower(), line.target.lower()
     bare = target if match.is_regex(target) else re.sub(r"\.[a-z][\w.-]*", "", target)
-    spellings = (bare, f"{{{bare}}}")
-    return not target.startswith("!") and any(_is_for(short, conf.ConfLine(0, each, "")) for each in spellings)
+    return not target.startswith("!") and any(_target_matches(short, each) for each in (bare, f"{{{bare}}}"))
 
 
 def _require_trust(path: Path) -> None:
@@ -247,8 +242,8 @@ def _require_trust(path: Path) -> None:
         raise BadInput(f"root refuses to run {path}: {why}")
 
 
-def _name(table: str, task: LineTask) -> str:
-    """Names are public, so a digest stands for the arguments. It is the same whatever happens to other lines."""
+def _check_name(table: str, task: LineTask) -> str:
+    """The check's name, which no other line affects. It is public, so a digest stands for the arguments."""
     function = re.match(r"check_(\w+)", task.command, re.ASCII)
     name = f"{table}.{task.command if task.remark else function[1] if function else 'line'}"
     if len(name) <= 64 and not task.repeat and (task.remark or (function and function[0] == task.command)):

@@ -1,11 +1,11 @@
 """Finds the lines of an nhc.conf that do nothing, or not what they seem to. It runs none of them."""
 
-import codecs
 import difflib
 import functools
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,21 +15,22 @@ from nodevet.model import one_line
 from nodevet.nhc import builtins, conf, lint_calls, match, outline, site
 from nodevet.nhc.call import PATH
 from nodevet.nhc.lint_calls import Advice
+from nodevet.runtime.text import decode_text
 
 _LATE = ("LOGFILE", "DETACHED_MODE", "DETACHED_MODE_FAIL_NODATA", "INCDIR", "CONFDIR", "CONFFILE", "HELPERDIR")
 _FOR_HELPERS = re.compile(r"SLURM_(?:SINFO|SCONTROL|SC_O(?:FF|N)LINE_ARGS)|IGNORE_EMPTY_NOTE")
 
 
 @dataclass(frozen=True)
-class Problem:
+class LintProblem:
     line: int
     code: str
     message: str
 
 
 @dataclass(frozen=True)
-class Source:
-    """A file, and what NHC reads before it."""
+class LintSource:
+    """An nhc.conf, and the files that NHC reads before it."""
 
     path: Path
     data: bytes
@@ -38,7 +39,7 @@ class Source:
     scripts: site.Scripts
     stock_functions: frozenset[str]
     sysconfig: Path | None
-    preamble: str  # the text of that
+    preamble: str  # the text of the sysconfig file
 
     @classmethod
     def read(cls, path: Path, folder: Path | None = None) -> Self:
@@ -57,11 +58,11 @@ class Source:
             raise BadInput(f"cannot read {error.filename or path}: {error.strerror}") from None
 
 
-def problems(source: Source) -> list[Problem]:
-    """For every host, in the order of the lines."""
-    reader, found = _Reader(source), [*_of_file(source)]
+def problems(source: LintSource) -> list[LintProblem]:
+    """The file's problems on any host, in the order of the lines."""
+    linter, found = _LineLinter(source), [LintProblem(*each) for each in _lint_file(source)]
     for line in conf.parse(source.text):
-        found += [Problem(line.number, code, one_line(text, 400)) for code, text in reader.advise(line)]
+        found += [LintProblem(line.number, code, one_line(text, 400)) for code, text in linter.lint_line(line)]
     return sorted(dict.fromkeys(found), key=lambda problem: problem.line)
 
 
@@ -70,37 +71,39 @@ def _settings(code: str) -> dict[str, str]:
     return {name: value for call in calls for name, value in outline.settings(call).items()}
 
 
-def _of_file(source: Source) -> list[Problem]:
-    data, rows, found = source.data, source.text.split("\n"), []
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        found.append(Problem(1, "bom", "The file is in UTF-16, which NHC cannot read; nodevet can."))
-    elif data.startswith(codecs.BOM_UTF8):
-        found.append(Problem(1, "bom", "NHC takes the byte order mark as part of the first line; nodevet drops it."))
+def _lint_file(source: LintSource) -> Iterator[tuple[int, str, str]]:
+    """The problems of encoding and layout, as a line's number, a code and a sentence."""
+    data, rows = source.data, source.text.split("\n")
+    has_bom = data.decode(errors="replace") != decode_text(data, "replace")
+    if has_bom and b"\0" in data:
+        yield 1, "bom", "The file is in UTF-16, which NHC cannot read; nodevet can."
+    elif has_bom:
+        yield 1, "bom", "NHC takes the byte order mark as part of the first line; nodevet drops it."
     if b"\r" in data:
         message = "Lines end in a carriage return, which NHC leaves in the last argument; nodevet drops it."
-        found.append(Problem(data.count(b"\n", 0, data.index(b"\r")) + 1, "crlf", message))
+        yield data.count(b"\n", 0, data.index(b"\r")) + 1, "crlf", message
     if any(line.command for line in conf.parse(rows[-1])):
-        found.append(Problem(len(rows), "no-last-newline", "With no newline, NHC drops this line; nodevet runs it."))
+        yield len(rows), "no-last-newline", "With no newline, NHC drops this line; nodevet runs it."
     head = ""  # the first row of those that backslashes join
     for number, row in enumerate(map(str.strip, rows), 1):
         if head.startswith("#") and "||" in row and not row.startswith("#"):
             message = f"The comment above ends in a backslash, so this is part of it: {one_line(row, 200)}"
-            found.append(Problem(number, "swallowed-line", message))
+            yield number, "swallowed-line", message
         joins = continues(rows[number - 1])
         if not head and not joins and re.fullmatch(r"\|\|.*|[^#|][^|]*\|\|", row):
-            found.append(Problem(number, "empty-half", f"A line with an empty half is skipped: {one_line(row, 200)}"))
+            yield number, "empty-half", f"A line with an empty half is skipped: {one_line(row, 200)}"
         head = (head or row) if joins else ""
-    return found
 
 
 def continues(raw: str) -> bool:
+    """Whether it ends in a backslash that joins the next line to it."""
     return (len(raw) - len(raw.rstrip("\\"))) % 2 == 1
 
 
-class _Reader:
-    """Remembers what earlier lines have set and defined."""
+class _LineLinter:
+    """Lints the lines in order, and remembers what earlier ones have set and defined."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LintSource) -> None:
         self.source = source
         self.values = _settings(source.preamble)
         self.own = source.scripts.functions | site.defined_in(source.preamble)
@@ -110,14 +113,14 @@ class _Reader:
         self.seen: dict[tuple[str, str], int] = {}
         self.exported = {*re.findall(r"\w+", " ".join(re.findall(r"\bexport .*", source.text + source.preamble)))}
 
-    def advise(self, line: conf.ConfLine) -> Advice:
+    def lint_line(self, line: conf.ConfLine) -> Advice:
         if not line.command:
             curly = " Its curly quotes would not quote, either." if re.search("[\u2018-\u201f]", line.target) else ""
             yield "no-target", f"Without `* ||` before it, this line does nothing; nodevet warns of it.{curly}"
             return
-        yield from self._target(line.target)
-        yield from _spelling(line)
-        if conf.plain_words(line.command) is None and (error := _syntax_error(line.command)):
+        yield from self._lint_target(line.target)
+        yield from _lint_characters(line)
+        if conf.plain_words(line.command) is None and (error := _find_syntax_error(line.command)):
             yield "shell-syntax", f"Bash cannot read this line, so NHC fails it: {error}."
             return
         self.own |= site.defined_in(line.command)
@@ -131,25 +134,25 @@ class _Reader:
                 call.name in self.own and "_hw_" in self.source.scripts.text
             )
             for name, value in outline.settings(call).items():
-                yield from self._setting(line, name, value)
-            yield from self._call(call)
+                yield from self._lint_setting(line, name, value)
+            yield from self._lint_call(call)
         if self.values.get("NHC_CHECK_ALL") == "1" and re.fullmatch(r"(?:test|\[\[?|grep|/\S+) [^|;&]*", code):
             yield "ignored-status", "With NHC_CHECK_ALL only `die` fails a line; add `|| die 1 MESSAGE`."
         if conf.sets_up(line.command):
             self.seen.clear()
-        elif (first := self.seen.setdefault((line.target, code.strip()), line.number)) != line.number:
-            yield from [("duplicate", f"This repeats line {first}.")] * (code.split(" ")[0] in builtins.NAMES)
+        elif code.split(" ")[0] in builtins.NAMES:
+            first = self.seen.setdefault((line.target, code.strip()), line.number)
+            if first != line.number:
+                yield "duplicate", f"This repeats line {first}."
 
-    def _target(self, target: str) -> Advice:
+    def _lint_target(self, target: str) -> Advice:
         plain = target.removeprefix("!")
         yield from lint_calls.of_pattern(target)
         external = not re.search(r"^[\w*?\[/{]|[\w*?\])]$", plain) and not re.match(r"[@+]\(", plain)
-        if match.is_regex(plain):
+        if match.is_regex(plain) or (external and "NHC_MCHECK_DELIM" in self.values):
             return
-        if external and "NHC_MCHECK_DELIM" not in self.values:
+        if external:
             yield "bad-target", f"No matcher for {target} is set in the sysconfig file, so it matches no host."
-        elif external:
-            return
         elif match.is_range(plain):
             pass
         elif re.search(r"\[[^\]]*(?:\d\d-\d|\d-\d\d)", plain) and "{" not in plain:
@@ -160,7 +163,7 @@ class _Reader:
             message = f"Line {self.renamed} does not change what targets see, so {target} misses a name with a domain."
             yield "short-target", message
 
-    def _setting(self, line: conf.ConfLine, name: str, value: str) -> Advice:
+    def _lint_setting(self, line: conf.ConfLine, name: str, value: str) -> Advice:
         if name == "TIMEOUT":
             effect = "here NHC only caps the -t of commands by it, though nodevet does allow the longer time"
             yield "too-late", f"NHC's watchdog is already running, so set TIMEOUT in the sysconfig file; {effect}."
@@ -178,7 +181,7 @@ class _Reader:
         if name != "NHC_MCHECK_DELIM":  # targets see only the sysconfig file's
             self.values[name] = value
 
-    def _call(self, call: outline.ShellCommand) -> Advice:
+    def _lint_call(self, call: outline.ShellCommand) -> Advice:
         name, folder = call.name, self.source.folder
         if name in self.own:
             return
@@ -200,7 +203,7 @@ class _Reader:
                 yield "unknown-check", f"{name} is neither built in nor defined in {folder}: {effect}.{hint}"
 
 
-def _spelling(line: conf.ConfLine) -> Advice:
+def _lint_characters(line: conf.ConfLine) -> Advice:
     target, _, command = line.raw.partition("||")
     code = f"{target}||{outline.uncommented(command)}"
     bare = re.sub(outline.QUOTED, "''", code)
@@ -220,11 +223,11 @@ def _spelling(line: conf.ConfLine) -> Advice:
 
 
 @functools.lru_cache(maxsize=1024)
-def _syntax_error(code: str) -> str:
+def _find_syntax_error(code: str) -> str | None:
     bash = ["/bin/bash", "--noprofile", "--norc", "-O", "extglob", "-n"]
     try:
         done = subprocess.run(bash, input=code.encode(errors="replace"), env={}, capture_output=True, check=False)
     except OSError as error:
         raise BadInput(f"cannot run /bin/bash to check the syntax: {error.strerror}") from None
     first = done.stderr.decode(errors="replace").partition("\n")[0]
-    return re.sub(r"^.*?line \d+: ", "", first) or "a syntax error" if done.returncode else ""
+    return re.sub(r"^.*?line \d+: ", "", first) or "a syntax error" if done.returncode else None

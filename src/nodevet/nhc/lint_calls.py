@@ -1,11 +1,11 @@
-"""Mistakes in the arguments of the built-in checks, and in match strings."""
+"""Finds mistakes in the arguments of the built-in checks, and in match strings."""
 
 import re
 from collections.abc import Iterable, Iterator
 
 from nodevet.errors import BadInput
 from nodevet.nhc import amounts, match
-from nodevet.nhc.flags import LETTERS, MOUNTS, OFFENDERS
+from nodevet.nhc.flags import LETTERS, MOUNTS, OFFENDERS, USERS
 from nodevet.nhc.outline import UNKNOWN, ShellCommand
 
 Advice = Iterator[tuple[str, str]]  # a code and a sentence
@@ -13,7 +13,7 @@ Advice = Iterator[tuple[str, str]]  # a code and a sentence
 SPACE = ("check_fs_size", "check_fs_free", "check_fs_used", "check_fs_inodes", "check_fs_ifree", "check_fs_iused")
 _MEMORY = ("check_hw_physmem", "check_hw_swap", "check_hw_mem")
 _FREE = ("check_hw_physmem_free", "check_hw_swap_free", "check_hw_mem_free")
-_USERS = ("check_ps_unauth_users", "check_ps_userproc_lineage")
+_TAKE_A_PERCENTAGE = {*SPACE, "check_ps_cpu", "check_ps_physmem"} - {"check_fs_size", "check_fs_inodes"}
 # The fewest and the most words after the flags.
 _COUNTS = {
     **dict.fromkeys(_MEMORY, (2, 3)),
@@ -101,8 +101,7 @@ def _amounts(call: ShellCommand) -> Advice:
     for place, word in enumerate(words):
         if not _known([word]):
             continue
-        shares = name.endswith(("_free", "ifree", "used")) if name in SPACE else name in ("check_ps_cpu", OFFENDERS[2])
-        shares = shares or (name in _MEMORY and place == 2)
+        shares = name in _TAKE_A_PERCENTAGE or (name in _MEMORY and place == 2)
         unit = "[kmgtpe]?b?" if sized else "[kmgtpe]?" if name in SPACE else ""
         found = re.fullmatch(rf"(0x[0-9a-f]+|[0-9]+)(?:{unit}{'|%' * shares})", word.lower())
         if not found and name == "check_ps_loadavg":
@@ -171,25 +170,23 @@ def _processes(call: ShellCommand) -> Advice:
         yield "system-user", "NHC 1.4 skips system users, even with -u root, and nodevet only warns; add -A."
     sshd = call.name == "check_ps_service" and (call.values("d") or call.rest)[-1:] in (["sshd"], ("sshd",))
     if sshd and not call.has("mskE"):
-        yield (
-            "sshd-title",
-            "Current OpenSSH calls itself `sshd:`, which NHC misses, unlike nodevet; add -m '/sshd:?$/'.",
-        )
+        fix = "add -m '/sshd:?$/'"
+        yield "sshd-title", f"Current OpenSSH calls itself `sshd:`, which NHC misses, unlike nodevet; {fix}."
     if call.name == "check_net_socket" and call.has("E") and not call.has("a!"):
         yield "idle-flag", "NHC runs the command of -E only with -a or -!."
     if call.name == "check_net_socket" and not call.has("plrstud") and not call.rest:
         yield "missing-argument", "check_net_socket has nothing to match, so it always fails."
-    if call.name in (*_USERS, "check_ps_kswapd"):
+    if call.name in (*USERS, "check_ps_kswapd"):
         actions = call.rest[2:] if call.name == "check_ps_kswapd" else call.rest
         for action in _known(actions):
-            if action not in ("log", "syslog", "die", "ignore", *(["kill"] if call.name in _USERS else [])):
+            if action not in ("log", "syslog", "die", "ignore", *(["kill"] if call.name in USERS else [])):
                 yield "unknown-action", f"{call.name} has no action {action}."
 
 
 def _programs(call: ShellCommand) -> Advice:
     if call.name in ("check_cmd_output", "check_cmd_status") and call.rest and re.search(r" [-/]|^\w+ ", call.rest[0]):
-        mend = "put -e before it" if call.name == "check_cmd_output" else "remove the quotes"
-        yield "one-word-command", f"{call.rest[0]!r} is taken as one program's name, so NHC fails with 127; {mend}."
+        fix = "put -e before it" if call.name == "check_cmd_output" else "remove the quotes"
+        yield "one-word-command", f"{call.rest[0]!r} is taken as one program's name, so NHC fails with 127; {fix}."
     if call.name == "check_cmd_output" and not call.rest and not call.has("e"):
         yield "missing-argument", "check_cmd_output names no command."
     for command in call.values("e") if call.name == "check_cmd_output" else ():

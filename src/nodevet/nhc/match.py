@@ -8,8 +8,9 @@ import re2
 
 from nodevet.errors import BadInput
 
-_QUIET = re2.Options()
-_QUIET.log_errors, _QUIET.dot_nl = False, True
+_OPTIONS = re2.Options()
+_OPTIONS.log_errors = False
+_OPTIONS.dot_nl = True
 _BRACKET = re.compile(r"\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]")
 RANGE = re.compile(r"([^.\[\]]+)\[([0-9]{1,18})-([0-9]{1,18})\]([^\[\]]*)")
 _WORD_EDGES = {"<": r"\b", ">": r"\b", "`": r"\A", "'": r"\z"}
@@ -23,7 +24,7 @@ def matches(text: str, pattern: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def compiled(pattern: str) -> Test:
-    """Raises `BadInput` for a pattern that makes no sense."""
+    """The test for a match string. Raises `BadInput` for a pattern that makes no sense."""
     if pattern.startswith("!"):
         plain = compiled(rest := pattern.lstrip("!"))
         return (lambda text: not plain(text)) if (len(pattern) - len(rest)) % 2 else plain
@@ -42,38 +43,36 @@ def is_range(pattern: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def regex(pattern: str) -> Test:
-    """POSIX extended, as glibc reads it. It takes linear time: the text may be any user's command line."""
-    parts, at, tame, last = [], 0, pattern.replace("[!", "[x"), pattern.rfind("]")
+    """The test for a POSIX extended regex. It takes linear time, since the text may be any user's command line."""
+    parts, at, unnegated, last = [], 0, pattern.replace("[!", "[x"), pattern.rfind("]")
     while at < len(pattern):
         char = pattern[at]
-        if char == "[" and at < last and (found := _BRACKET.match(tame, at)):
+        if char == "[" and at < last and (found := _BRACKET.match(unnegated, at)):
             parts.append(pattern[at : found.end()].replace("\\", "\\\\"))
             at = found.end()
         elif char == "\\" and (escaped := pattern[at + 1 : at + 2]):
-            parts.append(
-                char + escaped if escaped in "wWsSbB123456789" else _WORD_EDGES.get(escaped, _literal(escaped))
-            )
+            is_same = escaped in "wWsSbB123456789"  # in RE2
+            parts.append(char + escaped if is_same else _WORD_EDGES.get(escaped, _literal(escaped)))
             at += 2
         else:
             parts.append("{0" if pattern.startswith("{,", at) else char)
             at += 1
-    return _test("".join(parts), pattern)
+    return _compile_re2("".join(parts), pattern)
 
 
 @functools.lru_cache(maxsize=1024)
 def glob(pattern: str) -> Test:
-    """Of the whole text, as in bash's `[[ == ]]`."""
+    """The test for a glob over the whole text, as in bash's `[[ == ]]`."""
     if not re.search(r"[?\[(\\]", pattern) and "*" not in (core := pattern.strip("*")):
-        front, back = pattern.startswith("*"), pattern.endswith("*")
-        if front or back:
-            return lambda text: (
-                core in text if front and back else text.endswith(core) if front else text.startswith(core)
-            )
+        if pattern.startswith("*"):
+            return (lambda text: core in text) if pattern.endswith("*") else lambda text: text.endswith(core)
+        if pattern.endswith("*"):
+            return lambda text: text.startswith(core)
         return pattern.__eq__
     if negated := re.fullmatch(r"([^(]*)!\(([^()]*)\)(.*)", pattern, re.DOTALL):
         if pattern.count("!(") > MAX_NEGATIONS:
             raise BadInput(f"{pattern[:200]!r} has more than {MAX_NEGATIONS} of !(...)")
-        return functools.partial(_around, glob(negated[1]), glob(f"@({negated[2]})"), glob(negated[3]))
+        return functools.partial(_matches_negation, glob(negated[1]), glob(f"@({negated[2]})"), glob(negated[3]))
     parts, closers, at, last = [], [], 0, pattern.rfind("]")
     while at < len(pattern):
         char, step = pattern[at], 1
@@ -90,11 +89,11 @@ def glob(pattern: str) -> Test:
             part = {"*": ".*", "?": "."}.get(char) or _literal(char)
         parts.append(part)
         at += step
-    return _test(rf"\A(?:{''.join(parts)})\z", pattern)
+    return _compile_re2(rf"\A(?:{''.join(parts)})\z", pattern)
 
 
-def _around(head: Test, unwanted: Test, tail: Test, text: str) -> bool:
-    """`head!(unwanted)tail`, which RE2 can't say."""
+def _matches_negation(head: Test, unwanted: Test, tail: Test, text: str) -> bool:
+    """Whether the text matches the glob `head!(unwanted)tail`, which RE2 can't express."""
     cuts = range(len(text) + 1)
     starts = [at for at in cuts if head(text[:at])]
     ends = [at for at in cuts if tail(text[at:])] if starts else []
@@ -102,7 +101,7 @@ def _around(head: Test, unwanted: Test, tail: Test, text: str) -> bool:
 
 
 def _ranges(items: str) -> Test:
-    """As in NHC, a number must have as many digits as the longer of its bounds."""
+    """The test for a list of names and ranges. As in NHC, a number has as many digits as its longer bound."""
 
     def fits(text: str, item: str) -> bool:
         if not (span := RANGE.fullmatch(item)):
@@ -118,9 +117,9 @@ def _literal(char: str) -> str:
     return char if char.isalnum() or not char.isascii() else f"\\x{ord(char):02x}"
 
 
-def _test(source: str, pattern: str) -> Test:
+def _compile_re2(source: str, pattern: str) -> Test:
     try:
-        search = re2.compile(source.encode(errors="replace"), _QUIET).search
+        search = re2.compile(source.encode(errors="replace"), _OPTIONS).search
     except re2.error:
         raise BadInput(f"{pattern!r} is not a pattern that can be matched") from None
     return lambda text: bool(search(text.encode(errors="replace")))

@@ -3,7 +3,7 @@
 from typing import Self
 
 # Their messages hold only what the node has, limits, and the names of paths, devices and hosts.
-_OPEN = (
+_PUBLIC_CHECKS = (
     "check_hw_",
     "check_fs_",
     "check_file_test",
@@ -25,11 +25,11 @@ class Message(str):
         return message
 
     def __add__(self, more: str) -> "Message":
-        """What is added stays private."""
+        # What is added stays private.
         return Message(f"{self}{more}", self.public)
 
 
 def from_builtin(name: str, detail: str, otherwise: str, label: str = "") -> Message:
-    """A plain `detail` is private unless its check is known to be open. `otherwise` is then said in its place."""
-    public = detail.public if isinstance(detail, Message) else detail if name.startswith(_OPEN) else otherwise
+    """A built-in's message. A plain `detail` is private unless the check is a public one; others see `otherwise`."""
+    public = detail.public if isinstance(detail, Message) else detail if name.startswith(_PUBLIC_CHECKS) else otherwise
     return Message(f"{label or name}:  {detail}", f"{label or name}:  {public}")

@@ -14,7 +14,7 @@ from nodevet.nhc.outline import ShellCommand
 
 _PATH = re.compile(r"/|(?:/(?!\.\.?(?:/|$))[\w.@+:=,-]+)+")
 _TYPES = {"-e": "", "-a": "", "-f": "file", "-d": "dir", "-c": "char", "-b": "block", "-S": "socket"}
-_PATIENT = {"timeout": "15s"}  # two tries then take as long as NHC waits
+_LONG_TIMEOUT = {"timeout": "15s"}  # two tries then take as long as NHC waits
 
 # Why a check stays an NHC line, though a kind comes near.
 NEAREST = {
@@ -27,14 +27,18 @@ NEAREST = {
 
 
 @dataclass(frozen=True)
-class Native:
+class NativeCheck:
     name: str
     options: dict[str, object]
     remarks: tuple[str, ...] = ()  # where it differs
 
+    def limited_to(self, hosts: str) -> "NativeCheck":
+        remark = "`hosts` goes by the short name. If a node's host name has a domain, NHC skipped this line there."
+        return NativeCheck(self.name, {**self.options, "hosts": hosts}, (*self.remarks, remark))
 
-def translate(call: ShellCommand, writable: Container[str]) -> list[Native]:
-    """Empty if no kind will do. `writable` are the folders that other lines require to be mounted read-write."""
+
+def translate(call: ShellCommand, writable: Container[str]) -> list[NativeCheck]:
+    """The checks that can replace a call, if any. Other lines require the `writable` folders to be mounted so."""
     try:
         if call.name in MOUNTS:
             return _mounts(call)
@@ -47,7 +51,7 @@ def translate(call: ShellCommand, writable: Container[str]) -> list[Native]:
 
 
 def host_list(target: str) -> str | None:
-    """The `hosts` that fit the same short names, or None."""
+    """The `hosts` that fit the same short names as a target, which is "" for all; or None if no list does."""
     if target == "*":
         return ""
     names, braced = [], is_range(target)
@@ -68,16 +72,16 @@ def host_list(target: str) -> str | None:
     return ",".join(names)
 
 
-def _cpu(words: tuple[str, ...]) -> list[Native]:
+def _cpu(words: tuple[str, ...]) -> list[NativeCheck]:
     counts = {key: amounts.number(word) for key, word in zip(("sockets", "cores", "threads"), words, strict=False)}
     # Where /proc/cpuinfo names no sockets, as on Arm, NHC counts each processor as one.
     if min(counts.values()) < 1 or (len({*counts.values()}) == 1 and counts["sockets"] > 1):
         return []
-    return [Native("cpu", {"kind": "cpu", **counts})]
+    return [NativeCheck("cpu", {"kind": "cpu", **counts})]
 
 
-def _swap(words: tuple[str, ...]) -> list[Native]:
-    """NHC's bounds, with its rounding, as a middle and a distance."""
+def _swap(words: tuple[str, ...]) -> list[NativeCheck]:
+    # NHC's bounds, with its rounding, become a middle and a distance.
     least, most, fudge = amounts.size(words[0]), amounts.size(words[1]), (*words, "0")[2]
     share = amounts.percent(fudge)
     fixed, totals = amounts.size(fudge) if share is None else 0, range(1 << 42)
@@ -85,28 +89,28 @@ def _swap(words: tuple[str, ...]) -> list[Native]:
     high = bisect.bisect_right(totals, most, key=lambda total: total - fixed - total * (share or 0) // 100) - 1
     if (share or 0) >= 100 or not low <= high < totals[-1]:
         return []
-    size = _size((low + high) * 512) if high else "none"
-    return [Native("swap", {"kind": "swap", "size": size, "tolerance": _size((high - low) * 512)})]
+    size = _format_size((low + high) * 512) if high else "none"
+    return [NativeCheck("swap", {"kind": "swap", "size": size, "tolerance": _format_size((high - low) * 512)})]
 
 
-def _interface(words: tuple[str, ...]) -> list[Native]:
+def _interface(words: tuple[str, ...]) -> list[NativeCheck]:
     if not re.fullmatch(r"\w[\w.-]*", words[0]):
         return []
     remark = "NHC only asks that the interface exists. The kind `ethernet` would also require a link."
     options: dict[str, object] = {"kind": "file", "path": f"/sys/class/net/{words[0]}", "groups": ["network"]}
-    return [Native(f"net-{words[0]}", options, (remark,))]
+    return [NativeCheck(f"net-{words[0]}", options, (remark,))]
 
 
-def _files(words: tuple[str, ...]) -> list[Native]:
+def _files(words: tuple[str, ...]) -> list[NativeCheck]:
     flags, paths = {word for word in words if word.startswith("-")}, [w for w in words if not w.startswith("-")]
     types = {_TYPES.get(flag, "?") for flag in flags} - {""}
     if "?" in types or len(types) > 1 or not all(map(_PATH.fullmatch, paths)):
         return []
-    typed = {"type": types.pop()} if types else {}
-    return [Native(f"file-{_short(path)}", {"kind": "file", "path": path, **typed, **_PATIENT}) for path in paths]
+    options = ({"type": types.pop()} if types else {}) | _LONG_TIMEOUT
+    return [NativeCheck(f"file-{_short(path)}", {"kind": "file", "path": path, **options}) for path in paths]
 
 
-def _mounts(call: ShellCommand) -> list[Native]:
+def _mounts(call: ShellCommand) -> list[NativeCheck]:
     types, sources = call.values("t"), call.values("s")
     if call.has("0roOeEF") or len(types) > 1 or len(sources) > 1 or not all(map(_PATH.fullmatch, call.folders)):
         return []
@@ -122,20 +126,19 @@ def _mounts(call: ShellCommand) -> list[Native]:
         "As in NHC, a hung or stale mount passes; remove `alive = false` to catch that.",
         "Looser than NHC: a path that an automounter serves passes while it is not mounted.",
     )
-    return [
-        Native(f"mount-{_short(path)}", {"kind": "mount", "path": path, **options}, remarks) for path in call.folders
-    ]
+    paths = call.folders
+    return [NativeCheck(f"mount-{_short(path)}", {"kind": "mount", "path": path, **options}, remarks) for path in paths]
 
 
-def _space(call: ShellCommand, writable: Container[str]) -> list[Native]:
-    """NHC passes a folder that is no mount point, and the kind skips one that is read-only: both must be ruled out."""
+def _space(call: ShellCommand, writable: Container[str]) -> list[NativeCheck]:
+    # NHC passes a folder that is no mount point, and the kind skips one that is read-only: both must be ruled out.
     (path, limit), inodes = call.rest, call.name.startswith("check_fs_i")
     share, used = amounts.percent(limit), call.name.endswith("used")
     if path not in writable or not _PATH.fullmatch(path) or (used and not share):
         return []
     remarks: tuple[str, ...] = ()
     if share is None:
-        least: object = amounts.count(limit) if inodes else _size(amounts.size(limit) * 1024)
+        least: object = amounts.count(limit) if inodes else _format_size(amounts.size(limit) * 1024)
     else:
         least = f"{101 - share if used else share}%"
         remarks += ("df rounds up, so NHC fails at N% used once less than (101 - N)% is free.",) * used
@@ -145,14 +148,14 @@ def _space(call: ShellCommand, writable: Container[str]) -> list[Native]:
         ) * (not inodes)
     limits = {"min_free": 0 if inodes else least, "min_free_inodes": least if inodes else 0}
     name = f"{'inodes' if inodes else 'space'}-{_short(path)}"
-    return [Native(name, {"kind": "disk_space", "path": path, **limits, **_PATIENT}, remarks)]
+    return [NativeCheck(name, {"kind": "disk_space", "path": path, **limits, **_LONG_TIMEOUT}, remarks)]
 
 
 def _short(path: str) -> str:
     return path.strip("/") or "root"
 
 
-def _size(count: int) -> str:
+def _format_size(count: int) -> str:
     if count >= 1 << 53:
         raise BadInput("too large to be exact")
     power = next(power for power in (4, 3, 2, 1, 0) if not power or (count and count % 1024**power == 0))

@@ -1,11 +1,11 @@
 """What can be told of a line without running it: the commands in it, and the flags of the built-in ones."""
 
-import getopt
 import re
 import shlex
 from dataclasses import dataclass
 
-from nodevet.nhc.flags import LETTERS, MOUNTS, OFFENDERS
+from nodevet.errors import BadInput
+from nodevet.nhc.flags import LETTERS, MOUNTS, OFFENDERS, USERS, parse_flags
 
 UNKNOWN = "\0"  # stands for a word that only bash can expand; no file holds it
 
@@ -29,7 +29,7 @@ class ShellCommand:
     args: tuple[str, ...]
     flags: tuple[tuple[str, str], ...] = ()  # of a built-in: letters and their values
     rest: tuple[str, ...] = ()
-    error: str = ""  # why its flags can't be read
+    error: str | None = None  # why its flags can't be read
 
     def values(self, letters: str) -> list[str]:
         return [value for letter, value in self.flags if letter in letters]
@@ -39,17 +39,16 @@ class ShellCommand:
 
     @property
     def acts(self) -> bool:
-        kills = self.name in ("check_ps_unauth_users", "check_ps_userproc_lineage") and "kill" in self.rest
-        return kills or self.has(_ACTIONS.get(self.name, ""))
+        return (self.name in USERS and "kill" in self.rest) or self.has(_ACTIONS.get(self.name, ""))
 
     @property
     def folders(self) -> list[str]:
-        """Of a mount check."""
+        """The mount points, if it is a mount check."""
         return [*self.values("fF"), *self.rest] if self.name in MOUNTS else []
 
 
 def commands(code: str) -> list[ShellCommand]:
-    """Good enough to advise by. Whatever runs the line leaves this to bash."""
+    """The commands in some shell code, roughly. Only advice rests on this: bash parses whatever runs."""
     found: list[list[str]] = [[]]
     for token in _TOKEN.finditer(code):
         if token["end"]:
@@ -86,7 +85,7 @@ def _command(name: str, args: tuple[str, ...]) -> ShellCommand:
     if name not in LETTERS:
         return ShellCommand(name, args, rest=args)
     try:
-        flags, rest = getopt.getopt(list(args), LETTERS[name])
-    except getopt.GetoptError as error:
+        flags, rest = parse_flags(name, args)
+    except BadInput as error:
         return ShellCommand(name, args, error=str(error))
-    return ShellCommand(name, args, tuple((flag[1], value) for flag, value in flags), tuple(rest))
+    return ShellCommand(name, args, tuple(flags), tuple(rest))

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -21,7 +21,7 @@ _SETTINGS = re.compile(
     r"MAX_SYS_UID|NHC_AUTH_USERS|NHC_RM\b|RM_DAEMON_MATCH|MCELOG|NVIDIA_\w*HEALTHMON|NODEVET_|SLURM_SQUEUE|\bDFI?_"
 )
 _ENV = re.compile(r"export|PATH=|TIMEOUT=")
-_SHELLS_OWN = {"command", "type", "cd", "hash", "ulimit", "source", "eval"}
+_SHELL_BUILTINS = {"command", "type", "cd", "hash", "ulimit", "source", "eval"}
 _ARRAYS = {"nhc_ps_gather_data": r"\bPS_[A-Z]", "nhc_fs_mounts_gather_data": r"\bFS_(DEV|MNTPT|TYPE|OPTS)\b"}
 _SYNTAX_ERROR = "Syntax error; `nodevet nhc --lint` says more"
 _RUN_PROGRAMS = ("check_cmd_", "check_nv", "check_hw_mcelog", "check_dmi_", "check_net_")
@@ -32,14 +32,14 @@ class LineResult:
     status: int = 0
     failures: list[Failure] = field(default_factory=list)
     warnings: list[Message] = field(default_factory=list)
-    doubts: list[Message] = field(default_factory=list)  # why something could not be told
+    unknowns: list[Message] = field(default_factory=list)  # why something could not be told
     subject: str = Subject.NODE
     exited: bool = False  # the line ended the shell
     timed_out: bool = False  # `nhc_cmd_with_timeout` ended a command, so that signal was no accident
     returned: int = 0  # the wrong status that `check_cmd_status` got from a function
 
 
-def first_variables(hostname: str, name: str = "nhc", inherited: Mapping[str, str] | None = None) -> Variables:
+def initial_variables(hostname: str, name: str = "nhc", inherited: Mapping[str, str] | None = None) -> Variables:
     variables = Variables(dict(inherited := inherited or dict(os.environ)), set(inherited))
     names = {"HOSTNAME": hostname, "HOSTNAME_S": hostname.partition(".")[0], "NAME": name}
     variables.set({"PATH": PATH, **names}, export=True)
@@ -47,6 +47,8 @@ def first_variables(hostname: str, name: str = "nhc", inherited: Mapping[str, st
 
 
 class NhcSession:
+    """The state that lines share: variables, functions and the shell."""
+
     def __init__(self, host: Host, variables: Variables, *, acts: bool, output: Callable[[str], None]) -> None:
         self.host = host
         self.variables = variables
@@ -54,57 +56,57 @@ class NhcSession:
         self.syslog: Callable[[str], None] = lambda text: None
         self._acts = acts
         self._shell: Shell | None = None
-        self._owed: list[tuple[str, bool]] = []  # code for the shell, if one is ever needed, and whether it is a replay
-        self._foreign = ""  # the text behind that
+        self._deferred: list[tuple[str, bool]] = []  # code for a shell that may never start; and if it is a replay
+        self._site_code = ""  # the text of the site's scripts and lines so far
         self._functions: frozenset[str] = frozenset()
-        self._ungathered: set[str] = set()
-        self._ours: Failure | None = None  # a built-in's, on its way through the shell's `die`
+        self._ungathered: dict[str, str] = {}
+        self._builtin_failure: Failure | None = None  # a built-in's, on its way through the shell's `die`
         self._saw_processes = False  # the shell was given users' command lines
 
     def load(self, scripts: site.Scripts) -> None:
-        """In the order of their names, as in NHC."""
+        """Defers reading the scripts, in the order of their names, as in NHC."""
         code = [f"_nv_define {' '.join(builtins.NAMES)}", "nhc_hw_gather_data"]
         for file in sorted((*scripts.stock, *scripts.own)):
             code.append(scripts.loader(file))
             if file in scripts.stock:
                 ours = [name for name in builtins.NAMES if name.startswith(site.stock_prefixes(file))]
                 code.append(f"_nv_define {' '.join(ours)}{'; nhc_hw_gather_data' * ('nhc_hw_gather_data' in ours)}")
-        self._owed += [(each, False) for each in code]
-        self._ungathered = set(_ARRAYS)
-        self._foreign += f"\n{scripts.text}"
+        self._deferred += [(each, False) for each in code]
+        self._ungathered = dict(_ARRAYS)
+        self._site_code += f"\n{scripts.text}"
         self._functions |= scripts.functions
 
-    def prepare(self, command: str) -> None:
-        """Like `run`, for a command that only sets things up; but it is put off for as long as it can't matter."""
+    def defer(self, command: str) -> None:
+        """Takes a command that only sets things up, and puts it off for as long as it can't matter."""
         if not self._shell and (plain := conf.assignments(command)):
             self.variables.set(*plain)
         else:
-            self._foreign += f"\n{command}"
+            self._site_code += f"\n{command}"
             self._functions |= site.defined_in(command)
-        self._owed.append((command, True))
+        self._deferred.append((command, True))
 
-    async def settle(self) -> None:
-        """Makes `variables` true to all that was put off."""
-        if self._foreign.strip():
+    async def run_deferred(self) -> None:
+        """Runs what was deferred, so that `variables` is up to date."""
+        if self._site_code.strip():
             await self._evaluate(":", LineResult())
 
     async def run(self, command: str) -> LineResult:
-        """Raises `TimeoutError` at the host's deadline."""
+        """Runs one line. Raises `TimeoutError` at the host's deadline."""
         result, words = LineResult(), conf.plain_words(command)
         if conf.assignments(command) and not self._shell:
-            self.prepare(command)
+            self.defer(command)
         elif words and words[0] in builtins.NAMES and not self._needs_shell(words):
-            if failure := await self._call(words, result):
+            if failure := await self._call_builtin(words, result):
                 result.failures.append(failure)
         else:
             self._functions |= site.defined_in(command)
-            self._foreign += f"\n{command}"
+            self._site_code += f"\n{command}"
             await self._evaluate(command, result)
         return result
 
     async def finish(self) -> None:
         """Lets the shell end by itself, so that its EXIT trap runs."""
-        if self._shell and self._shell.child.stdin and "trap" in self._foreign:
+        if self._shell and self._shell.child.stdin and "trap" in self._site_code:
             self._shell.child.stdin.close()
             await asyncio.wait([self._shell.child.status], timeout=1)
 
@@ -113,46 +115,47 @@ class NhcSession:
             self.host.turns.abandon(subject, self._shell.child)
             self._shell = None
 
-    def _needs_shell(self, words: list[str]) -> bool:
+    def _needs_shell(self, words: Sequence[str]) -> bool:
         name = words[0]
-        if name in self._functions or "die" in self._functions or site.SOURCES.search(self._foreign):
+        if name in self._functions or "die" in self._functions or site.SOURCES.search(self._site_code):
             return True
-        if name == "check_cmd_status" and not (self._functions | _SHELLS_OWN).isdisjoint(words):
+        if name == "check_cmd_status" and not (self._functions | _SHELL_BUILTINS).isdisjoint(words):
             return True
-        if self._shell and not self._owed:
+        if self._shell and not self._deferred:
             return False
-        return bool(_SETTINGS.search(self._foreign) or (name.startswith(_RUN_PROGRAMS) and _ENV.search(self._foreign)))
+        code = self._site_code
+        return bool(_SETTINGS.search(code) or (name.startswith(_RUN_PROGRAMS) and _ENV.search(code)))
 
     async def _evaluate(self, command: str, result: LineResult) -> None:
         async with asyncio.timeout_at(self.host.deadline):
-            self._shell = shell = self._shell or Shell(self.variables, lambda text: self.output(text))
+            self._shell = shell = self._shell or Shell(self.variables, self.output)
             # In NHC, any earlier built-in of their kind would have filled these.
-            for gather in [name for name, arrays in _ARRAYS.items() if re.search(arrays, self._foreign)]:
-                self._owed += [(gather, True)] if gather in self._ungathered else []
-                self._ungathered.discard(gather)
-            owed, self._owed = self._owed, []
-            for code, replaying in owed:  # what an earlier line says was said when it ran as a line of its own
-                if (
-                    await shell.evaluate(code, partial(self._answer, LineResult() if replaying else result, replaying))
-                    is None
-                ):
+            for gather in [name for name, arrays in self._ungathered.items() if re.search(arrays, self._site_code)]:
+                self._deferred.append((gather, True))
+                del self._ungathered[gather]
+            deferred = self._deferred
+            self._deferred = []
+            for code, replaying in deferred:  # what an earlier line says was said when it ran as a line of its own
+                handle = partial(self._handle_message, LineResult() if replaying else result, replaying)
+                if await shell.evaluate(code, handle) is None:
                     break
             else:
                 self.variables.set({"CHECK": command})
-                if (status := await shell.evaluate(command, partial(self._answer, result, False))) is not None:
+                if (status := await shell.evaluate(command, partial(self._handle_message, result, False))) is not None:
                     result.status = status
                     if not status and not self.variables.is_on("NHC_CHECK_ALL"):  # a `die` ended only its subshell
-                        result.doubts += [
+                        result.unknowns += [
                             Message(f"a subshell died:  {each.message}", f"a subshell died:  {each.message.public}")
                             for each in result.failures
                         ]
                         result.failures = []
                     return
-            result.exited, result.status = True, await asyncio.shield(shell.child.status)
+            result.exited = True
+            result.status = await asyncio.shield(shell.child.status)
             self._shell = None
             shell.child.close()
 
-    async def _answer(self, result: LineResult, replaying: bool, message: list[str]) -> str | None:
+    async def _handle_message(self, result: LineResult, replaying: bool, message: list[str]) -> str | None:
         kind, *fields = message
         if kind == "syslog":
             self.syslog(fields[0])
@@ -167,29 +170,29 @@ class NhcSession:
             check_all, status, text = fields
             number = int(status) % 256 if status.isdecimal() else 1
             text = (text if status.isdecimal() else f"{status} {text}").strip() or f"a check died with status {number}"
-            result.failures.append(self._died(text, number))
+            result.failures.append(self._failure_from_die(text, number))
             return "return 0" if check_all != "0" or replaying else f"exit {number}"
-        self._ours = failure = await self._call(fields, result)
-        return (
-            f"die {failure.status} {shlex.quote(failure.message)}; return 1" if failure else f"return {result.status}"
-        )
+        self._builtin_failure = failure = await self._call_builtin(fields, result)
+        if failure:
+            return f"die {failure.status} {shlex.quote(failure.message)}; return 1"
+        return f"return {result.status}"
 
-    def _died(self, text: str, status: int) -> Failure:
-        """A site's own message is public, as a script's is, unless it may quote a built-in or a user's process."""
-        ours, name = self._ours, text.partition(":")[0]
+    def _failure_from_die(self, text: str, status: int) -> Failure:
+        """The failure for a `die`. A site's message is public, unless it may quote a built-in or a user's process."""
+        ours, name = self._builtin_failure, text.partition(":")[0]
         if ours and ours.message == text:
             return ours
         if ours and ours.message in text:  # the site's own `die` has added to it
-            return Failure(Message(text, ours.message.public), status, broken=ours.broken)
+            return Failure(Message(text, ours.message.public), status, inconclusive=ours.inconclusive)
         if name in builtins.NAMES:  # the site's own version of one
             return Failure(Message(text, from_builtin(name, text[len(name) + 1 :].strip(), "failed").public), status)
         if self._saw_processes:
             return Failure(Message(text, "a check of the node's processes failed"), status)
         return Failure(Message(text), status)
 
-    async def _call(self, words: list[str], result: LineResult) -> Failure | None:
+    async def _call_builtin(self, words: Sequence[str], result: LineResult) -> Failure | None:
         self._saw_processes |= words[0] == "nhc_ps_gather_data"
-        call = BuiltinCall(words[0], words[1:], self.host, self.variables, self._acts)
+        call = BuiltinCall(words[0], [*words[1:]], self.host, self.variables, self._acts)
         try:
             await builtins.named(call.name)(call)
         except Failure as failure:
@@ -202,7 +205,7 @@ class NhcSession:
             raise TimeoutError from None
         except (Unreadable, OSError) as error:
             detail = next((each for each in error.args if isinstance(each, Message)), str(error))
-            result.doubts.append(from_builtin(call.name, detail, getattr(error, "strerror", None) or "cannot tell"))
+            result.unknowns.append(from_builtin(call.name, detail, getattr(error, "strerror", None) or "cannot tell"))
         finally:
             result.warnings += call.warnings
             result.status = call.status

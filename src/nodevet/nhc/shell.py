@@ -24,23 +24,23 @@ class Shell:
         self._output = output
         self._fields: list[bytes] = [b""]  # the last is not yet whole
         self._printed = 0
-        asyncio.get_running_loop().add_reader(self.child.stderr, self._drain)
+        asyncio.get_running_loop().add_reader(self.child.stderr, self._read_output)
 
     async def evaluate(self, code: str, answer: Callable[[list[str]], Awaitable[str | None]]) -> int | None:
-        """Its status; or None if the shell has ended. `answer` gives the code that replies to a message, if any."""
+        """Runs code, and gives its status, or None if the shell has ended. `answer` may reply to each message."""
         await self._send(code)
         while (message := await self._receive()) is not None:
             if message[0] == "done":
-                self._drain()
+                self._read_output()
                 return int(message[1])
             if message[0] == "variables":
-                self._take(message[1:])
+                self._update_variables(message[1:])
             elif (reply := await answer(message)) is not None:
                 await self._send(reply)
-        self._drain()
+        self._read_output()
         return None
 
-    def _take(self, fields: list[str]) -> None:
+    def _update_variables(self, fields: list[str]) -> None:
         names, attributes, values = fields[::3], fields[1::3], fields[2::3]
         self._variables.values = dict(zip(names, values, strict=True))
         self._variables.exported = {name for name, flags in zip(names, attributes, strict=True) if "x" in flags}
@@ -75,10 +75,11 @@ class Shell:
                 return None
             self._fields[-1:] = (self._fields[-1] + chunk).split(b"\0")
         count = int(self._fields[0])
-        message, self._fields = self._fields[1 : count + 1], self._fields[count + 1 :]
+        message = self._fields[1 : count + 1]
+        del self._fields[: count + 1]
         return [*map(os.fsdecode, message)]
 
-    def _drain(self) -> None:
+    def _read_output(self) -> None:
         try:
             chunk = os.read(self.child.stderr, 65536)
         except BlockingIOError:

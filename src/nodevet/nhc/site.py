@@ -28,7 +28,7 @@ class Scripts:
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
-        """Raises `OSError` or `BadInput` for one that can't be read."""
+        """Reads a folder's `*.nhc` files. Raises `OSError` or `BadInput` for one that can't be read."""
         names = [name for name in files.names_in(folder) if name.endswith(".nhc") and not name.startswith(".")]
         texts = {folder / name: conf.read(folder / name) for name in names if files.is_file(folder / name)}
         stock = tuple(file for file in texts if _STOCK.fullmatch(file.name))
@@ -46,14 +46,14 @@ class Scripts:
 
 
 def stock_prefixes(file: Path) -> tuple[str, ...]:
-    """Of the functions that one of NHC's own scripts defines."""
+    """How the names of the functions in one of NHC's own scripts begin."""
     topic = file.stem.partition("_")[2]
     special = {"": ("mcheck", "nhc_common_"), "nvidia_smi": ("check_nvsmi_",)}
     return special.get(topic, (f"check_{topic}_", f"nhc_{topic}_"))
 
 
 def plain_values(code: str) -> dict[str, str]:
-    """What its unindented lines set to plain text."""
+    """The variables that the unindented lines of some shell code set to plain text."""
     found = (conf.assignments(line) for line in code.splitlines() if line[:1].isalpha())
     return {name: value for plain in found if plain for name, value in plain[0].items()}
 
@@ -67,7 +67,7 @@ def sysconfig(name: str) -> Path | None:
 
 
 def statements(code: str) -> list[str]:
-    """Its lines, if each is a plain assignment; else the whole, for bash."""
+    """The commands that run a sysconfig file: its lines, if each is a plain assignment; else the whole."""
     lines = [line for line in map(str.strip, code.splitlines()) if line and not line.startswith("#")]
     if all(map(conf.assignments, lines)):
         return lines

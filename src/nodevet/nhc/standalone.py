@@ -10,12 +10,10 @@ from pathlib import Path
 
 from nodevet.errors import BadInput
 from nodevet.nhc import conf, match, site
-from nodevet.nhc.call import Failure
+from nodevet.nhc.call import TIMED_OUT, Failure
 from nodevet.nhc.log import NhcLog
 from nodevet.nhc.messages import Message
 from nodevet.nhc.session import NhcSession
-
-TIMED_OUT = 142
 
 
 @dataclass
@@ -29,7 +27,7 @@ class StandaloneRun:
     _line: str = ""
 
     async def execute(self) -> None:
-        loop, work = asyncio.get_running_loop(), asyncio.create_task(self._lines())
+        loop, work = asyncio.get_running_loop(), asyncio.create_task(self._run_lines())
         signals = signal.SIGHUP, signal.SIGINT, signal.SIGTERM
 
         def end(number: signal.Signals) -> None:
@@ -47,17 +45,17 @@ class StandaloneRun:
             doing = f' while executing "{self._line}"' if self._line else ""
             self._fail(Failure(Message(f"Script timed out{doing}.", "Script timed out."), TIMED_OUT))
 
-    async def _lines(self) -> None:
+    async def _run_lines(self) -> None:
         session, variables, began = self.session, self.session.variables, asyncio.get_running_loop().time()
         first_limit, only = int(variables.get("TIMEOUT")), variables.get("EVAL_LINE")
         session.host.deadline = began + first_limit if first_limit and not only else math.inf
         session.load(scripts := site.Scripts.in_folder(Path(variables.get("INCDIR"))))
-        if scripts.own and not await self._one(":"):  # reading them may set anything, or die
+        if scripts.own and not await self._run_line(":"):  # reading them may set anything, or die
             return
-        for command in [only] if only else await self._ours(conf.parse(conf.read(Path(variables.get("CONFFILE"))))):
+        for command in [only] if only else await self._commands_for_host():
             self._line = command
             self.log.info(f'Running check:  "{command}"', only_if="VERBOSE")
-            if not await self._one(command):
+            if not await self._run_line(command):
                 return
             if (limit := variables.get("TIMEOUT")).isdecimal():  # in the file, it can only give more time
                 session.host.deadline = max(session.host.deadline, began + int(limit))
@@ -65,8 +63,9 @@ class StandaloneRun:
             self.status = min(len(self.failures), 255)
             self.log.error(f"{len(self.failures)} health checks failed.")
 
-    async def _ours(self, lines: list[conf.ConfLine]) -> list[str]:
+    async def _commands_for_host(self) -> list[str]:
         variables, commands = self.session.variables, []
+        lines = conf.parse(conf.read(Path(variables.get("CONFFILE"))))
         hostname, external = variables.get("HOSTNAME"), "NHC_MCHECK_DELIM[0]" in variables.values
         if not any(conf.is_check(line.command) for line in lines):  # it may have been cut short
             self.log.warning(f"{variables.get('CONFFILE')} holds no check, so the node is not resumed")
@@ -86,28 +85,29 @@ class StandaloneRun:
                 commands += [line.command] * ours
         return commands
 
-    async def _one(self, command: str) -> bool:
-        """Whether to go on."""
+    async def _run_line(self, command: str) -> bool:
+        """Runs a line and reports its failures. Returns whether to go on."""
         result = await self.session.run(command)
-        every = self.session.variables.is_on("NHC_CHECK_ALL")
-        for warning in (*result.warnings, *(f"cannot tell:  {doubt}" for doubt in result.doubts)):
+        check_all = self.session.variables.is_on("NHC_CHECK_ALL")
+        for warning in (*result.warnings, *(f"cannot tell:  {why}" for why in result.unknowns)):
             self.log.warning(warning)
-        self.conclusive &= not result.doubts
+        self.conclusive &= not result.unknowns
         if result.exited and not result.failures:
-            self.status, self.conclusive = result.status % 256, False
+            self.status = result.status % 256
+            self.conclusive = False
             return False
         if result.status and not result.failures:
             program = command.split()[0] if re.match(r"[\w/.-]+(\s|$)", command) else "line"
             ending = f"returned {result.status}"
             failure = Failure(Message(f"Check {command} {ending}", f"Check {program} {ending}"), result.status)
-            if every:
+            if check_all:
                 self.log.warning(f"{failure.message}, which with NHC_CHECK_ALL is no failure")
             else:
                 self.log.info(f"Node Health Check failed.  {failure.message}")
                 result.failures.append(failure)
-        for failure in result.failures[: None if every else 1]:
+        for failure in result.failures[: None if check_all else 1]:
             self._fail(failure)
-        return not result.exited and (every or not result.failures)
+        return not result.exited and (check_all or not result.failures)
 
     def _fail(self, failure: Failure) -> None:
         self.failures.append(failure)

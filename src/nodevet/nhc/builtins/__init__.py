@@ -25,7 +25,6 @@ NAMES = {name: module for module, names in _MODULES.items() for name in names.sp
 
 
 def named(name: str) -> Callable[[BuiltinCall], Awaitable[None]]:
-    found: Callable[[BuiltinCall], Awaitable[None]] = getattr(
-        importlib.import_module(f"{__name__}.{NAMES[name]}"), name
-    )
+    module = importlib.import_module(f"{__name__}.{NAMES[name]}")
+    found: Callable[[BuiltinCall], Awaitable[None]] = getattr(module, name)
     return found

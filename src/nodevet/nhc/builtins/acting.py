@@ -11,13 +11,13 @@ from nodevet.nhc.messages import Message
 from nodevet.runtime.threads import in_thread
 
 
-def complain(call: BuiltinCall, detail: str, fatal: bool, status: int = 1) -> None:
+def fail_or_warn(call: BuiltinCall, detail: str, fatal: bool, status: int = 1) -> None:
     if fatal:
         raise call.die(detail, min(status, 255))
     call.warn(detail + " (non-fatal)")
 
 
-async def follow(call: BuiltinCall, actions: list[str], findings: Sequence[tuple[int, str]]) -> None:
+async def take_actions(call: BuiltinCall, actions: list[str], findings: Sequence[tuple[int, str]]) -> None:
     """Takes the actions in their order, for each process and what is wrong with it."""
     for word in set(actions) - {"log", "syslog", "die", "kill", "ignore"}:
         call.warn(Message(f'there is no action "{word}"', "it names an action that does not exist"))
@@ -30,19 +30,19 @@ async def follow(call: BuiltinCall, actions: list[str], findings: Sequence[tuple
             if action in ("log", "syslog"):
                 call.warn(detail)
             elif action == "kill" and pid:
-                call.warn(detail + await kill(call, pid))
+                call.warn(detail + (await kill(call, pid))[1])
 
 
-async def kill(call: BuiltinCall, pid: int) -> str:
-    """Gives the end of a message."""
+async def kill(call: BuiltinCall, pid: int) -> tuple[bool, str]:
+    """Kills a process, if actions are allowed. Gives whether it did, and the end of a message that says so."""
     if not call.acts:
-        return ""
+        return False, ""
     why = await ps.act(call.host, pid)
-    return f"; did not kill process ID {pid}: {why}" if why else f"; killed process ID {pid} (SIGKILL)"
+    return not why, f"; did not kill process ID {pid}: {why}" if why else f"; killed process ID {pid} (SIGKILL)"
 
 
-async def succeeds(call: BuiltinCall, command: str) -> bool:
-    """Waits for an action. Unlike after a check's command, what it leaves running lives on."""
+async def run_action(call: BuiltinCall, command: str) -> bool:
+    """Runs an action to its end, and gives whether it succeeded. What it leaves running lives on."""
     action = call.start(command)
     try:
         async with asyncio.timeout_at(call.host.deadline):
@@ -51,8 +51,8 @@ async def succeeds(call: BuiltinCall, command: str) -> bool:
         raise Hung("") from None
 
 
-async def owned(call: BuiltinCall, pids: list[int], user: str) -> list[int]:
-    """Those whose owner fits a match string or has that number."""
+async def filter_by_owner(call: BuiltinCall, pids: list[int], user: str) -> list[int]:
+    """The processes whose owner fits a match string or has that number."""
     if not user or not pids:
         return pids
     owners = await ps.owners(call.host, pids)

@@ -1,4 +1,4 @@
-"""What `dmidecode` says."""
+"""Checks of the output of `dmidecode`."""
 
 import re
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ _HEAD = re.compile(r"Handle (0x[0-9A-Fa-f]+), DMI type (\d+)")
 
 
 @dataclass(frozen=True)
-class _Decode:
-    """A source for `Host.once`: lines that would run the same program share one run."""
+class _Dmidecode:
+    """Runs `dmidecode`. As a source for `Host.once`, it lets lines with the same PATH share one run."""
 
     search: str
     environment: dict[str, str] = field(compare=False)
@@ -29,7 +29,7 @@ class _Decode:
 
 
 @dataclass
-class _Record:
+class _DmiRecord:
     handle: int
     type: int
     title: str = ""
@@ -53,7 +53,7 @@ async def check_dmi_raw_data_match(call: BuiltinCall) -> None:
 
 
 async def _decoded(call: BuiltinCall) -> list[str]:
-    return await call.host.once(_Decode(call.variables.get("PATH"), call.variables.environment))
+    return await call.host.once(_Dmidecode(call.variables.get("PATH"), call.variables.environment))
 
 
 def _search(call: BuiltinCall, lines: list[str], words: list[str], negated: bool) -> None:
@@ -69,11 +69,11 @@ def _search(call: BuiltinCall, lines: list[str], words: list[str], negated: bool
         call.warn(f"Match found for {pattern[1:]}:  {line}.  To fail on that, put a space after the !.")
 
 
-def _records(lines: list[str]) -> Iterator[_Record]:
+def _records(lines: list[str]) -> Iterator[_DmiRecord]:
     record, parents = None, list[str]()
     for line in [*lines, ""]:
         if head := _HEAD.match(line):
-            record, parents = _Record(int(head[1], 16), int(head[2])), []
+            record, parents = _DmiRecord(int(head[1], 16), int(head[2])), []
         elif record and not line:
             yield record
             record = None

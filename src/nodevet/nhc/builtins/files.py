@@ -7,7 +7,7 @@ import time
 from nodevet.errors import BadInput
 from nodevet.host import Host, Unreadable, mounts
 from nodevet.nhc import amounts, match
-from nodevet.nhc.builtins.mounts import touching
+from nodevet.nhc.builtins.mounts import accessing
 from nodevet.nhc.call import BuiltinCall
 from nodevet.nhc.messages import Message
 
@@ -27,12 +27,12 @@ async def check_file_test(call: BuiltinCall) -> None:
     _set_subject(call, paths)
     letters, true = "".join(test[1] for test in tests), dict[str, str]()
     for path in paths:
-        async with touching(call, path) as host:
+        async with accessing(call, path) as host:
             true[path] = path and await mounts.ask(host, "file_probes.truths", path, letters)
     false = [(test, path) for test in tests for path in paths if test[1] not in true[path]]
     if bool(false) != negated:
         test, path = false[0] if false else (tests[-1], paths[-1])
-        async with touching(call, path):
+        async with accessing(call, path):
             raise call.die(f"{test} {path} returned {int(bool(false))}.")
 
 
@@ -42,7 +42,7 @@ async def check_file_contents(call: BuiltinCall) -> None:
         return
     path, *patterns = call.args
     _set_subject(call, [path])
-    async with touching(call, path) as host:
+    async with accessing(call, path) as host:
         lines, whole = await _lines(call, host, path)
         banned = [(pattern[1:], match.compiled(pattern[1:])) for pattern in patterns if pattern.startswith("!")]
         for number, line in enumerate(lines if banned else (), 1):
@@ -69,24 +69,24 @@ async def check_file_stat(call: BuiltinCall) -> None:
         call.warn("No file is given, so nothing is checked.")
     _set_subject(call, paths)
     for path in paths:
-        async with touching(call, path) as host:
+        async with accessing(call, path) as host:
             try:
                 status = await mounts.ask(host, "file_probes.status", path)
             except (FileNotFoundError, NotADirectoryError) as error:
                 raise call.die(f"stat({path}) returned 1:  {error.strerror}") from None
             for flag in sorted(wanted, key="dgGtTumMUnNoO".index):
-                if detail := await _difference(host, status, flag, wanted[flag]):
+                if detail := await _find_difference(host, status, flag, wanted[flag]):
                     raise call.die(f'File "{path}" {detail}')
 
 
 def _set_subject(call: BuiltinCall, paths: list[str]) -> None:
-    """A line about several files is about the node, so that its pass answers its failure."""
+    # A line about several files is about the node, so that its pass answers its failure.
     if len(paths) == 1:
         call.subject = f"file:{paths[0]}"
 
 
 async def _lines(call: BuiltinCall, host: Host, path: str) -> tuple[list[str], int]:
-    """As the shell's `read` gives them, and how many a newline ends."""
+    """The file's lines as the shell's `read` gives them, and how many of them a newline ends."""
     try:
         data = await mounts.ask(host, "file_probes.content", path, MAX_CONTENT + 1)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
@@ -99,24 +99,24 @@ async def _lines(call: BuiltinCall, host: Host, path: str) -> tuple[list[str], i
     return [*lines, last] if last else lines, len(lines)
 
 
-async def _difference(host: Host, status: dict[str, int], flag: str, wanted: str) -> str:
+async def _find_difference(host: Host, status: dict[str, int], flag: str, wanted: str) -> str | None:
     if flag in "UG":
         table, field, what = ("/etc/passwd", "uid", "username") if flag == "U" else ("/etc/group", "gid", "groupname")
         name = await host.probe(table, "file_probes.name_of", host.path(table), status[field])
-        return f'{what} is "{name}"; should be "{wanted}"' if name != wanted else ""
+        return f'{what} is "{name}"; should be "{wanted}"' if name != wanted else None
     number = amounts.number(wanted)
     if flag in "mM":
         # To NHC, 644 is decimal. Whoever wrote it meant 0644.
         mode, readings = status["mode"], [number, *([int(wanted, 8)] if re.fullmatch("[0-7]+", wanted) else [])]
         if any((mode if flag == "m" else mode & bits) == bits for bits in readings):
-            return ""
+            return None
         return f"has permissions 0{mode:o}; should be {'at least ' * (flag == 'M')}{wanted}"
     if flag in "nNoO":
         field, newer = "mtime" if flag.islower() else "ctime", flag in "nN"
         fits = (status[field] >= int(time.time()) - number) == newer
-        return "" if fits else f"{field} is not {'newer' if newer else 'older'} than {wanted}s"
+        return None if fits else f"{field} is not {'newer' if newer else 'older'} than {wanted}s"
     if (actual := status[_FIELDS[flag]]) == number:
-        return ""
+        return None
     if flag in _DEVICES:
         return f"{_DEVICES[flag]} 0x{actual:x}; should be {wanted}"
     return f'{_FIELDS[flag].upper()} is "{actual}"; should be "{wanted}"'

@@ -1,12 +1,13 @@
-"""Processors, memory, adapters and machine checks."""
+"""Checks of processors, memory, adapters and machine check errors."""
 
 import contextlib
 import re
+from functools import partial
 
 from nodevet.errors import BadInput
 from nodevet.host import Unreadable, cpus, meminfo, net, rdma
 from nodevet.nhc import amounts, match
-from nodevet.nhc.call import PATH, BuiltinCall, signal_of
+from nodevet.nhc.call import PATH, BuiltinCall, find_signal
 
 _RAM, _SWAP = ("MemTotal",), ("SwapTotal",)
 _FREE_RAM, _FREE_SWAP = ("MemFree", "Buffers", "Cached"), ("SwapFree",)
@@ -15,7 +16,7 @@ _MCE_RATE = re.compile(r"^[ \t]*(un)?corrected memory errors:.*\n.*\n[ \t]*(\d+)
 
 
 async def nhc_hw_gather_data(call: BuiltinCall) -> None:
-    """What can't be read stays unset."""
+    """Sets the `HW_*` variables. What can't be read stays unset."""
     with contextlib.suppress(Unreadable, OSError):
         counts = map(str, await cpus.as_listed(call.host))
         call.variables.set(dict(zip(("HW_SOCKETS", "HW_CORES", "HW_THREADS"), counts, strict=True)))
@@ -31,32 +32,8 @@ async def check_hw_cpuinfo(call: BuiltinCall) -> None:
             raise call.die(f"Actual CPU {what} count ({actual}) does not match expected ({expected}).")
 
 
-async def check_hw_physmem(call: BuiltinCall) -> None:
-    await _between(call, "RAM size", _RAM)
-
-
-async def check_hw_swap(call: BuiltinCall) -> None:
-    await _between(call, "SWAP size", _SWAP)
-
-
-async def check_hw_mem(call: BuiltinCall) -> None:
-    await _between(call, "system memory", _RAM + _SWAP)
-
-
-async def check_hw_physmem_free(call: BuiltinCall) -> None:
-    await _at_least(call, "RAM free", _FREE_RAM)
-
-
-async def check_hw_swap_free(call: BuiltinCall) -> None:
-    await _at_least(call, "swap free", _FREE_SWAP)
-
-
-async def check_hw_mem_free(call: BuiltinCall) -> None:
-    await _at_least(call, "free memory", _FREE_RAM + _FREE_SWAP)
-
-
 async def check_hw_ib(call: BuiltinCall) -> None:
-    rate, name = [*call.args, "", ""][:2]
+    rate, name = call.padded_args(2)
     device, _, number = name.partition(":")
     if number:
         call.subject = f"ib:{device}/{number}"
@@ -71,7 +48,7 @@ async def check_hw_ib(call: BuiltinCall) -> None:
 
 
 async def check_hw_eth(call: BuiltinCall) -> None:
-    name = [*call.args, ""][0]
+    name = call.padded_args(1)[0]
     if re.fullmatch(r"[\w.-]+", name):
         call.subject = f"net:{name}"
     if not any(map(match.glob(name), await net.every_name(call.host))):
@@ -83,7 +60,7 @@ async def check_hw_mcelog(call: BuiltinCall) -> None:
     argv = [*(get("MCELOG").split() or ["mcelog"]), *get("MCELOG_ARGS", "--client").split()]
     if not await call.host.which(argv[0], get("PATH", PATH)):
         return
-    if number := signal_of((done := await call.run(argv)).status):
+    if number := find_signal((done := await call.run(argv)).status):
         raise Unreadable(f"mcelog was ended by signal {number}")
     output = done.stdout
     if not output.strip() or "Connection refused" in output:
@@ -102,24 +79,24 @@ async def _kilobytes(call: BuiltinCall, parts: tuple[str, ...]) -> int:
     return sum([await meminfo.size(call.host, part) for part in parts]) // 1024
 
 
-async def _between(call: BuiltinCall, what: str, parts: tuple[str, ...]) -> None:
-    least, most, fudge = [*call.args, "", "", ""][:3]
+async def _check_total(call: BuiltinCall, what: str, parts: tuple[str, ...]) -> None:
+    least, most, fudge = call.padded_args(3)
     actual, share = await _kilobytes(call, parts), amounts.percent(fudge)
     slack = amounts.size(fudge or "0") if share is None else actual * share // 100
-    if (limit := _limit(call, least)) is not None and actual + slack < limit:
-        _refuse(call, f"Actual {what} ({actual} kB) less than minimum allowed ({limit} kB).", least, fudge)
-    if (limit := _limit(call, most)) is not None and actual - slack > limit:
-        _refuse(call, f"Actual {what} ({actual} kB) greater than maximum allowed ({most and limit} kB).", most, fudge)
+    if (limit := _parse_limit(call, least)) is not None and actual + slack < limit:
+        _fail(call, f"Actual {what} ({actual} kB) less than minimum allowed ({limit} kB).", least, fudge)
+    if (limit := _parse_limit(call, most)) is not None and actual - slack > limit:
+        _fail(call, f"Actual {what} ({actual} kB) greater than maximum allowed ({most and limit} kB).", most, fudge)
 
 
-async def _at_least(call: BuiltinCall, what: str, parts: tuple[str, ...]) -> None:
-    if not (least := [*call.args, ""][0]):
+async def _check_free(call: BuiltinCall, what: str, parts: tuple[str, ...]) -> None:
+    if not (least := call.padded_args(1)[0]):
         call.warn("No limit is given, so nothing is checked.")
-    elif (limit := _limit(call, least)) is not None and (actual := await _kilobytes(call, parts)) < limit:
-        _refuse(call, f"Not enough {what} ({actual} kB < {limit} kB).", least)
+    elif (limit := _parse_limit(call, least)) is not None and (actual := await _kilobytes(call, parts)) < limit:
+        _fail(call, f"Not enough {what} ({actual} kB < {limit} kB).", least)
 
 
-def _limit(call: BuiltinCall, text: str) -> int | None:
+def _parse_limit(call: BuiltinCall, text: str) -> int | None:
     try:
         return amounts.size(text or "0")
     except BadInput as error:  # NHC passes
@@ -127,7 +104,15 @@ def _limit(call: BuiltinCall, text: str) -> int | None:
         return None
 
 
-def _refuse(call: BuiltinCall, detail: str, *limits: str) -> None:
+def _fail(call: BuiltinCall, detail: str, *limits: str) -> None:
     if not (ignored := [limit for limit in limits if "i" in limit.lower()]):
         raise call.die(detail)
     call.warn(f"{detail}  NHC ignores {ignored[0]}; to enforce it, leave out the i.")
+
+
+check_hw_physmem = partial(_check_total, what="RAM size", parts=_RAM)
+check_hw_swap = partial(_check_total, what="SWAP size", parts=_SWAP)
+check_hw_mem = partial(_check_total, what="system memory", parts=_RAM + _SWAP)
+check_hw_physmem_free = partial(_check_free, what="RAM free", parts=_FREE_RAM)
+check_hw_swap_free = partial(_check_free, what="swap free", parts=_FREE_SWAP)
+check_hw_mem_free = partial(_check_free, what="free memory", parts=_FREE_RAM + _FREE_SWAP)

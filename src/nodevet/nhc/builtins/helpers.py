@@ -1,8 +1,9 @@
-"""Matching and sizes, for a site's own functions."""
+"""Helpers that a site's own functions call, for matching and for sizes."""
 
 import re
 import shlex
 from collections.abc import Callable
+from functools import partial
 
 from nodevet.errors import BadInput
 from nodevet.nhc import amounts, match
@@ -10,7 +11,7 @@ from nodevet.nhc.call import BuiltinCall
 
 
 async def mcheck(call: BuiltinCall) -> None:
-    text, pattern = _two(call)
+    text, pattern = call.padded_args(2)
     negated, plain, values = pattern.startswith("!"), pattern.removeprefix("!"), call.variables.values
     for name, ends in values.items():
         external = name.startswith("NHC_MCHECK_DELIM[") and not match.is_regex(plain) and not match.is_range(plain)
@@ -25,43 +26,22 @@ async def mcheck(call: BuiltinCall) -> None:
     call.status = int(not match.matches(text, pattern))
 
 
-async def mcheck_glob(call: BuiltinCall) -> None:
-    text, pattern = _two(call)
-    call.status = int(not match.glob(pattern)(text))
+async def _match(call: BuiltinCall, compile: Callable[[str], match.Test]) -> None:
+    text, pattern = call.padded_args(2)
+    call.status = int(not compile(pattern)(text))
 
 
-async def mcheck_regexp(call: BuiltinCall) -> None:
-    text, pattern = _two(call)
-    call.status = int(not match.regex(pattern)(text))
-
-
-async def mcheck_range(call: BuiltinCall) -> None:
-    text, pattern = _two(call)
-    call.status = int(not match.matches(text, f"{{{pattern}}}"))
-
-
-async def nhc_common_parse_size(call: BuiltinCall) -> None:
-    _convert(call, amounts.size)
-
-
-async def nhc_common_unparse_size(call: BuiltinCall) -> None:
-    _convert(call, lambda text: amounts.spell_size(amounts.number(text)))
-
-
-async def nhc_common_parse_count(call: BuiltinCall) -> None:
-    _convert(call, amounts.count)
-
-
-async def nhc_common_unparse_count(call: BuiltinCall) -> None:
-    _convert(call, lambda text: amounts.spell_count(amounts.number(text)))
-
-
-def _two(call: BuiltinCall) -> list[str]:
-    return [*call.args, "", ""][:2]
-
-
-def _convert(call: BuiltinCall, how: Callable[[str], object]) -> None:
-    text, variable = _two(call)
+async def _convert(call: BuiltinCall, how: Callable[[str], object]) -> None:
+    text, variable = call.padded_args(2)
     if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
         raise BadInput("it takes a value, and the name of a variable")
     call.variables.set({variable: str(how(text or "0"))})
+
+
+mcheck_glob = partial(_match, compile=match.glob)
+mcheck_regexp = partial(_match, compile=match.regex)
+mcheck_range = partial(_match, compile=lambda items: match.compiled(f"{{{items}}}"))
+nhc_common_parse_size = partial(_convert, how=amounts.size)
+nhc_common_parse_count = partial(_convert, how=amounts.count)
+nhc_common_unparse_size = partial(_convert, how=lambda text: amounts.format_size(amounts.number(text)))
+nhc_common_unparse_count = partial(_convert, how=lambda text: amounts.format_count(amounts.number(text)))

@@ -1,10 +1,11 @@
-"""`check_fs_mount`: NHC's flags and messages for the judging of the kind `mount`."""
+"""`check_fs_mount`, which gives NHC's flags and messages to the logic of the kind `mount`."""
 
 import asyncio
 import contextlib
 import os
 import shlex
 from collections.abc import AsyncIterator
+from functools import partial
 
 from nodevet.checks.mount import Demand, examine
 from nodevet.checks.storage import STALE
@@ -19,18 +20,6 @@ _NAME = "check_fs_mount"
 _FIELDS = {"s": ("source", "source"), "t": ("type", "type"), "o": ("options", "listed")}  # aspect, and field of Mount
 
 
-async def check_fs_mount(call: BuiltinCall) -> None:
-    await _check(call, "")
-
-
-async def check_fs_mount_rw(call: BuiltinCall) -> None:
-    await _check(call, "/(^|,)rw($|,)/")
-
-
-async def check_fs_mount_ro(call: BuiltinCall) -> None:
-    await _check(call, "/(^|,)ro($|,)/")
-
-
 async def nhc_fs_mounts_gather_data(call: BuiltinCall) -> None:
     table = (await mounts.table(call.host.new_round())).values()
     arrays = {"FS_DEV": "source", "FS_MNTPT": "path", "FS_TYPE": "type", "FS_OPTS": "listed"}
@@ -38,7 +27,7 @@ async def nhc_fs_mounts_gather_data(call: BuiltinCall) -> None:
 
 
 @contextlib.asynccontextmanager
-async def touching(call: BuiltinCall, path: str, name: str = "") -> AsyncIterator[Host]:
+async def accessing(call: BuiltinCall, path: str, name: str = "") -> AsyncIterator[Host]:
     """A host to ask about `path`. A hang is a failure that names it, and failures on a network mount are shared."""
     left = call.host.deadline - asyncio.get_running_loop().time()
     try:
@@ -59,11 +48,11 @@ async def touching(call: BuiltinCall, path: str, name: str = "") -> AsyncIterato
         raise
 
 
-def tidy(path: str) -> str:
+def normalize(path: str) -> str:
     return path and os.path.normpath(path)
 
 
-async def _check(call: BuiltinCall, access: str) -> None:
+async def check_fs_mount(call: BuiltinCall, access: str = "") -> None:
     if call.args and call.args[0].startswith("/"):
         flags, rest = list(zip("fsto" if not access else "fst", call.args, strict=False)), list[str]()
     else:
@@ -71,15 +60,15 @@ async def _check(call: BuiltinCall, access: str) -> None:
     flags += [("o", access), *(("f", path) for path in rest)]
     given = dict(flags)
     demands = [_demand(flag, value) for letter in _FIELDS for flag, value in flags if flag == letter and value]
-    paths = [(tidy(value), flag == "F") for flag, value in flags if flag in "fF"]
+    paths = [(normalize(value), flag == "F") for flag, value in flags if flag in "fF"]
     if not paths:
         call.warn("No mount point is given, so nothing is checked.")
     elif len(paths) == 1:
         call.subject = Subject.mount(paths[0][0])
     for path, wake in paths:
         try:
-            async with touching(call, path, _NAME) as host:
-                await _judge(call, host, path, demands, given, wake)
+            async with accessing(call, path, _NAME) as host:
+                await _check_mount(call, host, path, demands, given, wake)
         except Failure as failure:
             if call.acts and given.get("e"):
                 call.start(given["e"])
@@ -91,12 +80,16 @@ async def _check(call: BuiltinCall, access: str) -> None:
                 call.start(given["E"])
 
 
+check_fs_mount_rw = partial(check_fs_mount, access="/(^|,)rw($|,)/")
+check_fs_mount_ro = partial(check_fs_mount, access="/(^|,)ro($|,)/")
+
+
 def _demand(flag: str, pattern: str) -> Demand:
     (aspect, field), fits = _FIELDS[flag], match.compiled(pattern)
     return Demand(aspect, pattern, lambda mount: fits(getattr(mount, field)))
 
 
-async def _judge(
+async def _check_mount(
     call: BuiltinCall, host: Host, path: str, demands: list[Demand], given: dict[str, str], wake: bool
 ) -> None:
     if wake:
@@ -111,15 +104,15 @@ async def _judge(
         if call.acts and path.startswith("/") and await mounts.ask(host, "file_probes.make_folder", path):
             detail += f"; directory {path} missing (auto-fixed)"
         shared = await _would_be_network(host, path, demands)
-        raise call.die(detail + _mend(call, path, given), code="fs-mount", shared=shared, name=_NAME)
+        raise call.die(detail + _start_mount(call, path, given), code="fs-mount", shared=shared, name=_NAME)
     if unmet:
         seen = {"source": f"mounted from {mount.source}", "type": f"has incorrect type {mount.type}"}
         public = f"{path} {seen.get(unmet.aspect, 'mount options incorrect')}"
         detail = Message(f"{public} (should match {unmet.expected})", public)
-        raise call.die(detail + _mend(call, path, given, "remount"), code="fs-mount", name=_NAME)
+        raise call.die(detail + _start_mount(call, path, given, "remount"), code="fs-mount", name=_NAME)
 
 
-def _mend(call: BuiltinCall, path: str, given: dict[str, str], *options: str) -> str:
+def _start_mount(call: BuiltinCall, path: str, given: dict[str, str], *options: str) -> str:
     """Starts `mount` if that is asked for and allowed, and gives the words that say so."""
     if not call.acts or "r" not in given:
         return ""

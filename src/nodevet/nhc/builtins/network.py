@@ -1,4 +1,4 @@
-"""Pings and sockets."""
+"""Checks that ping hosts or look for sockets."""
 
 import os
 
@@ -54,7 +54,7 @@ async def check_net_socket(call: BuiltinCall) -> None:
     criteria = {letter: flags[letter] for letter in _CRITERIA if flags.get(letter)}
     if not criteria:
         raise call.die(Message("No match criteria supplied."), code="nhc-syntax")
-    found = await _find(call, criteria)
+    found = await _find_sockets(call, criteria)
     terms = " && ".join(f'({_CRITERIA[letter]} =~ "{pattern}")' for letter, pattern in criteria.items())
     terms += " (all)" * ("a" in flags)
     label = flags.get("n") or "matching"
@@ -64,15 +64,15 @@ async def check_net_socket(call: BuiltinCall) -> None:
     done = f'; "{action}" in progress' if action and call.acts else ""
     if not found and "!" not in flags:
         public = f"No {label} sockets found"
-        acting.complain(call, Message(f"{public} ({terms}){done}", public), "0" not in flags)
+        acting.fail_or_warn(call, Message(f"{public} ({terms}){done}", public), "0" not in flags)
     elif found and "!" in flags:
         count = len(found) if "a" in flags else 1
         public = f"{count} {label} socket(s) found"
-        acting.complain(call, Message(f"{public} ({terms} (NEGATED)){done}", public), "0" not in flags, count)
+        acting.fail_or_warn(call, Message(f"{public} ({terms} (NEGATED)){done}", public), "0" not in flags, count)
 
 
-async def _find(call: BuiltinCall, criteria: dict[str, str]) -> list[Socket]:
-    """NHC takes the spelling of netstat or of ss, whichever is installed. Here either will do."""
+async def _find_sockets(call: BuiltinCall, criteria: dict[str, str]) -> list[Socket]:
+    """The sockets that fit. NHC takes the spelling of netstat or of ss, whichever is installed; here either will do."""
 
     def fits(letter: str, *spellings: str) -> bool:
         if not (pattern := criteria.get(letter)):
@@ -110,8 +110,5 @@ def _addresses(protocol: str, address: str) -> list[str]:
     name, _, port = address.rpartition(":")
     if protocol == "unix":
         return [address]
-    return [
-        address,
-        f"*:{port}" if name in ("0.0.0.0", "::") else address,
-        f"[{name}]:{port}" if ":" in name else address,
-    ]
+    wildcard = f"*:{port}" if name in ("0.0.0.0", "::") else address
+    return [address, wildcard, f"[{name}]:{port}" if ":" in name else address]

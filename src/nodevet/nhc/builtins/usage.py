@@ -1,4 +1,4 @@
-"""The load, and processes that use too much."""
+"""Checks of the load, and for processes that use too much."""
 
 import re
 from collections.abc import Callable
@@ -30,24 +30,24 @@ async def check_ps_cpu(call: BuiltinCall) -> None:
     flags, limit = _arguments(call, "CPU")
     most, stats, uptime = amounts.number(limit.removesuffix("%")), await ps.stats(call.host), boot.uptime(call.host)
     over = {pid: share for pid, stat in stats.items() if (share := stat.cpu_percent(uptime)) >= most}
-    await _judge(call, flags, list(over), lambda pid: f"using {_tenths(over[pid])}% CPU (limit {most}%)")
+    await _report(call, flags, list(over), lambda pid: f"using {_one_decimal(over[pid])}% CPU (limit {most}%)")
 
 
 async def check_ps_mem(call: BuiltinCall) -> None:
     flags, limit = _arguments(call, "Memory")
     if limit.endswith("%"):
         raise BadInput("Percentage not supported by this check.")
-    await _judge_size(call, flags, limit, 0, "memory (RAM+swap)")
+    await _check_size(call, flags, limit, 0, "memory (RAM+swap)")
 
 
 async def check_ps_physmem(call: BuiltinCall) -> None:
     flags, limit = _arguments(call, "Memory")
     if (most := amounts.percent(limit)) is None:
-        await _judge_size(call, flags, limit, 1, "RAM")
+        await _check_size(call, flags, limit, 1, "RAM")
         return
     total, sizes = await _ram(call), await _sizes(call, flags)
     over = {pid: 100 * used / total for pid, (_, used) in sizes.items() if 100 * used >= most * total}
-    await _judge(call, flags, list(over), lambda pid: f"using {_tenths(over[pid])}% RAM (limit {most}%)")
+    await _report(call, flags, list(over), lambda pid: f"using {_one_decimal(over[pid])}% RAM (limit {most}%)")
 
 
 async def check_ps_time(call: BuiltinCall) -> None:
@@ -56,8 +56,10 @@ async def check_ps_time(call: BuiltinCall) -> None:
         raise BadInput(f'Invalid characters in CPU time limit "{limit}"')
     most = int(given[1] or 0) * 60 + int(given[2] or 0)
     over = {pid: stat.cpu_seconds for pid, stat in (await ps.stats(call.host)).items() if stat.cpu_seconds >= most}
-    spelled = f"{most // 60}m{most % 60:02}s"
-    await _judge(call, flags, list(over), lambda pid: f"has consumed {_clock(over[pid])} of CPU time (limit {spelled})")
+    limit = f"{most // 60}m{most % 60:02}s"
+    await _report(
+        call, flags, list(over), lambda pid: f"has consumed {_minutes(over[pid])} of CPU time (limit {limit})"
+    )
 
 
 async def check_ps_kswapd(call: BuiltinCall) -> None:
@@ -75,11 +77,11 @@ async def check_ps_kswapd(call: BuiltinCall) -> None:
         detail = f"{busiest} has used {most}s of CPU time, but {idlest} only {least}s (limit {ratio} times as much)"
     else:
         return
-    await acting.follow(call, call.args[2:], [(0, detail)])
+    await acting.take_actions(call, call.args[2:], [(0, detail)])
 
 
 async def nhc_ps_gather_data(call: BuiltinCall) -> None:
-    """`PS_PROCS` lists the ids, by which the other arrays are indexed."""
+    """Sets the `PS_*` arrays. `PS_PROCS` lists the ids, by which the others are indexed."""
     host = call.host
     lines, stats, sizes = (await ps.titles(host)).lines, await ps.stats(host), await ps.sizes(host)
     owners = await ps.owners(host, [pid for pid in lines if pid in stats and pid in sizes])
@@ -88,11 +90,11 @@ async def nhc_ps_gather_data(call: BuiltinCall) -> None:
         "PS_USER": lambda pid: names[owners[pid]],
         "PS_UID": lambda pid: owners[pid],
         "PS_PPID": lambda pid: stats[pid].parent,
-        "PS_PCPU": lambda pid: _tenths(stats[pid].cpu_percent(uptime)),
-        "PS_PMEM": lambda pid: _tenths(100 * sizes[pid][1] / total),
+        "PS_PCPU": lambda pid: _one_decimal(stats[pid].cpu_percent(uptime)),
+        "PS_PMEM": lambda pid: _one_decimal(100 * sizes[pid][1] / total),
         "PS_RSS": lambda pid: sizes[pid][1],
         "PS_VSZ": lambda pid: sizes[pid][0],
-        "PS_TIME": lambda pid: _clock(stats[pid].cpu_seconds),
+        "PS_TIME": lambda pid: _minutes(stats[pid].cpu_seconds),
         "PS_ARGS": lambda pid: lines[pid],
     }
     call.variables.set({name: {pid: str(value(pid)) for pid in owners} for name, value in columns.items()})
@@ -106,18 +108,18 @@ def _arguments(call: BuiltinCall, what: str) -> tuple[Flags, str]:
     return dict(found), rest[0]
 
 
-async def _judge_size(call: BuiltinCall, flags: Flags, limit: str, column: int, what: str) -> None:
+async def _check_size(call: BuiltinCall, flags: Flags, limit: str, column: int, what: str) -> None:
     most, sizes = amounts.size(limit), await _sizes(call, flags)
-    over = {pid: size[column] for pid, size in sizes.items() if size[column] >= most}
-    spell = amounts.spell_size
-    await _judge(call, flags, list(over), lambda pid: f"using {spell(over[pid])} {what} (limit {spell(most)})")
+    over = {pid: row[column] for pid, row in sizes.items() if row[column] >= most}
+    size = amounts.format_size
+    await _report(call, flags, list(over), lambda pid: f"using {size(over[pid])} {what} (limit {size(most)})")
 
 
-async def _judge(call: BuiltinCall, flags: Flags, over: list[int], describe: Callable[[int], str]) -> None:
-    """Owners and command lines are read only for those that are over the limit."""
+async def _report(call: BuiltinCall, flags: Flags, over: list[int], describe: Callable[[int], str]) -> None:
+    """Reports those of the processes over the limit that the flags select. Only their owners and titles are read."""
     test, user = match.compiled(flags.get("m") or "*"), flags.get("u", "")
     niceness = amounts.number(flags["r"]) if "r" in flags else None
-    owners = await ps.owners(call.host, await acting.owned(call, over, user))
+    owners = await ps.owners(call.host, await acting.filter_by_owner(call, over, user))
     if not owners:
         return
     last = -1 if "A" in flags else await acting.last_system_uid(call)
@@ -141,24 +143,24 @@ async def _judge(call: BuiltinCall, flags: Flags, over: list[int], describe: Cal
         call.warn(detail(pids[0]) + "; without -A, system users are skipped")
     text = ""
     for count, pid in enumerate(offenders if "a" in flags else offenders[:1], 1):
-        text = detail(pid) + (await _act(call, flags, pid, niceness) if call.acts else "")
+        text = detail(pid) + (await _act_on(call, flags, pid, niceness) if call.acts else "")
         if "a" in flags:
             call.notes.append(f"{call.name}:  {text} ({count})")
     if "a" in flags and text:
-        acting.complain(call, text + f" (last of {len(offenders)})", "0" not in flags, len(offenders))
+        acting.fail_or_warn(call, text + f" (last of {len(offenders)})", "0" not in flags, len(offenders))
     elif text:
-        acting.complain(call, text, "0" not in flags)
+        acting.fail_or_warn(call, text, "0" not in flags)
 
 
-async def _act(call: BuiltinCall, flags: Flags, pid: int, niceness: int | None) -> str:
+async def _act_on(call: BuiltinCall, flags: Flags, pid: int, niceness: int | None) -> str:
     done = ""
     if "K" in flags and (stat := (await ps.stats(call.host, [pid])).get(pid)):
         owners = await ps.owners(call.host, [pid, stat.parent])
         is_same = stat.started <= (await ps.listing(call.host)).time
         if is_same and stat.parent > 1 and owners.get(stat.parent, -1) == owners.get(pid):
-            done += await acting.kill(call, stat.parent)
+            done += (await acting.kill(call, stat.parent))[1]
     if "k" in flags or "K" in flags:
-        done += await acting.kill(call, pid)
+        done += (await acting.kill(call, pid))[1]
     elif niceness is not None:
         why = await ps.act(call.host, pid, niceness)
         done += f"; did not renice it: {why}" if why else f"; reniced to {niceness}"
@@ -176,9 +178,9 @@ async def _ram(call: BuiltinCall) -> int:
     return max(1, await meminfo.size(call.host, "MemTotal") // 1024)
 
 
-def _tenths(value: float) -> str:
+def _one_decimal(value: float) -> str:
     return f"{int(value * 10) / 10:.1f}"
 
 
-def _clock(seconds: float) -> str:
+def _minutes(seconds: float) -> str:
     return f"{int(seconds) // 60}:{int(seconds) % 60:02}"
