@@ -1,5 +1,6 @@
 import inspect
 import re
+import subprocess
 import sys
 
 import pytest
@@ -40,6 +41,13 @@ def package(tmp_path, monkeypatch):
 def test_another_package_adds_a_kind_but_replaces_none():
     assert brief(run(make("fans", count=4))) == ["fail fan:1 fan-stopped"]
     assert kind_named("mount").__module__ == "nodevet.checks.mount"
+
+
+def test_nhc_is_a_plug_in_that_the_agent_loads_only_on_request():
+    assert "nhc" not in built_in_kinds()
+    assert kind_named("nhc").__module__ == "nodevet.nhc.kind"
+    code = "import sys, nodevet.cli.serve; print('nodevet.nhc' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 @pytest.mark.parametrize(

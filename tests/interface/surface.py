@@ -1,178 +1,160 @@
-"""The public interface, as one line for each thing that a site may rely on.
+"""The public interface: one line for each thing that the user docs show and nodevet has, in the user's own words.
 
 Run this file to add what is new to `pinned/`. It never removes a line.
 """
 
-import ast
-import contextlib
-import enum
 import importlib
 import inspect
 import re
-import string
-import tempfile
-from datetime import UTC, datetime
+import subprocess
+import sys
+import typing
 from pathlib import Path
 
 import click
 import msgspec
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
+from prometheus_client.parser import text_string_to_metric_families
 
-import nodevet
-from nodevet import model
-from nodevet.agent import mirror, settings
-from nodevet.agent.diagnosis import Remark
-from nodevet.agent.server import metrics as agent_metrics
-from nodevet.api import client, fleet, insights, leases
-from nodevet.api.endpoint import Tls
-from nodevet.api.hub_access import FleetOptions
-from nodevet.checks import Check
-from nodevet.checks.defaults import DEFAULTS
-from nodevet.checks.kernel.meaning import Rule, Xid
-from nodevet.checks.kernel.rules import Rules
-from nodevet.checks.kernel.scan import HostVerdict
-from nodevet.checks.registry import ENTRY_POINTS, built_in_kinds
-from nodevet.cli import app, wiring
-from nodevet.host import Host
-from nodevet.hub import serve
-from nodevet.hub.core import Hub
-from nodevet.hub.options import HubOptions
-from nodevet.hub.server import metrics as hub_metrics
-from nodevet.nhc.builtins import NAMES
-from nodevet.nhc.invocation import BadOption, Invocation
-from nodevet.notify.notice import Notice
-from nodevet.notify.options import NotifyOptions
-from nodevet.schedulers.slurm import drains
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
+
+from agents import nodevet as run
+from interface import manual, samples
+
+from nodevet.api.client import Client
+from nodevet.cli import app
+from nodevet.model import GROUPS
 
 PINNED = Path(__file__).with_name("pinned")
-SOURCE = Path(nodevet.__file__).parent
-FOR_PLUG_INS = {  # their other members are the agent's own
-    Check: ("run", "watch", "release", "preflight", "labels", "notes", "timeout"),
-    Host: ("read", "path", "folders", "run", "which", "once"),
+SOURCE = manual.ROOT / "src/nodevet"
+JSON_TYPES = {bool: "bool", int: "int", float: "float", str: "str", list: "list", dict: "object"}
+INSIDE_NOT_SHOWN = (".brake", ".causes", ".counts", ".earlier", ".incidents", ".labels")
+# The page that describes each module's names, and how a page writes a member of each class.
+MODULES = {"api.client": "api", "api.hub_client": "fleet"} | dict.fromkeys(
+    ("checks", "config", "host", "model"), "writing-a-check"
+)
+MEMBERS = {
+    "Client": r"(?:`|client\.)(\w+)",
+    "Check": r"(?:\| `(?:async |self\.)?|def )(\w+)",
+    "Host": r"host\.(\w+)",
+    "Subject": r"Subject\.(\w+)",
 }
 
 
 def commands(command=app.nodevet, path="nodevet"):
+    """What `--help` lists, since the manual sends its reader there."""
     yield path
     context = click.Context(command)
     for place, each in enumerate(each for each in command.params if isinstance(each, click.Argument)):
         yield f"{path} argument {place + 1}{' ...' * (each.nargs < 0)}{' (required)' * each.required}"
-    for each in (each for each in command.params if isinstance(each, click.Option)):
+    for each in (each for each in command.params if isinstance(each, click.Option) and not each.hidden):
         for name in (*each.opts, *each.secondary_opts):
             yield f"{path} {name}{' VALUE' * (not each.is_flag)}{' (required)' * each.required}"
             yield from (f"{path} {name} {choice}" for choice in getattr(each.type, "choices", ()))
     for name in command.list_commands(context) if isinstance(command, click.Group) else ():
         yield from commands(command.get_command(context, name), f"{path} {name}")
     if path == "nodevet nhc":  # it has NHC's own parser
-        for flag in (*(f"-{letter}" for letter in string.ascii_letters), "--lint", "--json"):
-            with contextlib.suppress(BadOption):
-                yield f"{path} {flag}{' VALUE' * (not Invocation.parse([flag, 'A=1'], 'nhc').words)}"
+        for flags, value in re.findall(r"^  (-\S+(?: -\w)?)( [A-Z]+\b)?", run("nhc", "-h").stdout, re.MULTILINE):
+            yield from (f"{path} {flag}{' VALUE' * bool(value)}" for flag in flags.split(", "))
 
 
 def configuration():
-    tables = {"agent": settings.AgentOptions, "metrics": settings.MetricsOptions, "repair": settings.RepairOptions}
-    tables |= {"tls": Tls, "fleet": FleetOptions, "notify": NotifyOptions, "hub": HubOptions}
-    assert set(settings.TABLES) <= {*tables, "checks"}
-    tables |= {name: wiring.part(name).Options for name in wiring.SCHEDULERS}
-    tables |= {"checks.*": Check, "rules.*": Rule, "xids.*": Xid}
-    tables |= {f"checks.*({name})": kind for name, kind in built_in_kinds().items()}
-    for table, options in tables.items():
-        yield f"[{table}]"
-        for field in msgspec.structs.fields(options):
-            if "(" not in table or field.name not in Check.__struct_fields__:
-                yield f"[{table}] {field.name}{' (required)' * field.required}"
-                yield from (f"[{table}] {field.name} = {word}" for word in _words(field.type))
-    yield from (f"default check {name}: {options['kind']}" for name, options in DEFAULTS.items())
-    yield from (f"group {name}" for name in model.GROUPS)
-    yield from (f"rule {name}" for name in Rules.load().rules)
+    tables = subprocess.run([sys.executable, Path(__file__).with_name("tables.py")], capture_output=True, text=True)
+    assert tables.returncode == 0, tables.stderr
+    yield from tables.stdout.splitlines()
+    # These two pages are generated, and a test holds them current.
+    defaults = manual.sections("checks")["Default checks"]
+    for name, kind in re.findall(r"^\| `(\w+)` \| \[`(\w+)`", defaults, re.MULTILINE):
+        yield f"default check {name}: {kind}"
+    yield from (f"rule {name}" for name, _ in _kernel_rules())
+    yield from (f"group {name}" for name in GROUPS if name in manual.words())
 
 
-def _words(annotation):
-    if isinstance(annotation, enum.EnumType):
-        return list(annotation)
-    inner = getattr(annotation, "__args__", ())
-    return [word for each in inner for word in ([each] if isinstance(each, str) else _words(each))]
+def _kernel_rules():
+    """Each rule's name, and its code if it has one."""
+    faults, _, harmless = manual.sections("kernel-rules")["Built-in rules"].partition("| Rule | Excuses")
+    row = re.compile(r"^\| `([\w-]+)`(?: \(code `(.+?)`)?", re.MULTILINE)
+    yield from ((name, code or name) for name, code in row.findall(faults))
+    yield from ((name, None) for name, _ in row.findall(harmless))
 
 
 def json_keys():
-    structs = [model.Verdict, HostVerdict, model.Event, model.Blame, client.Change, Remark, Notice]
-    for module in (fleet, insights, leases):
-        structs += [each for each in _defined_in(module).values() if isinstance(each, msgspec.StructMeta)]
-    lines = set()
-    for struct in structs:
-        _json_type(msgspec.inspect.type_info(struct), lines)
-    yield from lines
-    for path, call in _calls("cli", "hub/server"):  # the few objects that are made on the spot
-        if ast.unparse(call.func) in ("output.json", "http.json", "json"):
-            keys = [key for each in ast.walk(call) if isinstance(each, ast.Dict) for key in each.keys]
-            yield from (f"{path.stem}: {key.value}" for key in keys)
+    """Many outputs hold a verdict or an event. Those two are spelled out once, from what the Python client gives."""
+    verdict = typing.get_type_hints(Client.verdict)["return"]
+    (event,) = typing.get_args(typing.get_type_hints(Client.events)["return"])
+    shared = {"verdict": msgspec.inspect.type_info(verdict), "event": msgspec.inspect.type_info(event)}
+    for name, info in shared.items():
+        yield from _declared_keys(info, name, manual.words("verdict"))
+    keys = {name: {field.encode_name for field in info.fields} for name, info in shared.items()}
+    for source, (output, pages) in samples.collect().json.items():
+        yield from _sampled_keys(output, f"{source}: ", manual.words(*pages), keys)
 
 
-def _json_type(info, lines):
-    """Its name. The keys of each struct in it, and the words of each enum, are added to `lines`."""
-    if isinstance(info, msgspec.inspect.StructType | msgspec.inspect.EnumType):
-        name = f"{info.cls.__module__.rpartition('.')[2]}.{info.cls.__name__}"
-        if isinstance(info, msgspec.inspect.EnumType):
-            lines.update(f"{name} = {word}" for word in info.cls)
-        else:
-            lines.update([f"{name}.{field.encode_name}: {_json_type(field.type, lines)}" for field in info.fields])
-        return name
-    if isinstance(info, msgspec.inspect.UnionType):
-        return " or ".join(_json_type(each, lines) for each in info.types)
-    if isinstance(info, msgspec.inspect.CollectionType):
-        return f"list of {_json_type(info.item_type, lines)}"
-    if isinstance(info, msgspec.inspect.DictType):
-        return f"map of {_json_type(info.value_type, lines)}"
-    return type(info).__name__.removesuffix("Type").lower()
+def _declared_keys(info, path, shown):
+    if isinstance(info, msgspec.inspect.StructType):
+        for field in info.fields:
+            if field.encode_name in shown:
+                yield from _declared_keys(field.type, f"{path}.{field.encode_name}", shown)
+    elif isinstance(info, msgspec.inspect.UnionType):
+        for each in info.types:
+            yield from _declared_keys(each, path, shown)
+    elif isinstance(info, msgspec.inspect.CollectionType):
+        yield from _declared_keys(info.item_type, f"{path}[]", shown)
+    elif isinstance(info, msgspec.inspect.EnumType):
+        yield from (f"{path} = {member.value}" for member in info.cls if member.value in shown)
+    else:
+        yield f"{path} ({type(info).__name__.removesuffix('Type').lower()})"
+
+
+def _sampled_keys(value, path, shown, shared):
+    if path.endswith(INSIDE_NOT_SHOWN):
+        yield f"{path} ({JSON_TYPES[type(value)]})"
+    elif isinstance(value, dict):
+        name = next((name for name, keys in shared.items() if keys <= value.keys()), None)
+        yield f"{path.strip()} ({name or 'object'})"
+        for key in (value.keys() - shared.get(name, set())) & shown:
+            yield from _sampled_keys(value[key], f"{path}.{key}", shown, shared)
+    else:
+        yield f"{path.strip()} ({JSON_TYPES.get(type(value), 'may be null')})"
+        for item in value if isinstance(value, list) else ():
+            yield from _sampled_keys(item, f"{path}[]", shown, shared)
 
 
 def codes():
-    """A kind's are those that it documents, as long as the source still spells them."""
-    spelled = "".join(path.read_text() for folder in ("checks", "host") for path in (SOURCE / folder).rglob("*.py"))
-    for name, kind in built_in_kinds().items():
-        for code in re.findall(r"`([\w-]+)`", kind.__doc__.partition("Codes:")[2]):
-            if f'"{code}"' in spelled or f'f"{code.partition("-")[0]}-{{' in spelled:
-                yield f"{name}: {code}"
-    yield from (f"kernel_log: {rule.code}" for rule in Rules.load().rules.values() if rule.severity != "harmless")
-    yield from (f"nhc: {name}" for name in NAMES if name.startswith("check_"))
-    own = {mirror.UNREAD, drains.INHERITED, fleet.SILENT}
-    for path in (SOURCE / "agent/ledger.py", SOURCE / "api/client.py"):
-        own.update(re.findall(r'code: str = "(.+?)"', path.read_text()))
-    for _, call in _calls("agent", "cli", "hub", "policy", "schedulers"):
-        told = call.args[:3] if ast.unparse(call.func).endswith((".warn", ".tell", "_action", "warned")) else []
-        for value in (*told, *(each.value for each in call.keywords if each.arg == "code")):
-            choices = [value.body, value.orelse] if isinstance(value, ast.IfExp) else [value]
-            own.update(each.value for each in choices if isinstance(each, ast.Constant))
-    yield from (f"fault or event: {code}" for code in own if re.fullmatch(r"[a-z-]+", str(code)))
-
-
-@contextlib.contextmanager
-def _hub():
-    with tempfile.TemporaryDirectory() as folder:
-        hub = Hub(HubOptions(state_dir=Path(folder)))
-        with contextlib.closing(hub.store.database):
-            yield hub
+    """The documented codes, as long as the source still spells them."""
+    source = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
+    of_kinds = {code for _, code in _kernel_rules()}
+    for kind, section in manual.kinds().items():
+        for code in re.findall(r"`([\w-]+)`", section.partition("Codes:")[2].partition("\n\n")[0]):
+            of_kinds.add(code)
+            if f'"{code}"' in source or f'f"{code.partition("-")[0]}-{{' in source:
+                yield f"{kind}: {code}"
+    yield from (f"kernel_log: {code}" for _, code in _kernel_rules() if code)
+    # Elsewhere a code is known by its look: of a fault, an event, a lint or a lease's phase.
+    for code in set(re.findall(r"`((?!nvidia-|system-node-)[a-z]+(?:-[a-z0-9]+)+)`", manual.code())) - of_kinds:
+        if f'"{code}"' in source:
+            yield f"other: {code}"
 
 
 def metrics():
-    about = dict.fromkeys(("check", "subject", "code", "severity", "scope", "remedy", "message", "clears_on"), "")
-    faults, gpus = [model.Fault(since=datetime.now(UTC), **about)], [model.Gpu("", model.State.HEALTHY)]
-    checks = [model.CheckResult("", model.Outcome.PASS)]
-    verdict = model.Verdict(node="", state=model.State.HEALTHY, faults=faults, checks=checks, gpus=gpus)
-    with _hub() as hub:
-        for family in (*agent_metrics._Metrics(verdict).collect(), *hub_metrics._Metrics(hub, ["a"]).collect()):
-            assert family.samples, f"{family.name} needs a sample here"
-            yield from (f"{each.name}{{{','.join(sorted(each.labels))}}} {family.type}" for each in family.samples)
+    shown = manual.words("metrics")
+    for family in text_string_to_metric_families(samples.collect().metrics):
+        for sample in family.samples:
+            if sample.name.startswith("nodevet_") and {sample.name, sample.name.removeprefix("nodevet_hub_")} & shown:
+                yield f"{sample.name}{{{','.join(sorted(sample.labels))}}} {family.type}"
 
 
 def routes():
-    with _hub() as hub:
-        for route in serve.routes(hub, []):
-            if not route.path.startswith("/page/"):  # only the page's own scripts ask for those
-                yield from (f"{method} {route.path}" for method in route.methods - {"HEAD"})
+    return samples.collect().routes
 
 
 def protocols():
+    """Ours and NVRx's. The kubelet's are Kubernetes' to promise."""
+    return (line for line in every_protocol() if line.startswith(("nodevet.", "nvhcd.")))
+
+
+def every_protocol():
     for path in SOURCE.rglob("*.proto"):
         module = ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts) + "_pb2"
         file = FileDescriptorProto.FromString(importlib.import_module(module).DESCRIPTOR.serialized_pb)
@@ -195,40 +177,36 @@ def _messages(scope, messages, enums):
 
 
 def python():
-    yield f"entry points {ENTRY_POINTS}"
-    for name in ("api.client", "checks", "host", "config", "model"):
-        module = importlib.import_module(f"nodevet.{name}")
-        classes = [key for key, value in _defined_in(module).items() if isinstance(value, type)]
-        names = (
-            ["Amount", "Duration", "OptionError", "Size"] if name == "config" else getattr(module, "__all__", classes)
-        )
-        for key in names:
-            yield from _python(f"{module.__name__}.{key}", getattr(module, key))
-
-
-def _python(name, value):
-    yield name
-    if inspect.isfunction(value) or inspect.ismethod(value):
-        yield from [f"{name} is async"] * inspect.iscoroutinefunction(value)
-        parameters = [each for each in inspect.signature(value).parameters.values() if each.name != "self"]
-        for place, each in enumerate(parameters, 1):
-            where = "by name" if each.kind is each.KEYWORD_ONLY else place
-            rest = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-            yield f"{name}({where}: {'*' * rest}{each.name}{'=' * (each.default is not each.empty)})"
-    elif isinstance(value, type):
-        for key in FOR_PLUG_INS.get(value) or vars(value):
-            if not key.startswith("_") or (key == "__init__" and value is client.Client):
-                yield from _python(f"{name}.{key}", getattr(value, key))
+    for name, page in MODULES.items():
+        module, code = importlib.import_module(f"nodevet.{name}"), manual.code(page)
+        # A bare word counts only if it is a class's, so that `run` in a sentence pins no function of that name.
+        shown = re.findall(r"\b[A-Z]\w+|(?<![.\w])\w+(?=\()", code)
+        for key in set(shown) & set(getattr(module, "__all__", None) or _defined_in(module)):
+            yield from _python_name(f"nodevet.{name}.{key}", value := getattr(module, key), code)
+            for member in set(re.findall(MEMBERS[key], manual.text(page))) & set(dir(value)) if key in MEMBERS else ():
+                yield from _python_name(f"nodevet.{name}.{key}.{member}", getattr(value, member), code)
+    for path in (manual.ROOT / "examples").glob("*.yaml"):
+        for module, name in re.findall(r"module: (nodevet\S+)\.(\w+)", path.read_text()):
+            if f"class {name}(" in (SOURCE.parent / f"{module.replace('.', '/')}.py").read_text():  # it imports Ray
+                yield f"{module}.{name}"
 
 
 def _defined_in(module):
-    public = {key: value for key, value in vars(module).items() if not key.startswith("_")}
-    return {key: value for key, value in public.items() if getattr(value, "__module__", "") == module.__name__}
+    return [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
 
 
-def _calls(*folders):
-    for path in (path for folder in folders for path in (SOURCE / folder).rglob("*.py")):
-        yield from ((path, node) for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call))
+def _python_name(name, value, code):
+    """The name, and for a function the parameters that the page's calls of it show."""
+    yield name
+    if not (inspect.isfunction(value) or inspect.ismethod(value)):
+        return
+    parameters = [each for each in inspect.signature(value).parameters.values() if each.name != "self"]
+    required = [each for each in parameters if each.default is each.empty and each.kind is not each.VAR_POSITIONAL]
+    yield f"{name}: {'async, ' * inspect.iscoroutinefunction(value)}{len(required)} required"
+    shown = re.findall(r"\w+", " ".join(re.findall(rf"\b{name.rpartition('.')[2]}\(([^()]*)", code)))
+    for place, each in enumerate(parameters, 1):
+        if each.name in shown:
+            yield f"{name}({'by name' if each.kind is each.KEYWORD_ONLY else place}: {each.name})"
 
 
 PARTS = {

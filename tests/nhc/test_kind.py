@@ -186,3 +186,10 @@ def test_names_and_sources_hold_when_lines_move(agent, file):
 def test_a_file_that_was_cut_after_its_header_is_no_pass(agent, file):
     file.write_text('* || export PATH="$PATH:/opt/bin"\n* || unset X\n')
     assert outcomes(agent.start())["nhc.no-checks"] == "unknown"
+
+
+@pytest.mark.parametrize(("timeout", "warns"), [({}, False), ({"timeout": "31s"}, True)])
+def test_doctor_warns_of_a_long_timeout_unless_it_is_nhcs_own(agent, file, timeout, warns):
+    file.write_text("* || true\n")
+    agent.checks["nhc"] |= {"fail_after": 2, **timeout}
+    assert ("NVRx is answered after" in nodevet("doctor", "--config", agent.write()).stdout) is warns
