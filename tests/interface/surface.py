@@ -138,7 +138,7 @@ def codes():
 
 
 def metrics():
-    shown = manual.words("metrics")
+    shown = manual.words("metrics", "hub")
     for family in text_string_to_metric_families(samples.collect().metrics):
         for sample in family.samples:
             if sample.name.startswith("nodevet_") and {sample.name, sample.name.removeprefix("nodevet_hub_")} & shown:
