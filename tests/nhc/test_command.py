@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from agents import NODEVET, nodevet, until
+from slurm.standin import Slurm
 
 FAILED = "ERROR:  nhc:  Health check failed:  "
 SITE = """
@@ -131,3 +132,18 @@ def test_the_scheduler_gets_no_arguments_and_no_resume_without_a_check(tmp_path,
     said = nodevet("nhc", "-D", tmp_path, "-l", "-", *marks).stdout
     calls = [line for line in said.splitlines() if line.startswith(("online", "offline"))]
     assert [call.split()[0] for call in calls] == [mark] * bool(mark) and "hunter2" not in "".join(calls)
+
+
+def test_slurm_is_told_and_its_trouble_changes_no_status(tmp_path):
+    slurm = Slurm(tmp_path / "slurm")
+    where = f"SLURM_SCONTROL={slurm.folder}/scontrol", f"SLURM_CONF={slurm.folder}/slurm.conf", "SLURMD_NODENAME=gpu017"
+
+    def run(line):
+        (tmp_path / "nhc.conf").write_text(f"* || {line}\n")
+        return nodevet("nhc", "-D", tmp_path, "-l", "-", "NHC_RM=slurm", *where)
+
+    assert (run("die 3 fan").returncode, slurm.reason) == (3, "NHC: fan")
+    assert (run("true").returncode, slurm.reason) == (0, "none")
+    slurm.set(before="exit 1")
+    done = run("die 3 fan")
+    assert (done.returncode, "Slurm was not told" in done.stdout) == (3, True)
