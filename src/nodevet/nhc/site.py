@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from nodevet.config import files
 from nodevet.nhc import conf
@@ -14,18 +14,9 @@ _STOCK = re.compile(r"(common|(lbnl|ww)_(cmd|dmi|file|fs|hw|job|moab|net|nv|ps)|
 SOURCES = re.compile(r"(?:^|[;&|{]|\bthen)[ \t]*(?:\.|source)\s", re.MULTILINE)  # a file that may define anything
 _DEFINITION = re.compile(r"(?:^|[;{\s])(?:function\s+([\w.:-]+)|([\w.:-]+)\s*\(\s*\))", re.MULTILINE)
 
-
-class Manager(NamedTuple):
-    programs: tuple[str, ...]  # any of which gives it away
-    daemons: str  # a regular expression for those that start its jobs
-
-
-MANAGERS = {  # in the order that NHC looks for them
-    "slurm": Manager(("scontrol",), "slurmstepd"),
-    "pbs": Manager(("pbsnodes",), "pbs_mom"),
-    "sge": Manager(("qselect",), "sge_execd|sge_shepherd"),
-    "lsf": Manager(("badmin", "sbatchd"), "res"),
-}
+# The resource managers, in the order that NHC looks for them; and the daemons that start their jobs, as a regex.
+MANAGER_BY_PROGRAM = {"scontrol": "slurm", "pbsnodes": "pbs", "qselect": "sge", "badmin": "lsf", "sbatchd": "lsf"}
+JOB_DAEMONS = {"slurm": "slurmstepd", "pbs": "pbs_mom", "sge": "sge_execd|sge_shepherd", "lsf": "res"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +28,7 @@ class Scripts:
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
-        """Raises `OSError` or `BadInput` for one that can't be read."""
+        """Reads a folder's `*.nhc` files. Raises `OSError` or `BadInput` for one that can't be read."""
         names = [name for name in files.names_in(folder) if name.endswith(".nhc") and not name.startswith(".")]
         texts = {folder / name: conf.read(folder / name) for name in names if files.is_file(folder / name)}
         stock = tuple(file for file in texts if _STOCK.fullmatch(file.name))
@@ -55,14 +46,14 @@ class Scripts:
 
 
 def stock_prefixes(file: Path) -> tuple[str, ...]:
-    """Of the functions that one of NHC's own scripts defines."""
+    """How the names of the functions in one of NHC's own scripts begin."""
     topic = file.stem.partition("_")[2]
     special = {"": ("mcheck", "nhc_common_"), "nvidia_smi": ("check_nvsmi_",)}
     return special.get(topic, (f"check_{topic}_", f"nhc_{topic}_"))
 
 
 def plain_values(code: str) -> dict[str, str]:
-    """What its unindented lines set to plain text."""
+    """The variables that the unindented lines of some shell code set to plain text."""
     found = (conf.assignments(line) for line in code.splitlines() if line[:1].isalpha())
     return {name: value for plain in found if plain for name, value in plain[0].items()}
 
@@ -76,7 +67,7 @@ def sysconfig(name: str) -> Path | None:
 
 
 def statements(code: str) -> list[str]:
-    """Its lines, if each is a plain assignment; else the whole, for bash."""
+    """The commands that run a sysconfig file: its lines, if each is a plain assignment; else the whole."""
     lines = [line for line in map(str.strip, code.splitlines()) if line and not line.startswith("#")]
     if all(map(conf.assignments, lines)):
         return lines
