@@ -28,13 +28,13 @@ class Plugin:
         self._news = threading.Condition()
         self._channel = grpc.insecure_channel(f"unix://{socket}", [("grpc.default_authority", "localhost")])
         self.close = self._channel.close
-        self.abilities = self._call("GetDevicePluginOptions", pb.Nothing(), pb.Abilities)
+        self.options = self._call("GetDevicePluginOptions", pb.Empty(), pb.DevicePluginOptions)
         threading.Thread(target=self._watch, daemon=True).start()
 
     @property
     def health(self):
         """By id, in the latest list."""
-        return {device.id: device.health for device in self.lists[-1]}
+        return {device.ID: device.health for device in self.lists[-1]}
 
     def shows(self, condition):
         with self._news:
@@ -47,11 +47,14 @@ class Plugin:
         )
 
     def allocate(self, *ids):
-        return self._call("Allocate", pb.Selections(containers=[{"ids": ids}]), pb.Grants).containers[0]
+        request = pb.AllocateRequest(container_requests=[{"devices_ids": ids}])
+        return self._call("Allocate", request, pb.AllocateResponse).container_responses[0]
 
     def prefer(self, available, size, required=()):
-        choices = pb.Choices(containers=[{"available": available, "required": required, "size": size}])
-        return list(self._call("GetPreferredAllocation", choices, pb.Selections).containers[0].ids)
+        container = {"available_deviceIDs": available, "must_include_deviceIDs": required, "allocation_size": size}
+        request = pb.PreferredAllocationRequest(container_requests=[container])
+        reply = self._call("GetPreferredAllocation", request, pb.PreferredAllocationResponse)
+        return list(reply.container_responses[0].deviceIDs)
 
     def _call(self, name, request, reply):
         call = self._channel.unary_unary(f"/v1beta1.DevicePlugin/{name}")
@@ -61,7 +64,7 @@ class Plugin:
         with contextlib.suppress(grpc.RpcError, ValueError):  # the latter if the channel is closed already
             for message in self._channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch")(b""):
                 with self._news:
-                    self.lists.append(pb.Devices.FromString(message).devices)
+                    self.lists.append(pb.ListAndWatchResponse.FromString(message).devices)
                     self.arrived = time.perf_counter()
                     self._news.notify_all()
 
@@ -71,7 +74,7 @@ class Kubelet:
         self.folder, self.sockets = folder, folder / "device-plugins"
         # There is no API server, and the plugin needs none.
         self.table = {"device_plugin": True, "kubelet_dir": str(folder), "kubeconfig": str(folder / "no-kubeconfig")}
-        self.pods = pods_pb2.Pods()
+        self.pods = pods_pb2.ListPodResourcesResponse()
         self._plugins, self._registered = {}, threading.Condition()
         for part in (self.sockets, folder / "pod-resources"):
             part.mkdir(parents=True)
@@ -109,14 +112,15 @@ class Kubelet:
             return self._plugins[resource]
 
     def gives(self, pod, resource, *ids):
-        self.pods.pods.add(namespace="default", name=pod).containers.add().shares.add(resource=resource, ids=ids)
+        container = self.pods.pod_resources.add(namespace="default", name=pod).containers.add()
+        container.devices.add(resource_name=resource, device_ids=ids)
 
     def _register(self, message, _):
-        request = pb.Introduction.FromString(message)
+        request = pb.RegisterRequest.FromString(message)
         assert request.version == "v1beta1"
-        plugin = Plugin(self.sockets / request.socket)  # as the real one does, it calls back before it answers
+        plugin = Plugin(self.sockets / request.endpoint)  # as the real one does, it calls back before it answers
         with self._registered:
-            self._plugins[request.resource] = plugin
+            self._plugins[request.resource_name] = plugin
             self._registered.notify_all()
         return b""
 

@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import pytest
 from gpu.kubelet import GPU, Kubelet
 
-from nodevet.schedulers.kubernetes.plugin.holders import Unanswered, holders
+from nodevet.agent.handle import GpuInventory, MigStrategy
+from nodevet.schedulers.kubernetes.errors import KubernetesError
+from nodevet.schedulers.kubernetes.plugin.holders import gpus_by_pod
 from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
 
 
@@ -15,7 +17,7 @@ def test_every_kind_of_id_leads_to_its_gpu(rig, nvml):
     nvml.set(6, mig=1, slices=[{"uuid": "MIG-a1", "attributes": (16, 1, 1, 0, 1, 0, 1, 1, 9984)}])
     rig.poll()
     ids = [gpu["uuid"] for gpu in nvml.gpus]
-    agent = SimpleNamespace(runner=SimpleNamespace(lanes={"gpu": rig}))
+    handle = SimpleNamespace(gpus=lambda: GpuInventory(rig.check.inventory(), MigStrategy.NONE, False))
     cases = {
         "uuids": (GPU, ids[:2], [0, 1]),
         "index": (GPU, ["2"], [2]),
@@ -31,8 +33,8 @@ def test_every_kind_of_id_leads_to_its_gpu(rig, nvml):
                 kubelet.gives(pod, resource, *given)
             kubelet.gives("stranger", GPU, "GPU-unknown")
             kubelet.gives("network", "rdma/hca", "0")
-            held = rig.wait(holders(agent, options))
+            held = rig.wait(gpus_by_pod(handle, options))
         assert held.pop(("default", "stranger")) == {"GPU-unknown"}
         assert held == {("default", pod): set(map(nvml.subject, case[2])) for pod, case in cases.items()}
-        with pytest.raises(Unanswered, match="cannot call List of the kubelet"):
-            rig.wait(holders(agent, options))
+        with pytest.raises(KubernetesError, match="cannot call List of the kubelet"):
+            rig.wait(gpus_by_pod(handle, options))

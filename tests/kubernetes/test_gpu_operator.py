@@ -1,5 +1,5 @@
 from nodevet.model import State, Verdict
-from nodevet.schedulers.kubernetes.gpu_operator import UPGRADE, Operator
+from nodevet.schedulers.kubernetes.gpu_operator import UPGRADE, GpuOperator
 
 HOUR = 3600
 
@@ -9,16 +9,16 @@ def waiting_for(*checks):
 
 
 def test_work_begins_only_when_the_jobs_are_gone_and_a_stale_label_lapses():
-    operator = Operator()
-    assert not operator.work({UPGRADE: "wait-for-jobs-required"}, 0)
-    assert operator.work({UPGRADE: "drain-required"}, 1 * HOUR)
-    assert operator.work({UPGRADE: "drain-required"}, 2 * HOUR)
-    assert not operator.work({UPGRADE: "drain-required"}, 4 * HOUR)
+    operator = GpuOperator()
+    assert not operator.current_work({UPGRADE: "wait-for-jobs-required"}, 0)
+    assert operator.current_work({UPGRADE: "drain-required"}, 1 * HOUR)
+    assert operator.current_work({UPGRADE: "drain-required"}, 2 * HOUR)
+    assert not operator.current_work({UPGRADE: "drain-required"}, 4 * HOUR)
 
 
 def test_a_missing_driver_softens_the_taint_of_an_otherwise_bad_node_only_for_a_while():
-    operator = Operator()
-    assert operator.needs_the_node({}, waiting_for("gpu", "ib"), ["gpu"], 0)
-    assert not operator.needs_the_node({}, waiting_for("gpu", "ib"), ["gpu"], HOUR)
-    assert operator.needs_the_node({}, waiting_for("gpu"), ["gpu"], HOUR)
-    assert not operator.needs_the_node({"nvidia.com/gpu.deploy.driver": "false"}, waiting_for("gpu"), ["gpu"], HOUR)
+    operator = GpuOperator()
+    assert operator.needs_node({}, waiting_for("gpu", "ib"), ["gpu"], 0)
+    assert not operator.needs_node({}, waiting_for("gpu", "ib"), ["gpu"], HOUR)
+    assert operator.needs_node({}, waiting_for("gpu"), ["gpu"], HOUR)
+    assert not operator.needs_node({"nvidia.com/gpu.deploy.driver": "false"}, waiting_for("gpu"), ["gpu"], HOUR)

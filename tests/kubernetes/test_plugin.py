@@ -136,20 +136,21 @@ def test_numa_hints_preferences_and_the_default_grant(agent, nvml, kubelet, ids,
     for one, other in ((0, 5), (5, 0)):  # a bridge; the others are on switches
         nvml.set(one, peers=(BUSES[other],) * 18)
     plugin = started(agent, kubelet, resource="example.org/accelerator")
-    assert [[node.id for node in d.topology.nodes] for d in plugin.lists[-1]] == [[0]] * 4 + [[1]] * 3 + [[]]
+    assert [[node.ID for node in d.topology.nodes] for d in plugin.lists[-1]] == [[0]] * 4 + [[1]] * 3 + [[]]
 
     def preferred(available, size, required=()):
         chosen = plugin.prefer([ids[n] for n in available], size, [ids[n] for n in required])
         return sorted(map(ids.index, chosen))
 
-    assert plugin.abilities.prefers
+    assert plugin.options.get_preferred_allocation_available
     assert preferred(range(8), 2, [0]) == [0, 5]  # NVLink counts for more than NUMA
     assert preferred([1, 4, 6, 7], 2) == [4, 6]
     assert preferred([1, 2, 4], 1) == [4]  # it leaves the pair whole
     assert preferred([1, 2], 5) == [1, 2]
 
     grant = plugin.allocate(ids[5], ids[0])
-    assert (grant.env, grant.nodes, grant.cdi) == ({"NVIDIA_VISIBLE_DEVICES": f"{ids[5]},{ids[0]}"}, [], [])
+    assert grant.envs == {"NVIDIA_VISIBLE_DEVICES": f"{ids[5]},{ids[0]}"}
+    assert not grant.devices and not grant.cdi_devices
     with pytest.raises(grpc.RpcError, match=r"example\.org/accelerator has no device 'GPU-0'"):
         plugin.allocate(ids[0], "GPU-0")
 
@@ -168,9 +169,9 @@ def test_replicas_and_grants_by_device_nodes_and_cdi(agent, nvml, kubelet, ids, 
         fill(machine, folder, {"nvidiactl": "", "nvidia-uvm": ""})
         grant = plugin.allocate(f"{ids[2]}::0", f"{ids[2]}::2")
         expected = [(f"/dev/{name}", f"{folder}/{name}", "rw") for name in ("nvidiactl", "nvidia-uvm", "nvidia11")]
-        assert [(node.container_path, node.host_path, node.permissions) for node in grant.nodes] == expected
-    assert [cdi.name for cdi in grant.cdi] == [f"nvidia.com/gpu={ids[2]}"]
-    assert grant.env == {"NVIDIA_VISIBLE_DEVICES": "void"}
+        assert [(node.container_path, node.host_path, node.permissions) for node in grant.devices] == expected
+    assert [cdi.name for cdi in grant.cdi_devices] == [f"nvidia.com/gpu={ids[2]}"]
+    assert grant.envs == {"NVIDIA_VISIBLE_DEVICES": "void"}
 
     nvml.xid(2, 95)
     plugin.lacks(*(f"{ids[2]}::{n}" for n in range(3)))
@@ -187,9 +188,9 @@ def test_a_fault_marks_every_mig_device_of_its_gpu(agent, nvml, kubelet, ids, ma
     small.lacks()
     assert (list(whole.health), list(small.health)) == (ids[2:], ["MIG-0-0", "MIG-0-1", "MIG-1-0"])
     grant = small.allocate("MIG-0-1")
-    assert grant.env == {"NVIDIA_VISIBLE_DEVICES": "MIG-0-1"}
+    assert grant.envs == {"NVIDIA_VISIBLE_DEVICES": "MIG-0-1"}
     names = "nvidiactl", "nvidia0", "nvidia-caps/nvidia-cap75", "nvidia-caps/nvidia-cap76"
-    assert [node.host_path for node in grant.nodes] == [f"/dev/{name}" for name in names]
+    assert [node.host_path for node in grant.devices] == [f"/dev/{name}" for name in names]
 
     nvml.xid(0, 95)
     small.lacks("MIG-0-0", "MIG-0-1")

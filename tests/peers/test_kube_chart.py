@@ -199,7 +199,7 @@ def test_probes_follow_the_agent_not_the_verdict_and_orphans_are_reaped(cluster)
 
 def test_only_a_read_only_config_map_is_trusted_with_mode_0777(cluster, tmp_path):
     assert in_agent(cluster, "stat", "-c%a", "/etc/nodevet").stdout == "777\n"
-    code = "import sys; from nodevet.config.trust import distrust; print(distrust(sys.argv[1]), end='')"
+    code = "import sys; from nodevet.config import trust; print(trust.find_trust_problem(sys.argv[1]) or '', end='')"
     (view := tmp_path / "a view").mkdir()
     for kind, access, trusted in (("configmap", "ro", True), ("configmap", "rw", False), ("empty-dir", "ro", False)):
         (source := tmp_path / access / f"volumes/kubernetes.io~{kind}/config").mkdir(parents=True)

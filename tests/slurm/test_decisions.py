@@ -1,5 +1,6 @@
 import pytest
 
+from nodevet.model import Granted, Refused
 from nodevet.schedulers.slurm import drains, features, state
 from nodevet.schedulers.slurm.diagnosis import examine_config
 from nodevet.schedulers.slurm.state import SlurmError, SlurmJob
@@ -70,7 +71,7 @@ def test_a_prolog_error_is_ours_only_just_after_our_prolog_refused():
 @pytest.mark.parametrize(
     ("flags", "reason", "jobs", "obstacle"),
     [
-        ("idle+drain", OURS, [], ""),
+        ("idle+drain", OURS, [], None),
         ("idle", "none", [], "the node is not drained yet"),
         ("idle+drain+completing", OURS, [], "the node still holds jobs"),
         ("idle+drain", OURS, [SlurmJob("7", "SUSPENDED", True, 0)], "the node still holds job 7"),
@@ -80,7 +81,7 @@ def test_a_prolog_error_is_ours_only_just_after_our_prolog_refused():
     ],
 )
 def test_what_keeps_a_repair_waiting(flags, reason, jobs, obstacle):
-    assert drains.repair_obstacle(node(flags, reason), jobs) == obstacle
+    assert drains.may_repair(node(flags, reason), jobs) == (Refused(obstacle) if obstacle else Granted())
 
 
 @pytest.mark.parametrize("text", ["", "n10|idle|a|a||0|none", "n1|idle", "n1||a|a||0|none", "n1|n/a|a|a||0|none"])

@@ -1,4 +1,4 @@
-"""The agent: checks on timers, one ledger, and what callers may ask of them."""
+"""The agent itself: it runs the checks, keeps the ledger, and carries out what callers ask."""
 
 import asyncio
 import contextlib
@@ -6,9 +6,9 @@ import signal
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from functools import partial
+from typing import Protocol
 
 from nodevet import __version__, policy
-from nodevet.agent.interfaces import Permits
 from nodevet.agent.jobs import Jobs
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.runner import CheckPool
@@ -18,12 +18,18 @@ from nodevet.api.fleet import Disruption
 from nodevet.api.serving.callers import Caller
 from nodevet.checks.notes import Notes
 from nodevet.host import Host
-from nodevet.model import DEEP, Event, Finding, Subject, Verdict
+from nodevet.model import DEEP, Decision, Event, Finding, Granted, Refused, Subject, Verdict
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
 
-RECHECK = 5.0  # seconds between runs of a check that keeps the node pending, and between tries of a full disk
-BURST = 20  # fresh runs
+RECHECK_EVERY = 5.0  # seconds between runs of a check that keeps the node pending, and between tries of a full disk
+BURST = 20  # fresh runs that users may ask for before they are paced
+
+
+class Permits(Protocol):
+    """Rations disruption across the fleet. The link to the hub implements it."""
+
+    async def permit(self, action: Disruption) -> Decision: ...
 
 
 class Agent:
@@ -38,10 +44,10 @@ class Agent:
         self.pool.configure(settings.checks)
         self.withholds_gpus = False  # a device plugin keeps faulty GPUs from new work, and the node goes on
         self.permits: Permits | None = None
-        self._gpu_troubles: set[str] = set()
+        self._gpu_faults: set[str] = set()
         self._in_maintenance = False
         self._fresh_run_limit = TokenBucket(BURST, 1)
-        self._letting_go: asyncio.Future[list[None]] | None = None
+        self._releasing: asyncio.Future[list[None]] | None = None
 
     async def prepare(self) -> None:
         """Makes the stored verdict fit to be served: the node may have rebooted since."""
@@ -55,14 +61,14 @@ class Agent:
         )
         self.pool.set_timers()
 
-    async def attend(self) -> None:
-        """For ever: does what the record calls for, when it changes or its time comes."""
+    async def follow_record(self) -> None:
+        """Starts the checks that the record calls for, and ends silences and maintenance on time, until cancelled."""
         ledger, loop = self.ledger, asyncio.get_running_loop()
-        recheck_at = loop.time() + RECHECK
+        recheck_at = loop.time() + RECHECK_EVERY
         while True:
             changed = ledger.next_change()
             await self._follow_maintenance()
-            self._run_what_is_due()
+            self._start_due_checks()
             verdict = ledger.verdict
             ends = [each.until for each in (*verdict.silences, verdict.maintenance) if each]
             waits = [(end - datetime.now(UTC)).total_seconds() for end in ends]
@@ -71,22 +77,23 @@ class Agent:
             await set_or_after(changed, max(0.01, min(*waits, 60)) if waits else None)
             await ledger.apply(policy.advance)
             if loop.time() >= recheck_at:
-                recheck_at = loop.time() + RECHECK
+                recheck_at = loop.time() + RECHECK_EVERY
                 self.pool.nudge(ledger.verdict.waiting_for)
 
-    def _run_what_is_due(self) -> None:
+    def _start_due_checks(self) -> None:
         record, runners = self.ledger.record, self.pool.runners
         idle = not record.maintenance and not any(runner.check.devices_in_use() for runner in runners.values())
         self.pool.nudge(
             name for name in policy.checks_due(record, self.ledger.plan) if idle or not runners[name].check.deep
         )
         self.pool.nudge(name for name in self.ledger.verdict.waiting_for if name not in record.results)
-        # A look right now catches the driver's recovery action before a quick reset undoes it, and lets go of the GPUs.
-        troubles = {name for name, tracked in record.faults.items() if Subject.is_gpu(tracked.subject)}
+        # A run right now sees the driver's recovery action before a quick reset undoes it, and releases the GPUs.
+        gpu_faults = {name for name, tracked in record.faults.items() if Subject.is_gpu(tracked.subject)}
         wanted = policy.reset_wanted(record, self.ledger.plan)
-        if troubles - self._gpu_troubles or wanted != self.host.reset_wanted:
+        if gpu_faults - self._gpu_faults or wanted != self.host.reset_wanted:
             self.pool.start(name for name, runner in runners.items() if runner.check.kind == "gpu")
-        self._gpu_troubles, self.host.reset_wanted = troubles, wanted
+        self._gpu_faults = gpu_faults
+        self.host.reset_wanted = wanted
 
     async def _follow_maintenance(self) -> None:
         if bool(self.ledger.record.maintenance) != self._in_maintenance:
@@ -94,49 +101,54 @@ class Agent:
             paused = [runner for runner in self.pool.runners.values() if runner.paused]
             for runner in paused:
                 runner.check.notes.reset_counters()
-            self._letting_go = asyncio.gather(*(runner.release() for runner in paused))
-        if self._letting_go:
-            await asyncio.shield(self._letting_go)
+            self._releasing = asyncio.gather(*(runner.release() for runner in paused))
+        if self._releasing:
+            await asyncio.shield(self._releasing)
 
     async def maintain(self, until: datetime, by: str, reason: str) -> list[Event]:
-        """Returns once the checks have let go of the GPUs."""
+        """Starts or ends maintenance. It returns once the checks have released the GPUs."""
         events = await self.ledger.apply(partial(policy.maintain, until=until, by=by, reason=reason))
         await self._follow_maintenance()
         return events
 
-    async def permit(self, action: Disruption) -> str:
-        """Why there is none, or "". Ask just before each step. With no hub configured, none is needed."""
+    async def permit(self, action: Disruption) -> Decision:
+        """Asks the hub whether work may be disrupted now. If no hub is configured, it always may."""
         if not self.settings.fleet:
-            return ""
-        refusal = await self.permits.permit(action) if self.permits else "the hub has not been reached yet"
-        return refusal and f"no permit: {refusal}"
+            return Granted()
+        answer = await self.permits.permit(action) if self.permits else Refused("the hub has not been reached yet")
+        return Refused(f"no permit: {answer.reason}") if isinstance(answer, Refused) else answer
 
-    def notes(self, part: str) -> Notes:
-        """What a scheduler remembers. It is stored, and mirrored, at the next `ledger.apply`."""
-        return self.ledger.notes.setdefault(part, Notes())
+    def notes(self, owner: str) -> Notes:
+        """What a scheduler or the hub's link remembers. It is stored, and mirrored, at the next `ledger.apply`."""
+        return self.ledger.notes.setdefault(owner, Notes())
 
     def labels(self) -> dict[str, str]:
         return {key: value for runner in self.pool.runners.values() for key, value in runner.check.labels().items()}
 
+    def known_labels(self) -> dict[str, str] | None:
+        """The labels, or None while the node is pending and no check has given any."""
+        return self.labels() or (None if self.ledger.record.pending else {})
+
     async def reconfigure(self, settings: Settings) -> None:
-        """Runs on these settings from now on. `reloading` decides which of them may change."""
+        """Switches to these settings. `reloading` decides which of them may change."""
         self.settings = settings
-        self.store.keep_for, self.store.keep_events = settings.agent.history_for, settings.agent.history_events
+        self.store.keep_for = settings.agent.history_for
+        self.store.keep_events = settings.agent.history_events
         self.ledger.plan = settings.plan
         changed = self.pool.configure(settings.checks)
         self.pool.set_timers()
         quick = [name for name in changed if not settings.checks[name].deep]
         self.pool.start(quick)
         # A check that is back decides whether its old faults still hold, so a gate waits for it.
-        self.pool.refresh(self._with_retired_faults().intersection(quick))
+        self.pool.refresh(self._checks_with_retired_faults().intersection(quick))
         await self.ledger.apply(policy.advance)
 
-    def _with_retired_faults(self) -> set[str]:
+    def _checks_with_retired_faults(self) -> set[str]:
         faults = self.ledger.record.faults.values()
         return {check for tracked in faults for check, stored in tracked.findings.items() if stored.retired}
 
     async def current_verdict(self, gpus: Collection[str] | None = None) -> Verdict:
-        """The verdict, once it is no longer behind. A refusal is safe at any age, so it ends the wait."""
+        """The verdict, once overdue checks have reported. A refusal is safe at any age, so it ends the wait."""
         if policy.may_start(self.ledger.verdict, ()):
             await self.pool.catch_up(enough=lambda: not policy.may_start(self.ledger.verdict, gpus))
         return self.ledger.verdict
@@ -144,7 +156,7 @@ class Agent:
     async def run_checks(
         self, caller: Caller, names: Iterable[str] = (), groups: Iterable[str] = (), within: float | None = None
     ) -> Verdict:
-        """The verdict after a fresh run, or as it stands after `within` seconds."""
+        """Runs checks now, and returns the verdict. It waits at most `within` seconds for them."""
         names, groups = list(names), [group.strip().lower() for group in groups]
         if DEEP in groups or any(self.settings.checks[name].deep for name in self.pool.select(names)):
             caller.require_operator("run deep checks")
@@ -158,7 +170,7 @@ class Agent:
         return self.ledger.verdict
 
     async def pace(self, caller: Caller) -> None:
-        """After a burst, other users get one fresh run a second between them: a check may ask a licence server."""
+        """Limits users to one fresh run a second between them, after a burst. A check may ask a licence server."""
         if caller.operator:
             return
         now = asyncio.get_running_loop().time()
@@ -167,20 +179,20 @@ class Agent:
 
     async def clear(self, words: tuple[str, ...], by: str, reason: str, *, forget: bool = False) -> list[Event]:
         """Clears the faults that match. Without `forget`, hardware that is still gone opens its fault again."""
-        chosen = _findings(self.ledger.record, words)
+        chosen = _matching_findings(self.ledger.record, words)
         missing = {check for check, finding in chosen if finding.lost and self._is_quick(check)}
         if missing and not forget:  # it may have been put back a moment ago
             self.pool.refresh(missing)
             await self.pool.catch_up()
-            if not _findings(self.ledger.record, words):
+            if not _matching_findings(self.ledger.record, words):
                 return []
 
         def step(record: policy.Record, plan: policy.Plan, now: policy.Now) -> policy.RecordChange:
             change = policy.clear(record, plan, now, words, by, reason, forget)
             # What a fault that stays open rests on, such as the links that a GPU once had, is not forgotten.
-            left = _findings(change.record, ())
+            left = _matching_findings(change.record, ())
             needed = {(check, finding.subject) for check, finding in left if finding.lost == forget}
-            for check, finding in _findings(record, words):
+            for check, finding in _matching_findings(record, words):
                 if check in runners and (check, finding.subject) not in needed:
                     runners[check].check.cleared(finding.subject, forget=forget)
             return change
@@ -200,7 +212,7 @@ class Agent:
         self.store.close()
 
 
-def _findings(record: policy.Record, words: tuple[str, ...]) -> list[tuple[str, Finding]]:
+def _matching_findings(record: policy.Record, words: tuple[str, ...]) -> list[tuple[str, Finding]]:
     """Each check's finding, for the stored faults that match the words."""
     chosen = (tracked for tracked in record.faults.values() if tracked.matches(words))
     return [(check, stored.finding) for tracked in chosen for check, stored in tracked.findings.items()]

@@ -1,13 +1,11 @@
-"""For `doctor`: what is valid in a configuration, but will not do what its author meant."""
+"""Finds, for `doctor`, what is valid in a configuration but will not do what its author meant."""
 
 import asyncio
 import os
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
 
-from msgspec import Struct
-
+from nodevet.agent.handle import Remark, RemarkLevel
 from nodevet.agent.mirror import forgets_at_boot
 from nodevet.agent.runner import RETRY
 from nodevet.agent.server.nvrx import DEADLINE
@@ -20,31 +18,18 @@ from nodevet.host import Host, Hung, Unreadable, boot, mounts
 from nodevet.model import Mode
 
 
-class RemarkLevel(StrEnum):
-    OK = "ok"
-    WARNING = "warning"
-    PROBLEM = "problem"
-
-
-class Remark(Struct, frozen=True):
-    level: RemarkLevel
-    about: str
-    message: str
-
-
 async def examine(settings: Settings) -> list[Remark]:
     files = ", ".join(map(str, settings.files)) or "no file, so the defaults serve"
-    remarks = [
-        Remark(RemarkLevel.OK, "configuration", f"{files}; {len(settings.checks)} checks on {settings.agent.node}")
-    ]
+    summary = f"{files}; {len(settings.checks)} checks on {settings.agent.node}"
+    remarks = [Remark(RemarkLevel.OK, "configuration", summary)]
     host, here = Host(settings.agent.root), Host()
     try:
-        remarks += _agent(settings, host)
+        remarks += _examine_agent(settings, host)
         if os.geteuid() == 0 and await forgets_at_boot(settings.agent):
             advice = "a reboot forgets every fault; put it on a disk, or set agent.mirror to shared storage"
             remarks.append(Remark(RemarkLevel.WARNING, "agent.state_dir", advice))
-        remarks += await _state_dir(settings.agent.state_dir, here.within(5))
-        for found in await asyncio.gather(*(_check(name, check, host) for name, check in settings.checks.items())):
+        remarks += await _examine_state_dir(settings.agent.state_dir, here.within(5))
+        for found in await asyncio.gather(*(_examine_check(*each, host) for each in settings.checks.items())):
             remarks += found
     finally:
         host.close()
@@ -52,15 +37,14 @@ async def examine(settings: Settings) -> list[Remark]:
     return remarks
 
 
-def _agent(settings: Settings, host: Host) -> Iterator[Remark]:
+def _examine_agent(settings: Settings, host: Host) -> Iterator[Remark]:
     if not settings.checks:
         yield Remark(RemarkLevel.WARNING, "checks", "there are none, so this node is always healthy")
     if settings.agent.mode is Mode.OBSERVE:
         yield Remark(RemarkLevel.WARNING, "agent.mode", "in observe mode, work starts whatever the faults")
     if not boot.boot_id(host):
-        yield Remark(
-            RemarkLevel.WARNING, "agent.root", f"no boot id under {host.path('/proc')}, so reboots go unnoticed"
-        )
+        advice = f"no boot id under {host.path('/proc')}, so reboots go unnoticed"
+        yield Remark(RemarkLevel.WARNING, "agent.root", advice)
     if (mirror := str(settings.agent.mirror or "")) and "{node}" not in mirror and settings.agent.node not in mirror:
         yield Remark(RemarkLevel.WARNING, "agent.mirror", "each node needs a file of its own; put {node} into the path")
     if settings.tls:
@@ -68,23 +52,22 @@ def _agent(settings: Settings, host: Host) -> Iterator[Remark]:
             settings.tls.context(server=True)
         except BadInput as error:
             yield Remark(RemarkLevel.PROBLEM, "tls", str(error))
-    for key, folder in (
-        ("state_dir", settings.agent.state_dir),
-        ("endpoint", Path(settings.agent.endpoint.path).parent),
-    ):
-        if key == "endpoint" and settings.agent.endpoint.host:
-            continue
-        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.exists(path))
-        if not (existing.is_dir() and os.access(existing, os.W_OK)):
-            level = (
-                RemarkLevel.WARNING if os.geteuid() and existing.is_dir() else RemarkLevel.PROBLEM
-            )  # it may be meant for root
-            yield Remark(level, f"agent.{key}", f"this user cannot create files in {existing}")
-        elif existing == folder and os.geteuid() == 0 and (why := find_trust_problem(str(folder))):
-            yield Remark(RemarkLevel.WARNING, f"agent.{key}", why)
+    yield from _examine_folder("agent.state_dir", settings.agent.state_dir)
+    if not settings.agent.endpoint.host:
+        yield from _examine_folder("agent.endpoint", Path(settings.agent.endpoint.path).parent)
 
 
-async def _state_dir(folder: Path, host: Host) -> list[Remark]:
+def _examine_folder(key: str, folder: Path) -> Iterator[Remark]:
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.exists(path))
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        may_be_for_root = os.geteuid() and existing.is_dir()
+        level = RemarkLevel.WARNING if may_be_for_root else RemarkLevel.PROBLEM
+        yield Remark(level, key, f"this user cannot create files in {existing}")
+    elif existing == folder and os.geteuid() == 0 and (why := find_trust_problem(str(folder))):
+        yield Remark(RemarkLevel.WARNING, key, why)
+
+
+async def _examine_state_dir(folder: Path, host: Host) -> list[Remark]:
     try:
         mount = await mounts.holding(host, os.path.realpath(folder))
     except Unreadable:
@@ -95,7 +78,7 @@ async def _state_dir(folder: Path, host: Host) -> list[Remark]:
     return []
 
 
-async def _check(name: str, check: Check, host: Host) -> list[Remark]:
+async def _examine_check(name: str, check: Check, host: Host) -> list[Remark]:
     about, remarks = f"checks.{name}", []
     try:
         problem = await check.preflight(host.within(min(check.timeout, 5)))
@@ -109,7 +92,6 @@ async def _check(name: str, check: Check, host: Host) -> list[Remark]:
         advice = f"its tries can take {longest}, but NVRx is answered after {DEADLINE:g}s; shorten it, or make it deep"
         remarks.append(Remark(RemarkLevel.WARNING, about, advice))
     if check.kind == "mount" and str(getattr(check, "path", "")).startswith(("/run/user/", "/run/media/", "/media/")):
-        remarks.append(
-            Remark(RemarkLevel.WARNING, about, "this mount belongs to a login session, and goes when that ends")
-        )
+        advice = "this mount belongs to a login session, and goes when that ends"
+        remarks.append(Remark(RemarkLevel.WARNING, about, advice))
     return remarks

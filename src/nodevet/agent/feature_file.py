@@ -1,4 +1,4 @@
-"""The labels as a file for Node Feature Discovery."""
+"""Writes the node's labels as a file for Node Feature Discovery."""
 
 import logging
 from collections.abc import Mapping
@@ -15,24 +15,23 @@ log = logging.getLogger(__name__)
 
 
 def write(path: Path, labels: Mapping[str, str]) -> None:
-    """Atomically, and only if it differs. NFD passes over the dot file that it is written to first."""
+    """Replaces the file atomically, if it differs. NFD ignores the dot file that is written first."""
     text = "".join(f"{key}={value}\n" for key, value in sorted(labels.items()))
     if path.is_file() and path.read_text(errors="replace") == text:
         return
     write_atomically(path, text.encode(), 0o644, concurrent=True)
 
 
-async def keep(agent: Agent) -> None:
-    """For ever, while `agent.nfd_file` is set."""
-    complaint = ""
+async def keep_current(agent: Agent) -> None:
+    """Keeps `agent.nfd_file` up to date, whenever that is set, until cancelled."""
+    last_error = ""
     while True:
         changed, path = agent.ledger.next_change(), agent.settings.agent.nfd_file
-        labels = agent.labels()
-        if path and (labels or not agent.ledger.record.pending):
+        if path and (labels := agent.known_labels()) is not None:
             try:
                 await in_thread(partial(write, path, labels))
-                complaint = ""
+                last_error = ""
             except OSError as error:
-                if complaint != (complaint := f"cannot write {path}: {error.strerror}"):
-                    log.warning("%s", complaint)
+                if last_error != (last_error := f"cannot write {path}: {error.strerror}"):
+                    log.warning("%s", last_error)
         await set_or_after(changed, EVERY if path else None)

@@ -5,20 +5,22 @@ from functools import partial
 
 from nodevet import policy
 from nodevet.agent.core import Agent
-from nodevet.agent.interfaces import Rebooter, Scheduler
+from nodevet.agent.handle import Rebooter, RepairError, Scheduler
 from nodevet.agent.mirror import Mirror, forgets_at_boot
 from nodevet.agent.settings import RepairOptions
 from nodevet.api.fleet import Disruption
 from nodevet.checks.attempt import attempt as try_check
 from nodevet.checks.script import CommandLine, Script
 from nodevet.config import Duration
-from nodevet.model import Outcome, Remedy
+from nodevet.model import Decision, Granted, Mode, Outcome, Refused, Remedy
 from nodevet.policy import repairs
 from nodevet.policy.record import Attempt
 from nodevet.runtime.waiting import set_or_after
 
 
 class Repairer:
+    """Makes the repairs that are due. The verdict's `repair` says what it is doing, or waiting for."""
+
     def __init__(self, agent: Agent, mirror: Mirror) -> None:
         self.schedulers: list[Scheduler] = []
         self._agent = agent
@@ -27,94 +29,119 @@ class Repairer:
 
     @property
     def _rebooter(self) -> Rebooter | None:
-        return next((scheduler.rebooter for scheduler in self.schedulers if scheduler.rebooter), None)
+        return next((scheduler for scheduler in self.schedulers if isinstance(scheduler, Rebooter)), None)
 
-    async def attend(self) -> None:
-        """For ever. The verdict's `repair` says what it is waiting for."""
+    async def run(self) -> None:
         while True:
-            changed, options = self._ledger.next_change(), self._agent.settings.repair
-            status = await self._step(options) if options else ""
+            changed, options, status = self._ledger.next_change(), self._agent.settings.repair, ""
+            try:
+                if options and (attempt := await self._prepare(options)):
+                    await self._carry_out(attempt, options)
+            except RepairError as error:
+                status = str(error)
             await self._ledger.remark(repair=status)
             await set_or_after(changed, options.every if options and status else None)
 
-    async def _step(self, options: RepairOptions) -> str:
-        if isinstance(attempt := await self._ready(options), str):
-            return attempt
+    async def _prepare(self, options: RepairOptions) -> Attempt | None:
+        """Runs the `before` command for the attempt that may start now, if any, and returns that attempt."""
+        if not (attempt := await self._allowed_attempt(options)):
+            return None
         await self._ledger.remark(repair=f"{attempt.remedy} of {attempt.subject} is under way")
-        if options.before and (problem := await self._run(options.before, attempt, options)):
-            await self._ledger.record_event("repair-hook-failed", f"repair.before: {problem}; repairing all the same")
-        # The hook, or the disk, may have taken long enough for an operator to step in.
-        attempt = await self._ready(options) if options.before else self._still_due(attempt, options)
-        if isinstance(attempt, str):
-            return attempt
-        await self._ledger.apply(partial(repairs.begin, attempt=attempt))
-        if problem := await self._unrecorded(attempt):
-            problem = f"no {attempt.remedy}, as the attempt could not be stored: {problem}"
-        elif attempt.remedy is Remedy.RESET_GPU:
-            problem = await self._reset(attempt, options)
-        elif self._rebooter:
-            problem = await self._rebooter.reboot(attempt)
-        else:
-            problem = await self._run(options.reboot_command, attempt, options)
-        await self._ledger.apply(partial(repairs.finish, attempt=attempt, problem=problem))
-        if problem:
-            await self._ledger.remark(repair=problem)
-            await asyncio.sleep(options.every)  # what blocked it, such as a process that is ending, may pass
-        return problem
+        # The disk, or the command, may take long enough for an operator to step in. So we ask again afterwards.
+        if not options.before:
+            return self._due_attempt(options, expected=attempt)
+        try:
+            await self._run_command(options.before, attempt, options)
+        except RepairError as error:
+            await self._ledger.record_event("repair-hook-failed", f"repair.before: {error}; repairing all the same")
+        return await self._allowed_attempt(options)
 
-    async def _ready(self, options: RepairOptions) -> Attempt | str:
-        if isinstance(attempt := self._due(options), str):
-            return attempt
+    async def _carry_out(self, attempt: Attempt, options: RepairOptions) -> None:
+        await self._ledger.apply(partial(repairs.begin, attempt=attempt))
+        try:
+            await self._require_stored(attempt)
+            if attempt.remedy is Remedy.RESET_GPU:
+                async with self._agent.pool.holding_off("gpu"):  # even a brief poll would make the reset refuse
+                    await self._run_command(options.reset_command, attempt, options)
+            elif self._rebooter:
+                await self._rebooter.reboot(attempt)
+            else:
+                await self._run_command(options.reboot_command, attempt, options)
+        except RepairError as error:
+            await self._ledger.apply(partial(repairs.finish, attempt=attempt, problem=str(error)))
+            await self._ledger.remark(repair=str(error))
+            await asyncio.sleep(options.every)  # what blocked it, such as a process that is ending, may pass
+            raise
+        await self._ledger.apply(partial(repairs.finish, attempt=attempt, problem=""))
+
+    async def _allowed_attempt(self, options: RepairOptions) -> Attempt | None:
+        """The attempt that is due, if any. Raises `RepairError` if it may not start now."""
+        if not (attempt := self._due_attempt(options)):
+            return None
         if self._ledger.trouble:
-            return "none while the store can't be written"
+            raise RepairError("none while the store can't be written")
         if attempt.remedy is Remedy.REBOOT:
             if not self._rebooter and not options.reboot_command:
-                return "a reboot is needed, but there is no repair.reboot_command"
+                raise RepairError("a reboot is needed, but there is no repair.reboot_command")
             if await forgets_at_boot(self._agent.settings.agent):
-                return "a reboot is needed, but it would wipe the agent's state; set agent.mirror to shared storage"
+                advice = "set agent.mirror to shared storage"
+                raise RepairError(f"a reboot is needed, but it would wipe the agent's state; {advice}")
             if problem := await self._mirror.flush():
-                return f"a reboot is needed, but {problem}"
+                raise RepairError(f"a reboot is needed, but {problem}")
+        answer = await self._is_idle(attempt, options) and await self._agent.permit(Disruption(attempt.remedy))
+        if isinstance(answer, Refused):
+            raise RepairError(f"waiting: {answer.reason}")
+        return self._due_attempt(options, expected=attempt)  # the asking took time
+
+    async def _is_idle(self, attempt: Attempt, options: RepairOptions) -> Decision:
         if self._agent.settings.parts and not self.schedulers:
-            return "waiting: the scheduler has not been asked yet"
+            return Refused("the scheduler has not been asked yet")
         for scheduler in self.schedulers:
-            if obstacle := await scheduler.obstacle(attempt):
-                return f"waiting: {obstacle}"
-        if options.idle_command and (busy := await self._run(options.idle_command, attempt, options)):
-            return f"waiting: {busy}"
-        if refusal := await self._agent.permit(Disruption(attempt.remedy)):
-            return f"waiting: {refusal}"
-        return self._still_due(attempt, options)  # the asking took time
+            if self._agent.settings.agent.mode is Mode.OBSERVE:
+                return Refused("nothing is repaired in observe mode")
+            if not (answer := await scheduler.may_repair(attempt)):
+                return answer
+        try:
+            if options.idle_command:
+                await self._run_command(options.idle_command, attempt, options)
+        except RepairError as busy:
+            return Refused(str(busy))
+        return Granted()
 
-    def _still_due(self, attempt: Attempt, options: RepairOptions) -> Attempt | str:
-        again = self._due(options)
-        return again if isinstance(again, str) or again.remedy is attempt.remedy else "waiting: the remedy has changed"
-
-    def _due(self, options: RepairOptions) -> Attempt | str:
+    def _due_attempt(self, options: RepairOptions, expected: Attempt | None = None) -> Attempt | None:
+        """The attempt that the faults call for, if any. Raises `RepairError` if the policy holds it back."""
         ledger = self._ledger
-        due = partial(repairs.due, ledger.record, now=ledger.now(), allowed=options.allowed)
         # The published verdict lags by a write, and what is being written may forbid the repair.
-        return why if isinstance(why := due(ledger.verdict), str) else due(policy.verdict(ledger.record, ledger.plan))
+        for verdict in (ledger.verdict, policy.verdict(ledger.record, ledger.plan)):
+            due = repairs.due(ledger.record, verdict, ledger.now(), options.allowed)
+            if not isinstance(due, Attempt):
+                if due:
+                    raise RepairError(due)
+                return None
+        assert isinstance(due, Attempt)
+        if expected and due.remedy is not expected.remedy:
+            raise RepairError("waiting: the remedy has changed")
+        return due
 
-    async def _unrecorded(self, attempt: Attempt) -> str:
-        if self._ledger.trouble:
-            return self._ledger.trouble.message
-        return await self._mirror.flush() if attempt.remedy is Remedy.REBOOT else ""
+    async def _require_stored(self, attempt: Attempt) -> None:
+        problem = self._ledger.trouble.message if self._ledger.trouble else None
+        if not problem and attempt.remedy is Remedy.REBOOT:
+            problem = await self._mirror.flush()
+        if problem:
+            raise RepairError(f"no {attempt.remedy}, as the attempt could not be stored: {problem}")
 
-    async def _reset(self, attempt: Attempt, options: RepairOptions) -> str:
-        async with self._agent.pool.holding_off("gpu"):  # even a brief look would make the reset refuse
-            return await self._run(options.reset_command, attempt, options)
-
-    async def _run(self, command: CommandLine | None, attempt: Attempt, options: RepairOptions) -> str:
-        """Why it did not succeed, or "". It is held to the same rules as a site's script."""
+    async def _run_command(self, command: CommandLine | None, attempt: Attempt, options: RepairOptions) -> None:
+        """Runs a command under the rules for a site's script. Raises `RepairError` unless it succeeds."""
         assert command
         address = f"{attempt.subject.removeprefix('gpu:')}.0"
         words = CommandLine(word.replace("{gpu}", address) for word in command)
-        facts = {
+        env = {
             "NODEVET_REMEDY": attempt.remedy.value,
             "NODEVET_SUBJECT": attempt.subject,
             "NODEVET_REASON": attempt.reason,
         }
-        script = Script(command=words, env=facts, timeout=Duration(options.timeout))
+        script = Script(command=words, env=env, timeout=Duration(options.timeout))
         script.identity = "of the repair"  # never two at once
-        findings = await try_check(script, self._agent.host.new_round())
-        return next((finding.message for finding in findings if finding.outcome is not Outcome.PASS), "")
+        for finding in await try_check(script, self._agent.host.new_round()):
+            if finding.outcome is not Outcome.PASS:
+                raise RepairError(finding.message or f"{words[0]} failed")

@@ -1,9 +1,10 @@
-"""The configuration, read into the agent's options and its checks."""
+"""Reads the configuration into the agent's options and its checks."""
 
 import contextlib
 import re
 import socket
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from nodevet.agent.check_tables import read_checks
+from nodevet.agent.handle import NodeSettings
 from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint, Tls, configured, default_endpoint
 from nodevet.api.hub_access import FleetOptions, read_options
@@ -92,7 +94,9 @@ class RepairOptions(Struct, frozen=True, kw_only=True):
         return [remedy for remedy in (Remedy.RESET_GPU, Remedy.REBOOT) if getattr(self, remedy)]
 
 
-class Settings(Struct, frozen=True):
+class Settings(Struct, frozen=True, dict=True):
+    """The whole configuration of an agent."""
+
     agent: AgentOptions
     checks: dict[str, Check]
     tls: Tls | None = None
@@ -109,14 +113,27 @@ class Settings(Struct, frozen=True):
     def plan(self) -> Plan:
         return Plan(self.agent.node, self.checks, self.agent.mode, self.agent.boot_grace, allocation.confined())
 
+    @cached_property
+    def for_schedulers(self) -> NodeSettings:
+        return NodeSettings(
+            node=self.agent.node,
+            observing=self.agent.mode is Mode.OBSERVE,
+            socket=self.agent.endpoint.path,
+            deep_checks=frozenset(name for name, check in self.checks.items() if check.deep),
+            writes_nfd_file=bool(self.agent.nfd_file),
+            repairs=bool(self.repair),
+            reboots=bool(self.repair and self.repair.reboot),
+            has_reboot_command=bool(self.repair and self.repair.reboot_command),
+        )
 
-Parts = Mapping[str, Callable[[Table], Any]]
+
+TableReader = Callable[[Table], object]
 
 
-def load(file: Path | None, parts: Mapping[str, Callable[[Table], Any]] | None = {}, **overrides: object) -> Settings:
-    """`parts` reads the tables of the layers above, and `overrides` are keys of `[agent]`.
+def load(file: Path | None, parts: Mapping[str, TableReader] | None = {}, **overrides: object) -> Settings:
+    """Reads the configuration. `parts` reads the schedulers' tables, and `overrides` are keys of `[agent]`.
 
-    A job's guard gives None for `parts`. It passes over those tables, and after a mistake gets the last good settings.
+    A job's guard gives None for `parts`. It ignores those tables, and after a mistake gets the last good settings.
     """
     try:
         return read(file, parts, overrides)
@@ -126,8 +143,8 @@ def load(file: Path | None, parts: Mapping[str, Callable[[Table], Any]] | None =
         raise
 
 
-def load_last_good(file: Path | None, parts: Parts | None, **overrides: object) -> Settings | None:
-    """From the copy that this user's agent saved, if there is one."""
+def load_last_good(file: Path | None, parts: Mapping[str, TableReader] | None, **overrides: object) -> Settings | None:
+    """Reads the copy of the configuration that this user's agent saved, if there is one."""
     for copy in last_good.find(file):
         with contextlib.suppress(BadInput):
             return read(file, parts, overrides, copy)
@@ -136,24 +153,26 @@ def load_last_good(file: Path | None, parts: Parts | None, **overrides: object) 
 
 def read(
     file: Path | None,
-    parts: Parts | None,
+    parts: Mapping[str, TableReader] | None,
     overrides: Mapping[str, object],
     copy: Contents | None = None,
     running_as: str = "",
 ) -> Settings:
-    """From the disk, or from a `copy`. The checks are those of the node `running_as`, if that is given."""
+    """Reads the configuration from the disk or a `copy`. The checks are those of the node `running_as`, if given."""
     with recording(copy) as contents:
         return replace(_read(file, parts, overrides, running_as), contents=contents)
 
 
-def _read(file: Path | None, parts: Parts | None, overrides: Mapping[str, object], running_as: str) -> Settings:
+def _read(
+    file: Path | None, parts: Mapping[str, TableReader] | None, overrides: Mapping[str, object], running_as: str
+) -> Settings:
     document, known = Document.load(file), (*AGENT_TABLES, *(parts or ()), "hub")
-    for stranger in document.strangers(known) if parts is not None else ():
-        belongs = "; it belongs under [agent]" if stranger in AgentOptions.__struct_fields__ else ""
-        raise document.error(stranger, f"unknown table{belongs or '; ' + suggest(stranger, known)}")
+    for name in document.strangers(known) if parts is not None else ():
+        belongs = "; it belongs under [agent]" if name in AgentOptions.__struct_fields__ else ""
+        raise document.error(name, f"unknown table{belongs or '; ' + suggest(name, known)}")
     agent = decode(document.table("agent"), AgentOptions)
-    given = {"endpoint": configured(document), **{key: value for key, value in overrides.items() if value}}
-    agent = replace(agent, **{key: value for key, value in given.items() if value})
+    given = [("endpoint", configured(document)), *overrides.items()]
+    agent = replace(agent, **{key: value for key, value in given if value})
     if not agent.root.is_dir():
         raise document.table("agent").error("root", f"{agent.root} is not a folder")
     tls = decode(document.table("tls"), Tls) if "tls" in document.values else None
@@ -162,9 +181,8 @@ def _read(file: Path | None, parts: Parts | None, overrides: Mapping[str, object
         key = "listen" if agent.listen else "endpoint"
         raise document.table("agent").error(key, "TCP needs a [tls] table with ca, cert and key")
     if not tls and metrics and metrics.needs_tls:
-        raise document.table("metrics").error(
-            "endpoint", "beyond loopback it needs a [tls] table, or plain_http = true"
-        )
+        advice = "beyond loopback it needs a [tls] table, or plain_http = true"
+        raise document.table("metrics").error("endpoint", advice)
     chosen = {name: read(document.table(name)) for name, read in (parts or {}).items() if name in document.values}
     repair = decode(document.table("repair"), RepairOptions) if "repair" in document.values else None
     if repair and not (chosen or repair.idle_command or parts is None):
@@ -175,10 +193,10 @@ def _read(file: Path | None, parts: Parts | None, overrides: Mapping[str, object
         raise document.table("fleet").error("endpoint", advice)
     node, observing = running_as or agent.node, agent.mode is Mode.OBSERVE
     checks = read_checks(document.table("checks"), node, defaults=agent.default_checks, observing=observing)
-    return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen, fleet, _notify(document))
+    return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen, fleet, _read_notify(document))
 
 
-def _notify(document: Document) -> "NotifyOptions | None":
+def _read_notify(document: Document) -> "NotifyOptions | None":
     if "notify" not in document.values:
         return None
     from nodevet.notify.options import NotifyOptions

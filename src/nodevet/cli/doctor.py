@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from nodevet.agent import diagnosis, settings
-from nodevet.agent.diagnosis import Remark, RemarkLevel
+from nodevet.agent.handle import Remark, RemarkLevel
 from nodevet.api.client import Client
 from nodevet.api.endpoint import Endpoint
 from nodevet.cli import options, output, wiring
@@ -29,22 +29,22 @@ def doctor(config: Path | None, endpoint: Endpoint | None, as_json: bool) -> int
             raise
         remarks = [Remark(RemarkLevel.PROBLEM, "configuration", str(error))]
     else:
-        heard, node = _ask_agent(loaded, bool(config or endpoint))
+        of_agent, node = _ask_agent(loaded, bool(config or endpoint))
         if node and loaded.agent.node == settings.AgentOptions().node:  # `serve --node` may have named it
             loaded = wiring.load(config, endpoint=endpoint, node=node)
-        remarks = [*asyncio.run(_examine(loaded)), *heard]
-    sound = all(remark.level is not RemarkLevel.PROBLEM for remark in remarks)
+        remarks = [*asyncio.run(_examine(loaded)), *of_agent]
+    ok = all(remark.level is not RemarkLevel.PROBLEM for remark in remarks)
     if as_json:
-        output.json({"schema": 1, "ok": sound, "remarks": remarks})
+        output.json({"schema": 1, "ok": ok, "remarks": remarks})
     else:
         output.table(("RESULT", "ABOUT", "MESSAGE"), [(r.level, r.about, r.message) for r in remarks])
-    return 0 if sound else 2
+    return 0 if ok else 2
 
 
 async def _examine(loaded: settings.Settings) -> list[Remark]:
     remarks = await diagnosis.examine(loaded)
     for name, chosen in loaded.parts.items():
-        remarks += await wiring.part(name).examine(loaded, chosen)
+        remarks += await wiring.integration(name).examine(loaded.for_schedulers, chosen)
     if loaded.fleet:
         from nodevet.agent.fleet.diagnosis import examine
 
@@ -53,7 +53,7 @@ async def _examine(loaded: settings.Settings) -> list[Remark]:
 
 
 def _ask_agent(loaded: settings.Settings, named: bool) -> tuple[list[Remark], str]:
-    """Also the node's name, as the agent has it."""
+    """What the running agent shows of the set-up, and the name that it has for the node."""
     try:
         with Client(str(loaded.agent.endpoint) if named else None, tls=loaded.tls, timeout=3) as client:
             verdict = client.verdict()
@@ -62,16 +62,13 @@ def _ask_agent(loaded: settings.Settings, named: bool) -> tuple[list[Remark], st
             stale = bool(changed) and not any(event.code in ("started", "reloaded") for event in since)
     except NodevetError as error:
         return [Remark(RemarkLevel.WARNING, "agent", str(error))], ""
-    remarks = [Remark(RemarkLevel.OK, "agent", f"answers at {client.endpoint}; {verdict.node} is {verdict.state}")]
-    remarks += [Remark(RemarkLevel.WARNING, "agent", fault.message) for fault in verdict.faults if fault.check == AGENT]
+    warnings = [("agent", fault.message) for fault in verdict.faults if fault.check == AGENT]
     for check in verdict.checks:
         if check.outcome is Outcome.UNKNOWN:
-            remarks.append(Remark(RemarkLevel.WARNING, f"checks.{check.name}", f"cannot tell: {check.message}"))
+            warnings.append((f"checks.{check.name}", f"cannot tell: {check.message}"))
     if verdict.reload_error:
-        remarks.append(
-            Remark(RemarkLevel.WARNING, "agent", f"it runs on its last good settings: {verdict.reload_error}")
-        )
+        warnings.append(("agent", f"it runs on its last good settings: {verdict.reload_error}"))
     if stale:
-        advice = "the configuration has changed since the agent read it; reload it with SIGHUP"
-        remarks.append(Remark(RemarkLevel.WARNING, "agent", advice))
-    return remarks, verdict.node
+        warnings.append(("agent", "the configuration has changed since the agent read it; reload it with SIGHUP"))
+    answers = Remark(RemarkLevel.OK, "agent", f"answers at {client.endpoint}; {verdict.node} is {verdict.state}")
+    return [answers, *(Remark(RemarkLevel.WARNING, *warning) for warning in warnings)], verdict.node

@@ -24,11 +24,11 @@ def labels(client: Client, nfd: Path | None, root: Path | None, as_json: bool) -
     """
     given = click.get_current_context().params
     try:
-        found = _from_gpus(given["config"], root) if root else client.labels()
+        found = _ask_gpus(given["config"], root) if root else client.labels()
     except Unreachable:
         if given["endpoint"]:
             raise
-        found = _from_gpus(given["config"], None)
+        found = _ask_gpus(given["config"], None)
     if nfd:
         try:
             feature_file.write(nfd, found)
@@ -41,7 +41,7 @@ def labels(client: Client, nfd: Path | None, root: Path | None, as_json: bool) -
             output.say(f"{key}={value}")
 
 
-def _from_gpus(config: Path | None, root: Path | None) -> dict[str, str]:
+def _ask_gpus(config: Path | None, root: Path | None) -> dict[str, str]:
     loaded = wiring.load(config, root=root)
     checks = {name: check for name, check in loaded.checks.items() if check.kind == "gpu"}
     checks = checks or {"gpu": kind_named("gpu")()}

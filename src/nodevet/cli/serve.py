@@ -3,7 +3,7 @@ import contextlib
 import gc
 import logging
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from nodevet.agent import feature_file, settings
 from nodevet.agent.core import Agent
-from nodevet.agent.interfaces import Reconciler
+from nodevet.agent.handle import AgentHandle
 from nodevet.agent.mirror import Mirror
 from nodevet.agent.reloading import Reloader
 from nodevet.agent.repair import Repairer
@@ -26,8 +26,9 @@ from nodevet.config.files import Contents
 from nodevet.errors import BadInput
 from nodevet.runtime.systemd import SystemdNotifier
 
-LAST_WORD = 9  # seconds after which a stop that is stuck ends the process; nothing stored is lost by that
+STOP_TIMEOUT = 9  # seconds after which a stop that is stuck ends the process; nothing stored is lost by that
 T = TypeVar("T")
+Loop = Callable[[], Awaitable[None]]  # runs until it is cancelled
 log = logging.getLogger(__name__)
 
 
@@ -72,7 +73,7 @@ def _load(
     loaded = settings.read(config, wiring.PARTS, overrides, copy, running_as)
     if not loaded.notify:
         return loaded
-    if loaded.fleet:  # or an incident would be told by each of its nodes
+    if loaded.fleet:  # otherwise each node of an incident would send a notification
         log.warning("[notify] is passed over: with [fleet], the hub notifies")
         return loaded
     from nodevet.notify.sending import prepare
@@ -93,7 +94,7 @@ async def _serve(
     systemd: SystemdNotifier,
     mistake: Exception | None = None,
 ) -> None:
-    """With a `mistake`, `first` is the last good configuration."""
+    """Runs the agent until a signal stops it. After a `mistake`, `first` is the last good configuration."""
     loop = asyncio.get_running_loop()
     stop, hangup = asyncio.Event(), asyncio.Event()
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup)):
@@ -107,85 +108,93 @@ async def _serve(
         await agent.prepare()
         async with serving(agent), asyncio.TaskGroup() as group:
             if mistake:
-                await reloader.refuse("started on the last good configuration", mistake)
+                await reloader.record_failure("started on the last good configuration", mistake)
             await agent.start()
             if not mistake:
-                await reloader.save()
+                await reloader.save_copy()
             log.info("listening on %s", first.agent.endpoint)
             systemd.notify("READY=1")
             gc.freeze()  # what is loaded by now stays, so no collection need walk it
-            duties = [agent.attend(), _schedule(agent, repairer), mirror.attend(), repairer.attend(), _notify(agent)]
-            duties += [_report_to_hub(agent), feature_file.keep(agent), _reload(reloader, hangup, systemd)]
-            duties.append(reloader.keep_copy())
-            tasks = [
-                *map(
-                    group.create_task, (*duties, systemd.feed_watchdog(), systemd.show_status(agent.ledger.verdicts()))
-                )
-            ]
+            loops = (
+                agent.follow_record(),
+                _run_schedulers(agent, repairer),
+                mirror.attend(),
+                repairer.run(),
+                _notify(agent),
+                _report_to_hub(agent),
+                feature_file.keep_current(agent),
+                _reload_on_hangup(reloader, hangup, systemd),
+                reloader.keep_copy(),
+                systemd.feed_watchdog(),
+                systemd.show_status(agent.ledger.verdicts()),
+            )
+            tasks = [group.create_task(each) for each in loops]
             await stop.wait()
             systemd.notify("STOPPING=1")
-            signal.alarm(LAST_WORD)
+            signal.alarm(STOP_TIMEOUT)
             for task in tasks:
                 task.cancel()
     finally:
         await agent.stop()
 
 
-async def _schedule(agent: Agent, repairer: Repairer) -> None:
-    def start(parts: dict[str, Any]) -> Sequence[Reconciler]:
-        repairer.schedulers = [wiring.part(name).scheduler(agent, chosen) for name, chosen in parts.items()]
-        return repairer.schedulers
+async def _run_schedulers(agent: Agent, repairer: Repairer) -> None:
+    def start(tables: dict[str, Any]) -> list[Loop]:
+        repairer.schedulers = [
+            wiring.integration(name).create(AgentHandle(agent, name), tables[name]) for name in tables
+        ]
+        return [scheduler.reconcile for scheduler in repairer.schedulers]
 
     await _follow_settings(agent, lambda: agent.settings.parts, start)
 
 
 async def _report_to_hub(agent: Agent) -> None:
-    def start(chosen: tuple[FleetOptions | None, str]) -> Sequence[Reconciler]:
+    def start(chosen: tuple[FleetOptions | None, str]) -> list[Loop]:
         agent.permits = None
         if not chosen[0]:
             return []
         from nodevet.agent.fleet.link import HubLink
 
         agent.permits = link = HubLink(agent, chosen[0])
-        return [link]
+        return [link.reconcile]
 
     await _follow_settings(agent, lambda: (agent.settings.fleet, agent.settings.agent.node), start)
 
 
 async def _notify(agent: Agent) -> None:
-    def start(_: object) -> Sequence[Reconciler]:
+    def start(_: object) -> list[Loop]:
         if not (mailing := agent.settings.mailing):
             return []
         from nodevet.agent.notices import Notifier
 
-        return [Notifier(agent.ledger, agent.settings.agent.state_dir, mailing)]
+        return [Notifier(agent.ledger, agent.settings.agent.state_dir, mailing).reconcile]
 
     await _follow_settings(agent, lambda: (agent.settings.mailing, agent.settings.agent.node), start)
 
 
-async def _follow_settings(agent: Agent, chosen: Callable[[], T], start: Callable[[T], Sequence[Reconciler]]) -> None:
-    """For ever: runs what is configured, and starts it afresh when a reload changes that."""
+async def _follow_settings(agent: Agent, chosen: Callable[[], T], start: Callable[[T], list[Loop]]) -> None:
+    """Runs the loops that `start` makes of the `chosen` options, and makes them anew when a reload changes those."""
     while True:
         options = chosen()
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(_persist(reconciler)) for reconciler in start(options)]
+            tasks = [group.create_task(_restart_on_error(loop)) for loop in start(options)]
             while chosen() == options:
                 await agent.ledger.next_change().wait()
             for task in tasks:
                 task.cancel()
 
 
-async def _persist(reconciler: Reconciler) -> None:
-    """Trouble with a scheduler or the hub, even a bug of ours, never costs the node its verdict."""
+async def _restart_on_error(loop: Loop) -> None:
+    # A problem with a scheduler or the hub, even a bug of ours, must never cost the node its verdict.
     while True:
         try:
-            await reconciler.reconcile()
+            await loop()
         except Exception:
-            log.exception("%s failed, and starts again", type(reconciler).__module__)
+            log.exception("%s failed, and starts again", loop.__module__)
         await asyncio.sleep(10)
 
 
-async def _reload(reloader: Reloader, hangup: asyncio.Event, systemd: SystemdNotifier) -> None:
+async def _reload_on_hangup(reloader: Reloader, hangup: asyncio.Event, systemd: SystemdNotifier) -> None:
     while await hangup.wait():
         hangup.clear()
         systemd.reloading()

@@ -1,28 +1,29 @@
-"""Reads the configuration together with the parts that lie above the agent. Each is imported only if configured."""
+"""The list of schedulers, and reading a configuration with their tables. Each is imported only if it is configured."""
 
 import importlib
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 from nodevet.agent import settings
+from nodevet.agent.handle import Integration
 from nodevet.config import Table, decode
 from nodevet.errors import extra
 
-SCHEDULERS = ("slurm", "kubernetes")
+SCHEDULERS = ("slurm", "kubernetes")  # each names a folder of schedulers/, a table, and any extra that it needs
 
 
-def part(name: str) -> ModuleType:
-    """It has `Options`, `scheduler(agent, options)` and `async examine(settings, options)`."""
+def integration(name: str) -> Integration[Any]:
     with extra(name, f"[{name}]"):
-        return importlib.import_module(f"nodevet.schedulers.{name}.part")
+        found: Integration[Any] = importlib.import_module(f"nodevet.schedulers.{name}.integration").INTEGRATION
+    return found
 
 
 def load(file: Path | None, **overrides: object) -> settings.Settings:
     return settings.load(file, PARTS, **overrides)
 
 
-def _options(table: Table) -> object:
-    return decode(table, part(table.name).Options)
+def _read_options(table: Table) -> object:
+    return decode(table, integration(table.name).options)
 
 
-PARTS = dict.fromkeys(SCHEDULERS, _options)
+PARTS = dict.fromkeys(SCHEDULERS, _read_options)

@@ -14,49 +14,53 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n nodevet/api/kubelet/plugin.proto\x12\x07v1beta1\"\t\n\x07Nothing\"h\n\x0cIntroduction\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06socket\x18\x02 \x01(\t\x12\x10\n\x08resource\x18\x03 \x01(\t\x12%\n\tabilities\x18\x04 \x01(\x0b\x32\x12.v1beta1.Abilities\"\x1c\n\tAbilities\x12\x0f\n\x07prefers\x18\x02 \x01(\x08\"\xcc\x01\n\x07\x44\x65vices\x12(\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x17.v1beta1.Devices.Device\x1a\x12\n\x04Numa\x12\n\n\x02id\x18\x01 \x01(\x03\x1a\x30\n\x08Topology\x12$\n\x05nodes\x18\x01 \x03(\x0b\x32\x15.v1beta1.Devices.Numa\x1aQ\n\x06\x44\x65vice\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06health\x18\x02 \x01(\t\x12+\n\x08topology\x18\x03 \x01(\x0b\x32\x19.v1beta1.Devices.Topology\"s\n\x07\x43hoices\x12+\n\ncontainers\x18\x01 \x03(\x0b\x32\x17.v1beta1.Choices.Choice\x1a;\n\x06\x43hoice\x12\x11\n\tavailable\x18\x01 \x03(\t\x12\x10\n\x08required\x18\x02 \x03(\t\x12\x0c\n\x04size\x18\x03 \x01(\x05\"Y\n\nSelections\x12\x31\n\ncontainers\x18\x01 \x03(\x0b\x32\x1d.v1beta1.Selections.Selection\x1a\x18\n\tSelection\x12\x0b\n\x03ids\x18\x01 \x03(\t\"\xba\x02\n\x06Grants\x12)\n\ncontainers\x18\x01 \x03(\x0b\x32\x15.v1beta1.Grants.Grant\x1a\x46\n\x04Node\x12\x16\n\x0e\x63ontainer_path\x18\x01 \x01(\t\x12\x11\n\thost_path\x18\x02 \x01(\t\x12\x13\n\x0bpermissions\x18\x03 \x01(\t\x1a\x13\n\x03\x43\x64i\x12\x0c\n\x04name\x18\x01 \x01(\t\x1a\xa7\x01\n\x05Grant\x12+\n\x03\x65nv\x18\x01 \x03(\x0b\x32\x1e.v1beta1.Grants.Grant.EnvEntry\x12#\n\x05nodes\x18\x03 \x03(\x0b\x32\x14.v1beta1.Grants.Node\x12 \n\x03\x63\x64i\x18\x05 \x03(\x0b\x32\x13.v1beta1.Grants.Cdi\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\x43\n\x0cRegistration\x12\x33\n\x08Register\x12\x15.v1beta1.Introduction\x1a\x10.v1beta1.Nothing2\xf7\x01\n\x0c\x44\x65vicePlugin\x12>\n\x16GetDevicePluginOptions\x12\x10.v1beta1.Nothing\x1a\x12.v1beta1.Abilities\x12\x34\n\x0cListAndWatch\x12\x10.v1beta1.Nothing\x1a\x10.v1beta1.Devices0\x01\x12?\n\x16GetPreferredAllocation\x12\x10.v1beta1.Choices\x1a\x13.v1beta1.Selections\x12\x30\n\x08\x41llocate\x12\x13.v1beta1.Selections\x1a\x0f.v1beta1.Grantsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n nodevet/api/kubelet/plugin.proto\x12\x07v1beta1\"\x07\n\x05\x45mpty\"z\n\x0fRegisterRequest\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x15\n\rresource_name\x18\x03 \x01(\t\x12-\n\x07options\x18\x04 \x01(\x0b\x32\x1c.v1beta1.DevicePluginOptions\"A\n\x13\x44\x65vicePluginOptions\x12*\n\"get_preferred_allocation_available\x18\x02 \x01(\x08\"8\n\x14ListAndWatchResponse\x12 \n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x0f.v1beta1.Device\"M\n\x06\x44\x65vice\x12\n\n\x02ID\x18\x01 \x01(\t\x12\x0e\n\x06health\x18\x02 \x01(\t\x12\'\n\x08topology\x18\x03 \x01(\x0b\x32\x15.v1beta1.TopologyInfo\"0\n\x0cTopologyInfo\x12 \n\x05nodes\x18\x01 \x03(\x0b\x32\x11.v1beta1.NUMANode\"\x16\n\x08NUMANode\x12\n\n\x02ID\x18\x01 \x01(\x03\"f\n\x1aPreferredAllocationRequest\x12H\n\x12\x63ontainer_requests\x18\x01 \x03(\x0b\x32,.v1beta1.ContainerPreferredAllocationRequest\"{\n#ContainerPreferredAllocationRequest\x12\x1b\n\x13\x61vailable_deviceIDs\x18\x01 \x03(\t\x12\x1e\n\x16must_include_deviceIDs\x18\x02 \x03(\t\x12\x17\n\x0f\x61llocation_size\x18\x03 \x01(\x05\"i\n\x1bPreferredAllocationResponse\x12J\n\x13\x63ontainer_responses\x18\x01 \x03(\x0b\x32-.v1beta1.ContainerPreferredAllocationResponse\"9\n$ContainerPreferredAllocationResponse\x12\x11\n\tdeviceIDs\x18\x01 \x03(\t\"P\n\x0f\x41llocateRequest\x12=\n\x12\x63ontainer_requests\x18\x01 \x03(\x0b\x32!.v1beta1.ContainerAllocateRequest\"/\n\x18\x43ontainerAllocateRequest\x12\x13\n\x0b\x64\x65vices_ids\x18\x01 \x03(\t\"S\n\x10\x41llocateResponse\x12?\n\x13\x63ontainer_responses\x18\x01 \x03(\x0b\x32\".v1beta1.ContainerAllocateResponse\"\xd3\x01\n\x19\x43ontainerAllocateResponse\x12:\n\x04\x65nvs\x18\x01 \x03(\x0b\x32,.v1beta1.ContainerAllocateResponse.EnvsEntry\x12$\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x13.v1beta1.DeviceSpec\x12\'\n\x0b\x63\x64i_devices\x18\x05 \x03(\x0b\x32\x12.v1beta1.CDIDevice\x1a+\n\tEnvsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"L\n\nDeviceSpec\x12\x16\n\x0e\x63ontainer_path\x18\x01 \x01(\t\x12\x11\n\thost_path\x18\x02 \x01(\t\x12\x13\n\x0bpermissions\x18\x03 \x01(\t\"\x19\n\tCDIDevice\x12\x0c\n\x04name\x18\x01 \x01(\t2D\n\x0cRegistration\x12\x34\n\x08Register\x12\x18.v1beta1.RegisterRequest\x1a\x0e.v1beta1.Empty2\xbd\x02\n\x0c\x44\x65vicePlugin\x12\x46\n\x16GetDevicePluginOptions\x12\x0e.v1beta1.Empty\x1a\x1c.v1beta1.DevicePluginOptions\x12?\n\x0cListAndWatch\x12\x0e.v1beta1.Empty\x1a\x1d.v1beta1.ListAndWatchResponse0\x01\x12\x63\n\x16GetPreferredAllocation\x12#.v1beta1.PreferredAllocationRequest\x1a$.v1beta1.PreferredAllocationResponse\x12?\n\x08\x41llocate\x12\x18.v1beta1.AllocateRequest\x1a\x19.v1beta1.AllocateResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'nodevet.api.kubelet.plugin_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GRANTS_GRANT_ENVENTRY']._loaded_options = None
-  _globals['_GRANTS_GRANT_ENVENTRY']._serialized_options = b'8\001'
-  _globals['_NOTHING']._serialized_start=45
-  _globals['_NOTHING']._serialized_end=54
-  _globals['_INTRODUCTION']._serialized_start=56
-  _globals['_INTRODUCTION']._serialized_end=160
-  _globals['_ABILITIES']._serialized_start=162
-  _globals['_ABILITIES']._serialized_end=190
-  _globals['_DEVICES']._serialized_start=193
-  _globals['_DEVICES']._serialized_end=397
-  _globals['_DEVICES_NUMA']._serialized_start=246
-  _globals['_DEVICES_NUMA']._serialized_end=264
-  _globals['_DEVICES_TOPOLOGY']._serialized_start=266
-  _globals['_DEVICES_TOPOLOGY']._serialized_end=314
-  _globals['_DEVICES_DEVICE']._serialized_start=316
-  _globals['_DEVICES_DEVICE']._serialized_end=397
-  _globals['_CHOICES']._serialized_start=399
-  _globals['_CHOICES']._serialized_end=514
-  _globals['_CHOICES_CHOICE']._serialized_start=455
-  _globals['_CHOICES_CHOICE']._serialized_end=514
-  _globals['_SELECTIONS']._serialized_start=516
-  _globals['_SELECTIONS']._serialized_end=605
-  _globals['_SELECTIONS_SELECTION']._serialized_start=581
-  _globals['_SELECTIONS_SELECTION']._serialized_end=605
-  _globals['_GRANTS']._serialized_start=608
-  _globals['_GRANTS']._serialized_end=922
-  _globals['_GRANTS_NODE']._serialized_start=661
-  _globals['_GRANTS_NODE']._serialized_end=731
-  _globals['_GRANTS_CDI']._serialized_start=733
-  _globals['_GRANTS_CDI']._serialized_end=752
-  _globals['_GRANTS_GRANT']._serialized_start=755
-  _globals['_GRANTS_GRANT']._serialized_end=922
-  _globals['_GRANTS_GRANT_ENVENTRY']._serialized_start=880
-  _globals['_GRANTS_GRANT_ENVENTRY']._serialized_end=922
-  _globals['_REGISTRATION']._serialized_start=924
-  _globals['_REGISTRATION']._serialized_end=991
-  _globals['_DEVICEPLUGIN']._serialized_start=994
-  _globals['_DEVICEPLUGIN']._serialized_end=1241
+  _globals['_CONTAINERALLOCATERESPONSE_ENVSENTRY']._loaded_options = None
+  _globals['_CONTAINERALLOCATERESPONSE_ENVSENTRY']._serialized_options = b'8\001'
+  _globals['_EMPTY']._serialized_start=45
+  _globals['_EMPTY']._serialized_end=52
+  _globals['_REGISTERREQUEST']._serialized_start=54
+  _globals['_REGISTERREQUEST']._serialized_end=176
+  _globals['_DEVICEPLUGINOPTIONS']._serialized_start=178
+  _globals['_DEVICEPLUGINOPTIONS']._serialized_end=243
+  _globals['_LISTANDWATCHRESPONSE']._serialized_start=245
+  _globals['_LISTANDWATCHRESPONSE']._serialized_end=301
+  _globals['_DEVICE']._serialized_start=303
+  _globals['_DEVICE']._serialized_end=380
+  _globals['_TOPOLOGYINFO']._serialized_start=382
+  _globals['_TOPOLOGYINFO']._serialized_end=430
+  _globals['_NUMANODE']._serialized_start=432
+  _globals['_NUMANODE']._serialized_end=454
+  _globals['_PREFERREDALLOCATIONREQUEST']._serialized_start=456
+  _globals['_PREFERREDALLOCATIONREQUEST']._serialized_end=558
+  _globals['_CONTAINERPREFERREDALLOCATIONREQUEST']._serialized_start=560
+  _globals['_CONTAINERPREFERREDALLOCATIONREQUEST']._serialized_end=683
+  _globals['_PREFERREDALLOCATIONRESPONSE']._serialized_start=685
+  _globals['_PREFERREDALLOCATIONRESPONSE']._serialized_end=790
+  _globals['_CONTAINERPREFERREDALLOCATIONRESPONSE']._serialized_start=792
+  _globals['_CONTAINERPREFERREDALLOCATIONRESPONSE']._serialized_end=849
+  _globals['_ALLOCATEREQUEST']._serialized_start=851
+  _globals['_ALLOCATEREQUEST']._serialized_end=931
+  _globals['_CONTAINERALLOCATEREQUEST']._serialized_start=933
+  _globals['_CONTAINERALLOCATEREQUEST']._serialized_end=980
+  _globals['_ALLOCATERESPONSE']._serialized_start=982
+  _globals['_ALLOCATERESPONSE']._serialized_end=1065
+  _globals['_CONTAINERALLOCATERESPONSE']._serialized_start=1068
+  _globals['_CONTAINERALLOCATERESPONSE']._serialized_end=1279
+  _globals['_CONTAINERALLOCATERESPONSE_ENVSENTRY']._serialized_start=1236
+  _globals['_CONTAINERALLOCATERESPONSE_ENVSENTRY']._serialized_end=1279
+  _globals['_DEVICESPEC']._serialized_start=1281
+  _globals['_DEVICESPEC']._serialized_end=1357
+  _globals['_CDIDEVICE']._serialized_start=1359
+  _globals['_CDIDEVICE']._serialized_end=1384
+  _globals['_REGISTRATION']._serialized_start=1386
+  _globals['_REGISTRATION']._serialized_end=1454
+  _globals['_DEVICEPLUGIN']._serialized_start=1457
+  _globals['_DEVICEPLUGIN']._serialized_end=1774
 # @@protoc_insertion_point(module_scope)

@@ -5,111 +5,131 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class Nothing(_message.Message):
+class Empty(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
-class Introduction(_message.Message):
-    __slots__ = ("version", "socket", "resource", "abilities")
+class RegisterRequest(_message.Message):
+    __slots__ = ("version", "endpoint", "resource_name", "options")
     VERSION_FIELD_NUMBER: _ClassVar[int]
-    SOCKET_FIELD_NUMBER: _ClassVar[int]
-    RESOURCE_FIELD_NUMBER: _ClassVar[int]
-    ABILITIES_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_NAME_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
     version: str
-    socket: str
-    resource: str
-    abilities: Abilities
-    def __init__(self, version: _Optional[str] = ..., socket: _Optional[str] = ..., resource: _Optional[str] = ..., abilities: _Optional[_Union[Abilities, _Mapping]] = ...) -> None: ...
+    endpoint: str
+    resource_name: str
+    options: DevicePluginOptions
+    def __init__(self, version: _Optional[str] = ..., endpoint: _Optional[str] = ..., resource_name: _Optional[str] = ..., options: _Optional[_Union[DevicePluginOptions, _Mapping]] = ...) -> None: ...
 
-class Abilities(_message.Message):
-    __slots__ = ("prefers",)
-    PREFERS_FIELD_NUMBER: _ClassVar[int]
-    prefers: bool
-    def __init__(self, prefers: bool = ...) -> None: ...
+class DevicePluginOptions(_message.Message):
+    __slots__ = ("get_preferred_allocation_available",)
+    GET_PREFERRED_ALLOCATION_AVAILABLE_FIELD_NUMBER: _ClassVar[int]
+    get_preferred_allocation_available: bool
+    def __init__(self, get_preferred_allocation_available: bool = ...) -> None: ...
 
-class Devices(_message.Message):
+class ListAndWatchResponse(_message.Message):
     __slots__ = ("devices",)
-    class Numa(_message.Message):
-        __slots__ = ("id",)
-        ID_FIELD_NUMBER: _ClassVar[int]
-        id: int
-        def __init__(self, id: _Optional[int] = ...) -> None: ...
-    class Topology(_message.Message):
-        __slots__ = ("nodes",)
-        NODES_FIELD_NUMBER: _ClassVar[int]
-        nodes: _containers.RepeatedCompositeFieldContainer[Devices.Numa]
-        def __init__(self, nodes: _Optional[_Iterable[_Union[Devices.Numa, _Mapping]]] = ...) -> None: ...
-    class Device(_message.Message):
-        __slots__ = ("id", "health", "topology")
-        ID_FIELD_NUMBER: _ClassVar[int]
-        HEALTH_FIELD_NUMBER: _ClassVar[int]
-        TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
-        id: str
-        health: str
-        topology: Devices.Topology
-        def __init__(self, id: _Optional[str] = ..., health: _Optional[str] = ..., topology: _Optional[_Union[Devices.Topology, _Mapping]] = ...) -> None: ...
     DEVICES_FIELD_NUMBER: _ClassVar[int]
-    devices: _containers.RepeatedCompositeFieldContainer[Devices.Device]
-    def __init__(self, devices: _Optional[_Iterable[_Union[Devices.Device, _Mapping]]] = ...) -> None: ...
+    devices: _containers.RepeatedCompositeFieldContainer[Device]
+    def __init__(self, devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ...) -> None: ...
 
-class Choices(_message.Message):
-    __slots__ = ("containers",)
-    class Choice(_message.Message):
-        __slots__ = ("available", "required", "size")
-        AVAILABLE_FIELD_NUMBER: _ClassVar[int]
-        REQUIRED_FIELD_NUMBER: _ClassVar[int]
-        SIZE_FIELD_NUMBER: _ClassVar[int]
-        available: _containers.RepeatedScalarFieldContainer[str]
-        required: _containers.RepeatedScalarFieldContainer[str]
-        size: int
-        def __init__(self, available: _Optional[_Iterable[str]] = ..., required: _Optional[_Iterable[str]] = ..., size: _Optional[int] = ...) -> None: ...
-    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
-    containers: _containers.RepeatedCompositeFieldContainer[Choices.Choice]
-    def __init__(self, containers: _Optional[_Iterable[_Union[Choices.Choice, _Mapping]]] = ...) -> None: ...
+class Device(_message.Message):
+    __slots__ = ("ID", "health", "topology")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HEALTH_FIELD_NUMBER: _ClassVar[int]
+    TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
+    ID: str
+    health: str
+    topology: TopologyInfo
+    def __init__(self, ID: _Optional[str] = ..., health: _Optional[str] = ..., topology: _Optional[_Union[TopologyInfo, _Mapping]] = ...) -> None: ...
 
-class Selections(_message.Message):
-    __slots__ = ("containers",)
-    class Selection(_message.Message):
-        __slots__ = ("ids",)
-        IDS_FIELD_NUMBER: _ClassVar[int]
-        ids: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
-    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
-    containers: _containers.RepeatedCompositeFieldContainer[Selections.Selection]
-    def __init__(self, containers: _Optional[_Iterable[_Union[Selections.Selection, _Mapping]]] = ...) -> None: ...
+class TopologyInfo(_message.Message):
+    __slots__ = ("nodes",)
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedCompositeFieldContainer[NUMANode]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[NUMANode, _Mapping]]] = ...) -> None: ...
 
-class Grants(_message.Message):
-    __slots__ = ("containers",)
-    class Node(_message.Message):
-        __slots__ = ("container_path", "host_path", "permissions")
-        CONTAINER_PATH_FIELD_NUMBER: _ClassVar[int]
-        HOST_PATH_FIELD_NUMBER: _ClassVar[int]
-        PERMISSIONS_FIELD_NUMBER: _ClassVar[int]
-        container_path: str
-        host_path: str
-        permissions: str
-        def __init__(self, container_path: _Optional[str] = ..., host_path: _Optional[str] = ..., permissions: _Optional[str] = ...) -> None: ...
-    class Cdi(_message.Message):
-        __slots__ = ("name",)
-        NAME_FIELD_NUMBER: _ClassVar[int]
-        name: str
-        def __init__(self, name: _Optional[str] = ...) -> None: ...
-    class Grant(_message.Message):
-        __slots__ = ("env", "nodes", "cdi")
-        class EnvEntry(_message.Message):
-            __slots__ = ("key", "value")
-            KEY_FIELD_NUMBER: _ClassVar[int]
-            VALUE_FIELD_NUMBER: _ClassVar[int]
-            key: str
-            value: str
-            def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-        ENV_FIELD_NUMBER: _ClassVar[int]
-        NODES_FIELD_NUMBER: _ClassVar[int]
-        CDI_FIELD_NUMBER: _ClassVar[int]
-        env: _containers.ScalarMap[str, str]
-        nodes: _containers.RepeatedCompositeFieldContainer[Grants.Node]
-        cdi: _containers.RepeatedCompositeFieldContainer[Grants.Cdi]
-        def __init__(self, env: _Optional[_Mapping[str, str]] = ..., nodes: _Optional[_Iterable[_Union[Grants.Node, _Mapping]]] = ..., cdi: _Optional[_Iterable[_Union[Grants.Cdi, _Mapping]]] = ...) -> None: ...
-    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
-    containers: _containers.RepeatedCompositeFieldContainer[Grants.Grant]
-    def __init__(self, containers: _Optional[_Iterable[_Union[Grants.Grant, _Mapping]]] = ...) -> None: ...
+class NUMANode(_message.Message):
+    __slots__ = ("ID",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ID: int
+    def __init__(self, ID: _Optional[int] = ...) -> None: ...
+
+class PreferredAllocationRequest(_message.Message):
+    __slots__ = ("container_requests",)
+    CONTAINER_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    container_requests: _containers.RepeatedCompositeFieldContainer[ContainerPreferredAllocationRequest]
+    def __init__(self, container_requests: _Optional[_Iterable[_Union[ContainerPreferredAllocationRequest, _Mapping]]] = ...) -> None: ...
+
+class ContainerPreferredAllocationRequest(_message.Message):
+    __slots__ = ("available_deviceIDs", "must_include_deviceIDs", "allocation_size")
+    AVAILABLE_DEVICEIDS_FIELD_NUMBER: _ClassVar[int]
+    MUST_INCLUDE_DEVICEIDS_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_SIZE_FIELD_NUMBER: _ClassVar[int]
+    available_deviceIDs: _containers.RepeatedScalarFieldContainer[str]
+    must_include_deviceIDs: _containers.RepeatedScalarFieldContainer[str]
+    allocation_size: int
+    def __init__(self, available_deviceIDs: _Optional[_Iterable[str]] = ..., must_include_deviceIDs: _Optional[_Iterable[str]] = ..., allocation_size: _Optional[int] = ...) -> None: ...
+
+class PreferredAllocationResponse(_message.Message):
+    __slots__ = ("container_responses",)
+    CONTAINER_RESPONSES_FIELD_NUMBER: _ClassVar[int]
+    container_responses: _containers.RepeatedCompositeFieldContainer[ContainerPreferredAllocationResponse]
+    def __init__(self, container_responses: _Optional[_Iterable[_Union[ContainerPreferredAllocationResponse, _Mapping]]] = ...) -> None: ...
+
+class ContainerPreferredAllocationResponse(_message.Message):
+    __slots__ = ("deviceIDs",)
+    DEVICEIDS_FIELD_NUMBER: _ClassVar[int]
+    deviceIDs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, deviceIDs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AllocateRequest(_message.Message):
+    __slots__ = ("container_requests",)
+    CONTAINER_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    container_requests: _containers.RepeatedCompositeFieldContainer[ContainerAllocateRequest]
+    def __init__(self, container_requests: _Optional[_Iterable[_Union[ContainerAllocateRequest, _Mapping]]] = ...) -> None: ...
+
+class ContainerAllocateRequest(_message.Message):
+    __slots__ = ("devices_ids",)
+    DEVICES_IDS_FIELD_NUMBER: _ClassVar[int]
+    devices_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, devices_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AllocateResponse(_message.Message):
+    __slots__ = ("container_responses",)
+    CONTAINER_RESPONSES_FIELD_NUMBER: _ClassVar[int]
+    container_responses: _containers.RepeatedCompositeFieldContainer[ContainerAllocateResponse]
+    def __init__(self, container_responses: _Optional[_Iterable[_Union[ContainerAllocateResponse, _Mapping]]] = ...) -> None: ...
+
+class ContainerAllocateResponse(_message.Message):
+    __slots__ = ("envs", "devices", "cdi_devices")
+    class EnvsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ENVS_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    CDI_DEVICES_FIELD_NUMBER: _ClassVar[int]
+    envs: _containers.ScalarMap[str, str]
+    devices: _containers.RepeatedCompositeFieldContainer[DeviceSpec]
+    cdi_devices: _containers.RepeatedCompositeFieldContainer[CDIDevice]
+    def __init__(self, envs: _Optional[_Mapping[str, str]] = ..., devices: _Optional[_Iterable[_Union[DeviceSpec, _Mapping]]] = ..., cdi_devices: _Optional[_Iterable[_Union[CDIDevice, _Mapping]]] = ...) -> None: ...
+
+class DeviceSpec(_message.Message):
+    __slots__ = ("container_path", "host_path", "permissions")
+    CONTAINER_PATH_FIELD_NUMBER: _ClassVar[int]
+    HOST_PATH_FIELD_NUMBER: _ClassVar[int]
+    PERMISSIONS_FIELD_NUMBER: _ClassVar[int]
+    container_path: str
+    host_path: str
+    permissions: str
+    def __init__(self, container_path: _Optional[str] = ..., host_path: _Optional[str] = ..., permissions: _Optional[str] = ...) -> None: ...
+
+class CDIDevice(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...

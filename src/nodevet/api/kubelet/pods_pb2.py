@@ -14,25 +14,27 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1enodevet/api/kubelet/pods.proto\x12\x02v1\"\n\n\x08Question\"&\n\x05Share\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\"\x9a\x01\n\x04Pods\x12\x1a\n\x04pods\x18\x01 \x03(\x0b\x32\x0c.v1.Pods.Pod\x1a&\n\tContainer\x12\x19\n\x06shares\x18\x02 \x03(\x0b\x32\t.v1.Share\x1aN\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12&\n\ncontainers\x18\x03 \x03(\x0b\x32\x12.v1.Pods.Container\"(\n\x0b\x41llocatable\x12\x19\n\x06shares\x18\x01 \x03(\x0b\x32\t.v1.Share2n\n\x12PodResourcesLister\x12\x1e\n\x04List\x12\x0c.v1.Question\x1a\x08.v1.Pods\x12\x38\n\x17GetAllocatableResources\x12\x0c.v1.Question\x1a\x0f.v1.Allocatableb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1enodevet/api/kubelet/pods.proto\x12\x02v1\"\x19\n\x17ListPodResourcesRequest\"C\n\x18ListPodResourcesResponse\x12\'\n\rpod_resources\x18\x01 \x03(\x0b\x32\x10.v1.PodResources\"[\n\x0cPodResources\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12*\n\ncontainers\x18\x03 \x03(\x0b\x32\x16.v1.ContainerResources\";\n\x12\x43ontainerResources\x12%\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x14.v1.ContainerDevices\"=\n\x10\x43ontainerDevices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x12\n\ndevice_ids\x18\x02 \x03(\t\"\x1d\n\x1b\x41llocatableResourcesRequest\"E\n\x1c\x41llocatableResourcesResponse\x12%\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x14.v1.ContainerDevices2\xb5\x01\n\x12PodResourcesLister\x12\x41\n\x04List\x12\x1b.v1.ListPodResourcesRequest\x1a\x1c.v1.ListPodResourcesResponse\x12\\\n\x17GetAllocatableResources\x12\x1f.v1.AllocatableResourcesRequest\x1a .v1.AllocatableResourcesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'nodevet.api.kubelet.pods_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_QUESTION']._serialized_start=38
-  _globals['_QUESTION']._serialized_end=48
-  _globals['_SHARE']._serialized_start=50
-  _globals['_SHARE']._serialized_end=88
-  _globals['_PODS']._serialized_start=91
-  _globals['_PODS']._serialized_end=245
-  _globals['_PODS_CONTAINER']._serialized_start=127
-  _globals['_PODS_CONTAINER']._serialized_end=165
-  _globals['_PODS_POD']._serialized_start=167
-  _globals['_PODS_POD']._serialized_end=245
-  _globals['_ALLOCATABLE']._serialized_start=247
-  _globals['_ALLOCATABLE']._serialized_end=287
-  _globals['_PODRESOURCESLISTER']._serialized_start=289
-  _globals['_PODRESOURCESLISTER']._serialized_end=399
+  _globals['_LISTPODRESOURCESREQUEST']._serialized_start=38
+  _globals['_LISTPODRESOURCESREQUEST']._serialized_end=63
+  _globals['_LISTPODRESOURCESRESPONSE']._serialized_start=65
+  _globals['_LISTPODRESOURCESRESPONSE']._serialized_end=132
+  _globals['_PODRESOURCES']._serialized_start=134
+  _globals['_PODRESOURCES']._serialized_end=225
+  _globals['_CONTAINERRESOURCES']._serialized_start=227
+  _globals['_CONTAINERRESOURCES']._serialized_end=286
+  _globals['_CONTAINERDEVICES']._serialized_start=288
+  _globals['_CONTAINERDEVICES']._serialized_end=349
+  _globals['_ALLOCATABLERESOURCESREQUEST']._serialized_start=351
+  _globals['_ALLOCATABLERESOURCESREQUEST']._serialized_end=380
+  _globals['_ALLOCATABLERESOURCESRESPONSE']._serialized_start=382
+  _globals['_ALLOCATABLERESOURCESRESPONSE']._serialized_end=451
+  _globals['_PODRESOURCESLISTER']._serialized_start=454
+  _globals['_PODRESOURCESLISTER']._serialized_end=635
 # @@protoc_insertion_point(module_scope)

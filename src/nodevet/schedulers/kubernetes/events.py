@@ -7,33 +7,35 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nodevet.agent.core import Agent
+from nodevet.agent.handle import AgentHandle
 from nodevet.api.privacy import public_event
-from nodevet.model import Event, EventType, Mode, stamp
+from nodevet.model import Event, EventType, stamp
 from nodevet.runtime.rate_limit import TokenBucket
-from nodevet.schedulers.kubernetes.cluster import CONFLICT, ApiServerError, Cluster
-from nodevet.schedulers.kubernetes.marks import camel
+from nodevet.schedulers.kubernetes.api_server import CONFLICT, ApiServer
+from nodevet.schedulers.kubernetes.errors import KubernetesError
 from nodevet.schedulers.kubernetes.objects import KubeNode
+from nodevet.schedulers.kubernetes.patches import as_reason
 from nodevet.schedulers.kubernetes.retries import Retries
 
 BURST, THEN_EVERY = 25, 10.0  # Events, and seconds
-STALE = timedelta(hours=1)  # Kubernetes would have dropped it by then
+MAX_AGE = timedelta(hours=1)  # Kubernetes would have dropped it by then
 _ACTIONS = {"repair": "Normal", "repair-failed": "Warning", "maintenance": "Normal"}
 _ACTIONS |= {"kubernetes-evicted": "Normal", "kubernetes-not-evicted": "Warning"}
 
 
 def as_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
+    """The Kubernetes Event for an event of ours, or None if it is not worth one."""
     if event.code.startswith("kubernetes-"):  # whoever may read Events may read of pods, but not the note of a pause
         event = replace(event, message="".join(event.message.partition(" has paused the fleet")[:2]))
     else:
         event = public_event(event)
     about = f"{event.check}: {event.message} ({event.code} on {event.subject})"
     if event.type in (EventType.OPENED, EventType.CHANGED):
-        kind, reason, message = "Warning", camel(event.code), about
+        kind, reason, message = "Warning", as_reason(event.code), about
     elif event.type in (EventType.CLEARED, EventType.RETIRED):
         kind, reason, message = "Normal", "FaultCleared", about
     elif event.type is EventType.ACTION and event.code in _ACTIONS:
-        kind, reason, message = _ACTIONS[event.code], camel(event.code.removeprefix("kubernetes-")), event.message
+        kind, reason, message = _ACTIONS[event.code], as_reason(event.code.removeprefix("kubernetes-")), event.message
     else:
         return None
     name = node.metadata.name
@@ -50,30 +52,31 @@ def as_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
     }
 
 
-class Recorder:
-    def __init__(self, agent: Agent, cluster: Cluster, node: Callable[[], Awaitable[KubeNode]]) -> None:
-        self._agent = agent
-        self._cluster = cluster
+class EventRecorder:
+    def __init__(self, handle: AgentHandle, api: ApiServer, node: Callable[[], Awaitable[KubeNode]]) -> None:
+        self._handle = handle
+        self._api = api
         self._node = node
-        self._after = agent.ledger.journal.published
-        self._retries = Retries(agent.ledger, "record Events")
+        self._after: int | None = None  # the id of the last event that was dealt with
+        self._retries = Retries(handle, "record Events")
 
-    async def attend(self) -> None:
+    async def run(self) -> None:
         limit = TokenBucket(BURST, THEN_EVERY)
-        async for event in self._agent.ledger.events(self._after):
+        async for event in self._handle.events(self._after):
             if not event.observed and await self._send(event):
                 await limit.wait()
             self._after = event.id
 
     async def _send(self, event: Event) -> bool:
+        """Tries until the API server has the Event. Returns False if none was to be sent."""
         while body := as_event(event, await self._node()):
-            if self._agent.settings.agent.mode is Mode.OBSERVE or datetime.now(UTC) - event.time > STALE:
+            if self._handle.settings.observing or datetime.now(UTC) - event.time > MAX_AGE:
                 break
             try:
-                await self._cluster.record(body)
-            except ApiServerError as trouble:
-                if trouble.status not in (CONFLICT, 400, 422):  # those would be refused for ever
-                    await asyncio.sleep(await self._retries.failed(trouble))
+                await self._api.create_event(body)
+            except KubernetesError as error:
+                if error.status not in (CONFLICT, 400, 422):  # those would be refused for ever
+                    await asyncio.sleep(await self._retries.failed(error))
                     continue
             await self._retries.succeeded()
             return True

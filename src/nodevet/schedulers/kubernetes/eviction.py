@@ -1,103 +1,100 @@
-"""Evicts the pods that a fault hits, within their disruption budgets, and marked so that a Job doesn't count it."""
+"""Evicts the pods that a fault hits, within their disruption budgets. It marks them so that no Job counts that."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from nodevet.agent.core import Agent
-from nodevet.api.fleet import Disruption
-from nodevet.model import Fault, Scope, stamp
-from nodevet.schedulers.kubernetes.cluster import CONFLICT, NOT_FOUND, TOO_MANY, ApiServerError, Cluster
-from nodevet.schedulers.kubernetes.marks import HARD, allocatable_patch, camel
+from nodevet.agent.handle import AgentHandle, Disruption
+from nodevet.model import Fault, Refused, Scope, stamp
+from nodevet.schedulers.kubernetes.api_server import CONFLICT, NOT_FOUND, TOO_MANY, ApiServer
+from nodevet.schedulers.kubernetes.errors import KubernetesError
 from nodevet.schedulers.kubernetes.objects import KubeNode, Pod
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
-from nodevet.schedulers.kubernetes.plugin.holders import Unanswered, holders
+from nodevet.schedulers.kubernetes.patches import HARD, allocatable_patch, as_reason
+from nodevet.schedulers.kubernetes.plugin.holders import gpus_by_pod
 
-MARK = "NodevetFault"
+POD_CONDITION = "NodevetFault"
 OPT_OUT = "nodevet.io/evict"  # a pod's annotation, with the value "false"
 
 
 def keeps_pods_away(node: KubeNode, faults: list[Fault], options: KubernetesOptions, usable: Mapping[str, int]) -> bool:
-    """Until it does, a replacement could land here again, be refused by the kubelet, and count against its Job."""
+    """Whether the Node shows enough to keep a replacement away. One that the kubelet refused would count as failed."""
     if node.effect_of(options.taint) == HARD:
         return True
     return bool(usable) and all(fault.scope is Scope.DEVICE for fault in faults) and not allocatable_patch(node, usable)
 
 
 class PodEvictor:
-    def __init__(self, agent: Agent, cluster: Cluster, options: KubernetesOptions) -> None:
-        self._agent = agent
-        self._cluster = cluster
+    def __init__(self, handle: AgentHandle, api: ApiServer, options: KubernetesOptions) -> None:
+        self._handle = handle
+        self._api = api
         self._options = options
-        self._spell: object = None
-        self._told: set[tuple[str, str]] = set()
+        self._cause: object = None
+        self._left_running: set[tuple[str, str]] = set()  # pods and reasons that the history has already
         self._present: set[str] = set()  # the pods that were here before our first eviction
         self._owners: set[str] = set()  # of those that we evicted
 
-    async def look(self, node: KubeNode, faults: list[Fault], everything: bool, usable: Mapping[str, int]) -> bool:
-        """Marks and evicts what `faults` hit, and unmarks the rest. Returns whether a pod that is hit remains."""
-        pods = [pod for pod in await self._cluster.pods() if pod.is_workload]
-        spell = {(fault.subject, fault.code) for fault in faults}, everything, node.effect_of(self._options.taint)
-        if spell != self._spell:  # a replacement that came in good faith may be hit by the next fault
-            self._spell, self._told, self._owners = spell, set(), set()
+    async def evict(self, node: KubeNode, faults: list[Fault], all_pods: bool, usable: Mapping[str, int]) -> bool:
+        """Marks and evicts the pods that `faults` hit, and unmarks the rest. Returns whether any was hit."""
+        pods = [pod for pod in await self._api.pods() if pod.is_workload]
+        cause = {(fault.subject, fault.code) for fault in faults}, all_pods, node.effect_of(self._options.taint)
+        if cause != self._cause:  # a replacement that the last fault let in may be hit by the next
+            self._cause = cause
+            self._left_running.clear()
+            self._owners.clear()
         if not self._owners:
             self._present = {pod.metadata.uid for pod in pods}
-        hits = await self._hits(pods, faults, everything)
+        hits = await self._find_hits(pods, faults, all_pods)
         waiting = [pod for pod in pods if not pod.metadata.deletionTimestamp]
         for pod in waiting:  # all first: a pod that dies of the fault meanwhile is then not blamed either
             await self._mark(pod, hits.get(pod.key))
         for pod in (pod for pod in waiting if pod.key in hits):
             if keeps_pods_away(node, faults, self._options, usable):
-                await self._evict(pod, hits[pod.key])
+                await self._evict_pod(pod, hits[pod.key])
             elif node.effect_of(self._options.taint):
-                await self._spare(pod, "the taint is soft for the GPU Operator, so it could come straight back")
+                await self._leave_running(pod, "the taint is soft for the GPU Operator, so it could come straight back")
         return bool(hits)
 
-    async def _hits(self, pods: list[Pod], faults: list[Fault], everything: bool) -> dict[tuple[str, str], Fault]:
+    async def _find_hits(self, pods: list[Pod], faults: list[Fault], all_pods: bool) -> dict[tuple[str, str], Fault]:
         if not faults or not pods:
             return {}
-        if whole := [fault for fault in faults if everything or fault.scope is Scope.NODE]:
+        if whole := [fault for fault in faults if all_pods or fault.scope is Scope.NODE]:
             return {pod.key: whole[0] for pod in pods}
-        try:
-            held = await holders(self._agent, self._options)
-        except Unanswered as error:
-            raise ApiServerError(str(error)) from None
+        held = await gpus_by_pod(self._handle, self._options)
         return {pod.key: fault for pod in pods for fault in reversed(faults) if fault.subject in held.get(pod.key, ())}
 
     async def _mark(self, pod: Pod, fault: Fault | None) -> None:
-        shown = pod.status.condition(MARK)
+        shown = pod.status.condition(POD_CONDITION)
         if bool(fault) == bool(shown and shown.status == "True"):
             return
-        condition = {"type": MARK, "status": str(bool(fault)), "lastTransitionTime": stamp(datetime.now(UTC))}
-        condition["reason"] = camel(fault.code) if fault else "FaultCleared"
+        condition = {"type": POD_CONDITION, "status": str(bool(fault)), "lastTransitionTime": stamp(datetime.now(UTC))}
+        condition["reason"] = as_reason(fault.code) if fault else "FaultCleared"
         condition["message"] = f"{fault.check}: {fault.message}" if fault else ""
         try:
-            await self._cluster.set_condition(pod, condition)
-        except ApiServerError as trouble:
-            if trouble.status not in (NOT_FOUND, CONFLICT, 422):  # it has gone, or another has its name
+            await self._api.set_condition(pod, condition)
+        except KubernetesError as error:
+            if error.status not in (NOT_FOUND, CONFLICT, 422):  # it has gone, or another has its name
                 raise
 
-    async def _evict(self, pod: Pod, fault: Fault) -> None:
+    async def _evict_pod(self, pod: Pod, fault: Fault) -> None:
         owners = {owner.uid for owner in pod.metadata.ownerReferences}
         if pod.metadata.annotations.get(OPT_OUT, "").strip().lower() == "false":
-            return await self._spare(pod, f"its annotation {OPT_OUT} says so")
+            return await self._leave_running(pod, f"its annotation {OPT_OUT} says so")
         if pod.metadata.uid not in self._present and owners & self._owners:
-            return await self._spare(pod, "it came back to this node in spite of the taint")
-        if refusal := await self._agent.permit(Disruption.EVICT):
-            return await self._spare(pod, refusal)
+            return await self._leave_running(pod, "it came back to this node in spite of the taint")
+        if isinstance(answer := await self._handle.permit(Disruption.EVICT), Refused):
+            return await self._leave_running(pod, answer.reason)
         try:
-            await self._cluster.evict(pod)
-        except ApiServerError as trouble:
-            if not trouble.status or (trouble.status == TOO_MANY and "disruption budget" not in str(trouble)):
+            await self._api.evict(pod)
+        except KubernetesError as error:
+            if not error.status or (error.status == TOO_MANY and "disruption budget" not in str(error)):
                 raise
-            if trouble.status not in (NOT_FOUND, CONFLICT):
-                await self._spare(pod, f"{trouble}; trying again")
+            if error.status not in (NOT_FOUND, CONFLICT):
+                await self._leave_running(pod, f"{error}; trying again")
         else:
             self._owners |= owners
-            await self._agent.ledger.record_event(
-                "kubernetes-evicted", f"evicted pod {pod}: {fault.check}: {fault.message}"
-            )
+            await self._handle.record_event("kubernetes-evicted", f"evicted pod {pod}: {fault.check}: {fault.message}")
 
-    async def _spare(self, pod: Pod, why: str) -> None:
-        if (pod.metadata.uid, why) not in self._told:
-            self._told.add((pod.metadata.uid, why))
-            await self._agent.ledger.record_event("kubernetes-not-evicted", f"left pod {pod} running: {why}")
+    async def _leave_running(self, pod: Pod, why: str) -> None:
+        if (pod.metadata.uid, why) not in self._left_running:
+            self._left_running.add((pod.metadata.uid, why))
+            await self._handle.record_event("kubernetes-not-evicted", f"left pod {pod} running: {why}")

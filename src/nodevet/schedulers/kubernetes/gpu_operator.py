@@ -11,8 +11,8 @@ LONGEST_WORK = 7200.0  # seconds; a label may have been left behind
 DRIVER_ARRIVES_WITHIN = 1200.0
 
 
-def work_under_way(labels: Mapping[str, str]) -> str:
-    """The reason for maintenance, or ""."""
+def find_work(labels: Mapping[str, str]) -> str | None:
+    """The work that is under way, as a reason for maintenance."""
     failed = labels.get(UPGRADE) == "upgrade-failed" or labels.get(MIG) == "failed"  # the pauses are then left behind
     paused = {name: value for name, value in sorted(labels.items()) if name.startswith(DEPLOY) and not failed}
     upgrading = [UPGRADE] if labels.get(UPGRADE, "") not in _NOT_UPGRADING else []
@@ -22,31 +22,31 @@ def work_under_way(labels: Mapping[str, str]) -> str:
     for names, doing in ((upgrading, "upgrading the driver"), (dividing, "changing the MIG layout")):
         if names:
             return f"the GPU Operator is {doing}, says the label {names[0]}"
-    return ""
+    return None
 
 
-class Operator:
-    """Times are seconds of any steady clock."""
+class GpuOperator:
+    """Follows the Operator's work over time. `now` is a monotonic time, in seconds."""
 
     def __init__(self) -> None:
-        self._work, self._work_ends = "", 0.0
+        self._work: str | None = None
+        self._work_ends = 0.0
         self._driver_due: float | None = None
 
-    def work(self, labels: Mapping[str, str], now: float) -> str:
-        """Like `work_under_way`, but not for ever."""
-        if (work := work_under_way(labels)) != self._work:
-            self._work, self._work_ends = work, now + LONGEST_WORK
-        return work if now < self._work_ends else ""
+    def current_work(self, labels: Mapping[str, str], now: float) -> str | None:
+        """The work that is under way, unless its labels have stood for too long."""
+        if (work := find_work(labels)) != self._work:
+            self._work = work
+            self._work_ends = now + LONGEST_WORK
+        return work if now < self._work_ends else None
 
-    def dismiss(self) -> None:
-        """Until the labels tell of other work."""
+    def dismiss_work(self) -> None:
+        """Ignores the current work, until the labels tell of other work."""
         self._work_ends = 0.0
 
-    def needs_the_node(
-        self, labels: Mapping[str, str], verdict: Verdict, driverless: Collection[str], now: float
-    ) -> bool:
+    def needs_node(self, labels: Mapping[str, str], verdict: Verdict, driverless: Collection[str], now: float) -> bool:
         """Whether its pods, which tolerate none of our taints, must get here. `driverless` checks lack a driver."""
-        if self.work(labels, now):
+        if self.current_work(labels, now):
             return True
         # It labels a new node only once Node Feature Discovery's pod has run there.
         awaited = driverless and labels.get(f"{DEPLOY}driver", "true") == "true"

@@ -15,12 +15,12 @@ class Condition(Struct):
     lastTransitionTime: str | None = None
 
 
-class Owner(Struct):
+class OwnerReference(Struct):
     kind: str = ""
     uid: str = ""
 
 
-class Metadata(Struct):
+class ObjectMeta(Struct):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -28,16 +28,16 @@ class Metadata(Struct):
     deletionTimestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    ownerReferences: list[Owner] = []
+    ownerReferences: list[OwnerReference] = []
 
 
-class Spec(Struct, frozen=True):
+class KubeSpec(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
     priorityClassName: str = ""
 
 
-class KubeNodeStatus(Struct, frozen=True):
+class KubeStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     allocatable: dict[str, str] = {}
 
@@ -46,9 +46,9 @@ class KubeNodeStatus(Struct, frozen=True):
 
 
 class KubeNode(Struct):
-    metadata: Metadata
-    spec: Spec = Spec()
-    status: KubeNodeStatus = KubeNodeStatus()
+    metadata: ObjectMeta
+    spec: KubeSpec = KubeSpec()
+    status: KubeStatus = KubeStatus()
 
     def effect_of(self, key: str) -> str:
         return next((str(taint["effect"]) for taint in self.spec.taints if taint["key"] == key), "")
@@ -59,9 +59,9 @@ class KubeNode(Struct):
 
 
 class Pod(Struct):
-    metadata: Metadata
-    spec: Spec = Spec()
-    status: KubeNodeStatus = KubeNodeStatus()
+    metadata: ObjectMeta
+    spec: KubeSpec = KubeSpec()
+    status: KubeStatus = KubeStatus()
 
     @property
     def key(self) -> tuple[str, str]:
@@ -69,7 +69,7 @@ class Pod(Struct):
 
     @property
     def is_workload(self) -> bool:
-        """A DaemonSet's pods, static ones and node-critical ones belong to the node."""
+        """Whether it is a user's work. A DaemonSet's pods, static ones and node-critical ones belong to the node."""
         if any(owner.kind == "DaemonSet" for owner in self.metadata.ownerReferences):
             return False
         static = "kubernetes.io/config.mirror" in self.metadata.annotations
@@ -79,5 +79,5 @@ class Pod(Struct):
         return "/".join(self.key)
 
 
-class Pods(Struct):
+class PodList(Struct):
     items: list[Pod] = []

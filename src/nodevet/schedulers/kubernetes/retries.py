@@ -1,26 +1,26 @@
-"""Back-off for one duty towards the API server. Only the start and the end of a spell of trouble are told."""
+"""Back-off for one kind of request to the API server. The history gets only the first failure and the recovery."""
 
-from nodevet.agent.ledger import Ledger
+from nodevet.agent.handle import AgentHandle
 from nodevet.runtime.backoff import backoff
-from nodevet.schedulers.kubernetes.cluster import ApiServerError
+from nodevet.schedulers.kubernetes.errors import KubernetesError
 
-LONGEST = 30.0  # seconds
+LONGEST_PAUSE = 30.0  # seconds
 
 
 class Retries:
-    def __init__(self, ledger: Ledger, duty: str) -> None:
-        self._ledger = ledger
-        self._duty = duty
-        self._troubles = 0  # in a row
+    def __init__(self, handle: AgentHandle, action: str) -> None:
+        self._handle = handle
+        self._action = action
+        self._failures = 0  # in a row
 
-    async def failed(self, trouble: ApiServerError) -> float:
-        """The seconds to wait."""
-        self._troubles += 1
-        if self._troubles == 1:
-            await self._ledger.record_event("kubernetes-trouble", f"cannot {self._duty}: {trouble}; trying again")
-        return trouble.retry_after + backoff(self._troubles - 1, 1, LONGEST, jitter=0.5)
+    async def failed(self, error: KubernetesError) -> float:
+        """Counts a failure, and returns the seconds to wait."""
+        self._failures += 1
+        if self._failures == 1:
+            await self._handle.record_event("kubernetes-trouble", f"cannot {self._action}: {error}; trying again")
+        return error.retry_after + backoff(self._failures - 1, 1, LONGEST_PAUSE, jitter=0.5)
 
     async def succeeded(self) -> None:
-        if self._troubles:
-            self._troubles = 0
-            await self._ledger.record_event("kubernetes-reached", f"can {self._duty} again")
+        if self._failures:
+            self._failures = 0
+            await self._handle.record_event("kubernetes-reached", f"can {self._action} again")

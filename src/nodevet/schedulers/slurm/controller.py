@@ -1,4 +1,4 @@
-"""Talks to the controller through Slurm's own commands, each under a deadline. Everything here raises `Trouble`."""
+"""Talks to Slurm's controller through its commands, each under a deadline. A failure raises `SlurmError`."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,7 @@ class SlurmController:
         self.name = name
         self._host = host
         self._options = options
-        self._found: tuple[Path, str] | None = None
+        self._installation: tuple[Path, str] | None = None
 
     async def node(self) -> SlurmNode:
         text = await self._run("sinfo", "-h", "-a", "-N", "-n", self.name, "-O", state.NODE_FORMAT)
@@ -45,38 +45,38 @@ class SlurmController:
         await self._run("scontrol", "requeue", job.id.partition("+")[0])  # a heterogeneous job goes as a whole
 
     async def reboot(self) -> None:
-        """With `ASAP` or `nextstate=resume`, Slurm would lift the drain before the node has been checked."""
+        # With `ASAP` or `nextstate=resume`, Slurm would lift the drain before the node has been checked.
         await self._run("scontrol", "reboot", self.name)
 
     async def _run(self, program: str, *arguments: str) -> str:
         host = self._host.new_round().within(self._options.timeout)
         try:
-            folder, conf = self._found = self._found or await self._find(host)
+            folder, conf = self._installation = self._installation or await self._find_installation(host)
             env = {"SLURM_CONF": conf, "SLURM_TIME_FORMAT": "%s"}
             done = await host.run([str(folder / program), *arguments], env, subject=f"slurm {program}")
         except Hung:
             raise SlurmError(f"{program} gave no answer within {Duration(self._options.timeout)}") from None
         except OSError as error:
-            self._found = None
+            self._installation = None
             raise SlurmError(f"cannot run {program}: {error.strerror or error}") from None
         if done.status:
             raise SlurmError(f"{program} failed: {one_line(done.stderr or done.stdout) or f'status {done.status}'}")
         return done.stdout
 
-    async def _find(self, host: Host) -> tuple[Path, str]:
-        """A client that finds no slurm.conf would ask DNS for a controller, so none is run without one."""
+    async def _find_installation(self, host: Host) -> tuple[Path, str]:
+        """Finds the commands' folder and slurm.conf. Without that file, they would ask DNS for a controller."""
         options = self._options
         path = [folder for folder in os.environ.get("PATH", "").split(":") if folder.startswith("/")]
         folders = [str(options.bin_dir)] if options.bin_dir else [*path, *_FOLDERS]
-        if not (scontrol := await _first(host, [f"{folder}/scontrol" for folder in folders])):
+        if not (scontrol := await _first_existing(host, [f"{folder}/scontrol" for folder in folders])):
             raise SlurmError(f"there is no scontrol in {options.bin_dir or 'the usual places'}; set slurm.bin_dir")
         folder, named = Path(scontrol).parent, options.conf or os.environ.get("SLURM_CONF")
         usual = [f"{each}/slurm.conf" for each in (*_CONF_FOLDERS, folder.parent / "etc")]
-        if not (conf := await _first(host, [str(named)] if named else usual)):
+        if not (conf := await _first_existing(host, [str(named)] if named else usual)):
             raise SlurmError(f"there is no {named or 'slurm.conf in the usual places'}; set slurm.conf")
         return folder, conf
 
 
-async def _first(host: Host, files: list[str]) -> str:
-    """Looks from a child: Slurm is often installed on a network file system."""
+async def _first_existing(host: Host, files: list[str]) -> str:
+    """The first of the files that exists. A child looks, as Slurm is often installed on a network file system."""
     return (await host.run(["/bin/sh", "-c", _FIRST_FILE, "sh", *files])).stdout

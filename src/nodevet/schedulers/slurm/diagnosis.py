@@ -1,16 +1,35 @@
-"""For `doctor`: the settings of Slurm that would hold or lose jobs, or keep a node out."""
+"""Finds, for `doctor`, the settings of Slurm that would hold or lose jobs, or keep a node out."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 
-from nodevet.agent.diagnosis import Remark, RemarkLevel
+from nodevet.agent.handle import NodeSettings, Remark, RemarkLevel
+from nodevet.host import Host
+from nodevet.model import one_line
+from nodevet.schedulers.slurm.controller import SlurmController
+from nodevet.schedulers.slurm.options import SlurmOptions
+from nodevet.schedulers.slurm.state import SlurmError
 
-NO_LIMIT = 65534
-HOOK_TAKES = 45
+NO_LIMIT = 65534  # how Slurm shows a timeout that is not set
+HOOK_TIMEOUT = 45  # seconds
+
+
+async def examine(settings: NodeSettings, options: SlurmOptions) -> list[Remark]:
+    remarks: list[Remark] = []
+    with contextlib.closing(Host()) as host:
+        controller = SlurmController(host, settings.node, options)
+        try:
+            remarks += examine_config(await controller.config(), settings.reboots)
+            node = await controller.node()
+        except SlurmError as error:
+            return [Remark(RemarkLevel.PROBLEM, "slurm", str(error)), *remarks]
+    shown = f"{controller.name} is {'+'.join(sorted(node.state))}{node.reason and ': '}{node.reason}"
+    return [Remark(RemarkLevel.OK, "slurm", one_line(shown)), *remarks]
 
 
 def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]:
-    """`config` is what `state.parse_config` gives; `reboots`, whether the agent may ask for one."""
+    """Judges what `state.parse_config` gives. `reboots` says whether the agent may ask Slurm for a reboot."""
 
     def value(key: str) -> str:
         return config.get(key.lower(), "").lower()
@@ -25,7 +44,7 @@ def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]
         "SchedulerParameters": prolog
         and "nohold_on_prolog_fail" not in value("SchedulerParameters")
         and "a job whose Prolog fails is held until somebody releases it; add nohold_on_prolog_fail",
-        "RequeueExitHold": _holds(value("RequeueExitHold"), 75)
+        "RequeueExitHold": _includes(value("RequeueExitHold"), 75)
         and "a job that the node failed is held; move 75 to RequeueExit",
         "RebootProgram": reboots and not value("RebootProgram") and "it is not set, so repair cannot reboot the node",
     }
@@ -38,9 +57,9 @@ def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]
         limit_key: prolog
         and (
             (not limit and "there is no limit, so a Prolog that hangs holds its job for ever; set 120")
-            or (limit <= HOOK_TAKES and f"a hook may take {HOOK_TAKES}s, and be ended with `Prolog error`; set 120")
+            or (limit <= HOOK_TIMEOUT and f"a hook may take {HOOK_TIMEOUT}s, and be ended with `Prolog error`; set 120")
         ),
-        "RequeueExit": not _holds(value("RequeueExit"), 75)
+        "RequeueExit": not _includes(value("RequeueExit"), 75)
         and "it lacks 75, so a job that `nodevet run` sends elsewhere is lost",
         "ResumeTimeout": reboots
         and 0 < number("ResumeTimeout") < 600
@@ -60,6 +79,6 @@ def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]
         yield from (Remark(level, f"slurm.conf {key}", str(message)) for key, message in found.items() if message)
 
 
-def _holds(codes: str, code: int) -> bool:
-    """`codes` is such as `1-9,75`."""
+def _includes(codes: str, code: int) -> bool:
+    """Whether a list of exit codes, such as `1-9,75`, includes this one."""
     return any(int(low) <= code <= int(high or low) for low, high in re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", codes))

@@ -12,7 +12,7 @@ def of_labels(labels: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def changes(node: SlurmNode, wanted: tuple[str, ...]) -> tuple[str, ...]:
-    """For `scontrol update`; none if the node has just these of ours."""
+    """The arguments of `scontrol update` that make our features the `wanted` ones; none if they are already."""
     available, active = (
         [*(name for name in names if not name.startswith(tuple(_PREFIXES.values()))), *wanted]
         for names in (node.available, node.active)

@@ -1,4 +1,4 @@
-"""The scripts that slurm.conf names, and its lines."""
+"""Writes the hook scripts that slurm.conf names."""
 
 import shlex
 import sys
@@ -35,7 +35,7 @@ def install(folder: Path, options: list[str]) -> str:
 
 
 def _script(hook: str, options: list[str]) -> str:
-    """Slurm gives a hook no PATH. An installation that has gone missing must not drain every node."""
+    # Slurm gives a hook no PATH. And an installation that has gone missing must not drain every node.
     beside = Path(sys.executable).with_name("nodevet")
     program = [str(beside)] if beside.exists() else [sys.executable, "-m", "nodevet"]
     end = '[ "$?" -ne 1 ]' if hook == "prolog" else "exit 0"

@@ -1,186 +1,159 @@
 """Keeps what Slurm shows of this node true to the verdict, and asks the controller as seldom as that allows."""
 
 import asyncio
-import contextlib
 import random
-from functools import partial
 from typing import NamedTuple
 
 from nodevet import policy
-from nodevet.agent.core import Agent
-from nodevet.agent.mirror import UNREAD
-from nodevet.agent.planned import LEASE, follow_planned_work
-from nodevet.checks import failed
-from nodevet.model import AGENT, Mode, Remedy, Subject, one_line
-from nodevet.policy.record import Attempt
+from nodevet.agent.handle import MAINTENANCE_LEASE, AgentHandle, Attempt, RepairError
+from nodevet.model import Decision, Refused, one_line
+from nodevet.runtime.backoff import backoff
+from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.slurm import drains, features, traces
 from nodevet.schedulers.slurm.controller import SlurmController
 from nodevet.schedulers.slurm.eviction import JobEvictor
 from nodevet.schedulers.slurm.options import SlurmOptions
 from nodevet.schedulers.slurm.state import SlurmError, SlurmNode
 
-SLURM = "slurm"
 SPREAD = 0.5  # seconds over which nodes spread a change that many may see at once
 SPREAD_AT_START = 5.0
-SECOND_LOOK = 2.0  # after a change, for what a hook that raced us wrote
+SECOND_POLL = 2.0  # seconds after a change, for what a hook that raced us wrote
 
 
 class DesiredState(NamedTuple):
-    """All that Slurm should hear of. While it stays the same, only the timer makes us call."""
+    """What Slurm should show. While it stays the same, only the timer makes us poll."""
 
     reason: str = ""
     faults: frozenset[tuple[str, str, str]] = frozenset()  # those that are this node's alone
-    features: tuple[str, ...] | None = None  # None: leave them be
+    features: tuple[str, ...] | None = None  # None leaves them as they are
     observing: bool = False
 
 
 class SlurmReconciler:
-    def __init__(self, agent: Agent, options: SlurmOptions) -> None:
-        self._agent = agent
-        self._ledger = agent.ledger
+    def __init__(self, handle: AgentHandle, options: SlurmOptions) -> None:
+        self._handle = handle
         self._options = options
-        self._controller = SlurmController(agent.host, agent.settings.agent.node, options)
-        self._evictor = JobEvictor(agent, self._controller, options.max_requeues)
-        self._seen = DesiredState()
-        self._worded: tuple[object, str] = (None, "")
-        self._troubles = 0  # in a row
-        self._waits = 0  # looks in a row at a node that Slurm may return by itself
+        self._controller = SlurmController(handle.host, handle.settings.node, options)
+        self._evictor = JobEvictor(handle, self._controller, options.max_requeues)
+        self._last_desired = DesiredState()
+        self._reason: tuple[object, str] = (None, "")  # its cause, and the text that it first had
+        self._failures = 0  # in a row
+        self._quick_polls = 0  # in a row, of a node that Slurm may return by itself
 
     async def reconcile(self) -> None:
-        loop, self._seen = asyncio.get_running_loop(), self._wish()._replace(reason="", faults=frozenset())
+        self._last_desired = self._desired()._replace(reason="", faults=frozenset())
+        loop, poll_twice = asyncio.get_running_loop(), False
         due = loop.time() + random.uniform(0, min(SPREAD_AT_START, self._options.every))
-        unsettled = False
         while True:
-            changed, wish = self._ledger.next_change(), self._wish()
-            if wish != self._seen:
-                delay = 0 if wish.faults - self._seen.faults else random.uniform(0, SPREAD)
-                due, self._seen, unsettled = min(due, loop.time() + delay), wish, True
+            changed, desired = self._handle.next_change(), self._desired()
+            if desired != self._last_desired:
+                delay = 0 if desired.faults - self._last_desired.faults else random.uniform(0, SPREAD)
+                due, poll_twice = min(due, loop.time() + delay), True
+                self._last_desired = desired
             if loop.time() < due:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout_at(due):
-                        await changed.wait()
+                await set_or_after(changed, due - loop.time())
                 continue
-            pause = await self._look()
-            if (unsettled or self._seen != wish) and not self._troubles:
-                pause, unsettled = min(pause, SECOND_LOOK), False
+            pause = await self._poll()
+            if (poll_twice or self._last_desired != desired) and not self._failures:
+                pause, poll_twice = min(pause, SECOND_POLL), False
             due = loop.time() + pause * random.uniform(0.5, 1.5)
 
-    async def obstacle(self, attempt: Attempt) -> str:
-        if self._wish().observing:
-            return "nothing is repaired in observe mode"
-        if not self._remembers:
-            return "Slurm has not been asked yet"
+    async def may_repair(self, attempt: Attempt) -> Decision:
+        if not self._handle.notes:
+            return Refused("Slurm has not been asked yet")
         try:
             jobs = await self._controller.jobs()
-            return drains.repair_obstacle(await self._controller.node(), jobs)
-        except SlurmError as trouble:
-            return str(trouble)
+            return drains.may_repair(await self._controller.node(), jobs)
+        except SlurmError as error:
+            return Refused(str(error))
 
-    @property
-    def rebooter(self) -> "SlurmReconciler":
-        return self
-
-    async def reboot(self, attempt: Attempt) -> str:
-        """The drain's own reason stands, with its mark."""
+    async def reboot(self, attempt: Attempt) -> None:
+        if isinstance(answer := await self.may_repair(attempt), Refused):
+            raise RepairError(f"no reboot: {answer.reason}")
+        if self._handle.settings.observing:  # a reload came meanwhile
+            raise RepairError("no reboot: nothing is repaired in observe mode")
         try:
-            if not (obstacle := await self.obstacle(attempt)):
-                await self._controller.reboot()
-        except SlurmError as trouble:
-            obstacle = str(trouble)
-        return obstacle and f"no reboot: {obstacle}"
+            await self._controller.reboot()  # the drain's reason stays, with its mark
+        except SlurmError as error:
+            raise RepairError(f"no reboot: {error}") from None
 
-    @property
-    def _remembers(self) -> bool:
-        return bool(self._agent.notes(SLURM).data)
-
-    @property
-    def _is_stale(self) -> bool:
-        """Whether some result is still from before our start. Since then, a hook may have drained for a new fault."""
-        runners = self._agent.pool.runners.values()
-        return not all(runner.finished or runner.paused or runner.check.deep for runner in runners)
-
-    def _wish(self) -> DesiredState:
-        settings, verdict = self._agent.settings, self._ledger.verdict
-        if settings.agent.mode is Mode.OBSERVE:
+    def _desired(self) -> DesiredState:
+        settings, verdict = self._handle.settings, self._handle.verdict
+        if settings.observing:
             return DesiredState(observing=True)
-        reason = drains.reason_for(verdict, [name for name, check in settings.checks.items() if check.deep])
+        reason = drains.reason_for(verdict, settings.deep_checks)
         # A message's figures change with every round, which is no news to Slurm.
         stops = [(fault.check, fault.subject, fault.code) for fault in verdict.faults if fault.stops_work]
-        gist = (stops[0], drains.MARK in reason) if stops else reason
-        if gist != self._worded[0]:
-            self._worded = gist, reason
+        cause = (stops[0], drains.MARK in reason) if stops else reason
+        if cause != self._reason[0]:
+            self._reason = cause, reason
         own = frozenset((fault.check, fault.subject, fault.code) for fault in policy.disruptions(verdict))
-        labelled = self._options.features and not self._ledger.record.pending
-        return DesiredState(self._worded[1], own, features.of_labels(self._agent.labels()) if labelled else None)
+        pending = verdict.waiting_for or verdict.maintenance
+        labels = self._handle.labels() if self._options.features and not pending else None
+        return DesiredState(self._reason[1], own, None if labels is None else features.of_labels(labels))
 
-    async def _look(self) -> float:
-        """Mends what differs. Returns the seconds until the next look."""
-        every, stale = self._options.every, self._is_stale
-        if self._wish().observing:
+    async def _poll(self) -> float:
+        """Reads the node from Slurm, and corrects what differs. Returns the seconds until the next poll."""
+        every, fresh = self._options.every, self._handle.has_fresh_results()
+        if self._handle.settings.observing:
             return every
         try:
             node = await self._controller.node()
-            await self._mend(node)
-        except SlurmError as trouble:
-            self._troubles += 1
-            if self._troubles == 1:
-                await self._ledger.record_event("slurm-trouble", one_line(f"{trouble}; trying again"))
-            return min(2.0 ** min(self._troubles - 1, 20), every / 4 if self._wish().faults else every)
-        if self._troubles:
-            self._troubles = 0
-            await self._ledger.record_event("slurm-reached", "Slurm answers again")
-        wish = self._wish()
-        self._waits = self._waits + 1 if wish.reason and drains.may_return(node) else 0
-        if self._waits:
-            return min(1 + self._waits / 10, every / 4)
-        to_resume = node.out and drains.is_ours(node) and not wish.reason
-        if to_resume and stale:
-            return min(SECOND_LOOK, every / 4)
-        return every / 4 if wish.faults or to_resume else every
+            await self._update(node)
+        except SlurmError as error:
+            self._failures += 1
+            if self._failures == 1:
+                await self._handle.record_event("slurm-trouble", one_line(f"{error}; trying again"))
+            return backoff(self._failures - 1, 1, every / 4 if self._desired().faults else every)
+        if self._failures:
+            self._failures = 0
+            await self._handle.record_event("slurm-reached", "Slurm answers again")
+        desired = self._desired()
+        self._quick_polls = self._quick_polls + 1 if desired.reason and drains.may_return(node) else 0
+        if self._quick_polls:
+            return min(1 + self._quick_polls / 10, every / 4)
+        to_resume = node.out and drains.is_ours(node) and not desired.reason
+        if to_resume and not fresh:
+            return min(SECOND_POLL, every / 4)
+        return every / 4 if desired.faults or to_resume else every
 
-    async def _mend(self, node: SlurmNode) -> None:
-        if self._wish().observing:  # a reload came while we asked
+    async def _update(self, node: SlurmNode) -> None:
+        handle = self._handle
+        if handle.settings.observing:  # a reload came while we asked
             return
-        await self._inherit(node)
-        await self._follow_maintenance(node)
-        verdict, wish = self._ledger.verdict, self._wish()
-        self._seen = wish  # it may be newer than the one that woke us
-        hands_off = drains.is_marked(node) and (not self._remembers or drains.is_open(verdict, drains.INHERITED))
-        refused_at = traces.time_of(self._agent.settings.agent.endpoint.path, traces.REFUSED)
-        step = drains.decide(node, wish.reason, refused_at)
-        if step.changes and not hands_off and (wish.reason or not self._is_stale):
+        await self._inherit_drain(node)
+        reserved = self._options.maintenance and node.has("maintenance", "maint")
+        reason = "a maintenance reservation in Slurm" if reserved else None
+        await handle.set_maintenance("slurm", reason, max(MAINTENANCE_LEASE, 4 * self._options.every))
+        desired = self._last_desired = self._desired()  # it may be newer than the one that woke us
+        inherited = drains.is_marked(node) and (not handle.notes or drains.is_open(handle.verdict, drains.INHERITED))
+        step = drains.decide(node, desired.reason, traces.time_of(handle.settings.socket, traces.REFUSED))
+        # A stored verdict resumes nothing: since it was stored, a hook may have drained for a new fault.
+        if step.changes and not inherited and (desired.reason or handle.has_fresh_results()):
             await self._controller.update(*step.changes)
-            await self._ledger.record_event("slurm-drained" if wish.reason else "slurm-resumed", step.why)
-        elif hands_off and (changes := drains.keep_out(node)):
+            await handle.record_event("slurm-drained" if desired.reason else "slurm-resumed", step.why)
+        elif inherited and (changes := drains.keep_out(node)):
             await self._controller.update(*changes)
-        if self._options.evict and wish.faults and (node.out or step.changes):
+        if self._options.evict and desired.faults and (node.out or step.changes):
             await self._evictor.evict(node)
-        if wish.features is not None and features.changes(node, wish.features):
+        if (wanted := desired.features) is not None and features.changes(node, wanted):
             if step.changes:  # time has passed, and the site's own features must be current
                 node = await self._controller.node()
-            if changes := features.changes(node, wish.features):
+            if changes := features.changes(node, wanted):
                 await self._controller.update(*changes)
-                await self._ledger.record_event(
-                    "slurm-features", f"set the features: {', '.join(wish.features) or 'none'}"
-                )
+                await handle.record_event("slurm-features", f"set the features: {', '.join(wanted) or 'none'}")
 
-    async def _inherit(self, node: SlurmNode) -> None:
-        """A marked drain that we can't remember stands for a fault that the state took with it."""
-        verdict = self._ledger.verdict
+    async def _inherit_drain(self, node: SlurmNode) -> None:
+        """Opens a fault for a marked drain that is older than the agent's state, and clears it at a resume."""
+        handle, verdict = self._handle, self._handle.verdict
         if drains.is_open(verdict, drains.INHERITED) and not node.out:
-            await self._agent.clear((AGENT, drains.INHERITED), SLURM, "an operator resumed the node in Slurm")
-        if self._remembers or drains.is_open(verdict, UNREAD):
+            await handle.clear_fault(drains.INHERITED, "an operator resumed the node in Slurm")
+        if handle.notes or drains.is_open(verdict, drains.MIRROR_UNREAD):
             return
-        self._agent.notes(SLURM).data["seen"] = True
+        handle.notes["seen"] = True
         if drains.is_marked(node):
             was = node.reason.removeprefix(drains.PREFIX).partition(drains.MARK)[0].strip()
-            message = one_line(f"the agent's state was lost while the node was drained for: {was}")
-            finding = failed(Subject.NODE, drains.INHERITED, message, Remedy.INVESTIGATE)
-            await self._ledger.apply(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
+            message = f"the agent's state was lost while the node was drained for: {was}"
+            await handle.open_fault(drains.INHERITED, message)
         else:
-            await self._ledger.apply(policy.advance)
-
-    async def _follow_maintenance(self, node: SlurmNode) -> None:
-        planned = self._options.maintenance and node.has("maintenance", "maint")
-        reason = "a maintenance reservation in Slurm" if planned else ""
-        await follow_planned_work(self._agent, SLURM, reason, max(LEASE, 4 * self._options.every))
+            await handle.save_notes()

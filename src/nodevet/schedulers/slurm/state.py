@@ -1,4 +1,4 @@
-"""What Slurm shows of a node and its jobs. It is read from text, as the JSON differs between releases."""
+"""Parses what Slurm shows of a node and its jobs. It reads text, as the JSON differs between releases."""
 
 import re
 
@@ -8,7 +8,7 @@ from nodevet.errors import BadInput
 
 NODE_FORMAT = "NodeList:|,StateComplete:|,Features:|,features_act:|,Gres:|,TimeStamp:|,Reason:"
 JOB_FORMAT = "JobArrayID:|,State:|,BatchFlag:|,Requeue:|,RestartCnt:"
-_BASES = {"idle", "mixed", "allocated", "down", "error", "future", "unknown"}
+_BASE_STATES = {"idle", "mixed", "allocated", "down", "error", "future", "unknown"}
 _NOT_WHOLE_GPUS = re.compile(r"\b(shard|mps)\b|\dg\.\d+gb")
 
 
@@ -49,16 +49,16 @@ class SlurmJob(Struct, frozen=True):
 
 
 def parse_node(text: str, name: str) -> SlurmNode:
-    """There is a row for each partition, and somebody's reason may run over several lines."""
+    """Parses the node's first row from `sinfo`. Each partition has one, and a reason may run over several lines."""
     row = next((line for line in text.split("\n") if line.startswith(f"{name}|")), "")
     if not row:
         raise SlurmError(f"sinfo shows no node {name}; agent.node must be its NodeName, and in a partition")
     fields = [field.strip() for field in row.split("|", 6)]
-    if len(fields) < 7 or not _BASES & (state := frozenset(re.findall(r"[a-z_]+", fields[1].lower()))):
+    if len(fields) < 7 or not _BASE_STATES & (state := frozenset(re.findall(r"[a-z_]+", fields[1].lower()))):
         raise SlurmError(f"cannot make sense of sinfo's {row[:200]!r}")
     available, active, gres, since, reason = ("" if field in ("(null)", "none") else field for field in fields[2:])
     when = int(since) if re.fullmatch(r"\d{1,12}", since) else 0
-    return SlurmNode(state, reason, when, _listed(available), _listed(active), gres)
+    return SlurmNode(state, reason, when, _split_list(available), _split_list(active), gres)
 
 
 def parse_jobs(text: str) -> list[SlurmJob]:
@@ -88,7 +88,7 @@ def parse_job_gpus(text: str, name: str) -> list[str] | None:
 
 
 def parse_config(text: str) -> dict[str, str]:
-    """`scontrol show config`, with keys in lower case. `Prolog[0]` and `Prolog[1]` are joined."""
+    """Parses `scontrol show config`, with keys in lower case. `Prolog[0]` and `Prolog[1]` are joined."""
     config: dict[str, str] = {}
     for key, value in re.findall(r"^(\w+)(?:\[\d+\])? *= *(.*)$", text, re.MULTILINE):
         if value.strip() not in ("", "(null)"):
@@ -96,5 +96,5 @@ def parse_config(text: str) -> dict[str, str]:
     return config
 
 
-def _listed(text: str) -> tuple[str, ...]:
+def _split_list(text: str) -> tuple[str, ...]:
     return tuple(filter(None, text.split(",")))

@@ -1,4 +1,4 @@
-"""Slurm's topology.conf, from the NVLink cliques."""
+"""Makes Slurm's topology.conf from the NVLink cliques."""
 
 import re
 from collections.abc import Collection
@@ -8,11 +8,11 @@ from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.model import one_line
 
-_FOREIGN = re.compile(r"[^A-Za-z0-9_.-]")
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.-]")
 
 
 def write(cliques: Cliques, *, blocks: bool = False, only: Collection[str] | None = None) -> str:
-    """With `only`, it has just those nodes; any of them that the hub doesn't know is in no clique."""
+    """The text of topology.conf. With `only`, it has just those nodes, and any unknown to the hub is in no clique."""
     groups = {clique.name: set(hosts.expand(clique.hosts)) for clique in cliques.cliques}
     wanted = set(hosts.expand(cliques.unattached)).union(*groups.values()) if only is None else set(only)
     groups = {name: members & wanted for name, members in groups.items() if members & wanted}
@@ -21,20 +21,20 @@ def write(cliques: Cliques, *, blocks: bool = False, only: Collection[str] | Non
     loose = wanted.difference(*groups.values())
     lines = [f"# Written by `nodevet slurm topology`, for TopologyPlugin=topology/{'block' if blocks else 'tree'}"]
     for number, (name, members) in enumerate(groups.items(), 1):
-        lines.append(f"# clique {_FOREIGN.sub('?', name)}")
-        lines.append(f"{'Block' if blocks else 'Switch'}Name=nvl{number} Nodes={_listed(members)}")
+        lines.append(f"# clique {_UNSAFE.sub('?', name)}")
+        lines.append(f"{'Block' if blocks else 'Switch'}Name=nvl{number} Nodes={_host_list(members)}")
     if blocks:
         lines.append(f"BlockSizes={min(map(len, groups.values()))}")  # no block may be smaller
-        lines += [f"# in no clique, so in no block: {_listed(loose)}"] if loose else []
+        lines += [f"# in no clique, so in no block: {_host_list(loose)}"] if loose else []
     else:
-        lines += [f"SwitchName=rest Nodes={_listed(loose)}"] if loose else []
-        leaves = _listed([f"nvl{number}" for number in range(1, len(groups) + 1)] + ["rest"] * bool(loose))
+        lines += [f"SwitchName=rest Nodes={_host_list(loose)}"] if loose else []
+        leaves = _host_list([f"nvl{number}" for number in range(1, len(groups) + 1)] + ["rest"] * bool(loose))
         lines.append(f"SwitchName=root Switches={leaves}")  # or no job could span two cliques
     return "".join(f"{line}\n" for line in lines)
 
 
-def _listed(names: Collection[str]) -> str:
-    for name in filter(_FOREIGN.search, names):
+def _host_list(names: Collection[str]) -> str:
+    for name in filter(_UNSAFE.search, names):
         raise BadInput(f"{one_line(name, 80)!r} cannot be the name of a node in Slurm")
     # Slurm takes a range only at the end of a name.
     folded = hosts.fold(name for name in names if name[-1].isdigit())

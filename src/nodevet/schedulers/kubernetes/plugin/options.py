@@ -12,7 +12,7 @@ MAX_REPLICAS = 128
 _QUALIFIED = re.compile(r"[a-z0-9]([a-z0-9.-]{0,240}[a-z0-9])?/[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
 
-class Way(StrEnum):
+class AllocateBy(StrEnum):
     """How a container is given its GPUs."""
 
     ENV = "env"
@@ -24,7 +24,7 @@ class PluginOptions(Struct, frozen=True, kw_only=True):
     device_plugin: bool = False
     resource: str = "nvidia.com/gpu"
     kubelet_dir: Path = Path("/var/lib/kubelet")
-    allocate_by: tuple[Way, ...] = (Way.ENV,)
+    allocate_by: tuple[AllocateBy, ...] = (AllocateBy.ENV,)
     cdi_kind: str = "nvidia.com/gpu"
     replicas: int = 1
 
@@ -35,6 +35,6 @@ class PluginOptions(Struct, frozen=True, kw_only=True):
         if "kubernetes.io/" in self.resource:
             raise OptionError("resource", "the domain kubernetes.io is reserved")
         if not self.allocate_by:
-            raise OptionError("allocate_by", f"must name at least one of {', '.join(Way)}")
+            raise OptionError("allocate_by", f"must name at least one of {', '.join(AllocateBy)}")
         if not 1 <= self.replicas <= MAX_REPLICAS:
             raise OptionError("replicas", f"must be from 1 to {MAX_REPLICAS}")

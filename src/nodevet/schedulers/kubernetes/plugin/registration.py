@@ -11,102 +11,102 @@ from grpclib.server import Server
 
 from nodevet.runtime.backoff import backoff
 from nodevet.runtime.waiting import set_or_after
+from nodevet.schedulers.kubernetes.errors import KubernetesError
 from nodevet.schedulers.kubernetes.plugin import kubelet
-from nodevet.schedulers.kubernetes.plugin.kubelet import Unanswered
 from nodevet.schedulers.kubernetes.plugin.service import PluginService
 
 FIRST_PAUSE = 0.25  # seconds before registering again: the kubelet must have finished dropping the last registration
 LONGEST_PAUSE = 2.0
-LOOK_EVERY = 2.0
-AUDIT_EVERY = 5  # looks
+POLL_EVERY = 2.0
+ASK_KUBELET_EVERY = 5  # polls
 log = logging.getLogger(__name__)
 
 
-class Registration:
+class PluginRegistration:
     def __init__(self, service: PluginService, kubelet_dir: Path) -> None:
         self._service = service
         self._kubelet_dir = kubelet_dir
         name = service.resource.partition("/")[2]
-        self._namesakes = f"nodevet-{name[:24]}@", f"nvidia-{name}.sock"
+        self._socket_prefixes = f"nodevet-{name[:24]}@", f"nvidia-{name}.sock"
         # A name of its own, so that no instance ever has to replace or remove a live one's socket.
-        self._path = kubelet_dir / kubelet.PLUGINS / f"{self._namesakes[0]}{os.urandom(4).hex()}.sock"
+        self._path = kubelet_dir / kubelet.PLUGINS / f"{self._socket_prefixes[0]}{os.urandom(4).hex()}.sock"
         self._server: Server | None = None
 
-    async def keep(self) -> None:
-        """For ever."""
-        service, failures, complaint = self._service, 0, ""
+    async def run(self) -> None:
+        service, failures, last_error = self._service, 0, ""
         try:
             while True:
                 try:
-                    rivals = await self._register()
-                except Unanswered as error:
-                    if complaint != (complaint := str(error)):
-                        log.warning("%s is not offered yet: %s", service.resource, complaint)
+                    others = await self._register()
+                except KubernetesError as error:
+                    if last_error != (last_error := str(error)):
+                        log.warning("%s is not offered yet: %s", service.resource, last_error)
                     failures += 1
                 else:
                     log.info("registered %s with the kubelet", service.resource)
-                    failures, complaint = 0, ""
-                    log.info("%s must be registered again: %s", service.resource, await self._dropped(rivals))
-                service.hang_up()
+                    failures, last_error = 0, ""
+                    why = await self._wait_until_dropped(others)
+                    log.info("%s must be registered again: %s", service.resource, why)
+                service.close_streams()
                 await asyncio.sleep(backoff(failures, FIRST_PAUSE, LONGEST_PAUSE))
         finally:
             self._close()
 
     async def _register(self) -> set[str]:
-        """Returns the rivals that there were before."""
+        """Registers with the kubelet, and returns the other plugins that were there before."""
         try:
             if not (self._server and self._path.exists()):  # a kubelet that starts empties the folder
                 await self._listen()
         except OSError as error:
-            raise Unanswered(f"cannot listen in {self._path.parent}: {error.strerror or error}") from None
-        rivals = self._rivals()
+            raise KubernetesError(f"cannot listen in {self._path.parent}: {error.strerror or error}") from None
+        others = self._other_plugins()
         await kubelet.register(self._kubelet_dir, self._path.name, self._service.resource)
-        await set_or_after(self._service.watched, LOOK_EVERY)
-        return rivals
+        await set_or_after(self._service.watched, POLL_EVERY)
+        return others
 
-    async def _dropped(self, rivals: set[str]) -> str:
-        """Returns, with the reason, once the kubelet no longer uses us.
+    async def _wait_until_dropped(self, others: set[str]) -> str:
+        """Waits until the kubelet no longer uses us, and returns the reason.
 
         When any plugin of a resource leaves, the kubelet drops the one that registered last, and goes back to no
         other. If we were last, our stream ends. If not, it stays open, and tells us nothing.
         """
-        service, looks = self._service, 0
+        service, polls = self._service, 0
         while True:
-            await set_or_after(service.unwatched, LOOK_EVERY)
-            looks += 1
+            await set_or_after(service.unwatched, POLL_EVERY)
+            polls += 1
             if service.unwatched.is_set():
                 return "the kubelet is not watching"
             if not os.path.exists(self._path):
                 return "its socket was removed"
-            if rivals - (rivals := self._rivals()):
+            if others - (others := self._other_plugins()):
                 return "another plugin for it has left"
-            if not looks % AUDIT_EVERY and await self._forgotten():
+            if not polls % ASK_KUBELET_EVERY and await self._is_forgotten():
                 return "the kubelet counts none of its devices"
 
-    async def _forgotten(self) -> bool:
-        """For a rival that we never saw. Asks twice, as the kubelet may not have read our latest list yet."""
+    async def _is_forgotten(self) -> bool:
+        """Whether the kubelet counts none of our devices, as after another plugin that we never saw has left."""
         service, offers = self._service, self._service.offers
         if not any(offer.healthy for offer in offers.values()):
             return False
-        with contextlib.suppress(Unanswered):
-            if service.resource not in await kubelet.allocatable(self._kubelet_dir):
-                await asyncio.sleep(1)
-                known = await kubelet.allocatable(self._kubelet_dir)
+        with contextlib.suppress(KubernetesError):
+            if service.resource not in await kubelet.allocatable_resources(self._kubelet_dir):
+                await asyncio.sleep(1)  # it may not have read our latest list yet
+                known = await kubelet.allocatable_resources(self._kubelet_dir)
                 return service.resource not in known and service.offers is offers
         return False
 
-    def _rivals(self) -> set[str]:
+    def _other_plugins(self) -> set[str]:
         """The sockets of other live plugins for this resource, ours or NVIDIA's."""
         folder = self._path.parent
         try:
-            names = {name for name in os.listdir(folder) if name.startswith(self._namesakes)} - {self._path.name}
+            names = {name for name in os.listdir(folder) if name.startswith(self._socket_prefixes)} - {self._path.name}
         except OSError:
             return set()
         return {name for name in names if _is_served(folder / name)}
 
     async def _listen(self) -> None:
         self._close()
-        for other in self._path.parent.glob(f"{self._namesakes[0]}*"):
+        for other in self._path.parent.glob(f"{self._socket_prefixes[0]}*"):
             if not _is_served(other):  # left by an instance that was killed
                 other.unlink(missing_ok=True)
         listener, server = socket.socket(socket.AF_UNIX), Server([self._service])

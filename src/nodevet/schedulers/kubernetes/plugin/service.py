@@ -1,4 +1,4 @@
-"""`v1beta1.DevicePlugin`, for one resource."""
+"""Serves the kubelet's calls to `v1beta1.DevicePlugin`, for one resource."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sized
@@ -7,7 +7,8 @@ from nodevet.api.kubelet import plugin_pb2 as pb
 from nodevet.api.serving.grpc import Service
 from nodevet.errors import BadInput
 from nodevet.host import Host
-from nodevet.schedulers.kubernetes.plugin.grants import grant
+from nodevet.schedulers.kubernetes.plugin.allocation import allocate
+from nodevet.schedulers.kubernetes.plugin.kubelet import PLUGIN_OPTIONS
 from nodevet.schedulers.kubernetes.plugin.offers import Offers
 from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
 from nodevet.schedulers.kubernetes.plugin.preference import prefer
@@ -21,73 +22,76 @@ class PluginService(Service):
     def __init__(self, host: Host, options: PluginOptions, resource: str) -> None:
         self.resource = resource
         self.offers: Offers = {}
-        self.watched, self.unwatched = asyncio.Event(), asyncio.Event()  # whether a ListAndWatch stream is open
+        self.watched = asyncio.Event()  # a ListAndWatch stream is open
+        self.unwatched = asyncio.Event()
         self.unwatched.set()
         self._host = host
         self._options = options
-        self._streams: set[asyncio.Event] = set()  # each is set when there is news for it
+        self._streams: set[asyncio.Event] = set()  # each is set when its list may have changed
 
-    def offer(self, offers: Offers) -> None:
+    def set_offers(self, offers: Offers) -> None:
         if offers != self.offers:
             self.offers = offers
-            for news in self._streams:
-                news.set()
+            for stream in self._streams:
+                stream.set()
 
-    def hang_up(self) -> None:
-        for news in list(self._streams):
-            self._forget(news)
-            news.set()
+    def close_streams(self) -> None:
+        for stream in list(self._streams):
+            self._remove_stream(stream)
+            stream.set()
 
-    def _forget(self, stream: asyncio.Event) -> None:
+    def _remove_stream(self, stream: asyncio.Event) -> None:
         self._streams.discard(stream)
         if not self._streams:
             self.watched.clear()
             self.unwatched.set()
 
-    async def GetDevicePluginOptions(self, request: pb.Nothing) -> pb.Abilities:
-        return pb.Abilities(prefers=True)
+    async def GetDevicePluginOptions(self, request: pb.Empty) -> pb.DevicePluginOptions:
+        return PLUGIN_OPTIONS
 
-    async def ListAndWatch(self, request: pb.Nothing) -> AsyncIterator[pb.Devices]:
-        news, sent = asyncio.Event(), None
-        self._streams.add(news)
+    async def ListAndWatch(self, request: pb.Empty) -> AsyncIterator[pb.ListAndWatchResponse]:
+        stream, sent = asyncio.Event(), None
+        self._streams.add(stream)
         self.unwatched.clear()
         self.watched.set()
         try:
-            while news in self._streams:
-                news.clear()
-                if sent != (sent := _listed(self.offers)):  # the kubelet writes each list to disk
+            while stream in self._streams:
+                stream.clear()
+                if sent != (sent := _device_list(self.offers)):  # the kubelet writes each list to disk
                     yield sent
-                await news.wait()
+                await stream.wait()
         finally:
-            self._forget(news)
+            self._remove_stream(stream)
 
-    async def GetPreferredAllocation(self, request: pb.Choices) -> pb.Selections:
-        _limit(request.containers)
-        reply = pb.Selections()
-        for choice in request.containers:
-            reply.containers.add(ids=prefer(self.offers, choice.available, choice.required, choice.size))
+    async def GetPreferredAllocation(self, request: pb.PreferredAllocationRequest) -> pb.PreferredAllocationResponse:
+        _check_count(request.container_requests)
+        reply = pb.PreferredAllocationResponse()
+        for each in request.container_requests:
+            ids = prefer(self.offers, each.available_deviceIDs, each.must_include_deviceIDs, each.allocation_size)
+            reply.container_responses.add(deviceIDs=ids)
             await asyncio.sleep(0)
         return reply
 
-    async def Allocate(self, request: pb.Selections) -> pb.Grants:
-        _limit(request.containers)
-        reply, offers = pb.Grants(), self.offers
-        for selection in request.containers:
-            for stranger in (name for name in selection.ids if name not in offers):
-                raise BadInput(f"{self.resource} has no device {stranger[:80]!r}")
-            reply.containers.append(await grant(self._host, self._options, [offers[name] for name in selection.ids]))
+    async def Allocate(self, request: pb.AllocateRequest) -> pb.AllocateResponse:
+        _check_count(request.container_requests)
+        reply, offers = pb.AllocateResponse(), self.offers
+        for each in request.container_requests:
+            if unknown := [name for name in each.devices_ids if name not in offers]:
+                raise BadInput(f"{self.resource} has no device {unknown[0][:80]!r}")
+            chosen = [offers[name] for name in each.devices_ids]
+            reply.container_responses.append(await allocate(self._host, self._options, chosen))
         return reply
 
 
-def _listed(offers: Offers) -> pb.Devices:
-    listed = pb.Devices()
+def _device_list(offers: Offers) -> pb.ListAndWatchResponse:
+    listed = pb.ListAndWatchResponse()
     for name, offer in offers.items():
-        device = listed.devices.add(id=name, health="Healthy" if offer.healthy else "Unhealthy")
+        device = listed.devices.add(ID=name, health="Healthy" if offer.healthy else "Unhealthy")
         if offer.gpu.layout.numa is not None:
-            device.topology.nodes.add(id=offer.gpu.layout.numa)
+            device.topology.nodes.add(ID=offer.gpu.layout.numa)
     return listed
 
 
-def _limit(containers: Sized) -> None:
+def _check_count(containers: Sized) -> None:
     if len(containers) > MAX_CONTAINERS:
         raise BadInput(f"a call may name at most {MAX_CONTAINERS} containers")

@@ -1,4 +1,4 @@
-"""What a Node should show, as patches that touch only what is ours. Pure functions."""
+"""Pure functions that work out what a Node should show, as patches that touch only what is ours."""
 
 import contextlib
 import re
@@ -17,7 +17,7 @@ CONDITION = "NodevetHealthy"
 OUR_TAINT, OUR_LABELS = "nodevet.io/taint", "nodevet.io/labels"  # annotations: what we wrote
 NFD_LABELS = "nfd.node.kubernetes.io/feature-labels"
 HARD, SOFT = "NoSchedule", "PreferNoSchedule"
-KUBELET_TELLS_WITHIN = timedelta(seconds=30)  # three times its usual period
+KUBELET_REPORTS_WITHIN = timedelta(seconds=30)  # three times its usual period
 Patch = dict[str, Any]
 
 
@@ -27,33 +27,32 @@ class NodeHealth(NamedTuple):
     message: str
 
 
-def camel(code: str) -> str:
-    """`xid-79` as Kubernetes spells a reason: `Xid79`."""
+def as_reason(code: str) -> str:
+    """A fault's code as Kubernetes spells a reason: `xid-79` gives `Xid79`."""
     return "".join(word.capitalize() for word in re.findall(r"[A-Za-z0-9]+", code)) or "Fault"
 
 
-def health(verdict: Verdict) -> NodeHealth:
+def health_of(verdict: Verdict) -> NodeHealth:
     if stops := [fault for fault in verdict.faults if fault.stops_work]:
         first, more = stops[0], f"; and {len(stops) - 1} more" if stops[1:] else ""
         remedy = "" if verdict.remedy is Remedy.NONE else f"; remedy: {verdict.remedy}"
         message = f"{first.check}: {first.message} ({first.code} on {first.subject}{remedy}{more})"
-        return NodeHealth("False", camel(first.code), one_line(message, 1000))
+        return NodeHealth("False", as_reason(first.code), one_line(message, 1000))
     if verdict.state is State.PENDING:
         return NodeHealth("Unknown", "Maintenance" if verdict.maintenance else "Starting", verdict.reason)
-    return NodeHealth("True", camel(verdict.state), verdict.reason or "all checks pass")
+    return NodeHealth("True", as_reason(verdict.state), verdict.reason or "all checks pass")
 
 
-def taint_for(verdict: Verdict, options: KubernetesOptions, rebooting: bool = False) -> str:
-    """The key, or "" if pods may be placed here. Our device plugin keeps them off a single faulty GPU."""
-    gpus: list[str] | None = [] if options.device_plugin else None
-    if policy.may_start(verdict, gpus) and not rebooting:
-        return ""
-    settled = msgspec.structs.replace(verdict, state=State.HEALTHY)
-    return options.pending_taint if policy.may_start(settled, gpus) and not rebooting else options.taint
+def taint_for(verdict: Verdict, options: KubernetesOptions, rebooting: bool = False) -> str | None:
+    """The key of the taint that the Node needs, if any. Our device plugin keeps pods off a single faulty GPU."""
+    gpus = () if options.device_plugin else None
+    if rebooting or not policy.may_start(msgspec.structs.replace(verdict, state=State.HEALTHY), gpus):
+        return options.taint
+    return None if policy.may_start(verdict, gpus) else options.pending_taint
 
 
-def taint_patch(node: KubeNode, key: str, effect: str, options: KubernetesOptions) -> Patch:
-    """The list is replaced whole, so the patch holds only for the version that was read."""
+def taint_patch(node: KubeNode, key: str | None, effect: str, options: KubernetesOptions) -> Patch:
+    """Sets or removes our taint. The list is replaced whole, so the patch holds only for the version that was read."""
     recorded = node.metadata.annotations.get(OUR_TAINT)
     ours = {options.taint, options.pending_taint, recorded, *options.startup_taints}
     staying = {key, *options.startup_taints} if key else set()  # those stay until the node has passed
@@ -68,12 +67,12 @@ def taint_patch(node: KubeNode, key: str, effect: str, options: KubernetesOption
         taints.append({"key": key, "effect": effect})
     if taints == list(node.spec.taints):
         return {}
-    metadata = {"resourceVersion": node.metadata.resourceVersion, "annotations": {OUR_TAINT: key or None}}
+    metadata = {"resourceVersion": node.metadata.resourceVersion, "annotations": {OUR_TAINT: key}}
     return {"metadata": metadata, "spec": {"taints": taints}}
 
 
 def condition_patch(node: KubeNode, wanted: NodeHealth, now: datetime) -> Patch:
-    """Conditions merge by type, so the kubelet's are safe. There is no heartbeat: a steady node writes nothing."""
+    # Conditions merge by type, so the kubelet's are safe. There is no heartbeat: a steady node writes nothing.
     shown = node.status.condition(CONDITION)
     if shown and (shown.status, shown.reason, shown.message) == wanted:
         return {}
@@ -83,14 +82,14 @@ def condition_patch(node: KubeNode, wanted: NodeHealth, now: datetime) -> Patch:
 
 
 def allocatable_patch(node: KubeNode, usable: Mapping[str, int]) -> Patch:
-    """Says now what the kubelet will say in some seconds, in which a pod could be placed here only to be refused."""
+    """Lowers `allocatable` seconds before the kubelet would. A pod placed here in that time would be refused."""
     shown = {name: int(count) for name, count in node.status.allocatable.items() if count.isdecimal()}
     fewer = {name: str(count) for name, count in usable.items() if shown.get(name, 0) > count}
     return {"status": {"allocatable": fewer}} if fewer else {}
 
 
 def label_patch(node: KubeNode, wanted: Mapping[str, str]) -> Patch:
-    """A label is ours while it has the value that we wrote, and Node Feature Discovery doesn't claim it."""
+    """Sets our labels: those that have the value that we wrote, and that Node Feature Discovery doesn't claim."""
     shown, annotations, recorded = node.metadata.labels, node.metadata.annotations, dict[str, str]()
     with contextlib.suppress(msgspec.DecodeError):
         recorded = msgspec.json.decode(annotations.get(OUR_LABELS, "{}"), type=dict[str, str])

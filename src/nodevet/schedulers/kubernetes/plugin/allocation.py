@@ -1,4 +1,4 @@
-"""What a container is given, so that it sees its GPUs and no others."""
+"""Works out what a container is given, so that it sees its GPUs and no others."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -8,34 +8,34 @@ from nodevet.api.kubelet import plugin_pb2 as pb
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung
 from nodevet.schedulers.kubernetes.plugin.offers import DeviceOffer
-from nodevet.schedulers.kubernetes.plugin.options import PluginOptions, Way
+from nodevet.schedulers.kubernetes.plugin.options import AllocateBy, PluginOptions
 
-PATIENCE = 5.0
-_COMMON = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
+TIMEOUT = 5.0
+_COMMON_NODES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 
 
-async def grant(host: Host, options: PluginOptions, offers: Sequence[DeviceOffer]) -> pb.Grants.Grant:
+async def allocate(host: Host, options: PluginOptions, offers: Sequence[DeviceOffer]) -> pb.ContainerAllocateResponse:
     uuids = list(dict.fromkeys(offer.uuid for offer in offers))
     # CUDA images set this to `all`, which NVIDIA's runtime would honour.
-    visible = ",".join(uuids) if uuids and Way.ENV in options.allocate_by else "void"
-    granted = pb.Grants.Grant(env={"NVIDIA_VISIBLE_DEVICES": visible})
-    if Way.CDI in options.allocate_by:
-        granted.cdi.extend(pb.Grants.Cdi(name=f"{options.cdi_kind}={uuid}") for uuid in uuids)
-    if Way.DEVICE_NODES in options.allocate_by:
+    visible = ",".join(uuids) if uuids and AllocateBy.ENV in options.allocate_by else "void"
+    response = pb.ContainerAllocateResponse(envs={"NVIDIA_VISIBLE_DEVICES": visible})
+    if AllocateBy.CDI in options.allocate_by:
+        response.cdi_devices.extend(pb.CDIDevice(name=f"{options.cdi_kind}={uuid}") for uuid in uuids)
+    if AllocateBy.DEVICE_NODES in options.allocate_by:
         try:
-            folder, names = await _nodes(host.within(PATIENCE), offers)
+            folder, names = await _find_device_nodes(host.within(TIMEOUT), offers)
         except Hung:
-            raise BadInput(f"cannot look for NVIDIA's device nodes: no answer within {PATIENCE:g}s") from None
+            raise BadInput(f"cannot look for NVIDIA's device nodes: no answer within {TIMEOUT:g}s") from None
         for name in names:
-            granted.nodes.add(container_path=f"/dev/{name}", host_path=str(folder / name), permissions="rw")
-    return granted
+            response.devices.add(container_path=f"/dev/{name}", host_path=str(folder / name), permissions="rw")
+    return response
 
 
-async def _nodes(host: Host, offers: Sequence[DeviceOffer]) -> tuple[Path, list[str]]:
+async def _find_device_nodes(host: Host, offers: Sequence[DeviceOffer]) -> tuple[Path, list[str]]:
     """The host's folder of device nodes, and the names in it. A driver in a container keeps them under its root."""
     for folder in (host.root / "dev", host.driver_root.absolute() / "dev"):
-        if "nvidiactl" in (common := [name for name in _COMMON if await _exists(host, folder / name)]):
+        if "nvidiactl" in (common := [name for name in _COMMON_NODES if await _exists(host, folder / name)]):
             break
     else:
         raise BadInput("there is no dev/nvidiactl under agent.root or agent.driver_root")

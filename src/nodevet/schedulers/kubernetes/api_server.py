@@ -1,4 +1,4 @@
-"""The calls that we make to the API server, each with a deadline and one kind of error."""
+"""Our calls to the API server. Each has a deadline, and raises `KubernetesError`."""
 
 import asyncio
 import contextlib
@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import httpx2
 import msgspec
-from lightkube import ConfigError, KubeConfig, SingleConfig
+from lightkube import ConfigError, KubeConfig
 from lightkube.config import client_adapter
 
 from nodevet import __version__
-from nodevet.model import one_line
 from nodevet.runtime.threads import in_thread
-from nodevet.schedulers.kubernetes.objects import KubeNode, Pod, Pods
+from nodevet.schedulers.kubernetes.errors import KubernetesError
+from nodevet.schedulers.kubernetes.objects import KubeNode, Pod, PodList
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
 NOT_FOUND, CONFLICT, TOO_MANY = 404, 409, 429
@@ -23,14 +23,7 @@ WATCH_FOR = 300  # seconds, and up to as many again
 T = TypeVar("T")
 
 
-class ApiServerError(Exception):
-    def __init__(self, message: str, status: int = 0, retry_after: float = 0) -> None:
-        super().__init__(one_line(message))
-        self.status = status
-        self.retry_after = retry_after
-
-
-class _Change(msgspec.Struct):
+class _WatchEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
@@ -39,8 +32,11 @@ class _ApiStatus(msgspec.Struct):
     message: str = ""
 
 
-class Cluster:
-    """lightkube finds the credentials. Its typed objects would drop fields that it doesn't know from others' taints."""
+class ApiServer:
+    """A client of the API server, for one Node and its pods.
+
+    lightkube only finds the credentials. Its typed objects would drop fields that it doesn't know from others' taints.
+    """
 
     def __init__(self, node: str, options: KubernetesOptions) -> None:
         self.name = node.lower()  # as the kubelet registers a host name
@@ -50,21 +46,21 @@ class Cluster:
     async def node(self) -> KubeNode:
         try:
             return await self._call("GET", f"nodes/{self.name}", KubeNode)
-        except ApiServerError as trouble:
-            if trouble.status == NOT_FOUND:
-                raise ApiServerError(f"Kubernetes has no Node named {self.name}; set agent.node to its name") from None
+        except KubernetesError as error:
+            if error.status == NOT_FOUND:
+                raise KubernetesError(f"Kubernetes has no Node named {self.name}; set agent.node to its name") from None
             raise
 
     async def watch(self) -> AsyncIterator[KubeNode]:
-        """The Node now, and after each change, for some minutes."""
+        """Yields the Node now, and after each change, for some minutes."""
         seconds = random.randint(WATCH_FOR, 2 * WATCH_FOR)
         query = {"watch": "1", "fieldSelector": f"metadata.name={self.name}", "timeoutSeconds": str(seconds)}
-        client, patience = await self._connect(), httpx2.Timeout(self._options.timeout, read=seconds + 30)
-        with self._translated():
-            async with client.stream("GET", "api/v1/nodes", params=query, timeout=patience) as response:
-                await self._accept(response)
+        client, timeout = await self._connect(), httpx2.Timeout(self._options.timeout, read=seconds + 30)
+        with self._translating_errors():
+            async with client.stream("GET", "api/v1/nodes", params=query, timeout=timeout) as response:
+                await self._raise_for_status(response)
                 async for line in response.aiter_lines():
-                    change = msgspec.json.decode(line, type=_Change)
+                    change = msgspec.json.decode(line, type=_WatchEvent)
                     if change.type not in ("ADDED", "MODIFIED"):
                         return
                     yield msgspec.json.decode(change.object, type=KubeNode)
@@ -72,13 +68,13 @@ class Cluster:
     async def patch_node(self, patch: dict[str, Any]) -> KubeNode:
         return await self._call("PATCH", f"nodes/{self.name}{'/status' if 'status' in patch else ''}", KubeNode, patch)
 
-    async def record(self, event: dict[str, Any]) -> None:
+    async def create_event(self, event: dict[str, Any]) -> None:
         await self._call("POST", "namespaces/default/events", msgspec.Raw, event)
 
     async def pods(self) -> list[Pod]:
-        """Those on this node that have not finished."""
+        """The pods on this node that have not finished."""
         fields = f"spec.nodeName={self.name},status.phase!=Succeeded,status.phase!=Failed"
-        return (await self._call("GET", "pods", Pods, fieldSelector=fields)).items
+        return (await self._call("GET", "pods", PodList, fieldSelector=fields)).items
 
     async def set_condition(self, pod: Pod, condition: dict[str, str]) -> None:
         patch = {"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [condition]}}
@@ -93,7 +89,7 @@ class Cluster:
         }
         await self._call("POST", "namespaces/{}/pods/{}/eviction".format(*pod.key), msgspec.Raw, eviction)
 
-    async def may(self, verb: str, resource: str) -> bool:
+    async def is_allowed(self, verb: str, resource: str) -> bool:
         kind, _, part = resource.partition("/")
         what = {"verb": verb, "resource": kind, "subresource": part, "namespace": "default" if kind == "events" else ""}
         review = {"spec": {"resourceAttributes": what | ({"name": self.name} if kind == "nodes" else {})}}
@@ -101,47 +97,45 @@ class Cluster:
         return bool(answer["status"]["allowed"])
 
     async def aclose(self) -> None:
-        client, self._client = self._client, None
-        if client:
+        if client := self._client:
+            self._client = None
             await client.aclose()
 
     async def _call(self, method: str, path: str, into: type[T], body: object = None, **query: str) -> T:
         client = await self._connect()
         kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Content-Type": kind}
         url = path if path.startswith("/") else f"/api/v1/{path}"
         content = None if body is None else msgspec.json.encode(body)
-        with self._translated():
+        with self._translating_errors():
             async with asyncio.timeout(self._options.timeout):
-                response = await client.request(
-                    method, url, params=query, content=content, headers={"Content-Type": kind}
-                )
-                await self._accept(response)
+                response = await client.request(method, url, params=query, content=content, headers=headers)
+                await self._raise_for_status(response)
             return msgspec.json.decode(response.content, type=into)
 
-    async def _accept(self, response: httpx2.Response) -> None:
+    async def _raise_for_status(self, response: httpx2.Response) -> None:
         if response.is_success:
             return
-        status, said, wait = response.status_code, await response.aread(), response.headers.get("Retry-After", "")
+        status, body, wait = response.status_code, await response.aread(), response.headers.get("Retry-After", "")
         try:
-            why = msgspec.json.decode(said, type=_ApiStatus).message
+            why = msgspec.json.decode(body, type=_ApiStatus).message
         except msgspec.DecodeError:
-            why = said[:200].decode(errors="replace")
+            why = body[:200].decode(errors="replace")
         if status == 401:  # a kubeconfig's certificate or token may have been renewed
             await self.aclose()
-        raise ApiServerError(
-            f"the API server answered {status}: {why}", status, min(float(wait), 300) if wait.isdecimal() else 0
-        )
+        retry_after = min(float(wait), 300) if wait.isdecimal() else 0
+        raise KubernetesError(f"the API server answered {status}: {why}", status, retry_after)
 
     @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (TimeoutError, httpx2.TimeoutException):
-            raise ApiServerError(f"the API server did not answer within {self._options.timeout}") from None
+            raise KubernetesError(f"the API server did not answer within {self._options.timeout}") from None
         except (httpx2.HTTPError, OSError, ConfigError) as error:
-            raise ApiServerError(f"cannot reach the API server: {error or type(error).__name__}") from None
+            raise KubernetesError(f"cannot reach the API server: {error or type(error).__name__}") from None
         except msgspec.DecodeError as error:
-            raise ApiServerError(f"the API server's answer makes no sense: {error}") from None
+            raise KubernetesError(f"the API server's answer makes no sense: {error}") from None
 
     async def _connect(self) -> httpx2.AsyncClient:
         if not self._client:
@@ -152,19 +146,17 @@ class Cluster:
     def _new_client(self) -> httpx2.AsyncClient:
         file = self._options.kubeconfig or os.environ.get("KUBECONFIG", "").split(os.pathsep)[0]
         if not file and "KUBERNETES_SERVICE_HOST" not in os.environ:
-            raise ApiServerError(
+            raise KubernetesError(
                 "no credentials for Kubernetes: not in a pod, and neither KUBECONFIG nor kubeconfig is set"
             )
         try:
-            found: SingleConfig | None = (
-                KubeConfig.from_file(file) if file else KubeConfig.from_service_account()
-            ).get()
+            found = (KubeConfig.from_file(file) if file else KubeConfig.from_service_account()).get()
             assert found
             client = client_adapter.AsyncClient(found, client_adapter.ConnectionParams(httpx2.Timeout(None)))
         except Exception as error:  # it raises whatever a wrong file leads it into
             where = file or "the pod's service account"
             # A YAML error quotes the line, which may hold a token.
             why = error if isinstance(error, ConfigError | OSError) else f"it is not valid ({type(error).__name__})"
-            raise ApiServerError(f"cannot use {where} as credentials for Kubernetes: {why}") from None
+            raise KubernetesError(f"cannot use {where} as credentials for Kubernetes: {why}") from None
         client.headers["User-Agent"] = f"nodevet/{__version__}"
         return client

@@ -1,0 +1,213 @@
+"""Everything that a scheduler's integration may know of the agent, and what it must offer in return.
+
+To add a scheduler NAME, make the folder `schedulers/NAME/`, and add NAME to `SCHEDULERS` in `cli/wiring.py`.
+The folder's `integration.py` defines `INTEGRATION`, an `Integration`. A `[NAME]` table then turns it on.
+To judge a verdict, use `policy.admit` (may work start?) and `policy.disruptions` (must running work leave?).
+`tests/agent/test_handle.py` has a small, complete example.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
+
+from msgspec import Struct
+
+from nodevet import policy
+from nodevet.api.fleet import Disruption
+from nodevet.checks.gpu.inventory import InventoryGpu, Part
+from nodevet.checks.gpu.options import MigStrategy
+from nodevet.model import AGENT, Decision, Event, Finding, Outcome, Remedy, Subject, Verdict, one_line
+from nodevet.policy import repairs
+from nodevet.policy.record import Attempt
+
+if TYPE_CHECKING:
+    from nodevet.agent.core import Agent
+
+__all__ = ["Attempt", "Disruption", "InventoryGpu", "MigStrategy", "Part"]  # and what is defined here
+MAINTENANCE_LEASE = 3600.0  # seconds
+Options = TypeVar("Options", bound=Struct)
+
+
+class Scheduler(Protocol):
+    """What an integration implements. In observe mode it writes nothing, and is asked about no repair."""
+
+    async def reconcile(self) -> None:
+        """Keeps the scheduler in step with the verdict, until it is cancelled. If it raises, it is started again."""
+
+    async def may_repair(self, attempt: Attempt) -> Decision:
+        """Refuses while the repair would hit jobs, more jobs may still come, or the scheduler can't be read."""
+
+
+@runtime_checkable
+class Rebooter(Protocol):
+    """A `Scheduler` that can reboot the node. With any other, `repair.reboot_command` is used."""
+
+    async def reboot(self, attempt: Attempt) -> None:
+        """Asks for a reboot after which the node stays out of service, or raises `RepairError`."""
+
+
+class RepairError(Exception):
+    """A repair can't go ahead, or has failed. The verdict shows the text."""
+
+
+class RemarkLevel(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    PROBLEM = "problem"
+
+
+class Remark(Struct, frozen=True):
+    """One line of `nodevet doctor`."""
+
+    level: RemarkLevel
+    about: str
+    message: str
+
+
+class NodeSettings(NamedTuple):
+    """The part of the agent's configuration that concerns a scheduler."""
+
+    node: str
+    observing: bool
+    socket: str  # the path of the agent's socket; empty if it listens only on TCP
+    deep_checks: frozenset[str]  # no timer runs these again
+    writes_nfd_file: bool  # Node Feature Discovery publishes the labels
+    repairs: bool
+    reboots: bool
+    has_reboot_command: bool
+
+
+@dataclass(frozen=True)
+class Integration(Generic[Options]):
+    """A scheduler's table of options, how to start it, and what `doctor` says about its set-up."""
+
+    options: type[Options]
+    create: Callable[["AgentHandle", Options], Scheduler]  # called again when a reload changes the options
+    examine: Callable[[NodeSettings, Options], Awaitable[list[Remark]]]
+
+
+class GpuInventory(NamedTuple):
+    """NVIDIA's GPUs, including those that have gone, and how they are to be handed out."""
+
+    gpus: list[InventoryGpu]
+    mig_strategy: MigStrategy
+    driver_missing: bool | None  # None until the check has polled, which is again so after a reload
+
+
+class AgentHandle:
+    """A scheduler's view of the node. A simple one needs only `settings`, `verdicts` and `record_event`."""
+
+    def __init__(self, agent: "Agent", name: str) -> None:
+        self._agent = agent
+        self._ledger = agent.ledger
+        self._name = name
+        self.host = agent.host  # runs the scheduler's commands, and anything else that can hang, in a child
+
+    @property
+    def settings(self) -> NodeSettings:
+        """The current settings. A reload may change them."""
+        return self._agent.settings.for_schedulers
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._ledger.verdict
+
+    def verdicts(self) -> AsyncIterator[Verdict]:
+        """Yields the verdict now, and again when it changes in more than its messages."""
+        return self._ledger.verdicts()
+
+    def next_change(self) -> asyncio.Event:
+        """An event that is set at the next change of the verdict or the history. Take it before reading either."""
+        return self._ledger.next_change()
+
+    def has_fresh_results(self) -> bool:
+        """Whether every quick check has run since the agent started. Until then the verdict is the stored one."""
+        return all(each.finished or each.paused or each.check.deep for each in self._agent.pool.runners.values())
+
+    # Devices
+
+    def labels(self) -> dict[str, str] | None:
+        """The node's labels, as GPU Feature Discovery spells them. None while they are not known yet."""
+        return self._agent.known_labels()
+
+    def gpus(self) -> GpuInventory | None:
+        """The GPUs, or None if no check looks at them."""
+        from nodevet.checks.gpu.check import GpuCheck
+
+        checks = [each.check for each in self._agent.pool.runners.values() if isinstance(each.check, GpuCheck)]
+        if not (check := min(checks, key=lambda check: check.deep, default=None)):
+            return None
+        driver_missing = check.driver_missing() if check.has_polled() else None
+        return GpuInventory(check.inventory(), check.mig_strategy, driver_missing)
+
+    def checks_without_driver(self) -> list[str]:
+        """The checks that don't pass, and whose devices have no driver yet."""
+        runners = self._agent.pool.runners
+        names = [check.name for check in self.verdict.checks if check.outcome not in (Outcome.SKIP, Outcome.PASS)]
+        return [name for name in names if name in runners and runners[name].check.driver_missing()]
+
+    @contextlib.contextmanager
+    def withholding_gpus(self) -> Iterator[None]:
+        """Declares that the scheduler keeps faulty GPUs from new work, so that the rest of the node can go on."""
+        self._agent.withholds_gpus = True
+        try:
+            yield
+        finally:
+            self._agent.withholds_gpus = False
+
+    # Holds and permits
+
+    async def set_maintenance(self, by: str, reason: str | None, lease: float = MAINTENANCE_LEASE) -> None:
+        """Starts or renews maintenance, or with no reason ends it. Somebody else's maintenance is left alone.
+
+        Call it at least twice in each `lease`, or the maintenance lapses.
+        """
+        current, now, span = self.verdict.maintenance, datetime.now(UTC), timedelta(seconds=lease)
+        if current and current.by != by:
+            return
+        if reason and (not current or current.until - now < span / 2):
+            await self._agent.maintain(now + span, by, reason)
+        elif current and not reason:
+            await self._agent.maintain(now, by, "")
+
+    async def permit(self, action: Disruption) -> Decision:
+        """Asks whether running work may be disrupted now. Ask just before each eviction."""
+        return await self._agent.permit(action)
+
+    def reboot_ahead(self) -> bool:
+        """Whether the next repair is `repair.reboot_command`. One GPU's fault leads to it once resets have failed."""
+        options, ledger = self._agent.settings.repair, self._ledger
+        if not options or not options.reboot_command:
+            return False
+        return repairs.reboot_ahead(ledger.record, ledger.verdict, ledger.now(), options.allowed)
+
+    # History and stored state
+
+    async def record_event(self, code: str, message: str) -> None:
+        """Adds an action to the node's history. The code starts with the scheduler's name, as in `slurm-drained`."""
+        await self._ledger.record_event(code, message)
+
+    def events(self, after: int | None = None) -> AsyncIterator[Event]:
+        """Yields the history after the event with this id, or else from now on."""
+        return self._ledger.events(self._ledger.journal.published if after is None else after)
+
+    async def open_fault(self, code: str, message: str) -> None:
+        """Opens a critical fault of the node, whose check is `agent`. It lasts until it is cleared."""
+        finding = Finding(Subject.NODE, Outcome.FAIL, code, one_line(message), Remedy.INVESTIGATE)
+        await self._ledger.apply(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
+
+    async def clear_fault(self, code: str, reason: str) -> None:
+        await self._agent.clear((AGENT, code), self._name, reason)
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What this scheduler remembers, as JSON. It is stored with the next event or fault, or by `save_notes`."""
+        return self._agent.notes(self._name).data
+
+    async def save_notes(self) -> None:
+        await self._ledger.apply(policy.advance)

@@ -1,0 +1,8 @@
+"""What the `[slurm]` table turns on."""
+
+from nodevet.agent.handle import Integration
+from nodevet.schedulers.slurm.diagnosis import examine
+from nodevet.schedulers.slurm.options import SlurmOptions
+from nodevet.schedulers.slurm.reconciler import SlurmReconciler
+
+INTEGRATION = Integration(SlurmOptions, SlurmReconciler, examine)

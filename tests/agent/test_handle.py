@@ -1,0 +1,88 @@
+"""A whole scheduler that knows only `AgentHandle`, in a real agent."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from agents import Switch, nodevet, until
+
+# Its queue is a folder: work starts while `closed` is absent, and `job` is there while a job runs.
+TOY = """
+    from pathlib import Path
+    from msgspec import Struct
+    from nodevet import policy
+    from nodevet.agent.handle import Integration, Remark, RemarkLevel
+    from nodevet.model import Granted, Refused
+
+    class ToyOptions(Struct, frozen=True):
+        queue: Path
+
+    class Toy:
+        def __init__(self, handle, options):
+            self.handle, self.queue = handle, options.queue
+
+        async def reconcile(self):
+            async for verdict in self.handle.verdicts():
+                if (answer := policy.admit(verdict)) or self.handle.settings.observing:
+                    (self.queue / "closed").unlink(missing_ok=True)
+                elif not (self.queue / "closed").exists():
+                    (self.queue / "closed").touch()
+                    await self.handle.record_event("toy-closed", answer.reason)
+
+        async def may_repair(self, attempt):
+            return Refused("a job is running") if (self.queue / "job").exists() else Granted()
+
+    async def examine(settings, options):
+        return [Remark(RemarkLevel.OK, "toy", f"{settings.node} takes work from {options.queue}")]
+
+    INTEGRATION = Integration(ToyOptions, Toy, examine)
+"""
+# In place of a folder in schedulers/, and a name in `wiring.SCHEDULERS`.
+REGISTER = """
+    from nodevet import schedulers
+    from nodevet.cli import wiring
+    schedulers.__path__.append({folder!r})
+    wiring.PARTS["toy"] = wiring.PARTS["slurm"]
+"""
+
+
+@pytest.fixture
+def queue(agent, tmp_path):
+    (tmp_path / "toy").mkdir()
+    (tmp_path / "toy/integration.py").write_text(textwrap.dedent(TOY))
+    (tmp_path / "sitecustomize.py").write_text(textwrap.dedent(REGISTER.format(folder=str(tmp_path))))
+    agent.env["PYTHONPATH"] = str(tmp_path)
+    agent.tables["toy"] = {"queue": agent.folder}
+    return agent.folder
+
+
+def test_it_follows_the_verdict_both_ways_and_doctor_asks_it(agent, queue):
+    probe = agent.switch(every="0.1s")
+    agent.start()
+    until(lambda: not (queue / "closed").exists())
+    probe.fail()
+    until(lambda: "probe: it is broken" in [event.message for event in agent.events("toy-closed")])
+    assert (queue / "closed").exists()
+    probe.mend()
+    until(lambda: not (queue / "closed").exists())
+    assert f"gpu017 takes work from {queue}" in nodevet("doctor", "--config", agent.config, env=agent.env).stdout
+
+
+def test_a_repair_waits_for_its_jobs(agent, queue):
+    reset = Switch(agent.folder, "reset")
+    agent.tables["repair"] = {"reset_command": [reset.script], "every": "0.1s"}
+    agent.switch().finds({"outcome": "fail", "subject": "gpu:0000:3b:00", "remedy": "reset_gpu"})
+    (queue / "job").touch()
+    agent.start()
+    until(lambda: agent.verdict().repair == "waiting: a job is running")
+    assert reset.runs == 0
+    (queue / "job").unlink()
+    until(lambda: reset.runs)
+
+
+def test_importing_the_handle_loads_no_part_of_the_agent():
+    code = "import sys, nodevet.agent.handle; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    heavy = ("nodevet.agent.", "grpclib", "google.protobuf", "sqlite3")
+    assert [name for name in modules if name.startswith(heavy)] == ["nodevet.agent.handle"]
