@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from nodevet.checks.gpu.inventory import InventoryGpu
+from nodevet.agent.handle import InventoryGpu
 from nodevet.schedulers.kubernetes.plugin.offers import Offers
 
 MAX_SETS = 300  # with more, we don't try them all
