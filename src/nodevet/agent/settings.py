@@ -131,9 +131,9 @@ TableReader = Callable[[Table], object]
 
 
 def load(file: Path | None, parts: Mapping[str, TableReader] | None = {}, **overrides: object) -> Settings:
-    """Reads the configuration. `parts` reads the schedulers' tables, and `overrides` are keys of `[agent]`.
+    """Reads the configuration. `overrides` are keys of `[agent]`, and `parts` has a reader for each scheduler.
 
-    A job's guard gives None for `parts`. It ignores those tables, and after a mistake gets the last good settings.
+    A job's guard gives None. It then ignores those tables, and after a mistake gets the last good settings.
     """
     try:
         return read(file, parts, overrides)

@@ -126,7 +126,8 @@ class SlurmReconciler:
         reason = "a maintenance reservation in Slurm" if reserved else None
         await handle.set_maintenance("slurm", reason, max(MAINTENANCE_LEASE, 4 * self._options.every))
         desired = self._last_desired = self._desired()  # it may be newer than the one that woke us
-        inherited = drains.is_marked(node) and (not handle.notes or drains.is_open(handle.verdict, drains.INHERITED))
+        unexplained = not handle.notes or drains.is_open(handle.verdict, drains.INHERITED)
+        inherited = unexplained and drains.is_marked(node)
         step = drains.decide(node, desired.reason, traces.time_of(handle.settings.socket, traces.REFUSED))
         # A stored verdict resumes nothing: since it was stored, a hook may have drained for a new fault.
         if step.changes and not inherited and (desired.reason or handle.has_fresh_results()):
