@@ -10,7 +10,7 @@ UNHEALTHY, PENDING = "nodevet.io/unhealthy", "nodevet.io/pending"
 
 
 def broken(scope):
-    about = dict.fromkeys(("check", "subject", "code", "message"), "x")
+    about = {"check": "gpu", "subject": "gpu:0000:3b:00", "code": "bad", "message": "it is broken"}
     effect = {"severity": Severity.CRITICAL, "remedy": Remedy.NONE, "clears_on": ClearsOn.PASSES}
     fault = Fault(scope=scope, since=datetime.now(UTC), **about, **effect)
     return Verdict(node="n", state=State.UNHEALTHY, faults=(fault,))
