@@ -56,7 +56,7 @@ class Node:
     async def after(self, cursor):
         return self.events[cursor : cursor + 50]
 
-    async def tell(self, code, message):
+    async def record_event(self, code, message):
         self.note("action", code, message)
 
     def note(self, kind, code, message=""):

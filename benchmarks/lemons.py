@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 from pathlib import Path
 
 from harness import CHECKOUT, ENV, Figure
@@ -18,6 +17,7 @@ from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.hub_client import HubClient
 from nodevet.hub import nodes
+from nodevet.hub.records import NodeReport
 from nodevet.model import State, Verdict
 
 SEEDS = range(100, 120)
@@ -68,15 +68,15 @@ def speed(installation, month, database=""):
 
 
 async def enrol(hub, names):
-    def step(turn):
+    def step(tx):
         for name in names:
-            nodes.greet(turn, name, hub.id)
-            nodes.stand(turn, name, Verdict(node=name, state=State.HEALTHY), {}, timedelta())
+            nodes.register_stream(tx, name, hub.id)
+            nodes.apply_report(tx, name, NodeReport(verdict=Verdict(node=name, state=State.HEALTHY)))
 
     await hub.store.load()
-    attending = asyncio.create_task(hub.store.attend())
+    storing = asyncio.create_task(hub.store.run())
     await hub.store.change(step)
-    attending.cancel()
+    storing.cancel()
     hub.store.database.close()
 
 

@@ -17,11 +17,11 @@ from functools import partial
 from pathlib import Path
 
 from nodevet import __version__
-from nodevet.agent.fleet.line import Lost, dial
+from nodevet.agent.fleet.stream import HubLost, open_stream
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import CLIQUE, DRIVER, GPU_COUNT
+from nodevet.api.protobuf import to_message
 from nodevet.api.v1 import agent_pb2, hub_pb2
-from nodevet.api.wire import to_message
 from nodevet.hub import serve, settings
 from nodevet.hub.page import render
 from nodevet.model import CheckResult, Event, Fault, Gpu, Maintenance, Verdict
@@ -94,23 +94,23 @@ class Node:
     async def attend(self, hub, running):
         await asyncio.sleep(dice.uniform(0, HEARTBEAT))
         while not (running.done() or (self.dies and not self.events)):
-            with contextlib.suppress(Lost):
-                async with dial(hub, None, {}, 30) as line, asyncio.TaskGroup() as group:
-                    group.create_task(line.listen(lambda order: None))
-                    await self.report(line)
+            with contextlib.suppress(HubLost):
+                async with open_stream(hub, None, {}, 30) as stream, asyncio.TaskGroup() as group:
+                    group.create_task(stream.receive(lambda order: None))
+                    await self.report(stream)
             await asyncio.sleep(1)
 
-    async def report(self, line):
+    async def report(self, stream):
         hello, told = hub_pb2.Hello(node=self.name, version=__version__, boot_id="simulated"), None
         while True:
             standing, events = None, [to_message(event, agent_pb2.Event) for event in self.events[:100]]
             if hello or told is not self.fault:
                 told, verdict = self.fault, to_message(self.verdict(), agent_pb2.Verdict)
                 standing = hub_pb2.Standing(verdict=verdict, labels=self.labels)
-            await line.ask(hello=hello, standing=standing, events=events, permit_for=self.wants)
+            await stream.request(hello=hello, standing=standing, events=events, permit_for=self.wants)
             hello, self.wants, self.events = None, "", self.events[len(events) :]
             if self.dies:
-                raise Lost("it has lost power")
+                raise HubLost("it has lost power")
             await asyncio.sleep(HEARTBEAT)
 
 

@@ -17,7 +17,7 @@ def sabotage(name):
     critical = {"severity": Severity.CRITICAL}
 
     async def no_permit_needed(*_, **__):
-        return ""
+        return Granted()
 
     match name:
         case "trusting":  # a worn GPU is taken back as soon as it stops complaining

@@ -38,7 +38,7 @@ def reason_of(error: Exception) -> str:
     return str(getattr(error, "strerror", None) or error)
 
 
-class extra:
+class needs_extra:
     """A context for importing an optional part. If a package is missing, it says how to install it.
 
     It is not a `contextmanager`, as the gates import this module and `contextlib` would slow them.

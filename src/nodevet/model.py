@@ -12,6 +12,7 @@ MAX_MESSAGE = 400
 MAX_EVIDENCE = 4096
 OPERATOR = "operator"  # the `check` of a fault that an operator reported
 AGENT = "agent"  # the `check` of a warning about the agent itself
+MIRROR_UNREAD = "mirror-unread"  # the code of the fault that stands until a configured mirror has been read
 DEEP = "deep"
 EVERY_QUICK = ("prolog", "epilog")
 GROUPS = ("host", "storage", "network", "gpu", "logs", *EVERY_QUICK, DEEP)
@@ -358,7 +359,7 @@ class Refused(Struct, frozen=True):
 Decision = Granted | Refused
 
 
-def stamp(time: datetime) -> str:
+def format_utc(time: datetime) -> str:
     """Formats a time in UTC for a message."""
     return f"{time:%Y-%m-%dT%H:%M:%SZ}"
 

@@ -179,7 +179,7 @@ def test_the_prolog_and_the_guards_still_protect_the_node(agent, running):
     done = nodevet("slurm", "prolog", "--config", agent.config, env={**os.environ, "SLURMD_NODENAME": "gpu017"})
     assert done.returncode == 1
     slurm.shows("nodevet: probe: it is broken")
-    assert [*settings.load(agent.config, parts=None).checks] == ["probe"]
+    assert [*settings.load(agent.config, schedulers=None).checks] == ["probe"]
 
 
 def test_the_copy_is_written_again_when_its_folder_is_deleted(site):

@@ -43,7 +43,7 @@ REGISTER = """
     from nodevet import schedulers
     from nodevet.cli import wiring
     schedulers.__path__.append({folder!r})
-    wiring.PARTS["toy"] = wiring.PARTS["slurm"]
+    wiring.TABLE_READERS["toy"] = wiring.TABLE_READERS["slurm"]
 """
 
 
@@ -84,5 +84,5 @@ def test_a_repair_waits_for_its_jobs(agent, queue):
 def test_importing_the_handle_loads_no_part_of_the_agent():
     code = "import sys, nodevet.agent.handle; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    heavy = ("nodevet.agent.", "grpclib", "google.protobuf", "sqlite3")
+    heavy = ("nodevet.agent.", "nodevet.checks", "grpclib", "google.protobuf", "sqlite3")
     assert [name for name in modules if name.startswith(heavy)] == ["nodevet.agent.handle"]

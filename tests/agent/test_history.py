@@ -15,8 +15,8 @@ from agents import until
 from nodevet import policy
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.store import Store, peek
+from nodevet.api.protobuf import to_message
 from nodevet.api.v1 import agent_pb2
-from nodevet.api.wire import to_message
 from nodevet.checks import failed
 from nodevet.checks.notes import Notes
 from nodevet.host import Host
@@ -57,7 +57,7 @@ def with_ledger(folder, use):
         ledger = Ledger(policy.Plan("n", {}), Host(), store)
         await use(ledger)
         await ledger.record_event("later", "it goes on")
-        return [event async for event in ledger.journal.between(0, float("inf"))]
+        return [event async for event in ledger.journal.read_between(0, float("inf"))]
 
     with closing(store := Store(folder, 90 * DAY, 1000)):
         published = asyncio.run(run())

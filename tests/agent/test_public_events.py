@@ -7,7 +7,7 @@ import pytest
 
 from nodevet.api.privacy import public_event
 from nodevet.model import Event, EventType
-from nodevet.schedulers.kubernetes.events import as_event
+from nodevet.schedulers.kubernetes.events import to_kubernetes_event
 
 
 def event(kind, **fields):
@@ -33,4 +33,4 @@ def test_nhc_events_of_0_1_0_are_hidden(check, code, hidden):
 def test_the_note_of_a_pause_stays_out_of_kubernetes():
     message = "left pod a/b running: no permit: root has paused the fleet"
     told = event("action", code="kubernetes-not-evicted", message=f"{message}: ticket 7")
-    assert as_event(told, SimpleNamespace(metadata=SimpleNamespace(name="n", uid="1")))["message"] == message
+    assert to_kubernetes_event(told, SimpleNamespace(metadata=SimpleNamespace(name="n", uid="1")))["message"] == message

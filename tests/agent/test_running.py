@@ -190,7 +190,7 @@ def test_every_key_takes_effect_or_needs_a_restart():
         return SimpleNamespace(**{name: changed(options.__struct_fields__) for name, options in tables.items()})
 
     expected = [f"{name}.{key}" for name, keys in RESTART.items() for key in keys.split()]
-    assert reloading.needing_restart(all_keys("old"), all_keys("new")) == expected
+    assert reloading.keys_needing_restart(all_keys("old"), all_keys("new")) == expected
 
 
 def test_the_agents_other_keys_take_effect(agent):

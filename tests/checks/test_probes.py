@@ -78,9 +78,11 @@ def test_healthy_mounts_answer_while_a_hundred_hang(machine, nfs):
     started = nfs(400, 100)
 
     async def work(host):
-        ask = [mount_kind.examine(host.within(600), f"/dead{n}", (), alive=True) for n in range(100)]
+        ask = [mount_kind.inspect_mount(host.within(600), f"/dead{n}", (), alive=True) for n in range(100)]
         hanging = [*map(asyncio.create_task, ask)]
-        await asyncio.gather(*(mount_kind.examine(host.within(30), f"/good{n}", (), alive=True) for n in range(400)))
+        await asyncio.gather(
+            *(mount_kind.inspect_mount(host.within(30), f"/good{n}", (), alive=True) for n in range(400))
+        )
         assert not any(task.done() for task in hanging)
 
     with_host(machine, work)

@@ -3,7 +3,7 @@ from checks.parts import script
 from machine import run
 
 from nodevet.checks.script import CommandLine
-from nodevet.jobs.user_script import UserScript
+from nodevet.jobs.health_check import HealthCheck
 
 
 @pytest.mark.parametrize(
@@ -20,5 +20,5 @@ from nodevet.jobs.user_script import UserScript
     ids=["127", "126", "abort", "137", "a pass", "a job's error", "0"],
 )
 def test_a_users_script_fails_on_any_end_but_0(tmp_path, body, outcome):
-    last = run(UserScript(command=CommandLine([str(script(tmp_path / "check.sh", body))])))[-1]
+    last = run(HealthCheck(command=CommandLine([str(script(tmp_path / "check.sh", body))])))[-1]
     assert (last.outcome, last.remedy) == (outcome, "investigate" if outcome == "fail" else "none")

@@ -10,7 +10,7 @@ import pytest
 from agents import NODEVET, nodevet
 
 from nodevet.cli.app import SHELLS
-from nodevet.errors import BadInput, extra
+from nodevet.errors import BadInput, needs_extra
 
 TAB = """
 eval "$(nodevet init --completion bash)"
@@ -40,7 +40,7 @@ def test_a_stray_completion_variable_opens_no_gate(tmp_path):
 
 
 def test_the_advice_for_a_missing_extra_names_this_python():
-    with pytest.raises(BadInput, match="no_such_module is missing") as caught, extra("hub", "the hub"):
+    with pytest.raises(BadInput, match="no_such_module is missing") as caught, needs_extra("hub", "the hub"):
         __import__("no_such_module")
     assert shlex.split(str(caught.value).partition("; run ")[2]) == [
         sys.executable,

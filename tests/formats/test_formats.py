@@ -14,8 +14,8 @@ from nodevet.agent import mirror, notices
 from nodevet.agent.store import Store
 from nodevet.hub import serve
 from nodevet.hub.options import HubOptions
-from nodevet.hub.server.access import Keys
-from nodevet.hub.storage import Shelf, tables
+from nodevet.hub.server.access import HubCredentials
+from nodevet.hub.storage import RecordTable, tables
 from nodevet.policy import Plan
 from nodevet.policy.effect import effect_by_check
 
@@ -102,13 +102,13 @@ def test_a_lone_agents_notifications(stored):
     assert kept.told and kept.notices and kept.progress
 
 
-def test_the_hubs_shelves(stored):
+def test_the_hubs_records(stored):
     records = rows(stored / "hub.db", "SELECT shelf, name, data FROM records WHERE data IS NOT NULL")
     hub = serve.Hub(HubOptions(state_dir=stored))
     with contextlib.closing(hub.store.database):
         asyncio.run(hub.store.load())
     for shelf, name, text in records:
-        assert_whole(text, hub.view[Shelf.ALL[shelf]][name])
+        assert_whole(text, hub.view[RecordTable.ALL[shelf]][name])
 
 
 def test_a_hub_carries_on_from_its_database(stored, lite_hub):
@@ -122,7 +122,7 @@ def test_a_hub_carries_on_from_its_database(stored, lite_hub):
 
 def test_the_hubs_tokens(stored):
     for role in ("operator", "reader", "fleet"):
-        visitor = Keys(stored).bearer(f"example-{role}-token")
+        visitor = HubCredentials(stored).check_token(f"example-{role}-token")
         assert (visitor.name, visitor.role) == (role, role)
 
 
@@ -130,7 +130,7 @@ def test_the_latest_files_have_something_of_everything(tmp_path):
     latest = max(RELEASES, key=lambda folder: [*map(int, folder.name.split("."))])
     stored, advice = shutil.copytree(latest, tmp_path / "stored"), "extend write.py, and run it for this release"
     shelves = rows(stored / "hub.db", "SELECT shelf FROM records WHERE data IS NOT NULL")
-    assert {shelf for (shelf,) in shelves} == set(Shelf.ALL), advice
+    assert {shelf for (shelf,) in shelves} == set(RecordTable.ALL), advice
     assert [name for name in tables.metadata.tables if not rows(stored / "hub.db", f"SELECT * FROM {name}")] == []
     record = json.loads(rows(stored / "state.db", "SELECT json FROM state")[0][0])["record"]
     assert [key for key, value in record.items() if not value and key != "pending"] == [], advice

@@ -21,7 +21,7 @@ from receivers import DIRECT, QUICK, Receiver
 
 from nodevet import __version__
 from nodevet.api.leases import HostReport, LeaseRequest, Leases
-from nodevet.hub import serve, upkeep
+from nodevet.hub import housekeeping, serve
 from nodevet.hub.credentials import Authority
 from nodevet.hub.options import HubOptions
 from nodevet.hub.records import HUBS
@@ -92,10 +92,10 @@ def hubs_files(hub, web):
 async def _what_takes_minutes_or_postgresql(state_dir):
     hub = serve.Hub(HubOptions(state_dir=state_dir))
     await hub.store.load()
-    attending = asyncio.create_task(hub.store.attend())
-    await hub.store.change(upkeep._sample)
-    await hub.store.change(lambda turn: turn[HUBS].update({hub.id: turn.now}))
-    attending.cancel()
+    storing = asyncio.create_task(hub.store.run())
+    await hub.store.change(housekeeping._sample)
+    await hub.store.change(lambda tx: tx[HUBS].update({hub.id: tx.now}))
+    storing.cancel()
     hub.store.database.close()
 
 

@@ -21,6 +21,7 @@ def test_every_kind_of_id_leads_to_its_gpu(rig, nvml):
     cases = {
         "uuids": (GPU, ids[:2], [0, 1]),
         "index": (GPU, ["2"], [2]),
+        "amd": ("amd.com/gpu", [nvml.gpus[7]["address"] + ".0"], [7]),
         "replicas": (f"{GPU}.shared", [f"{ids[3]}::1", "4::0"], [3, 4]),
         "mig": ("nvidia.com/mig-1g.10gb", ["MIG-a1"], [6]),
         "mig-index": (GPU, ["6:0"], [6]),

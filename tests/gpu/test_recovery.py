@@ -281,3 +281,12 @@ def test_a_silence_of_one_check_does_not_hide_the_xid_of_the_other(node):
     node.agent.becomes("degraded")
     node.nvml.xid(3, 79)
     assert [fault.check for fault in node.agent.becomes("unhealthy").faults] == ["gpu"]
+
+
+def test_a_mig_device_is_refused_only_for_its_own_gpu(agent, nvml, machine):
+    for number in (3, 4):
+        nvml.set(number, mig=1, slices=[{"uuid": f"MIG-{number}", "attributes": (16, 1, 1, 0, 1, 0, 1, 1, 9984)}])
+    Node(agent, nvml, machine)
+    agent.start().client.report("it is broken", subject=THIRD)
+    names = "MIG-4", "nvidia.com/gpu=MIG-4", "MIG-3", "MIG-unknown"
+    assert [agent.cli("gate", "--gpus", name).returncode for name in names] == [0, 0, 1, 1]

@@ -113,7 +113,7 @@ def test_only_an_operator_may_speak_of_another_users_job():
         ledger = Ledger(Plan("n", {}), Host())
         for caller in (Caller("uid 7"), Caller("guest uid 0"), Caller("uid 0", operator=True)):
             await Jobs(ledger).record(caller, "1", 1, uid=9)
-        return [event.user async for event in ledger.journal.between(0, float("inf")) if event.job]
+        return [event.user async for event in ledger.journal.read_between(0, float("inf")) if event.job]
 
     assert asyncio.run(main()) == ["uid 7", "uid 0", "uid 9"]
 
@@ -125,7 +125,7 @@ def test_a_job_that_its_guard_has_told_of_is_not_counted_again_by_the_epilog():
         await jobs.record(Caller("uid 8"), "2", 0)  # not this user's job
         for job, status in (("1", 75), ("2", 3), ("1", 4)):  # the last is job 1's next run
             await jobs.record(epilog, job, status, uid=7)
-        return [(event.job, event.status) async for event in ledger.journal.between(0, float("inf")) if event.job]
+        return [(event.job, event.status) async for event in ledger.journal.read_between(0, float("inf")) if event.job]
 
     assert asyncio.run(main()) == [("1", 1), ("2", 0), ("2", 3), ("1", 4)]
 

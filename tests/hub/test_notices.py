@@ -15,7 +15,7 @@ from nodevet.model import Maintenance, State, Verdict
 from nodevet.notify.notice import Kind, TopicDetails
 from nodevet.notify.options import NotifyOptions, Urls
 from nodevet.notify.outbox import Outbox
-from nodevet.notify.sending import Mailing
+from nodevet.notify.sending import NotifySetup
 from nodevet.notify.topics import OpenTopics, compare
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
@@ -130,10 +130,10 @@ def test_one_of_two_hubs_sends_and_the_other_takes_over(new_receiver, new_hub):
 
 def test_what_waits_is_bounded_and_tries_grow_rarer():
     options = NotifyOptions(webhook=Urls(("http://localhost/",)), retry_for=Duration(3600))
-    box, mailing = Outbox({}, {}, {}), Mailing(options, options.targets())
+    box, setup = Outbox({}, {}, {}), NotifySetup(options, options.targets())
     for minute in range(150):
         (found := OpenTopics()).add("gpu1", TopicDetails(kind=Kind.FAULT, cause=f"code-{minute}", message=""))
-        box.post(found, "hub", mailing, now := NOON + timedelta(minutes=minute))
+        box.post(found, "hub", setup, now := NOON + timedelta(minutes=minute))
     assert len(box.notices) == 100
     pauses = []
     for _ in range(8):

@@ -17,7 +17,6 @@ NAMES = {name: f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "NVIDIA", "
         ({"NVIDIA": "none"}, []),
         *(({"NVIDIA": unsaid}, None) for unsaid in ("all", "ALL", "void", "")),
         ({"NVIDIA": "all", "CUDA": "2"}, ["2"]),
-        ({"NVIDIA": "void", "NODEVET_GPUS": "GPU-a"}, ["GPU-a"]),
         ({"NVIDIA": "GPU-b", "CUDA": "0"}, ["GPU-b"]),  # the container's first, and not the node's
         ({"NVIDIA": "GPU-b,GPU-a", "CUDA": "0"}, ["GPU-b", "GPU-a"]),  # either may be its first
         ({"NVIDIA": "GPU-b,GPU-a", "CUDA": "GPU-a"}, ["GPU-a"]),
@@ -31,9 +30,16 @@ NAMES = {name: f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "NVIDIA", "
 )
 def test_the_environment_names_them(variables, gpus):
     environment = {NAMES.get(name, name): value for name, value in variables.items()}
-    assert JobGpus.from_environment(environment).visible == gpus
+    assert JobGpus.from_environment(environment, []).visible == gpus
 
 
 def test_slurms_numbers_are_for_an_agent_that_sees_the_whole_node():
-    gpus = JobGpus.from_environment({"CUDA_VISIBLE_DEVICES": "0", "SLURM_JOB_GPUS": "4,5", "SLURM_STEP_GPUS": "5"})
+    environment = {"CUDA_VISIBLE_DEVICES": "0", "SLURM_JOB_GPUS": "4,5", "SLURM_STEP_GPUS": "5"}
+    gpus = JobGpus.from_environment(environment, [])
     assert (gpus.as_seen(confined=True), gpus.as_seen(confined=False)) == (["0"], ["5"])
+
+
+def test_a_container_with_no_variable_has_the_gpus_of_its_device_nodes():
+    devices = ["null", "nvidia3", "nvidia-uvm", "nvidiactl"]
+    assert JobGpus.from_environment({"NVIDIA_VISIBLE_DEVICES": "void"}, devices).visible == ["nvidia3"]
+    assert JobGpus.from_environment({}, devices).visible is None

@@ -19,7 +19,7 @@ def test_what_a_user_reports_is_rationed_and_never_takes_the_node_out():
         jobs = Jobs(ledger)
         for user in ["uid 1"] * (3 * BURST) + ["uid 2"]:
             await jobs.record(Caller(user), "x\x1b[2J\n", 1, Culprit.NODE)
-        return ledger.verdict, [event async for event in ledger.journal.between(0, float("inf")) if event.job]
+        return ledger.verdict, [event async for event in ledger.journal.read_between(0, float("inf")) if event.job]
 
     verdict, events = asyncio.run(main())
     assert verdict.state == "healthy"
@@ -32,6 +32,6 @@ def test_blame_is_paced_for_other_users(agent):
     agent.start()
     with connections(agent) as connect:
         began = time.monotonic()
-        for _ in range(core.BURST + 4):
+        for _ in range(core.FRESH_RUN_BURST + 4):
             assert connect(b"NODEVET/1 blame since=0\n").recv(999).startswith(b"0 ")
     assert time.monotonic() - began >= 2  # a slow machine can only add to it

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from agents import until
 
-from nodevet.host import proc_child
+from nodevet.host import ps_probes
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_a_parent_of_the_same_owner_is_killed_too(nhc, machine):
         machine.path(f"/proc/{name}").symlink_to(f"/proc/{name}")
 
     def lives(pid):
-        return bool(proc_child.stat("/proc", pid))
+        return bool(ps_probes.stat("/proc", pid))
 
     try:
         until(lambda: machine.path(f"/proc/{child}/cmdline").read_bytes().startswith(b"sleep"), "the child")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nodevet.host import proc_child
+from nodevet.host import ps_probes
 
 UID = os.geteuid() or 4242
 USERS = {"MAX_SYS_UID": "0", "NHC_AUTH_USERS": "root"}
@@ -22,7 +22,7 @@ def add(machine):
 
     def process(pid, title, *, name="x", parent=0, seconds=0, mb=1, state="S", kernel=False):
         ticks, pages = os.sysconf("SC_CLK_TCK"), (mb << 20) // os.sysconf("SC_PAGE_SIZE")
-        fields = f"{parent} 0 0 0 0 {kernel * proc_child.KERNEL_THREAD} 0 0 0 0 {seconds * ticks} 0 0 0 20 0 1 0"
+        fields = f"{parent} 0 0 0 0 {kernel * 0x200000} 0 0 0 0 {seconds * ticks} 0 0 0 20 0 1 0"
         machine.write(f"/proc/{pid}/stat", f"{pid} ({name}) {state} {fields} {86300 * ticks} 0 0")
         machine.write(f"/proc/{pid}/statm", f"{2 * pages} {pages} 0")
         machine.write(f"/proc/{pid}/cmdline", title.replace(" ", "\0"))
@@ -148,12 +148,12 @@ def test_renicing_and_killing(nhc, orphan):
     assert said(nhc("check_ps_mem -A -r 19 1k", acts=True))[0].endswith("; reniced to 19")
     assert os.getpriority(os.PRIO_PROCESS, orphan) == 19
     assert not said(nhc("check_ps_service -V -k sleep", acts=True))
-    assert not proc_child.stat("/proc", orphan)
+    assert not ps_probes.stat("/proc", orphan)
 
 
 def test_a_later_holder_of_an_id_is_spared(orphan):
-    assert proc_child.act("/proc", orphan, time.clock_gettime(time.CLOCK_BOOTTIME) - 60, None) == "it has ended"
-    assert proc_child.stat("/proc", orphan)
+    assert ps_probes.act("/proc", orphan, time.clock_gettime(time.CLOCK_BOOTTIME) - 60, None) == "it has ended"
+    assert ps_probes.stat("/proc", orphan)
 
 
 def test_our_children_and_other_namespaces_are_spared(nhc, add, machine):
@@ -193,10 +193,10 @@ def test_lineage(nhc, add):
 
 
 def test_a_file_that_stays_open_gives_the_title_of_now(monkeypatch):
-    monkeypatch.setattr(proc_child, "_kept", kept := {})
+    monkeypatch.setattr(ps_probes, "_kept", kept := {})
 
     def title(pid):
-        return proc_child._command_line("/proc", pid, 10)
+        return ps_probes._command_line("/proc", pid, 10)
 
     script = "echo; read _; exec sh -c 'echo; read _' second"
     with subprocess.Popen(["sh", "-c", script, "first"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
@@ -209,7 +209,7 @@ def test_a_file_that_stays_open_gives_the_title_of_now(monkeypatch):
         assert kept == {child.pid: file}
     # As if its id had gone to another process.
     kept[os.getpid()] = kept.pop(child.pid)
-    assert title(os.getpid()) == Path("/proc/self/cmdline").read_bytes()[: proc_child.MAX_TITLE]
+    assert title(os.getpid()) == Path("/proc/self/cmdline").read_bytes()[: ps_probes.MAX_TITLE]
     kept[1 << 30] = kept.pop(os.getpid())
-    proc_child.listing("/proc")
+    ps_probes.listing("/proc")
     assert not kept

@@ -16,7 +16,7 @@ from nodevet.checks import Check
 from nodevet.checks.defaults import DEFAULTS
 from nodevet.checks.registry import kind_named
 from nodevet.config import Table, decode, suggest
-from nodevet.config.document import normal
+from nodevet.config.document import normalize_key
 from nodevet.errors import BadInput
 from nodevet.model import AGENT, GROUPS, OPERATOR, Remedy
 
@@ -127,15 +127,15 @@ def _drop_foreign_keys(table: Table, kind: str) -> None:
     with contextlib.suppress(BadInput):  # `_build_check` names an unknown kind
         earlier = kind_named(_kind(table) or DEFAULTS.get(table.name.partition(".")[2], {}).get("kind") or kind)
         foreign = {*earlier.__struct_fields__} - {*kind_named(kind).__struct_fields__}
-        table.values = {key: value for key, value in table.values.items() if normal(key) not in foreign}
+        table.values = {key: value for key, value in table.values.items() if normalize_key(key) not in foreign}
 
 
 def _option_names(table: Table) -> list[str]:
-    return [normal(key) for key in table.strangers(["hosts"])]
+    return [normalize_key(key) for key in table.unknown_keys(["hosts"])]
 
 
 def _kind(table: Table) -> str:
-    return normal(str(table.values[key])) if (key := table.find("kind")) else ""
+    return normalize_key(str(table.values[key])) if (key := table.find("kind")) else ""
 
 
 def _build_check(name: str, table: Table) -> Check:
@@ -168,7 +168,7 @@ def _build_check(name: str, table: Table) -> Check:
 
 def _fill_in(table: Table, defaults: dict[str, object]) -> Table:
     """Adds those of the defaults that the table lacks."""
-    table.merge({key: value for key, value in defaults.items() if table.find(normal(key)) is None}, None)
+    table.merge({key: value for key, value in defaults.items() if table.find(normalize_key(key)) is None}, None)
     return table
 
 

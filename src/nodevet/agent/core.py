@@ -23,7 +23,7 @@ from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
 
 RECHECK_EVERY = 5.0  # seconds between runs of a check that keeps the node pending, and between tries of a full disk
-BURST = 20  # fresh runs that users may ask for before they are paced
+FRESH_RUN_BURST = 20  # fresh runs that users may ask for before they are paced
 
 
 class Permits(Protocol):
@@ -46,7 +46,7 @@ class Agent:
         self.permits: Permits | None = None
         self._gpu_faults: set[str] = set()
         self._in_maintenance = False
-        self._fresh_run_limit = TokenBucket(BURST, 1)
+        self._fresh_run_limit = TokenBucket(FRESH_RUN_BURST, 1)
         self._releasing: asyncio.Future[list[None]] | None = None
 
     async def prepare(self) -> None:
@@ -78,15 +78,15 @@ class Agent:
             await ledger.apply(policy.advance)
             if loop.time() >= recheck_at:
                 recheck_at = loop.time() + RECHECK_EVERY
-                self.pool.nudge(ledger.verdict.waiting_for)
+                self.pool.start_idle(ledger.verdict.waiting_for)
 
     def _start_due_checks(self) -> None:
         record, runners = self.ledger.record, self.pool.runners
         idle = not record.maintenance and not any(runner.check.devices_in_use() for runner in runners.values())
-        self.pool.nudge(
+        self.pool.start_idle(
             name for name in policy.checks_due(record, self.ledger.plan) if idle or not runners[name].check.deep
         )
-        self.pool.nudge(name for name in self.ledger.verdict.waiting_for if name not in record.results)
+        self.pool.start_idle(name for name in self.ledger.verdict.waiting_for if name not in record.results)
         # A run right now sees the driver's recovery action before a quick reset undoes it, and releases the GPUs.
         gpu_faults = {name for name, tracked in record.faults.items() if Subject.is_gpu(tracked.subject)}
         wanted = policy.reset_wanted(record, self.ledger.plan)
@@ -163,6 +163,7 @@ class Agent:
         chosen = self.pool.select(names, groups)
         deadline = None if within is None else asyncio.get_running_loop().time() + within
         await self.pace(caller)
+        self.ledger.verify_store = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
                 await self.pool.run(name for name in chosen if name in self.pool.runners)

@@ -69,7 +69,7 @@ def _examine_folder(key: str, folder: Path) -> Iterator[Remark]:
 
 async def _examine_state_dir(folder: Path, host: Host) -> list[Remark]:
     try:
-        mount = await mounts.holding(host, os.path.realpath(folder))
+        mount = await mounts.find_mount(host, os.path.realpath(folder))
     except Unreadable:
         return []
     if mount and mount.network:
@@ -87,8 +87,7 @@ async def _examine_check(name: str, check: Check, host: Host) -> list[Remark]:
     if problem:
         remarks.append(Remark(RemarkLevel.PROBLEM, about, problem))
     longest = Duration(check.fail_after * (check.timeout + RETRY) - RETRY)
-    inherited = check.kind == "nhc" and float(check.timeout) == 30  # NHC's own limit, which few lines come near
-    if longest > DEADLINE and not check.deep and not inherited:
+    if longest > DEADLINE and not check.deep and not check.has_generous_timeout:
         advice = f"its tries can take {longest}, but NVRx is answered after {DEADLINE:g}s; shorten it, or make it deep"
         remarks.append(Remark(RemarkLevel.WARNING, about, advice))
     if check.kind == "mount" and str(getattr(check, "path", "")).startswith(("/run/user/", "/run/media/", "/media/")):

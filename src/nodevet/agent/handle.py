@@ -19,16 +19,15 @@ from msgspec import Struct
 
 from nodevet import policy
 from nodevet.api.fleet import Disruption
-from nodevet.checks.gpu.inventory import InventoryGpu, Part
-from nodevet.checks.gpu.options import MigStrategy
+from nodevet.host.gpu_inventory import InventoryGpu, MigDevice, MigStrategy
 from nodevet.model import AGENT, Decision, Event, Finding, Outcome, Remedy, Subject, Verdict, one_line
 from nodevet.policy import repairs
-from nodevet.policy.record import Attempt
+from nodevet.policy.record import RepairAttempt
 
 if TYPE_CHECKING:
     from nodevet.agent.core import Agent
 
-__all__ = ["Attempt", "Disruption", "InventoryGpu", "MigStrategy", "Part"]  # and what is defined here
+__all__ = ["Disruption", "InventoryGpu", "MigDevice", "MigStrategy", "RepairAttempt"]  # and what is defined here
 MAINTENANCE_LEASE = 3600.0  # seconds
 Options = TypeVar("Options", bound=Struct)
 
@@ -39,7 +38,7 @@ class Scheduler(Protocol):
     async def reconcile(self) -> None:
         """Keeps the scheduler in step with the verdict, until it is cancelled. If it raises, it is started again."""
 
-    async def may_repair(self, attempt: Attempt) -> Decision:
+    async def may_repair(self, attempt: RepairAttempt) -> Decision:
         """Refuses while the repair would hit jobs, more jobs may still come, or the scheduler can't be read."""
 
 
@@ -47,7 +46,7 @@ class Scheduler(Protocol):
 class Rebooter(Protocol):
     """A `Scheduler` that can reboot the node. With any other, `repair.reboot_command` is used."""
 
-    async def reboot(self, attempt: Attempt) -> None:
+    async def reboot(self, attempt: RepairAttempt) -> None:
         """Asks for a reboot after which the node stays out of service, or raises `RepairError`."""
 
 

@@ -45,7 +45,7 @@ class Jobs:
         try:
             with contextlib.suppress(StoreError):
                 span = since.timestamp(), until.timestamp() if until else float("inf")
-                async for event in self._ledger.journal.between(*span):
+                async for event in self._ledger.journal.read_between(*span):
                     if event.type is EventType.JOB_ERROR:
                         return event.message
             return ""

@@ -40,7 +40,7 @@ class Journal:
     def unsaved(self) -> list[Event]:
         return [event for event in self._recent if event.id > self.saved] if self.last_id > self.saved else []
 
-    async def after(self, cursor: int) -> list[Event]:
+    async def read_after(self, cursor: int) -> list[Event]:
         """The next events. If some are gone, a `gap` event stands in their place."""
         if cursor == self.published:
             return []
@@ -53,7 +53,7 @@ class Journal:
             return [Event(id=first - 1, time=datetime.now(UTC), type=EventType.GAP, message=message), *events]
         return events
 
-    async def between(self, since: float, until: float) -> AsyncIterator[Event]:
+    async def read_between(self, since: float, until: float) -> AsyncIterator[Event]:
         cursor = 0
         while events := await self._read_page(cursor, since, until):
             cursor = events[-1].id

@@ -2,9 +2,10 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import json
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 
 from nodevet import policy
 from nodevet.agent.journal import Journal
-from nodevet.agent.nhc_migration import with_todays_nhc_names
+from nodevet.agent.kind_migration import migrate_by_kind
 from nodevet.agent.snapshot import Snapshot
 from nodevet.agent.store import Store, in_store_thread
 from nodevet.api.last_verdict import LastVerdictWriter
@@ -25,8 +26,10 @@ from nodevet.host import Host, boot
 from nodevet.model import AGENT, ClearsOn, Event, EventType, Fault, Remedy, Scope, Severity, Subject, Verdict, one_line
 from nodevet.policy import Now, Plan, Record, RecordChange
 from nodevet.runtime.threads import POOL
+from nodevet.runtime.waiting import set_or_after
 
 STALL = 2.0  # seconds that a verdict waits for a slow disk
+BATCH_FOR = 0.02  # seconds that a change with no event waits for the checks that are still running
 LOOK_EVERY = 15.0  # seconds after which an agent with nothing to do looks whether its store is still there
 _NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
 Step = Callable[[Record, Plan, Now], RecordChange]
@@ -48,7 +51,7 @@ class Ledger:
     def __init__(self, plan: Plan, host: Host, store: Store | None = None, start: Snapshot | None = None) -> None:
         snapshot, last_id = store.load() if store else (start or Snapshot(), 0)
         self.plan = plan
-        self.record = with_todays_nhc_names(snapshot.record, plan.checks)
+        self.record = migrate_by_kind(snapshot.record, plan.checks)
         self.notes: dict[str, Notes] = snapshot.notes
         self.journal = Journal(store, last_id)
         self.trouble: Fault | None = None  # why the store is behind
@@ -62,9 +65,11 @@ class Ledger:
         self._saved = b""
         self._write: _Write | None = None
         self._behind = False  # the trouble is more than a warning of a full disk
-        self._look: asyncio.TimerHandle | None = None
         self._flushing = asyncio.Lock()
         self._next_flush: asyncio.Task[None] | None = None  # shared by all changes that are made before it begins
+        self.verify_store = False  # the next flush looks at the store's file, even with nothing to write
+        self._running_checks = 0
+        self._flush_now = asyncio.Event()  # ends the wait for those
         self._changed = asyncio.Event()
         self._booted = ("", 0.0)  # a boot id, and the clock at that boot
         if store:
@@ -72,16 +77,28 @@ class Ledger:
             POOL.reserve()  # while threads can still be started
 
     def now(self) -> Now:
-        boot_id, time, clock = boot.boot_id(self._host), datetime.now(UTC), self._host.clock()
-        began = clock - boot.uptime(self._host)
-        self._booted = boot_id, min(began, self._booted[1]) if boot_id == self._booted[0] else began
-        return Now(time, clock, boot_id, clock - self._booted[1])
+        time, clock = datetime.now(UTC), self._host.clock()
+        if not (self._next_flush and self._booted[0]):  # the boot is read once for changes that are stored together
+            boot_id, began = boot.boot_id(self._host), clock - boot.uptime(self._host)
+            self._booted = boot_id, min(began, self._booted[1]) if boot_id == self._booted[0] else began
+        return Now(time, clock, self._booted[0], clock - self._booted[1])
 
     async def apply(self, step: Step) -> list[Event]:
         """Returns once the change is stored and published. Its caller's cancellation doesn't stop that."""
         events = self._take(step)
         await asyncio.shield(self._flush_soon())
         return events
+
+    @contextlib.contextmanager
+    def running_check(self) -> Iterator[None]:
+        """Announces a result, so that those of one round are stored and published together."""
+        self._running_checks += 1
+        try:
+            yield
+        finally:
+            self._running_checks -= 1
+            if not self._running_checks:
+                self._flush_now.set()
 
     async def record_event(self, code: str, message: str) -> None:
         """Puts an action of the agent into the history."""
@@ -119,7 +136,7 @@ class Ledger:
     async def events(self, after: int) -> AsyncIterator[Event]:
         while True:
             changed = self._changed
-            while events := await self.journal.after(after):
+            while events := await self.journal.read_after(after):
                 for event in events:
                     yield event
                 after = events[-1].id
@@ -135,7 +152,13 @@ class Ledger:
             level = logging.WARNING if event.type is EventType.OPENED else logging.INFO
             about = " ".join(filter(None, (event.type, event.check, event.subject, event.code)))
             log.log(level, "%s", one_line(f"{about}: {event.message}", 2000))
+        if events:
+            self._flush_now.set()
         return self.journal.add(events)
+
+    def _store_changed(self) -> None:
+        self.verify_store = True
+        self._flush_soon()
 
     def _flush_soon(self) -> asyncio.Task[None]:
         if not self._next_flush or self._next_flush.done():
@@ -144,6 +167,9 @@ class Ledger:
 
     async def _flush(self) -> None:
         async with self._flushing:
+            if self._running_checks and self.journal.last_id == self.journal.published:
+                self._flush_now.clear()
+                await set_or_after(self._flush_now, BATCH_FOR)
             self._next_flush = None
             for _ in range(2):  # a write that finds the store lost is made again, with the report of that
                 self._report_losses()
@@ -153,9 +179,8 @@ class Ledger:
                 if not write or self._end_write(write):
                     break
             if self._store:
-                if self._look:
-                    self._look.cancel()
-                self._look = asyncio.get_running_loop().call_later(LOOK_EVERY, self._flush_soon)
+                loop = asyncio.get_running_loop()
+                self._store.watch(LOOK_EVERY, partial(loop.call_soon_threadsafe, self._store_changed))
             verdict = policy.verdict(record, plan, [*filter(None, [self.trouble]), *self._warnings.values()])
             verdict = replace(verdict, **self._remarks)
             await self._leave_verdict(verdict)
@@ -178,6 +203,7 @@ class Ledger:
         """Makes a last try to store what is only in memory. It blocks, for a limited time."""
         if not self._write or concurrent.futures.wait([self._write.problem], STALL).not_done:
             return
+        self.verify_store = True
         for _ in range(2):
             self._report_losses()
             if write := self._begin_write():
@@ -194,12 +220,15 @@ class Ledger:
             self._saved, self.journal.saved = b"", 0  # all that is still in memory goes into the new store
 
     def _begin_write(self) -> _Write | None:
-        """Starts to store the record and the new events, unless there is no store or the last write is stuck."""
+        """Starts to store the record and the new events, unless there is no need or the last write is stuck."""
         if not self._store or (self._write and not self._write.problem.done()):
             return None
         snapshot, left_out = _encode(self.record, self.notes)
         events = self.journal.unsaved()
         changed = bool(snapshot != self._saved or events or self.trouble)
+        if not (changed or left_out or self.verify_store) and self._store.watched:
+            return None
+        self.verify_store = False
         problem = in_store_thread(partial(_save, self._store, snapshot, events, changed))
         self._write = _Write(snapshot, self.journal.last_id, left_out, problem)
         return self._write

@@ -11,15 +11,15 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet import policy
+from nodevet.agent.kind_migration import migrate_by_kind
 from nodevet.agent.ledger import Ledger
-from nodevet.agent.nhc_migration import with_todays_nhc_names
 from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.agent.snapshot import decode_snapshot
 from nodevet.checks import failed
 from nodevet.checks.notes import Notes
 from nodevet.errors import StoreError, reason_of
 from nodevet.host import Host, Unreadable, mounts
-from nodevet.model import AGENT, ClearsOn, Severity, Subject
+from nodevet.model import AGENT, MIRROR_UNREAD, ClearsOn, Severity, Subject
 from nodevet.policy import Record, repairs
 from nodevet.policy.effect import effects
 from nodevet.policy.recovery import ENDS_WITHOUT_REPAIR
@@ -28,7 +28,6 @@ from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
 
 SCHEMA = 2
-UNREAD = "mirror-unread"
 TIMEOUT = 5.0
 T = TypeVar("T")
 
@@ -64,7 +63,7 @@ class Mirror:
 
     @property
     def _unread(self) -> bool:
-        return any(tracked.matches((AGENT, UNREAD)) for tracked in self._ledger.record.faults.values())
+        return any(tracked.matches((AGENT, MIRROR_UNREAD)) for tracked in self._ledger.record.faults.values())
 
     async def restore(self) -> None:
         """Reads the mirror into an empty store.
@@ -80,15 +79,17 @@ class Mirror:
         except (OSError, ValueError) as error:
             message = f"cannot read {path}, so earlier faults are not known: {reason_of(error)}"
             if not self._unread:
-                finding = replace(failed(Subject.NODE, UNREAD, message), shared=True)
+                finding = replace(failed(Subject.NODE, MIRROR_UNREAD, message), shared=True)
                 await ledger.apply(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
             return
         if contents:
-            record = with_todays_nhc_names(contents.record, ledger.plan.checks)
+            record = migrate_by_kind(contents.record, ledger.plan.checks)
             self._restore_notes(record, contents.notes)
             await ledger.apply(partial(repairs.restore, mirrored=record))
         if self._unread:
-            await ledger.apply(partial(policy.clear, words=(AGENT, UNREAD), by=AGENT, reason="the mirror was read"))
+            await ledger.apply(
+                partial(policy.clear, words=(AGENT, MIRROR_UNREAD), by=AGENT, reason="the mirror was read")
+            )
 
     def _restore_notes(self, record: Record, mirrored: dict[str, Notes]) -> None:
         plan = self._ledger.plan
@@ -103,7 +104,7 @@ class Mirror:
                 ours.seen.update(notes.seen)
                 ours.data.update(notes.data)
 
-    async def attend(self) -> None:
+    async def run(self) -> None:
         """Keeps the mirror up to date for ever, with a warning while it is behind."""
         while True:
             changed, problem = self._ledger.next_change(), ""
@@ -114,13 +115,6 @@ class Mirror:
                 problem = str(error)
             await self._ledger.warn("mirror-unwritable", "" if self._unread else problem)
             await set_or_after(changed, TIMEOUT if problem else None)
-
-    async def flush(self) -> str:
-        try:
-            await self.write()
-        except StoreError as error:
-            return str(error)
-        return ""
 
     async def write(self) -> None:
         """Brings the mirror up to date, if one is configured. Raises `StoreError`."""
@@ -178,7 +172,7 @@ async def _in_memory(folder: Path) -> bool:
     try:
         async with asyncio.timeout(TIMEOUT):
             real = await in_thread(partial(os.path.realpath, folder))
-        mount = await mounts.holding(Host().within(TIMEOUT), real)
+        mount = await mounts.find_mount(Host().within(TIMEOUT), real)
     except (Unreadable, TimeoutError):
         return True
     return not mount or mount.type in ("tmpfs", "ramfs", "rootfs", "overlay")

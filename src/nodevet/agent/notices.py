@@ -16,7 +16,7 @@ from nodevet.model import State
 from nodevet.notify.dispatcher import Dispatcher
 from nodevet.notify.notice import Kind, Notice, TopicDetails
 from nodevet.notify.outbox import Outbox, Progress
-from nodevet.notify.sending import Mailing
+from nodevet.notify.sending import NotifySetup
 from nodevet.notify.topics import OpenTopics, Topic
 from nodevet.runtime.files import write_atomically
 from nodevet.runtime.threads import in_thread
@@ -33,11 +33,11 @@ class _OutboxFile(msgspec.Struct):
 
 
 class Notifier:
-    def __init__(self, ledger: Ledger, state_dir: Path, mailing: Mailing) -> None:
+    def __init__(self, ledger: Ledger, state_dir: Path, setup: NotifySetup) -> None:
         self.source = ledger.plan.node
         self._ledger = ledger
         self._path = state_dir / FILE
-        self._mailing = mailing
+        self._setup = setup
         self._file = _OutboxFile()
         self._outbox_changed = asyncio.Event()
         self._saving = asyncio.Lock()
@@ -46,7 +46,7 @@ class Notifier:
 
     async def reconcile(self) -> None:
         self._file = await in_thread(partial(_read, self._path))
-        await Dispatcher(self, self._mailing).reconcile()
+        await Dispatcher(self, self._setup).reconcile()
 
     def now(self) -> datetime:
         return datetime.now(UTC)
@@ -81,8 +81,8 @@ class Notifier:
         self._outbox_changed = asyncio.Event()
         return result
 
-    async def post(self, mailing: Mailing) -> None:
-        await self.change(lambda box: box.post(self.open_topics(), self.source, mailing, self.now()))
+    async def post(self, setup: NotifySetup) -> None:
+        await self.change(lambda box: box.post(self.open_topics(), self.source, setup, self.now()))
 
     def next_topic_change(self) -> asyncio.Event:
         return self._ledger.next_change()

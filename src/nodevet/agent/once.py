@@ -72,7 +72,7 @@ async def _run(
 ) -> tuple[Ledger, list[str]]:
     for check in checks.values():
         check.fail_for = Duration(0)
-    host, began = Host(options.root, driver_root=options.driver_root, turns=locks), asyncio.get_running_loop().time()
+    host, began = Host(options.root, driver_root=options.driver_root, locks=locks), asyncio.get_running_loop().time()
     ledger = Ledger(replace(plan, waits=False), host, start=start)
     pool = CheckPool(host, ledger)
     pool.configure(checks)

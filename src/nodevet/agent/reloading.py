@@ -49,7 +49,7 @@ class Reloader:
         except Exception as error:  # a plug-in may raise anything, and must not end the agent
             await self.record_failure("kept the old configuration", error)
             return
-        waiting = needing_restart(old, new)
+        waiting = keys_needing_restart(old, new)
         options = replace(old.agent, **{key: getattr(new.agent, key) for key in LIVE_KEYS})
         await agent.reconfigure(replace(new, agent=options, **{name: getattr(old, name) for name in RESTART_TABLES}))
         await agent.ledger.remark(reload_error="")
@@ -87,7 +87,7 @@ class Reloader:
             log.warning("cannot save a copy of the configuration in %s: %s", settings.agent.state_dir, why)
 
 
-def needing_restart(old: Settings, new: Settings) -> list[str]:
+def keys_needing_restart(old: Settings, new: Settings) -> list[str]:
     """The changed keys that take effect only at a start."""
     keys = [f"agent.{key}" for key in _changed_keys(old.agent, new.agent) if key not in LIVE_KEYS]
     for name in RESTART_TABLES:

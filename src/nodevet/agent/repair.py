@@ -12,9 +12,10 @@ from nodevet.api.fleet import Disruption
 from nodevet.checks.attempt import attempt as try_check
 from nodevet.checks.script import CommandLine, Script
 from nodevet.config import Duration
+from nodevet.errors import StoreError
 from nodevet.model import Decision, Granted, Mode, Outcome, Refused, Remedy
 from nodevet.policy import repairs
-from nodevet.policy.record import Attempt
+from nodevet.policy.record import RepairAttempt
 from nodevet.runtime.waiting import set_or_after
 
 
@@ -42,7 +43,7 @@ class Repairer:
             await self._ledger.remark(repair=status)
             await set_or_after(changed, options.every if options and status else None)
 
-    async def _prepare(self, options: RepairOptions) -> Attempt | None:
+    async def _prepare(self, options: RepairOptions) -> RepairAttempt | None:
         """Runs the `before` command for the attempt that may start now, if any, and returns that attempt."""
         if not (attempt := await self._allowed_attempt(options)):
             return None
@@ -56,12 +57,12 @@ class Repairer:
             await self._ledger.record_event("repair-hook-failed", f"repair.before: {error}; repairing all the same")
         return await self._allowed_attempt(options)
 
-    async def _carry_out(self, attempt: Attempt, options: RepairOptions) -> None:
+    async def _carry_out(self, attempt: RepairAttempt, options: RepairOptions) -> None:
         await self._ledger.apply(partial(repairs.begin, attempt=attempt))
         try:
             await self._require_stored(attempt)
             if attempt.remedy is Remedy.RESET_GPU:
-                async with self._agent.pool.holding_off("gpu"):  # even a brief poll would make the reset refuse
+                async with self._agent.pool.suspend_group("gpu"):  # even a brief poll would make the reset refuse
                     await self._run_command(options.reset_command, attempt, options)
             elif self._rebooter:
                 await self._rebooter.reboot(attempt)
@@ -72,9 +73,9 @@ class Repairer:
             await self._ledger.remark(repair=str(error))
             await asyncio.sleep(options.every)  # what blocked it, such as a process that is ending, may pass
             raise
-        await self._ledger.apply(partial(repairs.finish, attempt=attempt, problem=""))
+        await self._ledger.apply(partial(repairs.finish, attempt=attempt, problem=None))
 
-    async def _allowed_attempt(self, options: RepairOptions) -> Attempt | None:
+    async def _allowed_attempt(self, options: RepairOptions) -> RepairAttempt | None:
         """The attempt that is due, if any. Raises `RepairError` if it may not start now."""
         if not (attempt := self._due_attempt(options)):
             return None
@@ -86,15 +87,17 @@ class Repairer:
             if await forgets_at_boot(self._agent.settings.agent):
                 advice = "set agent.mirror to shared storage"
                 raise RepairError(f"a reboot is needed, but it would wipe the agent's state; {advice}")
-            if problem := await self._mirror.flush():
-                raise RepairError(f"a reboot is needed, but {problem}")
+            try:
+                await self._mirror.write()
+            except StoreError as error:
+                raise RepairError(f"a reboot is needed, but {error}") from None
         answer = await self._is_idle(attempt, options) and await self._agent.permit(Disruption(attempt.remedy))
         if isinstance(answer, Refused):
             raise RepairError(f"waiting: {answer.reason}")
         return self._due_attempt(options, expected=attempt)  # the asking took time
 
-    async def _is_idle(self, attempt: Attempt, options: RepairOptions) -> Decision:
-        if self._agent.settings.parts and not self.schedulers:
+    async def _is_idle(self, attempt: RepairAttempt, options: RepairOptions) -> Decision:
+        if self._agent.settings.schedulers and not self.schedulers:
             return Refused("the scheduler has not been asked yet")
         for scheduler in self.schedulers:
             if self._agent.settings.agent.mode is Mode.OBSERVE:
@@ -108,29 +111,31 @@ class Repairer:
             return Refused(str(busy))
         return Granted()
 
-    def _due_attempt(self, options: RepairOptions, expected: Attempt | None = None) -> Attempt | None:
+    def _due_attempt(self, options: RepairOptions, expected: RepairAttempt | None = None) -> RepairAttempt | None:
         """The attempt that the faults call for, if any. Raises `RepairError` if the policy holds it back."""
         ledger = self._ledger
         # The published verdict lags by a write, and what is being written may forbid the repair.
         for verdict in (ledger.verdict, policy.verdict(ledger.record, ledger.plan)):
-            due = repairs.due(ledger.record, verdict, ledger.now(), options.allowed)
-            if not isinstance(due, Attempt):
-                if due:
-                    raise RepairError(due)
+            due = repairs.next_repair(ledger.record, verdict, ledger.now(), options.allowed)
+            if isinstance(due, Refused):
+                raise RepairError(due.reason)
+            if not due:
                 return None
-        assert isinstance(due, Attempt)
+        assert isinstance(due, RepairAttempt)
         if expected and due.remedy is not expected.remedy:
             raise RepairError("waiting: the remedy has changed")
         return due
 
-    async def _require_stored(self, attempt: Attempt) -> None:
-        problem = self._ledger.trouble.message if self._ledger.trouble else None
-        if not problem and attempt.remedy is Remedy.REBOOT:
-            problem = await self._mirror.flush()
-        if problem:
-            raise RepairError(f"no {attempt.remedy}, as the attempt could not be stored: {problem}")
+    async def _require_stored(self, attempt: RepairAttempt) -> None:
+        try:
+            if self._ledger.trouble:
+                raise StoreError(self._ledger.trouble.message)
+            if attempt.remedy is Remedy.REBOOT:
+                await self._mirror.write()
+        except StoreError as error:
+            raise RepairError(f"no {attempt.remedy}, as the attempt could not be stored: {error}") from None
 
-    async def _run_command(self, command: CommandLine | None, attempt: Attempt, options: RepairOptions) -> None:
+    async def _run_command(self, command: CommandLine | None, attempt: RepairAttempt, options: RepairOptions) -> None:
         """Runs a command under the rules for a site's script. Raises `RepairError` unless it succeeds."""
         assert command
         address = f"{attempt.subject.removeprefix('gpu:')}.0"

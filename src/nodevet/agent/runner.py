@@ -149,7 +149,8 @@ class CheckRunner:
                 await asyncio.sleep(RETRY)
                 round = round.new_round()
             began, round.reset_wanted = round.clock(), policy.reset_wanted(ledger.record, ledger.plan)
-            findings = await attempt(self.check, round)
+            with ledger.running_check():
+                findings = await attempt(self.check, round)
             await ledger.apply(
                 partial(policy.observe, report=policy.CheckReport(self.name, findings, round.clock() - began))
             )
@@ -219,7 +220,7 @@ class CheckPool:
         for done in self.start(names).values():
             await done.wait()
 
-    def nudge(self, names: Iterable[str]) -> None:
+    def start_idle(self, names: Iterable[str]) -> None:
         """Starts those of the checks that are not running already."""
         self.start([name for name in names if name in self.runners and not self.runners[name].busy])
 
@@ -246,7 +247,7 @@ class CheckPool:
                     await done.wait()
 
     @contextlib.asynccontextmanager
-    async def holding_off(self, group: str) -> AsyncIterator[None]:
+    async def suspend_group(self, group: str) -> AsyncIterator[None]:
         """Keeps a group's checks from running during the block. They have let go before it begins."""
         runners = [
             runner for runner in self.runners.values() if group in runner.check.groups or runner.check.kind == group
@@ -275,7 +276,7 @@ class CheckPool:
             await asyncio.sleep(pause)
             if loop.time() - due > STALL:
                 self.refresh()
-            self.nudge(
+            self.start_idle(
                 name for name, runner in self.runners.items() if runner.check.every == every and not runner.check.deep
             )
             pause = every
@@ -288,7 +289,7 @@ class CheckPool:
 
 def _carry_notes_over(checks: Mapping[str, Check], ledger: Ledger) -> dict[str, Notes]:
     """The checks' notes under a new configuration. They follow a renamed check, and outlast a removed one."""
-    record, (renamed, copied) = ledger.record, policy.succession(ledger.record, ledger.plan)
+    record, (renamed, copied) = ledger.record, policy.match_checks(ledger.record, ledger.plan)
     known = {*checks, *record.checks, *record.removed_checks} - renamed.keys()
     notes = {name: each for name, each in ledger.notes.items() if " " not in name or name.partition(" ")[0] in known}
     for name, other in (*((name, former) for former, name in renamed.items()), *copied.items()):

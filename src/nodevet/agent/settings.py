@@ -29,7 +29,7 @@ from nodevet.policy import Plan
 
 if TYPE_CHECKING:
     from nodevet.notify.options import NotifyOptions
-    from nodevet.notify.sending import Mailing
+    from nodevet.notify.sending import NotifySetup
 
 
 class AgentOptions(Struct, frozen=True, kw_only=True):
@@ -103,10 +103,10 @@ class Settings(Struct, frozen=True, dict=True):
     metrics: MetricsOptions | None = None
     files: tuple[Path, ...] = ()
     repair: RepairOptions | None = None
-    parts: dict[str, Any] = {}  # the options of each scheduler that is turned on
+    schedulers: dict[str, Any] = {}  # the options of each scheduler that is turned on
     fleet: FleetOptions | None = None
     notify: "NotifyOptions | None" = None
-    mailing: "Mailing | None" = None  # `notify` with its secrets, which only `serve` reads
+    notify_setup: "NotifySetup | None" = None  # `notify` with its secrets, which only `serve` reads
     contents: Contents = {}  # of every file that was read for these settings
 
     @property
@@ -130,44 +130,46 @@ class Settings(Struct, frozen=True, dict=True):
 TableReader = Callable[[Table], object]
 
 
-def load(file: Path | None, parts: Mapping[str, TableReader] | None = {}, **overrides: object) -> Settings:
-    """Reads the configuration. `overrides` are keys of `[agent]`, and `parts` has a reader for each scheduler.
+def load(file: Path | None, schedulers: Mapping[str, TableReader] | None = {}, **overrides: object) -> Settings:
+    """Reads the configuration. `overrides` are keys of `[agent]`, and `schedulers` has a reader for each scheduler.
 
     A job's guard gives None. It then ignores those tables, and after a mistake gets the last good settings.
     """
     try:
-        return read(file, parts, overrides)
+        return read(file, schedulers, overrides)
     except BadInput:
-        if parts is None and (saved := load_last_good(file, parts, **overrides)):
+        if schedulers is None and (saved := load_last_good(file, schedulers, **overrides)):
             return saved
         raise
 
 
-def load_last_good(file: Path | None, parts: Mapping[str, TableReader] | None, **overrides: object) -> Settings | None:
+def load_last_good(
+    file: Path | None, schedulers: Mapping[str, TableReader] | None, **overrides: object
+) -> Settings | None:
     """Reads the copy of the configuration that this user's agent saved, if there is one."""
     for copy in last_good.find(file):
         with contextlib.suppress(BadInput):
-            return read(file, parts, overrides, copy)
+            return read(file, schedulers, overrides, copy)
     return None
 
 
 def read(
     file: Path | None,
-    parts: Mapping[str, TableReader] | None,
+    schedulers: Mapping[str, TableReader] | None,
     overrides: Mapping[str, object],
     copy: Contents | None = None,
     running_as: str = "",
 ) -> Settings:
     """Reads the configuration from the disk or a `copy`. The checks are those of the node `running_as`, if given."""
     with recording(copy) as contents:
-        return replace(_read(file, parts, overrides, running_as), contents=contents)
+        return replace(_read(file, schedulers, overrides, running_as), contents=contents)
 
 
 def _read(
-    file: Path | None, parts: Mapping[str, TableReader] | None, overrides: Mapping[str, object], running_as: str
+    file: Path | None, schedulers: Mapping[str, TableReader] | None, overrides: Mapping[str, object], running_as: str
 ) -> Settings:
-    document, known = Document.load(file), (*AGENT_TABLES, *(parts or ()), "hub")
-    for name in document.strangers(known) if parts is not None else ():
+    document, known = Document.load(file), (*AGENT_TABLES, *(schedulers or ()), "hub")
+    for name in document.unknown_keys(known) if schedulers is not None else ():
         belongs = "; it belongs under [agent]" if name in AgentOptions.__struct_fields__ else ""
         raise document.error(name, f"unknown table{belongs or '; ' + suggest(name, known)}")
     agent = decode(document.table("agent"), AgentOptions)
@@ -183,9 +185,9 @@ def _read(
     if not tls and metrics and metrics.needs_tls:
         advice = "beyond loopback it needs a [tls] table, or plain_http = true"
         raise document.table("metrics").error("endpoint", advice)
-    chosen = {name: read(document.table(name)) for name, read in (parts or {}).items() if name in document.values}
+    chosen = {name: read(document.table(name)) for name, read in (schedulers or {}).items() if name in document.values}
     repair = decode(document.table("repair"), RepairOptions) if "repair" in document.values else None
-    if repair and not (chosen or repair.idle_command or parts is None):
+    if repair and not (chosen or repair.idle_command or schedulers is None):
         raise document.table("repair").error("idle_command", "with no scheduler, this must say when the node is idle")
     fleet = read_options(document.table("fleet")) if "fleet" in document.values else None
     if fleet and any(each.host for each in fleet.endpoint) and not (fleet.cert or fleet.token_file):

@@ -93,7 +93,7 @@ def discover(config: Path | None = None, *, trusted: bool = False) -> Endpoint:
         if saved := _saved(config):
             return next(filter(_listens, saved), saved[0])
         with contextlib.suppress(BadInput):
-            document = Document.salvage(config, trusted=trusted)
+            document = Document.load_valid_lines(config, trusted=trusted)
             # A file that is not there may be a slip in --config, and says nothing of which agent is meant.
             guess = configured(document) or (_running() if config and os.path.lexists(config) else None)
             if guess and _listens(guess):

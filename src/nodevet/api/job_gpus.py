@@ -1,10 +1,8 @@
 """Which GPUs a job has, as its environment tells. Every job's guard loads this, so it imports nothing."""
 
-_ALL_OR_UNSAID = (None, "", "all", "void")  # with `void`, CDI or device nodes may have brought GPUs in
-
 
 class JobGpus:
-    """A job's GPUs, each by index, UUID or PCI address. None means all of them.
+    """A job's GPUs, each by index, UUID, PCI address or device node. None means all of them.
 
     A cgroup renumbers `visible`, so Slurm's own numbers are kept in `on_node`, for an agent that sees the whole node.
     """
@@ -14,11 +12,13 @@ class JobGpus:
         self.on_node = on_node
 
     @classmethod
-    def from_environment(cls, environment: dict[str, str]) -> "JobGpus":
-        get = environment.get
-        visible = None
-        for name in ("NODEVET_GPUS", "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
-            if not visible and (value := get(name, "").strip()).lower() not in _ALL_OR_UNSAID:
+    def from_environment(cls, environment: dict[str, str], devices: list[str]) -> "JobGpus":
+        """`devices` are the names in the job's /dev. They count only if `has_device_nodes`."""
+        get, visible, in_order = environment.get, None, False
+        if has_device_nodes(environment):
+            visible = [name for name in devices if name.startswith("nvidia") and name[6:].isdecimal()] or None
+        for name in ("NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+            if not visible and (value := get(name, "").strip()).lower() not in ("", "all", "void"):
                 visible, in_order = parse_list(value), name == "ROCR_VISIBLE_DEVICES"
         chosen = parse_list(get("CUDA_VISIBLE_DEVICES", get("HIP_VISIBLE_DEVICES")))
         if chosen is not None:
@@ -38,6 +38,11 @@ class JobGpus:
     def as_seen(self, confined: bool) -> list[str] | None:
         """The GPUs as an agent names them. A `confined` one sees only its own allocation."""
         return self.visible if confined or self.on_node is None else self.on_node
+
+
+def has_device_nodes(environment: dict[str, str]) -> bool:
+    """Whether this is a container that got its GPUs through CDI or as device nodes, so that no variable names them."""
+    return environment.get("NVIDIA_VISIBLE_DEVICES") == "void"
 
 
 def parse_list(text: str | None) -> list[str] | None:

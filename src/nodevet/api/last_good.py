@@ -5,7 +5,6 @@ The copy is in `state_dir`. As the broken file may be the only one that names th
 """
 
 import contextlib
-import hashlib
 import json
 import os
 import stat
@@ -20,6 +19,7 @@ from nodevet.config.document import DEFAULT_FILE
 from nodevet.config.files import Contents, recording
 from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
+from nodevet.runtime.digest import sha256_hex
 from nodevet.runtime.files import write_atomically
 
 
@@ -59,7 +59,7 @@ def document_for_client(config: Path | None, *tables: str) -> Document:
     try:
         return Document.load(config, trusted=False)
     except BadInput:
-        for document in (*documents(config), Document.salvage(config)):
+        for document in (*documents(config), Document.load_valid_lines(config)):
             if any(table in document.values for table in tables):
                 return document
         raise
@@ -93,7 +93,7 @@ def _places(config: Path | None) -> Iterator[Path]:
     name, home = _name(config), default_state_dir()
     if not os.geteuid() or gate.is_private(str(home)):
         yield (home / name).with_suffix(".link")
-    agent = Document.salvage(config).table("agent")
+    agent = Document.load_valid_lines(config).table("agent")
     if (key := agent.find("state_dir")) and (file := agent.origins[key]):
         yield file.parent / os.path.expanduser(str(agent.values[key]).replace("\0", "").strip()) / name
     yield home / name
@@ -115,4 +115,4 @@ def _main_file(config: Path | None) -> str:
 
 
 def _name(config: Path | None) -> str:
-    return f"last-good-{hashlib.sha256(os.fsencode(_main_file(config))).hexdigest()[:16]}.json"
+    return f"last-good-{sha256_hex(os.fsencode(_main_file(config)))[:16]}.json"

@@ -1,7 +1,6 @@
 """The agent's last verdict, in a file beside its socket, so that its faults count for everybody while it is away."""
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -10,9 +9,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from nodevet.api import privacy
+from nodevet.api import privacy, wire
 from nodevet.config.document import DEFAULT_FILE
 from nodevet.model import Severity, State, Verdict
+from nodevet.runtime.digest import sha256_hex
 from nodevet.runtime.files import write_atomically
 
 SUFFIX = ".verdict"
@@ -78,12 +78,10 @@ def read_all(sockets: Iterable[str]) -> dict[str, LastVerdict]:
         path = Path(socket + SUFFIX)
         with contextlib.suppress(OSError, msgspec.MsgspecError):
             if path.is_file() and path.stat().st_size <= MAX_SIZE:
-                found[socket] = msgspec.json.decode(path.read_bytes(), type=LastVerdict)
+                found[socket] = wire.from_json(path.read_bytes(), LastVerdict)
     return found
 
 
 def _digests(path: Path) -> tuple[str, ...]:
     # Both, since a push may point a link at a new release, and two links may lead to one file.
-    return tuple(
-        hashlib.sha256(os.fsencode(form(path))).hexdigest()[:16] for form in (os.path.abspath, os.path.realpath)
-    )
+    return tuple(sha256_hex(os.fsencode(form(path)))[:16] for form in (os.path.abspath, os.path.realpath))

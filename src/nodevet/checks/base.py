@@ -1,6 +1,5 @@
 """The interfaces that a kind of check implements, and the functions that make its findings."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,6 +14,7 @@ from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.model import Finding, Outcome, Remedy, Subject
 from nodevet.policy.plan import CheckPolicy
+from nodevet.runtime.digest import sha256_hex
 
 Findings = Finding | Sequence[Finding]
 
@@ -103,7 +103,12 @@ class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
     def source(self) -> str:
         """What the check watches. By default, its kind and a digest of its own options, which may hold a secret."""
         options = [getattr(self, name) for name in self.__struct_fields__ if name not in Check.__struct_fields__]
-        return f"{self.kind} {hashlib.sha256(msgspec.json.encode(options, enc_hook=str)).hexdigest()[:24]}"
+        return f"{self.kind} {sha256_hex(msgspec.json.encode(options, enc_hook=str))[:24]}"
+
+    @property
+    def has_generous_timeout(self) -> bool:
+        """Whether runs seldom come near `timeout`, so that `doctor` need not warn that it is long."""
+        return False
 
     @property
     def kind(self) -> str:

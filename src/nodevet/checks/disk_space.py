@@ -25,7 +25,7 @@ class DiskSpace(Check, tag="disk_space"):
     async def _judge(self, host: Host, path: str) -> Finding:
         subject = Subject.mount(path)
         usage = await mounts.usage(host, path)
-        mount = await mounts.holding(host, usage.path)
+        mount = await mounts.find_mount(host, usage.path)
         if not usage.total or (mount and "ro" in mount.options):
             return skipped(f"{path} is read-only or has no size", subject)
         if usage.free < self.min_free.of(usage.total):

@@ -13,7 +13,7 @@ from nodevet.host import Host, mounts
 from nodevet.model import Finding, Subject
 
 
-class Demand(NamedTuple):
+class MountRequirement(NamedTuple):
     """One thing that is asked of a mount, by this kind or by NHC's `check_fs_mount`."""
 
     aspect: str  # type, source or options
@@ -74,7 +74,7 @@ class Mount(Check, tag="mount"):
 
     async def _judge(self, host: Host, path: str) -> Finding:
         subject = Subject.mount(path)
-        mount, unmet = await examine(host, path, self._demands(), alive=self.alive)
+        mount, unmet = await inspect_mount(host, path, self._requirements(), alive=self.alive)
         self._resolved_path[:] = [mount.path] if mount else []
         if not mount:
             network = any(mounts.is_network(kind.lower()) for kind in self.type)
@@ -96,29 +96,29 @@ class Mount(Check, tag="mount"):
                 return failed(subject, "mount-unwritable", f"cannot write to {path}: {error.strerror}")
         return passed(subject, f"{path} ({mount.type}) is mounted")
 
-    def _demands(self) -> Iterator[Demand]:
+    def _requirements(self) -> Iterator[MountRequirement]:
         if types := [kind.lower() for kind in self.type]:
-            yield Demand(
+            yield MountRequirement(
                 "type", " or ".join(types), lambda m: m.type in types or m.type.replace("nfs4", "nfs") in types
             )
         if self.source:
-            yield Demand("source", self.source, lambda m: m.source.rstrip("/") == self.source.rstrip("/"))
-        yield Demand("options", ",".join(self.options), lambda m: m.options.issuperset(self.options))
+            yield MountRequirement("source", self.source, lambda m: m.source.rstrip("/") == self.source.rstrip("/"))
+        yield MountRequirement("options", ",".join(self.options), lambda m: m.options.issuperset(self.options))
 
 
-async def examine(
-    host: Host, path: str, demands: Iterable[Demand], *, alive: bool
-) -> tuple[mounts.MountEntry | None, Demand | None]:
-    """Finds the mount at `path`, or the automounter that would make it, and the first demand that it doesn't meet.
+async def inspect_mount(
+    host: Host, path: str, requirements: Iterable[MountRequirement], *, alive: bool
+) -> tuple[mounts.MountEntry | None, MountRequirement | None]:
+    """Finds the mount at `path`, or its automounter, and the first requirement that it doesn't meet.
 
     With `alive`, the file system is asked too, which raises `Hung`, or `OSError` if it is stale.
     """
     mount = await _find(host, path, alive)
-    return mount, next((demand for demand in demands if mount and not demand.fits(mount)), None)
+    return mount, next((requirement for requirement in requirements if mount and not requirement.fits(mount)), None)
 
 
 async def _find(host: Host, path: str, alive: bool) -> mounts.MountEntry | None:
-    holder = await mounts.holding(host, path)
+    holder = await mounts.find_mount(host, path)
     listed = holder if holder and holder.path == path else None
     if not alive:
         return holder if holder and holder.type == "autofs" else listed

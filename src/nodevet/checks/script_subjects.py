@@ -30,7 +30,9 @@ def track(notes: Notes, findings: list[Finding], fail_after: int) -> list[str]:
     bad = [finding for finding in findings if _opens_fault(finding) and finding.subject != Subject.NODE][:MAX_SUBJECTS]
     for subject in list(notes.seen) if Subject.NODE in passing else passing:
         notes.seen.pop(subject, None)
-    not_devices = [finding.subject for finding in bad if not (finding.device or Subject.is_gpu(finding.subject))]
+    not_devices = [
+        finding.subject for finding in bad if not (finding.device or Subject.abilities(finding.subject).identifiable)
+    ]
     _forget_made_up(notes, not_devices, named, fail_after)  # a device's name is never made up
     for finding in bad:
         notes.seen[finding.subject] = ""

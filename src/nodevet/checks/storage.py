@@ -18,7 +18,7 @@ async def judge_path(
 ) -> Finding:
     """Returns what `judge` finds for `path`, or the failure of its mount. On a network file system it is `shared`."""
     subject = subject or Subject.mount(path)
-    mount = await mounts.holding(host, path)
+    mount = await mounts.find_mount(host, path)
     if mount and mount.network:
         check.notes.seen[subject] = mount.path  # still known when it is no longer mounted
     elif mount and mount.type != "autofs" and check.notes.seen.get(subject) == mount.path:

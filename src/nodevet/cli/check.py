@@ -31,6 +31,6 @@ def check(groups: list[str], root: Path | None, config: Path | None, as_json: bo
         output.json(verdict)
     else:
         output.verdict(verdict, stored=False)
-    if policy.may_start(verdict) and (doubt := policy.untested(verdict)):
+    if policy.may_start(verdict) and (doubt := policy.find_reason_untested(verdict)):
         raise NoAnswer(doubt)
     return 0 if policy.may_start(verdict) else 1

@@ -43,7 +43,7 @@ def doctor(config: Path | None, endpoint: Endpoint | None, as_json: bool) -> int
 
 async def _examine(loaded: settings.Settings) -> list[Remark]:
     remarks = await diagnosis.examine(loaded)
-    for name, chosen in loaded.parts.items():
+    for name, chosen in loaded.schedulers.items():
         remarks += await wiring.integration(name).examine(loaded.for_schedulers, chosen)
     if loaded.fleet:
         from nodevet.agent.fleet.diagnosis import examine

@@ -27,6 +27,6 @@ def gate(client: Client, fresh: bool, groups: list[str], gpus: str | None, as_js
         output.json(verdict)
     elif isinstance(answer, Refused):
         click.echo(f"nodevet: {verdict.node} is {verdict.state}: {answer.reason}", err=True)
-    if answer and DEEP in map(str.lower, groups) and (doubt := policy.untested(verdict)):
+    if answer and DEEP in map(str.lower, groups) and (doubt := policy.find_reason_untested(verdict)):
         raise NoAnswer(doubt)
     return 0 if answer else 1

@@ -8,9 +8,10 @@ import click
 
 from nodevet.api.endpoint import Endpoint
 from nodevet.cli import options, output
+from nodevet.cli.log import start_log
 from nodevet.cli.wiring import SCHEDULERS
 from nodevet.config.hosts import expand
-from nodevet.errors import BadInput, extra
+from nodevet.errors import BadInput, needs_extra
 
 
 @click.group(invoke_without_command=True)
@@ -26,8 +27,8 @@ def hub(context: click.Context, /, config: Path | None, debug: bool, **overrides
     if context.invoked_subcommand:
         return
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    output.start_log(debug)
-    with extra("hub", "the hub"):
+    start_log(debug)
+    with needs_extra("hub", "the hub"):
         from nodevet.hub import serve, settings
     asyncio.run(serve.serve(settings.load(config, SCHEDULERS, **overrides)))
 
@@ -50,7 +51,7 @@ def credentials(
     as_json: bool,
 ) -> None:
     """Make the certificates and tokens for TCP in FOLDER. Run it again to add more."""
-    with extra("hub", "making credentials"):
+    with needs_extra("hub", "making credentials"):
         from nodevet.hub.credentials import Authority
     names, hosts = [name.strip() for each in hubs for name in each.lower().split(",")], expand(",".join(nodes))
     if not names and not (folder / "hub/hub.pem").exists():

@@ -24,12 +24,6 @@ _COLOURS = {
 }
 
 
-def start_log(debug: bool) -> None:
-    from nodevet.cli import log  # only the services need it
-
-    log.start_log(debug)
-
-
 def say(line: str = "") -> None:
     sys.stdout.buffer.write(f"{line}\n".encode(sys.stdout.encoding, "replace"))
     sys.stdout.flush()

@@ -69,7 +69,7 @@ def worker(
 
 
 async def _lend(supervisor: RaySupervisor, pool: str, config: Path | None) -> int:
-    loaded, verdict = settings.load(config, parts=None), await supervisor.verdict()
+    loaded, verdict = settings.load(config, schedulers=None), await supervisor.verdict()
     host = verdict.node if verdict else loaded.agent.node
     return await PoolHost(supervisor, HubClient(loaded.fleet or FleetOptions(), node=host), pool, host).run()
 

@@ -22,9 +22,11 @@ from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.last_verdict import LastVerdictWriter
-from nodevet.cli import options, output, wiring
+from nodevet.cli import options, wiring
+from nodevet.cli.log import start_log
 from nodevet.config.files import Contents
 from nodevet.errors import BadInput
+from nodevet.runtime.memory import release_free_memory
 from nodevet.runtime.systemd import SystemdNotifier
 
 STOP_TIMEOUT = 9  # seconds after which a stop that is stuck ends the process; nothing stored is lost by that
@@ -50,7 +52,7 @@ def serve(
 ) -> int:
     """Run the agent. SIGHUP reloads its configuration."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until we can reload
-    output.start_log(debug)
+    start_log(debug)
     load = partial(_load, config, {"endpoint": endpoint, "root": root, "state_dir": state_dir, "node": node})
     systemd, tried = SystemdNotifier(), None
     try:
@@ -71,7 +73,7 @@ def serve(
 def _load(
     config: Path | None, overrides: Mapping[str, object], running_as: str = "", copy: Contents | None = None
 ) -> settings.Settings:
-    loaded = settings.read(config, wiring.PARTS, overrides, copy, running_as)
+    loaded = settings.read(config, wiring.TABLE_READERS, overrides, copy, running_as)
     if not loaded.notify:
         return loaded
     if loaded.fleet:  # otherwise each node of an incident would send a notification
@@ -80,7 +82,7 @@ def _load(
     from nodevet.notify.sending import prepare
 
     try:
-        return replace(loaded, mailing=prepare(loaded.notify))
+        return replace(loaded, notify_setup=prepare(loaded.notify))
     except BadInput as error:
         if copy is None:
             raise
@@ -118,10 +120,11 @@ async def _serve(
             log.info("listening on %s", first.agent.endpoint)
             systemd.notify("READY=1")
             gc.freeze()  # what is loaded by now stays, so no collection need walk it
+            release_free_memory()
             loops = (
                 agent.follow_record(),
                 _run_schedulers(agent, repairer),
-                mirror.attend(),
+                mirror.run(),
                 repairer.run(),
                 _notify(agent),
                 _report_to_hub(agent),
@@ -148,7 +151,7 @@ async def _run_schedulers(agent: Agent, repairer: Repairer) -> None:
         ]
         return [scheduler.reconcile for scheduler in repairer.schedulers]
 
-    await _follow_settings(agent, lambda: agent.settings.parts, start)
+    await _follow_settings(agent, lambda: agent.settings.schedulers, start)
 
 
 async def _report_to_hub(agent: Agent) -> None:
@@ -166,13 +169,13 @@ async def _report_to_hub(agent: Agent) -> None:
 
 async def _notify(agent: Agent) -> None:
     def start(_: object) -> list[Loop]:
-        if not (mailing := agent.settings.mailing):
+        if not (notify_setup := agent.settings.notify_setup):
             return []
         from nodevet.agent.notices import Notifier
 
-        return [Notifier(agent.ledger, agent.settings.agent.state_dir, mailing).reconcile]
+        return [Notifier(agent.ledger, agent.settings.agent.state_dir, notify_setup).reconcile]
 
-    await _follow_settings(agent, lambda: (agent.settings.mailing, agent.settings.agent.node), start)
+    await _follow_settings(agent, lambda: (agent.settings.notify_setup, agent.settings.agent.node), start)
 
 
 async def _follow_settings(agent: Agent, chosen: Callable[[], T], start: Callable[[T], list[Loop]]) -> None:

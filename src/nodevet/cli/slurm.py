@@ -46,7 +46,7 @@ def install(folder: Path, config: Path | None, endpoint: Endpoint | None) -> int
     """Write the hook scripts into DIR, and print the lines for slurm.conf."""
     if "%n" not in str(config):
         loaded = wiring.load(config)
-        if "slurm" not in loaded.parts:
+        if "slurm" not in loaded.schedulers:
             say("the configuration has no [slurm] table, so only the hooks will drain and resume")
         if loaded.agent.endpoint != AgentOptions().endpoint:
             endpoint = endpoint or loaded.agent.endpoint
@@ -104,7 +104,7 @@ def _hook_settings(config: Path | None, endpoint: Endpoint | None) -> HookSettin
 
     deep = [name for name, check in loaded.checks.items() if check.deep]
     observing = loaded.agent.mode is Mode.OBSERVE
-    return HookSettings(loaded.agent.endpoint, loaded.tls, observing, loaded.parts.get("slurm"), deep, fallback)
+    return HookSettings(loaded.agent.endpoint, loaded.tls, observing, loaded.schedulers.get("slurm"), deep, fallback)
 
 
 def _load(config: Path | None, endpoint: Endpoint | None) -> tuple[Settings, bool]:
@@ -115,7 +115,7 @@ def _load(config: Path | None, endpoint: Endpoint | None) -> tuple[Settings, boo
         say(str(error))
     with contextlib.suppress(BadInput):
         endpoint = endpoint or discover(config, trusted=True)
-    if saved := load_last_good(config, wiring.PARTS, endpoint=endpoint):
+    if saved := load_last_good(config, wiring.TABLE_READERS, endpoint=endpoint):
         return saved, True
     return Settings(AgentOptions(endpoint=endpoint) if endpoint else AgentOptions(), {}), False
 

@@ -47,7 +47,7 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The key that spells `name`; the last, if several do."""
-        return next((key for key in reversed(self.values) if normal(key) == name), None)
+        return next((key for key in reversed(self.values) if normalize_key(key) == name), None)
 
     def table(self, key: str) -> "Table":
         value = self.values.get(key, Table(self.dotted(key), self.file))
@@ -58,8 +58,8 @@ class Table:
     def plain(self) -> dict[str, Any]:
         return {key: value.plain() if isinstance(value, Table) else value for key, value in self.values.items()}
 
-    def strangers(self, known: Collection[str]) -> list[str]:
-        return [key for key in self.values if normal(key) not in known]
+    def unknown_keys(self, known: Collection[str]) -> list[str]:
+        return [key for key in self.values if normalize_key(key) not in known]
 
 
 class Document(Table):
@@ -79,14 +79,14 @@ class Document(Table):
                 if why := _find_refusal(path, trusted):
                     raise BadInput(f"{path}: root refuses this configuration: {why}")
                 for key, value in read_toml(path).items():
-                    document.merge({normal(key): value}, path)
+                    document.merge({normalize_key(key): value}, path)
         except OSError as error:
             unreadable = error.filename or (file or DEFAULT_FILE).absolute()
             raise BadInput(f"{unreadable}: cannot read the configuration: {error.strerror}") from None
         return document
 
     @classmethod
-    def salvage(cls, file: Path | None, *, trusted: bool = False) -> Self:
+    def load_valid_lines(cls, file: Path | None, *, trusted: bool = False) -> Self:
         """The one-line keys that can be read in files with a mistake. It serves only to find the agent."""
         document, paths = cls(), []
         with contextlib.suppress(OSError):
@@ -94,7 +94,7 @@ class Document(Table):
         for path in paths:
             with contextlib.suppress(OSError, BadInput):
                 for key, value in () if _find_refusal(path, trusted) else _valid_lines(_read_text(path)):
-                    document.merge({normal(key): value}, path)
+                    document.merge({normalize_key(key): value}, path)
         return document
 
 
@@ -120,7 +120,7 @@ def _valid_lines(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from (item for item in tomllib.loads(f"{heading}\n{line}").items() if isinstance(item[1], dict))
 
 
-def normal(key: str) -> str:
+def normalize_key(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
 

@@ -1,6 +1,5 @@
 """Turns a table into a typed struct, with errors that name the file, the key and the nearest spelling."""
 
-import difflib
 import os
 from collections.abc import Iterable
 from enum import Enum
@@ -9,7 +8,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 
-from nodevet.config.document import Table, normal
+from nodevet.config.document import Table, normalize_key
 from nodevet.errors import BadInput
 
 Options = TypeVar("Options", bound=msgspec.Struct)
@@ -24,6 +23,8 @@ class OptionError(BadInput):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
+    import difflib  # only for a mistake, so the idle agent goes without it
+
     choices = sorted(choices)
     if close := difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.55):
         return f"did you mean {close[0]!r}?"
@@ -34,7 +35,7 @@ def decode(table: Table, into: type[Options], *, ignore: Iterable[str] = ()) -> 
     """Builds the struct. A type with a `parse` class method reads its own values; a `Path` starts at its file."""
     fields = {field.name: field for field in msgspec.structs.fields(into)}
     known = {*fields, *ignore}
-    for unknown in table.strangers(known):
+    for unknown in table.unknown_keys(known):
         raise table.error(unknown, f"unknown key; {suggest(unknown, known)}")
     values = {}
     for name, field in fields.items():
@@ -67,9 +68,9 @@ def _convert(value: Any, wanted: Any, file: Path | None) -> Any:
         return Path(os.path.normpath(file.parent / path if file else path))
     if isinstance(wanted, type) and issubclass(wanted, Enum):
         choices = [choice.value for choice in wanted]
-        if normal(str(value)) not in choices:
+        if normalize_key(str(value)) not in choices:
             raise BadInput(f"unknown value {value!r}; {suggest(str(value), choices)}")
-        return wanted(normal(value))
+        return wanted(normalize_key(value))
     if get_origin(wanted) is tuple:  # one word or a comma-separated string will do for a list
         items = value.split(",") if isinstance(value, str) else value if isinstance(value, list) else [value]
         return tuple(_convert(item, get_args(wanted)[0], file) for item in items)

@@ -1,8 +1,9 @@
 """AMD's GPUs, as the amdgpu driver shows them in sysfs."""
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from nodevet.host.view import Folder, Host
 from nodevet.model import PCI_ADDRESS
@@ -11,8 +12,7 @@ _DETAILS = ("unique_id", "product_name", "serial_number", "vbios_version", "ras/
 _KFD = "/sys/class/kfd/kfd"  # the part of the driver that ROCm computes through
 
 
-@dataclass(frozen=True)
-class AmdCard:
+class AmdCard(Struct, frozen=True):
     address: str
     uuid: str
     product: str

@@ -6,7 +6,8 @@ import os
 import re
 import signal
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nodevet.host.subject_locks import SubjectLocks
 from nodevet.runtime.children import Child, Hung
@@ -29,8 +30,7 @@ _PYTHON_NO_FORK = re.compile(rf"\w+Error: \[Errno 1[12]\] {_NO_RESOURCES}.*|Runt
 _PYTHON_CHILD_KILLED = re.compile(r"subprocess\.CalledProcessError: .* died with <Signals\.\w+: (\d+)>\.")
 
 
-@dataclass(frozen=True)
-class Completed:
+class Completed(Struct, frozen=True):
     """The exit status and the output of a program."""
 
     status: int  # negative: the signal that ended it
@@ -82,7 +82,7 @@ def _last_line(text: str) -> str:
 
 
 async def run(
-    turns: SubjectLocks,
+    locks: SubjectLocks,
     subject: str,
     argv: Sequence[str],
     env: Mapping[str, str],
@@ -93,14 +93,14 @@ async def run(
     """Runs a program. Raises `Hung` at the deadline, and `OSError` if the program can't be started."""
     output = None
     try:
-        async with turns.take(subject, deadline):
+        async with locks.take(subject, deadline):
             child = Child([*_LAUNCHER, folder, *argv], env={**os.environ, **env}, stdin=False)
             stdout, stderr = _Capture(child.stdout, keep), _Capture(child.stderr, MAX_OUTPUT)
             try:
                 status = await asyncio.shield(child.status)
             finally:
                 output = stdout.close(), stderr.close(), stdout.is_full
-                turns.abandon(subject, child)
+                locks.abandon(subject, child)
     except Hung:
         if output:
             raise DeadlineMissed(Completed(-signal.SIGKILL, *output)) from None

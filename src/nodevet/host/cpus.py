@@ -1,7 +1,8 @@
 """The processors that are online, whatever this process's own cpuset, and their load."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nodevet.host.view import Host, Unreadable
 
@@ -9,8 +10,7 @@ _CPUS = "/sys/devices/system/cpu"
 _CORE, _SOCKET = "topology/thread_siblings_list", "topology/physical_package_id"
 
 
-@dataclass(frozen=True)
-class Topology:
+class Topology(Struct, frozen=True):
     """The numbers of processors that are online. A number is None where the kernel doesn't say."""
 
     sockets: int | None

@@ -1,12 +1,11 @@
 """The error counts of the memory controllers."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from nodevet.host.view import Host
 
 
-@dataclass(frozen=True)
-class MemoryController:
+class MemoryController(Struct, frozen=True):
     name: str
     corrected: int | None
     uncorrected: int | None

@@ -34,6 +34,10 @@ def read_all(paths: list[str]) -> list[str | None]:
     return [read_text(path) for path in paths]
 
 
+def list_folder(path: str) -> list[str]:
+    return os.listdir(path)
+
+
 def file_info(path: str) -> tuple[int, int, int, int]:
     """A file's mode, device number, owner and size."""
     info = os.stat(path)

@@ -1,7 +1,8 @@
 """What the machine says about its GPUs without their driver's library."""
 
 import os
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nodevet.host import file_probes, pci
 from nodevet.host.view import Host
@@ -11,8 +12,7 @@ _ROLES = {"10de": ("GPU",), "1002": ("GPU", "accelerator")}  # by vendor; an NVS
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/run/host/container-manager", "/.singularity.d")
 
 
-@dataclass(frozen=True)
-class PciGpu:
+class PciGpu(Struct, frozen=True):
     address: str
     id: str  # vendor:device
     driver: str

@@ -3,8 +3,9 @@
 import functools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from nodevet.config import Size
 from nodevet.host import file_probes
@@ -22,8 +23,7 @@ def is_network(kind: str) -> bool:
     return kind.removeprefix("fuse.") in NETWORK_TYPES
 
 
-@dataclass(frozen=True)
-class MountEntry:
+class MountEntry(Struct, frozen=True):
     path: str
     source: str
     type: str
@@ -43,8 +43,7 @@ class MountEntry:
         return by_user or self.path.startswith(("/run/user/", "/media/", "/run/media/"))
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(Struct, frozen=True):
     path: str  # with symbolic links resolved
     total: Size
     free: Size  # for users other than root
@@ -52,8 +51,7 @@ class Usage:
     free_inodes: int
 
 
-@dataclass(frozen=True)
-class Room:
+class Capacity(Struct, frozen=True):
     """A file system's bytes or inodes. What is kept for root is neither used nor free."""
 
     total: int
@@ -66,7 +64,7 @@ async def table(host: Host) -> dict[str, MountEntry]:
     return host.read_once(_read)
 
 
-async def holding(host: Host, path: str | Path) -> MountEntry | None:
+async def find_mount(host: Host, path: str | Path) -> MountEntry | None:
     """The mount that `path` lies on."""
     mounts = await table(host)
     return next((mounts[at] for at in _upwards(str(path)) if at in mounts), None)
@@ -74,19 +72,24 @@ async def holding(host: Host, path: str | Path) -> MountEntry | None:
 
 async def usage(host: Host, path: str | Path) -> Usage:
     """Asks a file system how full it is, and touches no other. Raises `Hung`, or `OSError` if it is stale."""
-    real, total, free, inodes, free_inodes = await ask(host, file_probes.statfs, path)
-    inside = Path("/") / Path(real).relative_to(host.root) if Path(real).is_relative_to(host.root) else path
-    return Usage(str(inside), Size(total), Size(free), inodes, free_inodes)
+    real, total, free, inodes, free_inodes = await probe_path(host, file_probes.statfs, path)
+    return Usage(_on_host(host.root, real) or str(path), Size(total), Size(free), inodes, free_inodes)
 
 
-async def room(host: Host, path: str) -> tuple[Room, Room]:
+@functools.lru_cache(maxsize=256)
+def _on_host(root: Path, path: str) -> str | None:
+    """The host's name for a path under its root."""
+    return str("/" / Path(path).relative_to(root)) if Path(path).is_relative_to(root) else None
+
+
+async def room(host: Host, path: str) -> tuple[Capacity, Capacity]:
     """A file system's bytes and inodes, asked once a round. Raises as `usage` does."""
     return await host.once(_read_room, path)
 
 
-async def _read_room(host: Host, path: str) -> tuple[Room, Room]:
-    space, inodes = await ask(host, file_probes.room, path)
-    return Room(*space), Room(*inodes)
+async def _read_room(host: Host, path: str) -> tuple[Capacity, Capacity]:
+    space, inodes = await probe_path(host, file_probes.room, path)
+    return Capacity(*space), Capacity(*inodes)
 
 
 async def planned_type(host: Host, path: str) -> str:
@@ -98,18 +101,18 @@ async def planned_type(host: Host, path: str) -> str:
 
 async def mode(host: Host, path: str | Path) -> int:
     """The `st_mode` of a file, which may lie on a mount that hangs."""
-    return (await ask(host, file_probes.file_info, path))[0]
+    return (await probe_path(host, file_probes.file_info, path))[0]
 
 
 async def write(host: Host, folder: str | Path) -> None:
-    await ask(host, file_probes.write, folder)
+    await probe_path(host, file_probes.write, folder)
 
 
-async def ask(host: Host, function: Callable[[str, *Ts], T], path: str | Path, *more: *Ts) -> T:
+async def probe_path(host: Host, function: Callable[[str, *Ts], T], path: str | Path, *more: *Ts) -> T:
     """Runs a probe of one path, which may lie on a mount that hangs."""
     # With the id in it, a child that is stuck on a lazily unmounted file system doesn't speak for its successor.
     try:
-        mount = await holding(host, path)
+        mount = await find_mount(host, path)
     except Unreadable:
         mount = None
     return await host.probe(f"{path} on {mount.id if mount else ''}", function, host.path(path), *more)
@@ -132,6 +135,7 @@ def _read(host: Host) -> dict[str, MountEntry]:
     raise Unreadable(f"cannot read the mount table under {host.path('/proc')}")
 
 
+@functools.lru_cache(maxsize=1)  # it seldom changes between rounds
 def _parse(text: str, *, with_ids: bool) -> dict[str, MountEntry]:
     rows = []
     for line in text.split("\n"):

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from nodevet.host.view import Folder, Host
 
@@ -11,8 +12,7 @@ _NET = "/sys/class/net"
 _NO_SPEED = (0xFFFF, 0xFFFFFFFF)  # -1, as old drivers spell it
 
 
-@dataclass(frozen=True)
-class Interface:
+class Interface(Struct, frozen=True):
     name: str
     state: str  # empty if it can't be read
     speed: float | None  # Gb/s

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nodevet.host import file_probes
 from nodevet.host.view import Folder, Host
@@ -19,8 +20,7 @@ _ROLES = {  # by class and vendor, so that a management controller's VGA is no G
 _ALL_ONES = 63  # the width that a device gives when it has fallen off the bus
 
 
-@dataclass(frozen=True)
-class PciDevice:
+class PciDevice(Struct, frozen=True):
     address: str
     id: str  # vendor:device; empty if it can't be read
     role: str  # empty for what jobs don't use
@@ -38,8 +38,7 @@ class PciDevice:
         return f"{self.role or 'device'} {self.address}"
 
 
-@dataclass(frozen=True)
-class PciLink:
+class PciLink(Struct, frozen=True):
     """The lanes of a link. They are None where there is no link, or it can't be read."""
 
     width: int | None = None

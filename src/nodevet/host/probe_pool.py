@@ -73,8 +73,8 @@ class _Timer:
 
 
 class ProbePool:
-    def __init__(self, turns: SubjectLocks) -> None:
-        self._queues = turns.probed
+    def __init__(self, locks: SubjectLocks) -> None:
+        self._queues = locks.probed
         self._sending = asyncio.Lock()
         self._processes: list[ProbeProcess] = []
 

@@ -82,9 +82,11 @@ class ProbeProcess:
         except BrokenPipeError:  # its end fails the calls
             self._unsent.clear()
         if self._unsent:
-            self._loop.add_writer(self._stdin, self._write)
-        else:
-            self._loop.remove_writer(self._stdin)
+            self._loop.add_writer(self._stdin, self._write_more)
+
+    def _write_more(self) -> None:
+        self._loop.remove_writer(self._stdin)
+        self._write()
 
     def _read(self) -> None:
         try:

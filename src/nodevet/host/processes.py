@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from nodevet.host import file_probes, mounts, process_probes, user_probes
 from nodevet.host.view import Host, Unreadable
@@ -20,8 +21,7 @@ class ProcessEntry(NamedTuple):
         return self.name in (program, program[:MAX_NAME]) and self.state not in ("Z", "X")
 
 
-@dataclass(frozen=True)
-class BlockedTask:
+class BlockedTask(Struct, frozen=True):
     """A task in uninterruptible sleep."""
 
     pid: int

@@ -11,7 +11,7 @@ class ProcessSpared(Exception):
     """A process was not killed or reniced. The text says why."""
 
 
-class Listing(NamedTuple):
+class ProcessListing(NamedTuple):
     pids: list[int]
     time: float  # since boot
 
@@ -21,7 +21,7 @@ class Titles(NamedTuple):
     stuck: list[int]  # their command lines could not be read in time, so their names stand in
 
 
-class Stat(NamedTuple):
+class ProcessStats(NamedTuple):
     name: str
     parent: int
     cpu_seconds: float
@@ -33,7 +33,7 @@ class Stat(NamedTuple):
         return 100 * self.cpu_seconds / max(uptime - self.started, 1)
 
 
-async def listing(host: Host) -> Listing:
+async def listing(host: Host) -> ProcessListing:
     return await host.once(_listing)
 
 
@@ -41,11 +41,11 @@ async def titles(host: Host, pids: Sequence[int] | None = None) -> Titles:
     return await host.once(_titles) if pids is None else Titles(*await _column(host, ps_probes.titles, pids))
 
 
-async def stats(host: Host, pids: Sequence[int] | None = None) -> dict[int, Stat]:
+async def stats(host: Host, pids: Sequence[int] | None = None) -> dict[int, ProcessStats]:
     """The figures of all processes as the round found them, or of `pids` as they are now."""
     if pids is None:
         return await host.once(_stats)
-    return {pid: Stat(*row) for pid, row in (await _column(host, ps_probes.stats, pids)).items()}
+    return {pid: ProcessStats(*row) for pid, row in (await _column(host, ps_probes.stats, pids)).items()}
 
 
 async def sizes(host: Host, first_uid: int = 0) -> dict[int, tuple[int, int]]:
@@ -85,8 +85,8 @@ async def _column(host: Host, read: Callable[[str, list[int], *Ts], T], pids: Se
     return await host.probe(f"ps {read.__name__}", read, host.path("/proc"), list(pids), *more)
 
 
-async def _listing(host: Host) -> Listing:
-    found = Listing(*await host.probe("ps", ps_probes.listing, host.path("/proc")))
+async def _listing(host: Host) -> ProcessListing:
+    found = ProcessListing(*await host.probe("ps", ps_probes.listing, host.path("/proc")))
     if not found.pids:
         raise Unreadable(f"{host.path('/proc')} lists no process")
     return found
@@ -96,7 +96,7 @@ async def _titles(host: Host) -> Titles:
     return await titles(host, (await listing(host)).pids)
 
 
-async def _stats(host: Host) -> dict[int, Stat]:
+async def _stats(host: Host) -> dict[int, ProcessStats]:
     return await stats(host, (await listing(host)).pids)
 
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nodevet.host.view import Folder, Host
 
@@ -19,8 +20,7 @@ CEILINGS = {
 }
 
 
-@dataclass(frozen=True)
-class RdmaPort:
+class RdmaPort(Struct, frozen=True):
     device: str
     number: int
     state: str  # such as ACTIVE; empty if it can't be read

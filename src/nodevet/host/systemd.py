@@ -1,15 +1,15 @@
 """Asks systemd about a unit."""
 
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nodevet.host.view import Host, Unreadable
 
 _PROPERTIES = "LoadState,ActiveState,SubState,Result,ActiveExitTimestampMonotonic"
 
 
-@dataclass(frozen=True)
-class UnitState:
+class UnitState(Struct, frozen=True):
     installed: bool
     state: str
     substate: str

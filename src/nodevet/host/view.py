@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, TypeVarTuple, cast
 
+from msgspec import Struct
+
 from nodevet.host import commands, file_probes
 from nodevet.host.probe_pool import ProbePool
 from nodevet.host.subject_locks import SubjectLocks
@@ -24,8 +26,7 @@ class Unreadable(Exception):
     """A source is missing or makes no sense. That is never a value, and makes a check `unknown`."""
 
 
-@dataclass(frozen=True)
-class Folder:
+class Folder(Struct, frozen=True):
     """A folder of sysfs, with the files that were asked for and could be read."""
 
     path: Path
@@ -65,7 +66,7 @@ class Host:
         root: Path = Path("/"),
         clock: Callable[[], float] = clock,
         driver_root: Path = Path("/"),
-        turns: SubjectLocks | None = None,
+        locks: SubjectLocks | None = None,
     ) -> None:
         self.driver_root = driver_root  # where the NVIDIA driver's libraries and IMEX files are
         self.reset_wanted = False  # an open fault waits for a GPU reset, which any attached client would block
@@ -73,8 +74,8 @@ class Host:
         self.clock = clock
         self.deadline = math.inf  # on the event loop's clock
         self._waited = 0.0  # seconds spent waiting for a probe child, which are not the subject's
-        self.turns = turns or SubjectLocks()
-        self._probes = ProbePool(self.turns)
+        self.locks = locks or SubjectLocks()
+        self._probes = ProbePool(self.locks)
         self._round: dict[object, Any] = {}  # for each source, its `_SharedRead` or its value
 
     def _view(self) -> Self:
@@ -167,7 +168,7 @@ class Host:
         self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "", folder: Path = Path("/")
     ) -> commands.Completed:
         """Runs a program of this machine, whatever the root."""
-        return await commands.run(self.turns, subject or repr(argv), argv, env, self._due, str(folder))
+        return await commands.run(self.locks, subject or repr(argv), argv, env, self._due, str(folder))
 
     def close(self) -> None:
         self._probes.close()

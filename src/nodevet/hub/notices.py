@@ -14,7 +14,7 @@ from nodevet.hub.storage.state import Changes
 from nodevet.model import State
 from nodevet.notify.notice import Kind, Notice, TopicDetails
 from nodevet.notify.outbox import Outbox, Progress
-from nodevet.notify.sending import Mailing
+from nodevet.notify.sending import NotifySetup
 from nodevet.notify.topics import OpenTopics, Topic
 
 TOLD, NOTICES, PROGRESS = RecordTable("told", Topic), RecordTable("notices", Notice), RecordTable("progress", Progress)
@@ -89,11 +89,11 @@ class HubOutboxStore:
     async def change(self, step: Callable[[Outbox], T]) -> T:
         return await self._store.change(lambda tx: step(_outbox(tx)))
 
-    async def post(self, mailing: Mailing) -> None:
+    async def post(self, setup: NotifySetup) -> None:
         def step(tx: Transaction) -> None:
             update_incidents(tx, self._options)  # else only the end of this transaction would see a new one
             records = tx[NODES].copy(), tx[INCIDENTS].copy(), tx[PERMITS].copy()
-            _outbox(tx).post(open_topics(*records, tx.now, self._options.return_within), self.source, mailing, tx.now)
+            _outbox(tx).post(open_topics(*records, tx.now, self._options.return_within), self.source, setup, tx.now)
 
         await self._store.change(step)
 

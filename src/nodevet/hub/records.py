@@ -120,7 +120,7 @@ FLEET = RecordTable("fleet", Fleet)  # one record, named ""
 
 def cause_of(fault: Fault | Event) -> str:
     """Names a fault in the same way on any node: without its GPU or port, or the check that saw an Xid."""
-    device = Subject.is_gpu(fault.subject) or fault.subject.startswith("ib:")
+    device = Subject.device_kind(fault.subject)
     subject = "" if device or fault.subject == Subject.NODE else fault.subject
     check = "" if fault.code.startswith("xid-") else fault.check
     return one_line(" ".join(filter(None, (check, subject, fault.code))), 200)

@@ -29,15 +29,15 @@ def routes(hub: Hub, targets: list[str]) -> list[Route]:
 
 
 async def serve(settings: HubSettings) -> None:
-    mailing = prepare(settings.notify) if settings.notify else None
+    setup = prepare(settings.notify) if settings.notify else None
     hub, stop, systemd = Hub(settings.hub), asyncio.Event(), SystemdNotifier()
     await hub.store.load()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    targets = [target.name for target in mailing.targets] if mailing else []
+    targets = [target.name for target in setup.targets] if setup else []
     async with serving(hub, routes(hub, targets)), asyncio.TaskGroup() as group:
         loops = [hub.store.run(), hub.heartbeats.run(), housekeeping.run_housekeeping(hub.store, hub.options)]
-        loops += [Dispatcher(HubOutboxStore(hub), mailing).reconcile()] if mailing else []
+        loops += [Dispatcher(HubOutboxStore(hub), setup).reconcile()] if setup else []
         tasks = [*map(group.create_task, (*loops, systemd.feed_watchdog()))]
         where = " and ".join(map(str, filter(None, (hub.options.endpoint, hub.options.listen))))
         log.info("listening on %s, with %s", where, hub.store.database.name)

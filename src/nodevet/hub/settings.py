@@ -27,7 +27,7 @@ def load(file: Path | None, schedulers: Iterable[str] = (), **overrides: object)
     It ignores the tables of an agent and its schedulers, since one host may run both.
     """
     document = Document.load(file)
-    for unknown in document.strangers((*TABLES, *AGENT_TABLES, *schedulers)):
+    for unknown in document.unknown_keys((*TABLES, *AGENT_TABLES, *schedulers)):
         belongs = "it belongs under [hub]" if unknown in HubOptions.__struct_fields__ else suggest(unknown, TABLES)
         raise document.error(unknown, f"unknown table; {belongs}")
     table = document.table("hub")

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from nodevet import policy
 from nodevet.api.job_gpus import JobGpus
-from nodevet.jobs.gate import Obstacle
+from nodevet.jobs.answers import Obstacle
 from nodevet.model import Fault, Outcome, Refused, Verdict
 
 

@@ -30,8 +30,8 @@ from nodevet.checks import Check
 from nodevet.errors import BadInput, NoAnswer
 from nodevet.host import allocation
 from nodevet.host.subject_locks import SubjectLocks
+from nodevet.jobs.answers import CONFIRM_AFTER, FRESH
 from nodevet.jobs.assessment import Assessment, SourcedVerdict
-from nodevet.jobs.gate import CONFIRM_AFTER, FRESH
 from nodevet.jobs.health_check import NOT_STARTED
 from nodevet.jobs.job import Job
 from nodevet.model import Fault, Verdict
@@ -62,7 +62,7 @@ class Fallback:
         """Raises `BadInput` for a mistake in the user's own file, which would otherwise leave the job unchecked."""
         left = last_verdict.read_all(sockets).values()
         if self._config and not any(last.has_config(self._config) for last in left):
-            settings.load(self._config, parts=None)
+            settings.load(self._config, schedulers=None)
 
     def assess(self, sockets: list[str], agent: str | None, *, fresh: bool, after_failure: bool = False) -> Assessment:
         """Judges the node. `agent` is the one of the `sockets` that answers, if one does.
@@ -126,7 +126,7 @@ class Fallback:
         if left and not (config or owners):  # the agent has other checks than the default ones
             return last_verdicts(away)
         try:
-            loaded = settings.load(config, parts=None)  # anew, or a check of a log would not see a line again
+            loaded = settings.load(config, schedulers=None)  # anew, or a check of a log would not see a line again
         except BadInput as error:
             return replace(last_verdicts(away), trouble=str(error))
         if agent and agent not in left and agent == loaded.agent.endpoint.path:

@@ -5,6 +5,7 @@ import sys
 import time
 
 from nodevet.api.gate import NO_ANSWER, NODE_AT_FAULT, QUICK_TIMEOUT, REFUSED, SYSTEM_SOCKET, Reply, ask_first
+from nodevet.jobs.answers import AT_FAULT, CANNOT_TELL, FRESH, Attribution, Obstacle
 from nodevet.jobs.job import Job
 
 TYPE_CHECKING = False
@@ -14,27 +15,8 @@ if TYPE_CHECKING:
     from nodevet.jobs.assessment import Assessment
     from nodevet.jobs.fallback import Fallback
 
-FRESH = 120  # seconds for a fresh run of the checks
 RESTART = 10  # seconds for an agent that has died to come back; its unit restarts it after two
 RETRY = 0.2
-CONFIRM_AFTER = 1.0  # seconds from a check's first failure to the run that confirms it, as in the agent
-AT_FAULT = "the node is at fault: "
-CANNOT_TELL = "cannot tell whether the node is at fault: "
-
-
-class Obstacle:
-    """Why a job may not start. It is `model.Refused` for code that can't afford to import the model."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
-
-
-class Attribution:
-    """Whose fault a job's failure was, with a sentence for its user."""
-
-    def __init__(self, node_at_fault: bool, sentence: str) -> None:
-        self.node_at_fault = node_at_fault
-        self.sentence = sentence
 
 
 def say(sentence: str) -> None:
@@ -95,7 +77,9 @@ class Gate:
         if assessment and (obstacle := (assessment.confirmed() if confirmed else assessment).find_obstacle(job.gpus)):
             return obstacle
         doubt = assessment.doubt if assessment else None
-        absent = f"no agent listens at {self.sockets[0]}" if self._named and not (reply or self._has_own_checks) else None
+        absent = (
+            f"no agent listens at {self.sockets[0]}" if self._named and not (reply or self._has_own_checks) else None
+        )
         warnings = {each for each in (reply.sentence if reply and reply.status else absent, doubt) if each}
         for warning in sorted(warnings - self._warned):
             self._log(f"{warning}; going on all the same")

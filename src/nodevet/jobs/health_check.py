@@ -6,11 +6,12 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from nodevet.checks import Check
+from nodevet.checks import Check, failed
 from nodevet.checks.script import CommandLine, Script
 from nodevet.config import Duration
 from nodevet.errors import BadInput
 from nodevet.host.commands import Completed, DeadlineMissed
+from nodevet.model import Finding, Outcome, Remedy, Subject
 
 NOT_STARTED = "script-not-started"
 
@@ -18,8 +19,15 @@ NOT_STARTED = "script-not-started"
 class HealthCheck(Script):
     """A script that fails on any end but status 0. It may be so strict, as it holds back only its user's work."""
 
-    def interruption(self, ending: Completed | DeadlineMissed) -> str:
-        return ""
+    def judge_unstartable(self, problem: str) -> Finding:
+        return failed(Subject.NODE, NOT_STARTED, problem)
+
+    def judge_ending(self, ending: Completed | DeadlineMissed) -> list[Finding]:
+        findings = self.judge_result(ending)
+        stops_work = any(each.outcome is Outcome.FAIL and each.remedy is not Remedy.RESTART_JOB for each in findings)
+        if isinstance(ending, Completed) and ending.status and not stops_work:  # it printed only a job's error
+            findings.append(failed(Subject.NODE, "script-failed", findings[0].message))
+        return findings
 
 
 def health_checks(commands: Iterable[str], timeout: float) -> dict[str, Check]:

@@ -3,7 +3,7 @@
 import posix
 import time
 
-from nodevet.api.job_gpus import JobGpus, parse_list
+from nodevet.api.job_gpus import JobGpus, has_device_nodes, parse_list
 
 MAX_REQUEUES = 3
 _IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "HQ_JOB_ID")
@@ -27,7 +27,8 @@ class Job:
         """The job that we are part of. `gpus` is the `--gpus` option."""
         variables = environment()
         id, count = (next((variables[name] for name in names if name in variables), "") for names in (_IDS, _REQUEUES))
-        own = JobGpus.from_environment(variables) if gpus is None else JobGpus(parse_list(gpus))
+        devices = posix.listdir("/dev") if has_device_nodes(variables) else []
+        own = JobGpus.from_environment(variables, devices) if gpus is None else JobGpus(parse_list(gpus))
         return cls(id, own, int(count.strip()[:9]) if count.strip().isdecimal() else 0, max_requeues)
 
     def begin(self) -> None:

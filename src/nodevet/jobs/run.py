@@ -3,7 +3,8 @@
 import posix
 
 from nodevet.api.gate import NODE_AT_FAULT
-from nodevet.jobs.gate import AT_FAULT, Gate, say
+from nodevet.jobs.answers import AT_FAULT
+from nodevet.jobs.gate import Gate, say
 from nodevet.jobs.job import Job
 from nodevet.jobs.process import OWN_75, JobProcess
 

@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any
 
 from nodevet.api.gate import NODE_AT_FAULT
-from nodevet.jobs.gate import Gate, Obstacle
+from nodevet.jobs.answers import Obstacle
+from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
 from nodevet.jobs.watch import watching
 from nodevet.runtime.threads import in_thread

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 
 from nodevet.api.gate import NODE_AT_FAULT, ask_first
-from nodevet.jobs.gate import AT_FAULT, CONFIRM_AFTER, Gate
+from nodevet.jobs.answers import AT_FAULT, CONFIRM_AFTER
+from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
 from nodevet.jobs.process import JobProcess
 from nodevet.runtime import process_tree

@@ -1,6 +1,5 @@
 """The kind `nhc`: each line of a file is a check of its own."""
 
-import hashlib
 import os
 import re
 import shlex
@@ -24,6 +23,7 @@ from nodevet.nhc.call import Variables
 from nodevet.nhc.invocation import fill_defaults
 from nodevet.nhc.session import NhcSession, initial_variables
 from nodevet.policy import CheckPolicy, Record
+from nodevet.runtime.digest import sha256_hex
 
 NHC_TIMEOUT = Duration(30)
 _INLINE = "`lines`"
@@ -45,7 +45,7 @@ class LineTask:
 
     def digest(self, salt: str = "") -> str:
         """A digest that stands for the command, whose arguments may hold a secret."""
-        return hashlib.sha256(os.fsencode(f"{self.repeat} {self.command}{salt}")).hexdigest()
+        return sha256_hex(os.fsencode(f"{self.repeat} {self.command}{salt}"))
 
 
 class Nhc(Check, tag="nhc"):
@@ -194,7 +194,7 @@ class Nhc(Check, tag="nhc"):
             session.defer(command)
         subject = f"nhc {self.identity}"
         try:
-            async with host.turns.take(subject, host.deadline + 0.5):
+            async with host.locks.take(subject, host.deadline + 0.5):
                 result = await session.run(task.command)
                 await session.finish()
         except (TimeoutError, Hung):

@@ -4,7 +4,6 @@ That release put a line's arguments into its name and its messages. Only the con
 name stood for, so the agent's own migration can't do this. No event is recorded, as it would show the old name.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Container, Mapping
@@ -16,6 +15,7 @@ from nodevet.model import Spell, Subject
 from nodevet.policy import CheckPolicy, Record
 from nodevet.policy.plan import KnownCheck
 from nodevet.policy.record import StoredFinding, TrackedFault, key
+from nodevet.runtime.digest import sha256_hex
 
 T = TypeVar("T")
 _MESSAGE = "a line of NHC did not pass before the upgrade"
@@ -78,7 +78,7 @@ def _old_name(table: str, command: str, taken: Container[str]) -> str:
     words = re.sub(r"[^A-Za-z0-9_]+", "-", command.removeprefix("check_")).strip("-")
     name, salt = f"{table}.{words}", command
     while len(name) > 64 or name in taken:
-        salt = hashlib.sha256(os.fsencode(salt)).hexdigest()
+        salt = sha256_hex(os.fsencode(salt))
         name = f"{name[:57]}-{salt[:6]}"
     return name
 

@@ -112,7 +112,7 @@ class NhcSession:
 
     def close(self, subject: str = "nhc") -> None:
         if self._shell:
-            self.host.turns.abandon(subject, self._shell.child)
+            self.host.locks.abandon(subject, self._shell.child)
             self._shell = None
 
     def _needs_shell(self, words: Sequence[str]) -> bool:

@@ -12,7 +12,7 @@ from nodevet.notify import outbox, sending
 from nodevet.notify.notice import Notice
 from nodevet.notify.options import Target
 from nodevet.notify.outbox import Outbox, Progress
-from nodevet.notify.sending import DeliveryError, Mailing
+from nodevet.notify.sending import DeliveryError, NotifySetup
 from nodevet.notify.topics import OpenTopics, Topic, compare
 from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
@@ -35,7 +35,7 @@ class OutboxStore(Protocol):
     async def change(self, step: Callable[[Outbox], T]) -> T:
         """Runs a step on the outbox, and returns once that is stored. Raises `NoAnswer` if nothing was changed."""
 
-    async def post(self, mailing: Mailing) -> None:
+    async def post(self, setup: NotifySetup) -> None:
         """Calls `Outbox.post` with open topics that are as fresh as the outbox."""
 
     def next_topic_change(self) -> asyncio.Event:
@@ -46,24 +46,24 @@ class OutboxStore(Protocol):
 
 
 class Dispatcher:
-    def __init__(self, store: OutboxStore, mailing: Mailing) -> None:
+    def __init__(self, store: OutboxStore, setup: NotifySetup) -> None:
         self._store = store
-        self._mailing = mailing
-        self._options = mailing.options
+        self._setup = setup
+        self._options = setup.options
 
     async def reconcile(self) -> None:
         """Collects changes and delivers notifications, until it is cancelled."""
-        log.info("notifications go to %s", ", ".join(target.name for target in self._mailing.targets))
+        log.info("notifications go to %s", ", ".join(target.name for target in self._setup.targets))
         async with asyncio.TaskGroup() as group:
             group.create_task(_repeat(self._collect_changes))
-            for target in self._mailing.targets:
+            for target in self._setup.targets:
                 group.create_task(_repeat(partial(self._deliver, target)))
 
     async def _collect_changes(self) -> None:
         changed, open_topics, told = self._store.next_topic_change(), self._store.open_topics(), self._store.read()[0]
         if compare(told, open_topics)[0] != told:
             await asyncio.sleep(self._options.group_for)
-            await self._store.post(self._mailing)
+            await self._store.post(self._setup)
         else:
             await set_or_after(changed, open_topics.due)
             await asyncio.sleep(min(1.0, self._options.group_for / 10))  # a busy fleet is not compared more often

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nodevet.notify.notice import Notice, compose
 from nodevet.notify.options import NotifyOptions
-from nodevet.notify.sending import Mailing
+from nodevet.notify.sending import NotifySetup
 from nodevet.notify.topics import OpenTopics, Topic, compare
 from nodevet.runtime.backoff import backoff
 
@@ -33,9 +33,9 @@ class Outbox:
     notices: MutableMapping[str, Notice]  # by number; the latest always stays
     progress: MutableMapping[str, Progress]  # by target
 
-    def post(self, open_topics: OpenTopics, source: str, mailing: Mailing, now: datetime) -> None:
+    def post(self, open_topics: OpenTopics, source: str, setup: NotifySetup, now: datetime) -> None:
         last = last_number(self.notices)
-        if last and 0 <= (now - self.notices[str(last)].time).total_seconds() < mailing.options.group_for * 0.9:
+        if last and 0 <= (now - self.notices[str(last)].time).total_seconds() < setup.options.group_for * 0.9:
             return  # another hub has just closed this window
         topics, changes = compare(dict(self.told), open_topics)
         for key in self.told.keys() - topics.keys():
@@ -44,7 +44,7 @@ class Outbox:
         if not changes:
             return
         self.notices[str(last + 1)] = compose(source, now, changes)
-        for target in mailing.targets:
+        for target in setup.targets:
             self.progress.setdefault(target.name, Progress(done=last))
         needless = max(min(each.done for each in self.progress.values()), last + 1 - MAX_WAITING)
         for number in [number for number in self.notices if int(number) <= min(needless, last)]:

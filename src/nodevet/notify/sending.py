@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import msgspec
 
 from nodevet.config import Duration
-from nodevet.errors import BadInput, extra
+from nodevet.errors import BadInput, needs_extra
 from nodevet.notify.notice import Notice
 from nodevet.notify.options import NotifyOptions, Target
 
 
 @dataclass(frozen=True)
-class Mailing:
+class NotifySetup:
     options: NotifyOptions
     targets: tuple[Target, ...]
 
@@ -28,16 +28,16 @@ class DeliveryError(Exception):
     permanent: bool = False  # trying again is no use
 
 
-def prepare(options: NotifyOptions) -> Mailing:
+def prepare(options: NotifyOptions) -> NotifySetup:
     """Reads the secrets, and refuses a URL that could never work. It blocks."""
     targets = options.targets()
-    with extra("notify", "notify.urls"):
+    with needs_extra("notify", "notify.urls"):
         if not all(target.webhook for target in targets) and not importlib.util.find_spec("apprise"):
             raise ModuleNotFoundError(name="apprise")
     for target, error in zip(targets, _run(targets, None, Duration(60)), strict=True):
         if error:
             raise BadInput(f"{target.origin}: {error.reason}")
-    return Mailing(options, targets)
+    return NotifySetup(options, targets)
 
 
 def send(target: Target, notice: Notice, timeout: Duration) -> None:

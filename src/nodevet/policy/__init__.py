@@ -1,7 +1,7 @@
 """Pure functions of faults, findings and a clock. Each takes a `Record` and gives a new one, with its events."""
 
-from nodevet.policy.admission import admit, disruptions, may_start, obstacle, obstacles, subjects_of
-from nodevet.policy.configuration import succession
+from nodevet.policy.admission import admit, disruptions, may_start, obstacles, subjects_of
+from nodevet.policy.configuration import match_checks
 from nodevet.policy.effect import open_faults
 from nodevet.policy.lifecycle import advance
 from nodevet.policy.observation import CheckReport, observe, observe_occurrences, wants_retry
@@ -10,7 +10,7 @@ from nodevet.policy.operator import clear, maintain, report, silence
 from nodevet.policy.plan import CheckPolicy, Plan
 from nodevet.policy.record import Now, Record, RecordChange
 from nodevet.policy.recovery import checks_due, reset_wanted
-from nodevet.policy.verdict import untested, verdict
+from nodevet.policy.verdict import find_reason_untested, verdict
 
 __all__ = [
     "CheckPolicy",
@@ -24,20 +24,19 @@ __all__ = [
     "checks_due",
     "clear",
     "disruptions",
+    "find_reason_untested",
     "maintain",
+    "match_checks",
     "may_start",
     "next_due",
     "observe",
     "observe_occurrences",
-    "obstacle",
     "obstacles",
     "open_faults",
     "report",
     "reset_wanted",
     "silence",
     "subjects_of",
-    "succession",
-    "untested",
     "verdict",
     "wants_retry",
 ]

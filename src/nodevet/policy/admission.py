@@ -25,11 +25,6 @@ def admit(verdict: Verdict, gpus: GpuNames = None) -> Decision:
     return Granted()
 
 
-def obstacle(verdict: Verdict, gpus: Collection[str | int] | None = None) -> str:
-    answer = admit(verdict, gpus)
-    return answer.reason if isinstance(answer, Refused) else ""
-
-
 def obstacles(verdict: Verdict, gpus: GpuNames = None) -> list[Fault]:
     """The faults that keep work off these GPUs."""
     subjects = subjects_of(verdict, gpus)

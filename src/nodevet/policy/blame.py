@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from nodevet.model import Blame, Culprit, Outcome, Verdict, stamp
+from nodevet.model import Blame, Culprit, Outcome, Verdict, format_utc
 from nodevet.policy.admission import affects, subjects_of
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import MAX_SPELLS, Record
@@ -54,9 +54,9 @@ def _find_doubt(record: Record, plan: Plan, since: datetime, until: datetime | N
     if known and record.rebooted and (record.earlier_spells or not full):
         known = min(known, record.rebooted)
     if known and since < known:
-        return f"the agent's record begins at {stamp(known)}"
+        return f"the agent's record begins at {format_utc(known)}"
     if record.rebooted and since < record.rebooted <= (until or record.rebooted):
-        return f"the node rebooted at {stamp(record.rebooted)}"
+        return f"the node rebooted at {format_utc(record.rebooted)}"
     if until:
         return None
     if record.maintenance:

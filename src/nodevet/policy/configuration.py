@@ -23,7 +23,7 @@ class CheckMatches(NamedTuple):
     copied: dict[str, str]  # from a new check to one that stays, and that has the same source
 
 
-def succession(record: Record, plan: Plan) -> CheckMatches:
+def match_checks(record: Record, plan: Plan) -> CheckMatches:
     """Pairs the plan's checks with the record's by their sources."""
     old, new = record.checks, plan.known_checks
     staying = {name: known for name, known in new.items() if name in old and old[name].source == known.source}
@@ -53,7 +53,7 @@ def apply_plan(draft: RecordDraft) -> None:
     record, plan = draft.record, draft.plan
     if record.checks == plan.known_checks:
         return
-    renamed, copied = succession(record, plan)
+    renamed, copied = match_checks(record, plan)
     _rename_checks(draft, renamed)
     before = open_faults(record, plan)
     for name, twin in copied.items():

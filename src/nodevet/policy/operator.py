@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nodevet.config import suggest
 from nodevet.errors import BadInput
-from nodevet.model import AGENT, DEVICE_KINDS, OPERATOR, Finding, Maintenance, Outcome, Remedy, Silence, stamp
+from nodevet.model import AGENT, DEVICE_KINDS, OPERATOR, Finding, Maintenance, Outcome, Remedy, Silence, format_utc
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import Plan
@@ -97,7 +97,7 @@ def silence(
     why = f": {reason}" if reason else ""
     if until > now.time:
         draft.record.silences[check] = Silence(check, until, by, reason)
-        message = f"silenced {check} until {stamp(until)}{why}"
+        message = f"silenced {check} until {format_utc(until)}{why}"
         draft.add_action(message, check=check, code="silence", by=by)
     elif draft.record.silences.pop(check, None):
         draft.add_action(f"ended the silence of {check}{why}", check=check, code="unsilence", by=by)
@@ -111,7 +111,7 @@ def maintain(record: Record, plan: Plan, now: Now, until: datetime, by: str, rea
     if until > now.time:
         draft.record.maintenance = Maintenance(until, by, reason)
         draft.record.pending = True
-        message = f"in maintenance until {stamp(until)}{reason and ': '}{reason}"
+        message = f"in maintenance until {format_utc(until)}{reason and ': '}{reason}"
         draft.add_action(message, code="maintenance", by=by)
     elif draft.record.maintenance:
         lifecycle.end_maintenance(draft, by)

@@ -98,7 +98,7 @@ class ClearedFault(Struct, frozen=True, omit_defaults=True):
     moment: Now | None = None  # of a fault from a log: its earlier lines in that boot open nothing
 
 
-class Attempt(Struct, frozen=True):
+class RepairAttempt(Struct, frozen=True):
     """A repair that the agent began."""
 
     time: datetime
@@ -132,7 +132,7 @@ class Record(Struct):
     spells: dict[str, Spell] = {}  # by `key_of`: the faults that stop work now
     ended_spells: tuple[Spell, ...] = ()
     earlier_spells: int = 0  # how many of those, from the first, ended in an earlier boot
-    attempts: tuple[Attempt, ...] = ()
+    attempts: tuple[RepairAttempt, ...] = ()
     epoch: datetime | None = None  # when the boot began, by the wall clock as it was last seen; it moves if that is set
 
     def findings_of(self, check: str) -> list[StoredFinding]:

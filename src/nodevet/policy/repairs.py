@@ -3,16 +3,18 @@
 from collections.abc import Collection
 from datetime import timedelta
 
-from nodevet.model import ClearsOn, Refused, Remedy, Subject, Verdict, stamp
+from nodevet.model import ClearsOn, Refused, Remedy, Subject, Verdict, format_utc
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_REPAIRS, REPAIRS_WITHIN
 from nodevet.policy.plan import Plan
-from nodevet.policy.record import Attempt, Now, Record, RecordChange
+from nodevet.policy.record import Now, Record, RecordChange, RepairAttempt
 
 REBOOT_TAKES = timedelta(hours=1)  # before one that was asked for and never came may be asked for again
 
 
-def next_repair(record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy]) -> Attempt | Refused | None:
+def next_repair(
+    record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy]
+) -> RepairAttempt | Refused | None:
     """The attempt to make next, or why none may be made. None if no fault needs a reset or a reboot."""
     faults = [fault for fault in verdict.faults if fault.stops_work]
     unrepaired = [fault for fault in faults if fault.clears_on in (ClearsOn.RESET, ClearsOn.REBOOT)]
@@ -31,7 +33,7 @@ def next_repair(record: Record, verdict: Verdict, now: Now, allowed: Collection[
         for fault in needing_repair:
             resets = sum(each.subject == fault.subject and each.remedy is Remedy.RESET_GPU for each in recent)
             if Subject.abilities(fault.subject).resettable and resets < MAX_REPAIRS:
-                return Attempt(now.time, now.boot_id, Remedy.RESET_GPU, fault.subject, fault.message)
+                return RepairAttempt(now.time, now.boot_id, Remedy.RESET_GPU, fault.subject, fault.message)
         why = f"{first.subject} could not be reset"
     reboots = [attempt for attempt in recent if attempt.remedy is Remedy.REBOOT]
     if Remedy.REBOOT not in allowed:
@@ -39,26 +41,21 @@ def next_repair(record: Record, verdict: Verdict, now: Now, allowed: Collection[
     if not now.boot_id:
         return Refused(f"{why}, but the boot id can't be read, so it would prove nothing")
     if reboots and reboots[-1].boot_id == now.boot_id and now.time - reboots[-1].time < REBOOT_TAKES:
-        return Refused(f"a reboot was asked for at {stamp(reboots[-1].time)}")
+        return Refused(f"a reboot was asked for at {format_utc(reboots[-1].time)}")
     if len(reboots) >= MAX_REPAIRS:
         return Refused(f"{why}, but {len(reboots)} were tried in three days; an operator must look")
-    return Attempt(now.time, now.boot_id, Remedy.REBOOT, first.subject, first.message)
-
-
-def due(record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy]) -> Attempt | str:
-    step = next_repair(record, verdict, now, allowed)
-    return step.reason if isinstance(step, Refused) else step or ""
+    return RepairAttempt(now.time, now.boot_id, Remedy.REBOOT, first.subject, first.message)
 
 
 def reboot_ahead(record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy]) -> bool:
     """Whether a reboot is the next repair, or has been asked for."""
-    if isinstance(step := next_repair(record, verdict, now, allowed), Attempt):
+    if isinstance(step := next_repair(record, verdict, now, allowed), RepairAttempt):
         return step.remedy is Remedy.REBOOT
     asked = any(last.remedy is Remedy.REBOOT and last.boot_id == now.boot_id for last in record.attempts[-1:])
     return asked and step is not None
 
 
-def begin(record: Record, plan: Plan, now: Now, attempt: Attempt) -> RecordChange:
+def begin(record: Record, plan: Plan, now: Now, attempt: RepairAttempt) -> RecordChange:
     """Records an attempt, before it is made."""
     draft = lifecycle.start_draft(record, plan, now)
     # Not pruned by age, which a wrong clock at boot would get wrong.
@@ -68,7 +65,7 @@ def begin(record: Record, plan: Plan, now: Now, attempt: Attempt) -> RecordChang
     return draft.finish()
 
 
-def finish(record: Record, plan: Plan, now: Now, attempt: Attempt, problem: str | None) -> RecordChange:
+def finish(record: Record, plan: Plan, now: Now, attempt: RepairAttempt, problem: str | None) -> RecordChange:
     """Records how an attempt ended. Our own reset command's success proves a reset; only a new boot id a reboot."""
     draft = lifecycle.start_draft(record, plan, now)
     if problem:

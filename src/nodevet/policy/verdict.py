@@ -17,7 +17,7 @@ from nodevet.model import (
     State,
     Subject,
     Verdict,
-    stamp,
+    format_utc,
 )
 from nodevet.policy.advice import describe_recovery
 from nodevet.policy.effect import Effect, effect_by_check, effects
@@ -100,7 +100,7 @@ def _results(record: Record, plan: Plan, own: Sequence[tuple[TrackedFault, Effec
         yield replace(result, deep=True) if plan.checks[name].deep else result
 
 
-def untested(verdict: Verdict) -> str | None:
+def find_reason_untested(verdict: Verdict) -> str | None:
     """Why a run of the deep group was no test of the node; None if it was one."""
     deep = [check for check in verdict.checks if check.deep]
     doubts = [check for check in deep if check.outcome is Outcome.UNKNOWN]
@@ -111,7 +111,7 @@ def untested(verdict: Verdict) -> str | None:
 
 def _pending_reason(waiting: Sequence[str], record: Record) -> str:
     if record.maintenance:  # without the operator's note: schedulers show this to everybody
-        return f"in maintenance until {stamp(record.maintenance.until)}"
+        return f"in maintenance until {format_utc(record.maintenance.until)}"
     failing = next((record.results[name].summary for name in waiting if name in record.results), None)
     if failing:
         return f"starting: waiting for {failing.name} to pass: {failing.message}"

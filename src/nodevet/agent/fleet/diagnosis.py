@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from nodevet.agent.diagnosis import Remark, RemarkLevel
+from nodevet.agent.handle import Remark, RemarkLevel
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.hub_client import HubClient
 from nodevet.errors import NoAnswer, NodevetError

@@ -102,7 +102,7 @@ class HubLink:
         if trouble_recorded:
             await self._ledger.record_event("hub-reached", f"the hub at {stream.where} answers")
         try:
-            last = (await self._ledger.journal.after(welcome.cursor - 1))[:1] if welcome.cursor else []
+            last = (await self._ledger.journal.read_after(welcome.cursor - 1))[:1] if welcome.cursor else []
         except StoreError:
             last = []
         put_back = any(e.id == welcome.cursor and abs(e.time.timestamp() - welcome.cursor_time) > 1e-3 for e in last)
@@ -114,7 +114,7 @@ class HubLink:
         while True:
             changed = self._ledger.next_change()
             try:
-                events = await self._ledger.journal.after(cursor)
+                events = await self._ledger.journal.read_after(cursor)
             except StoreError:  # the verdict must get through all the same
                 events = []
             if (standing := self._changed_standing()) or events or loop.time() >= due:

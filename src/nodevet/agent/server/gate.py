@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from nodevet import policy
 from nodevet.agent.core import Agent
+from nodevet.agent.gpu_names import gpu_names
 from nodevet.agent.overdue import overdue_checks
 from nodevet.api import privacy
 from nodevet.api.gate import NODE_AT_FAULT, REFUSED, parse_request
@@ -94,7 +95,7 @@ class GateProtocol(asyncio.Protocol):
             return REFUSED, f"{verdict.node} is {verdict.state}: {answer.reason}"
         if self._overdue:
             raise NoAnswer(f"{self._overdue[0]}: no result within {_number(options, 'within'):.0f}s")
-        if DEEP in _groups(options) and (doubt := policy.untested(verdict)):
+        if DEEP in _groups(options) and (doubt := policy.find_reason_untested(verdict)):
             raise NoAnswer(doubt)
         return 0, verdict.state
 
@@ -119,7 +120,7 @@ class GateProtocol(asyncio.Protocol):
         return 0, "noted"
 
     def _gpus(self, options: Options) -> list[str] | None:
-        return JobGpus.from_options(options).as_seen(self._agent.ledger.plan.confined)
+        return gpu_names(self._agent, JobGpus.from_options(options))
 
 
 def _epoch() -> float:

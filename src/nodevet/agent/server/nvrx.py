@@ -6,17 +6,19 @@ import json
 import logging
 import re
 from collections.abc import Container, Sequence
+from functools import partial
 
 from nodevet import policy
 from nodevet.agent.core import Agent
+from nodevet.agent.gpu_names import gpu_names
 from nodevet.agent.overdue import overdue_checks
 from nodevet.agent.runner import known_groups
 from nodevet.api import nvhcd_pb2 as pb
 from nodevet.api import privacy
-from nodevet.api.job_gpus import JobGpus
+from nodevet.api.job_gpus import JobGpus, has_device_nodes
 from nodevet.api.serving import callers
 from nodevet.api.serving.grpc import Service
-from nodevet.host import Hung
+from nodevet.host import Hung, file_probes
 from nodevet.model import DEEP, Refused, one_line
 
 DEADLINE = 40.0  # the client gives up at 60 s
@@ -54,17 +56,17 @@ class NvrxService(Service):
 
     async def _callers_gpus(self) -> list[str] | None:
         """The GPUs that the caller's environment names, since its request doesn't. None means all."""
-        agent, path = self._agent, f"/proc/{callers.CURRENT.get().pid}/environ"
+        agent, process = self._agent, f"/proc/{callers.CURRENT.get().pid}"
         if policy.obstacles(agent.ledger.verdict) == policy.obstacles(agent.ledger.verdict, ()):
             return None  # they make no difference
+        probe = partial(agent.host.within(READ_WITHIN).probe, process)
         try:
-            [text] = await agent.host.within(READ_WITHIN).probe(path, "read_all", [path])
+            text = (await probe(file_probes.read_bytes, f"{process}/environ")).decode(errors="replace")
+            variables = {name: value for name, _, value in (entry.partition("=") for entry in text.split("\0"))}
+            devices = await probe(file_probes.list_folder, f"{process}/root/dev") if has_device_nodes(variables) else []
         except (Hung, OSError):
             return None
-        if not text:
-            return None
-        variables = {name: value for name, _, value in (entry.partition("=") for entry in text.split("\0"))}
-        gpus = JobGpus.from_environment(variables).as_seen(agent.ledger.plan.confined)
+        gpus = gpu_names(agent, JobGpus.from_environment(variables, devices))
         # Our device plugin sets this variable in each container that it gives a GPU.
         return [] if gpus is None and agent.withholds_gpus and "NVIDIA_VISIBLE_DEVICES" not in variables else gpus
 

@@ -44,7 +44,7 @@ class AgentService(Service):
     def GetHistory(self, request: pb.GetHistoryRequest) -> AsyncIterator[pb.Event]:
         since = time_of(request.since).timestamp()
         until = time_of(request.until).timestamp() if request.HasField("until") else float("inf")
-        return _events_for_caller(self._ledger.journal.between(since, until))
+        return _events_for_caller(self._ledger.journal.read_between(since, until))
 
     async def GetBlame(self, request: pb.GetBlameRequest) -> pb.Blame:
         until = time_of(request.until) if request.HasField("until") else None

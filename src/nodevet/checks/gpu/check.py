@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from nodevet.checks import Findings, skipped, warned
 from nodevet.checks.gpu import fabric, labels
-from nodevet.checks.gpu.inventory import InventoryGpu
 from nodevet.checks.gpu.known import KnownGpus
 from nodevet.checks.gpu.options import GpuOptions
 from nodevet.checks.gpu.survey import NO_DRIVER, GpuSurvey
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, allocation, amdgpu, boot, gpus, nvml
+from nodevet.host.gpu_inventory import InventoryGpu
 from nodevet.model import Finding, Outcome, Remedy, Subject
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from nodevet.checks import passed, skipped
-from nodevet.checks.gpu.inventory import InventoryGpu, Layout
 from nodevet.checks.notes import Notes
+from nodevet.host.gpu_inventory import GpuLayout, InventoryGpu
 from nodevet.host.nvml import GpuReading
 from nodevet.model import Device, Finding, Subject
 
@@ -28,7 +28,7 @@ class KnownGpu(Struct, omit_defaults=True):
     flawless: bool = False  # every call has worked at some time
     erring_since: float | None = None
     complaints: list[str] = []  # the signals that were bad when they could last be read, since this boot
-    layout: Layout | None = None
+    layout: GpuLayout | None = None
 
 
 class KnownGpus:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from nodevet.checks.gpu.options import MigStrategy
+from nodevet.host.gpu_inventory import MigStrategy
 from nodevet.host.nvml import GpuReading, MigReading, NvmlPoll
 
 FAMILIES = (  # each from this compute capability on

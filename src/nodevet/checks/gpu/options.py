@@ -1,13 +1,6 @@
-from enum import StrEnum
-
 from nodevet.checks import Check, HostPath
 from nodevet.config import Duration, OptionError
-
-
-class MigStrategy(StrEnum):
-    NONE = "none"
-    SINGLE = "single"
-    MIXED = "mixed"
+from nodevet.host.gpu_inventory import MigStrategy
 
 
 class GpuOptions(Check):

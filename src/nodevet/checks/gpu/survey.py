@@ -9,6 +9,7 @@ from nodevet.checks.gpu import amd, health, inventory, presence
 from nodevet.checks.gpu.known import NAMELESS, KnownGpus, gpu_name
 from nodevet.checks.gpu.options import GpuOptions
 from nodevet.host import allocation, amdgpu, gpus
+from nodevet.host.gpu_inventory import GpuLayout
 from nodevet.host.nvml import GpuReading, NvmlPoll, NvmlStatus
 from nodevet.model import Device, Finding, Remedy, Subject
 
@@ -75,7 +76,7 @@ class GpuSurvey:
             if gpu.usable:
                 device = Device(gpu.uuid, gpu.index, gpu.product, gpu.serial, gpu.slot, gpu.vbios)
                 known = self.known_gpus.record(subject, device)
-                known.layout = inventory.update_layout(known.layout or inventory.Layout(), gpu, numa.get(subject))
+                known.layout = inventory.update_layout(known.layout or GpuLayout(), gpu, numa.get(subject))
                 most = max(peer.links or 0 for peer in self.nvidia.values() if peer.product == gpu.product)
                 signals = health.NvidiaHealth(self.options, subject, gpu, known, most, slow_since, now)
                 yield from _with_device(known.device, signals.findings())

@@ -14,7 +14,7 @@ from nodevet.checks.kernel import patterns
 from nodevet.checks.kernel.meaning import Rule, RuleLevel, Xid
 from nodevet.checks.kernel.patterns import Patterns, Regex
 from nodevet.config import Duration, OptionError, Table, decode, suggest
-from nodevet.config.document import normal, read_toml
+from nodevet.config.document import normalize_key, read_toml
 from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
 from nodevet.model import Remedy, as_code
@@ -103,10 +103,10 @@ def _read(files: Sequence[Path]) -> Table:
         try:
             if os.geteuid() == 0 and (why := find_trust_problem(str(path))):
                 raise BadInput(f"{path}: root refuses these rules: {why}")
-            site.merge({normal(key): value for key, value in read_toml(path).items()}, path)
+            site.merge({normalize_key(key): value for key, value in read_toml(path).items()}, path)
         except OSError as error:
             raise BadInput(f"{path}: cannot read the rules: {error.strerror}") from None
-    for key in site.strangers(("rules", "xids")):
+    for key in site.unknown_keys(("rules", "xids")):
         raise site.error(key, f"unknown key; {suggest(key, ('rules', 'xids'))}")
     return site
 
@@ -115,7 +115,7 @@ def _by_name(site: Table, defaults: _Values) -> dict[str, Table]:
     """Each of the site's tables, on top of the built-in values of that name."""
     tables: dict[str, Table] = {}
     for key in site.values:
-        name, own = normal(key).replace("_", "-"), site.table(key)
+        name, own = normalize_key(key).replace("_", "-"), site.table(key)
         if name not in tables:
             tables[name] = Table(own.name, own.file)
             tables[name].merge(defaults.get(name, {}), None)

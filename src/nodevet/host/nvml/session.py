@@ -32,7 +32,7 @@ class NvmlSession:
 
     def __init__(self) -> None:
         self._child: Child | None = None
-        self._turns = SubjectLocks()
+        self._locks = SubjectLocks()
         self._began = 0.0
         self._received = bytearray()
         self._snapshot: NvmlPoll | None = None  # of the poll under way, as far as it has come
@@ -101,13 +101,13 @@ class NvmlSession:
 
     async def _poll(self, host: Host) -> NvmlPoll:
         loop = asyncio.get_running_loop()
-        self._turns = host.turns
+        self._locks = host.locks
         self._upgraded = False
         allowed = host.deadline - loop.time()
         if self._ended and not self._ended[0].status.done():  # slow to go is not yet stuck
             await asyncio.wait([self._ended[0].status], timeout=self._ended[1] + allowed / 2 - loop.time())
         try:
-            async with self._turns.take(SUBJECT, host.deadline + DYING):
+            async with self._locks.take(SUBJECT, host.deadline + DYING):
                 self._hang = NvmlPoll()
                 return await self._ask_child(host, allowed)
         except Hung as hung:
@@ -214,6 +214,6 @@ class NvmlSession:
         self._grace_timer = None
         if child:
             self._read(child)  # events that it has sent are not lost
-            self._turns.abandon(SUBJECT, child)
+            self._locks.abandon(SUBJECT, child)
             self._ended = child, asyncio.get_running_loop().time()
             self._handle_message("crash", "")

@@ -16,7 +16,7 @@ from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy.dialects import postgresql, sqlite
 
-from nodevet.errors import BadInput, StoreError, extra
+from nodevet.errors import BadInput, StoreError, needs_extra
 from nodevet.hub.storage import tables
 from nodevet.hub.storage.files import SqliteFiles
 from nodevet.model import one_line
@@ -45,7 +45,7 @@ class Database:
         if self.shared:
             self.name = f"PostgreSQL's database {parsed.database or ''} at {parsed.host or 'its socket'}"
             limits = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10, "keepalives_interval": 2}
-            with extra("postgres", "a PostgreSQL URL"):
+            with needs_extra("postgres", "a PostgreSQL URL"):
                 self.engine = sa.create_engine(parsed.set(drivername="postgresql+psycopg"), connect_args=limits)
             sa.event.listen(self.engine, "connect", _prepare_postgres)
         elif parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Sequence
 
-from nodevet.host import Host, Hung, ps
+from nodevet.host import Host, Hung, file_probes, ps
 from nodevet.nhc import amounts, match
 from nodevet.nhc.call import BuiltinCall
 from nodevet.nhc.messages import Message
@@ -37,8 +37,11 @@ async def kill(call: BuiltinCall, pid: int) -> tuple[bool, str]:
     """Kills a process, if actions are allowed. Gives whether it did, and the end of a message that says so."""
     if not call.acts:
         return False, ""
-    why = await ps.act(call.host, pid)
-    return not why, f"; did not kill process ID {pid}: {why}" if why else f"; killed process ID {pid} (SIGKILL)"
+    try:
+        await ps.act(call.host, pid)
+    except ps.ProcessSpared as why:
+        return False, f"; did not kill process ID {pid}: {why}"
+    return True, f"; killed process ID {pid} (SIGKILL)"
 
 
 async def run_action(call: BuiltinCall, command: str) -> bool:
@@ -69,6 +72,6 @@ async def last_system_uid(call: BuiltinCall) -> int:
 
 
 async def _login_defs(host: Host) -> int:
-    [text] = await host.probe("login.defs", "read_all", [host.path("/etc/login.defs")])
+    text = await host.probe("login.defs", file_probes.read_text, host.path("/etc/login.defs"))
     found = dict(re.findall(r"^[ \t]*(SYS_UID_MAX|UID_MIN)[ \t]+([0-9]+)", text or "", re.MULTILINE))
     return int(found.get("SYS_UID_MAX") or int(found.get("UID_MIN", 100)) - 1)

@@ -112,7 +112,7 @@ async def run(
     host = call.host
     deadline = min(host.deadline, host.within(seconds).deadline) if seconds else host.deadline
     try:
-        done = await commands.run(host.turns, repr(argv), argv, call.variables.environment, deadline, keep=keep)
+        done = await commands.run(host.locks, repr(argv), argv, call.variables.environment, deadline, keep=keep)
     except Hung:
         if deadline == host.deadline:
             raise

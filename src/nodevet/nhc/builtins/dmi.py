@@ -22,7 +22,7 @@ class _Dmidecode:
 
     async def __call__(self, host: Host) -> list[str]:
         argv = ["dmidecode"]
-        done = await commands.run(host.turns, repr(argv), argv, self.environment, host.deadline, keep=MAX_OUTPUT)
+        done = await commands.run(host.locks, repr(argv), argv, self.environment, host.deadline, keep=MAX_OUTPUT)
         if done.status:
             raise Unreadable(Message(f"dmidecode returned {done.status}: {done.stderr.strip()[-200:]}"))
         return done.stdout.splitlines()

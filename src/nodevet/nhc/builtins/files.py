@@ -5,7 +5,7 @@ import re
 import time
 
 from nodevet.errors import BadInput
-from nodevet.host import Host, Unreadable, mounts
+from nodevet.host import Host, Unreadable, file_probes, mounts, user_probes
 from nodevet.nhc import amounts, match
 from nodevet.nhc.builtins.mounts import accessing
 from nodevet.nhc.call import BuiltinCall
@@ -28,7 +28,7 @@ async def check_file_test(call: BuiltinCall) -> None:
     letters, true = "".join(test[1] for test in tests), dict[str, str]()
     for path in paths:
         async with accessing(call, path) as host:
-            true[path] = path and await mounts.ask(host, "file_probes.truths", path, letters)
+            true[path] = await mounts.probe_path(host, file_probes.shell_tests, path, letters) if path else ""
     false = [(test, path) for test in tests for path in paths if test[1] not in true[path]]
     if bool(false) != negated:
         test, path = false[0] if false else (tests[-1], paths[-1])
@@ -71,7 +71,7 @@ async def check_file_stat(call: BuiltinCall) -> None:
     for path in paths:
         async with accessing(call, path) as host:
             try:
-                status = await mounts.ask(host, "file_probes.status", path)
+                status = await mounts.probe_path(host, file_probes.link_status, path)
             except (FileNotFoundError, NotADirectoryError) as error:
                 raise call.die(f"stat({path}) returned 1:  {error.strerror}") from None
             for flag in sorted(wanted, key="dgGtTumMUnNoO".index):
@@ -88,7 +88,7 @@ def _set_subject(call: BuiltinCall, paths: list[str]) -> None:
 async def _lines(call: BuiltinCall, host: Host, path: str) -> tuple[list[str], int]:
     """The file's lines as the shell's `read` gives them, and how many of them a newline ends."""
     try:
-        data = await mounts.ask(host, "file_probes.content", path, MAX_CONTENT + 1)
+        data = await mounts.probe_path(host, file_probes.read_bytes, path, MAX_CONTENT + 1)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
         call.warn(Message(f'File "{path}" reads as empty:  {error.strerror}.'))
         return [], 0
@@ -102,7 +102,7 @@ async def _lines(call: BuiltinCall, host: Host, path: str) -> tuple[list[str], i
 async def _find_difference(host: Host, status: dict[str, int], flag: str, wanted: str) -> str | None:
     if flag in "UG":
         table, field, what = ("/etc/passwd", "uid", "username") if flag == "U" else ("/etc/group", "gid", "groupname")
-        name = await host.probe(table, "file_probes.name_of", host.path(table), status[field])
+        name = await host.probe(table, user_probes.account_name, host.path(table), status[field])
         return f'{what} is "{name}"; should be "{wanted}"' if name != wanted else None
     number = amounts.number(wanted)
     if flag in "mM":

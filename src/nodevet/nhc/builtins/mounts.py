@@ -7,9 +7,9 @@ import shlex
 from collections.abc import AsyncIterator
 from functools import partial
 
-from nodevet.checks.mount import Demand, examine
+from nodevet.checks.mount import MountRequirement, inspect_mount
 from nodevet.checks.storage import STALE
-from nodevet.host import Host, Hung, Unreadable, mounts
+from nodevet.host import Host, Hung, Unreadable, file_probes, mounts
 from nodevet.model import Subject
 from nodevet.nhc import match
 from nodevet.nhc.call import BuiltinCall, Failure
@@ -43,7 +43,7 @@ async def accessing(call: BuiltinCall, path: str, name: str = "") -> AsyncIterat
             raise call.die(detail, code="mount-stale", name=name) from None
     except Failure as failure:
         with contextlib.suppress(Unreadable):
-            mount = await mounts.holding(call.host.new_round().within(1), path)
+            mount = await mounts.find_mount(call.host.new_round().within(1), path)
             failure.shared |= bool(mount and mount.network)
         raise
 
@@ -84,24 +84,24 @@ check_fs_mount_rw = partial(check_fs_mount, access="/(^|,)rw($|,)/")
 check_fs_mount_ro = partial(check_fs_mount, access="/(^|,)ro($|,)/")
 
 
-def _demand(flag: str, pattern: str) -> Demand:
+def _demand(flag: str, pattern: str) -> MountRequirement:
     (aspect, field), fits = _FIELDS[flag], match.compiled(pattern)
-    return Demand(aspect, pattern, lambda mount: fits(getattr(mount, field)))
+    return MountRequirement(aspect, pattern, lambda mount: fits(getattr(mount, field)))
 
 
 async def _check_mount(
-    call: BuiltinCall, host: Host, path: str, demands: list[Demand], given: dict[str, str], wake: bool
+    call: BuiltinCall, host: Host, path: str, demands: list[MountRequirement], given: dict[str, str], wake: bool
 ) -> None:
     if wake:
         with contextlib.suppress(OSError):
-            await mounts.ask(host, "stat", f"{path}/.nodevet-wake")
+            await mounts.probe_path(host, file_probes.file_info, f"{path}/.nodevet-wake")
     alive = call.variables.is_on(ALIVE)
-    mount, unmet = await examine(host, path, demands, alive=alive)
+    mount, unmet = await inspect_mount(host, path, demands, alive=alive)
     if wake or unmet or not mount or mount.type == "autofs":  # this line or an earlier one may have just mounted it
-        mount, unmet = await examine(host.new_round(), path, demands, alive=alive)
+        mount, unmet = await inspect_mount(host.new_round(), path, demands, alive=alive)
     if not mount or (mount.type == "autofs" and mount.path != path):
         detail = f"{path} not mounted"
-        if call.acts and path.startswith("/") and await mounts.ask(host, "file_probes.make_folder", path):
+        if call.acts and path.startswith("/") and await mounts.probe_path(host, file_probes.make_folder, path):
             detail += f"; directory {path} missing (auto-fixed)"
         shared = await _would_be_network(host, path, demands)
         raise call.die(detail + _start_mount(call, path, given), code="fs-mount", shared=shared, name=_NAME)
@@ -121,7 +121,7 @@ def _start_mount(call: BuiltinCall, path: str, given: dict[str, str], *options: 
     return " (auto-fix in progress)"
 
 
-async def _would_be_network(host: Host, path: str, demands: list[Demand]) -> bool:
+async def _would_be_network(host: Host, path: str, demands: list[MountRequirement]) -> bool:
     def allows(kind: str) -> bool:
         return all(match.matches(kind, demand.expected) for demand in demands if demand.aspect == "type")
 

@@ -21,7 +21,7 @@ class _MountUsage:
 
     call: BuiltinCall
     mount: mounts.MountEntry
-    room: mounts.Room
+    room: mounts.Capacity
     inodes: bool
 
     @property
@@ -116,7 +116,7 @@ async def _measure(call: BuiltinCall, *, inodes: bool) -> _MountUsage | None:
             call.warn(f"{path} is mounted but stale: {error.strerror}; {ALIVE}=1 makes that a failure")
             return None
     if not inodes:
-        room = mounts.Room(*(-(-value // 1024) for value in (room.total, room.used, room.free)))
+        room = mounts.Capacity(*(-(-value // 1024) for value in (room.total, room.used, room.free)))
     return _MountUsage(call, mount, room, inodes) if room.total else None
 
 

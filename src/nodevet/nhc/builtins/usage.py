@@ -162,8 +162,11 @@ async def _act_on(call: BuiltinCall, flags: Flags, pid: int, niceness: int | Non
     if "k" in flags or "K" in flags:
         done += (await acting.kill(call, pid))[1]
     elif niceness is not None:
-        why = await ps.act(call.host, pid, niceness)
-        done += f"; did not renice it: {why}" if why else f"; reniced to {niceness}"
+        try:
+            await ps.act(call.host, pid, niceness)
+            done += f"; reniced to {niceness}"
+        except ps.ProcessSpared as why:
+            done += f"; did not renice it: {why}"
     if flags.get("e"):
         call.start(flags["e"])
         done += f'; "{flags["e"]}" in progress'

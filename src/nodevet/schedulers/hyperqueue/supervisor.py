@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodevet.api.gate import NODE_AT_FAULT
-from nodevet.jobs.gate import Obstacle
+from nodevet.jobs.answers import Obstacle
 from nodevet.jobs.process import OWN_75
 from nodevet.jobs.supervisor import WorkerSupervisor
 from nodevet.schedulers.hyperqueue.arguments import HqCommands

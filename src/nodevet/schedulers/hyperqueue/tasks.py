@@ -10,7 +10,8 @@ import time
 from functools import partial
 
 from nodevet.api.gate import NODE_AT_FAULT, Reply
-from nodevet.jobs.gate import AT_FAULT, Gate
+from nodevet.jobs.answers import AT_FAULT
+from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
 from nodevet.jobs.supervisor import ASK_EVERY
 from nodevet.runtime.threads import in_thread

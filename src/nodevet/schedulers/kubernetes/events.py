@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nodevet.agent.handle import AgentHandle
 from nodevet.api.privacy import public_event
-from nodevet.model import Event, EventType, stamp
+from nodevet.model import Event, EventType, format_utc
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError
@@ -23,7 +23,7 @@ _ACTIONS = {"repair": "Normal", "repair-failed": "Warning", "maintenance": "Norm
 _ACTIONS |= {"kubernetes-evicted": "Normal", "kubernetes-not-evicted": "Warning"}
 
 
-def as_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
+def to_kubernetes_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
     """The Kubernetes Event for an event of ours, or None if it is not worth one."""
     if event.code.startswith("kubernetes-"):  # whoever may read Events may read of pods, but not the note of a pause
         event = replace(event, message="".join(event.message.partition(" has paused the fleet")[:2]))
@@ -48,7 +48,7 @@ def as_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
         "reason": reason,
         "message": message,
         "count": 1,
-        **dict.fromkeys(("firstTimestamp", "lastTimestamp"), stamp(event.time)),
+        **dict.fromkeys(("firstTimestamp", "lastTimestamp"), format_utc(event.time)),
     }
 
 
@@ -69,7 +69,7 @@ class EventRecorder:
 
     async def _send(self, event: Event) -> bool:
         """Tries until the API server has the Event. Returns False if none was to be sent."""
-        while body := as_event(event, await self._node()):
+        while body := to_kubernetes_event(event, await self._node()):
             if self._handle.settings.observing or datetime.now(UTC) - event.time > MAX_AGE:
                 break
             try:

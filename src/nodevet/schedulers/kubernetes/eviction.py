@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from nodevet.agent.handle import AgentHandle, Disruption
-from nodevet.model import Fault, Refused, Scope, stamp
+from nodevet.model import Fault, Refused, Scope, format_utc
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, NOT_FOUND, TOO_MANY, ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError
 from nodevet.schedulers.kubernetes.objects import KubeNode, Pod
@@ -66,7 +66,11 @@ class PodEvictor:
         shown = pod.status.condition(POD_CONDITION)
         if bool(fault) == bool(shown and shown.status == "True"):
             return
-        condition = {"type": POD_CONDITION, "status": str(bool(fault)), "lastTransitionTime": stamp(datetime.now(UTC))}
+        condition = {
+            "type": POD_CONDITION,
+            "status": str(bool(fault)),
+            "lastTransitionTime": format_utc(datetime.now(UTC)),
+        }
         condition["reason"] = as_reason(fault.code) if fault else "FaultCleared"
         condition["message"] = f"{fault.check}: {fault.message}" if fault else ""
         try:

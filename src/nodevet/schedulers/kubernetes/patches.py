@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nodevet import policy
-from nodevet.model import Remedy, State, Verdict, one_line, stamp
+from nodevet.model import Remedy, State, Verdict, format_utc, one_line
 from nodevet.schedulers.kubernetes.objects import KubeNode, Taint
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
@@ -77,7 +77,7 @@ def condition_patch(node: KubeNode, wanted: NodeHealth, now: datetime) -> Patch:
     if shown and (shown.status, shown.reason, shown.message) == wanted:
         return {}
     since = shown.lastTransitionTime if shown and shown.status == wanted.status else None
-    times = {"lastHeartbeatTime": stamp(now), "lastTransitionTime": since or stamp(now)}
+    times = {"lastHeartbeatTime": format_utc(now), "lastTransitionTime": since or format_utc(now)}
     return {"status": {"conditions": [{"type": CONDITION, **wanted._asdict(), **times}]}}
 
 

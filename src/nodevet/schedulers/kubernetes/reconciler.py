@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from nodevet import policy
-from nodevet.agent.handle import AgentHandle, Attempt
+from nodevet.agent.handle import AgentHandle, RepairAttempt
 from nodevet.model import Decision, Granted, Refused, Remedy, Scope, Subject
 from nodevet.runtime.backoff import backoff
 from nodevet.runtime.rate_limit import TokenBucket
@@ -58,7 +58,7 @@ class KubernetesReconciler:
             for each in loops:
                 group.create_task(each)
 
-    async def may_repair(self, attempt: Attempt) -> Decision:
+    async def may_repair(self, attempt: RepairAttempt) -> Decision:
         one_gpu = attempt.remedy is Remedy.RESET_GPU
         try:
             node = await self._api.node()

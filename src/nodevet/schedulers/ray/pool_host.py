@@ -18,7 +18,7 @@ from nodevet.api.folders import make_folder
 from nodevet.api.hub_client import HubClient
 from nodevet.api.leases import HostReport, Lease, Leases, Phase
 from nodevet.errors import BadInput, NodevetError
-from nodevet.jobs.gate import Obstacle
+from nodevet.jobs.answers import Obstacle
 from nodevet.jobs.supervisor import ASK_EVERY
 from nodevet.runtime import locks
 from nodevet.runtime.threads import in_thread

@@ -11,7 +11,7 @@ from nodevet import policy
 from nodevet.api.client import Client
 from nodevet.api.job_gpus import JobGpus
 from nodevet.errors import NodevetError
-from nodevet.jobs.gate import Obstacle
+from nodevet.jobs.answers import Obstacle
 from nodevet.jobs.job import Job
 from nodevet.jobs.supervisor import ASK_EVERY, WorkerSupervisor
 from nodevet.model import Remedy, Scope, State, Verdict

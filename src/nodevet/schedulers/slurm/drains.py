@@ -4,14 +4,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from nodevet import policy
-from nodevet.model import AGENT, ClearsOn, Decision, Fault, Granted, Refused, Verdict, one_line
+from nodevet.model import AGENT, MIRROR_UNREAD, ClearsOn, Decision, Fault, Granted, Refused, Verdict, one_line
 from nodevet.schedulers.slurm.state import SlurmJob, SlurmNode
 
 PREFIX = "nodevet:"
 STARTING = f"{PREFIX} starting"
 MARK = " [needs repair]"  # tells an agent that has lost its state that passing checks prove nothing
 INHERITED = "inherited-drain"  # the code of the fault that stands for such a drain
-MIRROR_UNREAD = "mirror-unread"
 _REBOOT_ISSUED = "reboot issued"  # Slurm appends it at a reboot, but replaces a whole reason that has it already
 _REBOOT_REASON = "; to be rebooted for: "
 _CLEARS_BY_ITSELF = (ClearsOn.PASSES, ClearsOn.RECOVERY, ClearsOn.EXPIRY)
@@ -22,7 +21,7 @@ class DrainStep(NamedTuple):
     changes: tuple[str, ...] = ()  # for `scontrol update`
 
 
-def reason_for(verdict: Verdict, deep: Collection[str] = ()) -> str:
+def drain_reason(verdict: Verdict, deep: Collection[str] = ()) -> str:
     """The Reason that Slurm should show, which is empty for a node in service. `deep` names the deep checks."""
     if not isinstance(answer := policy.admit(verdict), Refused):
         return ""
@@ -39,7 +38,7 @@ def _needs_repair(fault: Fault, deep: Collection[str]) -> bool:
     return fault.check in deep or (fault.clears_on not in _CLEARS_BY_ITSELF and fault.code != MIRROR_UNREAD)
 
 
-def is_open(verdict: Verdict, code: str) -> bool:
+def has_agent_fault(verdict: Verdict, code: str) -> bool:
     return any((fault.check, fault.code) == (AGENT, code) for fault in verdict.faults)
 
 
@@ -61,7 +60,7 @@ def may_return(node: SlurmNode) -> bool:
 
 
 def decide(node: SlurmNode, reason: str, refused_at: float = 0) -> DrainStep:
-    """The step that makes Slurm show the `reason` that `reason_for` gave, as far as that is up to us."""
+    """The step that makes Slurm show the `reason` that `drain_reason` gave, as far as that is up to us."""
     if not is_ours(node, refused_at) and node.out:
         return DrainStep(taken_out_by_other(node))
     if node.has("future"):
@@ -96,7 +95,7 @@ def resume_step(node: SlurmNode) -> DrainStep:
     return DrainStep("resumed the node", ("state=resume" if node.has("down", "fail") else "state=undrain",))
 
 
-def keep_out(node: SlurmNode) -> tuple[str, ...]:
+def restore_drain(node: SlurmNode) -> tuple[str, ...]:
     """The changes that put our drain back if Slurm has dropped it, with the reason as it is."""
     # A reboot that outlasts `ResumeTimeout` turns a drain into a bare `down`, which Slurm may lift by itself.
     lapsed = node.out and is_ours(node) and not node.has("drain") and not node.rebooting

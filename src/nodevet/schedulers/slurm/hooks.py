@@ -94,7 +94,7 @@ class Hook:
         verdict = min(verdicts, key=policy.may_start)
         # An overdue check keeps this job out. It is no fault yet, so the other hooks leave the node as it is.
         overdue = f"{drains.PREFIX} {assessment.overdue}" if assessment.overdue and self._name == "prolog" else ""
-        reason = drains.reason_for(verdict, settings.deep_checks)
+        reason = drains.drain_reason(verdict, settings.deep_checks)
         reason = overdue if overdue and reason in ("", drains.STARTING) else reason
         kept = bool(agents and settings.slurm)  # the agent words, marks and lifts the drain
         self.refuses = bool(reason)
@@ -109,15 +109,15 @@ class Hook:
         try:
             controller = SlurmController(host, name or verdict.node, settings.slurm or SlurmOptions())
             node = await controller.node()
-            if drains.is_open(verdict, drains.INHERITED) and not node.out:
-                reason = drains.reason_for(self._clear_inherited(settings, verdict), settings.deep_checks) or overdue
+            if drains.has_agent_fault(verdict, drains.INHERITED) and not node.out:
+                reason = drains.drain_reason(self._clear_inherited(settings, verdict), settings.deep_checks) or overdue
                 self.refuses = bool(reason)
             if not self._hands_off(node, kept, bool(agents)):
                 reason = reason.removesuffix(drains.MARK) if kept else reason
                 step = drains.decide(node, reason, traces.time_of(self._socket, traces.REFUSED))
                 if step.changes:
                     await controller.update(*step.changes)
-            elif changes := drains.keep_out(node):
+            elif changes := drains.restore_drain(node):
                 await controller.update(*changes)
             if not reason and not node.rebooting:
                 self._erase(traces.DRAINED)

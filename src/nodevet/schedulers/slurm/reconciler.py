@@ -5,8 +5,8 @@ import random
 from typing import NamedTuple
 
 from nodevet import policy
-from nodevet.agent.handle import MAINTENANCE_LEASE, AgentHandle, Attempt, RepairError
-from nodevet.model import Decision, Refused, one_line
+from nodevet.agent.handle import MAINTENANCE_LEASE, AgentHandle, RepairAttempt, RepairError
+from nodevet.model import MIRROR_UNREAD, Decision, Refused, one_line
 from nodevet.runtime.backoff import backoff
 from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.slurm import drains, features, traces
@@ -58,7 +58,7 @@ class SlurmReconciler:
                 pause, poll_twice = min(pause, SECOND_POLL), False
             due = loop.time() + pause * random.uniform(0.5, 1.5)
 
-    async def may_repair(self, attempt: Attempt) -> Decision:
+    async def may_repair(self, attempt: RepairAttempt) -> Decision:
         if not self._handle.notes:
             return Refused("Slurm has not been asked yet")
         try:
@@ -67,7 +67,7 @@ class SlurmReconciler:
         except SlurmError as error:
             return Refused(str(error))
 
-    async def reboot(self, attempt: Attempt) -> None:
+    async def reboot(self, attempt: RepairAttempt) -> None:
         if isinstance(answer := await self.may_repair(attempt), Refused):
             raise RepairError(f"no reboot: {answer.reason}")
         if self._handle.settings.observing:  # a reload came meanwhile
@@ -81,7 +81,7 @@ class SlurmReconciler:
         settings, verdict = self._handle.settings, self._handle.verdict
         if settings.observing:
             return DesiredState(observing=True)
-        reason = drains.reason_for(verdict, settings.deep_checks)
+        reason = drains.drain_reason(verdict, settings.deep_checks)
         # A message's figures change with every round, which is no news to Slurm.
         stops = [(fault.check, fault.subject, fault.code) for fault in verdict.faults if fault.stops_work]
         cause = (stops[0], drains.MARK in reason) if stops else reason
@@ -126,14 +126,14 @@ class SlurmReconciler:
         reason = "a maintenance reservation in Slurm" if reserved else None
         await handle.set_maintenance("slurm", reason, max(MAINTENANCE_LEASE, 4 * self._options.every))
         desired = self._last_desired = self._desired()  # it may be newer than the one that woke us
-        unexplained = not handle.notes or drains.is_open(handle.verdict, drains.INHERITED)
+        unexplained = not handle.notes or drains.has_agent_fault(handle.verdict, drains.INHERITED)
         inherited = unexplained and drains.is_marked(node)
         step = drains.decide(node, desired.reason, traces.time_of(handle.settings.socket, traces.REFUSED))
         # A stored verdict resumes nothing: since it was stored, a hook may have drained for a new fault.
         if step.changes and not inherited and (desired.reason or handle.has_fresh_results()):
             await self._controller.update(*step.changes)
             await handle.record_event("slurm-drained" if desired.reason else "slurm-resumed", step.why)
-        elif inherited and (changes := drains.keep_out(node)):
+        elif inherited and (changes := drains.restore_drain(node)):
             await self._controller.update(*changes)
         if self._options.evict and desired.faults and (node.out or step.changes):
             await self._evictor.evict(node)
@@ -147,9 +147,9 @@ class SlurmReconciler:
     async def _inherit_drain(self, node: SlurmNode) -> None:
         """Opens a fault for a marked drain that is older than the agent's state, and clears it at a resume."""
         handle, verdict = self._handle, self._handle.verdict
-        if drains.is_open(verdict, drains.INHERITED) and not node.out:
+        if drains.has_agent_fault(verdict, drains.INHERITED) and not node.out:
             await handle.clear_fault(drains.INHERITED, "an operator resumed the node in Slurm")
-        if handle.notes or drains.is_open(verdict, drains.MIRROR_UNREAD):
+        if handle.notes or drains.has_agent_fault(verdict, MIRROR_UNREAD):
             return
         handle.notes["seen"] = True
         if drains.is_marked(node):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nodevet.api.kubelet import plugin_pb2 as pb
 from nodevet.errors import BadInput
-from nodevet.host import Host, Hung
+from nodevet.host import Host, Hung, file_probes
 from nodevet.schedulers.kubernetes.plugin.offers import DeviceOffer
 from nodevet.schedulers.kubernetes.plugin.options import AllocateBy, PluginOptions
 
@@ -41,7 +41,7 @@ async def _find_device_nodes(host: Host, offers: Sequence[DeviceOffer]) -> tuple
         raise BadInput("there is no dev/nvidiactl under agent.root or agent.driver_root")
     minors = {}
     if any(offer.part for offer in offers):
-        text = (await host.probe(_MIG_MINORS, "read_all", [host.path(_MIG_MINORS)]))[0] or ""
+        text = await host.probe(_MIG_MINORS, file_probes.read_text, host.path(_MIG_MINORS)) or ""
         minors = {words[0]: words[1] for words in map(str.split, text.splitlines()) if len(words) == 2}
     own = dict.fromkeys(name for offer in offers for name in _own_nodes(offer, minors))
     return "/" / (folder.relative_to(host.root) if folder.is_relative_to(host.root) else folder), [*common, *own]
@@ -61,5 +61,5 @@ def _own_nodes(offer: DeviceOffer, mig_minors: dict[str, str]) -> Iterator[str]:
 
 async def _exists(host: Host, path: Path) -> bool:
     with contextlib.suppress(OSError):
-        return bool(await host.probe("NVIDIA's device nodes", "stat", str(path)))
+        return bool(await host.probe("NVIDIA's device nodes", file_probes.file_info, str(path)))
     return False

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from nodevet import policy
-from nodevet.agent.handle import AgentHandle, InventoryGpu, MigStrategy, Part
+from nodevet.agent.handle import AgentHandle, InventoryGpu, MigDevice, MigStrategy
 from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
 
 
@@ -14,7 +14,7 @@ class DeviceOffer(Struct, frozen=True):
     """One device, as the kubelet counts them: a GPU, a MIG device, or a replica of either."""
 
     gpu: InventoryGpu
-    part: Part | None
+    part: MigDevice | None
     healthy: bool
 
     @property
@@ -44,7 +44,7 @@ def offers_by_resource(handle: AgentHandle, options: PluginOptions, driver_missi
 
 def _devices(
     gpus: Sequence[InventoryGpu], strategy: MigStrategy, options: PluginOptions
-) -> Iterator[tuple[str, InventoryGpu, Part | None]]:
+) -> Iterator[tuple[str, InventoryGpu, MigDevice | None]]:
     profiles = Counter(part.profile for gpu in gpus for part in gpu.layout.parts)
     commonest = max(profiles, key=profiles.__getitem__, default="")
     for gpu in gpus:

@@ -15,7 +15,7 @@ class MigratingKind(Protocol):
         """The record in today's form. It is called at every load, so it must leave a current record as it is."""
 
 
-def with_todays_nhc_names(record: Record, checks: Mapping[str, CheckPolicy]) -> Record:
+def migrate_by_kind(record: Record, checks: Mapping[str, CheckPolicy]) -> Record:
     for check in {type(check): check for check in checks.values()}.values():
         if isinstance(check, MigratingKind):
             record = check.migrate_record(record, checks)
