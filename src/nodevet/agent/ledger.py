@@ -41,8 +41,8 @@ class _Write(NamedTuple):
 
     snapshot: bytes
     last_id: int
-    left_out: str  # why the snapshot is not whole
-    problem: concurrent.futures.Future[str]
+    left_out: str | None  # why the snapshot is not whole
+    problem: concurrent.futures.Future[str | None]
 
 
 class Ledger:
@@ -84,7 +84,7 @@ class Ledger:
         return Now(time, clock, self._booted[0], clock - self._booted[1])
 
     async def apply(self, step: Step) -> list[Event]:
-        """Returns once the change is stored and published. Its caller's cancellation doesn't stop that."""
+        """Applies a step, and returns once that is stored and published. A cancellation doesn't stop it."""
         events = self._take(step)
         await asyncio.shield(self._flush_soon())
         return events
@@ -111,17 +111,17 @@ class Ledger:
             await self.apply(policy.advance)
 
     async def warn(self, code: str, message: str) -> None:
-        """A warning about the agent itself, which stands until it is given again with no message."""
+        """Gives a warning about the agent itself, which stands until it is given again with no message."""
         if bool(message) == (code in self._warnings):
             return
         if message:
-            self._warnings[code] = _unwritable(one_line(message), code)
+            self._warnings[code] = _own_warning(one_line(message), code)
         else:
             del self._warnings[code]
         await self.record_event(code, one_line(message) or "it is mended")
 
     def next_change(self) -> asyncio.Event:
-        """Set at the next event, or the next verdict that differs in more than its figures."""
+        """A flag that is set at the next event, or the next verdict that differs in more than its figures."""
         return self._changed
 
     async def verdicts(self) -> AsyncIterator[Verdict]:
@@ -239,11 +239,12 @@ class Ledger:
         if write.problem.done() and self._store.losses:
             return False
         problem = write.problem.result() if write.problem.done() else "the disk does not answer"
-        if not problem:
-            self._saved, self.journal.saved = write.snapshot, write.last_id
         if problem:
             self._set_trouble(f"{problem}; a restart would lose what happens from now on", behind=True)
-        elif write.left_out:
+            return True
+        self._saved = write.snapshot
+        self.journal.saved = write.last_id
+        if write.left_out:
             self._set_trouble(f"{write.left_out}; a restart would lose them", behind=False)
         elif self._store.on_reserve:
             self._set_trouble("the disk is full; nothing is lost until the store's reserve is used up", behind=False)
@@ -256,14 +257,14 @@ class Ledger:
         if not self.trouble or behind != self._behind:
             message = one_line(f"cannot write {self._store.path}{'' if behind else ' as usual'}: {problem}", 1000)
             is_news = not self.trouble or behind
-            self.trouble, self._behind = _unwritable(message), behind
+            self.trouble, self._behind = _own_warning(message), behind
             if is_news:
                 self.journal.add([_action(self.trouble.since, self.trouble.code, message)])
                 log.error("%s", message)
 
 
-def _save(store: Store, snapshot: bytes, events: list[Event], changed: bool) -> str:
-    """Writes if there is news, or if somebody has changed the file. Returns why that failed, or ""."""
+def _save(store: Store, snapshot: bytes, events: list[Event], changed: bool) -> str | None:
+    """Writes if there is news, or if somebody has changed the file. Returns why that failed, if it did."""
     try:
         if changed or not store.is_untouched():
             store.save(snapshot, events)
@@ -271,14 +272,14 @@ def _save(store: Store, snapshot: bytes, events: list[Event], changed: bool) -> 
         return str(error)
     except Exception as error:  # not even a bug may cost the node its verdict
         return repr(error)
-    return ""
+    return None
 
 
-def _encode(record: Record, notes: dict[str, Notes]) -> tuple[bytes, str]:
+def _encode(record: Record, notes: dict[str, Notes]) -> tuple[bytes, str | None]:
     """The snapshot, and why anything was left out. One check's bad notes must not keep faults from being stored."""
-    kept, left_out = {}, ""
+    kept, left_out = {}, None
     try:
-        return msgspec.json.encode(Snapshot(record.durable(), notes)), ""
+        return msgspec.json.encode(Snapshot(record.durable(), notes)), None
     except _NOT_JSON:
         for name, each in notes.items():
             try:
@@ -295,7 +296,7 @@ def _action(time: datetime, code: str, message: str) -> Event:
     return Event(time=time, type=EventType.ACTION, code=code, message=message)
 
 
-def _unwritable(message: str, code: str = "store-unwritable") -> Fault:
+def _own_warning(message: str, code: str = "store-unwritable") -> Fault:
     return Fault(
         check=AGENT,
         subject=Subject.NODE,
