@@ -5,6 +5,7 @@ import json
 
 import grpc
 import pytest
+from nvrx_caller import ask_nvrx, gpu_findings
 
 from nodevet.agent import settings
 from nodevet.agent.core import Agent
@@ -74,3 +75,18 @@ def test_a_check_that_outlasts_the_deadline_still_gets_an_answer(agent, monkeypa
             await core.stop()
 
     assert asyncio.run(call()).success == success
+
+
+@pytest.mark.parametrize(
+    ("env", "success"),
+    [
+        ({}, False),
+        ({"NVIDIA_VISIBLE_DEVICES": "GPU-0"}, True),
+        ({"NVIDIA_VISIBLE_DEVICES": "GPU-0,GPU-1"}, False),
+        ({"NVIDIA_VISIBLE_DEVICES": "GPU-1", "CUDA_VISIBLE_DEVICES": "0"}, False),
+        ({"ROCR_VISIBLE_DEVICES": "0"}, True),
+    ],
+)
+def test_only_the_callers_own_gpus_count(agent, env, success):
+    agent.switch().finds(*gpu_findings("pass", "fail"))
+    assert ask_nvrx(agent.start().socket, env).success == success

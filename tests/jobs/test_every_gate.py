@@ -6,12 +6,10 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 from agents import NODEVET, Switch
+from nvrx_caller import ask_nvrx, gpu_findings
 from slurm.standin import Slurm
-
-from nodevet.api import nvhcd_pb2
 
 GO, STOP, NO_ANSWER = "go", "stop", "no answer"
 # Whether the job may start, by what is wrong.
@@ -26,11 +24,6 @@ TABLE = {
     "another GPU": GO,
     "maintenance": STOP,
 }
-ASK_NVRX = """
-import grpc, sys
-with grpc.insecure_channel("unix://" + sys.argv[1]) as channel:
-    sys.stdout.buffer.write(channel.unary_unary("/nvhcd.HealthCheckService/RunHealthCheck")(b"", timeout=8))
-"""
 # Root without these can't enter a folder of mode 0 either.
 UNPRIVILEGED = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
 
@@ -43,19 +36,12 @@ def expected(gate, agent, fault):
     return TABLE[fault]
 
 
-def gpus(*outcomes):
-    return [
-        {"subject": f"gpu:0000:0{n}:00", "outcome": outcome, "device": {"uuid": f"GPU-{n}", "index": n}}
-        for n, outcome in enumerate(outcomes)
-    ]
-
-
 def arrange(agent, state, fault):
     probe = agent.switch(shared=fault == "shared", mode="observe" if fault == "observed" else "enforce")
     if fault in ("shared", "silenced", "observed"):
         probe.fail()
     else:
-        probe.finds(*gpus(*("fail" if fault == bad else "pass" for bad in ("its GPU", "another GPU"))))
+        probe.finds(*gpu_findings(*("fail" if fault == bad else "pass" for bad in ("its GPU", "another GPU"))))
     agent.start()
     operator = {
         "stored": ["report", "the fan rattles"],
@@ -87,12 +73,8 @@ def ask_every_gate(agent, prefix=()):
         return statuses[done.returncode]
 
     def nvrx():
-        python = os.path.join(os.path.dirname(NODEVET[0]), "python")
-        done = subprocess.run([python, "-c", ASK_NVRX, agent.socket], env=env, capture_output=True, timeout=90)
-        if done.returncode:
-            assert grpc.StatusCode.UNAVAILABLE.name in str(done.stderr) or b"DEADLINE" in done.stderr, done.stderr
-            return NO_ANSWER
-        return GO if nvhcd_pb2.HealthCheckResponse.FromString(done.stdout).success else STOP
+        reply = ask_nvrx(agent.socket, env)
+        return NO_ANSWER if reply is None else GO if reply.success else STOP
 
     guarded = {7: GO, 75: STOP}
     with ThreadPoolExecutor(6) as pool:

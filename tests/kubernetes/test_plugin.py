@@ -8,8 +8,10 @@ import grpc
 import pytest
 from agents import until
 from checks.parts import fill, link
+from floods import as_root
 from gpu.kubelet import Kubelet
 from gpu.standin import BUSES, COMPILER, LOST, StandIn, build
+from nvrx_caller import ask_nvrx
 
 from nodevet.api import nvhcd_pb2
 
@@ -65,7 +67,7 @@ def slices(gpu, *profiles):
     ]
 
 
-def test_health_follows_the_verdict_both_ways_and_nvrx_hears_only_of_the_node(agent, nvml, kubelet, ids):
+def test_health_follows_the_verdict_both_ways_and_nvrx_approves_a_pod_with_no_gpu(agent, nvml, kubelet, ids):
     probe = agent.switch()
     plugin = started(agent, kubelet)
     assert list(plugin.health) == ids
@@ -88,6 +90,28 @@ def test_health_follows_the_verdict_both_ways_and_nvrx_hears_only_of_the_node(ag
     nvml.set(3, error=LOST)  # which takes a reboot
     assert nvrx(agent)[:2] == (False, ["gpu"])
     plugin.lacks(*ids)
+
+
+def test_nvrx_is_answered_for_the_pods_own_gpus(agent, nvml, kubelet, ids):
+    started(agent, kubelet)
+    nvml.set(3, links=(1,) * 17 + (0,))
+    pods = ids[2], f"{ids[2]},{ids[3]}", "all"
+    assert [ask_nvrx(agent.socket, {"NVIDIA_VISIBLE_DEVICES": pod}).success for pod in pods] == [True, False, False]
+
+
+@pytest.mark.peer
+@as_root
+def test_and_by_its_device_nodes_where_no_variable_names_them(agent, nvml, kubelet):
+    started(agent, kubelet)
+    nvml.set(3, links=(1,) * 17 + (0,))
+
+    def ask(gpu):
+        urandom, node = f"/proc/{os.getpid()}/root/dev/urandom", f"/dev/nvidia{nvml.gpus[gpu]['minor']}"
+        own_dev = f'mount -t tmpfs none /dev; ln -s {urandom} /dev; touch {node}; exec "$@"'
+        env = {"NVIDIA_VISIBLE_DEVICES": "void", "PATH": os.defpath}
+        return ask_nvrx(agent.socket, env, ["unshare", "--mount", "sh", "-ec", own_dev, "sh"]).success
+
+    assert (ask(2), ask(3)) == (True, False)
 
 
 def test_observe_mode_takes_nothing_out(agent, nvml, kubelet):
