@@ -23,7 +23,7 @@ class Cpu(Check, tag="cpu"):
 
     async def run(self, host: Host) -> Finding:
         found = await cpus.topology(host)
-        counts = [(what, has, getattr(self, what)) for what, has in vars(found).items()]
+        counts = [(what, has, getattr(self, what)) for what, has in found.items()]
         if wrong := [f"{has} {what}, expected {want}" for what, has, want in counts if has and want and has != want]:
             return failed(Subject.NODE, "cpu-count", f"the node has {'; '.join(wrong)}")
         if untold := [what for what, has, want in counts if want and not has]:

@@ -6,7 +6,7 @@ import itertools
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 from nodevet.checks.attempt import attempt
@@ -51,9 +51,9 @@ async def describe(host: Host) -> list[Suggestion]:
     return suggestions + await _gpus(host)
 
 
-async def _ask(source: Callable[[Host], Awaitable[list[Suggestion]]], host: Host) -> list[Suggestion]:
+async def _ask(source: Callable[[Host], AsyncIterator[Suggestion]], host: Host) -> list[Suggestion]:
     with contextlib.suppress(Hung, Unreadable, OSError):
-        return await source(host.within(SOURCE_TIMEOUT))
+        return [suggestion async for suggestion in source(host.within(SOURCE_TIMEOUT))]
     return []
 
 
@@ -67,19 +67,17 @@ async def _passes(suggestion: Suggestion, host: Host) -> bool:
     return all(finding.outcome is Outcome.PASS for finding in await attempt(check, host))
 
 
-async def _mounts(host: Host) -> list[Suggestion]:
+async def _mounts(host: Host) -> AsyncIterator[Suggestion]:
     lasting = [mount for mount in (await mounts.table(host)).values() if _is_permanent(mount)]
     modes = await asyncio.gather(*(mounts.mode(host, mount.path) for mount in lasting), return_exceptions=True)
-    suggestions = []
     for mount, mode in zip(lasting, modes, strict=True):
         if isinstance(mode, BaseException) or not stat.S_ISDIR(mode):
             continue
         path, name, access = mount.path, mount.path.strip("/") or "root", "ro" if "ro" in mount.options else "rw"
         options: Options = {"kind": "mount", "path": path, "type": mount.type, "options": [access]}
-        suggestions.append(Suggestion(f"mount {name}", f"{path} is mounted from {mount.source}.", options))
+        yield Suggestion(f"mount {name}", f"{path} is mounted from {mount.source}.", options)
         if not mount.network:
-            suggestions.append(Suggestion(f"disk {name}", f"{path} has room.", {"kind": "disk_space", "path": path}))
-    return suggestions
+            yield Suggestion(f"disk {name}", f"{path} has room.", {"kind": "disk_space", "path": path})
 
 
 def _is_permanent(mount: mounts.MountEntry) -> bool:
@@ -89,56 +87,50 @@ def _is_permanent(mount: mounts.MountEntry) -> bool:
     return real and not passing and mount.path.isprintable()
 
 
-async def _memory(host: Host) -> list[Suggestion]:
+async def _memory(host: Host) -> AsyncIterator[Suggestion]:
     total = await meminfo.size(host, "MemTotal")
     options: Options = {"kind": "memory", "size": f"{total >> 20}MiB", "tolerance": "1%"}
-    return [Suggestion("memory size", f"The kernel has {total} of memory.", options)]
+    yield Suggestion("memory size", f"The kernel has {total} of memory.", options)
 
 
-async def _swap(host: Host) -> list[Suggestion]:
+async def _swap(host: Host) -> AsyncIterator[Suggestion]:
     total = await meminfo.size(host, "SwapTotal")
     options: Options = {"kind": "swap", "size": f"{round(total / 2**20)}MiB" if total else "none"}
-    return [Suggestion("swap", f"There is {total} of swap." if total else "There is no swap.", options)]
+    yield Suggestion("swap", f"There is {total} of swap." if total else "There is no swap.", options)
 
 
-async def _cpus(host: Host) -> list[Suggestion]:
-    counts = {what: count for what, count in vars(await cpus.topology(host)).items() if count}
-    return [Suggestion("cpus", "The processors that are online.", {"kind": "cpu", **counts})]
+async def _cpus(host: Host) -> AsyncIterator[Suggestion]:
+    counts = {what: count for what, count in (await cpus.topology(host)).items() if count}
+    yield Suggestion("cpus", "The processors that are online.", {"kind": "cpu", **counts})
 
 
-async def _ethernet(host: Host) -> list[Suggestion]:
-    suggestions = []
+async def _ethernet(host: Host) -> AsyncIterator[Suggestion]:
     for port in await net.interfaces(host, speed=True):
         if port.up:
             speed = {"speed": str(Rate(port.speed))} if port.speed else {}
             options: Options = {"kind": "ethernet", "device": port.name, **speed}
-            suggestions.append(Suggestion(f"link {port.name}", f"{port.name} is up.", options))
-    return suggestions
+            yield Suggestion(f"link {port.name}", f"{port.name} is up.", options)
 
 
-async def _infiniband(host: Host) -> list[Suggestion]:
-    suggestions = []
+async def _infiniband(host: Host) -> AsyncIterator[Suggestion]:
     for port in await rdma.ports(host):
         if port.up:
             rate = {"rate": str(Rate(port.rate))} if port.rate else {}
             options: Options = {"kind": "infiniband", "device": port.device, "port": port.number, **rate}
-            suggestions.append(Suggestion(f"ib {port.device} {port.number}", f"{port} is active.", options))
-    return suggestions
+            yield Suggestion(f"ib {port.device} {port.number}", f"{port} is active.", options)
 
 
-async def _pcie(host: Host) -> list[Suggestion]:
+async def _pcie(host: Host) -> AsyncIterator[Suggestion]:
     devices = [device for device in await pci.physical(host) if device.built_in]
     links = await pci.links(host, devices)
     widths = defaultdict(list)
     for device in devices:
         widths[device.role, device.id].append(links.get(device.address, pci.PciLink()).width or 0)
-    suggestions = []
     for (role, model), each in widths.items():
         options: Options = {"kind": "pcie", "id": model, "count": len(each)}
         if min(each):
             options["width"] = min(each)
-        suggestions.append(Suggestion(f"{role} {model}", f"Each {role} with the PCI id {model}.", options))
-    return suggestions
+        yield Suggestion(f"{role} {model}", f"Each {role} with the PCI id {model}.", options)
 
 
 async def _gpus(host: Host) -> list[Suggestion]:
@@ -154,11 +146,9 @@ async def _gpus(host: Host) -> list[Suggestion]:
     return [Suggestion("gpu", "The GPUs that answer.", {"kind": "gpu", "count": count})]
 
 
-async def _daemons(host: Host) -> list[Suggestion]:
+async def _daemons(host: Host) -> AsyncIterator[Suggestion]:
     table = await processes.table(host)
-    suggestions = []
     for name in DAEMONS:
         if pids := [process.pid for process in table if process.runs(name)]:
             user = {"user": "root"} if 0 in (await processes.owners(host, pids)).values() else {}
-            suggestions.append(Suggestion(name, f"{name} is running.", {"kind": "process", "name": name, **user}))
-    return suggestions
+            yield Suggestion(name, f"{name} is running.", {"kind": "process", "name": name, **user})

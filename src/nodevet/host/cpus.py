@@ -2,23 +2,14 @@
 
 import re
 
-from msgspec import Struct
-
 from nodevet.host.view import Host, Unreadable
 
 _CPUS = "/sys/devices/system/cpu"
 _CORE, _SOCKET = "topology/thread_siblings_list", "topology/physical_package_id"
 
 
-class Topology(Struct, frozen=True):
-    """The numbers of processors that are online. A number is None where the kernel doesn't say."""
-
-    sockets: int | None
-    cores: int | None
-    threads: int
-
-
-async def topology(host: Host) -> Topology:
+async def topology(host: Host) -> dict[str, int | None]:
+    """The numbers of `sockets`, `cores` and `threads` that are online. One is None where the kernel doesn't say."""
     folders = await host.folders(f"{_CPUS}/cpu*", "online", _CORE, _SOCKET)
     # A CPU that can't be taken offline has no `online` file.
     cpus = [cpu for cpu in folders if cpu.path.name[3:].isdigit() and cpu.number("online") != 0]
@@ -29,7 +20,7 @@ async def topology(host: Host) -> Topology:
         values = {cpu.files.get(name, "") for cpu in cpus}
         return None if values & {"", "-1"} else len(values)
 
-    return Topology(distinct(_SOCKET), distinct(_CORE), len(cpus))
+    return {"sockets": distinct(_SOCKET), "cores": distinct(_CORE), "threads": len(cpus)}
 
 
 async def as_listed(host: Host) -> tuple[int, int, int]:
