@@ -7,7 +7,7 @@ import pytest
 from checks.parts import script
 from machine import brief, make, run
 
-from nodevet.host import probe_pool, timex
+from nodevet.host import Host, probe_pool
 
 
 @pytest.mark.parametrize(
@@ -67,12 +67,12 @@ def test_a_klist_that_crashes_or_hangs(programs, body, timeout, outcome):
 @pytest.fixture
 def clock_says(monkeypatch):
     def ask(check, answer):
-        async def max_error(host):
+        async def probe(host, subject, function):
             if isinstance(answer, OSError):
                 raise answer
-            return answer
+            return answer * 1e6
 
-        monkeypatch.setattr(timex, "max_error", max_error)
+        monkeypatch.setattr(Host, "probe", probe)
         return run(check)[0].outcome
 
     return ask

@@ -278,8 +278,8 @@ def test_a_line_after_a_hole_and_one_from_a_web_page(strict):
 
 def test_a_live_record_comes_as_soon_as_its_line_is_whole():
     reader, line = LogReader(NVRM, strict=True), f"[   12.500000] {XID}\n".encode()
-    assert (reader.feed(line[:-1]), reader.consumed) == ([], 0)
-    assert (len(reader.feed(b"\n[ ")), reader.consumed) == (1, len(line))
+    assert reader.feed(line[:-1]) == []
+    assert len(reader.feed(b"\n[ ")) == 1
     assert reader.feed(b"  13.0] ok\n " + line) == []
 
 

@@ -8,11 +8,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from nodevet.checks.kernel.interpreter import Interpreter
+from nodevet.checks.kernel.interpreter import MAX_ENTRIES, Interpreter, InterpreterState
 from nodevet.checks.kernel.lines import LogReader
 from nodevet.checks.kernel.patterns import expanded
 from nodevet.checks.kernel.rules import Rules
-from nodevet.checks.kernel.state import MAX_ENTRIES, InterpreterState
 from nodevet.model import Remedy, Subject
 
 RULES = Rules.load()

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from nodevet.checks.kernel.interpreter import Interpreter
+from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
 from nodevet.checks.kernel.rules import Rules
-from nodevet.checks.kernel.state import InterpreterState
 from nodevet.checks.kernel.xids import judge_xid
 from nodevet.errors import BadInput
 

@@ -2,9 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nodevet.checks.kernel.interpreter import Interpreter
+from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
 from nodevet.checks.kernel.rules import Rules
-from nodevet.checks.kernel.state import InterpreterState
 from nodevet.checks.kernel.xids import judge_xid
 
 RULES = Rules.load()

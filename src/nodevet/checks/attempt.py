@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections import Counter
+from typing import Self
 
 from msgspec.structs import asdict, replace
 
 from nodevet.checks.base import Check, skipped, unknown
 from nodevet.host import Host, Hung, Unreadable
-from nodevet.host.stalls import StallMeter
 from nodevet.model import MAX_EVIDENCE, Device, Finding, Outcome, Subject, as_code, one_line
 from nodevet.policy.opening import class_of
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 async def attempt(check: Check, host: Host) -> list[Finding]:
     """Tries a check once. It never raises and always gives a finding: a broken check is `unknown`."""
-    with StallMeter(check.timeout / 10) as meter:
+    with _StallMeter(check.timeout / 10) as meter:
         findings = await _run(check, host)
     if meter.elapsed >= check.timeout * LATE and meter.stalled >= check.timeout * STALLED:
         # The answer may have come in time, with nobody there to take it.
@@ -82,3 +82,31 @@ def _sanitize_device(device: Device) -> Device:
     texts = {name: one_line(value, 96) for name, value in asdict(device).items() if isinstance(value, str)}
     numbered = device.index is not None and 0 <= device.index < 65536
     return replace(device, index=device.index if numbered else None, **texts)
+
+
+class _StallMeter:
+    """Adds up how late a timer fires while the block runs, as the agent was stopped, swapped out or starved."""
+
+    def __init__(self, step: float) -> None:
+        self.elapsed = 0.0
+        self.stalled = 0.0
+        self._step = step  # a block shorter than this costs no wake-up
+        self._loop = asyncio.get_running_loop()
+
+    def __enter__(self) -> Self:
+        self._began = self._loop.time()
+        self._timer = self._loop.call_later(self._step, self._tick)
+        return self
+
+    def _tick(self) -> None:
+        self._count_delay()
+        self._timer = self._loop.call_later(self._step, self._tick)
+
+    def _count_delay(self) -> None:
+        if (late := self._loop.time() - self._timer.when()) > self._step / 2:  # less is an ordinary busy moment
+            self.stalled += late
+
+    def __exit__(self, *_: object) -> None:
+        self._count_delay()
+        self._timer.cancel()
+        self.elapsed = self._loop.time() - self._began

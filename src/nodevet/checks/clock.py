@@ -1,9 +1,10 @@
 from nodevet.checks import Check, failed, passed, skipped
 from nodevet.config import Duration
-from nodevet.host import Host, timex
+from nodevet.host import Host, clock_probes
 from nodevet.model import Finding
 
 SUBJECT = "clock"
+UNSYNCHRONISED = 16.0  # seconds: the kernel's ceiling on the error
 
 
 class Clock(Check, tag="clock"):
@@ -12,7 +13,7 @@ class Clock(Check, tag="clock"):
     Codes: `clock-unsynchronised`.
     """
 
-    max_error: Duration = Duration(timex.UNSYNCHRONISED)
+    max_error: Duration = Duration(UNSYNCHRONISED)
     """The kernel's bound on the error must be below this. It grows by 1.8 s an hour once the time service stops."""
     required: bool = True
     """With `false`, it is skipped until the clock has been seen synchronised. Many VMs keep time in other ways."""
@@ -20,18 +21,17 @@ class Clock(Check, tag="clock"):
     async def run(self, host: Host) -> Finding:
         expected = self.required or SUBJECT in self.notes.seen
         try:
-            error = Duration(await timex.max_error(host))
+            error = Duration(await host.probe("adjtimex", clock_probes.clock_error) / 1e6)
         except OSError as refusal:  # some sandboxes forbid even asking
             if expected or isinstance(refusal, ChildProcessError):
                 raise
             return skipped(f"cannot ask about the clock: {refusal.strerror}", SUBJECT)
-        if error < timex.UNSYNCHRONISED:
+        if error < UNSYNCHRONISED:
             self.notes.seen[SUBJECT] = ""
             if error < self.max_error:
                 return passed(SUBJECT, f"the clock is synchronised to within {error}")
-            return failed(
-                SUBJECT, "clock-unsynchronised", f"the clock may be {error} off, the limit is {self.max_error}"
-            )
+            message = f"the clock may be {error} off, the limit is {self.max_error}"
+            return failed(SUBJECT, "clock-unsynchronised", message)
         if not expected:
             return skipped("the clock has not been seen synchronised", SUBJECT)
         return failed(SUBJECT, "clock-unsynchronised", "the clock is not synchronised; is a time service running?")

@@ -1,6 +1,7 @@
 from nodevet.checks import Check, Findings, failed, passed, skipped, unknown, warned
 from nodevet.config import Duration
-from nodevet.host import Host, edac
+from nodevet.host import Host
+from nodevet.host.view import Folder
 from nodevet.model import Finding
 
 
@@ -22,21 +23,20 @@ class Edac(Check, tag="edac"):
         return self.kind
 
     async def run(self, host: Host) -> Findings:
-        controllers = await edac.controllers(host)
+        controllers = await host.folders("/sys/devices/system/edac/mc/mc*", "ce_count", "ue_count")
         return [self._judge(each, host.clock()) for each in controllers] or skipped("no EDAC memory controller")
 
-    def _judge(self, controller: edac.MemoryController, now: float) -> Finding:
-        subject, name = f"memory:{controller.name}", f"memory controller {controller.name}"
-        if controller.uncorrected is None or controller.corrected is None:
+    def _judge(self, controller: Folder, now: float) -> Finding:
+        subject, name = f"memory:{controller.path.name}", f"memory controller {controller.path.name}"
+        ue_count, ce_count = controller.number("ue_count"), controller.number("ce_count")
+        if ue_count is None or ce_count is None:
             return unknown(subject, f"cannot read the error counts of {name}")
-        uncorrected = self.notes.growth(subject, "uncorrected", controller.uncorrected, now, self.window, grave=True)
-        corrected = self.notes.growth(subject, "corrected", controller.corrected, now, self.window)
+        uncorrected = self.notes.growth(subject, "uncorrected", ue_count, now, self.window, grave=True)
+        corrected = self.notes.growth(subject, "corrected", ce_count, now, self.window)
         if uncorrected:
             message = f"{name}: uncorrected errors rose by {uncorrected} in {self.window}, expected none"
             return failed(subject, "memory-uncorrected", message)
         if corrected > self.max_corrected:
-            message = (
-                f"{name}: corrected errors rose by {corrected} in {self.window}, the limit is {self.max_corrected}"
-            )
-            return warned(subject, "memory-corrected", message)
+            seen = f"{name}: corrected errors rose by {corrected} in {self.window}"
+            return warned(subject, "memory-corrected", f"{seen}, the limit is {self.max_corrected}")
         return passed(subject, f"{name} is within its limits")

@@ -2,7 +2,6 @@ import asyncio
 import math
 import os
 import stat
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -26,8 +25,7 @@ REOPEN_EVERY = 2.0
 SAVE_EVERY = 25.0  # seconds. Past harmless records the stored cursor lags, as reading them again does no harm
 
 
-@dataclass
-class _LogState:
+class _LogState(msgspec.Struct):
     follower: LogFollower | None = None
     saved_at: float = 0.0
     rules: Rules | None = None

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nodevet.checks import Check, Findings, HostPath, failed, passed
 from nodevet.checks.storage import judge_path
 from nodevet.config import OptionError
-from nodevet.host import Host, mounts
+from nodevet.host import Host, file_probes, mounts
 from nodevet.model import Finding, Subject
 
 
@@ -89,7 +89,7 @@ class Mount(Check, tag="mount"):
             return failed(subject, f"mount-{unmet.aspect}", message)
         if self.write or self.write_in:
             try:
-                await mounts.write(host, self.write_in or path)
+                await mounts.probe_path(host, file_probes.write, self.write_in or path)
             except OSError as error:
                 if error.errno not in (errno.EROFS, errno.ENOSPC):
                     raise

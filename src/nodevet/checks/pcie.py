@@ -12,8 +12,7 @@ from nodevet.model import PCI_ADDRESS, Finding
 class PciAddress(str):
     @classmethod
     def parse(cls, value: object) -> Self:
-        match = PCI_ADDRESS.fullmatch(str(value).lower())
-        if not match:
+        if not (match := PCI_ADDRESS.fullmatch(str(value).lower())):
             raise BadInput(f'{value!r} is not a PCI address; write it like "0000:3b:00.0"')
         return cls(f"{int(match[1] or '0', 16):04x}:{match[2]}:{match[3]}.{match[0].partition('.')[2] or 0}")
 
@@ -76,9 +75,8 @@ class Pcie(Check, tag="pcie"):
         for device in devices:
             subject, link = f"pci:{device.address}", links.get(device.address, pci.PciLink())
             problems = [*self._lanes(subject, device, link), *self._errors(subject, device, host.clock())]
-            findings += problems or [
-                passed(subject, f"{device} is present" + (f" at x{link.width}" if link.width else ""))
-            ]
+            width = f" at x{link.width}" if link.width else ""
+            findings += problems or [passed(subject, f"{device} is present{width}")]
         return findings or skipped("no PCIe device to watch")
 
     async def _find(self, host: Host) -> tuple[list[pci.PciDevice], list[Finding]]:
@@ -112,9 +110,8 @@ class Pcie(Check, tag="pcie"):
 
     def _lanes(self, subject: str, device: pci.PciDevice, link: pci.PciLink) -> Iterator[Finding]:
         if link.dead:
-            yield (failed if self._named else warned)(
-                subject, "pcie-missing", f"{device} is listed, but does not answer"
-            )
+            message = f"{device} is listed, but does not answer"
+            yield (failed if self._named else warned)(subject, "pcie-missing", message)
         elif self.width and not link.width:
             yield unknown(subject, f"{device} {'is asleep, and ' if device.asleep else ''}does not tell its link width")
         elif link.width and link.width < (expected := self.width or link.possible or 0):

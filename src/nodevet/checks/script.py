@@ -153,9 +153,8 @@ class Script(Check, tag="script"):
     async def _find_refusal(self, host: Host) -> _NotRun | None:
         search = self.env.get("PATH") or os.environ.get("PATH") or os.defpath
         if not (program := await host.which(self.command[0], search)):
-            return _NotRun(
-                f"cannot run {self._name}: no such program", f"cannot run {self.command[0]}: no such program"
-            )
+            public = f"cannot run {self._name}: no such program"
+            return _NotRun(public, f"cannot run {self.command[0]}: no such program")
         code = [program]
         for before, word in itertools.pairwise(self.command):
             interpreted = _INTERPRETER.fullmatch(os.path.basename(code[-1]))

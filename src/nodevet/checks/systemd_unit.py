@@ -1,7 +1,11 @@
+import time
+
 from nodevet.checks import Check, failed, passed, unknown
 from nodevet.config import Duration, OptionError
-from nodevet.host import Host, Unreadable, systemd
+from nodevet.host import Host
 from nodevet.model import Finding
+
+_PROPERTIES = "LoadState,ActiveState,SubState,Result,ActiveExitTimestampMonotonic"
 
 
 class SystemdUnit(Check, tag="systemd_unit"):
@@ -24,21 +28,29 @@ class SystemdUnit(Check, tag="systemd_unit"):
     async def run(self, host: Host) -> Finding:
         subject = f"service:{self.unit.removesuffix('.service')}"
         try:
-            unit = await systemd.unit(host, self.unit)
-        except Unreadable as error:
-            return unknown(subject, str(error))
+            done = await host.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", self.unit])
         except OSError as error:
             return unknown(subject, f"cannot run systemctl: {error.strerror}")
-        if unit.state in ("active", "reloading", "refreshing"):
-            return passed(subject, f"{self.unit} is {unit.state}")
-        if not unit.installed:
+        if why := done.find_interruption():
+            return unknown(subject, f"cannot ask systemd about {self.unit}: systemctl {why}")
+        properties = dict(line.split("=", 1) for line in done.stdout.splitlines() if "=" in line)
+        if done.status or not properties.get("ActiveState"):  # in a chroot, it succeeds and says nothing
+            why = done.stderr.strip().partition("\n")[0] or f"systemctl exited with status {done.status}"
+            return unknown(subject, f"cannot ask systemd about {self.unit}: {why}")
+        return self._judge(subject, properties)
+
+    def _judge(self, subject: str, properties: dict[str, str]) -> Finding:
+        state, substate, result = (properties.get(name, "") for name in ("ActiveState", "SubState", "Result"))
+        if state in ("active", "reloading", "refreshing"):
+            return passed(subject, f"{self.unit} is {state}")
+        if properties.get("LoadState") == "not-found":
             return failed(subject, "unit-missing", f"{self.unit} is not installed")
-        if unit.state == "failed" or unit.substate.startswith("auto-restart"):
-            return failed(subject, "unit-failed", f"{self.unit} has stopped ({unit.result}), expected active")
-        changing = unit.state in ("activating", "deactivating")
-        if changing and unit.down_for is not None and unit.down_for < self.restart_within:
-            return unknown(subject, f"{self.unit} is {unit.state}")
-        return failed(subject, "unit-inactive", f"{self.unit} is {unit.state} ({unit.substate}), expected active")
+        if state == "failed" or substate.startswith("auto-restart"):
+            return failed(subject, "unit-failed", f"{self.unit} has stopped ({result}), expected active")
+        stopped = int(properties.get("ActiveExitTimestampMonotonic") or 0) / 1e6  # 0: never active in this boot
+        if state in ("activating", "deactivating") and stopped and time.monotonic() - stopped < self.restart_within:
+            return unknown(subject, f"{self.unit} is {state}")
+        return failed(subject, "unit-inactive", f"{self.unit} is {state} ({substate}), expected active")
 
     async def preflight(self, host: Host) -> str:
         return "" if await host.which("systemctl") else "cannot run systemctl: no such program"

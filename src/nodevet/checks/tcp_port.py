@@ -38,9 +38,8 @@ class TcpPort(Check, tag="tcp_port"):
             why = f"no answer within {self.timeout}"
         subject = f"tcp:{where}"
         if why:
-            return replace(
-                failed(subject, "port-unreachable", f"cannot connect to {where}: {why}"), shared=not self._local
-            )
+            finding = failed(subject, "port-unreachable", f"cannot connect to {where}: {why}")
+            return replace(finding, shared=not self._local)
         return passed(subject, f"{where} answers")
 
     @property

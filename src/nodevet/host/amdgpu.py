@@ -35,9 +35,8 @@ async def cards(host: Host) -> list[AmdCard]:
     """AMD's GPUs in the order of their addresses. One that sleeps has no details, as asking would wake it."""
     found = {}
     for folder in await host.folders("/sys/class/drm/card*/device", "vendor", "uevent", "power/runtime_status"):
-        address = PCI_ADDRESS.fullmatch(folder.target.name) or re.search(
-            r"(?<=PCI_SLOT_NAME=)\S+", folder.files.get("uevent", "")
-        )
+        uevent = folder.files.get("uevent", "")
+        address = PCI_ADDRESS.fullmatch(folder.target.name) or re.search(r"(?<=PCI_SLOT_NAME=)\S+", uevent)
         if address and folder.number("vendor", 16) == 0x1002:
             if folder.files.get("power/runtime_status") != "suspended":
                 path = f"/sys/class/drm/{folder.path.parent.name}/device"

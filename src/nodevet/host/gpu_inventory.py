@@ -12,8 +12,6 @@ class MigStrategy(StrEnum):
 
 
 class MigDevice(Struct, frozen=True, omit_defaults=True):
-    """A MIG device."""
-
     uuid: str
     profile: str
     gpu_instance: int | None = None

@@ -99,13 +99,9 @@ async def planned_type(host: Host, path: str) -> str:
     return next((row[2] for row in rows if len(row) > 2 and Path(_unescape(row[1])) == Path(path)), "")
 
 
-async def mode(host: Host, path: str | Path) -> int:
+async def mode(host: Host, path: str) -> int:
     """The `st_mode` of a file, which may lie on a mount that hangs."""
     return (await probe_path(host, file_probes.file_info, path))[0]
-
-
-async def write(host: Host, folder: str | Path) -> None:
-    await probe_path(host, file_probes.write, folder)
 
 
 async def probe_path(host: Host, function: Callable[[str, *Ts], T], path: str | Path, *more: *Ts) -> T:

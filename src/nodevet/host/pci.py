@@ -10,6 +10,7 @@ from nodevet.host.view import Folder, Host
 
 _DEVICES = "/sys/bus/pci/devices"
 _ERRORS = {"fatal": "aer_dev_fatal", "non-fatal": "aer_dev_nonfatal", "corrected": "aer_dev_correctable"}
+_TOTAL = re.compile(r"TOTAL_ERR_\w+ (\d+)")
 _FILES = ("vendor", "device", "class", "removable", "power/runtime_status", *_ERRORS.values())
 _ROLES = {  # by class and vendor, so that a management controller's VGA is no GPU
     "GPU": r"0300..:(10de|1002|8086)|03(02|80)",
@@ -47,12 +48,12 @@ class PciLink(Struct, frozen=True):
 
 
 async def physical(host: Host) -> list[PciDevice]:
-    return await host.once(_physical)
+    return await host.once(_read, True)
 
 
 async def every(host: Host) -> list[PciDevice]:
     """All devices, including virtual functions."""
-    return await host.once(_every)
+    return await host.once(_read, False)
 
 
 async def links(host: Host, devices: Sequence[PciDevice]) -> dict[str, PciLink]:
@@ -71,21 +72,13 @@ def _link(width: int, own: int, upstream: int) -> PciLink:
     return PciLink(width, min(own, upstream) if 0 < own <= 32 and 0 < upstream <= 32 else None)
 
 
-async def _physical(host: Host) -> list[PciDevice]:
-    return [_device(folder) for folder in await host.folders(f"{_DEVICES}/*", *_FILES, physical=True)]
-
-
-async def _every(host: Host) -> list[PciDevice]:
-    return [_device(folder) for folder in await host.folders(f"{_DEVICES}/*", *_FILES)]
+async def _read(host: Host, physical: bool) -> list[PciDevice]:
+    return [_device(folder) for folder in await host.folders(f"{_DEVICES}/*", *_FILES, physical=physical)]
 
 
 def _device(folder: Folder) -> PciDevice:
     vendor, model, kind = (folder.files.get(name, "").removeprefix("0x") for name in ("vendor", "device", "class"))
-    totals = {
-        name: re.search(r"TOTAL_ERR_\w+ (\d+)", folder.files[file])
-        for name, file in _ERRORS.items()
-        if file in folder.files
-    }
+    totals = {name: _TOTAL.search(folder.files.get(file, "")) for name, file in _ERRORS.items()}
     return PciDevice(
         address=folder.path.name,
         id=f"{vendor}:{model}" if vendor and model else "",

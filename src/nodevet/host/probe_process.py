@@ -50,7 +50,7 @@ class ProbeProcess:
         self.retired = False
         os.set_blocking(self._stdin, False)
         self._loop.add_reader(self._child.stdout, self._read)
-        self._child.status.add_done_callback(self._ended)
+        self._child.status.add_done_callback(lambda _: self._ended())
 
     def send(self, request: Request, on_start: Callable[[float], None], *, threaded: bool) -> ProbeCall:
         self._count += 1
@@ -98,8 +98,7 @@ class ProbeProcess:
             self._handle_message(*marshal.loads(self._received[4:end]))
             del self._received[:end]
         if not chunk:
-            self.close()
-            self._fail_calls()
+            self._ended()
         elif self.retired:
             self.retire()
 
@@ -115,10 +114,7 @@ class ProbeProcess:
             self.blocked_by = None
         call.reply.set_result(body)
 
-    def _ended(self, _: object) -> None:
+    def _ended(self) -> None:
         self.close()
-        self._fail_calls()
-
-    def _fail_calls(self) -> None:
         while self.calls:
             self.calls.popitem()[1].reply.set_result(None)

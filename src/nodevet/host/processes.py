@@ -87,9 +87,8 @@ async def _read(host: Host) -> list[ProcessEntry]:
 
 
 async def _files(host: Host, pids: Sequence[int], name: str, subject: str = "") -> dict[int, str]:
-    texts = await host.probe(
-        f"{name} {subject}", file_probes.read_all, [host.path(f"/proc/{pid}/{name}") for pid in pids]
-    )
+    paths = [host.path(f"/proc/{pid}/{name}") for pid in pids]
+    texts = await host.probe(f"{name} {subject}", file_probes.read_all, paths)
     return {pid: text for pid, text in zip(pids, texts, strict=True) if text is not None}
 
 

@@ -60,9 +60,8 @@ def _port(adapter: Folder, number: int) -> RdmaPort:
     def word(name: str) -> str:  # from "4: ACTIVE"
         return adapter.files.get(f"ports/{number}/{name}", "").rpartition(":")[2].strip()
 
-    rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec", word("rate"))
+    match = re.match(r"(\d+(?:\.\d+)?) Gb/sec", word("rate"))
+    rate = float(match[1]) if match else None
     values = {name: adapter.number(f"ports/{number}/counters/{name}") for name in CEILINGS}
     counters = {name: value for name, value in values.items() if value is not None}
-    return RdmaPort(
-        adapter.path.name, number, word("state"), word("phys_state"), float(rate[1]) if rate else None, counters
-    )
+    return RdmaPort(adapter.path.name, number, word("state"), word("phys_state"), rate, counters)

@@ -1,5 +1,3 @@
 """The kind `gpu`."""
 
-from nodevet.checks.gpu.check import GpuCheck
-
-__all__ = ["GpuCheck"]
+from nodevet.checks.gpu.check import GpuCheck as GpuCheck

@@ -13,8 +13,10 @@ from nodevet.checks.gpu.known import KnownGpus
 from nodevet.checks.gpu.options import GpuOptions
 from nodevet.checks.gpu.survey import NO_DRIVER, GpuSurvey
 from nodevet.errors import BadInput
-from nodevet.host import Host, Hung, allocation, amdgpu, boot, gpus, nvml
+from nodevet.host import Host, Hung, allocation, amdgpu, boot, gpus
 from nodevet.host.gpu_inventory import InventoryGpu
+from nodevet.host.nvml.readings import NvmlPoll
+from nodevet.host.nvml.session import NvmlSession
 from nodevet.model import Finding, Outcome, Remedy, Subject
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ BUS_EVERY = 20  # rounds between readings of the PCI bus, which has hundreds of 
 class _GpuCheckState:
     """What the check keeps between polls, but not across a restart."""
 
-    session: nvml.NvmlSession = field(default_factory=nvml.NvmlSession)
+    session: NvmlSession = field(default_factory=NvmlSession)
     busy: bool = False
     confined: bool = False
     driver_missing: bool | None = None  # None until a poll has told
@@ -64,10 +66,8 @@ class GpuCheck(GpuOptions, tag="gpu"):
             state.busy = any(card.busy for card in cards or ())
             await state.session.close(0)
             why = "the GPU is asleep, and asking would wake it"
-            return [
-                *(skipped(why, subject) for subject in (Subject.NODE, *known_gpus.by_subject)),
-                *self._take_xids(known_gpus, False),
-            ]
+            findings = [skipped(why, subject) for subject in (Subject.NODE, *known_gpus.by_subject)]
+            return [*findings, *self._take_xids(known_gpus, confined=False)]
 
         seen = any(not known.amd and subject in self.notes.seen for subject, known in known_gpus.by_subject.items())
         expected = (seen and not allocation.confined()) or (self.count or 0) > len(cards or ())
@@ -88,11 +88,8 @@ class GpuCheck(GpuOptions, tag="gpu"):
             state.driver_missing = poll.error in NO_DRIVER
         state.confined = survey.confined
         state.busy = survey.busy or (state.busy and cards is None)  # a poll that could not tell is no proof of idleness
-        state.incomplete = (
-            bool(missing)
-            or (node.code, node.outcome) == ("gpu-count", Outcome.FAIL)
-            or not all(g.usable for g in survey.nvidia.values())
-        )
+        too_few = (node.code, node.outcome) == ("gpu-count", Outcome.FAIL)
+        state.incomplete = bool(missing) or too_few or not all(gpu.usable for gpu in survey.nvidia.values())
 
         findings += self._take_xids(known_gpus, survey.confined)
         if host.reset_wanted or any(finding.remedy is Remedy.RESET_GPU for finding in findings):
@@ -147,7 +144,7 @@ class GpuCheck(GpuOptions, tag="gpu"):
         return Rules.load()
 
     async def _read_bus(
-        self, host: Host, poll: nvml.NvmlPoll, cards: Sequence[amdgpu.AmdCard], known_gpus: KnownGpus
+        self, host: Host, poll: NvmlPoll, cards: Sequence[amdgpu.AmdCard], known_gpus: KnownGpus
     ) -> None:
         state, listed = self._state, [gpu.address for gpu in poll.gpus] + [card.address for card in cards]
         before, then = state.bus_read

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from nodevet.checks import failed, warned
 from nodevet.errors import BadInput
-from nodevet.host.nvml import FabricInfo, GpuReading, NvmlStatus
+from nodevet.host.nvml.readings import FabricInfo, GpuReading, NvmlStatus
 from nodevet.model import Finding, Subject
 
 COMPLETED = 3
@@ -34,9 +34,8 @@ def problems(subject: str, name: str, fabric: FabricInfo) -> Iterator[Finding]:
         how = "has not begun to join" if fabric.state == 1 else "is still joining"
         yield failed(subject, "fabric-not-ready", f"{name} {how} the NVLink fabric; is the fabric manager running?")
     elif fabric.status:
-        yield failed(
-            subject, "fabric-failed", f"{name} failed to join the NVLink fabric: {NvmlStatus.spell(fabric.status)}"
-        )
+        why = NvmlStatus.spell(fabric.status)
+        yield failed(subject, "fabric-failed", f"{name} failed to join the NVLink fabric: {why}")
     elif (why := describe(BROKEN)) or fabric.summary == 2:
         yield failed(subject, "fabric-unhealthy", f"{name} is unhealthy in the NVLink fabric{why and ': '}{why}")
     elif (why := describe(DEGRADED)) or fabric.summary == 3:

@@ -11,7 +11,7 @@ from nodevet.checks.gpu import fabric
 from nodevet.checks.gpu.known import KnownGpu, gpu_name
 from nodevet.checks.gpu.options import GpuOptions
 from nodevet.config import Duration
-from nodevet.host.nvml import GpuReading, NvmlStatus
+from nodevet.host.nvml.readings import GpuReading, NvmlStatus
 from nodevet.model import ASK_FOR_RESET, Finding, Occurrence, Remedy
 
 ACTIONS = {
@@ -163,9 +163,8 @@ class NvidiaHealth:
         if before is not None and (rise := count - before) > 0:
             # An occurrence, because a reset mends it, and not the end of a window.
             what = f"has had {rise} more uncorrected memory errors, expected none"
-            yield replace(
-                self._fail("ecc-uncorrected", what, Remedy.RESET_GPU), occurrence=Occurrence(datetime.now(UTC))
-            )
+            finding = self._fail("ecc-uncorrected", what, Remedy.RESET_GPU)
+            yield replace(finding, occurrence=Occurrence(datetime.now(UTC)))
 
     def _corrected(self) -> Iterator[Finding]:
         limit, window = self.options.max_corrected, self.options.window

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from nodevet.checks import passed, skipped
 from nodevet.checks.notes import Notes
 from nodevet.host.gpu_inventory import GpuLayout, InventoryGpu
-from nodevet.host.nvml import GpuReading
+from nodevet.host.nvml.readings import GpuReading
 from nodevet.model import Device, Finding, Subject
 
 NAMELESS = "gpu:index-"  # begins the subject of a GPU whose address nobody tells

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from nodevet.host.gpu_inventory import MigStrategy
-from nodevet.host.nvml import GpuReading, MigReading, NvmlPoll
+from nodevet.host.nvml.readings import GpuReading, MigReading, NvmlPoll
 
 FAMILIES = (  # each from this compute capability on
     *(((1, 0), "tesla"), ((2, 0), "fermi"), ((3, 0), "kepler"), ((4, 0), "undefined"), ((5, 0), "maxwell")),

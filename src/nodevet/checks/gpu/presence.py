@@ -52,11 +52,8 @@ def report_missing(
     cards = {Subject.gpu(card.address): card for card in bus}
     for subject in absent:
         known, card = known_gpus.by_subject[subject], cards.get(subject)
-        if (
-            subject not in known_gpus.notes.seen
-            or (card and card.driver not in _OUR_DRIVERS)
-            or known_gpus.has_moved(subject)
-        ):
+        given_away = card and card.driver not in _OUR_DRIVERS
+        if subject not in known_gpus.notes.seen or given_away or known_gpus.has_moved(subject):
             known_gpus.remove(subject)
             continue
         device = known.device = replace(known.device, index=None)  # those after it have moved up

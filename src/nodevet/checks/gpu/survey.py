@@ -1,16 +1,18 @@
 """Turns what one run of the `gpu` check has read into findings."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from nodevet.checks import failed, passed, skipped, unknown, warned
-from nodevet.checks.gpu import amd, health, inventory, presence
+from nodevet.checks.gpu import amd, health, presence
 from nodevet.checks.gpu.known import NAMELESS, KnownGpus, gpu_name
+from nodevet.checks.gpu.labels import profile
 from nodevet.checks.gpu.options import GpuOptions
 from nodevet.host import allocation, amdgpu, gpus
-from nodevet.host.gpu_inventory import GpuLayout
-from nodevet.host.nvml import GpuReading, NvmlPoll, NvmlStatus
+from nodevet.host.gpu_inventory import GpuLayout, MigDevice
+from nodevet.host.nvml.readings import GpuReading, NvmlPoll, NvmlStatus
 from nodevet.model import Device, Finding, Remedy, Subject
 
 NO_DRIVER: dict[int, str] = {
@@ -40,9 +42,8 @@ class GpuSurvey:
         self.confined = allocation.confined() or len(open_to_us) < len(poll.gpus)
         self._nvidia_on_bus = [card for card in bus if card.id.startswith("10de") and card.driver in ("", "nvidia")]
         slots = [Subject.gpu(card.address) for card in self._nvidia_on_bus]
-        named = {
-            subject: gpu for subject, gpu in known_gpus.assign_subjects(poll.gpus, slots).items() if gpu in open_to_us
-        }
+        by_subject = known_gpus.assign_subjects(poll.gpus, slots)
+        named = {subject: gpu for subject, gpu in by_subject.items() if gpu in open_to_us}
         devices = [(gpu.index, self._uuids(subject, gpu)) for subject, gpu in named.items()]
         ours = presence.select_visible(gpus.visible_devices("CUDA_VISIBLE_DEVICES"), devices)
         self.nvidia = {subject: gpu for subject, gpu in named.items() if gpu.index in ours}
@@ -76,15 +77,14 @@ class GpuSurvey:
             if gpu.usable:
                 device = Device(gpu.uuid, gpu.index, gpu.product, gpu.serial, gpu.slot, gpu.vbios)
                 known = self.known_gpus.record(subject, device)
-                known.layout = inventory.update_layout(known.layout or GpuLayout(), gpu, numa.get(subject))
+                known.layout = _update_layout(known.layout or GpuLayout(), gpu, numa.get(subject))
                 most = max(peer.links or 0 for peer in self.nvidia.values() if peer.product == gpu.product)
                 signals = health.NvidiaHealth(self.options, subject, gpu, known, most, slow_since, now)
                 yield from _with_device(known.device, signals.findings())
             else:
                 device = self.known_gpus.device(subject, gpu)
-                yield from _with_device(
-                    device, [health.judge_unanswered(subject, gpu_name(subject, device), gpu, self.options.timeout)]
-                )
+                finding = health.judge_unanswered(subject, gpu_name(subject, device), gpu, self.options.timeout)
+                yield replace(finding, device=device)
         for subject, card in self.amd.items():
             index = None if self._mixed else min(card.indices, default=None)
             device = Device(card.uuid, index, card.product, card.serial, vbios=card.vbios)
@@ -134,11 +134,8 @@ class GpuSurvey:
         if poll.error == NvmlStatus.GPU_IS_LOST:
             return failed(node, "gpu-lost", "NVML cannot start, as a GPU has fallen off the bus", Remedy.REBOOT)
         barred = poll.error in (NvmlStatus.NO_PERMISSION, NvmlStatus.OPERATING_SYSTEM)
-        if (
-            poll.error in _BROKEN
-            and (count or self.known_gpus.notes.seen or (self._nvidia_on_bus and not in_container))
-            and not self.confined
-        ):
+        has_gpus = count or self.known_gpus.notes.seen or (self._nvidia_on_bus and not in_container)
+        if poll.error in _BROKEN and has_gpus and not self.confined:
             return failed(node, "driver-error", f"NVML cannot start: {NvmlStatus.spell(poll.error)}")
         if not poll.counted and not (barred and self.confined and not count):
             return unknown(node, f"NVML cannot start: {NvmlStatus.spell(poll.error)}")
@@ -157,3 +154,16 @@ class GpuSurvey:
 
 def _with_device(device: Device, findings: Iterable[Finding]) -> Iterator[Finding]:
     return (replace(finding, device=device) for finding in findings)
+
+
+def _update_layout(old: GpuLayout, gpu: GpuReading, numa: int | None) -> GpuLayout:
+    """A GPU's layout after a poll. It is stored, to outlast the GPU's loss. What the poll could not tell stays."""
+    parts = tuple(MigDevice(p.uuid, profile(p), p.gpu_instance, p.compute_instance) for p in gpu.slices if p.uuid)
+    unsure = any("Mig" in call for call in gpu.errors) or len(parts) < len(gpu.slices)
+    return GpuLayout(
+        minor=old.minor if gpu.minor is None else gpu.minor,
+        numa=old.numa if numa is None else numa,
+        peers=old.peers if gpu.peers is None else dict(Counter(map(Subject.gpu, gpu.peers))),
+        mig=old.mig if unsure else bool(gpu.mig),
+        parts=old.parts if unsure else parts,
+    )

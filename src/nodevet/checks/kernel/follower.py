@@ -8,11 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet.checks.base import warned
-from nodevet.checks.kernel.interpreter import Interpreter
+from nodevet.checks.kernel.interpreter import Interpreter, InterpreterState
 from nodevet.checks.kernel.lines import KernelRecord
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.sources import KmsgSource, RecordBatch, TextSource
-from nodevet.checks.kernel.state import InterpreterState
 from nodevet.host import Host, boot
 from nodevet.model import Finding, Occurrence, Outcome, Remedy, Subject
 
@@ -68,9 +67,8 @@ class LogFollower:
                     self._interpret(record, time or now)
             self._detect_earlier_boot(batch, batch.end)
             if batch.lost and not cursor.old:
-                self._keep(
-                    replace(warned(Subject.NODE, "log-overrun", batch.lost), occurrence=Occurrence(now, lasts=HOUR))
-                )
+                overrun = warned(Subject.NODE, "log-overrun", batch.lost)
+                self._keep(replace(overrun, occurrence=Occurrence(now, lasts=HOUR)))
             self.more = batch.more
             if not batch.more or loop.time() > end or (len(self._found) >= MAX_ERRORS and not cursor.old):
                 break
@@ -124,26 +122,18 @@ class LogFollower:
         seconds = record.uptime if record.uptime is not None else (record.time or time).timestamp()
         repeats = range(min(record.count, MAX_ERRORS))
         for finding in (finding for _ in repeats for finding in self._interpreter.read(record.message, seconds, time)):
-            if (
-                self.cursor.first
-                and finding.occurrence
-                and (finding.outcome, finding.remedy) == (Outcome.FAIL, Remedy.RESET_GPU)
-            ):
+            needs_reset = (finding.outcome, finding.remedy) == (Outcome.FAIL, Remedy.RESET_GPU)
+            if self.cursor.first and needs_reset and finding.occurrence:
                 # A reset leaves no line, so this GPU may have had one long ago.
-                doubtful = replace(
-                    finding.occurrence, unconfirmed=True, lasts=DAY + (datetime.now(UTC) - time).total_seconds()
-                )
-                finding = replace(finding, occurrence=doubtful)
+                lasts = DAY + (datetime.now(UTC) - time).total_seconds()
+                finding = replace(finding, occurrence=replace(finding.occurrence, unconfirmed=True, lasts=lasts))
             self._keep(finding)
 
     def _keep(self, finding: Finding) -> None:
         """Adds a finding, unless it is a repeat. An error that follows its recovery, or a reset, is no repeat."""
         if finding.outcome is Outcome.PASS:
-            undone = [
-                name
-                for name in self._index
-                if name[0] == finding.subject and (finding.reset or name[1] == finding.code)
-            ]
+            of_subject = (name for name in self._index if name[0] == finding.subject)
+            undone = [name for name in of_subject if finding.reset or name[1] == finding.code]
         else:
             undone = [(finding.subject, finding.code, Outcome.PASS, Remedy.NONE)]
         for name in undone:

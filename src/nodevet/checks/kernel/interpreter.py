@@ -1,13 +1,15 @@
 """Turns kernel records into findings."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
+from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from nodevet.checks.kernel.meaning import FAILED_GPU, RuleLevel, fill_in
 from nodevet.checks.kernel.rules import RuleHit, Rules
-from nodevet.checks.kernel.state import InterpreterState, RuleMatches, SeenLine, store_bounded
 from nodevet.checks.kernel.xids import read_xid
 from nodevet.model import MAX_EVIDENCE, Finding, Occurrence, Outcome, Remedy, Subject, one_line
 from nodevet.policy.plan import strength
@@ -16,6 +18,37 @@ THEN_WITHIN = 10.0
 RECOVERY_WITHIN = 60.0  # for a line that does not say what has recovered
 BLAME_WITHIN = 86400.0
 MAX_RECORD = 16384
+MAX_ENTRIES = 128  # of each kind in `InterpreterState`
+
+_Entry = TypeVar("_Entry", "RuleMatches", "SeenLine")
+
+
+class RuleMatches(Struct, array_like=True):
+    """When a rule last matched, for one subject."""
+
+    rule: str
+    subject: str
+    code: str
+    times: list[float]
+
+
+class SeenLine(Struct, array_like=True):
+    """A line that bears on later ones."""
+
+    rule: str
+    seconds: float
+    groups: dict[str, str]
+    text: str = ""
+
+
+class InterpreterState(Struct, omit_defaults=True):
+    """What the interpreter remembers between records. It is bounded, and is stored beside the log's cursor."""
+
+    tallies: dict[str, RuleMatches] = {}
+    waiting: dict[str, SeenLine] = {}  # for a rule's `then`
+    excuses: dict[str, SeenLine] = {}
+    failed_gpu: str = ""  # the subject that last needed a repair: some lines name no GPU
+    failed_at: float = 0.0
 
 
 class Interpreter:
@@ -68,9 +101,8 @@ class Interpreter:
     def _judge(self, hit: RuleHit, evidence: str, time: datetime) -> Iterator[Finding]:
         name, rule, _, values = hit
         if rule.excuses:
-            store_bounded(
-                self.memory.excuses, " ".join([name, *values.values()]), SeenLine(name, self._seconds, values)
-            )
+            key = " ".join([name, *values.values()])
+            _store_bounded(self.memory.excuses, key, SeenLine(name, self._seconds, values))
         if self.memory.failed_gpu and self._within(self.memory.failed_at, BLAME_WITHIN):
             values = values | {FAILED_GPU: self.memory.failed_gpu}
         subject, code = rule.subject_of(values) or Subject.NODE, rule.code_of(values)
@@ -88,7 +120,7 @@ class Interpreter:
         old = self.memory.tallies.get(key)
         times = [then for then in old.times if self._within(then, hit.rule.within)] if old else []
         times = [*times, self._seconds][-hit.rule.count :]
-        store_bounded(self.memory.tallies, key, RuleMatches(hit.name, subject, code, times))
+        _store_bounded(self.memory.tallies, key, RuleMatches(hit.name, subject, code, times))
         return len(times)
 
     def _excused(self, code: str, values: dict[str, str]) -> bool:
@@ -120,3 +152,12 @@ class Interpreter:
 
     def _within(self, then: float, span: float) -> bool:
         return abs(self._seconds - then) <= span  # a log's clock can be set back
+
+
+def _store_bounded(entries: dict[str, _Entry], key: str, entry: _Entry) -> None:
+    """Stores an entry as the newest. If there are too many, the rule that has the most loses its oldest."""
+    entries.pop(key, None)
+    entries[key] = entry
+    if len(entries) > MAX_ENTRIES:
+        ((busiest, _),) = Counter(each.rule for each in entries.values()).most_common(1)
+        del entries[next(name for name, each in entries.items() if each.rule == busiest)]

@@ -41,8 +41,7 @@ class KernelRecord(Struct, frozen=True):
 
 def parse_kmsg(record: bytes) -> tuple[int, KernelRecord | None]:
     """Parses one read of /dev/kmsg: its sequence number or -1, and the record unless user space wrote it."""
-    parsed = parse_kmsg_line(record.partition(b"\n")[0].decode(errors="replace"))
-    if not parsed:
+    if not (parsed := parse_kmsg_line(record.partition(b"\n")[0].decode(errors="replace"))):
         return -1, None
     sequence, line = parsed
     if not line.kernel:
@@ -58,7 +57,6 @@ class LogReader:
     """
 
     def __init__(self, prefilter: Regex, *, strict: bool) -> None:
-        self.consumed = 0  # bytes, up to the end of the last whole line
         self.ignored = 0  # lines that the prefilter matched, but that are not the kernel's
         self.stamped = False  # one of the first lines has the prefix of a log
         self.first_host = ""  # of that line
@@ -89,7 +87,6 @@ class LogReader:
         whole = data.rfind(b"\n") + 1
         rest = data[whole:]
         if whole:
-            self.consumed = self._fed - len(rest)
             records += self._read(self._held + data[:whole], hold=0 if self._strict else MAX_LINES)
         if rest.startswith(b"\0"):  # a crash or a truncation leaves a hole of any length, and a good line after it
             records += self._read(self._held, hold=0)
@@ -107,7 +104,7 @@ class LogReader:
         records = self._read(self._held + self._partial + b"\n", hold=0)
         self._partial = b""
         self._cut = False
-        self.consumed = self._held_at = end
+        self._held_at = end
         return records
 
     def _read(self, raw: bytes, hold: int) -> list[KernelRecord]:
@@ -126,7 +123,7 @@ class LogReader:
                     KernelRecord(line.host, line.message, line.uptime, time, _is_boot(line), offset, line.count)
                 )
         self._held = raw[raw_limit:]
-        self._held_at = self._held_at + raw_limit
+        self._held_at += raw_limit
         return records
 
     def _sniff(self, block: bytes, limit: int) -> None:

@@ -126,9 +126,8 @@ def _by_name(site: Table, defaults: _Values) -> dict[str, Table]:
 
 def _site_rule(name: str, table: Table, built_in: _Values) -> Rule:
     if not any(map(table.find, ("pattern", "message"))):
-        raise table.error(
-            "", f"a new rule needs a pattern, and no built-in one has this name; {suggest(name, built_in)}"
-        )
+        problem = "a new rule needs a pattern, and no built-in one has this name"
+        raise table.error("", f"{problem}; {suggest(name, built_in)}")
     if not table.find("code"):
         table.merge({"code": as_code(name)}, None)
     rule = decode(table, Rule)

@@ -1,7 +1,9 @@
 """Works out the verdict that a saved kernel log implies, host by host and boot by boot, as the agent would."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import copy
 from datetime import UTC, datetime
+from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -9,10 +11,10 @@ from msgspec.structs import asdict, replace
 from nodevet import policy
 from nodevet.checks.attempt import sanitize
 from nodevet.checks.base import passed, unknown
+from nodevet.checks.kernel import patterns
 from nodevet.checks.kernel.interpreter import Interpreter
-from nodevet.checks.kernel.lines import KernelRecord
-from nodevet.checks.kernel.rules import Rules
-from nodevet.checks.kernel.skimmer import Skimmer
+from nodevet.checks.kernel.lines import KernelRecord, LogReader
+from nodevet.checks.kernel.rules import XID_LINE, Rules
 from nodevet.checks.kernel.unpack import DamagedLog
 from nodevet.errors import BadInput
 from nodevet.model import Fault, Finding, Outcome, Remedy, Subject, Verdict, one_line
@@ -24,6 +26,7 @@ MAX_LISTED = 256  # for each host: distinct job errors, and faults of earlier bo
 MAX_REPLAYS = 100  # of one "message repeated N times"
 JUST_BOOTED = 120.0  # seconds of uptime
 _FIXED_TIME = datetime(1, 1, 1, tzinfo=UTC)  # the policy's clock stands before every line, so that nothing expires
+_any_of = cache(patterns.prefilter)
 
 
 class JobError(Struct):
@@ -78,6 +81,45 @@ def scan(pieces: Iterable[bytes], rules: Rules) -> ScanResult:
     if not verdicts and not reader.stamped:
         notes.append("no line starts with a time that nodevet knows; is this a kernel log?")
     return ScanResult(verdicts or [_HostLog(reader.first_host, rules, started).verdict(damage)], notes, started)
+
+
+class Skimmer:
+    """A reader that looks for a rule's later lines only once it has seen the line that starts the rule.
+
+    A healthy log is full of such lines, such as "mounted filesystem" and stack frames, and they mean nothing alone.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = list(rules.rules.values())
+        self._unseen = {rule.code for rule in self._rules if rule.recovery or rule.then or rule.until}
+        self.reader = LogReader(self._prefilter(), strict=False)
+
+    def feed(self, data: bytes) -> list[KernelRecord]:
+        return self._read(lambda reader: reader.feed(data))
+
+    def flush(self) -> list[KernelRecord]:
+        return self._read(LogReader.flush)
+
+    def _read(self, step: Callable[[LogReader], list[KernelRecord]]) -> list[KernelRecord]:
+        before = copy(self.reader)
+        records = step(self.reader)
+        if not (records and self._unseen):
+            return records
+        text = "\n".join(record.message for record in records).encode()
+        if not self._starts(self._unseen).search(text):
+            return records
+        self._unseen = {code for code in self._unseen if not self._starts({code}).search(text)}
+        self.reader = before
+        self.reader.use(self._prefilter())
+        return step(self.reader)
+
+    def _starts(self, codes: set[str]) -> patterns.Regex:
+        return _any_of(tuple(text for rule in self._rules if rule.code in codes for text in rule.pattern))
+
+    def _prefilter(self) -> patterns.Regex:
+        started = [rule for rule in self._rules if rule.code not in self._unseen]
+        follow_ups = [text for rule in started for text in (*rule.recovery, *rule.then, *rule.until)]
+        return patterns.prefilter([XID_LINE, *(text for rule in self._rules for text in rule.pattern), *follow_ups])
 
 
 class _HostLog:
@@ -145,7 +187,7 @@ class _HostLog:
             finding = sanitize(finding)
             self._job_errors[key] = JobError(finding.subject, finding.code, finding.message, first=time)
         error = self._job_errors[key]
-        error.count = error.count + times
+        error.count += times
         error.last = time
 
     def _judge(self, finding: Finding, time: datetime) -> None:
@@ -179,6 +221,5 @@ class _HostLog:
         verdict = self._verdict()
         if self._job_errors and verdict.remedy is Remedy.NONE:
             verdict = replace(verdict, remedy=Remedy.RESTART_JOB)
-        return HostVerdict(
-            **asdict(verdict), job_errors=tuple(self._job_errors.values()), earlier=tuple(self._earlier.values())
-        )
+        job_errors, earlier = tuple(self._job_errors.values()), tuple(self._earlier.values())
+        return HostVerdict(**asdict(verdict), job_errors=job_errors, earlier=earlier)

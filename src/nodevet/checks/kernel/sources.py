@@ -5,10 +5,10 @@ import contextlib
 import itertools
 import re
 import time
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from nodevet.checks.kernel.lines import KernelRecord, LogReader, parse_kmsg
@@ -23,9 +23,8 @@ _STAMP = re.compile(rb"^\S+(?: +\d+ [\d:]+)? \S+ kernel: \[ *(\d{1,10})\.\d+\]",
 PAUSE_AFTER_NO_MATCH = 0.015  # seconds of rest after text that held nothing of interest
 
 
-@dataclass
-class RecordBatch:
-    records: list[KernelRecord] = field(default_factory=list)
+class RecordBatch(Struct):
+    records: list[KernelRecord] = []
     more: bool = False
     lost: str = ""  # what was missed, if anything
     text: bytes = b""  # of a text log: all the lines, which end at the offset `end` as records count it

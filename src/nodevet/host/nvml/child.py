@@ -267,9 +267,8 @@ class DriverReader:
         if self.events and handle_value(gpu.handle) not in self.addresses:
             self.addresses[handle_value(gpu.handle)] = found["address"]
             supported = gpu.ask("SupportedEventTypes")  # with one type too many, none is registered
-            call_or_none(
-                nv.nvmlDeviceRegisterEvents, gpu.handle, XID if supported is None else supported & EVENTS, self.events
-            )
+            wanted = XID if supported is None else supported & EVENTS
+            call_or_none(nv.nvmlDeviceRegisterEvents, gpu.handle, wanted, self.events)
         found |= (identity := self.identities.get(uuid) or gpu.identity())
         if not gpu.errors:
             self.identities[uuid] = identity

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nodevet.host import file_probes
 from nodevet.host.view import Host
@@ -29,8 +30,7 @@ async def file_states(host: Host) -> dict[str, object]:
     return found
 
 
-@dataclass
-class NoGpuResult:
+class NoGpuResult(Struct):
     """A poll in which NVML had no GPU. A child costs more than a whole round, so we look again ever less often."""
 
     error: int

@@ -43,8 +43,6 @@ class FabricInfo(Struct):
 
 
 class MigReading(Struct):
-    """A MIG device."""
-
     uuid: str = ""
     name: str = ""
     attributes: dict[str, int] = {}
@@ -96,8 +94,6 @@ class GpuReading(Struct):
 
 
 class NvmlPoll(Struct):
-    """The result of one poll."""
-
     error: int = 0  # the code with which NVML would not start
     hung: bool = False  # and no one GPU is to blame
     hang_detail: str = ""

@@ -69,10 +69,8 @@ class NvmlSession:
                 files = await library.file_states(host.within(2 * DYING))
                 # A new library changes these files, so short pauses are only for one that came as the child left.
                 awaited = snapshot.error == NvmlStatus.LIBRARY_NOT_FOUND and not any(library.NAME in p for p in files)
-                since = now - library.LONGEST_PAUSE * awaited
-                self._no_gpu = library.NoGpuResult(
-                    snapshot.error, files, min(since, no_gpu.since if no_gpu else now), now
-                )
+                since = min(now - library.LONGEST_PAUSE * awaited, no_gpu.since if no_gpu else now)
+                self._no_gpu = library.NoGpuResult(snapshot.error, files, since, now)
         return snapshot
 
     async def wait_for_event(self) -> None:
@@ -209,10 +207,9 @@ class NvmlSession:
     def _end(self) -> None:
         if self._grace_timer:
             self._grace_timer.cancel()
-        child = self._child
-        self._child = None
-        self._grace_timer = None
-        if child:
+            self._grace_timer = None
+        if child := self._child:
+            self._child = None
             self._read(child)  # events that it has sent are not lost
             self._locks.abandon(SUBJECT, child)
             self._ended = child, asyncio.get_running_loop().time()
