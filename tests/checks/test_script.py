@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from checks.parts import as_root, eventually, script, state_of
 from machine import brief, make, run
-from nodevet.jobs.local import HealthCheck
 
 from nodevet.errors import BadInput
 from nodevet.host import Host
+from nodevet.jobs.health_check import health_checks
 from nodevet.model import MAX_EVIDENCE, MAX_MESSAGE
 
 
@@ -245,7 +245,8 @@ def test_failures_that_were_printed_whole_still_count(says, text, ending, last):
 
 @pytest.mark.parametrize("body", ["exit 137", "kill -9 $$", f"exec {' '.join(CANNOT_FORK)} dash -c '/bin/true; :'"])
 def test_a_users_health_check_fails_all_the_same(tmp_path, body):
-    assert asyncio.run(HealthCheck(script(tmp_path / "mine.sh", body)).obstacle())
+    [check] = health_checks([script(tmp_path / "mine.sh", body)], 60).values()
+    assert [finding.outcome for finding in run(check)] == ["fail"]
 
 
 @pytest.mark.parametrize(
