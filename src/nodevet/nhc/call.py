@@ -1,23 +1,34 @@
-"""What a built-in check is given, and how it answers."""
+"""What a built-in check is given, how it answers, and which part of its answer any user of the node may read."""
 
 import os
 import re
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
+from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.host.commands import Completed
 from nodevet.model import Subject
 from nodevet.nhc.flags import parse_flags
-from nodevet.nhc.messages import Message, from_builtin
 from nodevet.runtime.threads import start_thread
 
 TIMED_OUT = 142  # NHC's status for that
 PATH = "/sbin:/usr/sbin:/bin:/usr/bin"
 # What a shell prints when it gives up starting a process.
 NO_FORK = re.compile(r"^\S+: (?:(?:line )?\d+: )?(?:fork: (?!retry)|Cannot fork)", re.MULTILINE)
+# The messages of these checks hold only what the node has, limits, and the names of paths, devices and hosts.
+_PUBLIC_CHECKS = (
+    "check_hw_",
+    "check_fs_",
+    "check_file_test",
+    "check_file_stat",
+    "check_ps_loadavg",
+    "check_ps_kswapd",
+    "check_net_ping",
+)
 Value = str | Sequence[str] | Mapping[int, str]
 
 
@@ -46,6 +57,27 @@ class Variables:
     @property
     def environment(self) -> dict[str, str]:
         return {name: self.values[name] for name in self.exported if name in self.values}
+
+
+class Message(str):
+    """NHC's full text. `public` says the same with no command, match string, variable or user's process in it."""
+
+    public: str
+
+    def __new__(cls, text: str, public: str | None = None) -> Self:
+        message = super().__new__(cls, text)
+        message.public = text if public is None else public
+        return message
+
+    def __add__(self, more: str) -> "Message":
+        # What is added stays private.
+        return Message(f"{self}{more}", self.public)
+
+
+def from_builtin(name: str, detail: str, otherwise: str, label: str = "") -> Message:
+    """A built-in's message. A plain `detail` is private unless the check is a public one; others see `otherwise`."""
+    public = detail.public if isinstance(detail, Message) else detail if name.startswith(_PUBLIC_CHECKS) else otherwise
+    return Message(f"{label or name}:  {detail}", f"{label or name}:  {public}")
 
 
 @dataclass
@@ -100,6 +132,14 @@ class BuiltinCall:
 
     def flags(self) -> tuple[list[tuple[str, str]], list[str]]:
         return parse_flags(self.name, self.args)
+
+    def parse_limit(self, text: str, parse: Callable[[str], int]) -> int | None:
+        """A limit. One that can't be read gives None and a warning, as NHC passes such a line."""
+        try:
+            return parse(text)
+        except BadInput as error:
+            self.warn(f"{error}, so it is not checked.")
+            return None
 
     async def run(self, argv: Sequence[str]) -> Completed:
         """Runs a program with the exported variables. Raises `Hung` at the deadline, and `OSError`."""

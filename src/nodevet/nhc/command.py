@@ -46,8 +46,7 @@ async def _run(invocation: Invocation, mark_in_slurm: MarkInSlurm) -> int:
             is_shell = "$" in value or value.startswith(("'", '"', "("))
             session.defer(word if is_shell else f"{key}={shlex.quote(value)}")
         if file := site.sysconfig(variables.get("NAME")):
-            for statement in site.statements(conf.read(file)):
-                session.defer(statement)
+            session.defer(*site.statements(conf.read(file)))
         await session.run_deferred()
         fill_defaults(variables)
         if "x" in invocation.flags:

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from nodevet.checks import failed, passed, unknown, warned
 from nodevet.model import Finding, Subject
-from nodevet.nhc.call import NO_FORK, Failure, find_signal
-from nodevet.nhc.messages import Message
+from nodevet.nhc.call import NO_FORK, Failure, Message, find_signal
 from nodevet.nhc.session import LineResult
 
 _TRIES_TO_FORK = re.compile(r"^\S+: (?:line \d+: )?fork: retry", re.MULTILINE)

@@ -187,11 +187,9 @@ class Nhc(Check, tag="nhc"):
         variables = initial_variables(task.hostname, inherited=_environment())
         variables.set({"TIMEOUT": str(int(self.timeout))})
         session = NhcSession(host, variables, acts=self.actions, output=printed.append)
-        for command in task.first:
-            session.defer(command)
+        session.defer(*task.first)
         session.load(task.scripts)
-        for command in task.setup:
-            session.defer(command)
+        session.defer(*task.setup)
         subject = f"nhc {self.identity}"
         try:
             async with host.locks.take(subject, host.deadline + 0.5):
@@ -210,11 +208,8 @@ class Nhc(Check, tag="nhc"):
             self._last_evidence.clear()
             return found
         line = f"{task.where}: {task.command[:500]}"
-        found = [
-            replace(each, evidence="\n".join(filter(None, (each.evidence[:1500], line, output)))) for each in found
-        ]
-        self._last_evidence[:] = [each.evidence for each in found]
-        return found
+        self._last_evidence[:] = ["\n".join(filter(None, (each.evidence[:1500], line, output))) for each in found]
+        return [replace(each, evidence=text) for each, text in zip(found, self._last_evidence, strict=True)]
 
 
 @cache

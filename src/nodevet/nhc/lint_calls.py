@@ -1,5 +1,6 @@
 """Finds mistakes in the arguments of the built-in checks, and in match strings."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 
@@ -120,11 +121,9 @@ def _amounts(call: ShellCommand) -> Advice:
         elif name in SPACE and word.endswith("%") and (share := amounts.number(found[1])) > 100:
             yield "bad-number", f"No file system reaches {share}%."
     if name in (*_MEMORY, "check_fs_size") and len(bounds := _known(words[:2])) == 2 and len(words) == 2:
-        try:
+        with contextlib.suppress(BadInput):  # reported above
             if amounts.size(bounds[0]) > amounts.size(bounds[1]):
                 yield "bad-size", f"The minimum {bounds[0]} is above the maximum {bounds[1]}, so it always fails."
-        except BadInput:
-            pass  # reported above
 
 
 def _folders(call: ShellCommand) -> Advice:

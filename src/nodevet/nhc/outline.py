@@ -63,7 +63,7 @@ def uncommented(code: str) -> str:
 
 
 def settings(command: ShellCommand) -> dict[str, str]:
-    """The variables that it sets."""
+    """The variables that a command sets."""
     words = command.args if command.name in ("export", "declare", "readonly") else (command.name, *command.args)
     pairs = [re.match(r"([A-Za-z_]\w*)(?:\[.*?\])?\+?=(.*)", word, re.DOTALL) for word in words]
     return {pair[1]: pair[2] for pair in pairs if pair} if "=" in command.name or words is command.args else {}

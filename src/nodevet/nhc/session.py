@@ -12,8 +12,7 @@ from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, Unreadable
 from nodevet.model import Subject
 from nodevet.nhc import builtins, conf, site
-from nodevet.nhc.call import PATH, BuiltinCall, Failure, Variables
-from nodevet.nhc.messages import Message, from_builtin
+from nodevet.nhc.call import PATH, BuiltinCall, Failure, Message, Variables, from_builtin
 from nodevet.nhc.shell import Shell
 
 # What a built-in reads from the shell, and the built-ins that also pass its environment on.
@@ -39,9 +38,9 @@ class LineResult:
     returned: int = 0  # the wrong status that `check_cmd_status` got from a function
 
 
-def initial_variables(hostname: str, name: str = "nhc", inherited: Mapping[str, str] | None = None) -> Variables:
+def initial_variables(hostname: str, inherited: Mapping[str, str] | None = None) -> Variables:
     variables = Variables(dict(inherited := inherited or dict(os.environ)), set(inherited))
-    names = {"HOSTNAME": hostname, "HOSTNAME_S": hostname.partition(".")[0], "NAME": name}
+    names = {"HOSTNAME": hostname, "HOSTNAME_S": hostname.partition(".")[0], "NAME": "nhc"}
     variables.set({"PATH": PATH, **names}, export=True)
     return variables
 
@@ -76,14 +75,15 @@ class NhcSession:
         self._site_code += f"\n{scripts.text}"
         self._functions |= scripts.functions
 
-    def defer(self, command: str) -> None:
-        """Takes a command that only sets things up, and puts it off for as long as it can't matter."""
-        if not self._shell and (plain := conf.assignments(command)):
-            self.variables.set(*plain)
-        else:
-            self._site_code += f"\n{command}"
-            self._functions |= site.defined_in(command)
-        self._deferred.append((command, True))
+    def defer(self, *commands: str) -> None:
+        """Takes commands that only set things up, and puts them off for as long as they can't matter."""
+        for command in commands:
+            if not self._shell and (plain := conf.assignments(command)):
+                self.variables.set(*plain)
+            else:
+                self._site_code += f"\n{command}"
+                self._functions |= site.defined_in(command)
+            self._deferred.append((command, True))
 
     async def run_deferred(self) -> None:
         """Runs what was deferred, so that `variables` is up to date."""
@@ -156,26 +156,25 @@ class NhcSession:
             shell.child.close()
 
     async def _handle_message(self, result: LineResult, replaying: bool, message: list[str]) -> str | None:
-        kind, *fields = message
-        if kind == "syslog":
-            self.syslog(fields[0])
-            return None
-        if kind == "timed-out":
-            result.timed_out = True
-            return None
-        if kind == "returned":  # by the function of a `check_cmd_status` that is about to die
-            result.returned = int(fields[0])
-            return None
-        if kind == "die":
-            check_all, status, text = fields
-            number = int(status) % 256 if status.isdecimal() else 1
-            text = (text if status.isdecimal() else f"{status} {text}").strip() or f"a check died with status {number}"
-            result.failures.append(self._failure_from_die(text, number))
-            return "return 0" if check_all != "0" or replaying else f"exit {number}"
-        self._builtin_failure = failure = await self._call_builtin(fields, result)
-        if failure:
-            return f"die {failure.status} {shlex.quote(failure.message)}; return 1"
-        return f"return {result.status}"
+        """Handles a message from prelude.bash. Returns the code for the shell to run, if it waits for some."""
+        match message:
+            case ["syslog", text]:
+                self.syslog(text)
+            case ["timed-out"]:
+                result.timed_out = True
+            case ["returned", status]:  # by the function of a `check_cmd_status` that is about to die
+                result.returned = int(status)
+            case ["die", check_all, status, text]:
+                number = int(status) % 256 if status.isdecimal() else 1
+                text = (text if status.isdecimal() else f"{status} {text}").strip()
+                result.failures.append(self._failure_from_die(text or f"a check died with status {number}", number))
+                return "return 0" if check_all != "0" or replaying else f"exit {number}"
+            case ["call", *words]:
+                self._builtin_failure = failure = await self._call_builtin(words, result)
+                if failure:
+                    return f"die {failure.status} {shlex.quote(failure.message)}; return 1"
+                return f"return {result.status}"
+        return None
 
     def _failure_from_die(self, text: str, status: int) -> Failure:
         """The failure for a `die`. A site's message is public, unless it may quote a built-in or a user's process."""

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from nodevet.errors import BadInput
 from nodevet.nhc import conf, match, site
-from nodevet.nhc.call import TIMED_OUT, Failure
+from nodevet.nhc.call import TIMED_OUT, Failure, Message
 from nodevet.nhc.log import NhcLog
-from nodevet.nhc.messages import Message
 from nodevet.nhc.session import NhcSession
 
 

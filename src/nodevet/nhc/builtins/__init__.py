@@ -16,7 +16,7 @@ _MODULES = {
     "usage": """check_ps_loadavg check_ps_cpu check_ps_mem check_ps_physmem check_ps_time check_ps_kswapd
         nhc_ps_gather_data""",
     "users": "check_ps_unauth_users check_ps_userproc_lineage",
-    "commands": """check_cmd_status check_cmd_output check_cmd_dmesg check_nv_healthmon check_nvsmi_healthmon""",
+    "commands": "check_cmd_status check_cmd_output check_cmd_dmesg check_nv_healthmon check_nvsmi_healthmon",
     "network": "check_net_ping check_net_socket",
     "helpers": """mcheck mcheck_glob mcheck_regexp mcheck_range nhc_common_parse_size nhc_common_unparse_size
         nhc_common_parse_count nhc_common_unparse_count""",

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from nodevet.host import Host, Hung, file_probes, ps
 from nodevet.nhc import amounts, match
-from nodevet.nhc.call import BuiltinCall
-from nodevet.nhc.messages import Message
+from nodevet.nhc.call import BuiltinCall, Message
 from nodevet.runtime.threads import in_thread
 
 

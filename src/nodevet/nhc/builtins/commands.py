@@ -8,8 +8,7 @@ from functools import partial
 from nodevet.errors import BadInput
 from nodevet.host import Hung, Unreadable, commands
 from nodevet.nhc import amounts, match
-from nodevet.nhc.call import NO_FORK, TIMED_OUT, BuiltinCall, find_signal
-from nodevet.nhc.messages import Message
+from nodevet.nhc.call import NO_FORK, TIMED_OUT, BuiltinCall, Message, find_signal
 
 DEFAULT_SECONDS = 5
 MAX_OUTPUT = 32 << 20  # the largest ring that the kernel can be built with

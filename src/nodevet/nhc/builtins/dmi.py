@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from nodevet.host import Host, Unreadable, commands
 from nodevet.nhc import amounts, match
-from nodevet.nhc.call import BuiltinCall
-from nodevet.nhc.messages import Message
+from nodevet.nhc.call import BuiltinCall, Message
 
 MAX_OUTPUT = 8 << 20
 _HEAD = re.compile(r"Handle (0x[0-9A-Fa-f]+), DMI type (\d+)")

@@ -8,8 +8,7 @@ from nodevet.errors import BadInput
 from nodevet.host import Host, Unreadable, file_probes, mounts, user_probes
 from nodevet.nhc import amounts, match
 from nodevet.nhc.builtins.mounts import accessing
-from nodevet.nhc.call import BuiltinCall
-from nodevet.nhc.messages import Message
+from nodevet.nhc.call import BuiltinCall, Message
 
 MAX_CONTENT = 8 << 20
 _TESTS = {f"-{letter}" for letter in "abcdefghkprstuwxOGLSN"}

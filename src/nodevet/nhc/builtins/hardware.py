@@ -4,7 +4,6 @@ import contextlib
 import re
 from functools import partial
 
-from nodevet.errors import BadInput
 from nodevet.host import Unreadable, cpus, meminfo, net, rdma
 from nodevet.nhc import amounts, match
 from nodevet.nhc.call import PATH, BuiltinCall, find_signal
@@ -83,25 +82,19 @@ async def _check_total(call: BuiltinCall, what: str, parts: tuple[str, ...]) -> 
     least, most, fudge = call.padded_args(3)
     actual, share = await _kilobytes(call, parts), amounts.percent(fudge)
     slack = amounts.size(fudge or "0") if share is None else actual * share // 100
-    if (limit := _parse_limit(call, least)) is not None and actual + slack < limit:
+    if (limit := call.parse_limit(least or "0", amounts.size)) is not None and actual + slack < limit:
         _fail(call, f"Actual {what} ({actual} kB) less than minimum allowed ({limit} kB).", least, fudge)
-    if (limit := _parse_limit(call, most)) is not None and actual - slack > limit:
+    if (limit := call.parse_limit(most or "0", amounts.size)) is not None and actual - slack > limit:
         _fail(call, f"Actual {what} ({actual} kB) greater than maximum allowed ({most and limit} kB).", most, fudge)
 
 
 async def _check_free(call: BuiltinCall, what: str, parts: tuple[str, ...]) -> None:
     if not (least := call.padded_args(1)[0]):
         call.warn("No limit is given, so nothing is checked.")
-    elif (limit := _parse_limit(call, least)) is not None and (actual := await _kilobytes(call, parts)) < limit:
-        _fail(call, f"Not enough {what} ({actual} kB < {limit} kB).", least)
-
-
-def _parse_limit(call: BuiltinCall, text: str) -> int | None:
-    try:
-        return amounts.size(text or "0")
-    except BadInput as error:  # NHC passes
-        call.warn(f"{error}, so it is not checked.")
-        return None
+    elif (limit := call.parse_limit(least, amounts.size)) is not None:
+        actual = await _kilobytes(call, parts)
+        if actual < limit:
+            _fail(call, f"Not enough {what} ({actual} kB < {limit} kB).", least)
 
 
 def _fail(call: BuiltinCall, detail: str, *limits: str) -> None:

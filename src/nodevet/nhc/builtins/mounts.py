@@ -12,8 +12,7 @@ from nodevet.checks.storage import STALE
 from nodevet.host import Host, Hung, Unreadable, file_probes, mounts
 from nodevet.model import Subject
 from nodevet.nhc import match
-from nodevet.nhc.call import BuiltinCall, Failure
-from nodevet.nhc.messages import Message
+from nodevet.nhc.call import BuiltinCall, Failure, Message
 
 ALIVE = "NODEVET_MOUNT_ALIVE"
 _NAME = "check_fs_mount"

@@ -7,8 +7,7 @@ from nodevet.host import Unreadable, ps, sockets
 from nodevet.host.sockets import Socket
 from nodevet.nhc import match
 from nodevet.nhc.builtins import acting, commands
-from nodevet.nhc.call import BuiltinCall
-from nodevet.nhc.messages import Message
+from nodevet.nhc.call import BuiltinCall, Message
 
 _CRITERIA = {
     "p": "protocol",

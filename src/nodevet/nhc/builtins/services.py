@@ -9,8 +9,7 @@ from nodevet.errors import BadInput
 from nodevet.host import Host, Unreadable, processes, ps
 from nodevet.nhc import match
 from nodevet.nhc.builtins import acting
-from nodevet.nhc.call import BuiltinCall
-from nodevet.nhc.messages import Message
+from nodevet.nhc.call import BuiltinCall, Message
 
 
 async def check_ps_service(call: BuiltinCall) -> None:

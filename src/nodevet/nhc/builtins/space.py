@@ -7,7 +7,6 @@ from fractions import Fraction
 from functools import partial
 
 from nodevet.checks.storage import STALE
-from nodevet.errors import BadInput
 from nodevet.host import mounts
 from nodevet.model import Subject
 from nodevet.nhc import amounts
@@ -33,11 +32,7 @@ class _MountUsage:
         return amounts.format_count(value) if self.inodes else amounts.format_size(value)
 
     def parse_limit(self, text: str) -> int | None:
-        try:
-            return amounts.count(text) if self.inodes else amounts.size(text)
-        except BadInput as error:  # NHC passes
-            self.call.warn(f"{error}, so it is not checked.")
-            return None
+        return self.call.parse_limit(text, amounts.count if self.inodes else amounts.size)
 
     def fail(self, detail: str, limit: str) -> None:
         """Fails, unless NHC would never have looked."""
@@ -50,11 +45,6 @@ class _MountUsage:
             call.warn(f"{detail}; NHC counts no inodes, as DFI_FLAGS lacks -i")
         else:
             raise call.die(detail, shared=self.mount.network)
-
-
-async def _check(call: BuiltinCall, compare: Callable[[_MountUsage], None], inodes: bool) -> None:
-    if usage := await _measure(call, inodes=inodes):
-        compare(usage)
 
 
 def _compare_total(usage: _MountUsage) -> None:
@@ -89,11 +79,11 @@ def _share(text: str) -> Fraction | None:
     return Fraction(text[:-1]) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?%", text) else None
 
 
-async def _measure(call: BuiltinCall, *, inodes: bool) -> _MountUsage | None:
-    """The usage of the mount that the call names, or None if there is nothing to check."""
+async def _check(call: BuiltinCall, compare: Callable[[_MountUsage], None], inodes: bool) -> None:
+    """Measures the mount that the call names and compares it with the limits, if there is anything to check."""
     if not any(call.args[1:]):
         call.warn("It takes a mount point and a limit, so nothing is checked.")
-        return None
+        return
     path = normalize(call.args[0])
     call.subject = Subject.mount(path)
     mount = (await mounts.table(call.host)).get(path)
@@ -101,12 +91,12 @@ async def _measure(call: BuiltinCall, *, inodes: bool) -> _MountUsage | None:
         mount = (await mounts.table(call.host.new_round())).get(path)
     if not mount:
         call.warn(f"{path} is not a mount point, so nothing is checked.")
-        return None
+        return
     if _is_excluded(mount, call.variables.get(flags := "DFI_FLAGS" if inodes else "DF_FLAGS")):
         call.warn(f"{flags} leaves out {path}, so nothing is checked.")
-        return None
+        return
     if mount.type == "autofs":  # asking would keep it mounted for ever
-        return None
+        return
     async with accessing(call, path) as host:
         try:
             room = (await mounts.room(host, path))[inodes]
@@ -114,10 +104,11 @@ async def _measure(call: BuiltinCall, *, inodes: bool) -> _MountUsage | None:
             if error.errno not in STALE or call.variables.is_on(ALIVE):
                 raise
             call.warn(f"{path} is mounted but stale: {error.strerror}; {ALIVE}=1 makes that a failure")
-            return None
+            return
     if not inodes:
         room = mounts.Capacity(*(-(-value // 1024) for value in (room.total, room.used, room.free)))
-    return _MountUsage(call, mount, room, inodes) if room.total else None
+    if room.total:
+        compare(_MountUsage(call, mount, room, inodes))
 
 
 def _is_excluded(mount: mounts.MountEntry, flags: str) -> bool:

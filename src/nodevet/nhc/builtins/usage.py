@@ -1,14 +1,13 @@
 """Checks of the load, and for processes that use too much."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from nodevet.errors import BadInput
 from nodevet.host import Unreadable, boot, meminfo, ps
 from nodevet.nhc import amounts, match
 from nodevet.nhc.builtins import acting
-from nodevet.nhc.call import BuiltinCall
-from nodevet.nhc.messages import Message
+from nodevet.nhc.call import BuiltinCall, Message
 
 Flags = dict[str, str]
 
@@ -30,7 +29,7 @@ async def check_ps_cpu(call: BuiltinCall) -> None:
     flags, limit = _arguments(call, "CPU")
     most, stats, uptime = amounts.number(limit.removesuffix("%")), await ps.stats(call.host), boot.uptime(call.host)
     over = {pid: share for pid, stat in stats.items() if (share := stat.cpu_percent(uptime)) >= most}
-    await _report(call, flags, list(over), lambda pid: f"using {_one_decimal(over[pid])}% CPU (limit {most}%)")
+    await _report(call, flags, over, lambda pid: f"using {_one_decimal(over[pid])}% CPU (limit {most}%)")
 
 
 async def check_ps_mem(call: BuiltinCall) -> None:
@@ -47,7 +46,7 @@ async def check_ps_physmem(call: BuiltinCall) -> None:
         return
     total, sizes = await _ram(call), await _sizes(call, flags)
     over = {pid: 100 * used / total for pid, (_, used) in sizes.items() if 100 * used >= most * total}
-    await _report(call, flags, list(over), lambda pid: f"using {_one_decimal(over[pid])}% RAM (limit {most}%)")
+    await _report(call, flags, over, lambda pid: f"using {_one_decimal(over[pid])}% RAM (limit {most}%)")
 
 
 async def check_ps_time(call: BuiltinCall) -> None:
@@ -56,10 +55,8 @@ async def check_ps_time(call: BuiltinCall) -> None:
         raise BadInput(f'Invalid characters in CPU time limit "{limit}"')
     most = int(given[1] or 0) * 60 + int(given[2] or 0)
     over = {pid: stat.cpu_seconds for pid, stat in (await ps.stats(call.host)).items() if stat.cpu_seconds >= most}
-    limit = f"{most // 60}m{most % 60:02}s"
-    await _report(
-        call, flags, list(over), lambda pid: f"has consumed {_minutes(over[pid])} of CPU time (limit {limit})"
-    )
+    note = f"(limit {most // 60}m{most % 60:02}s)"
+    await _report(call, flags, over, lambda pid: f"has consumed {_minutes(over[pid])} of CPU time {note}")
 
 
 async def check_ps_kswapd(call: BuiltinCall) -> None:
@@ -112,26 +109,22 @@ async def _check_size(call: BuiltinCall, flags: Flags, limit: str, column: int, 
     most, sizes = amounts.size(limit), await _sizes(call, flags)
     over = {pid: row[column] for pid, row in sizes.items() if row[column] >= most}
     size = amounts.format_size
-    await _report(call, flags, list(over), lambda pid: f"using {size(over[pid])} {what} (limit {size(most)})")
+    await _report(call, flags, over, lambda pid: f"using {size(over[pid])} {what} (limit {size(most)})")
 
 
-async def _report(call: BuiltinCall, flags: Flags, over: list[int], describe: Callable[[int], str]) -> None:
+async def _report(call: BuiltinCall, flags: Flags, over: Iterable[int], describe: Callable[[int], str]) -> None:
     """Reports those of the processes over the limit that the flags select. Only their owners and titles are read."""
     test, user = match.compiled(flags.get("m") or "*"), flags.get("u", "")
     niceness = amounts.number(flags["r"]) if "r" in flags else None
-    owners = await ps.owners(call.host, await acting.filter_by_owner(call, over, user))
+    owners = await ps.owners(call.host, await acting.filter_by_owner(call, list(over), user))
     if not owners:
         return
     last = -1 if "A" in flags else await acting.last_system_uid(call)
     named = bool(user) and not user.startswith("!") and user != "*"
     lines, stuck = await ps.titles(call.host, [pid for pid, uid in owners.items() if uid > last or named])
     lines = {pid: title if "f" in flags else title.partition(" ")[0] for pid, title in lines.items()}
-    pids = [
-        pid
-        for pid, title in lines.items()
-        # A name is too little to go by where the pattern says whom to spare.
-        if test(title) and not (pid in stuck and "!" in flags.get("m", ""))
-    ]
+    # A name is too little to go by where the pattern says whom to spare.
+    pids = [pid for pid, title in lines.items() if test(title) and not (pid in stuck and "!" in flags.get("m", ""))]
     names = await ps.user_names(call.host, [owners[pid] for pid in pids])
 
     def detail(pid: int) -> Message:

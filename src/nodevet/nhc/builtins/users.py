@@ -3,8 +3,7 @@
 from nodevet.host import Unreadable, ps
 from nodevet.nhc import match, site
 from nodevet.nhc.builtins import acting, commands
-from nodevet.nhc.call import PATH, BuiltinCall
-from nodevet.nhc.messages import Message
+from nodevet.nhc.call import PATH, BuiltinCall, Message
 
 SQUEUE_SECONDS = 10
 
