@@ -22,8 +22,5 @@ def blame(client: Client, since: datetime, until: datetime | None, gpus: str | N
     if until and since > until:
         raise BadInput(f"--since ({output.when(since)}) is later than --until ({output.when(until)})")
     answer = client.blame(since, until, None if gpus is None else [gpu for gpu in gpus.split(",") if gpu.strip()])
-    if as_json:
-        output.json(answer)
-    else:
-        output.say(answer.sentence)
+    output.result(answer, [answer.sentence], as_json)
     return NODE_AT_FAULT if answer.faults else 0

@@ -49,10 +49,7 @@ def bundle(client: Client, target: Path | None, since: datetime | None, as_json:
                 archive.addfile(entry, io.BytesIO(data))
     except OSError as error:
         raise BadInput(f"cannot write {target}: {error.strerror}") from None
-    if as_json:
-        output.json({"schema": 1, "path": str(target), "files": sorted(files)})
-    else:
-        output.say(str(target))
+    output.result({"schema": 1, "path": str(target), "files": sorted(files)}, [str(target)], as_json)
 
 
 def _summary(verdict: Verdict) -> str:

@@ -27,10 +27,7 @@ def check(groups: list[str], root: Path | None, config: Path | None, as_json: bo
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     with output.progress(list(checks)) as finished:
         verdict = asyncio.run(check_once(loaded.agent, checks, finished))
-    if as_json:
-        output.json(verdict)
-    else:
-        output.verdict(verdict, stored=False)
+    output.verdict(verdict, as_json, stored=False)
     if policy.may_start(verdict) and (doubt := policy.find_reason_untested(verdict)):
         raise NoAnswer(doubt)
     return 0 if policy.may_start(verdict) else 1

@@ -8,7 +8,7 @@ from nodevet.cli import options, output
 @click.argument("matching", nargs=-1, metavar="[CHECK] [SUBJECT] [CODE]")
 @click.option("--all", "everything", is_flag=True, help="Clear every open fault.")
 @click.option("--forget", is_flag=True, help="Also accept that the hardware is gone, such as a GPU or a port.")
-@click.option("--reason", default="", help="For the history.")
+@options.reason
 @options.as_json
 @options.with_client
 def clear(

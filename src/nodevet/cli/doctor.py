@@ -52,8 +52,8 @@ async def _examine(loaded: settings.Settings) -> list[Remark]:
     return remarks
 
 
-def _ask_agent(loaded: settings.Settings, named: bool) -> tuple[list[Remark], str]:
-    """What the running agent shows of the set-up, and the name that it has for the node."""
+def _ask_agent(loaded: settings.Settings, named: bool) -> tuple[list[Remark], str | None]:
+    """What the running agent shows of the set-up, and the name that it has for the node, if it answers."""
     try:
         with Client(str(loaded.agent.endpoint) if named else None, tls=loaded.tls, timeout=3) as client:
             verdict = client.verdict()
@@ -61,7 +61,7 @@ def _ask_agent(loaded: settings.Settings, named: bool) -> tuple[list[Remark], st
             since = client.history(datetime.fromtimestamp(changed, UTC)) if changed else ()
             stale = bool(changed) and not any(event.code in ("started", "reloaded") for event in since)
     except NodevetError as error:
-        return [Remark(RemarkLevel.WARNING, "agent", str(error))], ""
+        return [Remark(RemarkLevel.WARNING, "agent", str(error))], None
     warnings = [("agent", fault.message) for fault in verdict.faults if fault.check == AGENT]
     for check in verdict.checks:
         if check.outcome is Outcome.UNKNOWN:

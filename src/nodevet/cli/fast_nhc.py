@@ -1,13 +1,16 @@
 """`nodevet nhc`, and a symbolic link named like NHC. Its options are NHC's, so click has no part in it."""
 
+import os
 import sys
 from pathlib import Path
 
-from nodevet.cli.nhc_marking import mark_in_slurm
 from nodevet.errors import NodevetError
+from nodevet.host import Host
 from nodevet.model import one_line
+from nodevet.nhc.call import Variables
 from nodevet.nhc.command import run_command
 from nodevet.nhc.invocation import USAGE, Invocation
+from nodevet.nhc.marking import MarkingFailed
 
 
 def fast(args: list[str], name: str = "nhc") -> int:
@@ -18,7 +21,7 @@ def fast(args: list[str], name: str = "nhc") -> int:
             return 0
         if "lint" in invocation.flags:
             return _lint(*invocation.paths_to_lint(), as_json="json" in invocation.flags)
-        return run_command(invocation, mark_in_slurm)
+        return run_command(invocation, _mark_in_slurm)
     except NodevetError as error:
         problem, status = str(error), error.exit_status
     except OSError as error:
@@ -32,9 +35,26 @@ def _lint(path: Path, scripts: Path, *, as_json: bool) -> int:
     from nodevet.nhc.lint import LintSource, problems
 
     found, file = problems(LintSource.read(path, scripts)), one_line(str(path), 4096)
-    if as_json:
-        output.json([{"file": file, "line": each.line, "code": each.code, "message": each.message} for each in found])
-    else:
-        for each in found:
-            output.say(f"{file}:{each.line}: {each.code}: {each.message}")
+    rows = [{"file": file, "line": each.line, "code": each.code, "message": each.message} for each in found]
+    output.result(rows, (f"{file}:{each.line}: {each.code}: {each.message}" for each in found), as_json)
     return int(bool(found))
+
+
+async def _mark_in_slurm(host: Host, variables: Variables, name: str, failure: str | None) -> str | None:
+    """Joins `nodevet nhc` to the Slurm integration. Neither may import the other."""
+    from nodevet.schedulers.slurm import nhc_marks
+    from nodevet.schedulers.slurm.controller import SlurmController
+    from nodevet.schedulers.slurm.options import SlurmOptions
+    from nodevet.schedulers.slurm.state import SlurmError
+
+    folder, conf = os.path.dirname(variables.get("SLURM_SCONTROL")), variables.get("SLURM_CONF")
+    options = SlurmOptions(bin_dir=Path(folder) if folder else None, conf=Path(conf) if conf else None)
+    theirs = variables.get("SLURM_SC_OFFLINE_ARGS" if failure else "SLURM_SC_ONLINE_ARGS").split()[1:]
+    controller = SlurmController(host, name, options)
+    try:
+        step = nhc_marks.decide(await controller.node(), failure or "", variables.is_on("IGNORE_EMPTY_NOTE"))
+        if step.changes:
+            await controller.update(*(theirs or step.changes[:1]), *step.changes[1:])
+    except SlurmError as error:
+        raise MarkingFailed(str(error)) from None
+    return step.why or None

@@ -19,6 +19,6 @@ def history(client: Client, since: datetime | None, until: datetime | None, as_j
     if as_json:
         output.json({"schema": 1, "events": events})
     elif events:
-        output.events(events)
+        output.table(("TIME", "EVENT", "WHAT"), [output.event_row(event) for event in events])
     else:
         click.echo("no events in that time", err=True)

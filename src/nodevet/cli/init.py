@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import shlex
 import socket
@@ -56,7 +57,8 @@ def init(root: Path | None, systemd: bool, hub: bool, completion: str | None, fr
     lines = [_HEAD + (f"root = {_toml(str(root))}\n" if root else "")]
     lines += _comment(f"These checks run as well, unless default_checks = false: {', '.join(DEFAULTS)}.")
     for suggestion in asyncio.run(_describe(root or Path("/"))):
-        lines += ["", *_comment(suggestion.comment), f"[checks.{_key(suggestion.name)}]"]
+        name = _toml(suggestion.name) if "." in suggestion.name else suggestion.name
+        lines += ["", *_comment(suggestion.comment), f"[checks.{name}]"]
         lines += [f"{key} = {_toml(value)}" for key, value in suggestion.options.items()]
     sys.stdout.buffer.write("\n".join([*lines, ""]).encode(errors="replace"))
 
@@ -67,19 +69,12 @@ def _unit(file: str, command: str) -> str:
 
 
 async def _describe(root: Path) -> list[Suggestion]:
-    host = Host(root)
-    try:
+    with contextlib.closing(Host(root)) as host:
         return await describe(host)
-    finally:
-        host.close()
 
 
 def _comment(text: str) -> list[str]:
     return textwrap.wrap(one_line(text), 118, initial_indent="# ", subsequent_indent="# ")
-
-
-def _key(name: str) -> str:
-    return _toml(name) if "." in name else name
 
 
 def _toml(value: object) -> str:

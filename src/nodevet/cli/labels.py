@@ -34,11 +34,8 @@ def labels(client: Client, nfd: Path | None, root: Path | None, as_json: bool) -
             feature_file.write(nfd, found)
         except OSError as error:
             raise BadInput(f"cannot write {nfd}: {error.strerror}") from None
-    if as_json:
-        output.json(dict(sorted(found.items())))
-    else:
-        for key, value in sorted(found.items()):
-            output.say(f"{key}={value}")
+    found = dict(sorted(found.items()))
+    output.result(found, (f"{key}={value}" for key, value in found.items()), as_json)
 
 
 def _ask_gpus(config: Path | None, root: Path | None) -> dict[str, str]:

@@ -8,7 +8,7 @@ from nodevet.cli import options, output
 
 @click.command()
 @options.period
-@click.option("--reason", default="", help="For the history.")
+@options.reason
 @options.as_json
 @options.with_client
 def maintenance(client: Client, until: datetime | None, reason: str, as_json: bool) -> None:

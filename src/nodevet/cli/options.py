@@ -37,6 +37,7 @@ PAST = Parsed("time", lambda text: parse_time(text, datetime.now(UTC)))
 FUTURE = Parsed("time", lambda text: parse_time(text, datetime.now(UTC), ahead=True))
 
 config = click.option("--config", type=FILE, metavar="FILE", help="Default: /etc/nodevet/nodevet.toml, if it exists.")
+reason = click.option("--reason", default="", help="For the history.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 root = click.option(
     "--root",

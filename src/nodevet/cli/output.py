@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,15 @@ def say(line: str = "") -> None:
 def json(value: Any) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
     sys.stdout.flush()
+
+
+def result(value: Any, lines: Iterable[str], as_json: bool) -> None:
+    """Prints a value as JSON, or else the lines that say the same to a person."""
+    if as_json:
+        json(value)
+    else:
+        for line in lines:
+            say(line)
 
 
 def table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -85,8 +94,11 @@ def headline(verdict: Verdict) -> str:
     return f"{verdict.node} is {verdict.state}: {may}{observing}"
 
 
-def verdict(verdict: Verdict, *, stored: bool = True) -> None:
+def verdict(verdict: Verdict, as_json: bool, *, stored: bool = True) -> None:
     """Prints a verdict. The checks come first, so that the answer is what stays on the screen."""
+    if as_json:
+        json(verdict)
+        return
     rows = [(c.name, c.outcome, f"{c.duration_ms:.0f} ms", c.message) for c in verdict.checks]
     table(("CHECK", "OUTCOME", "TOOK", "MESSAGE"), rows)
     if verdict.gpus:
@@ -152,10 +164,6 @@ def event_row(event: Event) -> tuple[str, ...]:
     ]
     remarks = ", ".join(filter(None, notes))
     return when(event.time), event.type, (about and f"{about}: ") + event.message + (remarks and f" ({remarks})")
-
-
-def events(events: Sequence[Event]) -> None:
-    table(("TIME", "EVENT", "WHAT"), [event_row(event) for event in events])
 
 
 def change(change: "Change", as_json: bool) -> None:

@@ -9,7 +9,7 @@ from nodevet.cli import options, output
 @click.command()
 @click.argument("check")
 @options.period
-@click.option("--reason", default="", help="For the history.")
+@options.reason
 @options.as_json
 @options.with_client
 def silence(client: Client, check: str, until: datetime | None, reason: str, as_json: bool) -> None:

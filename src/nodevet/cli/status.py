@@ -10,8 +10,5 @@ from nodevet.cli import options, output
 def status(client: Client, as_json: bool) -> int:
     """Show the verdict: why, since when, and what would clear it."""
     verdict = client.verdict()
-    if as_json:
-        output.json(verdict)
-    else:
-        output.verdict(verdict)
+    output.verdict(verdict, as_json)
     return 0 if may_start(verdict) else 1

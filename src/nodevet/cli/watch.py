@@ -16,10 +16,7 @@ def watch(client: Client, events: bool, after: int | None, as_json: bool) -> Non
     """
     if events or after is not None:
         for event in client.events(after):
-            if as_json:
-                output.json(event)
-            else:
-                output.say("  ".join(output.event_row(event)))
+            output.result(event, ["  ".join(output.event_row(event))], as_json)
     else:
         for verdict in client.watch():
             (output.json if as_json else output.verdict_line)(verdict)
