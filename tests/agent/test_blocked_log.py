@@ -38,7 +38,7 @@ def test_an_error_at_the_start_still_ends_the_service(tmp_path, full_pipe, comma
 
 def test_every_line_is_written_or_counted_as_dropped(full_pipe):
     script = """import logging
-from nodevet.cli.output import start_log
+from nodevet.cli.log import start_log
 start_log(False)
 for n in range(20000):
     logging.warning("line %d", n)
