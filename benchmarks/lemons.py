@@ -17,7 +17,7 @@ from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.hub_client import HubClient
 from nodevet.hub import nodes
-from nodevet.hub.records import NodeReport
+from nodevet.hub.records import CONNECTIONS, NodeConnection, NodeReport
 from nodevet.model import State, Verdict
 
 SEEDS = range(100, 120)
@@ -70,7 +70,7 @@ def speed(installation, month, database=""):
 async def enrol(hub, names):
     def step(tx):
         for name in names:
-            nodes.register_stream(tx, name, hub.id)
+            tx[CONNECTIONS][name] = NodeConnection(hub=hub.id, greeted=tx.now.timestamp())
             nodes.apply_report(tx, name, NodeReport(verdict=Verdict(node=name, state=State.HEALTHY)))
 
     await hub.store.load()

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from nodevet.hub import history
 from nodevet.hub.core import Hub
-from nodevet.hub.lemons import count_events
-from nodevet.hub.options import HubOptions
+from nodevet.hub.lemons.tallies import count_events
 from nodevet.hub.records import NODES, NodeRecord
+from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import Transaction, View
 from nodevet.model import Event, EventType, Remedy, Severity, State, Verdict
 

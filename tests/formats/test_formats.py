@@ -13,8 +13,8 @@ import pytest
 from nodevet.agent import mirror, notices
 from nodevet.agent.store import Store
 from nodevet.hub import serve
-from nodevet.hub.options import HubOptions
 from nodevet.hub.server.access import HubCredentials
+from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import RecordTable, tables
 from nodevet.policy import Plan
 from nodevet.policy.effect import effect_by_check

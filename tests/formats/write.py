@@ -23,8 +23,8 @@ from nodevet import __version__
 from nodevet.api.leases import HostReport, LeaseRequest, Leases
 from nodevet.hub import housekeeping, serve
 from nodevet.hub.credentials import Authority
-from nodevet.hub.options import HubOptions
 from nodevet.hub.records import HUBS
+from nodevet.hub.settings import HubOptions
 
 GPU = "gpu:0000:3b:00"
 LATER = datetime.now(UTC) + timedelta(hours=1)

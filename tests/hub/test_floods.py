@@ -22,7 +22,7 @@ from floods import (
 from processes import free_port
 
 from nodevet.hub.core import COMMANDS
-from nodevet.hub.server.connections import MAX_ANONYMOUS, MAX_PER_CLIENT
+from nodevet.hub.server.access import MAX_ANONYMOUS, MAX_PER_CLIENT
 
 
 @pytest.fixture

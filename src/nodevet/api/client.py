@@ -96,7 +96,7 @@ class Client:
     def history(self, since: datetime | None = None, until: datetime | None = None) -> Iterator[Event]:
         """Yields the stored events, oldest first. A time with no zone is local."""
         span = {"since": since and since.astimezone(), "until": until and until.astimezone()}
-        return self._stream("GetHistory", span, Event, None, message_timeout=self.timeout)
+        return self._stream("GetHistory", span, Event, self.timeout)
 
     def report(
         self,
@@ -129,9 +129,8 @@ class Client:
 
         It returns once the agent has let go of the GPUs.
         """
-        return self._call(
-            "SetMaintenance", {"until": until and until.astimezone(), "reason": reason}, Change, self.timeout
-        )
+        request = {"until": until and until.astimezone(), "reason": reason}
+        return self._call("SetMaintenance", request, Change, self.timeout)
 
     def blame(self, since: datetime, until: datetime | None = None, gpus: Iterable[str | int] | None = None) -> Blame:
         """Says whether a critical fault overlapped a job. If you give no `until`, the checks run afresh first."""
@@ -144,7 +143,7 @@ class Client:
 
     def evidence(self) -> dict[str, bytes]:
         """Returns raw files by name, such as the kernel's latest lines."""
-        files = self._stream("GetEvidence", {}, _File, None, message_timeout=self.timeout)
+        files = self._stream("GetEvidence", {}, _File, self.timeout)
         return {file.name: file.data for file in files}
 
     def close(self) -> None:
@@ -162,22 +161,15 @@ class Client:
         (reply,) = self._stream(method, request, kind, timeout)
         return reply
 
-    def _stream(
-        self,
-        method: str,
-        request: dict[str, Any],
-        kind: type[T],
-        timeout: float | None,
-        message_timeout: float | None = None,
-    ) -> Iterator[T]:
-        replies = self._exchange(method, request, timeout, message_timeout)
+    def _stream(self, method: str, request: dict[str, Any], kind: type[T], timeout: float | None) -> Iterator[T]:
+        replies = self._exchange(method, request, timeout)
         _next(replies)  # a stream begins now, and not when it is first read
         return (from_message(reply, kind) for reply in iter(lambda: _next(replies), None))
 
     async def _exchange(
-        self, name: str, request: dict[str, Any], timeout: float | None, message_timeout: float | None
+        self, name: str, request: dict[str, Any], timeout: float | None
     ) -> AsyncGenerator[Message | None, None]:
-        """Makes one call. It yields None once the agent has accepted the call, and then each reply."""
+        """Makes one call, with `timeout` for each reply. Yields None once the agent accepts it, then the replies."""
         method, where = _SERVICE.methods_by_name[name], self.endpoint
         types = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
         pings = Configuration(  # so that a stream notices an agent that has frozen
@@ -192,6 +184,7 @@ class Client:
             channel = Channel(where.host, where.port, ssl=self._context, config=pings)
         self._channels.add(channel)
         cardinality = Cardinality.UNARY_STREAM if method.server_streaming else Cardinality.UNARY_UNARY
+        timeout, message_timeout = (None, timeout) if method.server_streaming else (timeout, None)
         try:
             async with channel.request(f"/{_SERVICE.full_name}/{name}", cardinality, *types, timeout=timeout) as stream:
                 async with asyncio.timeout(self.timeout):
@@ -208,18 +201,15 @@ class Client:
             raise NotPermitted(f"TLS with {where} failed: {getattr(error, 'verify_message', error.reason)}") from None
         except PermissionError:
             raise NotPermitted(f"this user may not open {where}") from None
+        except (FileNotFoundError, ConnectionRefusedError):
+            advice = "start one with `nodevet serve`, or use `nodevet check`"
+            raise Unreachable(f"no agent listens at {where}; {advice}") from None
         except (OSError, StreamTerminatedError, ProtocolError) as error:
-            raise Unreachable(unreachable(where, error)) from None
+            hint = "; does it trust this client's certificate?" if where.host else ""
+            raise Unreachable(f"lost the agent at {where}: {getattr(error, 'strerror', None) or error}{hint}") from None
         finally:
             self._channels.discard(channel)
             channel.close()
-
-
-def unreachable(where: Endpoint, error: Exception) -> str:
-    if isinstance(error, FileNotFoundError | ConnectionRefusedError):
-        return f"no agent listens at {where}; start one with `nodevet serve`, or use `nodevet check`"
-    hint = "; does it trust this client's certificate?" if where.host else ""
-    return f"lost the agent at {where}: {getattr(error, 'strerror', None) or error}{hint}"
 
 
 def _names(names: Iterable[str]) -> list[str]:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from nodevet import policy
 from nodevet.api.fleet import Brake, Disruption, Pause, Permit
 from nodevet.hub import history, incidents
-from nodevet.hub.options import HubOptions
 from nodevet.hub.records import FLEET, NODES, PERMITS, Fleet, cause_of
+from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import Transaction, View
 from nodevet.model import Decision, Granted, Refused
 

@@ -6,11 +6,13 @@ from functools import partial
 
 from nodevet.api.fleet import OperatorRequest, Receipt, Verb
 from nodevet.config.hosts import fold
-from nodevet.hub import brake, cliques, history, incidents, lemons, nodes, orders, status
+from nodevet.hub import brake, cliques, history, incidents, nodes, orders, status
 from nodevet.hub.heartbeats import HeartbeatMonitor
-from nodevet.hub.options import HubOptions
+from nodevet.hub.lemons.ranker import Ranker
+from nodevet.hub.lemons.tallies import count_events
 from nodevet.hub.outage import OutageBuffer
 from nodevet.hub.records import NODES, ORDERS
+from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import Database, HubStore, Transaction
 from nodevet.model import one_line
 
@@ -22,13 +24,13 @@ class Hub:
     def __init__(self, options: HubOptions) -> None:
         self.id = secrets.token_hex(6)
         self.options = options
-        last_steps = partial(incidents.update_incidents, options=options), cliques.remember_cliques, lemons.count_events
+        last_steps = partial(incidents.update_incidents, options=options), cliques.remember_cliques, count_events
         self.store = HubStore(Database(options.database, options.state_dir), last_steps)
         self.store.first_steps.append(history.record_loss)
         self.outage = OutageBuffer(self.store)
         self.view = self.outage.shown
         self.heartbeats = HeartbeatMonitor(self.store, self.outage, self.id, options.silent_after)
-        self.ranker = lemons.Ranker(self.store, options)
+        self.ranker = Ranker(self.store, options)
 
     async def command(self, verb: str, command: OperatorRequest, by: str) -> Receipt:
         if verb in tuple(Verb):

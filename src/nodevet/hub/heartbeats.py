@@ -60,7 +60,7 @@ class HeartbeatMonitor:
             self._mark_unconfirmed(isolated)
             clashing = [name for name, conn in self._outage.unsaved[CONNECTIONS].items() if conn.streams]
             step = partial(self._update_records, overdue=self._find_overdue(last), clashing=clashing, noticed=last)
-            if (await self._outage.change(step, step))[1]:
+            if (await self._outage.change(step))[1]:
                 self._last_stored = time.monotonic()
 
     def _mark_unconfirmed(self, isolated: bool) -> None:

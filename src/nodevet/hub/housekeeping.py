@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from nodevet.errors import StoreError
 from nodevet.hub import brake, orders, status
-from nodevet.hub.options import HubOptions
 from nodevet.hub.records import NODES, PERMITS
+from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import HubStore, Transaction, tables
 from nodevet.hub.storage.database import upsert
 from nodevet.hub.storage.replica import REMOVALS_KEPT

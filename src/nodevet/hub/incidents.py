@@ -9,8 +9,8 @@ from nodevet.api.fleet import CLIQUE, DRIVER
 from nodevet.config.hosts import fold
 from nodevet.errors import BadInput
 from nodevet.hub import history
-from nodevet.hub.options import HubOptions
 from nodevet.hub.records import FLEET, INCIDENTS, NODES, Fleet, Incident, NodeRecord, cause_of
+from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import Transaction
 from nodevet.model import Subject
 

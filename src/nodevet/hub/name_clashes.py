@@ -33,7 +33,7 @@ def add_stream(
         others = [AgentStream(session=conn.session, hub=conn.hub, agent=conn.agent, standing=standing, heard=tx.now)]
     if len(others) >= MAX_STREAMS:
         others.remove(min(others, key=lambda each: (each.ended is None, _rank(each))))
-    nodes.register_stream(tx, name, stream.hub, stream.session, stream.agent)
+    tx[CONNECTIONS][name] = replace(conn, greeted=tx.now.timestamp())
     _store_streams(tx, name, [*others, stream])
 
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from sys import intern
 
 from msgspec.structs import replace
@@ -16,34 +17,11 @@ from nodevet.hub.storage import Transaction
 from nodevet.model import Event, EventType, Verdict
 
 NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
-SKEW = 5.0  # seconds; less may be the message's own delay
-
-
-class Superseded(Exception):
-    """The node was found silent or forgotten, or this stream was given up for a newer one."""
-
-
-def register_stream(tx: Transaction, name: str, hub: str, session: int = 0, agent: str = "") -> None:
-    conn = tx[CONNECTIONS].get(name, NodeConnection())
-    tx[CONNECTIONS][name] = replace(conn, hub=hub, session=session, agent=agent, greeted=tx.now.timestamp())
-
-
-def require_session(tx: Transaction, name: str, session: int) -> None:
-    if not tx[CONNECTIONS].get(name, NodeConnection()).admits(session):
-        raise Superseded
-
-
-def clock_skew(behind: float) -> timedelta:
-    """Returns what to add to the times of a node whose clock seems so many seconds behind."""
-    return timedelta(seconds=round(behind) if SKEW < abs(behind) < 1e12 else 0)
 
 
 def normalize_verdict(verdict: Verdict, name: str, skew: timedelta, now: datetime) -> Verdict:
     """The verdict as the hub keeps it: by the hub's clock, and without evidence."""
-
-    def ours(time: datetime) -> datetime:
-        return _shifted(time, skew, now)
-
+    ours = partial(_shifted, skew=skew, otherwise=now)
     return replace(
         verdict,
         node=name,

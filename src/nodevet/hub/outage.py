@@ -28,15 +28,15 @@ class OutageBuffer:
         store.first_steps.append(self._save)
         store.listeners.append(self._show_bad_news)
 
-    async def change(self, step: Callable[[Transaction], T], otherwise: Callable[[Transaction], T]) -> tuple[T, bool]:
-        """Stores `step`, or else applies `otherwise` in memory. Also returns whether it was stored."""
+    async def change(self, step: Callable[[Transaction], T]) -> tuple[T, bool]:
+        """Stores `step`, or else applies it in memory. Also returns whether it was stored."""
         if not self._store.trouble:
             try:
                 return await self._store.change(step, wait_for_commit=False), True
             except StoreError:
                 pass
         tx = Transaction(self.unsaved, {}, None, self._store.now())
-        result = otherwise(tx)
+        result = step(tx)
         names = {*tx.changes.get(NODES, ()), *tx.changes.get(CONNECTIONS, ())}
         self._events.extend(tx.events)
         self.keep_unsaved(names, tx)

@@ -6,14 +6,12 @@ import gc
 import logging
 import signal
 
-from starlette.routing import Route
-
 from nodevet.errors import StoreError
 from nodevet.hub import housekeeping
 from nodevet.hub.core import Hub
 from nodevet.hub.notices import HubOutboxStore
 from nodevet.hub.page import routes as page
-from nodevet.hub.server import api, leases, metrics
+from nodevet.hub.server import api, metrics
 from nodevet.hub.server.listeners import serving
 from nodevet.hub.settings import HubSettings
 from nodevet.notify.dispatcher import Dispatcher
@@ -24,10 +22,6 @@ STOP_TIMEOUT = 9  # seconds after which a stop that is stuck ends the process; n
 log = logging.getLogger(__name__)
 
 
-def routes(hub: Hub, targets: list[str]) -> list[Route]:
-    return [*api.ROUTES, *leases.LeaseApi(hub).routes(), *metrics.routes(targets), *page.ROUTES]
-
-
 async def serve(settings: HubSettings) -> None:
     setup = prepare(settings.notify) if settings.notify else None
     hub, stop, systemd = Hub(settings.hub), asyncio.Event(), SystemdNotifier()
@@ -35,7 +29,8 @@ async def serve(settings: HubSettings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     targets = [target.name for target in setup.targets] if setup else []
-    async with serving(hub, routes(hub, targets)), asyncio.TaskGroup() as group:
+    routes = [*api.ROUTES, *api.LeaseApi(hub).routes(), *metrics.routes(targets), *page.ROUTES]
+    async with serving(hub, routes), asyncio.TaskGroup() as group:
         loops = [hub.store.run(), hub.heartbeats.run(), housekeeping.run_housekeeping(hub.store, hub.options)]
         loops += [Dispatcher(HubOutboxStore(hub), setup).reconcile()] if setup else []
         tasks = [*map(group.create_task, (*loops, systemd.feed_watchdog()))]

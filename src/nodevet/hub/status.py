@@ -1,4 +1,7 @@
-"""The fleet as people and programs see it."""
+"""The fleet as people and programs see it.
+
+A guest sees less. That is a user of the hub's host, who has no credentials and is no operator.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -6,13 +9,13 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import asdict, replace
 
-from nodevet.api.fleet import SILENT, STATES, Cause, FleetStatus, IncidentStatus, NodeStatus
+from nodevet.api.fleet import SILENT, STATES, Cause, FleetStatus, History, IncidentStatus, NodeStatus
+from nodevet.api.privacy import event_for, public_verdict
 from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.hub import brake, incidents
-from nodevet.hub.options import HubOptions
-from nodevet.hub.privacy import public_node
 from nodevet.hub.records import INCIDENTS, NODES, Incident, NodeRecord, cause_of
+from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import HubStore, Transaction, View
 from nodevet.model import Outcome, Remedy, State, one_line
 
@@ -110,3 +113,21 @@ def _causes(nodes: Mapping[str, NodeRecord], now: datetime) -> tuple[Cause, ...]
             Cause(state=state, cause=cause, message=message, remedy=remedy, count=len(names), hosts=hosts.fold(names))
         )
     return tuple(sorted(causes, key=lambda each: (-STATES.index(each.state), -each.count, each.cause)))
+
+
+def public_node(node: NodeRecord) -> NodeRecord:
+    """The node without operators' notes or configuration values."""
+    verdict = node.verdict
+    in_maintenance = node.maintenance or verdict.maintenance
+    if not (verdict.faults or verdict.silences or verdict.reload_error or verdict.repair or in_maintenance):
+        return node  # most of a large fleet
+    if verdict.maintenance:  # an agent of 0.1.0 puts the note into its reason
+        verdict = replace(verdict, reason=verdict.reason.removesuffix(f": {verdict.maintenance.reason}"))
+    maintenance = node.maintenance and replace(node.maintenance, reason="")
+    return replace(node, verdict=public_verdict(verdict), maintenance=maintenance)
+
+
+def public_history(history: History, user: str) -> History:
+    """The page of history without operators' notes, configuration values or other users' jobs."""
+    shown = (event_for(user, event) for event in history.events)
+    return replace(history, events=tuple(event for event in shown if event))

@@ -72,6 +72,5 @@ def on_socket(connection: socket.socket, operator_group: int | None) -> Caller:
 def with_certificate(certificate: dict[str, Any], operators: Collection[str]) -> Caller:
     names = [value for part in certificate.get("subject", ()) for key, value in part if key == "commonName"]
     names += [value for key, value in certificate.get("subjectAltName", ()) if key == "DNS"]
-    return Caller(
-        f"certificate {one_line(names[0], 64) if names else 'with no name'}", not set(names).isdisjoint(operators)
-    )
+    name = one_line(names[0], 64) if names else "with no name"
+    return Caller(f"certificate {name}", not set(names).isdisjoint(operators))

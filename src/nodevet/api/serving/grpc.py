@@ -109,7 +109,11 @@ class Grpc:
         for path, handler in self._server._mapping.items():
             bounded = _bounded(handler.func, limit if path in ours else MAX_MESSAGE)
             self._server._mapping[path] = handler._replace(func=bounded)
-        logging.getLogger("grpclib.server").addFilter(_ErrorRateLimit())
+        # grpclib logs each call that a client gets wrong or abandons, so only one error a minute is let through.
+        errors = TokenBucket(1, 60)
+        logging.getLogger("grpclib.server").addFilter(
+            lambda record: record.levelno >= logging.ERROR and errors.try_take(time.monotonic())
+        )
 
     def protocol(self) -> asyncio.Protocol:
         plain = self._server._protocol_factory()
@@ -149,14 +153,3 @@ def open_calls(protocol: asyncio.Protocol) -> int:
     if isinstance(protocol, H2Protocol):
         return len(protocol.processor.streams) if hasattr(protocol, "processor") else 0
     return int(getattr(protocol, "calls", 0))
-
-
-class _ErrorRateLimit(logging.Filter):
-    """Lets one error a minute into the log. grpclib logs each call that a client gets wrong or abandons."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._limit = TokenBucket(1, 60)
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR and self._limit.try_take(time.monotonic())

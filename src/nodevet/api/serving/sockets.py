@@ -29,9 +29,8 @@ async def listen(
     loop = asyncio.get_running_loop()
     try:
         if endpoint.path:
-            server = await loop.create_unix_server(
-                factory, sock=_bind(stack, Path(endpoint.path)), backlog=ACCEPT_AT_ONCE
-            )
+            bound = _bind(stack, Path(endpoint.path))
+            server = await loop.create_unix_server(factory, sock=bound, backlog=ACCEPT_AT_ONCE)
         else:
             secure: dict[str, Any] = {"ssl": tls, "ssl_handshake_timeout": HANDSHAKE} if tls else {}
             server = await loop.create_server(factory, endpoint.host, endpoint.port, backlog=ACCEPT_AT_ONCE, **secure)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from nodevet.hub.lemons.tallies import OUT, REPAIR, XID
-from nodevet.hub.options import HubOptions
+from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import tables
 
 SAME_FAILURE_WITHIN = 3600  # seconds; one failure often opens several faults

@@ -3,7 +3,7 @@
 A large fleet has millions of tallies. The database sifts them roughly, and only the suspects get a close look.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -35,8 +35,8 @@ class Outcomes:
     weighed: Comparison  # for the score
 
 
-def totals(connection: sa.Connection, days: Iterable[int]) -> Totals:
-    query = sa.select(_T.c.day, _T.c.what, _T.c["count"]).where(_T.c.day.in_(days), _T.c.node == FLEET)
+def totals(connection: sa.Connection, days: Iterable[int], node: str = FLEET) -> Totals:
+    query = sa.select(_T.c.day, _T.c.what, _T.c["count"]).where(_T.c.day.in_(days), _T.c.node == node)
     return {(day, what): count for day, what, count in connection.execute(query)}
 
 
@@ -53,15 +53,7 @@ def excesses(connection: sa.Connection, day: int) -> Iterable[tuple[str, float, 
     return [(node, excess, spread) for node, excess, spread in connection.execute(query).all()]
 
 
-def compare(connection: sa.Connection, nodes: Collection[str], days: range, fleet: Totals) -> dict[str, Outcomes]:
-    query = sa.select(_T.c.day, _T.c.what, _T.c["count"]).where(_T.c.day.in_(days), _T.c.node == sa.bindparam("name"))
-    return {
-        node: _outcomes({(day, what): count for day, what, count in connection.execute(query, {"name": node})}, fleet)
-        for node in nodes
-    }
-
-
-def _outcomes(own: Totals, fleet: Totals) -> Outcomes:
+def compare(own: Totals, fleet: Totals) -> Outcomes:
     plain, users = Comparison(), dict[str, Comparison]()
     for day, user in sorted({(day, what[len(FAILED) :]) for day, what in own if what.startswith((FAILED, PASSED))}):
         bad, good = (day, FAILED + user), (day, PASSED + user)

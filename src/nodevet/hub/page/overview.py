@@ -14,7 +14,6 @@ from nodevet.hub import cliques, status
 from nodevet.hub.core import Hub
 from nodevet.hub.page import availability
 from nodevet.hub.page.render import panel, short_clique_name
-from nodevet.hub.privacy import public_node
 from nodevet.hub.records import FLEET, INCIDENTS, NODES, PERMITS
 from nodevet.hub.storage import Changes
 from nodevet.model import one_line
@@ -99,7 +98,7 @@ class Overview:
         nodes, now = self._hub.view[NODES], self._hub.store.now()
         while self._touched:
             if node := nodes.get(name := self._touched.pop()):
-                node = public_node(node) if self._guest else node
+                node = status.public_node(node) if self._guest else node
                 cause, message = status.main_cause(node, now) if node.state != "healthy" else ("", "")
                 clique = cliques.clique_of(self._hub.view, name)
                 place = one_line(clique, 64), short_clique_name(clique)

@@ -1,24 +1,31 @@
-"""The page's routes."""
+"""The page's routes, and what the page of one node shows."""
 
+import asyncio
+import zlib
 from collections.abc import Awaitable, Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
+import msgspec
 from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from nodevet.errors import NotPermitted
+from nodevet.api.fleet import History
+from nodevet.errors import NotPermitted, StoreError
+from nodevet.hub import cliques, history, status
 from nodevet.hub.core import Hub
-from nodevet.hub.page import node, render, signin
+from nodevet.hub.page import render, signin
 from nodevet.hub.page.overview import Overview
-from nodevet.hub.records import NODES
+from nodevet.hub.records import CONNECTIONS, INCIDENTS, NODES, ORDERS, PERMITS
 from nodevet.hub.server import http
 from nodevet.model import one_line
 
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _Page = Callable[[Request], Awaitable[Response]]
+EVENTS = 100  # in a node's timeline
+TIMELINE_TIMEOUT = 2.0  # seconds
 
 
 def _signed_in(show: _Page) -> _Page:
@@ -34,21 +41,20 @@ def _signed_in(show: _Page) -> _Page:
 
 @_signed_in
 async def _overview(request: Request) -> Response:
-    signin.hub_for_reader(request)
+    signin.authorize(request)
     return render.page("overview.html", cookie=signin.COOKIE in request.cookies)
 
 
 @_signed_in
 async def _node(request: Request) -> Response:
-    hub, name = signin.hub_for_reader(request), _name(request)
-    cursor, facts = await node.render_facts(hub, name, guest=signin.is_guest(request))
+    (hub, guest), name = signin.authorize(request), _name(request)
+    cursor, facts = await _render_facts(hub, name, guest=guest)
     values = {"name": name, "cursor": cursor, "facts": Markup(facts), "cookie": signin.COOKIE in request.cookies}
     return render.page("node.html", 200 if name in hub.view[NODES] else 404, **values)
 
 
 async def _fleet_changes(request: Request) -> Response:
-    hub, state = signin.hub_for_reader(request), request.app.state
-    guest = signin.is_guest(request)
+    (hub, guest), state = signin.authorize(request), request.app.state
     name = "guest_overview" if guest else "overview"
     if not hasattr(state, name):  # a hub that nobody looks at pays nothing
         setattr(state, name, Overview(hub, guest=guest))
@@ -56,8 +62,8 @@ async def _fleet_changes(request: Request) -> Response:
 
 
 async def _node_changes(request: Request) -> Response:
-    hub, after = signin.hub_for_reader(request), request.query_params.get("after", "")
-    cursor, facts = await node.render_facts(hub, _name(request), after, guest=signin.is_guest(request))
+    (hub, guest), after = signin.authorize(request), request.query_params.get("after", "")
+    cursor, facts = await _render_facts(hub, _name(request), after, guest=guest)
     return _changes_response(hub, {"cursor": cursor, "changes": {"panels": {"facts": facts} if facts else {}}})
 
 
@@ -76,6 +82,34 @@ def _changes_response(hub: Hub, changes: dict[str, Any]) -> Response:
     response = http.json(changes | {"now": hub.store.now().timestamp(), "trouble": hub.store.trouble})
     response.headers.update(render.HEADERS)
     return response
+
+
+async def _render_facts(hub: Hub, name: str, cursor: str = "", *, guest: bool = False) -> tuple[str, str]:
+    """Returns a cursor and the node's HTML. The HTML is empty if `cursor` shows that the viewer has it."""
+    view = hub.view
+    node, permit = view[NODES].get(name), view[PERMITS].get(name)
+    incidents = [(each, len(each.nodes)) for each in view[INCIDENTS].values() if name in each.nodes]
+    # Each new event comes with a change to one of these.
+    conn, orders = view[CONNECTIONS].get(name), view[ORDERS].get(name)
+    shown = node, permit, conn, orders, [(each.id, each.agreed_by, size) for each, size in incidents]
+    if (stamp := str(zlib.crc32(msgspec.json.encode(shown)))) == cursor:
+        return stamp, ""
+    clique = node and cliques.clique_of(view, name)
+    timeline: History | None = None
+    try:
+        async with asyncio.timeout(TIMELINE_TIMEOUT):
+            query = partial(history.read_page, nodes=[name], limit=EVENTS, newest_first=True, jobs=False)
+            timeline = await hub.store.read(query)
+    except (StoreError, TimeoutError):
+        stamp = ""
+    return stamp, render.TEMPLATES.get_template("facts.html").render(
+        name=name,
+        node=node and status.node_status(node, guest=guest),
+        clique=clique,
+        permit=permit,
+        incidents=incidents,
+        timeline=status.public_history(timeline, "") if timeline and guest else timeline,
+    )
 
 
 ROUTES = [

@@ -20,12 +20,10 @@ _TOKEN = re.compile(r"[\w.~+/=-]{1,256}", re.ASCII)
 _OURS = re.compile(r"/nodes/[\w.-]+")
 
 
-def hub_for_reader(request: Request) -> Hub:
-    return http.hub_for_reader(request, request.cookies.get(COOKIE, ""))
-
-
-def is_guest(request: Request) -> bool:
-    return http.principal(request, request.cookies.get(COOKIE, "")).guest
+def authorize(request: Request) -> tuple[Hub, bool]:
+    """Returns the hub and whether the viewer is a guest, or raises `NotPermitted`."""
+    (viewer := http.principal(request, request.cookies.get(COOKIE, ""))).require_reader()
+    return http.hub_of(request), viewer.guest
 
 
 def form(then: str, problem: str = "", code: int = 401) -> Response:
@@ -45,7 +43,7 @@ async def sign_in(request: Request) -> Response:
     try:
         if not _TOKEN.fullmatch(token):
             raise Unauthenticated("that is not a token; paste the one line of your .token file")
-        http.hub_for_reader(request, token)
+        http.principal(request, token).require_reader()
     except NotPermitted as error:
         return form(then, str(error))
     response = RedirectResponse(then, 303, render.HEADERS)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import random
 from datetime import timedelta
-from functools import partial
 
 from grpclib.const import Status
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
@@ -16,7 +15,7 @@ from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.errors import BadInput, StoreError
 from nodevet.hub import brake, name_clashes, nodes, orders
 from nodevet.hub.core import Hub
-from nodevet.hub.records import CONNECTIONS, HUBS, NODES, ORDERS, AgentStream
+from nodevet.hub.records import CONNECTIONS, HUBS, NODES, ORDERS, AgentStream, NodeConnection
 from nodevet.hub.server import messages
 from nodevet.hub.server.access import Principal
 from nodevet.hub.storage import Changes, Transaction
@@ -27,7 +26,12 @@ HELLO_WITHIN = 20.0  # seconds
 BURST, PER_SECOND = 100, 25  # messages of one node
 BYTES_PER_SECOND = 256 * 1024
 KEPT_WITHOUT_POSTGRES = 300.0  # seconds; another hub may have started since, and have the database
+SKEW = 5.0  # seconds; less may be the message's own delay
 NodeStream = Stream[pb.NodeMessage, pb.HubMessage]
+
+
+class Superseded(Exception):
+    """The node was found silent or forgotten, or this stream was given up for a newer one."""
 
 
 class AgentStreams:
@@ -37,19 +41,17 @@ class AgentStreams:
         hub.store.listeners.append(self._on_change)
 
     async def serve(self, stream: NodeStream, principal: Principal, peer: str) -> None:
-        handler = None
+        handler = StreamHandler(self, stream)
+        self.hub.heartbeats.sessions.add(handler.session)
         try:
-            async with asyncio.timeout(HELLO_WITHIN) as deadline:
-                handler = StreamHandler(self, stream, deadline)
-                self.hub.heartbeats.sessions.add(handler.session)
+            async with handler.deadline:
                 await handler.receive_hello(principal, peer)
                 await handler.serve()
-        except (TimeoutError, nodes.Superseded):
+        except (TimeoutError, Superseded):
             why = "the stream was late, the node was forgotten, or the hub needs its events again"
             raise GRPCError(Status.ABORTED, why) from None
         finally:
-            if handler:
-                self._remove(handler)
+            self._remove(handler)
 
     def _remove(self, handler: "StreamHandler") -> None:
         self.hub.heartbeats.sessions.discard(handler.session)
@@ -65,7 +67,7 @@ class AgentStreams:
                 must_resend = handler.behind_since and not self.hub.store.trouble
                 if must_resend or not conn or not conn.admits(handler.session):
                     self._remove(handler)
-                    handler.close()
+                    handler.deadline.reschedule(0)  # ends the stream
         for name in changes.get(ORDERS, {}):
             for handler in self.handlers.get(name, ()):
                 handler.send_orders()
@@ -74,18 +76,18 @@ class AgentStreams:
 class StreamHandler:
     """Serves one agent's stream, from its hello until it ends."""
 
-    def __init__(self, streams: AgentStreams, stream: NodeStream, deadline: asyncio.Timeout) -> None:
+    def __init__(self, streams: AgentStreams, stream: NodeStream) -> None:
         self.name = ""
         self.session = random.getrandbits(53)
+        self.deadline = asyncio.timeout(HELLO_WITHIN)
         # Since when it has had events that could not be stored. On its next stream, the agent sends them again.
         self.behind_since: float | None = None
         self._streams = streams
         self._hub = streams.hub
         self._stream = stream
-        self._deadline = deadline
         self._hello = pb.Hello()
         self._began = 0.0  # by the agent's clock
-        self._skew = timedelta()
+        self._skew = timedelta()  # to add to the node's times
         self._lag = float("inf")  # seconds by which the last message seemed late
         self._sending = asyncio.Lock()
         self._sent_orders: set[str] = set()
@@ -95,10 +97,9 @@ class StreamHandler:
         hub, first = self._hub, await self._stream.recv_message()
         if not first or not first.HasField("standing") or not nodes.NAME.fullmatch(first.hello.node):
             raise BadInput("a stream must begin with a hello that names the node, and its verdict")
-        name = first.hello.node.lower()
-        self.name = name
+        self.name = name = first.hello.node.lower()
         principal.require_node(name)
-        self._deadline.reschedule(None)
+        self.deadline.reschedule(None)
         self._read_clock(first)
         self._hello.CopyFrom(first.hello)
         self._began = first.sent.ToMicroseconds() / 1e6
@@ -112,12 +113,12 @@ class StreamHandler:
             brake.end_permit_if_done(tx, name)
 
         hub.heartbeats.record_hello(name)
-        if not (await hub.outage.change(step, step))[1]:
+        if not (await hub.outage.change(step))[1]:
             self._redirect_if_possible()
         if first.events or first.permit_for:
             await self._store_message(first)
         if not (conn := hub.view[CONNECTIONS][name]).admits(self.session):
-            raise nodes.Superseded
+            raise Superseded
         self._streams.handlers.setdefault(name, set()).add(self)
         welcome = pb.Welcome(cursor=conn.cursor, cursor_time=conn.cursor_time, silent_after=hub.options.silent_after)
         await self._answer(welcome=welcome)
@@ -154,11 +155,9 @@ class StreamHandler:
     def _read_clock(self, message: pb.NodeMessage) -> None:
         """Estimates the node's clock skew by the lesser of two readings: one may have waited for a paused hub."""
         lag = self._hub.store.now().timestamp() - message.sent.seconds if message.HasField("sent") else 0
-        self._skew = nodes.clock_skew(min(lag, self._lag))
+        behind = min(lag, self._lag)
+        self._skew = timedelta(seconds=round(behind) if SKEW < abs(behind) < 1e12 else 0)
         self._lag = lag
-
-    def close(self) -> None:
-        self._deadline.reschedule(0)
 
     def send_orders(self) -> None:
         if self.name in self._hub.view[ORDERS] and (not self._order_task or self._order_task.done()):
@@ -196,12 +195,13 @@ class StreamHandler:
         if self.behind_since:  # storing these would move the cursor past the earlier ones
             events = []
 
-        def step(tx: Transaction, stored: bool) -> Decision | None:
-            nodes.require_session(tx, name, self.session)
-            if stored and message.HasField("done"):
+        def step(tx: Transaction) -> Decision | None:
+            if not tx[CONNECTIONS].get(name, NodeConnection()).admits(self.session):
+                raise Superseded
+            if tx.is_stored and message.HasField("done"):
                 orders.record_answer(tx, name, message.done.order, message.done.events, message.done.problem)
             name_clashes.record_message(tx, name, self.session, sent, report)
-            if not stored:
+            if not tx.is_stored:
                 return Refused(one_line(f"the hub {hub.store.trouble}")) if message.permit_for else None
             if events and (gap := nodes.add_events(tx, name, events, skew)):
                 name_clashes.hold_gap(tx, name, self.session, gap)
@@ -213,7 +213,7 @@ class StreamHandler:
                 return Refused(f"the hub is too old to permit {one_line(action, 64)!r}")
             return brake.request_permit(tx, name, Disruption(action), hub.options)
 
-        decision, stored = await hub.outage.change(partial(step, stored=True), partial(step, stored=False))
+        decision, stored = await hub.outage.change(step)
         if not stored:
             self._redirect_if_possible()
             if events or message.HasField("done"):

@@ -32,8 +32,8 @@ def principal(request: Request, token: str = "") -> Principal:
     return found
 
 
-def hub_for_reader(request: Request, token: str = "") -> Hub:
-    principal(request, token).require_reader()
+def hub_for_reader(request: Request) -> Hub:
+    principal(request).require_reader()
     return hub_of(request)
 
 

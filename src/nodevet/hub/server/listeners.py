@@ -23,8 +23,7 @@ from nodevet.api.serving.connections import ConnectionTable
 from nodevet.api.serving.grpc import Grpc
 from nodevet.hub.core import Hub
 from nodevet.hub.server import http
-from nodevet.hub.server.access import HubCredentials
-from nodevet.hub.server.connections import HubConnection
+from nodevet.hub.server.access import HubConnection, HubCredentials
 from nodevet.hub.server.service import HubService
 
 MAX_MESSAGE = 1 << 20
@@ -47,11 +46,7 @@ async def serving(hub: Hub, routes: Sequence[BaseRoute]) -> AsyncIterator[None]:
     http_log = logging.getLogger("uvicorn.error")
     http_log.setLevel(logging.ERROR)  # it warns of each malformed request
     credentials = HubCredentials(options.credentials or options.state_dir / "credentials/hub")
-    table, state = ConnectionTable(), ServerState()
-
-    def http_protocol(connection: HubConnection) -> asyncio.Protocol:
-        return H11Protocol(config, state, {"connection": connection})
-
+    table, http_protocol = ConnectionTable(), partial(H11Protocol, config, ServerState())
     connect = partial(HubConnection, table, credentials, options.operator_group, grpc.protocol, http_protocol)
     with contextlib.ExitStack() as stack:
         stack.callback(table.close)

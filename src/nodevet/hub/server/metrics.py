@@ -39,7 +39,7 @@ class HubCollector(Collector):
         yield from self._notifications()
 
     def _nodes(self) -> Iterator[Metric]:
-        view, within = self._hub.view, self._hub.options.return_within
+        view = self._hub.view
         states, unplanned = dict.fromkeys(STATES, 0), dict.fromkeys(STATES[2:], 0)
         remedies, codes = dict.fromkeys(map(str, Remedy), 0), Counter[str]()
         planned = late = 0
@@ -48,7 +48,7 @@ class HubCollector(Collector):
             if node.usable or node.unconfirmed:
                 continue
             planned += node.in_maintenance(self._now)
-            if notices.seconds_excused(node, view[PERMITS].get(name), self._now, within):
+            if self._is_excused(name):
                 continue
             late += bool(node.maintenance)
             unplanned[node.state] += 1
@@ -71,21 +71,14 @@ class HubCollector(Collector):
         yield _labelled("faults", "Nodes that are out with a fault of each code.", "code", common)
 
     def _brake(self) -> Iterator[Metric]:
-        state = brake.brake_status(self._hub.view, self._now, self._hub.options)
-        view, within = self._hub.view, self._hub.options.return_within
-        agreed = Counter(
-            "true" if each.agreed_by else "false"
-            for each in view[INCIDENTS].values()
-            if not all(
-                notices.seconds_excused(view[NODES][n], view[PERMITS].get(n), self._now, within) for n in each.nodes
-            )
-        )
-        counts = {key: agreed[key] for key in ("false", "true")}
+        view = self._hub.view
+        state = brake.brake_status(view, self._now, self._hub.options)
+        unexplained = [each for each in view[INCIDENTS].values() if not all(map(self._is_excused, each.nodes))]
+        agreed = sum(bool(each.agreed_by) for each in unexplained)
+        counts = {"false": len(unexplained) - agreed, "true": agreed}
         yield _labelled("incidents", "Open incidents that planned work doesn't explain.", "agreed", counts)
-        actions = Counter(permit.action for permit in state.permits)
-        yield _labelled(
-            "permits", "Permits that are held.", "action", {str(each): actions[each] for each in Disruption}
-        )
+        actions = dict.fromkeys(map(str, Disruption), 0) | Counter(str(permit.action) for permit in state.permits)
+        yield _labelled("permits", "Permits that are held.", "action", actions)
         yield _gauge("permits_limit", "How many permits may be held at once.", state.at_once)
         yield _gauge("hourly_permits", "Permits granted within the last hour.", state.this_hour)
         yield _gauge("hourly_permits_limit", "How many permits may be granted in an hour.", state.per_hour)
@@ -102,6 +95,10 @@ class HubCollector(Collector):
         for name, each in progress.items():
             dropped.add_metric([name], each.dropped)
         yield dropped
+
+    def _is_excused(self, name: str) -> bool:
+        view, within = self._hub.view, self._hub.options.return_within
+        return notices.seconds_excused(view[NODES][name], view[PERMITS].get(name), self._now, within) > 0
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

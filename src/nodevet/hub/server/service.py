@@ -16,11 +16,9 @@ from nodevet.api.v1 import agent_pb2
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.hub import history, status
 from nodevet.hub.core import Hub
-from nodevet.hub.privacy import public_history
 from nodevet.hub.records import NODES
-from nodevet.hub.server.access import Principal
+from nodevet.hub.server.access import CURRENT, Principal
 from nodevet.hub.server.agent_streams import AgentStreams, NodeStream
-from nodevet.hub.server.connections import CURRENT
 
 _ATTEND = "/nodevet.v1.Hub/Attend"
 _READER: ContextVar[Principal] = ContextVar("reader")
@@ -41,7 +39,7 @@ class HubService(Service):
         connection = CURRENT.get()
         try:
             with grpc_errors():
-                await self._streams.serve(stream, connection.authenticate(_authorization(stream)), connection.peer)
+                await self._streams.serve(stream, _authenticate(stream), connection.peer)
         finally:  # a node that has died would never close it
             asyncio.get_running_loop().call_later(2, connection.abort)
 
@@ -61,17 +59,17 @@ class HubService(Service):
                 partial(history.read_page, nodes=names, since=span[0], until=span[1], after=after)
             )
             if (reader := _READER.get()).guest:
-                page = public_history(page, reader.name)
+                page = status.public_history(page, reader.name)
             for event in map(asdict, page.events):
                 yield pb.FleetEvent(node=event.pop("node"), event=to_message(event, agent_pb2.Event))
 
 
 async def _read(handler: Handler, stream: Stream[Any, Any]) -> None:
     with grpc_errors():
-        _READER.set(CURRENT.get().authenticate(_authorization(stream)))
+        _READER.set(_authenticate(stream))
         _READER.get().require_reader()
     await handler.func(stream)
 
 
-def _authorization(stream: Stream[Any, Any]) -> str:
-    return str(stream.metadata.get("authorization", "")) if stream.metadata else ""
+def _authenticate(stream: Stream[Any, Any]) -> Principal:
+    return CURRENT.get().authenticate(str(stream.metadata.get("authorization", "")) if stream.metadata else "")

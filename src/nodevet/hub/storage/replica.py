@@ -11,8 +11,9 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from nodevet.api.fleet import NodeEvent, skipped_event
 from nodevet.errors import StoreError
-from nodevet.hub.storage import events, restoring, tables
+from nodevet.hub.storage import restoring, tables
 from nodevet.hub.storage.database import Database, upsert
 from nodevet.hub.storage.restoring import Identity
 from nodevet.hub.storage.state import Changes, RecordTable, Transaction, View, to_json
@@ -21,6 +22,8 @@ REMOVALS_KEPT = 3600.0  # seconds; a hub that was away for half of that reads ev
 Step = Callable[[Transaction], Any]
 RowTest = Callable[[sa.Row[Any]], bool]
 log = logging.getLogger(__name__)
+# Errors about a row. A full, locked or absent database raises others, and then the whole transaction must fail.
+_REFUSALS = sa.exc.DataError, sa.exc.IntegrityError, sa.exc.ProgrammingError, UnicodeError
 
 
 @dataclass
@@ -156,9 +159,35 @@ class Replica:
         ]
         for deletion in tx.deletions:
             tx.connection.execute(deletion)
-        events.insert(tx.connection, tx.events)
+        _insert_events(tx.connection, tx.events)
         if not rows:
             return revision
         upsert(tx.connection, tables.records, rows)
         tx.connection.execute(tables.fleet.update().values(revision=revision + 1))
         return revision + 1
+
+
+def _insert_events(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
+    """Writes events, so that one which the database refuses holds up no other."""
+    if rows and not _try_to_insert(connection, rows):
+        for row in rows:
+            if not _try_to_insert(connection, [row]):
+                connection.execute(tables.events.insert(), _in_place_of(row))
+
+
+def _try_to_insert(connection: sa.Connection, rows: list[dict[str, Any]]) -> bool:
+    savepoint = connection.begin_nested()
+    try:
+        connection.execute(tables.events.insert(), rows)
+    except _REFUSALS:
+        savepoint.rollback()
+        return False
+    savepoint.commit()
+    return True
+
+
+def _in_place_of(row: dict[str, Any]) -> dict[str, Any]:
+    number = msgspec.json.decode(row["data"])["id"]
+    event = skipped_event(number, datetime.fromtimestamp(row["time"], UTC), "the hub's database refused it")
+    data = to_json(NodeEvent(node=row["node"], **msgspec.structs.asdict(event)))
+    return row | {"type": event.type.value, "code": event.code, "data": data}

@@ -106,6 +106,7 @@ class Transaction:
     def __init__(self, view: View, incoming: Changes, connection: Connection | None, now: datetime) -> None:
         """`incoming` is what other hubs committed since the view. Without a connection, nothing is stored."""
         self.now = now
+        self.is_stored = connection is not None
         self._connection = connection
         self.changes: Changes = {table: dict(changed) for table, changed in incoming.items()}
         self.events: list[dict[str, Any]] = []  # rows for the history
