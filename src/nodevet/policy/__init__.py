@@ -1,5 +1,8 @@
 """Pure functions of faults, findings and a clock. Each takes a `Record` and gives a new one, with its events."""
 
+# The names below are this package's interface.
+# mypy: implicit-reexport
+# ruff: noqa: F401
 from nodevet.policy.admission import admit, disruptions, may_start, obstacles, subjects_of
 from nodevet.policy.configuration import match_checks
 from nodevet.policy.effect import open_faults
@@ -11,32 +14,3 @@ from nodevet.policy.plan import CheckPolicy, Plan
 from nodevet.policy.record import Now, Record, RecordChange
 from nodevet.policy.recovery import checks_due, reset_wanted
 from nodevet.policy.verdict import find_reason_untested, verdict
-
-__all__ = [
-    "CheckPolicy",
-    "CheckReport",
-    "Now",
-    "Plan",
-    "Record",
-    "RecordChange",
-    "admit",
-    "advance",
-    "checks_due",
-    "clear",
-    "disruptions",
-    "find_reason_untested",
-    "maintain",
-    "match_checks",
-    "may_start",
-    "next_due",
-    "observe",
-    "observe_occurrences",
-    "obstacles",
-    "open_faults",
-    "report",
-    "reset_wanted",
-    "silence",
-    "subjects_of",
-    "verdict",
-    "wants_retry",
-]

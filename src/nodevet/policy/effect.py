@@ -78,6 +78,19 @@ def effect_by_check(record: Record, plan: Plan, tracked: TrackedFault, check: st
     return Effect(fault, finding, stored.counts)
 
 
+def is_in_view(fault: Fault, record: Record, plan: Plan) -> bool:
+    """Whether the agent judges the fault's subject.
+
+    The kernel's log tells of every device, but an agent inside an allocation judges only those that it can see.
+    """
+    if not plan.confined or fault.scope is Scope.NODE or fault.check == OPERATOR:
+        return True
+    kind = Subject.device_kind(fault.subject)
+    indexed = (subject for subject, device in record.devices.items() if device.index is not None)
+    visible = [subject for subject in indexed if Subject.device_kind(subject) is kind]
+    return not visible or fault.subject in visible
+
+
 def is_problem(finding: Finding) -> bool:
     """Whether the finding says that something is wrong with the node, and not with a job."""
     return finding.outcome in (Outcome.WARN, Outcome.FAIL) and finding.remedy is not Remedy.RESTART_JOB

@@ -70,7 +70,8 @@ def _apply_poll(draft: RecordDraft, report: CheckReport) -> None:
     streaks: dict[tuple[str, Outcome], FailureStreak] = {}
     for finding in filter(is_problem, findings):
         streak = streaks[finding.subject, finding.outcome] = _extend_streak(draft, options, before, finding, judged)
-        if _counts(streak, options, draft.now):
+        lasted = draft.now.clock - streak.clock >= options.fail_for
+        if streak.tries >= options.fail_after and lasted and not streak.excused:
             open_fault(draft, check, finding, streak.since)
 
     job_errors = {key(check, f.subject, f.code): f for f in findings if _is_job_error(f)}
@@ -101,11 +102,6 @@ def _extend_streak(
     excused = in_grace and finding.outcome is Outcome.FAIL and options.severity is Severity.CRITICAL
     tries = min(old.tries + 1, options.fail_after)
     return replace(old, subject=finding.subject, outcome=finding.outcome, tries=tries, excused=excused)
-
-
-def _counts(streak: FailureStreak, options: CheckPolicy, now: Now) -> bool:
-    lasted = now.clock - streak.clock >= options.fail_for
-    return streak.tries >= options.fail_after and lasted and not streak.excused
 
 
 def _is_job_error(finding: Finding) -> bool:

@@ -4,23 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import asdict, replace
 
-from nodevet.model import (
-    OPERATOR,
-    CheckResult,
-    Fault,
-    Gpu,
-    Mode,
-    Outcome,
-    Remedy,
-    Scope,
-    Severity,
-    State,
-    Subject,
-    Verdict,
-    format_utc,
-)
+from nodevet.model import CheckResult, Fault, Gpu, Mode, Outcome, Remedy, Severity, State, Subject, Verdict, format_utc
 from nodevet.policy.advice import describe_recovery
-from nodevet.policy.effect import Effect, effect_by_check, effects
+from nodevet.policy.effect import Effect, effect_by_check, effects, is_in_view
 from nodevet.policy.lifecycle import pending_checks
 from nodevet.policy.plan import Plan, strength
 from nodevet.policy.record import Record, TrackedFault
@@ -28,7 +14,7 @@ from nodevet.policy.record import Record, TrackedFault
 
 def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdict:
     """The node's verdict. `warnings` are about the agent itself, and last only as long as their cause."""
-    own = [(tracked, effect) for tracked, effect in effects(record, plan) if _is_in_view(effect.fault, record, plan)]
+    own = [(tracked, effect) for tracked, effect in effects(record, plan) if is_in_view(effect.fault, record, plan)]
     shown = [
         replace(effect.fault, recovery=describe_recovery(record, plan, tracked, effect))
         for tracked, effect in own
@@ -68,19 +54,6 @@ def _root_cause_first(fault: Fault) -> tuple[object, ...]:
     weight = not fault.stops_work, fault.severity is not Severity.CRITICAL, fault.shared
     allocatable = Subject.abilities(fault.subject).allocatable
     return *weight, fault.secondary, -strength(fault.remedy), not allocatable, fault.since
-
-
-def _is_in_view(fault: Fault, record: Record, plan: Plan) -> bool:
-    """Whether the agent judges the fault's subject.
-
-    The kernel's log tells of every device, but an agent inside an allocation judges only those that it can see.
-    """
-    if not plan.confined or fault.scope is Scope.NODE or fault.check == OPERATOR:
-        return True
-    kind = Subject.device_kind(fault.subject)
-    indexed = (subject for subject, device in record.devices.items() if device.index is not None)
-    visible = [subject for subject in indexed if Subject.device_kind(subject) is kind]
-    return not visible or fault.subject in visible
 
 
 def _results(record: Record, plan: Plan, own: Sequence[tuple[TrackedFault, Effect]]) -> Iterator[CheckResult]:
