@@ -90,9 +90,9 @@ def test_an_agent_carries_on_from_it(stored, agent):
 
 def test_the_mirror(stored):
     copy = mirror.read(stored / "mirror.json", "gpu017")
-    assert_whole(
-        (stored / "mirror.json").read_text(), msgspec.structs.asdict(copy) | {"record": as_in_0_1_0(copy.record)}
-    )
+    text = (stored / "mirror.json").read_text()
+    header = {key: json.loads(text)[key] for key in ("schema", "node")}  # `read` checks these, and doesn't return them
+    assert_whole(text, header | {"record": as_in_0_1_0(copy.record), "notes": copy.notes})
     assert {tracked.code for tracked in copy.record.faults.values()} == {"xid-79", "reported"}
 
 

@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import signal
-from collections.abc import Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Protocol
 
 from nodevet import __version__, policy
 from nodevet.agent.jobs import Jobs
@@ -26,12 +25,6 @@ RECHECK_EVERY = 5.0  # seconds between runs of a check that keeps the node pendi
 FRESH_RUN_BURST = 20  # fresh runs that users may ask for before they are paced
 
 
-class Permits(Protocol):
-    """Rations disruption across the fleet. The link to the hub implements it."""
-
-    async def permit(self, action: Disruption) -> Decision: ...
-
-
 class Agent:
     def __init__(self, settings: Settings) -> None:
         options = settings.agent
@@ -43,7 +36,7 @@ class Agent:
         self.pool = CheckPool(self.host, self.ledger)
         self.pool.configure(settings.checks)
         self.withholds_gpus = False  # a device plugin keeps faulty GPUs from new work, and the node goes on
-        self.permits: Permits | None = None
+        self.ask_hub: Callable[[Disruption], Awaitable[Decision]] | None = None  # for a permit
         self._gpu_faults: set[str] = set()
         self._in_maintenance = False
         self._fresh_run_limit = TokenBucket(FRESH_RUN_BURST, 1)
@@ -115,7 +108,7 @@ class Agent:
         """Asks the hub whether work may be disrupted now. If no hub is configured, it always may."""
         if not self.settings.fleet:
             return Granted()
-        answer = await self.permits.permit(action) if self.permits else Refused("the hub has not been reached yet")
+        answer = await self.ask_hub(action) if self.ask_hub else Refused("the hub has not been reached yet")
         return Refused(f"no permit: {answer.reason}") if isinstance(answer, Refused) else answer
 
     def notes(self, owner: str) -> Notes:
@@ -140,12 +133,10 @@ class Agent:
         quick = [name for name in changed if not settings.checks[name].deep]
         self.pool.start(quick)
         # A check that is back decides whether its old faults still hold, so a gate waits for it.
-        self.pool.refresh(self._checks_with_retired_faults().intersection(quick))
-        await self.ledger.apply(policy.advance)
-
-    def _checks_with_retired_faults(self) -> set[str]:
         faults = self.ledger.record.faults.values()
-        return {check for tracked in faults for check, stored in tracked.findings.items() if stored.retired}
+        retired = {check for tracked in faults for check, stored in tracked.findings.items() if stored.retired}
+        self.pool.refresh(retired.intersection(quick))
+        await self.ledger.apply(policy.advance)
 
     async def current_verdict(self, gpus: Collection[str] | None = None) -> Verdict:
         """The verdict, once overdue checks have reported. A refusal is safe at any age, so it ends the wait."""

@@ -1,6 +1,7 @@
 """Finds, for `doctor`, what is valid in a configuration but will not do what its author meant."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,8 +23,7 @@ async def examine(settings: Settings) -> list[Remark]:
     files = ", ".join(map(str, settings.files)) or "no file, so the defaults serve"
     summary = f"{files}; {len(settings.checks)} checks on {settings.agent.node}"
     remarks = [Remark(RemarkLevel.OK, "configuration", summary)]
-    host, here = Host(settings.agent.root), Host()
-    try:
+    with contextlib.closing(Host(settings.agent.root)) as host, contextlib.closing(Host()) as here:
         remarks += _examine_agent(settings, host)
         if os.geteuid() == 0 and await forgets_at_boot(settings.agent):
             advice = "a reboot forgets every fault; put it on a disk, or set agent.mirror to shared storage"
@@ -31,9 +31,6 @@ async def examine(settings: Settings) -> list[Remark]:
         remarks += await _examine_state_dir(settings.agent.state_dir, here.within(5))
         for found in await asyncio.gather(*(_examine_check(*each, host) for each in settings.checks.items())):
             remarks += found
-    finally:
-        host.close()
-        here.close()
     return remarks
 
 
@@ -68,13 +65,11 @@ def _examine_folder(key: str, folder: Path) -> Iterator[Remark]:
 
 
 async def _examine_state_dir(folder: Path, host: Host) -> list[Remark]:
-    try:
+    with contextlib.suppress(Unreadable):
         mount = await mounts.find_mount(host, os.path.realpath(folder))
-    except Unreadable:
-        return []
-    if mount and mount.network:
-        advice = f"it is on {mount.type}, which other nodes share and which can hang; use a local disk"
-        return [Remark(RemarkLevel.WARNING, "agent.state_dir", advice)]
+        if mount and mount.network:
+            advice = f"it is on {mount.type}, which other nodes share and which can hang; use a local disk"
+            return [Remark(RemarkLevel.WARNING, "agent.state_dir", advice)]
     return []
 
 

@@ -37,10 +37,10 @@ class Jobs:
             return replace(answer, reason=f"{answer.reason}; a job's error was seen: {error}")
         return answer
 
-    async def _job_error(self, caller: Caller, since: datetime, until: datetime | None) -> str:
-        """The first in that time, or "". It takes a search of the history, so a user has few under way at once."""
+    async def _job_error(self, caller: Caller, since: datetime, until: datetime | None) -> str | None:
+        """Searches the history for the first job's error in that time. A user may have only a few searches at once."""
         if self._searches[caller.id] >= MAX_SEARCHES and not caller.operator:
-            return ""
+            return None
         self._searches[caller.id] += 1
         try:
             with contextlib.suppress(StoreError):
@@ -48,7 +48,7 @@ class Jobs:
                 async for event in self._ledger.journal.read_between(*span):
                     if event.type is EventType.JOB_ERROR:
                         return event.message
-            return ""
+            return None
         finally:
             self._searches -= Counter([caller.id])
 

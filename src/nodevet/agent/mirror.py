@@ -14,7 +14,7 @@ from nodevet import policy
 from nodevet.agent.kind_migration import migrate_by_kind
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.settings import AgentOptions, Settings
-from nodevet.agent.snapshot import decode_snapshot
+from nodevet.agent.snapshot import Snapshot, decode_snapshot
 from nodevet.checks import failed
 from nodevet.checks.notes import Notes
 from nodevet.errors import StoreError, reason_of
@@ -36,13 +36,6 @@ class _MirrorHeader(msgspec.Struct):
     schema: int
     node: str
     record: msgspec.Raw
-
-
-class MirrorContents(msgspec.Struct):
-    schema: int
-    node: str
-    record: Record
-    notes: dict[str, Notes] = {}  # the schedulers', and those of checks that miss hardware
 
 
 class Mirror:
@@ -143,14 +136,14 @@ class Mirror:
         kept = replace(
             record, pending=True, faults=faults, results={}, noted={}, spells={}, ended_spells=(), earlier_spells=0
         )
-        # Without its notes, a check would no longer expect the hardware, and would pass.
+        # The schedulers' notes are kept, and those of a check that misses hardware: without them it would pass.
         missing = {check for each in faults.values() for check, stored in each.findings.items() if stored.finding.lost}
         notes = {
             name: Notes(seen=notes.seen, data=notes.data)
             for name, notes in self._ledger.notes.items()
             if " " not in name or name.partition(" ")[0] in missing
         }
-        return msgspec.json.encode(MirrorContents(SCHEMA, self._ledger.plan.node, kept, notes))
+        return msgspec.json.encode({"schema": SCHEMA, "node": self._ledger.plan.node, "record": kept, "notes": notes})
 
     async def _run_in_thread(self, work: Callable[[], T]) -> T:
         if not self._io or self._io.done():  # else the last one is still stuck, and no second one starts
@@ -182,7 +175,7 @@ def mirror_path(pattern: Path, node: str) -> Path:
     return Path(str(pattern).replace("{node}", node))
 
 
-def read(path: Path, node: str) -> MirrorContents | None:
+def read(path: Path, node: str) -> Snapshot | None:
     """Reads a mirror, or returns None if there is none yet. A missing folder is an error: it may not be mounted."""
     try:
         data = path.read_bytes()
@@ -193,7 +186,6 @@ def read(path: Path, node: str) -> MirrorContents | None:
         header = msgspec.json.decode(data, type=_MirrorHeader)
         if header.schema > SCHEMA or header.node != node:
             raise ValueError(f"it is of {header.node}" if header.node != node else "it is from a newer nodevet")
-        snapshot = decode_snapshot(data)
+        return decode_snapshot(data)
     except msgspec.DecodeError as error:
         raise ValueError(f"it is damaged ({error})") from None
-    return MirrorContents(header.schema, node, snapshot.record, snapshot.notes)

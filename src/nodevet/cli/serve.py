@@ -6,7 +6,6 @@ import signal
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 
 import click
 from msgspec.structs import replace
@@ -20,7 +19,6 @@ from nodevet.agent.repair import Repairer
 from nodevet.agent.server import serving
 from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint
-from nodevet.api.hub_access import FleetOptions
 from nodevet.api.last_verdict import LastVerdictWriter
 from nodevet.cli import options, wiring
 from nodevet.cli.log import start_log
@@ -30,7 +28,6 @@ from nodevet.runtime.memory import release_free_memory
 from nodevet.runtime.systemd import SystemdNotifier
 
 STOP_TIMEOUT = 9  # seconds after which a stop that is stuck ends the process; nothing stored is lost by that
-T = TypeVar("T")
 Loop = Callable[[], Awaitable[None]]  # runs until it is cancelled
 log = logging.getLogger(__name__)
 
@@ -123,11 +120,11 @@ async def _serve(
             release_free_memory()
             loops = (
                 agent.follow_record(),
-                _run_schedulers(agent, repairer),
+                _follow_settings(agent, lambda: agent.settings.schedulers, partial(_scheduler_loops, agent, repairer)),
                 mirror.run(),
                 repairer.run(),
-                _notify(agent),
-                _report_to_hub(agent),
+                _follow_settings(agent, lambda: agent.settings.notify_setup, partial(_notifier_loops, agent)),
+                _follow_settings(agent, lambda: agent.settings.fleet, partial(_hub_loops, agent)),
                 feature_file.keep_current(agent),
                 _reload_on_hangup(reloader, hangup, systemd),
                 reloader.keep_copy(),
@@ -144,46 +141,37 @@ async def _serve(
         await agent.stop()
 
 
-async def _run_schedulers(agent: Agent, repairer: Repairer) -> None:
-    def start(tables: dict[str, Any]) -> list[Loop]:
-        repairer.schedulers = [
-            wiring.integration(name).create(AgentHandle(agent, name), tables[name]) for name in tables
-        ]
-        return [scheduler.reconcile for scheduler in repairer.schedulers]
-
-    await _follow_settings(agent, lambda: agent.settings.schedulers, start)
+def _scheduler_loops(agent: Agent, repairer: Repairer) -> list[Loop]:
+    tables = agent.settings.schedulers
+    repairer.schedulers = [wiring.integration(name).create(AgentHandle(agent, name), tables[name]) for name in tables]
+    return [scheduler.reconcile for scheduler in repairer.schedulers]
 
 
-async def _report_to_hub(agent: Agent) -> None:
-    def start(chosen: tuple[FleetOptions | None, str]) -> list[Loop]:
-        agent.permits = None
-        if not chosen[0]:
-            return []
-        from nodevet.agent.fleet.link import HubLink
+def _hub_loops(agent: Agent) -> list[Loop]:
+    agent.ask_hub = None
+    if not agent.settings.fleet:
+        return []
+    from nodevet.agent.fleet.link import HubLink
 
-        agent.permits = link = HubLink(agent, chosen[0])
-        return [link.reconcile]
-
-    await _follow_settings(agent, lambda: (agent.settings.fleet, agent.settings.agent.node), start)
+    link = HubLink(agent, agent.settings.fleet)
+    agent.ask_hub = link.permit
+    return [link.reconcile]
 
 
-async def _notify(agent: Agent) -> None:
-    def start(_: object) -> list[Loop]:
-        if not (notify_setup := agent.settings.notify_setup):
-            return []
-        from nodevet.agent.notices import Notifier
+def _notifier_loops(agent: Agent) -> list[Loop]:
+    if not agent.settings.notify_setup:
+        return []
+    from nodevet.agent.notices import Notifier
 
-        return [Notifier(agent.ledger, agent.settings.agent.state_dir, notify_setup).reconcile]
-
-    await _follow_settings(agent, lambda: (agent.settings.notify_setup, agent.settings.agent.node), start)
+    return [Notifier(agent.ledger, agent.settings.agent.state_dir, agent.settings.notify_setup).reconcile]
 
 
-async def _follow_settings(agent: Agent, chosen: Callable[[], T], start: Callable[[T], list[Loop]]) -> None:
-    """Runs the loops that `start` makes of the `chosen` options, and makes them anew when a reload changes those."""
+async def _follow_settings(agent: Agent, chosen: Callable[[], object], make_loops: Callable[[], list[Loop]]) -> None:
+    """Runs the loops, and makes them anew when a reload changes the `chosen` options."""
     while True:
         options = chosen()
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(_restart_on_error(loop)) for loop in start(options)]
+            tasks = [group.create_task(_restart_on_error(loop)) for loop in make_loops()]
             while chosen() == options:
                 await agent.ledger.next_change().wait()
             for task in tasks:

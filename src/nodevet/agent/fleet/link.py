@@ -61,28 +61,25 @@ class HubLink:
         for where in itertools.cycle(hubs):
             # In a task of its own: a cancellation that comes just as the stream breaks would be raised as `HubLost`.
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._try_hub(where))
+                group.create_task(self._connect(where))
             self._failures += 1
             if self._failures == len(hubs) + 1:  # a hub's restart is not worth a line in every node's history
                 await self._ledger.record_event("hub-trouble", f"{self._trouble}; trying again")
             await asyncio.sleep(retry_delay(self._failures - 1, self._options.heartbeat, self._silent_after))
 
-    async def _try_hub(self, where: Endpoint) -> None:
-        try:
-            await self._connect(where)
-        except (HubLost, BadInput, StoreError) as error:
-            self._trouble = one_line(str(error))
-
     async def _connect(self, where: Endpoint) -> None:
-        # Read afresh, so that renewed credentials need no reload.
-        tls, headers = await in_thread(self._credentials) if where.host else (None, {})
+        """Talks to one hub until that fails, and notes why."""
         orders: asyncio.Queue[pb.Order] = asyncio.Queue()
         try:
+            # Read afresh, so that renewed credentials need no reload.
+            tls, headers = await in_thread(self._credentials) if where.host else (None, {})
             async with open_stream(where, tls, headers, self._silent_after / 2) as stream, asyncio.TaskGroup() as group:
                 group.create_task(stream.receive(orders.put_nowait))
                 cursor = await self._send_hello(stream)
                 group.create_task(self._execute_orders(stream, orders))
                 await self._send_updates(stream, cursor)
+        except (HubLost, BadInput, StoreError) as error:
+            self._trouble = one_line(str(error))
         finally:
             self._stream = None
 

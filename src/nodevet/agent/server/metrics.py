@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
@@ -64,13 +64,11 @@ class MetricsProtocol(asyncio.Protocol):
         if len(self._request) > MAX_REQUEST:
             self._reply("431 Request Header Fields Too Large", b"")
         elif b"\n\n" in self._request.replace(b"\r", b""):
-            if self._request.replace(b"?", b" ").split()[:2] != [b"GET", b"/metrics"]:
+            if self._request.replace(b"?", b" ").split()[:2] == [b"GET", b"/metrics"]:
+                collectors = AgentCollector(self._agent.ledger.verdict), PROCESS_COLLECTOR
+                self._reply("200 OK", b"".join(map(generate_latest, collectors)))
+            else:
                 self._reply("404 Not Found", b"try GET /metrics\n")
-                return
-            registry = CollectorRegistry()
-            registry.register(AgentCollector(self._agent.ledger.verdict))
-            ProcessCollector(registry=registry)
-            self._reply("200 OK", generate_latest(registry))
 
     def _reply(self, status: str, body: bytes) -> None:
         head = f"HTTP/1.1 {status}\r\nContent-Type: {CONTENT_TYPE_PLAIN_0_0_4}\r\nContent-Length: {len(body)}\r\n"
