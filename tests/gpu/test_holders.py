@@ -9,8 +9,8 @@ from gpu.kubelet import GPU, Kubelet
 
 from nodevet.agent.handle import GpuInventory, MigStrategy
 from nodevet.schedulers.kubernetes.errors import KubernetesError
+from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.plugin.holders import gpus_by_pod
-from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
 
 
 def test_every_kind_of_id_leads_to_its_gpu(rig, nvml):
@@ -28,7 +28,7 @@ def test_every_kind_of_id_leads_to_its_gpu(rig, nvml):
         "old-mig": (GPU, [f"MIG-{ids[6]}/7/0"], [6]),
     }
     with tempfile.TemporaryDirectory(prefix="nv", dir="/tmp") as folder:
-        options = PluginOptions(kubelet_dir=Path(folder))
+        options = KubernetesOptions(kubelet_dir=Path(folder))
         with Kubelet(Path(folder)) as kubelet:
             for pod, (resource, given, _) in cases.items():
                 kubelet.gives(pod, resource, *given)

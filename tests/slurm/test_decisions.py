@@ -2,7 +2,7 @@ import pytest
 
 from nodevet.model import Granted, Refused
 from nodevet.schedulers.slurm import drains, features, state
-from nodevet.schedulers.slurm.diagnosis import examine_config
+from nodevet.schedulers.slurm.integration import examine_config
 from nodevet.schedulers.slurm.state import SlurmError, SlurmJob
 
 OURS = "nodevet: gpu: it is gone"

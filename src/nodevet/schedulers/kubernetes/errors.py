@@ -1,6 +1,10 @@
-"""The error of a call to the API server or the kubelet."""
+"""The error of a call to the API server or the kubelet, and the back-off after one."""
 
+from nodevet.agent.handle import AgentHandle
 from nodevet.model import one_line
+from nodevet.runtime.backoff import backoff
+
+LONGEST_PAUSE = 30.0  # seconds
 
 
 class KubernetesError(Exception):
@@ -10,3 +14,24 @@ class KubernetesError(Exception):
         super().__init__(one_line(message))
         self.status = status
         self.retry_after = retry_after
+
+
+class Retries:
+    """Back-off for one kind of request. The history gets only the first failure and the recovery."""
+
+    def __init__(self, handle: AgentHandle, action: str) -> None:
+        self._handle = handle
+        self._action = action
+        self._failures = 0  # in a row
+
+    async def failed(self, error: KubernetesError) -> float:
+        """Counts a failure, and returns the seconds to wait."""
+        self._failures += 1
+        if self._failures == 1:
+            await self._handle.record_event("kubernetes-trouble", f"cannot {self._action}: {error}; trying again")
+        return error.retry_after + backoff(self._failures - 1, 1, LONGEST_PAUSE, jitter=0.5)
+
+    async def succeeded(self) -> None:
+        if self._failures:
+            self._failures = 0
+            await self._handle.record_event("kubernetes-reached", f"can {self._action} again")

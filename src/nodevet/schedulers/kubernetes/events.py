@@ -12,10 +12,9 @@ from nodevet.api.privacy import public_event
 from nodevet.model import Event, EventType, format_utc
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, ApiServer
-from nodevet.schedulers.kubernetes.errors import KubernetesError
+from nodevet.schedulers.kubernetes.errors import KubernetesError, Retries
 from nodevet.schedulers.kubernetes.objects import KubeNode
 from nodevet.schedulers.kubernetes.patches import as_reason
-from nodevet.schedulers.kubernetes.retries import Retries
 
 BURST, THEN_EVERY = 25, 10.0  # Events, and seconds
 MAX_AGE = timedelta(hours=1)  # Kubernetes would have dropped it by then

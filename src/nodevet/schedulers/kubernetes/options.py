@@ -1,17 +1,35 @@
 """The `[kubernetes]` table."""
 
 import re
+from enum import StrEnum
 from pathlib import Path
 
-from nodevet.config import Duration, OptionError
-from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
+from msgspec import Struct
 
+from nodevet.config import Duration, OptionError
+
+MAX_REPLICAS = 128
+_QUALIFIED = re.compile(r"[a-z0-9]([a-z0-9.-]{0,240}[a-z0-9])?/[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _DOMAIN = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*"
 _TAINT = re.compile(rf"((?=[^/]{{1,253}}/){_DOMAIN}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{{0,61}}[A-Za-z0-9])?")
 _KUBERNETES_OWN = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node-role.kubernetes.io/")
 
 
-class KubernetesOptions(PluginOptions, frozen=True, kw_only=True):
+class AllocateBy(StrEnum):
+    """How a container is given its GPUs."""
+
+    ENV = "env"
+    DEVICE_NODES = "device_nodes"
+    CDI = "cdi"
+
+
+class KubernetesOptions(Struct, frozen=True, kw_only=True):
+    device_plugin: bool = False
+    resource: str = "nvidia.com/gpu"
+    kubelet_dir: Path = Path("/var/lib/kubelet")
+    allocate_by: tuple[AllocateBy, ...] = (AllocateBy.ENV,)
+    cdi_kind: str = "nvidia.com/gpu"
+    replicas: int = 1
     kubeconfig: Path | None = None
     timeout: Duration = Duration(10)
     taint: str = "nodevet.io/unhealthy"
@@ -22,7 +40,15 @@ class KubernetesOptions(PluginOptions, frozen=True, kw_only=True):
     evict: bool = False
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        for key in ("resource", "cdi_kind"):
+            if not _QUALIFIED.fullmatch(value := getattr(self, key)):
+                raise OptionError(key, f"{value!r} is not a domain and a name, such as nvidia.com/gpu")
+        if "kubernetes.io/" in self.resource:
+            raise OptionError("resource", "the domain kubernetes.io is reserved")
+        if not self.allocate_by:
+            raise OptionError("allocate_by", f"must name at least one of {', '.join(AllocateBy)}")
+        if not 1 <= self.replicas <= MAX_REPLICAS:
+            raise OptionError("replicas", f"must be from 1 to {MAX_REPLICAS}")
         if self.timeout < 0.1:
             raise OptionError("timeout", "must be at least 0.1s")
         named = [("taint", self.taint), ("pending_taint", self.pending_taint)]

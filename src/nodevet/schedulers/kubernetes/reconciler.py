@@ -14,7 +14,7 @@ from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.kubernetes import patches
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, ApiServer
-from nodevet.schedulers.kubernetes.errors import KubernetesError
+from nodevet.schedulers.kubernetes.errors import KubernetesError, Retries
 from nodevet.schedulers.kubernetes.events import EventRecorder
 from nodevet.schedulers.kubernetes.eviction import PodEvictor
 from nodevet.schedulers.kubernetes.gpu_operator import GpuOperator
@@ -22,7 +22,6 @@ from nodevet.schedulers.kubernetes.objects import KubeNode
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.plugin.holders import gpus_by_pod
 from nodevet.schedulers.kubernetes.plugin.offers import offers_by_resource
-from nodevet.schedulers.kubernetes.retries import Retries
 
 GPU_OPERATOR = "gpu-operator"
 EVERY = 5.0  # seconds between comparisons, which cost no request: a label can change while the verdict doesn't

@@ -7,15 +7,17 @@ from pathlib import Path
 from nodevet.api.kubelet import plugin_pb2 as pb
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, file_probes
+from nodevet.schedulers.kubernetes.options import AllocateBy, KubernetesOptions
 from nodevet.schedulers.kubernetes.plugin.offers import DeviceOffer
-from nodevet.schedulers.kubernetes.plugin.options import AllocateBy, PluginOptions
 
 TIMEOUT = 5.0
 _COMMON_NODES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 
 
-async def allocate(host: Host, options: PluginOptions, offers: Sequence[DeviceOffer]) -> pb.ContainerAllocateResponse:
+async def allocate(
+    host: Host, options: KubernetesOptions, offers: Sequence[DeviceOffer]
+) -> pb.ContainerAllocateResponse:
     uuids = list(dict.fromkeys(offer.uuid for offer in offers))
     # CUDA images set this to `all`, which NVIDIA's runtime would honour.
     visible = ",".join(uuids) if uuids and AllocateBy.ENV in options.allocate_by else "void"

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from nodevet.agent.handle import AgentHandle, InventoryGpu
 from nodevet.model import PCI_ADDRESS, Subject
+from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.plugin import kubelet
 from nodevet.schedulers.kubernetes.plugin.offers import mig_resource
-from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
 
 AMD_RESOURCES = ("amd.com/gpu", *(f"amd.com/{mode}px_" for mode in "sdtqc"))  # whole, or by partition mode
 
 
-async def gpus_by_pod(handle: AgentHandle, options: PluginOptions) -> dict[tuple[str, str], set[str]]:
+async def gpus_by_pod(handle: AgentHandle, options: KubernetesOptions) -> dict[tuple[str, str], set[str]]:
     """The subjects of each pod's GPUs, by its namespace and name. An id that fits no GPU is given as it is."""
     pods, inventory = await kubelet.list_pods(options.kubelet_dir), handle.gpus()
     gpus = inventory.gpus if inventory else []

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from nodevet import policy
 from nodevet.agent.handle import AgentHandle, InventoryGpu, MigDevice, MigStrategy
-from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
+from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
 
 class DeviceOffer(Struct, frozen=True):
@@ -25,11 +25,11 @@ class DeviceOffer(Struct, frozen=True):
 Offers = dict[str, DeviceOffer]  # by the device's id
 
 
-def mig_resource(options: PluginOptions, profile: str) -> str:
+def mig_resource(options: KubernetesOptions, profile: str) -> str:
     return f"{options.resource.partition('/')[0]}/mig-{profile}"
 
 
-def offers_by_resource(handle: AgentHandle, options: PluginOptions, driver_missing: bool) -> dict[str, Offers]:
+def offers_by_resource(handle: AgentHandle, options: KubernetesOptions, driver_missing: bool) -> dict[str, Offers]:
     found: dict[str, Offers] = {options.resource: {}}
     if not (inventory := handle.gpus()):
         return found
@@ -43,7 +43,7 @@ def offers_by_resource(handle: AgentHandle, options: PluginOptions, driver_missi
 
 
 def _devices(
-    gpus: Sequence[InventoryGpu], strategy: MigStrategy, options: PluginOptions
+    gpus: Sequence[InventoryGpu], strategy: MigStrategy, options: KubernetesOptions
 ) -> Iterator[tuple[str, InventoryGpu, MigDevice | None]]:
     profiles = Counter(part.profile for gpu in gpus for part in gpu.layout.parts)
     commonest = max(profiles, key=profiles.__getitem__, default="")

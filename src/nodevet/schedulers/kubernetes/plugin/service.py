@@ -7,10 +7,10 @@ from nodevet.api.kubelet import plugin_pb2 as pb
 from nodevet.api.serving.grpc import Service
 from nodevet.errors import BadInput
 from nodevet.host import Host
+from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.plugin.allocation import allocate
 from nodevet.schedulers.kubernetes.plugin.kubelet import PLUGIN_OPTIONS
 from nodevet.schedulers.kubernetes.plugin.offers import Offers
-from nodevet.schedulers.kubernetes.plugin.options import PluginOptions
 from nodevet.schedulers.kubernetes.plugin.preference import prefer
 
 MAX_CONTAINERS = 64  # in one call; the kubelet names one
@@ -19,7 +19,7 @@ MAX_CONTAINERS = 64  # in one call; the kubelet names one
 class PluginService(Service):
     descriptor = pb.DESCRIPTOR.services_by_name["DevicePlugin"]
 
-    def __init__(self, host: Host, options: PluginOptions, resource: str) -> None:
+    def __init__(self, host: Host, options: KubernetesOptions, resource: str) -> None:
         self.resource = resource
         self.offers: Offers = {}
         self.watched = asyncio.Event()  # a ListAndWatch stream is open
