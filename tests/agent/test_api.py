@@ -28,7 +28,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be other 
 def as_user(agent, *args, groups=()):
     """The command line as another user. It is loaded first, since that user may not be able to read it."""
     program = f"""
-import os, importlib, _strptime, nodevet.cli.app as app, nodevet.cli.fast_gate, nodevet.api.client, nodevet.cli
+import os, difflib, importlib, _strptime, nodevet.cli.app as app, nodevet.cli.fast_gate, nodevet.api.client, nodevet.cli
 [importlib.import_module("nodevet.cli." + name) for name in app.COMMANDS]
 os.setgroups({list(groups)}); os.setgid(54321); os.setuid(54321)
 nodevet.cli.main()"""

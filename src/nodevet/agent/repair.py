@@ -13,7 +13,7 @@ from nodevet.checks.attempt import attempt as try_check
 from nodevet.checks.script import CommandLine, Script
 from nodevet.config import Duration
 from nodevet.errors import StoreError
-from nodevet.model import Decision, Granted, Mode, Outcome, Refused, Remedy
+from nodevet.model import PCI_ADDRESS, Decision, Granted, Mode, Outcome, Refused, Remedy
 from nodevet.policy import repairs
 from nodevet.policy.record import RepairAttempt
 from nodevet.runtime.waiting import set_or_after
@@ -138,7 +138,8 @@ class Repairer:
     async def _run_command(self, command: CommandLine | None, attempt: RepairAttempt, options: RepairOptions) -> None:
         """Runs a command under the rules for a site's script. Raises `RepairError` unless it succeeds."""
         assert command
-        address = f"{attempt.subject.removeprefix('gpu:')}.0"
+        slot = attempt.subject.partition(":")[2]
+        address = f"{slot}.0" if PCI_ADDRESS.fullmatch(slot) else slot
         words = CommandLine(word.replace("{gpu}", address) for word in command)
         env = {
             "NODEVET_REMEDY": attempt.remedy.value,
