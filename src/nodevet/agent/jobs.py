@@ -27,7 +27,7 @@ class Jobs:
         self._ledger = ledger
         self._limits: dict[tuple[str, bool], TokenBucket] = {}
         self._searches: Counter[str] = Counter()
-        self._told: deque[tuple[str, str]] = deque(maxlen=256)  # users and jobs, by their own guards
+        self._recorded: deque[tuple[str, str]] = deque(maxlen=256)  # users and jobs, by their own guards
 
     async def blame(
         self, caller: Caller, since: datetime, until: datetime | None, gpus: Collection[str] | None
@@ -35,11 +35,11 @@ class Jobs:
         ledger = self._ledger
         record = advance(ledger.record, ledger.plan, ledger.now()).record  # the clock may have been set meanwhile
         answer = blame(record, ledger.plan, ledger.verdict, since, until, gpus)
-        if answer.culprit is Culprit.JOB and (error := await self._job_error(caller, since, until)):
+        if answer.culprit is Culprit.JOB and (error := await self._find_job_error(caller, since, until)):
             return replace(answer, reason=f"{answer.reason}; a job's error was seen: {error}")
         return answer
 
-    async def _job_error(self, caller: Caller, since: datetime, until: datetime | None) -> str | None:
+    async def _find_job_error(self, caller: Caller, since: datetime, until: datetime | None) -> str | None:
         """Searches the history for the first job's error in that time. A user may have only a few searches at once."""
         if self._searches[caller.id] >= MAX_SEARCHES and not caller.operator:
             return None
@@ -57,20 +57,20 @@ class Jobs:
     async def record(
         self, caller: Caller, job: str, status: int, culprit: Culprit | None = None, uid: int | None = None
     ) -> None:
-        """Only ever an event, whoever says it. It is rationed, so that no user can push faults out of the history."""
+        """Records a job's outcome as an event. It is rationed, so that no user can push faults out of the history."""
         now, job = self._ledger.now(), one_line(job, 64)
         # Only an operator, such as Slurm's epilog, may speak of another user's job.
         second_hand = caller.operator and uid is not None
         user = f"uid {uid}" if second_hand else caller.user
-        if second_hand and (user, job) in self._told:  # its own guard has said more
-            self._told.remove((user, job))
+        if second_hand and (user, job) in self._recorded:  # its own guard has said more
+            self._recorded.remove((user, job))
             return
         self._limits = {key: limit for key, limit in self._limits.items() if not limit.is_full(now.clock)}
         limit = self._limits.setdefault((caller.id, bool(status)), TokenBucket(BURST, ONE_EVERY))
         if not caller.operator and not limit.try_take(now.clock):
             return
-        if job and not second_hand and (user, job) not in self._told:
-            self._told.append((user, job))
+        if job and not second_hand and (user, job) not in self._recorded:
+            self._recorded.append((user, job))
         how = f"failed with status {status}" if status else "succeeded"
         message = f"{f'job {job}' if job else 'a job'} {how}" + (f"; at fault: {culprit}" if culprit else "")
         event = Event(
