@@ -1,6 +1,7 @@
 """The command line. This file runs once for every job, so it imports only what the command needs."""
 
 import gc
+import posix
 import sys
 
 # The commands that start once for every job, and where their `fast(args)` is. It returns None to leave it to click.
@@ -24,10 +25,17 @@ def main() -> None:
         except KeyboardInterrupt:
             status = 130
         if status is not None:
-            sys.exit(status)
+            _exit(status)
     from nodevet.cli.app import run
 
     run()
+
+
+def _exit(status: int) -> None:
+    """Exits without Python's teardown, which is a twentieth of a gate's time, unless something wants to run at exit."""
+    if "atexit" in sys.modules or sys.argv[1] == "nhc":
+        sys.exit(status)
+    posix._exit(status)  # a gate writes only whole lines to standard error, so nothing is left in a buffer
 
 
 def _load(module: str) -> None:
