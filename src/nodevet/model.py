@@ -173,6 +173,7 @@ class Device(Struct, frozen=True):
     serial: str = ""
     slot: str = ""  # as the chassis or the board labels it
     vbios: str = ""
+    aliases: tuple[str, ...] = ()  # other names that a job may have for it: its device node, its MIG devices
 
 
 class Occurrence(Struct, frozen=True):
@@ -261,6 +262,7 @@ class Gpu(Struct, frozen=True):
     serial: str = ""
     slot: str = ""
     vbios: str = ""
+    aliases: tuple[str, ...] = ()
 
 
 class Maintenance(Struct, frozen=True):

@@ -290,3 +290,7 @@ def test_a_mig_device_is_refused_only_for_its_own_gpu(agent, nvml, machine):
     agent.start().client.report("it is broken", subject=THIRD)
     names = "MIG-4", "nvidia.com/gpu=MIG-4", "MIG-3", "MIG-unknown"
     assert [agent.cli("gate", "--gpus", name).returncode for name in names] == [0, 0, 1, 1]
+    assert [agent.cli("gate", "--json", "--gpus", name).returncode for name in names] == [0, 0, 1, 1]
+    agent.stop()
+    names = "MIG-4", "nvidia4", "MIG-3", "nvidia3"
+    assert [agent.cli("run", "--gpus", name, "true").returncode for name in names] == [0, 0, 75, 75]

@@ -11,6 +11,10 @@ from agents import NODEVET, Switch
 from nvrx_caller import ask_nvrx, gpu_findings
 from slurm.standin import Slurm
 
+from nodevet.jobs.fallback import Fallback
+from nodevet.jobs.gate import Gate
+from nodevet.jobs.job import Job
+
 GO, STOP, NO_ANSWER = "go", "stop", "no answer"
 # Whether the job may start, by what is wrong.
 TABLE = {
@@ -140,3 +144,27 @@ def test_a_fault_that_was_cleared_holds_nobody_back(agent):
     agent.client.clear(all=True)
     agent.stop(signal.SIGKILL)
     assert agent.cli("run", "--", "true").returncode == 0
+
+
+def test_only_the_agent_clears_a_stored_fault(agent):
+    probe = agent.switch()
+    probe.fail()
+    agent.start().stop()
+    probe.mend()
+    answers = ask_every_gate(agent)
+    assert answers == {gate: expected(gate, "down", "stored") for gate in answers}
+
+
+def test_checks_that_need_the_agents_rights_end_no_other_users_job(agent, monkeypatch):
+    probe = agent.switch()
+    agent.start().stop()
+    probe.fail("Permission denied")
+    monkeypatch.setattr("nodevet.api.last_verdict.LastVerdict.has_other_rights", True)
+    monkeypatch.setattr("nodevet.jobs.fallback.CONFIRM_AFTER", 0)
+    monkeypatch.setattr("nodevet.jobs.fallback.RESTART", 0)
+    gate = Gate([str(agent.socket)], fallback=Fallback(agent.config))
+    assert "Permission denied" in gate.find_obstacle(Job()).reason  # it was asked for, with --config
+    assert not gate.find_obstacle(Job(), confirmed=True)
+    monkeypatch.setattr("nodevet.api.last_verdict.DEFAULT_FILE", agent.config)
+    runs = probe.runs
+    assert not Gate([str(agent.socket)]).find_obstacle(Job()) and probe.runs == runs

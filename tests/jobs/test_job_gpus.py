@@ -21,6 +21,7 @@ NAMES = {name: f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "NVIDIA", "
         ({"NVIDIA": "GPU-b,GPU-a", "CUDA": "0"}, ["GPU-b", "GPU-a"]),  # either may be its first
         ({"NVIDIA": "GPU-b,GPU-a", "CUDA": "GPU-a"}, ["GPU-a"]),
         ({"NVIDIA": "10,2", "CUDA": "0"}, ["2"]),
+        ({"CUDA": "0", "HIP": "2"}, ["0", "2"]),
         ({"ROCR": "3,1"}, ["3", "1"]),
         ({"ROCR": "3,1", "HIP": "0"}, ["3"]),
         ({"ROCR": "2,3", "CUDA": "2,3"}, ["2", "3"]),  # as Slurm sets them

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from agents import NODEVET, Switch, nodevet, toml, until
+from nvrx_caller import gpu_findings
 
 
 @pytest.fixture
@@ -66,6 +67,12 @@ def test_anything_but_0_fails(agent, mine, body):
     assert (done.returncode, done.stdout) == (75, "")
 
 
+@pytest.mark.parametrize(("end", "status"), [("exit 1", 0), ("exit 127", 75), ("kill -ABRT $$", 75)])
+def test_another_gpus_failure_explains_a_status_but_no_crash(agent, mine, end, status):
+    mine.does(f"echo '{json.dumps(gpu_findings('pass', 'fail'))}'; {end}")
+    assert agent.cli("run", "--gpus=0", "--health-check", mine.script, "true").returncode == status
+
+
 @pytest.mark.parametrize("text", ["#!/no/such/shell\n", "#!/bin/sh\r\nexit 0\r\n"])
 def test_a_script_that_cannot_be_started_is_a_usage_error(agent, mine, text):
     mine.script.write_bytes(text.encode())
@@ -114,6 +121,20 @@ class TestKillOnFault:
         with self.start(agent, *options) as guard:
             mine.fail()
             assert guard.wait(30) == 75
+
+    @pytest.mark.parametrize("own", [True, False], ids=["the user's", "a dead agent's"])
+    def test_a_check_gets_all_its_tries(self, agent, mine, own):
+        configure(mine, fail_after=10)
+        if not own:
+            mine = agent.switch(fail_after=10)
+            mine.config = agent.config
+            agent.start().stop()
+        with self.start(agent, "--config", mine.config) as guard:
+            mine.does(f"! (mkdir {agent.folder}/1 || mkdir {agent.folder}/2 || mkdir {agent.folder}/3)")
+            runs = mine.runs
+            until(lambda: mine.runs > runs + 6 or guard.poll(), "more polls")
+            guard.communicate(b"\n")
+        assert guard.returncode == 9
 
     @pytest.mark.parametrize("options", [{"fail_for": "1h"}, {"shared": True}])
     def test_nor_does_what_would_not_disrupt_under_an_agent(self, agent, mine, options):

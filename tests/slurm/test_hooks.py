@@ -131,6 +131,16 @@ def test_a_check_that_has_not_answered_is_no_pass(agent, slurm, probe, up):
     assert any("no result" in str(call) for call in slurm.calls("scontrol"))
 
 
+def test_nor_is_one_that_hangs_behind_its_own_earlier_run(agent, slurm, probe):
+    agent.start()
+    runs = probe.runs
+    probe.does("sleep 2")
+    with subprocess.Popen([*NODEVET, "gate", "--fresh", "--endpoint", agent.socket]):
+        until(lambda: probe.runs > runs)
+        probe.does("sleep 50")
+        assert hook(agent, "prolog", "--timeout=15").returncode == 1
+
+
 @pytest.mark.parametrize("options", [{"severity": "warning"}, {"mode": "observe"}])
 def test_unless_it_could_not_stop_work_anyway(agent, slurm, options):
     probe = agent.switch(timeout="60s", **options)

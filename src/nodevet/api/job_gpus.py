@@ -20,8 +20,9 @@ class JobGpus:
         for name in ("NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
             if not visible and (value := get(name, "").strip()).lower() not in ("", "all", "void"):
                 visible, in_order = parse_list(value), name == "ROCR_VISIBLE_DEVICES"
-        chosen = parse_list(get("CUDA_VISIBLE_DEVICES", get("HIP_VISIBLE_DEVICES")))
-        if chosen is not None:
+        # HIP heeds either, so with both we can't tell which counts.
+        if lists := [get(name, "") for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES") if name in environment]:
+            chosen = list(dict.fromkeys(parse_list(",".join(lists)) or ()))
             visible = _narrow(visible, chosen, in_order) if visible else chosen
         return cls(visible, parse_list(get("SLURM_STEP_GPUS") or get("SLURM_JOB_GPUS") or None))
 

@@ -23,10 +23,15 @@ class LastVerdict(msgspec.Struct, frozen=True):
     """What anybody may ask the agent, and digests of the paths by which a gate can tell whose verdict it is."""
 
     verdict: Verdict
-    written: datetime
+    uid: int
     confined: bool
     config: tuple[str, ...]
     state_dir: tuple[str, ...]
+
+    @property
+    def has_other_rights(self) -> bool:
+        """Whether the agent's checks may fail for us only because we are another user."""
+        return os.geteuid() not in (0, self.uid)
 
     def has_config(self, config: Path | None) -> bool:
         return not set(self.config).isdisjoint(_digests(config or DEFAULT_FILE))
@@ -63,7 +68,7 @@ class LastVerdictWriter:
         written = True
         for path in self._paths:
             try:
-                write_atomically(path, msgspec.json.encode(LastVerdict(public, datetime.now(UTC), *self._whose)), 0o644)
+                write_atomically(path, msgspec.json.encode(LastVerdict(public, os.geteuid(), *self._whose)), 0o644)
             except (OSError, ValueError):
                 written = False
                 with contextlib.suppress(OSError):

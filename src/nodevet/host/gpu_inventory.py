@@ -25,6 +25,10 @@ class GpuLayout(Struct, frozen=True, omit_defaults=True):
     mig: bool = False
     parts: tuple[MigDevice, ...] = ()
 
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return *([] if self.minor is None else [f"nvidia{self.minor}"]), *(part.uuid for part in self.parts)
+
 
 class InventoryGpu(Struct, frozen=True):
     """The GPU that last answered in a slot."""

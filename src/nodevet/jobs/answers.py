@@ -3,6 +3,7 @@
 AT_FAULT = "the node is at fault: "
 CANNOT_TELL = "cannot tell whether the node is at fault: "
 FRESH = 120  # seconds for a fresh run of the checks
+RESTART = 10  # seconds for an agent that has died to come back; its unit restarts it after two
 CONFIRM_AFTER = 1.0  # seconds from a check's first failure to the run that confirms it, as in the agent
 
 

@@ -1,11 +1,6 @@
 """The one fallback: what judges the node in place of an agent that is away, or beside one that answers.
 
-| Source                          | Counts                                                                   |
-|---------------------------------|--------------------------------------------------------------------------|
-| Each `--health-check`           | Always                                                                   |
-| The checks of `--config`        | Unless the agent that answers runs that very file                        |
-| The default configuration's     | If no agent answers, and it is that agent's or there is nothing else     |
-| An agent's stored faults        | While it is away: from its store, or else from the file of its verdict   |
+docs/jobs.md has the table of which source counts when.
 """
 
 import asyncio
@@ -30,11 +25,11 @@ from nodevet.checks import Check
 from nodevet.errors import BadInput, NoAnswer
 from nodevet.host import allocation
 from nodevet.host.subject_locks import SubjectLocks
-from nodevet.jobs.answers import CONFIRM_AFTER, FRESH
+from nodevet.jobs.answers import CONFIRM_AFTER, FRESH, RESTART
 from nodevet.jobs.assessment import Assessment, SourcedVerdict
 from nodevet.jobs.health_check import NOT_STARTED
 from nodevet.jobs.job import Job
-from nodevet.model import Fault, Verdict
+from nodevet.model import Fault
 
 
 class Fallback:
@@ -123,14 +118,14 @@ class Fallback:
         if agent and (not config or agent in owners):
             return Assessment()
         away = {socket: last for socket, last in left.items() if socket in owners or not agent}
-        if left and not (config or owners):  # the agent has other checks than the default ones
-            return last_verdicts(away)
+        if left and not config and all(left[socket].has_other_rights for socket in owners):
+            return last_verdicts(away)  # the default checks are not that agent's, or we lack its rights
         try:
             loaded = settings.load(config, schedulers=None)  # anew, or a check of a log would not see a line again
         except BadInput as error:
             return replace(last_verdicts(away), trouble=str(error))
         if agent and agent not in left and agent == loaded.agent.endpoint.path:
-            return Assessment()  # an agent of 0.1.0 doesn't say what it runs
+            return Assessment(trouble=f"the agent doesn't say which checks it runs, so {config} is taken for its own")
         if not (config or owners) and self.scripts and not os.access(loaded.agent.state_dir / store.FILE, os.R_OK):
             return Assessment()
         beside_agent = bool(agent or left) and not owners
@@ -163,15 +158,17 @@ async def check_in_place_of_agent(
             stored = await once.read_stored(loaded.agent, within / 2)
         except NoAnswer as error:
             trouble = str(error)
-    fail_for = {name: float(check.fail_for) for name, check in loaded.checks.items()}
+    own = next((last for last in away.values() if last.has_config(config)), None)
+    if own and not stored.record.boot_id:
+        # Only the store knows what is silenced, and which lines of a log have been dealt with.
+        silenced = {silence.check for silence in own.standing().silences}
+        checks = {name: each for name, each in loaded.checks.items() if name not in silenced}
+        loaded = structs.replace(loaded, checks={name: c for name, c in checks.items() if "logs" not in c.groups})
+    # No job is ended for what an agent that is only restarting, or one with more rights, may not find.
+    least = 0 if not own else math.inf if own.has_other_rights else RESTART
+    fail_for = {name: max(least, check.fail_for) for name, check in loaded.checks.items()}
     verdict, overdue = await once.check_on_top_of(stored, loaded, deadline - time.monotonic(), locks)
-    others = dict(away)
-    for socket, last in away.items():
-        if last.has_config(config) and socket in in_store and stored.record.boot_id:
-            del others[socket]
-        elif last.has_config(config):
-            verdict = _without_settled_faults(verdict, last, loaded.checks)
-    sources = (*last_verdicts(others).sources, SourcedVerdict(verdict, allocation.confined()))
+    sources = (*last_verdicts(away).sources, SourcedVerdict(verdict, allocation.confined()))
     late = f"{overdue[0]}: no result within {within:.0f}s" if overdue else None
     return Assessment(sources, overdue=late, trouble=trouble, fail_for=fail_for)
 
@@ -181,14 +178,6 @@ def last_verdicts(away: Mapping[str, LastVerdict]) -> Assessment:
     return Assessment(
         tuple(SourcedVerdict(last.standing(), last.confined, path + last_verdict.SUFFIX) for path, last in away.items())
     )
-
-
-def _without_settled_faults(verdict: Verdict, last: LastVerdict, checks: Mapping[str, Check]) -> Verdict:
-    """For a run without the store: leaves out what is silenced, and the log lines that the agent has judged."""
-    silenced = {silence.check for silence in last.standing().silences}
-    logs = {name for name, check in checks.items() if "logs" in check.groups}
-    faults = (f for f in verdict.faults if not (f.check in silenced or (f.check in logs and f.since <= last.written)))
-    return structs.replace(verdict, faults=tuple(faults))
 
 
 def _find_unstarted(assessment: Assessment) -> Fault | None:

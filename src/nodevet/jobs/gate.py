@@ -5,7 +5,7 @@ import sys
 import time
 
 from nodevet.api.gate import NO_ANSWER, NODE_AT_FAULT, QUICK_TIMEOUT, REFUSED, SYSTEM_SOCKET, Reply, ask_first
-from nodevet.jobs.answers import AT_FAULT, CANNOT_TELL, FRESH, Attribution, Obstacle
+from nodevet.jobs.answers import AT_FAULT, CANNOT_TELL, FRESH, RESTART, Attribution, Obstacle
 from nodevet.jobs.job import Job
 
 TYPE_CHECKING = False
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from nodevet.jobs.assessment import Assessment
     from nodevet.jobs.fallback import Fallback
 
-RESTART = 10  # seconds for an agent that has died to come back; its unit restarts it after two
 RETRY = 0.2
 
 
@@ -80,6 +79,8 @@ class Gate:
         absent = (
             f"no agent listens at {self.sockets[0]}" if self._named and not (reply or self._has_own_checks) else None
         )
+        if assessment and any(source.file for source in assessment.sources):
+            absent = "the agent does not answer, so its last verdict stands"
         warnings = {each for each in (reply.sentence if reply and reply.status else absent, doubt) if each}
         for warning in sorted(warnings - self._warned):
             self._log(f"{warning}; going on all the same")

@@ -25,7 +25,8 @@ class HealthCheck(Script):
     def judge_ending(self, ending: Completed | DeadlineMissed) -> list[Finding]:
         findings = self.judge_result(ending)
         stops_work = any(each.outcome is Outcome.FAIL and each.remedy is not Remedy.RESTART_JOB for each in findings)
-        if isinstance(ending, Completed) and ending.status and not stops_work:  # it printed only a job's error
+        # A failure that it printed, such as of one GPU, explains an ordinary status, but not a crash.
+        if isinstance(ending, Completed) and ending.status and not (stops_work and 0 < ending.status < 126):
             findings.append(failed(Subject.NODE, "script-failed", findings[0].message))
         return findings
 

@@ -68,9 +68,9 @@ def _match_name(name: str, gpus: Sequence[Gpu]) -> set[str]:
         # Beside NVIDIA's GPUs, AMD's have no index here, so the number may as well be ROCm's for any of them.
         amd = {gpu.subject for gpu in gpus if re.fullmatch(r"GPU-[0-9a-f]{16}", gpu.uuid)}
         return subjects | amd if subjects - amd else subjects
-    if name.startswith("mig-gpu-"):  # MIG-GPU-uuid/1/0 names its GPU; the newer MIG-uuid does not
+    if name.startswith("mig-gpu-"):  # MIG-GPU-uuid/1/0 names its GPU; the newer MIG-uuid is an alias
         name = name.removeprefix("mig-").partition("/")[0]
-    exact = {gpu.subject for gpu in gpus if name and gpu.uuid.lower() == name}
+    exact = {gpu.subject for gpu in gpus if name and name in map(str.lower, (gpu.uuid, *gpu.aliases))}
     if exact or not re.match(r"gpu-.", name):
         return exact
     return {gpu.subject for gpu in gpus if gpu.uuid.lower().startswith(name)}

@@ -49,7 +49,9 @@ def _store_device(draft: RecordDraft, subject: str, device: Device) -> None:
     devices = draft.record.devices
     known = devices.get(subject)
     if known and device.uuid in (known.uuid, ""):  # what was read while it was healthy stays
-        device = replace(known, **{name: value for name, value in asdict(device).items() if value not in (None, "")})
+        device = replace(
+            known, **{name: value for name, value in asdict(device).items() if value not in (None, "", ())}
+        )
     if known or len(devices) < MAX_FAULTS:
         devices[subject] = device
 

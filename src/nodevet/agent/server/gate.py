@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 
 from nodevet import policy
 from nodevet.agent.core import Agent
-from nodevet.agent.gpu_names import gpu_names
 from nodevet.agent.overdue import overdue_checks
 from nodevet.api import privacy
 from nodevet.api.gate import NODE_AT_FAULT, REFUSED, parse_request
@@ -120,7 +119,7 @@ class GateProtocol(asyncio.Protocol):
         return 0, "noted"
 
     def _gpus(self, options: Options) -> list[str] | None:
-        return gpu_names(self._agent, JobGpus.from_options(options))
+        return JobGpus.from_options(options).as_seen(self._agent.ledger.plan.confined)
 
 
 def _epoch() -> float:

@@ -10,7 +10,6 @@ from functools import partial
 
 from nodevet import policy
 from nodevet.agent.core import Agent
-from nodevet.agent.gpu_names import gpu_names
 from nodevet.agent.overdue import overdue_checks
 from nodevet.agent.runner import known_groups
 from nodevet.api import nvhcd_pb2 as pb
@@ -66,7 +65,7 @@ class NvrxService(Service):
             devices = await probe(file_probes.list_folder, f"{process}/root/dev") if has_device_nodes(variables) else []
         except (Hung, OSError):
             return None
-        gpus = gpu_names(agent, JobGpus.from_environment(variables, devices))
+        gpus = JobGpus.from_environment(variables, devices).as_seen(agent.ledger.plan.confined)
         # Our device plugin sets this variable in each container that it gives a GPU.
         return [] if gpus is None and agent.withholds_gpus and "NVIDIA_VISIBLE_DEVICES" not in variables else gpus
 

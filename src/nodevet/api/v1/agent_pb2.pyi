@@ -89,7 +89,7 @@ class CheckResult(_message.Message):
     def __init__(self, name: _Optional[str] = ..., outcome: _Optional[str] = ..., duration_ms: _Optional[float] = ..., message: _Optional[str] = ..., deep: bool = ...) -> None: ...
 
 class Gpu(_message.Message):
-    __slots__ = ("subject", "state", "uuid", "index", "product", "serial", "slot", "vbios")
+    __slots__ = ("subject", "state", "uuid", "index", "product", "serial", "slot", "vbios", "aliases")
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     UUID_FIELD_NUMBER: _ClassVar[int]
@@ -98,6 +98,7 @@ class Gpu(_message.Message):
     SERIAL_FIELD_NUMBER: _ClassVar[int]
     SLOT_FIELD_NUMBER: _ClassVar[int]
     VBIOS_FIELD_NUMBER: _ClassVar[int]
+    ALIASES_FIELD_NUMBER: _ClassVar[int]
     subject: str
     state: str
     uuid: str
@@ -106,7 +107,8 @@ class Gpu(_message.Message):
     serial: str
     slot: str
     vbios: str
-    def __init__(self, subject: _Optional[str] = ..., state: _Optional[str] = ..., uuid: _Optional[str] = ..., index: _Optional[int] = ..., product: _Optional[str] = ..., serial: _Optional[str] = ..., slot: _Optional[str] = ..., vbios: _Optional[str] = ...) -> None: ...
+    aliases: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, subject: _Optional[str] = ..., state: _Optional[str] = ..., uuid: _Optional[str] = ..., index: _Optional[int] = ..., product: _Optional[str] = ..., serial: _Optional[str] = ..., slot: _Optional[str] = ..., vbios: _Optional[str] = ..., aliases: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ActiveMaintenance(_message.Message):
     __slots__ = ("until", "by", "reason")

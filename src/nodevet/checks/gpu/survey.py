@@ -78,6 +78,7 @@ class GpuSurvey:
                 device = Device(gpu.uuid, gpu.index, gpu.product, gpu.serial, gpu.slot, gpu.vbios)
                 known = self.known_gpus.record(subject, device)
                 known.layout = _update_layout(known.layout or GpuLayout(), gpu, numa.get(subject))
+                known.device = replace(known.device, aliases=known.layout.aliases)
                 most = max(peer.links or 0 for peer in self.nvidia.values() if peer.product == gpu.product)
                 signals = health.NvidiaHealth(self.options, subject, gpu, known, most, slow_since, now)
                 yield from _with_device(known.device, signals.findings())

@@ -61,7 +61,8 @@ class RaySupervisor(WorkerSupervisor):
             return None
         if not self.without_bad_gpus or not (verdict := await self.verdict()):
             return obstacle
-        ours = policy.subjects_of(verdict, self.job.gpus.visible)
+        confined = len(verdict.gpus) <= len(self.job.gpus.on_node or ())  # it lists no more than Slurm gave us
+        ours = policy.subjects_of(verdict, self.job.gpus.as_seen(confined))
         good = [gpu for gpu in verdict.gpus if gpu.uuid and gpu.index is not None and gpu.state is not State.UNHEALTHY]
         good.sort(key=lambda gpu: gpu.index or 0)
         left = tuple(gpu.uuid for gpu in good if ours is None or gpu.subject in ours)
