@@ -94,6 +94,18 @@ def test_the_prolog_saves_a_job_from_a_fault_that_no_round_has_seen(cluster):
     assert [(event.job, event.status) for event in until(lambda: second.events("job"))] == [(job, 0)]  # the Epilog's
 
 
+def test_and_from_a_check_that_hangs_just_before_it(cluster):
+    cluster.nodes[0].checks["probe"] |= {"every": "1h", "timeout": "10m"}
+    first, _ = cluster.start(2)
+    cluster.settle()
+    first.probe.does(f"until [ -e {first.folder}/go ]; do sleep 0.1; done")
+    job = cluster.submit("echo $SLURMD_NODENAME >>ran")
+    until(lambda: cluster.jobs()[job] == "COMPLETED", "the job to run elsewhere", 150)
+    assert cluster.lines("ran") == ["n2"]
+    (first.folder / "go").touch()
+    first.is_in_service()
+
+
 def test_slurms_prolog_error_is_taken_over_when_our_prolog_could_not_drain(cluster):
     cluster.nodes[0].tables["slurm"]["bin_dir"] = cluster.folder / "unmounted"
     cluster.nodes[0].probe.fail()

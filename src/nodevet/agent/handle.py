@@ -125,8 +125,12 @@ class AgentHandle:
         return self._ledger.next_change()
 
     def has_fresh_results(self) -> bool:
-        """Whether every quick check has run since the agent started. Until then the verdict is the stored one."""
-        return all(each.finished or each.paused or each.check.deep for each in self._agent.pool.runners.values())
+        """Whether every quick check has run since the agent started, and none has kept a Prolog waiting in vain.
+
+        Until then, the verdict is no reason to put the node back into service.
+        """
+        runners = self._agent.pool.runners.values()
+        return all((each.finished and not each.overdue) or each.paused or each.check.deep for each in runners)
 
     # Devices
 

@@ -35,6 +35,7 @@ class CheckRunner:
         self.check = check
         self.suspended = False
         self.finished = 0.0  # when its latest run ended, by the loop's clock
+        self.overdue = False  # an operator's gate has given up on the run that is under way
         self._host = host
         self._ledger = ledger
         self._queued: tuple[asyncio.Event, Host] | None = None
@@ -111,6 +112,7 @@ class CheckRunner:
                 await self._run(round.new_round() if waited else round)
                 self.finished = loop.time()
             finally:
+                self.overdue = False
                 done.set()
             waited = True
             if _listens(self.check) and (not self._listener or self._listener.done()):

@@ -83,6 +83,8 @@ class GateProtocol(asyncio.Protocol):
         await agent.run_checks(callers.CURRENT.get(), groups=groups, within=within)
         if within is not None:
             self._overdue = overdue_checks(agent.pool, agent.ledger, agent.pool.select(groups=groups), asked_at)
+        for name in self._overdue if callers.CURRENT.get().operator else ():
+            agent.pool.runners[name].overdue = True
         if "since" in options and abs(step := _epoch() - epoch) > CLOCK_STEP.total_seconds():
             options["since"] = f"{max(0, _number(options, 'since') + step):.3f}"
 
