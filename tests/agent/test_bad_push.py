@@ -1,7 +1,6 @@
 """A configuration with a mistake, and then a restart."""
 
 import os
-import shutil
 import socket
 import urllib.request
 
@@ -183,6 +182,6 @@ def test_the_prolog_and_the_guards_still_protect_the_node(agent, running):
 
 
 def test_the_copy_is_written_again_when_its_folder_is_deleted(site):
-    shutil.rmtree(site.start().state_dir)
+    site.start().state_dir.rename(site.state_dir.with_name("gone"))  # at once, as the agent may be writing there
     site.client.report("a fan rattles")
     until(lambda: last_good.find(site.config, site.state_dir), "the copy")

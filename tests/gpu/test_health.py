@@ -17,7 +17,8 @@ def test_eight_healthy_gpus_pass_and_say_who_they_are(rig, nvml):
     assert rig.poll() == rig.poll() == rig.poll() == rig.poll() == []
     assert rig.gpus() == [nvml.subject(index) for index in range(8)]
     gpu, device = nvml.gpus[3], next(finding.device for finding in rig.findings if finding.subject == THIRD)
-    assert device == Device(gpu["uuid"], 3, "NVIDIA H100 80GB HBM3", gpu["serial"], "module 4", "96.00.99.00.01")
+    details = "NVIDIA H100 80GB HBM3", gpu["serial"], "module 4", "96.00.99.00.01"
+    assert device == Device(gpu["uuid"], 3, *details, aliases=("nvidia3",))
     assert nvml.attachments == 1
 
 

@@ -24,9 +24,12 @@ class HealthCheck(Script):
 
     def judge_ending(self, ending: Completed | DeadlineMissed) -> list[Finding]:
         findings = self.judge_result(ending)
-        stops_work = any(each.outcome is Outcome.FAIL and each.remedy is not Remedy.RESTART_JOB for each in findings)
+        failing = {
+            each.subject for each in findings if each.outcome is Outcome.FAIL and each.remedy != Remedy.RESTART_JOB
+        }
+        status = ending.status if isinstance(ending, Completed) else 0
         # A failure that it printed, such as of one GPU, explains an ordinary status, but not a crash.
-        if isinstance(ending, Completed) and ending.status and not (stops_work and 0 < ending.status < 126):
+        if status and Subject.NODE not in failing and not (failing and 0 < status < 126):
             findings.append(failed(Subject.NODE, "script-failed", findings[0].message))
         return findings
 
