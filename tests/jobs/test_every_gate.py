@@ -141,9 +141,40 @@ def test_a_silence_or_maintenance_ends_while_the_agent_is_away(agent):
 
 def test_a_fault_that_was_cleared_holds_nobody_back(agent):
     agent.start().client.report("the fan rattles")
-    agent.client.clear(all=True)
+    agent.stop(signal.SIGKILL)
+    assert agent.cli("run", "--", "true").returncode == 75
+    agent.start().client.clear(all=True)
     agent.stop(signal.SIGKILL)
     assert agent.cli("run", "--", "true").returncode == 0
+
+
+def test_the_store_is_enough_where_a_reboot_has_taken_the_last_verdict(agent):
+    arrange(agent, "down", "stored")
+    (agent.folder / "agent.sock.verdict").unlink()
+    answers = ask_every_gate(agent)
+    assert answers == {gate: expected(gate, "down", "stored") for gate in answers}
+
+
+def test_without_the_store_no_log_is_judged_again(agent):
+    log = agent.switch(groups=["logs"])
+    agent.start().stop()
+    log.fail()
+    run = "run", "--config", agent.config, "--", "true"
+    assert agent.cli(*run).returncode == 75
+    (agent.state_dir / "state.db").unlink()
+    assert agent.cli(*run).returncode == 0
+
+
+def test_an_agent_gets_time_to_restart_before_its_checks_end_a_job(agent, monkeypatch):
+    probe = agent.switch()
+    agent.start().stop()
+    probe.fail()
+    monkeypatch.setattr("nodevet.jobs.fallback.CONFIRM_AFTER", 0)
+    gate = Gate([str(agent.socket)], fallback=Fallback(agent.config))
+    monkeypatch.setattr("nodevet.jobs.fallback.RESTART", 3600)
+    assert gate.find_obstacle(Job()) and not gate.find_obstacle(Job(), confirmed=True)
+    monkeypatch.setattr("nodevet.jobs.fallback.RESTART", 0)
+    assert gate.find_obstacle(Job(), confirmed=True)
 
 
 def test_only_the_agent_clears_a_stored_fault(agent):

@@ -15,6 +15,7 @@ import pytest
 from agents import NODEVET, Agent, Switch, nodevet, until
 from processes import gone
 
+from nodevet.jobs.fallback import Fallback
 from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
 
@@ -215,6 +216,16 @@ def test_a_stored_maintenance_hides_no_failing_check(agent):
         agent.stop(signal.SIGKILL)
         probe.fail()
         assert "at fault: probe" in guard.communicate("\n")[1] and guard.returncode == 75
+
+
+def test_but_a_silenced_one_is_still_not_blamed(agent, monkeypatch):
+    probe = agent.switch()
+    assert agent.start().cli("silence", "probe", "--for", "1h").returncode == 0
+    assert agent.cli("maintenance", "--for", "1h").returncode == 0
+    agent.stop(signal.SIGKILL)
+    probe.fail()
+    monkeypatch.setattr("nodevet.jobs.gate.RESTART", 0)
+    assert not Gate([str(agent.socket)], fallback=Fallback(agent.config)).blame(Job()).node_at_fault
 
 
 def test_the_users_script_runs_before_the_agent_is_waited_for(agent):

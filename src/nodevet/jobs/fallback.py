@@ -75,7 +75,9 @@ class Fallback:
                 if not self._latest and (fault := _find_unstarted(assessment)):
                     raise BadInput(f"--health-check: {fault.message}")
                 self._latest = self._track(assessment, began)
-                self._latest_beside, self._began, self._ended = agent, began, _clock()
+                self._latest_beside = agent
+                self._began = began
+                self._ended = _clock()
             return self._latest
 
     def find_fault_since(self, now: Assessment, job: Job) -> str | None:
@@ -136,7 +138,7 @@ class Fallback:
         run = partial(check_in_place_of_agent, loaded, config, within=FRESH, locks=self._locks)
         assessment = await run(away, with_store=not beside_agent)
         if after_failure and any(each.verdict.maintenance or each.verdict.waiting_for for each in assessment.sources):
-            hidden = await run({}, with_store=False)  # maintenance and a boot both hide a failing check
+            hidden = await run(away, with_store=False)  # maintenance and a boot both hide a failing check
             assessment = replace(assessment, sources=assessment.sources + hidden.sources)
         return assessment
 
@@ -162,8 +164,8 @@ async def check_in_place_of_agent(
     if own and not stored.record.boot_id:
         # Only the store knows what is silenced, and which lines of a log have been dealt with.
         silenced = {silence.check for silence in own.standing().silences}
-        checks = {name: each for name, each in loaded.checks.items() if name not in silenced}
-        loaded = structs.replace(loaded, checks={name: c for name, c in checks.items() if "logs" not in c.groups})
+        rest = {name: each for name, each in loaded.checks.items() if not (name in silenced or "logs" in each.groups)}
+        loaded = structs.replace(loaded, checks=rest)
     # No job is ended for what an agent that is only restarting, or one with more rights, may not find.
     least = 0 if not own else math.inf if own.has_other_rights else RESTART
     fail_for = {name: max(least, check.fail_for) for name, check in loaded.checks.items()}
