@@ -13,6 +13,7 @@ MAX_EVIDENCE = 4096
 OPERATOR = "operator"  # the `check` of a fault that an operator reported
 AGENT = "agent"  # the `check` of a warning about the agent itself
 MIRROR_UNREAD = "mirror-unread"  # the code of the fault that stands until a configured mirror has been read
+WITHDRAWN = "withdrawn"  # the code of the warning that stands from `nodevet withdraw` until the agent restarts
 DEEP = "deep"
 EVERY_QUICK = ("prolog", "epilog")
 GROUPS = ("host", "storage", "network", "gpu", "logs", *EVERY_QUICK, DEEP)
@@ -226,6 +227,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     observed: bool = False
     silenced: bool = False
     secondary: bool = False
+    evicts: bool = False  # while it stops work, a scheduler whose `evict` is on takes running work away too
     uuid: str = ""
     evidence: str = ""
 
@@ -269,6 +271,7 @@ class Maintenance(Struct, frozen=True):
     until: datetime
     by: str = ""
     reason: str = ""
+    admits_jobs: bool = False  # the scheduler has reserved the node, and starts only the jobs of that work
 
 
 class Verdict(Struct, frozen=True, kw_only=True):

@@ -17,7 +17,7 @@ from nodevet.api.fleet import Disruption
 from nodevet.api.serving.callers import Caller
 from nodevet.checks.notes import Notes
 from nodevet.host import Host
-from nodevet.model import DEEP, Decision, Event, Finding, Granted, Refused, Subject, Verdict
+from nodevet.model import DEEP, WITHDRAWN, Decision, Event, Finding, Granted, Refused, Subject, Verdict
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
 
@@ -36,6 +36,7 @@ class Agent:
         self.pool = CheckPool(self.host, self.ledger)
         self.pool.configure(settings.checks)
         self.withholds_gpus = False  # a device plugin keeps faulty GPUs from new work, and the node goes on
+        self.withdrawn = False  # it leaves the schedulers alone, until it is restarted
         self.ask_hub: Callable[[Disruption], Awaitable[Decision]] | None = None  # for a permit
         self._gpu_faults: set[str] = set()
         self._in_maintenance = False
@@ -103,6 +104,11 @@ class Agent:
         events = await self.ledger.apply(partial(policy.maintain, until=until, by=by, reason=reason))
         await self._follow_maintenance()
         return events
+
+    async def withdraw(self) -> None:
+        """Stops writing to the schedulers, so that nothing that `nodevet withdraw` removes is put back."""
+        self.withdrawn = True
+        await self.ledger.warn(WITHDRAWN, "withdrawn from the scheduler, until the agent is restarted")
 
     async def permit(self, action: Disruption) -> Decision:
         """Asks the hub whether work may be disrupted now. If no hub is configured, it always may."""

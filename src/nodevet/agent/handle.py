@@ -2,7 +2,7 @@
 
 To add a scheduler NAME, make the folder `schedulers/NAME/`, and add NAME to `SCHEDULERS` in `cli/wiring.py`.
 The folder's `integration.py` defines `INTEGRATION`, an `Integration`. A `[NAME]` table then turns it on.
-To judge a verdict, use `policy.admit` (may work start?) and `policy.disruptions` (must running work leave?).
+To judge a verdict, use `policy.admit` (may work start?) and `policy.evictions` (must running work leave?).
 `tests/agent/test_handle.py` has a small, complete example.
 """
 
@@ -33,7 +33,7 @@ Options = TypeVar("Options", bound=Struct)
 
 
 class Scheduler(Protocol):
-    """What an integration implements. In observe mode it writes nothing, and is asked about no repair."""
+    """What an integration implements. In observe mode it lifts what keeps work out, and no repair is asked of it."""
 
     async def reconcile(self) -> None:
         """Keeps the scheduler in step with the verdict, until it is cancelled. If it raises, it is started again."""
@@ -81,13 +81,23 @@ class NodeSettings(NamedTuple):
     has_reboot_command: bool
 
 
+class Withdrawal(Struct, frozen=True):
+    """What `nodevet withdraw` did to one node."""
+
+    node: str
+    removed: tuple[str, ...] = ()  # such as "the drain"
+    problem: str = ""  # why something of ours may be left
+
+
 @dataclass(frozen=True)
 class Integration(Generic[Options]):
-    """A scheduler's table of options, how to start it, and what `doctor` says about its set-up."""
+    """A scheduler's table of options, how to start it, what `doctor` says about its set-up, and how to leave it."""
 
     options: type[Options]
     create: Callable[["AgentHandle", Options], Scheduler]  # called again when a reload changes the options
     examine: Callable[[NodeSettings, Options], Awaitable[list[Remark]]]
+    # Removes all that we wrote, from this node or, given True, from every node. It has no agent.
+    withdraw: Callable[[NodeSettings, Options, bool], Awaitable[list[Withdrawal]]] | None = None
 
 
 class GpuInventory(NamedTuple):

@@ -34,6 +34,7 @@ COMMANDS = (
     "fleet",
     "doctor",
     "bundle",
+    "withdraw",
 )
 SHELLS = ("bash", "zsh", "fish")
 _COMPLETE = "_NODEVET_COMPLETE"

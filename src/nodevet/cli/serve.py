@@ -120,7 +120,7 @@ async def _serve(
             release_free_memory()
             loops = (
                 agent.follow_record(),
-                _follow_settings(agent, lambda: agent.settings.schedulers, partial(_scheduler_loops, agent, repairer)),
+                _follow_settings(agent, partial(_scheduler_tables, agent), partial(_scheduler_loops, agent, repairer)),
                 mirror.run(),
                 repairer.run(),
                 _follow_settings(agent, lambda: agent.settings.notify_setup, partial(_notifier_loops, agent)),
@@ -141,8 +141,12 @@ async def _serve(
         await agent.stop()
 
 
+def _scheduler_tables(agent: Agent) -> Mapping[str, object]:
+    return {} if agent.withdrawn else agent.settings.schedulers
+
+
 def _scheduler_loops(agent: Agent, repairer: Repairer) -> list[Loop]:
-    tables = agent.settings.schedulers
+    tables = _scheduler_tables(agent)
     repairer.schedulers = [wiring.integration(name).create(AgentHandle(agent, name), tables[name]) for name in tables]
     return [scheduler.reconcile for scheduler in repairer.schedulers]
 

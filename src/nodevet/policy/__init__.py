@@ -3,7 +3,7 @@
 # The names below are this package's interface.
 # mypy: implicit-reexport
 # ruff: noqa: F401
-from nodevet.policy.admission import admit, disruptions, may_start, obstacles, subjects_of
+from nodevet.policy.admission import admit, disruptions, evictions, may_start, obstacles, subjects_of
 from nodevet.policy.configuration import match_checks
 from nodevet.policy.effect import open_faults
 from nodevet.policy.lifecycle import advance

@@ -36,6 +36,11 @@ def disruptions(verdict: Verdict, gpus: GpuNames = None) -> list[Fault]:
     return [fault for fault in obstacles(verdict, gpus) if not fault.shared]
 
 
+def evictions(verdict: Verdict, gpus: GpuNames = None) -> list[Fault]:
+    """The faults for which a scheduler may end other people's jobs. A script that misfires everywhere is none."""
+    return [] if verdict.maintenance else [fault for fault in disruptions(verdict, gpus) if fault.evicts]
+
+
 def affects(fault: Fault | Spell, subjects: Collection[str] | None) -> bool:
     """Whether the fault affects a job that has these devices."""
     if fault.scope is Scope.NODE or subjects is None or fault.subject in subjects:

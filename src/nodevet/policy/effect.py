@@ -53,6 +53,7 @@ def effect_by_check(record: Record, plan: Plan, tracked: TrackedFault, check: st
     if shared and remedy in CLEARS_ON_REPAIR and check not in (OPERATOR, AGENT) and not is_permanent(finding):
         remedy = Remedy.INVESTIGATE  # no repair of this node mends a file server
     device_only = Subject.abilities(tracked.subject).allocatable and remedy is not Remedy.REBOOT
+    evicts = not shared and (options.evict or remedy in CLEARS_ON_REPAIR)  # even once repairs have been given up
     clears_on = _clears_on(check, finding, remedy)
     if tracked.repaired:
         clears_on = ClearsOn.VERIFICATION
@@ -72,6 +73,7 @@ def effect_by_check(record: Record, plan: Plan, tracked: TrackedFault, check: st
         observed=Mode.OBSERVE in (plan.mode, options.mode),
         silenced=check in record.silences,
         secondary=finding.secondary,
+        evicts=evicts,
         uuid=tracked.uuid,
         evidence=finding.evidence,
     )
@@ -145,5 +147,6 @@ def _rank(effect: Effect) -> tuple[object, ...]:
         critical and not fault.silenced,
         is_failure(effect.finding),
         critical,
+        fault.evicts,
         strength(fault.remedy),
     )

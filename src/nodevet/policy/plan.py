@@ -34,6 +34,8 @@ class CheckPolicy(Struct, kw_only=True):
     """Replaces the remedy of its failures, and with it what clears them."""
     shared: bool | None = None
     """Whether it watches something that other nodes use too. By default, true for network file systems."""
+    evict: bool = False
+    """Whether its faults evict jobs whatever their remedy, where the scheduler's `evict` is on."""
     mode: Mode = Mode.ENFORCE
     """With `observe`, its faults are recorded and shown, but stop no work."""
 
@@ -60,6 +62,7 @@ class KnownCheck(Struct, frozen=True, omit_defaults=True):
     shared: bool | None = None
     mode: Mode = Mode.ENFORCE
     deep: bool = False
+    evict: bool = False
 
 
 class Plan(Struct, frozen=True, dict=True):
@@ -78,6 +81,8 @@ class Plan(Struct, frozen=True, dict=True):
     @cached_property
     def known_checks(self) -> dict[str, KnownCheck]:
         return {
-            name: KnownCheck(check.source, check.severity, check.remedy, check.shared, check.mode, check.deep)
+            name: KnownCheck(
+                check.source, check.severity, check.remedy, check.shared, check.mode, check.deep, check.evict
+            )
             for name, check in self.checks.items()
         }

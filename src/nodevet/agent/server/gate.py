@@ -63,6 +63,10 @@ class GateProtocol(asyncio.Protocol):
         verb, options = parse_request(line)
         if verb == "ping":
             return 0, "here"
+        if verb == "withdraw":
+            callers.CURRENT.get().require_operator("withdraw the node")
+            await self._agent.withdraw()
+            return 0, self._agent.settings.agent.node
         handlers = {"gate": self._gate, "blame": self._blame, "wait": self._wait, "job": self._job}
         if verb not in handlers:
             raise BadInput("not a request that this agent knows")

@@ -39,7 +39,7 @@ class Verdict(_message.Message):
     def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., state: _Optional[str] = ..., remedy: _Optional[str] = ..., reason: _Optional[str] = ..., would_be: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., checks: _Optional[_Iterable[_Union[CheckResult, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., waiting_for: _Optional[_Iterable[str]] = ..., silences: _Optional[_Iterable[_Union[ActiveSilence, _Mapping]]] = ..., maintenance: _Optional[_Union[ActiveMaintenance, _Mapping]] = ..., reload_error: _Optional[str] = ..., repair: _Optional[str] = ...) -> None: ...
 
 class Fault(_message.Message):
-    __slots__ = ("check", "subject", "code", "severity", "scope", "remedy", "message", "since", "clears_on", "recovery", "shared", "observed", "silenced", "uuid", "evidence", "secondary")
+    __slots__ = ("check", "subject", "code", "severity", "scope", "remedy", "message", "since", "clears_on", "recovery", "shared", "observed", "silenced", "uuid", "evidence", "secondary", "evicts")
     CHECK_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +56,7 @@ class Fault(_message.Message):
     UUID_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     SECONDARY_FIELD_NUMBER: _ClassVar[int]
+    EVICTS_FIELD_NUMBER: _ClassVar[int]
     check: str
     subject: str
     code: str
@@ -72,7 +73,8 @@ class Fault(_message.Message):
     uuid: str
     evidence: str
     secondary: bool
-    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., message: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., clears_on: _Optional[str] = ..., recovery: _Optional[str] = ..., shared: bool = ..., observed: bool = ..., silenced: bool = ..., uuid: _Optional[str] = ..., evidence: _Optional[str] = ..., secondary: bool = ...) -> None: ...
+    evicts: bool
+    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., message: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., clears_on: _Optional[str] = ..., recovery: _Optional[str] = ..., shared: bool = ..., observed: bool = ..., silenced: bool = ..., uuid: _Optional[str] = ..., evidence: _Optional[str] = ..., secondary: bool = ..., evicts: bool = ...) -> None: ...
 
 class CheckResult(_message.Message):
     __slots__ = ("name", "outcome", "duration_ms", "message", "deep")
@@ -111,14 +113,16 @@ class Gpu(_message.Message):
     def __init__(self, subject: _Optional[str] = ..., state: _Optional[str] = ..., uuid: _Optional[str] = ..., index: _Optional[int] = ..., product: _Optional[str] = ..., serial: _Optional[str] = ..., slot: _Optional[str] = ..., vbios: _Optional[str] = ..., aliases: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ActiveMaintenance(_message.Message):
-    __slots__ = ("until", "by", "reason")
+    __slots__ = ("until", "by", "reason", "admits_jobs")
     UNTIL_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    ADMITS_JOBS_FIELD_NUMBER: _ClassVar[int]
     until: _timestamp_pb2.Timestamp
     by: str
     reason: str
-    def __init__(self, until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    admits_jobs: bool
+    def __init__(self, until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ..., admits_jobs: bool = ...) -> None: ...
 
 class Labels(_message.Message):
     __slots__ = ("labels",)

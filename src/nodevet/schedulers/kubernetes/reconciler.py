@@ -187,7 +187,7 @@ class KubernetesReconciler:
         while await self._node_updated.wait():
             self._node_updated.clear()
             node, verdict, rebooting = await self._known_node(), self._handle.verdict, self._handle.reboot_ahead()
-            faults = [] if verdict.maintenance else policy.disruptions(verdict)
+            faults = policy.evictions(verdict)
             cause = [(f.subject, f.code) for f in faults], faults and (rebooting, node.spec, node.status.allocatable)
             if self._handle.settings.observing or (cause == seen and (not faults or loop.time() < due)):
                 continue

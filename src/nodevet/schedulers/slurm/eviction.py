@@ -26,13 +26,13 @@ class JobEvictor:
 
     async def _requeue_if_hit(self, job: SlurmJob, node: SlurmNode) -> None:
         handle = self._handle
-        whole_node = any(fault.scope is Scope.NODE for fault in policy.disruptions(handle.verdict))
+        whole_node = any(fault.scope is Scope.NODE for fault in policy.evictions(handle.verdict))
         gpus = await self._controller.job_gpus(job) if node.counts_gpus and not whole_node else None
-        if not (hits := policy.disruptions(handle.verdict, gpus)):
+        if not (hits := policy.evictions(handle.verdict, gpus)):
             return
         if isinstance(answer := await self._may_requeue(job), Refused):
             await self._leave_running(job, answer.reason)
-        elif policy.disruptions(handle.verdict, gpus):  # the asking took time
+        elif policy.evictions(handle.verdict, gpus):  # the asking took time
             await self._controller.requeue(job)
             await handle.record_event("slurm-evicted", f"requeued job {job.id}: {hits[0].check}: {hits[0].message}")
 

@@ -135,7 +135,7 @@ class SlurmReconciler:
             await handle.record_event("slurm-drained" if desired.reason else "slurm-resumed", step.why)
         elif inherited and (changes := drains.restore_drain(node)):
             await self._controller.update(*changes)
-        if self._options.evict and desired.faults and (node.out or step.changes):
+        if self._options.evict and policy.evictions(handle.verdict) and (node.out or step.changes):
             await self._evictor.evict(node)
         if (wanted := desired.features) is not None and features.changes(node, wanted):
             if step.changes:  # time has passed, and the site's own features must be current

@@ -1,0 +1,60 @@
+import asyncio
+from pathlib import Path
+
+import click
+
+from nodevet.agent.handle import Withdrawal
+from nodevet.agent.settings import AgentOptions, Settings
+from nodevet.api import gate
+from nodevet.api.endpoint import Endpoint
+from nodevet.cli import options, output, wiring
+from nodevet.errors import BadInput, NoAnswer
+from nodevet.model import one_line
+
+
+@click.command()
+@options.config
+@options.endpoint
+@click.option("--node", metavar="NAME", help="The node's name in its scheduler. Default: the agent's.")
+@click.option("--all-nodes", is_flag=True, help="Every node of the cluster. Stop their agents first.")
+@options.as_json
+def withdraw(config: Path | None, endpoint: Endpoint | None, node: str | None, all_nodes: bool, as_json: bool) -> int:
+    """Remove everything that nodevet has put into the scheduler, before uninstalling. It needs no agent.
+
+    A bad node then takes work again. An agent that still runs leaves the scheduler alone until it is restarted.
+    """
+    if node and all_nodes:
+        raise click.UsageError("give --node or --all-nodes, not both")
+    loaded = wiring.load(config, endpoint=endpoint, node=node)
+    if not loaded.schedulers:
+        tables = " or ".join(f"[{name}]" for name in wiring.SCHEDULERS)
+        raise BadInput(f"the configuration has no {tables} table; give --config a file that has one")
+    running_as = None if node and node != wiring.load(config).agent.node else _stop_agent_writing(loaded)
+    if running_as and not node and loaded.agent.node == AgentOptions().node:  # `serve --node` may have named it
+        loaded = wiring.load(config, endpoint=endpoint, node=running_as)
+    results = asyncio.run(_withdraw(loaded, all_nodes))
+    lines = [f"{each.node}: removed {', '.join(each.removed)}" for each in results if each.removed]
+    problems = [f"{each.node}: {each.problem}" for each in results if each.problem]
+    if not lines and not problems:
+        lines = [f"{'no node has anything' if all_nodes else f'{loaded.agent.node} has nothing'} of ours"]
+    output.result({"schema": 1, "nodes": results}, (one_line(line, 2000) for line in lines), as_json)
+    for problem in problems:
+        click.echo(f"nodevet: {one_line(problem, 2000)}", err=True)
+    return NoAnswer.exit_status if problems else 0
+
+
+def _stop_agent_writing(loaded: Settings) -> str | None:
+    """Tells the agent, if one runs, to put nothing back. Returns its name for the node."""
+    path = loaded.agent.endpoint.path
+    reply = gate.ask_first([path], ["withdraw"], gate.QUICK_TIMEOUT) if path else None
+    if reply and (reply.status or not reply.answered):
+        raise NoAnswer(f"the agent would put everything back, so stop it first: {reply.sentence}")
+    return reply.sentence if reply else None
+
+
+async def _withdraw(loaded: Settings, all_nodes: bool) -> list[Withdrawal]:
+    results = []
+    for name, chosen in loaded.schedulers.items():
+        if remove := wiring.integration(name).withdraw:
+            results += await remove(loaded.for_schedulers, chosen, all_nodes)
+    return results
