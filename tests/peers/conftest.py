@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from peers.kube import Kube
 from peers.sandbox import Sandbox
+from peers.slurm import RELEASES, new_cluster
 
 SLOW = "test_ray", "test_slurm", "test_kube", "test_ft_launcher"
 
@@ -41,6 +42,13 @@ def _root():
 def sandbox():
     with Sandbox() as sandbox:
         yield sandbox
+
+
+@pytest.fixture(params=RELEASES)
+def cluster(request):
+    """A Slurm cluster of each release, not yet booted."""
+    with new_cluster(release=request.param) as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,9 @@ from agents import NODEVET, Agent, nodevet, until
 from machine import Machine
 
 SANDBOX = Path(__file__).with_name("slurm-sandbox")
+PEERS = Path(__file__).parents[2] / ".peers"
+INSTALLED = "22.05"  # Debian 12's; the others are unpacked in .peers/slurm-RELEASE
+RELEASES = os.environ.get("SLURM_RELEASES", f"{INSTALLED} 24.11").split()
 # A requeued job waits out its credential, and then for a scheduling pass: minutes, by default.
 HASTE = (
     "AuthInfo=cred_expire=5",
@@ -94,9 +97,12 @@ class Node(Agent):
 
 
 class Cluster:
-    def __init__(self, stack, size):
+    def __init__(self, stack, size, release=INSTALLED):
         if not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
             pytest.skip("Slurm is not installed; run tests/peers/install")
+        if release != INSTALLED and not (PEERS / f"slurm-{release}").is_dir():
+            pytest.skip(f"Slurm {release} is not unpacked; run tests/peers/install")
+        self.release = release
         self._stack = stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nv", dir="/tmp")))
         self.folder.chmod(0o755)
@@ -113,6 +119,7 @@ class Cluster:
         reboot.chmod(0o755)
         conf = {line.partition("=")[0]: line for line in (*printed, *HASTE, f"RebootProgram={reboot}", *lines)}
         command = [SANDBOX, "-n", str(count), *(word for file in files for word in ("-f", file))]
+        command += [] if self.release == INSTALLED else ["-r", PEERS / f"slurm-{self.release}"]
         env = {**os.environ, "SLURM_SANDBOX_CONF": "\n".join(conf.values())}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         holder = self._stack.enter_context(
@@ -196,10 +203,10 @@ def _child(pid):
 
 
 @contextlib.contextmanager
-def new_cluster(size=3):
+def new_cluster(size=3, release=INSTALLED):
     """The stores are in memory: a busy disk can stall a write for seconds, which an agent reports as a fault."""
     with tempfile.TemporaryDirectory(prefix="nv", dir="/dev/shm") as memory, contextlib.ExitStack() as stack:
-        cluster = Cluster(stack, size)
+        cluster = Cluster(stack, size, release)
         for node in cluster.nodes:
             node.state_dir = Path(memory, node.name)
             node.options |= {"state_dir": node.state_dir, "volatile_state": False}

@@ -6,13 +6,6 @@ import uuid
 import pytest
 from agents import NODEVET, until
 from gpu.standin import StandIn
-from peers.slurm import new_cluster
-
-
-@pytest.fixture
-def cluster():
-    with new_cluster() as cluster:
-        yield cluster
 
 
 def test_a_fault_drains_and_only_our_own_drain_is_lifted(cluster):

@@ -1,16 +1,8 @@
 """Jobs on a real Slurm never pay for a bad node."""
 
-import pytest
 from agents import until
-from peers.slurm import new_cluster
 
 WAIT = "until [ -e go ]; do sleep 0.1; done"
-
-
-@pytest.fixture
-def cluster():
-    with new_cluster() as cluster:
-        yield cluster
 
 
 def test_thirty_jobs_complete_though_a_node_goes_bad_under_them(cluster):

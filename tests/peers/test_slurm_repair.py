@@ -2,20 +2,18 @@
 
 import pytest
 from agents import until
-from peers.slurm import new_cluster
 
 LOST = {"outcome": "fail", "code": "lost", "message": "GPU 3 fell off the bus", "remedy": "reboot"}
 DRAINED = "nodevet: probe: GPU 3 fell off the bus [needs repair]"
 
 
 @pytest.fixture
-def cluster():
-    with new_cluster() as cluster:
-        node = cluster.nodes[0]
-        node.tables["repair"] = {"every": "0.5s"}
-        node.burn_in = node.switch("burn_in", groups=["deep"], timeout="5m")
-        node.burn_in.does(f"until [ -e {cluster.folder}/burnt ]; do sleep 0.1; done")
-        yield cluster
+def cluster(cluster):
+    node = cluster.nodes[0]
+    node.tables["repair"] = {"every": "0.5s"}
+    node.burn_in = node.switch("burn_in", groups=["deep"], timeout="5m")
+    node.burn_in.does(f"until [ -e {cluster.folder}/burnt ]; do sleep 0.1; done")
+    return cluster
 
 
 @pytest.mark.parametrize("diskless", [False, True], ids=["disk", "mirror"])
