@@ -3,7 +3,7 @@
 from agents import NODEVET
 
 
-def test_it_drains_and_resumes_under_nhcs_prefix_only(tmp_path):
+def test_it_drains_and_resumes_under_nhcs_prefix_only(cluster, tmp_path):
     (node,) = cluster.boot(1, hooks=False)
 
     def nhc(line):
@@ -21,7 +21,7 @@ def test_it_drains_and_resumes_under_nhcs_prefix_only(tmp_path):
     assert (nhc("false"), nhc("true"), node.reason) == (1, 0, "ADMIN SHUTDOWN")
 
 
-def test_slurmd_runs_it_through_a_link_named_nhc(tmp_path):
+def test_slurmd_runs_it_through_a_link_named_nhc(cluster, tmp_path):
     """With no PATH or terminal. The wrapper only stands in for /etc/nhc."""
     (tmp_path / "nhc").symlink_to(NODEVET[0])
     (tmp_path / "nhc.conf").write_text(f"* || check_file_test -e {tmp_path}/well\n* || check_cmd_status uname\n")
