@@ -5,7 +5,7 @@ import re
 from fuzzing import damaged, seeded, slow, tried
 from hypothesis import example, given
 
-from nodevet.schedulers.slurm import drains, integration, state
+from nodevet.schedulers.slurm import diagnosis, drains, state
 from nodevet.schedulers.slurm.state import SlurmError
 
 JOB = "JobId=7\n     Nodes=n[1-2] CPU_IDs=0-3 Mem=0 GRES=gpu:h100:3(IDX:0-1,5)\n   Comment=x\n"
@@ -27,7 +27,7 @@ def test_damaged_output_is_trouble_or_can_be_acted_on(text):
     for job in tried(state.parse_jobs, text, refusal=SlurmError) or ():
         assert re.fullmatch(r"\d[\d_+]*", job.id)  # it becomes an argument of scontrol
     assert all(index.isdecimal() for index in state.parse_job_gpus(text, "n1") or ())
-    assert all(remark.message for remark in integration.examine_config(state.parse_config(text), reboots=True))
+    assert all(remark.message for remark in diagnosis.examine_config(state.parse_config(text), reboots=True))
 
 
 def test_a_range_in_a_jobs_comment_is_not_unfolded():

@@ -64,8 +64,9 @@ class Node(Agent):
         return time.time() - datetime.fromisoformat(booted).timestamp()
 
     def is_drained(self, reason):
-        until(lambda: self.reason.startswith(reason), f"{self.name} to be drained with {reason!r}")
-        assert "drain" in self.flags
+        # From 23.11 the reason may be left over from an earlier drain.
+        wanted = f"{self.name} to be drained with {reason!r}"
+        until(lambda: self.reason.startswith(reason) and "drain" in self.flags, wanted)
 
     def is_in_service(self):
         until(lambda: not self.flags & {"drain", "down", "not_responding"}, f"{self.name} to be in service")
@@ -133,6 +134,17 @@ class Cluster:
             self._stack.callback(node.close)
         return self.nodes
 
+    def stop_slurmd(self, node):
+        self._signal(f"{node.name}.pid", signal.SIGTERM)
+        port = 7001 + self.nodes.index(node)
+        until(lambda: self.attempt("bash", "-c", f": </dev/tcp/127.0.0.1/{port}").returncode, "slurmd to end")
+
+    def start_slurmd(self, node, *options):
+        """Starts one that has ended, inside the sandbox, with which it ends."""
+        enter = "nsenter", f"--target={self._init}", "--net", "--mount", "--uts", "--ipc", "--pid", "unshare", "--uts"
+        script = f'hostname {node.name} && exec /usr/sbin/slurmd -N {node.name} "$@"'
+        subprocess.run([*enter, "sh", "-c", script, "sh", *options], check=True, timeout=60)
+
     def start(self, count, *lines, **options):
         for node in self.boot(count, *lines, **options):
             node.start()
@@ -184,18 +196,25 @@ class Cluster:
         return (self.folder / name).read_text().splitlines() if (self.folder / name).exists() else []
 
     @property
+    def conf_folder(self):
+        return Path(f"/proc/{self._init}/root/etc/slurm")
+
+    @property
     def controller_log(self):
         return Path(f"/proc/{self._init}/root/run/slurm-sandbox/log/slurmctld.log")
 
     @contextlib.contextmanager
     def frozen_controller(self):
-        inner = Path(f"/proc/{self._init}/root/run/slurm-sandbox/slurmctld.pid").read_text().strip()
-        kill = "nsenter", f"--target={self._init}", "--pid", "sh", "-c", 'kill -"$0" "$1"'
-        subprocess.run([*kill, str(signal.SIGSTOP.value), inner], check=True)
+        self._signal("slurmctld.pid", signal.SIGSTOP)
         try:
             yield
         finally:
-            subprocess.run([*kill, str(signal.SIGCONT.value), inner], check=True)
+            self._signal("slurmctld.pid", signal.SIGCONT)
+
+    def _signal(self, pid_file, number):
+        inner = Path(f"/proc/{self._init}/root/run/slurm-sandbox/{pid_file}").read_text().strip()
+        kill = "nsenter", f"--target={self._init}", "--pid", "sh", "-c", 'kill -"$0" "$1"'
+        subprocess.run([*kill, str(number.value), inner], check=True)
 
 
 def _child(pid):

@@ -132,15 +132,21 @@ def test_features_stand_beside_the_sites_and_outlast_a_reconfigure(cluster, tmp_
     shows(5)
 
 
-def test_a_maintenance_reservation_implies_maintenance(cluster):
-    (node,) = cluster.start(1, hooks=False)
+def test_a_maintenance_reservation_runs_its_own_jobs_and_then_the_node_is_checked(cluster):
+    (node,) = cluster.start(1)
+    cluster.settle()
     words = "reservationname=work", "starttime=now", "duration=60", "flags=maint", "users=root", "nodes=n1"
     cluster.run("scontrol", "create", "reservation", *words)
     assert until(lambda: node.verdict().maintenance, timeout=60).by == "slurm"
-    node.is_drained("nodevet: in maintenance")
+    node.probe.fail("the driver is being upgraded")
+    node.has_looked()
+    cluster.job_becomes(cluster.submit("true", "--reservation=work", "--no-requeue", guarded=True), "COMPLETED")
+    ordinary = cluster.submit("touch ran")
     cluster.run("scontrol", "delete", "reservationname=work")
-    node.becomes("healthy")
-    node.is_in_service()
+    node.is_drained("nodevet: ")
+    assert not (cluster.folder / "ran").exists()
+    node.probe.mend()
+    cluster.job_becomes(ordinary, "COMPLETED")
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_a_job_with_a_bug_fails_once_and_drains_nothing(cluster):
 
 def test_a_two_node_job_is_evicted_when_its_second_node_goes_bad(cluster):
     for node in cluster.nodes:
-        node.tables["slurm"]["evict"] = True
+        node.tables["slurm"]["evict"] = node.checks["probe"]["evict"] = True
     _, second, _ = cluster.start(3)
     cluster.settle()
     job = cluster.submit(f"scontrol show hostnames | xargs >>ran; {WAIT}", "-N2")
@@ -62,6 +62,7 @@ def test_a_two_node_job_is_evicted_when_its_second_node_goes_bad(cluster):
     (cluster.folder / "go").touch()
     until(lambda: cluster.jobs() == {job: "COMPLETED", stays: "COMPLETED"})
     assert [event.message for event in second.events("slurm-evicted")] == [f"requeued job {job}: probe: it is broken"]
+    until(lambda: f"job {job} was requeued" in [event.message for event in second.events("job")])
     assert second.events("slurm-not-evicted")[0].message == f"left job {stays} running: it cannot be requeued"
 
 
@@ -77,7 +78,39 @@ def test_a_gpus_fault_evicts_only_the_task_that_has_it(cluster):
     array = cluster.submit(f"echo $SLURM_JOB_GPUS $SLURM_ARRAY_TASK_ID >>ran; {WAIT}", "--gres=gpu:1", "--array=0-1")
     until(lambda: len(cluster.lines("ran")) == 2)
     tasks = dict(line.split() for line in cluster.lines("ran"))
-    node.probe.finds(gpus[0], gpus[1] | {"outcome": "fail", "message": "GPU 1 is slow"})
+    node.probe.finds(gpus[0], gpus[1] | {"outcome": "fail", "message": "GPU 1 is slow", "remedy": "reset_gpu"})
     until(lambda: node.events("slurm-evicted"))
     node.has_looked()
     assert cluster.run("squeue", "-h", "-t", "running", "-o", "%i") == f"{array}_{tasks['0']}\n"
+
+
+def test_an_unguarded_job_that_exits_75_does_not_loop(cluster):
+    cluster.nodes[0].tables["slurm"]["max_requeues"] = 1
+    cluster.start(1)
+    job, once = cluster.submit("echo >>ran; exit 75"), cluster.submit("echo >>once; exit 75", "--no-requeue")
+    until(lambda: cluster.jobs() == {job: "FAILED", once: "FAILED"}, "both to fail", 60)
+    assert (len(cluster.lines("ran")), len(cluster.lines("once"))) == (2, 1)
+
+
+def test_nor_does_it_under_the_requeue_exit_of_an_earlier_install(cluster):
+    cluster.nodes[0].tables["slurm"]["max_requeues"] = 0
+    cluster.start(1, "RequeueExit=75")
+    job = cluster.submit("echo >>ran; exit 75")
+    until(lambda: cluster.jobs()[job] in ("PENDING", "REQUEUE_HOLD") and cluster.lines("ran"), "the job to end")
+    assert cluster.jobs("PriorityLong")[job] == "0"
+
+
+def test_the_history_tells_a_cancelled_or_timed_out_job_from_a_success(cluster):
+    (node,) = cluster.start(1)
+    late, cancelled = cluster.submit(WAIT, "--time=10"), cluster.submit(WAIT)
+    cluster.job_begins(late)
+    cluster.job_begins(cancelled)
+    cluster.run("scontrol", "update", f"jobid={late}", "endtime=now+1")
+    cluster.run("scancel", cancelled)
+    good = cluster.submit("true")
+    until(lambda: len(node.events("job")) == 3, "three outcomes", 120)
+    assert {event.job: (event.status, event.message) for event in node.events("job")} == {
+        late: (None, f"job {late} timed out"),
+        cancelled: (None, f"job {cancelled} was cancelled"),
+        good: (0, f"job {good} succeeded"),
+    }

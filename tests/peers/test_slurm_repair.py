@@ -121,7 +121,11 @@ def test_a_reboot_that_outlasts_the_resume_timeout_keeps_its_drain(cluster):
     node.probe.finds(LOST)
     node.go_down()
     until(lambda: "reboot_issued" not in node.flags, "Slurm to give up", timeout=90)
-    assert "drain" not in node.flags
+    assert ("drain" in node.flags) == (cluster.release >= "23.11")
     (node.folder / "going-down").unlink()  # slurmd starts, and the agent has not yet
-    until(lambda: "drain" in node.flags, "the health check")
-    assert node.reason.startswith(DRAINED)
+    until(lambda: "not_responding" not in node.flags, "slurmd to register")
+    node.is_drained(DRAINED)
+    node.probe.mend()
+    (cluster.folder / "burnt").touch()
+    node.start()
+    node.is_in_service()

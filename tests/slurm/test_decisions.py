@@ -1,8 +1,8 @@
 import pytest
 
 from nodevet.model import Granted, Refused
-from nodevet.schedulers.slurm import drains, features, state
-from nodevet.schedulers.slurm.integration import examine_config
+from nodevet.schedulers.slurm import drains, features, ownership, state
+from nodevet.schedulers.slurm.diagnosis import examine_config
 from nodevet.schedulers.slurm.state import SlurmError, SlurmJob
 
 OURS = "nodevet: gpu: it is gone"
@@ -35,6 +35,10 @@ def test_a_bad_node_is_drained_whatever_its_flags(flags):
         ("idle+drain", "Epilog error"),
         ("idle+fail", "fan"),
         ("down+not_responding", "Not responding"),
+        ("down+not_responding", f"{OURS} : Not responding"),  # from 23.11, long after a resume
+        ("down", OURS),  # the same, after a reboot that Slurm did not expect
+        ("down+powered_down", f"{OURS} : ResumeTimeout reached"),
+        ("idle+drain+invalid_reg", "Low RealMemory"),
         ("mixed+drain+reboot_requested", "Reboot ASAP"),
         ("down+drain", f"{OURS} : reboot issued : reboot complete"),
     ],
@@ -51,8 +55,16 @@ def test_somebody_elses_reason_is_never_touched(flags, reason, wish):
         ("down+drain+reboot_issued", f"{OURS} : reboot issued", OURS, "the node is drained, and rebooting", ()),
         ("idle+drain", f"{OURS} : reboot issued", OURS, "drained the node: gpu: it is gone", DRAIN),
         ("idle+drain", drains.STARTING, OURS, "drained the node: gpu: it is gone", DRAIN),
-        ("mixed+drain", OURS, "", "resumed the node", ("state=undrain",)),
-        ("down+drain", OURS, "", "resumed the node", ("state=resume",)),
+        ("mixed+drain", OURS, "", "resumed the node", ("state=undrain", "reason=none")),
+        ("down+drain", OURS, "", "resumed the node", ("state=resume", "reason=none")),
+        ("down", f"{OURS} : reboot issued : reboot timed out", "", "resumed the node", ("state=resume", "reason=none")),
+        ("down+drain+not_responding", f"{OURS} : Not responding", "", "slurmd does not answer", ()),
+        ("mixed+drain+power_down", OURS, "", "the node is to be powered down, which lifts the drain", ()),
+        ("idle", OURS, "", "removed the last drain's reason", ("reason=none",)),
+        ("idle+powering_down", "none", OURS, "the node is powering down", ()),
+        ("allocated+powering_up", "none", drains.STARTING, "the node is starting for a job", ()),
+        ("idle+cloud+powered_down", "none", drains.STARTING, "the node is starting for a job", ()),
+        ("mixed", "none", drains.STARTING, "the node is starting for a job", ()),
         ("mixed+drain+reboot_requested", OURS, "", "a reboot is pending, which a resume would cancel", ()),
         ("down+drain+reboot_issued", OURS, "", "a reboot is pending, which a resume would cancel", ()),
         ("idle+drain+invalid_reg", OURS, "", "Slurm refuses the node's registration", ()),
@@ -65,7 +77,41 @@ def test_our_own_drain(flags, reason, wish, why, changes):
 
 def test_a_prolog_error_is_ours_only_just_after_our_prolog_refused():
     drained = node("idle+drain", "Prolog error", since=5000)
-    assert [drains.is_ours(drained, at) for at in (0, 4000, 4999.5, 6000)] == [False, False, True, False]
+    adopted = [ownership.adopt(drained, refused_at=at).adopted for at in (0, 4000, 4999.5, 6000)]
+    assert adopted == [False, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("reason", "slurms"),
+    [
+        ("gres/gpu count reported lower than configured (7 < 8)", True),
+        ("Low RealMemory (reported:1000 < 100.00% of configured:2000)", True),
+        ("Low socket*core*thread count, Low CPUs", True),
+        ("Low TmpDisk : reboot issued", True),
+        ("Low RealMemory again, see ticket 7", False),
+        ("fan", False),
+    ],
+)
+def test_a_refused_registration_keeps_a_drain_ours_only_if_it_was(reason, slurms):
+    shown = node("idle+drain", reason)
+    assert [ownership.adopt(shown, drained=was).adopted for was in (True, False)] == [slurms, False]
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason", "changes"),
+    [
+        ("idle+drain", f"{OURS} [needs repair]", ("state=undrain", "reason=none")),
+        ("mixed+drain+reboot_requested", f"{OURS}; to be rebooted for: DIMM", ("state=undrain", "reason=DIMM")),
+        ("down+drain+not_responding", f"{OURS} : Not responding", ("state=undrain", "reason=Not responding")),
+        ("down+not_responding", f"{OURS} : Not responding", ("reason=Not responding",)),
+        ("idle+drain+invalid_reg", OURS, ("reason=Invalid registration",)),
+        ("idle+drain", "fan", ()),
+        ("mixed+reboot_requested", "DIMM", ()),
+        ("idle", "none", ()),
+    ],
+)
+def test_lifting_leaves_none_of_our_words_and_all_that_others_did(flags, reason, changes):
+    assert drains.lift(node(flags, reason)).changes == changes
 
 
 @pytest.mark.parametrize(
@@ -131,7 +177,7 @@ Prolog[0]               = /p
 PrologEpilogTimeout     = 120
 PrologFlags             = Alloc
 RebootProgram           = /r
-RequeueExit             = 1,70-79
+RequeueExit             = 1,175
 RequeueExitHold         = (null)
 SchedulerParameters     = bf_continue,nohold_on_prolog_fail
 """
@@ -142,7 +188,7 @@ SchedulerParameters     = bf_continue,nohold_on_prolog_fail
     [
         *((key, "") for key in ("Prolog", "Epilog", "HealthCheckProgram", "PrologFlags", "RebootProgram")),
         ("SchedulerParameters", "bf_continue"),
-        ("RequeueExit", "175"),
+        ("RequeueExit", "70-79"),
         ("RequeueExitHold", "75"),
         ("JobRequeue", "0"),
         ("HealthCheckInterval", "0 sec"),
@@ -161,3 +207,18 @@ def test_a_bad_node_with_a_plain_reboot_pending_is_drained_and_the_reboots_reaso
     assert drains.decide(node("mixed+reboot_requested", "swap a DIMM"), OURS).changes[1] == f"reason={both}"
     assert drains.decide(node("mixed+drain+reboot_requested", both), OURS).changes == ()
     assert drains.decide(node("mixed+reboot_requested", "swap a DIMM"), "").changes == ()
+
+
+@pytest.mark.parametrize(
+    ("release", "warns"), [("22.05.8", True), ("23.02.7", True), ("23.11.1", False), ("25.11.0", False)]
+)
+def test_doctor_minds_the_resume_timeout_only_where_it_loses_the_drain(release, warns):
+    config = state.parse_config(f"{SOUND}ResumeTimeout = 60 sec\nSLURM_VERSION = {release}")
+    assert [remark.about for remark in examine_config(config, reboots=True)] == ["slurm.conf ResumeTimeout"] * warns
+
+
+def test_doctor_under_power_saving():
+    config = state.parse_config(f"{SOUND}ResumeProgram = /r\nSuspendProgram = /s")
+    about = [remark.about for remark in examine_config(config, reboots=False)]
+    assert about == ["slurm.conf PrologEpilogTimeout", "slurm.conf SlurmctldParameters"]
+    assert not [*examine_config(config | {"prologepilogtimeout": "420", "suspendexcstates": "DRAIN"}, reboots=False)]

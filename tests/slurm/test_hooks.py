@@ -1,6 +1,5 @@
 import signal
 import subprocess
-import sys
 import time
 
 import pytest
@@ -173,12 +172,86 @@ def test_nor_does_it_hide_a_stored_fault(agent, slurm, probe):
     assert hook(agent, "prolog").returncode == 1
 
 
-def test_observe_mode_refuses_and_writes_nothing(agent, slurm, probe):
+def test_in_observe_mode_the_prolog_passes_and_the_health_check_lifts_our_drain(agent, slurm, probe):
     agent.options["mode"] = "observe"
     agent.write()
-    slurm.set(state="idle+drain", reason=BROKEN)
+    slurm.set(state="idle+drain", reason=MARKED)
     probe.fail()
-    assert ([hook(agent, name).returncode for name in ("prolog", "healthcheck")], slurm.calls()) == ([0, 0], [])
+    assert (hook(agent, "prolog").returncode, slurm.calls()) == (0, [])
+    assert (hook(agent, "healthcheck").returncode, slurm.reason) == (0, "none")
+
+
+@pytest.mark.parametrize("up", [True, False], ids=["agent", "no agent"])
+def test_the_first_job_after_a_reservation_gets_real_checks(agent, slurm, probe, up):
+    slurm.set(state="idle+maintenance")
+    agent.start()
+    until(lambda: agent.verdict().maintenance)
+    probe.fail()
+    assert hook(agent, "prolog").returncode == 0  # a job of the reservation's own
+    if not up:
+        agent.stop()
+    slurm.set(state="mixed")
+    assert hook(agent, "prolog").returncode == 1
+
+
+def test_after_withdraw_neither_the_agent_nor_a_hook_drains_until_a_restart(agent, slurm, probe):
+    agent.start().client.report("the fan rattles")
+    slurm.shows(drained := "nodevet: operator: the fan rattles [needs repair]")
+    done = nodevet("withdraw", "--config", agent.config)
+    assert (done.returncode, done.stdout, slurm.reason) == (0, "gpu017: removed the drain\n", "none")
+    agent.client.report("and it smokes")
+    assert [hook(agent, name).returncode for name in ("prolog", "healthcheck")] == [0, 0]
+    agent.stop()
+    assert (hook(agent, "prolog").returncode, slurm.reason) == (0, "none")
+    assert nodevet("withdraw", "--config", agent.config).stdout == "gpu017 has nothing of ours\n"
+    agent.start()
+    slurm.shows(drained)
+    assert hook(agent, "prolog").returncode == 1
+
+
+def test_withdraw_says_so_if_slurm_cannot_be_read(agent, slurm, probe):
+    slurm.set(state="idle+drain", reason=BROKEN, before="echo no controller >&2; exit 1")
+    done = nodevet("withdraw", "--config", agent.config)
+    assert (done.returncode, done.stdout, "no controller" in done.stderr) == (3, "", True)
+
+
+@pytest.mark.parametrize(
+    ("run", "config", "bad", "call"),
+    [
+        ("1|1|2|5|gpu017", "", False, "requeue"),
+        ("1|1|3|5|gpu017", "", False, None),
+        ("1|1|3|5|gpu017", "", True, "requeue"),
+        ("1|1|3|5|gpu017", "RequeueExit = 75", False, "requeuehold"),
+        ("1|1|0|5|gpu018", "", False, None),
+        ("1|0|0|5|gpu017", "", False, None),
+        ("0|1|0|5|gpu017", "", False, None),
+    ],
+)
+def test_the_epilog_requeues_for_75_with_a_cap(agent, slurm, probe, run, config, bad, call):
+    slurm.set(runs=f"7|COMPLETING|{run}\n", config=config)
+    if bad:
+        probe.fail()
+    hook(agent, "epilog", SLURM_JOB_ID="7", SLURM_JOB_EXIT_CODE2="75:0")
+    assert slurm.calls("scontrol requeue") == ([f"scontrol {call} 7"] if call else [])
+
+
+def test_status_0_is_a_success_only_if_slurm_says_so(agent, slurm, probe):
+    later = int(time.time()) + 3600
+    states = {
+        "COMPLETED|1|1|1|5": (0, "succeeded"),
+        "TIMEOUT|1|1|0|5": (None, "timed out"),
+        "CANCELLED|1|1|0|5": (None, "was cancelled"),
+        "PENDING|1|1|1|N/A": (None, "was requeued"),
+        f"COMPLETED|1|1|1|{later}": (None, "was requeued"),
+        "OF_A_LATER_RELEASE|1|1|0|5": (None, "ended; the scheduler did not say how"),
+    }
+    slurm.set(runs="".join(f"{job}|{state}|gpu017\n" for job, state in enumerate(states, 1)))
+    agent.start()
+    for job in range(1, len(states) + 1):
+        hook(agent, "epilog", SLURM_JOB_ID=str(job), SLURM_JOB_EXIT_CODE2="0:0")
+    until(lambda: len(agent.events("job")) == len(states))
+    events = sorted(agent.events("job"), key=lambda event: event.job)
+    assert [(event.status, event.message.split(" ", 2)[2]) for event in events] == [*states.values()]
 
 
 def test_the_epilog_records_how_the_job_ended(agent, probe):
@@ -186,21 +259,3 @@ def test_the_epilog_records_how_the_job_ended(agent, probe):
     for job, code in (("7", "3:0"), ("8", "0:9")):
         hook(agent, "epilog", SLURM_JOB_ID=job, SLURM_JOB_EXIT_CODE2=code)
     assert [(event.job, event.status) for event in agent.events("job")] == [("7", 3), ("8", 137)]
-
-
-def test_installed_hooks_need_no_environment(agent, slurm, probe):
-    config = agent.config.rename(agent.folder / "it's $(gpu017).toml")
-    done = nodevet("slurm", "install", agent.folder / "hooks", "--config", str(config).replace("gpu017", "%n"))
-    lines = dict(line.split("=", 1) for line in done.stdout.splitlines() if "=" in line)
-    probe.fail()
-    statuses = [subprocess.call([lines[key]], env=ENV) for key in ("Prolog", "Epilog", "HealthCheckProgram")]
-    assert (statuses, slurm.reason, lines["RequeueExit"]) == ([1, 0, 0], BROKEN, "75")
-
-
-def test_install_names_the_socket_and_spares_a_sites_script(agent, probe):
-    arguments = "slurm", "install", agent.folder / "hooks", "--config", agent.config
-    assert [nodevet(*arguments).returncode for _ in range(2)] == [0, 0]
-    prolog = agent.folder / "hooks/nodevet-prolog"
-    assert f"--endpoint={agent.socket}" in prolog.read_text()
-    prolog.write_text(own := f"#!{sys.executable}\n")
-    assert (nodevet(*arguments).returncode, prolog.read_text()) == (2, own)

@@ -25,7 +25,7 @@ def test_a_fault_needs_no_timer_and_neither_figures_nor_jobs_cost_a_call(agent, 
         agent.client.report("dusty", severity="warning")
     until(lambda: probe.runs > runs + 35)
     assert slurm.reason == reason
-    assert len(slurm.calls()) <= calls + 1  # the second look after a change
+    assert len(slurm.calls()) <= calls + 2  # the second look after a change, and the first at the comment
     probe.mend()
     slurm.shows("none")
 
@@ -44,7 +44,7 @@ def test_a_restarted_agent_lifts_no_drain_until_it_has_checked_for_itself(agent,
 
 def gaps(agent, slurm, count, then=""):
     """The seconds between the agent's first looks."""
-    slurm.set(before=f"date +at%s.%N >>calls; {then}")
+    slurm.set(before=f'case "$*" in *Comment:) ;; *) date +at%s.%N >>calls ;; esac; {then}')
     agent.start()
     until(lambda: len(slurm.calls("at")) > count)
     return [later - earlier for earlier, later in pairwise(float(line[2:]) for line in slurm.calls("at"))]
@@ -117,22 +117,88 @@ def test_an_empty_table_finds_slurm_by_the_environment(agent, slurm, probe):
     slurm.shows(BROKEN)
 
 
-def test_observe_mode_writes_nothing(agent, slurm, probe):
-    agent.options["mode"] = "observe"
+def test_observe_mode_lifts_our_drain_and_says_what_it_would_do(agent, slurm, probe):
     agent.tables["slurm"]["evict"] = True
-    slurm.set(state="mixed+drain", reason=BROKEN, jobs="7|RUNNING|1|1|0\n")
-    probe.fail("worse")
     agent.start()
-    until(lambda: probe.runs > 15)
-    assert slurm.calls() == []
+    agent.client.report("the fan rattles", remedy="replace")
+    slurm.shows(drained := "nodevet: operator: the fan rattles [needs repair]")
+    agent.options["mode"] = "observe"
+    agent.reload()
+    slurm.shows("none")
+    until(lambda: slurm.comment == "nodevet would drain: operator: the fan rattles")
+    slurm.set(state="mixed", jobs="7|RUNNING|1|1|0\n")
+    writes = slurm.calls("scontrol")
+    slurm.is_looked_at()
+    assert slurm.calls("scontrol") == writes
     agent.options["mode"] = "enforce"
     agent.reload()
+    slurm.shows(drained)
+    until(lambda: slurm.calls("scontrol requeue 7") and not slurm.comment)
+
+
+def test_observe_mode_leaves_the_sites_drain_and_comment(agent, slurm, probe):
+    agent.options["mode"] = "observe"
+    slurm.set(state="idle+drain", reason="fan", comment="rack 7")
+    probe.fail()
+    agent.start()
+    until(lambda: agent.verdict().would_be == "unhealthy")
+    slurm.is_looked_at()
+    assert slurm.calls("scontrol") == []
+
+
+def test_an_inherited_fault_outlasts_observe_mode(agent, slurm, probe):
+    agent.options["mode"] = "observe"
+    slurm.set(state="idle+drain", reason=MARKED)
+    agent.start()
+    slurm.shows("none")
+    slurm.is_looked_at()
+    agent.options["mode"] = "enforce"
+    agent.reload()
+    until(lambda: "GPU 3 fell off the bus" in slurm.reason)
+    assert codes(agent) == ["inherited-drain"]
+
+
+def test_a_drain_stays_ours_through_a_refused_registration_and_a_reboot(agent, slurm, probe):
+    probe.fail()
+    agent.start()
+    slurm.shows(BROKEN)
+    slurm.is_looked_at()
+    agent.stop()
+    (agent.folder / "agent.sock.our-drain").unlink()  # as a boot empties /run
+    slurm.set(
+        state="idle+drain+invalid_reg", reason=(slurms := "gres/gpu count reported lower than configured (7 < 8)")
+    )
+    agent.start()
+    probe.mend()
+    agent.becomes("healthy")
+    slurm.is_looked_at()
+    assert slurm.reason == slurms
+    slurm.set(state="idle+drain")
+    slurm.shows("none")
+
+
+def test_a_script_evicts_only_if_its_check_or_its_remedy_says_so(agent, slurm, probe):
+    agent.tables["slurm"]["evict"] = True
+    slurm.set(state="mixed", jobs="7|RUNNING|1|1|0\n")
+    probe.fail()
+    agent.start().client.report("it looks odd")
+    until(lambda: "drain" in (slurm.folder / "state").read_text() and len(codes(agent)) == 2)
+    slurm.is_looked_at()
+    assert slurm.calls("scontrol requeue") == []
+    agent.checks["probe"]["evict"] = True
+    agent.reload()
     until(lambda: slurm.calls("scontrol requeue 7"))
+    agent.checks["probe"]["evict"] = False
+    agent.reload()
+    slurm.set(jobs="8|RUNNING|1|1|0\n")
+    probe.finds(LOST)
+    until(lambda: slurm.calls("scontrol requeue 8"))
 
 
 def test_eviction_spares_what_it_would_lose_or_has_moved_too_often(agent, slurm, probe):
     agent.tables["slurm"]["evict"] = True
-    shared = agent.switch("scratch", every="0.1s", shared=True)
+    agent.checks["probe"]["evict"] = True
+    shared = agent.switch("scratch", every="0.1s", shared=True, evict=True)
     jobs = "1|RUNNING|1|1|2", "2|RUNNING|1|1|3", "3|RUNNING|1|0|0", "4|RUNNING|0|1|0", "5|COMPLETING|1|1|0"
     slurm.set(state="mixed", jobs="\n".join(jobs))
     shared.fail()
@@ -155,9 +221,10 @@ def test_eviction_spares_what_it_would_lose_or_has_moved_too_often(agent, slurm,
 def test_only_the_maintenance_that_slurm_began_ends_with_its_flag(agent, slurm, probe):
     slurm.set(state="idle+maintenance")
     agent.start()
-    slurm.shows("nodevet: in maintenance")
-    slurm.set(state="idle+drain")
-    slurm.shows("none")
+    until(lambda: agent.verdict().maintenance)
+    slurm.set(state="idle")
+    until(lambda: not agent.verdict().maintenance)
+    agent.becomes("healthy")
     agent.client.maintenance(datetime.now(UTC) + timedelta(minutes=5), reason="firmware")
     slurm.shows("nodevet: in maintenance")
     for state in ("idle+drain+maintenance", "idle+drain"):

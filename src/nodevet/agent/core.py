@@ -38,6 +38,7 @@ class Agent:
         self.withholds_gpus = False  # a device plugin keeps faulty GPUs from new work, and the node goes on
         self.withdrawn = False  # it leaves the schedulers alone, until it is restarted
         self.ask_hub: Callable[[Disruption], Awaitable[Decision]] | None = None  # for a permit
+        self.before_fresh_run: list[Callable[[], Awaitable[None]]] = []
         self._gpu_faults: set[str] = set()
         self._in_maintenance = False
         self._fresh_run_limit = TokenBucket(FRESH_RUN_BURST, 1)
@@ -99,9 +100,11 @@ class Agent:
         if self._releasing:
             await asyncio.shield(self._releasing)
 
-    async def maintain(self, until: datetime, by: str, reason: str) -> list[Event]:
+    async def maintain(self, until: datetime, by: str, reason: str, *, admits_jobs: bool = False) -> list[Event]:
         """Starts or ends maintenance. It returns once the checks have released the GPUs."""
-        events = await self.ledger.apply(partial(policy.maintain, until=until, by=by, reason=reason))
+        events = await self.ledger.apply(
+            partial(policy.maintain, until=until, by=by, reason=reason, admits_jobs=admits_jobs)
+        )
         await self._follow_maintenance()
         return events
 
@@ -163,6 +166,8 @@ class Agent:
         self.ledger.verify_store = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
+                for call in self.before_fresh_run.copy():
+                    await call()
                 await self.pool.run(name for name in chosen if name in self.pool.runners)
                 await self.current_verdict()
         return self.ledger.verdict

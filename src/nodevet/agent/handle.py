@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar, r
 from msgspec import Struct
 
 from nodevet import policy
+from nodevet.agent.jobs import EndedJob, JobEnding
 from nodevet.api.fleet import Disruption
 from nodevet.host.gpu_inventory import InventoryGpu, MigDevice, MigStrategy
 from nodevet.model import AGENT, Decision, Event, Finding, Outcome, Remedy, Subject, Verdict, one_line
@@ -27,7 +28,8 @@ from nodevet.policy.record import RepairAttempt
 if TYPE_CHECKING:
     from nodevet.agent.core import Agent
 
-__all__ = ["Disruption", "InventoryGpu", "MigDevice", "MigStrategy", "RepairAttempt"]  # and what is defined here
+# And what is defined here.
+__all__ = ["Disruption", "EndedJob", "InventoryGpu", "JobEnding", "MigDevice", "MigStrategy", "RepairAttempt"]
 MAINTENANCE_LEASE = 3600.0  # seconds
 Options = TypeVar("Options", bound=Struct)
 
@@ -87,6 +89,7 @@ class Withdrawal(Struct, frozen=True):
     node: str
     removed: tuple[str, ...] = ()  # such as "the drain"
     problem: str = ""  # why something of ours may be left
+    advice: str = ""  # what only the operator can remove
 
 
 @dataclass(frozen=True)
@@ -175,18 +178,29 @@ class AgentHandle:
 
     # Holds and permits
 
-    async def set_maintenance(self, by: str, reason: str | None, lease: float = MAINTENANCE_LEASE) -> None:
+    async def set_maintenance(
+        self, by: str, reason: str | None, lease: float = MAINTENANCE_LEASE, *, admits_jobs: bool = False
+    ) -> None:
         """Starts or renews maintenance, or with no reason ends it. Somebody else's maintenance is left alone.
 
-        Call it at least twice in each `lease`, or the maintenance lapses.
+        Call it at least twice in each `lease`, or the maintenance lapses. With `admits_jobs`, see `before_fresh_run`.
         """
         current, now, span = self.verdict.maintenance, datetime.now(UTC), timedelta(seconds=lease)
         if current and current.by != by:
             return
-        if reason and (not current or current.until - now < span / 2):
-            await self._agent.maintain(now + span, by, reason)
+        if reason and (not current or current.until - now < span / 2 or current.admits_jobs != admits_jobs):
+            await self._agent.maintain(now + span, by, reason, admits_jobs=admits_jobs)
         elif current and not reason:
             await self._agent.maintain(now, by, "")
+
+    @contextlib.contextmanager
+    def before_fresh_run(self, call: Callable[[], Awaitable[None]]) -> Iterator[None]:
+        """Has the agent call this before it runs checks for a caller, such as a job's Prolog."""
+        self._agent.before_fresh_run.append(call)
+        try:
+            yield
+        finally:
+            self._agent.before_fresh_run.remove(call)
 
     async def permit(self, action: Disruption) -> Decision:
         """Asks whether running work may be disrupted now. Ask just before each eviction."""
@@ -204,6 +218,15 @@ class AgentHandle:
     async def record_event(self, code: str, message: str) -> None:
         """Adds an action to the node's history. The code starts with the scheduler's name, as in `slurm-drained`."""
         await self._ledger.record_event(code, message)
+
+    @contextlib.contextmanager
+    def explaining_job_ends(self, find: Callable[[EndedJob], Awaitable[JobEnding | None]]) -> Iterator[None]:
+        """Has the agent call this for a job that has ended with no status of its own, and record the answer."""
+        self._agent.jobs.find_ending = find
+        try:
+            yield
+        finally:
+            self._agent.jobs.find_ending = None
 
     def events(self, after: int | None = None) -> AsyncIterator[Event]:
         """Yields the history after the event with this id, or else from now on."""

@@ -1,9 +1,12 @@
 """What the agent does for a job's guard: lays the blame, and puts the outcome into the history."""
 
+import asyncio
 import contextlib
 from collections import Counter, deque
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,13 +21,36 @@ from nodevet.runtime.rate_limit import TokenBucket
 BURST = 100  # outcomes of one user, of each kind, that go into the history before the rate applies
 ONE_EVERY = 60.0
 MAX_SEARCHES = 8
+MAX_UNEXPLAINED = 256  # jobs whose scheduler is being asked how they ended
+
+
+class EndedJob(NamedTuple):
+    """A job that has ended with no status of its own."""
+
+    id: str
+    uid: int | None
+    nodes: int
+
+
+class JobEnding(StrEnum):
+    """How the scheduler says that a job ended. The value completes "job 7 ..."."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed out"
+    CANCELLED = "was cancelled"
+    PREEMPTED = "was preempted"
+    REQUEUED = "was requeued"
+    LOST_A_NODE = "lost a node"
 
 
 class Jobs:
     """Answers the guards' `blame` and `job` requests, at a limited rate for each user."""
 
     def __init__(self, ledger: Ledger) -> None:
+        self.find_ending: Callable[[EndedJob], Awaitable[JobEnding | None]] | None = None
         self._ledger = ledger
+        self._explaining: set[asyncio.Task[None]] = set()
         self._limits: dict[tuple[str, bool], TokenBucket] = {}
         self._searches: Counter[str] = Counter()
         self._recorded: deque[tuple[str, str]] = deque(maxlen=256)  # users and jobs, by their own guards
@@ -62,8 +88,7 @@ class Jobs:
         # Only an operator, such as Slurm's epilog, may speak of another user's job.
         second_hand = caller.operator and uid is not None
         user = f"uid {uid}" if second_hand else caller.user
-        if second_hand and (user, job) in self._recorded:  # its own guard has said more
-            self._recorded.remove((user, job))
+        if second_hand and self._take_guards_record(user, job):
             return
         self._limits = {key: limit for key, limit in self._limits.items() if not limit.is_full(now.clock)}
         limit = self._limits.setdefault((caller.id, bool(status)), TokenBucket(BURST, ONE_EVERY))
@@ -84,3 +109,35 @@ class Jobs:
             user=user,
         )
         await self._ledger.apply(lambda record, *_: RecordChange(record, [event]))
+
+    async def record_end(self, caller: Caller, job: EndedJob) -> None:
+        """Records how a job ended, once its scheduler has said. It doesn't wait for that."""
+        caller.require_operator("record another user's job")
+        if self._take_guards_record(f"uid {job.uid}", job.id):
+            return
+        if self.find_ending and len(self._explaining) < MAX_UNEXPLAINED:
+            task = asyncio.create_task(self._record_ending(caller, job, self.find_ending(job)))
+            self._explaining.add(task)
+            task.add_done_callback(self._explaining.discard)
+        else:
+            await self._record_ending(caller, job, None)
+
+    async def _record_ending(self, caller: Caller, job: EndedJob, asked: Awaitable[JobEnding | None] | None) -> None:
+        ending = await asked if asked else None
+        event = Event(
+            time=self._ledger.now().time,
+            type=EventType.JOB,
+            message=f"job {job.id} {ending or 'ended; the scheduler did not say how'}",
+            job=job.id,
+            status=0 if ending is JobEnding.SUCCEEDED else None,
+            by=caller.id,
+            user=caller.user if job.uid is None else f"uid {job.uid}",
+        )
+        await self._ledger.apply(lambda record, *_: RecordChange(record, [event]))
+
+    def _take_guards_record(self, user: str, job: str) -> bool:
+        """Whether the job's own guard has recorded this run, and so has said more than its scheduler could."""
+        found = (user, job) in self._recorded
+        if found:
+            self._recorded.remove((user, job))
+        return found

@@ -40,6 +40,9 @@ async def check_on_top_of(
     stored: Snapshot, settings: Settings, within: float, locks: SubjectLocks | None = None
 ) -> tuple[Verdict, list[str]]:
     """Runs the quick checks for up to `within` seconds. Returns the verdict, and the checks that are overdue."""
+    if (maintenance := stored.record.maintenance) and maintenance.admits_jobs:
+        # Only an agent follows the reservation. It may be over, and then a job must not pass unchecked.
+        stored = replace(stored, record=replace(stored.record, maintenance=None))
     ledger, overdue = await _run(settings.agent, settings.plan, settings.checks, stored, within, locks)
     return ledger.verdict, overdue
 

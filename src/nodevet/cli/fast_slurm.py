@@ -17,12 +17,14 @@ def fast(args: list[str]) -> int | None:
     sockets = [ask.for_this_node(path) for path in gate.sockets(options.get("--endpoint", []))]
     if rest or hook not in ask.HOOKS or not (seconds.isdecimal() and 0 < int(seconds) < 86400):
         return None
+    if hook == "epilog" and ask.job_status() == gate.NODE_AT_FAULT:
+        return None  # the job is to be requeued, before anything can take the hook's time
     reply = ask.ask_agent(hook, sockets, int(seconds))
     if not reply or reply.status:
         return None
     if hook == "healthcheck":
         from nodevet.schedulers.slurm import traces
 
-        if any(traces.time_of(path, traces.DRAINED) for path in sockets):
+        if any(traces.time_of(path, trace) for path in sockets for trace in (traces.DRAINED, traces.OUR_DRAIN)):
             return None  # there may be a drain to lift
     return 0

@@ -1,4 +1,6 @@
+import asyncio
 import contextlib
+import glob
 import os
 import threading
 import time
@@ -16,19 +18,24 @@ from nodevet.cli import fast_slurm, options, wiring
 from nodevet.cli.hub_options import with_hub
 from nodevet.config import hosts
 from nodevet.errors import BadInput
+from nodevet.host import Host
 from nodevet.jobs.assessment import Assessment
 from nodevet.jobs.fallback import check_in_place_of_agent, last_verdicts
 from nodevet.model import Mode
-from nodevet.schedulers.slurm import ask
+from nodevet.schedulers.slurm import ask, conf_lines
 from nodevet.schedulers.slurm import install as scripts
-from nodevet.schedulers.slurm.hooks import Hook, HookSettings, say
+from nodevet.schedulers.slurm.controller import SlurmController
+from nodevet.schedulers.slurm.hooks import Hook, say
+from nodevet.schedulers.slurm.judgement import HookSettings
+from nodevet.schedulers.slurm.options import SlurmOptions
+from nodevet.schedulers.slurm.state import SlurmError
 from nodevet.schedulers.slurm.topology import write as write_topology
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OF_THE_JOB = ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _HOOKS = {
     "prolog": "Check the node before a job. If it is bad, drain it and exit 1, so that the job is requeued.",
-    "epilog": "Check the node after a job, and drain it if it is bad. Always exits 0.",
+    "epilog": "Check the node after a job, and drain it if it is bad. Requeue a job that exited 75. Always exits 0.",
     "healthcheck": "Check the node, and drain or resume it. Always exits 0.",
 }
 
@@ -42,18 +49,46 @@ def slurm() -> None:
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @options.config
 @options.endpoint
-def install(folder: Path, config: Path | None, endpoint: Endpoint | None) -> int:
-    """Write the hook scripts into DIR, and print the lines for slurm.conf."""
-    if "%n" not in str(config):
-        loaded = wiring.load(config)
-        if "slurm" not in loaded.schedulers:
-            say("the configuration has no [slurm] table, so only the hooks will drain and resume")
-        if loaded.agent.endpoint != AgentOptions().endpoint:
-            endpoint = endpoint or loaded.agent.endpoint
+@click.option("--replace", "replacing", is_flag=True, help="Don't also run the programs that slurm.conf names now.")
+def install(folder: Path, config: Path | None, endpoint: Endpoint | None, replacing: bool) -> int:
+    """Write the hook scripts into DIR, and print the lines for slurm.conf.
+
+    A Prolog, Epilog or health check that the site has already keeps running, beside ours.
+    """
+    loaded = _load_for_install(config)
+    if loaded and "slurm" not in loaded.schedulers:
+        say("the configuration has no [slurm] table, so only the hooks will drain and resume")
+    if loaded and "%n" not in str(config) and loaded.agent.endpoint != AgentOptions().endpoint:
+        endpoint = endpoint or loaded.agent.endpoint
+    observing = bool(loaded and loaded.agent.mode is Mode.OBSERVE)
+    if observing and replacing:
+        raise BadInput("in observe mode our hooks pass every job, so they can't replace yours; leave out --replace")
+    site = asyncio.run(_find_slurm_config(loaded.schedulers.get("slurm") if loaded else None))
+    if site and replacing:
+        site = {key: value for key, value in site.items() if key not in map(str.lower, scripts.KEYS.values())}
     words = [f"--config={config.absolute()}"] if config else []
     words += [f"--endpoint={os.path.abspath(endpoint.path) if endpoint.path else endpoint}"] if endpoint else []
-    click.echo(scripts.install(folder, words), nl=False)
+    click.echo(conf_lines.write(scripts.install(folder, words, site or {}), site, observing=observing), nl=False)
     return 0
+
+
+def _load_for_install(config: Path | None) -> Settings | None:
+    """The settings. Where each node has its own file, this machine's, or else any node's, stands for all."""
+    if "%n" not in str(config):
+        return wiring.load(config)
+    own = str(config).replace("%n", AgentOptions().node)
+    others = sorted(glob.glob(glob.escape(str(config)).replace("%n", "*")))
+    file = own if os.path.exists(own) else next(iter(others), None)
+    return wiring.load(Path(file)) if file else None
+
+
+async def _find_slurm_config(chosen: SlurmOptions | None) -> dict[str, str] | None:
+    with contextlib.closing(Host()) as host:
+        try:
+            return await SlurmController(host, "", chosen or SlurmOptions()).config() or None
+        except SlurmError as error:
+            say(f"cannot see which programs Slurm runs now, so the lines would replace them: {error}")
+            return None
 
 
 @slurm.command()
@@ -73,13 +108,13 @@ def _add_hook(name: str, help: str) -> None:
     @options.endpoint
     @click.option("--timeout", type=options.DURATION, default=f"{ask.TIMEOUT}s", help="Default: 45s in all.")
     def command(config: Path | None, endpoint: Endpoint | None, timeout: float) -> NoReturn:
-        _run(name, config, endpoint, fast_slurm.BEGAN + timeout)
+        _run(name, config, endpoint, timeout)
 
 
-def _run(name: str, config: Path | None, endpoint: Endpoint | None, deadline: float) -> NoReturn:
-    hook = Hook(name, deadline, fast_slurm.reply)
+def _run(name: str, config: Path | None, endpoint: Endpoint | None, timeout: float) -> NoReturn:
+    hook = Hook(name, fast_slurm.BEGAN, timeout, fast_slurm.reply)
     # A thread, as a signal's handler would not run while a read hangs.
-    threading.Timer(deadline - time.monotonic(), _end, (hook, "ran out of time")).start()
+    threading.Thread(target=_end_at_deadline, args=(hook,)).start()
     try:
         config = config and Path(ask.for_this_node(str(config)))
         endpoint = endpoint and Endpoint.parse(ask.for_this_node(str(endpoint)))
@@ -96,15 +131,20 @@ def _run(name: str, config: Path | None, endpoint: Endpoint | None, deadline: fl
 def _hook_settings(config: Path | None, endpoint: Endpoint | None) -> HookSettings:
     loaded, sound = _load(config, endpoint)
 
+    unused = [loaded]
+
     async def fallback(within: float) -> Assessment:
         away = last_verdict.read_all([loaded.agent.endpoint.path])
-        if sound:
-            return await check_in_place_of_agent(loaded, config, away, within=within)
-        return replace(last_verdicts(away), trouble="so no check has run")
+        if not sound:
+            return replace(last_verdicts(away), trouble="so no check has run")
+        # Anew after the first time, or a check of a log would not see a line again.
+        settings = unused.pop() if unused else _load(config, endpoint)[0]
+        return await check_in_place_of_agent(settings, config, away, within=within)
 
     deep = [name for name, check in loaded.checks.items() if check.deep]
     observing = loaded.agent.mode is Mode.OBSERVE
-    return HookSettings(loaded.agent.endpoint, loaded.tls, observing, loaded.schedulers.get("slurm"), deep, fallback)
+    agent, slurm = loaded.agent, loaded.schedulers.get("slurm")
+    return HookSettings(agent.node, agent.endpoint, loaded.tls, observing, slurm, deep, fallback)
 
 
 def _load(config: Path | None, endpoint: Endpoint | None) -> tuple[Settings, bool]:
@@ -118,6 +158,12 @@ def _load(config: Path | None, endpoint: Endpoint | None) -> tuple[Settings, boo
     if saved := load_last_good(config, wiring.TABLE_READERS, endpoint=endpoint):
         return saved, True
     return Settings(AgentOptions(endpoint=endpoint) if endpoint else AgentOptions(), {}), False
+
+
+def _end_at_deadline(hook: Hook) -> NoReturn:
+    while (left := hook.deadline - time.monotonic()) > 0:  # the hook may put it off
+        time.sleep(left)
+    _end(hook, "ran out of time")
 
 
 def _end(hook: Hook, how: str = "") -> NoReturn:

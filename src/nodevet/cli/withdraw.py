@@ -8,8 +8,9 @@ from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint
 from nodevet.cli import options, output, wiring
-from nodevet.errors import BadInput, NoAnswer
+from nodevet.errors import NoAnswer
 from nodevet.model import one_line
+from nodevet.schedulers.slurm.withdrawal import withdraw_if_installed
 
 
 @click.command()
@@ -26,20 +27,19 @@ def withdraw(config: Path | None, endpoint: Endpoint | None, node: str | None, a
     if node and all_nodes:
         raise click.UsageError("give --node or --all-nodes, not both")
     loaded = wiring.load(config, endpoint=endpoint, node=node)
-    if not loaded.schedulers:
-        tables = " or ".join(f"[{name}]" for name in wiring.SCHEDULERS)
-        raise BadInput(f"the configuration has no {tables} table; give --config a file that has one")
     running_as = None if node and node != wiring.load(config).agent.node else _stop_agent_writing(loaded)
     if running_as and not node and loaded.agent.node == AgentOptions().node:  # `serve --node` may have named it
         loaded = wiring.load(config, endpoint=endpoint, node=running_as)
     results = asyncio.run(_withdraw(loaded, all_nodes))
     lines = [f"{each.node}: removed {', '.join(each.removed)}" for each in results if each.removed]
     problems = [f"{each.node}: {each.problem}" for each in results if each.problem]
-    if not lines and not problems:
+    if not results and not loaded.schedulers:
+        lines = ["no scheduler is configured, so there is nothing to remove"]
+    elif not lines and not problems:
         lines = [f"{'no node has anything' if all_nodes else f'{loaded.agent.node} has nothing'} of ours"]
     output.result({"schema": 1, "nodes": results}, (one_line(line, 2000) for line in lines), as_json)
-    for problem in problems:
-        click.echo(f"nodevet: {one_line(problem, 2000)}", err=True)
+    for sentence in problems + [each.advice for each in results if each.advice]:
+        click.echo(f"nodevet: {one_line(sentence, 2000)}", err=True)
     return NoAnswer.exit_status if problems else 0
 
 
@@ -53,6 +53,8 @@ def _stop_agent_writing(loaded: Settings) -> str | None:
 
 
 async def _withdraw(loaded: Settings, all_nodes: bool) -> list[Withdrawal]:
+    if not loaded.schedulers:  # Slurm's hooks drain with no table
+        return await withdraw_if_installed(loaded.for_schedulers, all_nodes)
     results = []
     for name, chosen in loaded.schedulers.items():
         if remove := wiring.integration(name).withdraw:

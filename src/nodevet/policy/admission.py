@@ -19,9 +19,10 @@ def admit(verdict: Verdict, gpus: GpuNames = None) -> Decision:
         return Refused(f"{faults[0].check}: {faults[0].message}")
     if verdict.state is State.PENDING:
         return Refused(verdict.reason)
-    if verdict.state is State.UNHEALTHY and (verdict.waiting_for or verdict.maintenance):
+    closed = verdict.maintenance and not verdict.maintenance.admits_jobs
+    if verdict.state is State.UNHEALTHY and (verdict.waiting_for or closed):
         # Another GPU's fault hides that the node is pending.
-        return Refused("in maintenance" if verdict.maintenance else "starting")
+        return Refused("in maintenance" if closed else "starting")
     return Granted()
 
 

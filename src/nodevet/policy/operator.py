@@ -105,11 +105,16 @@ def silence(
     return draft.finish()
 
 
-def maintain(record: Record, plan: Plan, now: Now, until: datetime, by: str, reason: str = "") -> RecordChange:
-    """Starts maintenance: the node is pending, and what the work causes is excused. A time in the past ends it."""
+def maintain(
+    record: Record, plan: Plan, now: Now, until: datetime, by: str, reason: str = "", admits_jobs: bool = False
+) -> RecordChange:
+    """Starts maintenance, in which what the work causes is excused. A time in the past ends it.
+
+    The node is pending, unless the maintenance `admits_jobs`; then it is so only afterwards, until it has been checked.
+    """
     draft = lifecycle.start_draft(record, plan, now)
     if until > now.time:
-        draft.record.maintenance = Maintenance(until, by, reason)
+        draft.record.maintenance = Maintenance(until, by, reason, admits_jobs)
         draft.record.pending = True
         message = f"in maintenance until {format_utc(until)}{reason and ': '}{reason}"
         draft.add_action(message, code="maintenance", by=by)

@@ -26,12 +26,13 @@ def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdi
     waiting = tuple(pending_checks(record, plan)) if record.pending and not record.maintenance else ()
     doubts = [check for check in checks if check.outcome is Outcome.UNKNOWN and check.name not in record.silences]
 
+    pending = record.pending and not (record.maintenance and record.maintenance.admits_jobs)
     mild = State.DEGRADED if faults or doubts else State.HEALTHY
     critical = [fault for fault in faults if fault.severity is Severity.CRITICAL and not fault.silenced]
-    enforced = State.UNHEALTHY if critical else State.PENDING if record.pending else mild
+    enforced = State.UNHEALTHY if critical else State.PENDING if pending else mild
     if any(fault.stops_work for fault in faults):
         state, reason = State.UNHEALTHY, faults[0].message
-    elif record.pending and plan.mode is Mode.ENFORCE:
+    elif pending and plan.mode is Mode.ENFORCE:
         state, reason = State.PENDING, _pending_reason(waiting, record)
     else:
         state, reason = mild, "".join([*(f.message for f in faults), *(f"{c.name}: {c.message}" for c in doubts)][:1])

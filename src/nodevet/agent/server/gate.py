@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from nodevet import policy
 from nodevet.agent.core import Agent
+from nodevet.agent.jobs import EndedJob
 from nodevet.agent.overdue import overdue_checks
 from nodevet.api import privacy
 from nodevet.api.gate import NODE_AT_FAULT, REFUSED, parse_request
@@ -18,7 +19,7 @@ from nodevet.policy.lifecycle import CLOCK_STEP
 
 MAX_REQUEST = 4096
 Options = dict[str, str]
-_OPTIONS = {"fresh", "group", "within", "gpus", "node_gpus", "since", "job", "status", "uid"}
+_OPTIONS = {"fresh", "group", "within", "gpus", "node_gpus", "since", "job", "status", "uid", "nodes"}
 
 
 class GateProtocol(asyncio.Protocol):
@@ -67,7 +68,13 @@ class GateProtocol(asyncio.Protocol):
             callers.CURRENT.get().require_operator("withdraw the node")
             await self._agent.withdraw()
             return 0, self._agent.settings.agent.node
-        handlers = {"gate": self._gate, "blame": self._blame, "wait": self._wait, "job": self._job}
+        handlers = {
+            "gate": self._gate,
+            "blame": self._blame,
+            "wait": self._wait,
+            "job": self._job,
+            "ended": self._ended,
+        }
         if verb not in handlers:
             raise BadInput("not a request that this agent knows")
         for stranger in options.keys() - _OPTIONS:
@@ -122,6 +129,14 @@ class GateProtocol(asyncio.Protocol):
         status = int(min(_number(options, "status"), 65535))
         uid = int(_number(options, "uid")) if "uid" in options else None
         await self._agent.jobs.record(callers.CURRENT.get(), options.get("job", ""), status, culprit, uid)
+        return 0, "noted"
+
+    async def _ended(self, options: Options) -> tuple[int, str]:
+        if not re.fullmatch(r"[0-9]{1,20}", job := options.get("job", "")):
+            raise BadInput("job must be a number")
+        uid = int(_number(options, "uid")) if "uid" in options else None
+        nodes = int(_number(options, "nodes")) if "nodes" in options else 1
+        await self._agent.jobs.record_end(callers.CURRENT.get(), EndedJob(job, uid, nodes))
         return 0, "noted"
 
     def _gpus(self, options: Options) -> list[str] | None:

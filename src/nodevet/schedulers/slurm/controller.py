@@ -1,6 +1,7 @@
 """Talks to Slurm's controller through its commands, each under a deadline. A failure raises `SlurmError`."""
 
 import os
+import re
 from pathlib import Path
 
 from nodevet.config import Duration
@@ -8,7 +9,7 @@ from nodevet.host import Host, Hung
 from nodevet.model import one_line
 from nodevet.schedulers.slurm import state
 from nodevet.schedulers.slurm.options import SlurmOptions
-from nodevet.schedulers.slurm.state import SlurmError, SlurmJob, SlurmNode
+from nodevet.schedulers.slurm.state import SlurmError, SlurmJob, SlurmNode, SlurmRun
 
 _FOLDERS = ("/usr/bin", "/usr/local/bin", "/opt/slurm/bin", "/usr/local/slurm/bin", "/cm/shared/apps/slurm/current/bin")
 _CONF_FOLDERS = ("/etc/slurm", "/run/slurm/conf", "/etc/slurm-llnl")
@@ -22,9 +23,38 @@ class SlurmController:
         self._options = options
         self._installation: tuple[Path, str] | None = None
 
+    def for_node(self, name: str) -> "SlurmController":
+        other = SlurmController(self._host, name, self._options)
+        other._installation = self._installation
+        return other
+
+    async def is_installed(self) -> bool:
+        try:
+            await self._find_installation(self._host.new_round().within(self._options.timeout))
+        except (SlurmError, Hung, OSError):
+            return False
+        return True
+
     async def node(self) -> SlurmNode:
         text = await self._run("sinfo", "-h", "-a", "-N", "-n", self.name, "-O", state.NODE_FORMAT)
         return state.parse_node(text, self.name)
+
+    async def comment(self) -> str:
+        # Asked by itself, since it is free text, as the reason is.
+        text = await self._run("sinfo", "-h", "-a", "-N", "-n", self.name, "-O", "Comment:")
+        return text.strip().partition("\n")[0].removeprefix("(null)")
+
+    async def nodes_that_mention(self, word: str) -> list[str]:
+        """The nodes that have the word in a feature, or in the first line of their reason or comment."""
+        found: set[str] = set()
+        for fields in ("Features:|,features_act:|,Reason:", "Comment:"):
+            text = await self._run("sinfo", "-h", "-a", "-N", "-O", f"NodeList:|,{fields}")
+            found.update(re.findall(rf"^([\w.-]+)\|.*{re.escape(word)}", text, re.MULTILINE))
+        return sorted(found)
+
+    async def find_run(self, job: str) -> SlurmRun | None:
+        text = await self._run("squeue", "-h", "-a", "-j", job, "-t", "all", "-O", state.RUN_FORMAT)
+        return state.parse_run(text, job)
 
     async def jobs(self) -> list[SlurmJob]:
         states = "RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING"
@@ -41,8 +71,9 @@ class SlurmController:
     async def update(self, *changes: str) -> None:
         await self._run("scontrol", "update", f"nodename={self.name}", *changes)
 
-    async def requeue(self, job: SlurmJob) -> None:
-        await self._run("scontrol", "requeue", job.id.partition("+")[0])  # a heterogeneous job goes as a whole
+    async def requeue(self, job: str, *, hold: bool = False) -> None:
+        # A heterogeneous job goes as a whole.
+        await self._run("scontrol", "requeuehold" if hold else "requeue", job.partition("+")[0])
 
     async def reboot(self) -> None:
         # With `ASAP` or `nextstate=resume`, Slurm would lift the drain before the node has been checked.

@@ -5,20 +5,24 @@ from typing import NamedTuple
 
 from nodevet import policy
 from nodevet.model import AGENT, MIRROR_UNREAD, ClearsOn, Decision, Fault, Granted, Refused, Verdict, one_line
+from nodevet.schedulers.slurm.ownership import PREFIX, REBOOT_ISSUED, has_stale_reason, is_ours
 from nodevet.schedulers.slurm.state import SlurmJob, SlurmNode
 
-PREFIX = "nodevet:"
 STARTING = f"{PREFIX} starting"
 MARK = " [needs repair]"  # tells an agent that has lost its state that passing checks prove nothing
 INHERITED = "inherited-drain"  # the code of the fault that stands for such a drain
-_REBOOT_ISSUED = "reboot issued"  # Slurm appends it at a reboot, but replaces a whole reason that has it already
+NO_REASON = "none"  # as sinfo shows an empty one, which scontrol can't set
 _REBOOT_REASON = "; to be rebooted for: "
+_INVALID = "Slurm refuses the node's registration"
 _CLEARS_BY_ITSELF = (ClearsOn.PASSES, ClearsOn.RECOVERY, ClearsOn.EXPIRY)
 
 
 class DrainStep(NamedTuple):
     why: str
     changes: tuple[str, ...] = ()  # for `scontrol update`
+
+    def leaves_our_drain(self, before: SlurmNode) -> bool:
+        return self.changes[0] == "state=drain" if self.changes else is_ours(before)
 
 
 def drain_reason(verdict: Verdict, deep: Collection[str] = ()) -> str:
@@ -30,7 +34,7 @@ def drain_reason(verdict: Verdict, deep: Collection[str] = ()) -> str:
         return STARTING
     text = answer.reason if faults else "in maintenance"
     text = one_line(text.replace('"', "'"), 180).replace(MARK.strip(), "(needs repair)")
-    text = text.replace(_REBOOT_ISSUED, "reboot-issued")
+    text = text.replace(REBOOT_ISSUED, "reboot-issued")
     return f"{PREFIX} {text}{MARK if any(_needs_repair(fault, deep) for fault in faults) else ''}"
 
 
@@ -42,44 +46,73 @@ def has_agent_fault(verdict: Verdict, code: str) -> bool:
     return any((fault.check, fault.code) == (AGENT, code) for fault in verdict.faults)
 
 
-def is_ours(node: SlurmNode, refused_at: float = 0) -> bool:
-    """Whether we set the node's reason. `Prolog error` counts only if our Prolog had just refused a job."""
-    if node.has("down") and node.reason.endswith(f"{_REBOOT_ISSUED} : reboot complete"):
-        return False  # somebody asked for `nextstate=down`
-    just_refused = refused_at and -5 <= node.since - refused_at <= 30
-    return node.reason.startswith(PREFIX) or bool(just_refused and node.reason == "Prolog error")
-
-
 def is_marked(node: SlurmNode) -> bool:
-    return node.out and is_ours(node) and MARK in node.reason
+    return is_ours(node) and MARK in node.reason
 
 
 def may_return(node: SlurmNode) -> bool:
     """Whether Slurm may put the node into service by itself, as soon as its slurmd registers."""
-    return node.has("reboot_issued") or (node.has("down") and not node.has("drain") and not is_ours(node))
+    return (
+        node.has("reboot_issued") or node.waking or (node.has("down") and not node.has("drain") and not is_ours(node))
+    )
 
 
-def decide(node: SlurmNode, reason: str, refused_at: float = 0) -> DrainStep:
+def decide(node: SlurmNode, reason: str, *, refusing_job: bool = False) -> DrainStep:
     """The step that makes Slurm show the `reason` that `drain_reason` gave, as far as that is up to us."""
-    if not is_ours(node, refused_at) and node.out:
+    if not is_ours(node) and node.out:
         return DrainStep(taken_out_by_other(node))
     if node.has("future"):
         return DrainStep("the node is not in service yet")
     if reason:
-        if node.rebooting and (theirs := node.reason.partition(_REBOOT_REASON)[2] if is_ours(node) else node.reason):
-            reason += _REBOOT_REASON + one_line(theirs.replace('"', "'"), 80)  # a plain reboot's reason drains nothing
-        if node.has("drain") and node.reason == reason:
-            return DrainStep("the node is drained already")
-        if node.has("reboot_issued") and node.has("drain"):
-            return DrainStep("the node is drained, and rebooting")
-        return drain_step(reason, reason.removeprefix(PREFIX).strip())
+        return _drain(node, reason, refusing_job)
     if not node.out:
-        return DrainStep("the node is in service")
+        return forget_step(node) if has_stale_reason(node) else DrainStep("the node is in service")
     if node.rebooting:
         return DrainStep("a reboot is pending, which a resume would cancel")
     if node.has("invalid_reg"):
-        return DrainStep("Slurm refuses the node's registration")
+        return DrainStep(_INVALID)
+    if node.has("down") and node.has("not_responding"):
+        return DrainStep("slurmd does not answer")
+    if node.has("power_down"):
+        return DrainStep("the node is to be powered down, which lifts the drain")
     return resume_step(node)
+
+
+def _drain(node: SlurmNode, reason: str, refusing_job: bool) -> DrainStep:
+    if node.has("powering_down"):  # a shutdown fails checks, and then nobody is there to lift the drain
+        return DrainStep("the node is powering down")
+    # Such a job woke the node. A drain ends it while the node powers up, and a resume can while its Prolog waits.
+    has_job = node.has("allocated", "mixed") and not node.out and not refusing_job
+    if reason == STARTING and (node.waking or has_job):
+        return DrainStep("the node is starting for a job")
+    if node.adopted and node.has("invalid_reg"):  # its reason says more than ours would
+        return DrainStep(_INVALID)
+    if node.rebooting and (theirs := _reboot_reason(node)):
+        reason += _REBOOT_REASON + one_line(theirs.replace('"', "'"), 80)  # a plain reboot's reason drains nothing
+    if node.has("drain") and node.reason == reason:
+        return DrainStep("the node is drained already")
+    if node.has("reboot_issued") and node.has("drain"):
+        return DrainStep("the node is drained, and rebooting")
+    return drain_step(reason, reason.removeprefix(PREFIX).strip())
+
+
+def lift(node: SlurmNode) -> DrainStep:
+    """The step that removes our drain and our reason at once, and leaves what Slurm or others have done."""
+    if not is_ours(node):
+        return forget_step(node) if node.reason.startswith(PREFIX) else DrainStep("the node has no drain of ours")
+    if node.has("invalid_reg"):  # Slurm keeps such a node drained itself
+        return DrainStep(_INVALID, () if node.adopted else ("reason=Invalid registration",))
+    if node.has("power_down"):
+        return DrainStep("left the drain to the power down", ("reason=POWER_DOWN_ASAP",))
+    if node.rebooting:  # unlike `resume`, this doesn't cancel it
+        return DrainStep("lifted the drain", ("state=undrain", f"reason={_reboot_reason(node) or 'reboot requested'}"))
+    if node.has("down") and node.has("not_responding"):
+        return DrainStep("lifted the drain", ("state=undrain", "reason=Not responding"))
+    return resume_step(node)
+
+
+def _reboot_reason(node: SlurmNode) -> str:
+    return node.reason.partition(_REBOOT_REASON)[2] if node.reason.startswith(PREFIX) else node.reason
 
 
 def taken_out_by_other(node: SlurmNode) -> str:
@@ -91,14 +124,21 @@ def drain_step(reason: str, summary: str) -> DrainStep:
 
 
 def resume_step(node: SlurmNode) -> DrainStep:
-    # `undrain` touches nothing else, and succeeds even if somebody was quicker.
-    return DrainStep("resumed the node", ("state=resume" if node.has("down", "fail") else "state=undrain",))
+    # `undrain` touches nothing else, and succeeds even if somebody was quicker. The reason may outlast the drain.
+    change = "state=resume" if node.has("down", "fail") else "state=undrain"
+    return DrainStep("resumed the node", (change, f"reason={NO_REASON}"))
+
+
+def forget_step(node: SlurmNode) -> DrainStep:
+    """Takes our words out of a reason that has outlasted its drain, and keeps what Slurm has appended to them."""
+    appended = node.reason.rpartition(" : ")[2] if node.out and " : " in node.reason else ""
+    return DrainStep("removed the last drain's reason", (f"reason={appended or _reboot_reason(node) or NO_REASON}",))
 
 
 def restore_drain(node: SlurmNode) -> tuple[str, ...]:
     """The changes that put our drain back if Slurm has dropped it, with the reason as it is."""
-    # A reboot that outlasts `ResumeTimeout` turns a drain into a bare `down`, which Slurm may lift by itself.
-    lapsed = node.out and is_ours(node) and not node.has("drain") and not node.rebooting
+    # Before 23.11, a reboot that outlasts `ResumeTimeout` turns a drain into a bare `down`, which Slurm may lift.
+    lapsed = is_ours(node) and not node.has("drain") and not node.rebooting
     return ("state=drain", f"reason={node.reason}") if lapsed else ()
 
 
@@ -109,7 +149,7 @@ def may_repair(node: SlurmNode, jobs: Collection[SlurmJob]) -> Decision:
         return Refused(taken_out_by_other(node))
     if not node.has("drain"):
         return Refused("the node is not drained yet")
-    if _REBOOT_ISSUED in node.reason:
+    if REBOOT_ISSUED in node.reason:
         return Refused("the drain's reason is not renewed since the last reboot")
     if jobs or node.has("allocated", "mixed", "completing"):
         return Refused(f"the node still holds {f'job {next(iter(jobs)).id}' if len(jobs) == 1 else 'jobs'}")

@@ -33,7 +33,7 @@ class JobEvictor:
         if isinstance(answer := await self._may_requeue(job), Refused):
             await self._leave_running(job, answer.reason)
         elif policy.evictions(handle.verdict, gpus):  # the asking took time
-            await self._controller.requeue(job)
+            await self._controller.requeue(job.id)
             await handle.record_event("slurm-evicted", f"requeued job {job.id}: {hits[0].check}: {hits[0].message}")
 
     async def _may_requeue(self, job: SlurmJob) -> Decision:

@@ -3,130 +3,135 @@
 import asyncio
 import contextlib
 import fcntl
-import os
 import time
-from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from nodevet import policy
-from nodevet.api.client import Client
-from nodevet.api.endpoint import Endpoint, Tls
-from nodevet.api.gate import NO_ANSWER, REFUSED, Reply
-from nodevet.errors import NodevetError, TimedOut
+from nodevet.api.gate import NO_ANSWER, NODE_AT_FAULT, REFUSED, Reply
 from nodevet.host import Host
 from nodevet.jobs import gate
-from nodevet.jobs.assessment import Assessment, SourcedVerdict
-from nodevet.model import AGENT, Verdict, one_line
-from nodevet.schedulers.slurm import drains, traces
-from nodevet.schedulers.slurm.ask import FOR_CHECKS, ask_agent
+from nodevet.model import Verdict, one_line
+from nodevet.schedulers.slurm import drains, ownership, requeues, state, traces
+from nodevet.schedulers.slurm.ask import JOB_ID, job_status
 from nodevet.schedulers.slurm.controller import SlurmController
+from nodevet.schedulers.slurm.judgement import HookSettings, Judgement, clear_inherited, judge, seconds_until
 from nodevet.schedulers.slurm.options import SlurmOptions
 from nodevet.schedulers.slurm.state import SlurmError, SlurmNode
 
-
-@dataclass(frozen=True)
-class HookSettings:
-    """What a hook needs of the node's configuration."""
-
-    endpoint: Endpoint
-    tls: Tls | None
-    observing: bool
-    slurm: SlurmOptions | None
-    deep_checks: Collection[str]
-    fallback: Callable[[float], Awaitable[Assessment]]  # judges the node with no agent, within so many seconds
+ASK_EVERY = 2.0  # seconds, while a job waits for its node to start
+LONGEST_WAIT = 1800
+SPARE = 10.0  # seconds that such a wait leaves for a drain, and again before Slurm's own limit
 
 
 class Hook:
-    """One run of a hook. `refuses` is kept true to what is known so far, for whoever ends it at its deadline."""
+    """One run of a hook. `refuses` is kept true to what is known so far, for whoever ends it at its `deadline`."""
 
-    def __init__(self, name: str, deadline: float, reply: Reply | None) -> None:
+    def __init__(self, name: str, began: float, timeout: float, reply: Reply | None) -> None:
         """`reply` is what the agent told the fast way, if one listened."""
         self.refuses = bool(reply and reply.answered and reply.status in (REFUSED, NO_ANSWER))
+        self.deadline = began + timeout
         self._name = name
-        self._deadline = deadline
+        self._began = began
         self._reply = reply
         self._socket = ""
 
     def run(self, settings: HookSettings, node: str) -> None:
         self._socket = settings.endpoint.path
-        if self._name == "healthcheck" and not self._lock():
+        if traces.is_withdrawn(self._socket):
+            self.refuses = False
+            say("nodevet is withdrawn from this node, so this hook does nothing")
+        elif self._name == "healthcheck" and not self._lock():
             say("an earlier health check is still at work")
-            return
-        asyncio.run(self._act(settings, node, self._ask(settings)))
+        else:
+            asyncio.run(self._run(settings, node))
 
     def status(self) -> int:
         """The exit status. Only a Prolog fails: Slurm would answer a failed Epilog with a drain that nobody lifts."""
         if self._name != "prolog" or not self.refuses:
             return 0
-        self._leave(traces.REFUSED)
+        traces.leave(self._socket, traces.REFUSED)
         return 1
 
-    @property
-    def _left(self) -> float:
-        return max(0.1, self._deadline - time.monotonic())
+    async def _run(self, settings: HookSettings, name: str) -> None:
+        options = settings.slurm or SlurmOptions()
+        with contextlib.closing(Host()) as host:
+            controller, capped = SlurmController(host, name or settings.node, options), None
+            if self._name == "epilog" and job_status() == NODE_AT_FAULT and not settings.observing:
+                with _saying_errors():
+                    capped = await requeues.requeue_below(controller, JOB_ID, options.max_requeues)
+            judgement = await self._judge(settings)
+            if judgement.verdict and not name:  # `serve --node` may have named it
+                controller = controller.for_node(judgement.verdict.node)
+            if self._name == "prolog" and judgement.starting:
+                with _saying_errors():
+                    judgement = await self._wait_for_start(settings, controller) or judgement
+            with _saying_errors():
+                await self._drain_or_resume(settings, controller, judgement)
+            if judgement.assessment.trouble:
+                say(judgement.assessment.trouble)
+            if self.refuses:
+                say(self._reason(settings, judgement).removeprefix(ownership.PREFIX))
+            if capped:
+                with _saying_errors():
+                    say(await requeues.decide_at_cap(controller, capped, node_is_bad=self.refuses))
 
-    def _ask(self, settings: HookSettings) -> Assessment | None:
-        """The agent's verdict after fresh checks, or None if it doesn't answer."""
-        reply = self._reply or (ask_agent(self._name, [self._socket], self._left) if self._socket else None)
-        if self._socket and not (reply and reply.answered):
-            return None
-        overdue = reply.sentence if reply and reply.status == NO_ANSWER else None
-        with contextlib.suppress(NodevetError), self._client(settings) as client:
-            try:
-                if not reply:  # over TCP, which the gate's client doesn't speak
-                    client.run(timeout=self._left * FOR_CHECKS)
-            except TimedOut:
-                overdue = "the checks gave no result in time"
-            return Assessment((SourcedVerdict(client.verdict(), confined=False),), overdue=overdue)
-        return None
+    async def _judge(self, settings: HookSettings) -> Judgement:
+        judgement = await judge(self._name, settings, self._reply, self.deadline)
+        self._reply = None
+        if judgement.verdict:
+            self.refuses = bool(self._reason(settings, judgement))
+        return judgement
 
-    def _client(self, settings: HookSettings) -> Client:
-        return Client(str(settings.endpoint), tls=settings.tls, timeout=min(3, self._left / 4))
-
-    async def _act(self, settings: HookSettings, name: str, agents: Assessment | None) -> None:
-        assessment = agents or await settings.fallback(self._left * FOR_CHECKS)
-        if assessment.trouble:
-            say(assessment.trouble)
-        if not (verdicts := [source.verdict for source in assessment.sources]):
-            return
-        verdict = min(verdicts, key=policy.may_start)
+    def _reason(self, settings: HookSettings, judgement: Judgement, verdict: Verdict | None = None) -> str:
+        """The reason for a drain, which is empty if the node may take work."""
+        verdict, overdue = verdict or judgement.verdict, judgement.assessment.overdue
+        reason = drains.drain_reason(verdict, settings.deep_checks) if verdict else ""
         # An overdue check keeps this job out. It is no fault yet, so the other hooks leave the node as it is.
-        overdue = f"{drains.PREFIX} {assessment.overdue}" if assessment.overdue and self._name == "prolog" else ""
-        reason = drains.drain_reason(verdict, settings.deep_checks)
-        reason = overdue if overdue and reason in ("", drains.STARTING) else reason
-        kept = bool(agents and settings.slurm)  # the agent words, marks and lifts the drain
-        self.refuses = bool(reason)
-        if reason and not kept:
-            self._leave(traces.DRAINED)
-        lifts = self._name == "healthcheck" and not (kept or assessment.trouble or assessment.overdue)
-        if kept:
-            self._erase(traces.DRAINED)
-        if settings.observing or not (reason or lifts):
+        if overdue and self._name == "prolog" and reason in ("", drains.STARTING):
+            return f"{ownership.PREFIX} {overdue}"
+        return reason
+
+    async def _wait_for_start(self, settings: HookSettings, controller: SlurmController) -> Judgement | None:
+        """Under power saving, the job that woke the node waits for it, for as long as Slurm lets a Prolog run."""
+        config, judgement = await controller.config(), None
+        if not state.saves_power(config):
+            return None
+        limit = state.number_in(config, state.prolog_limit_key(config)) or LONGEST_WAIT
+        self.deadline = max(self.deadline, self._began + min(limit, LONGEST_WAIT) - SPARE)
+        while seconds_until(self.deadline) > SPARE and (not judgement or judgement.starting):
+            await asyncio.sleep(ASK_EVERY)
+            judgement = await self._judge(settings)
+        return judgement
+
+    async def _drain_or_resume(self, settings: HookSettings, controller: SlurmController, judgement: Judgement) -> None:
+        assessment, verdict, reason = judgement.assessment, judgement.verdict, self._reason(settings, judgement)
+        if not verdict:
             return
-        host = Host()
-        try:
-            controller = SlurmController(host, name or verdict.node, settings.slurm or SlurmOptions())
-            node = await controller.node()
-            if drains.has_agent_fault(verdict, drains.INHERITED) and not node.out:
-                reason = drains.drain_reason(self._clear_inherited(settings, verdict), settings.deep_checks) or overdue
-                self.refuses = bool(reason)
-            if not self._hands_off(node, kept, bool(agents)):
-                reason = reason.removesuffix(drains.MARK) if kept else reason
-                step = drains.decide(node, reason, traces.time_of(self._socket, traces.REFUSED))
-                if step.changes:
-                    await controller.update(*step.changes)
-            elif changes := drains.restore_drain(node):
-                await controller.update(*changes)
-            if not reason and not node.rebooting:
-                self._erase(traces.DRAINED)
-        except SlurmError as trouble:
-            say(str(trouble))
-        finally:
-            host.close()
-        if reason:
-            say(reason.removeprefix(drains.PREFIX))
+        kept = bool(judgement.by_agent and settings.slurm)  # the agent words, marks and lifts the drain
+        if kept:
+            traces.erase(self._socket, traces.DRAINED)
+        elif reason:
+            traces.leave(self._socket, traces.DRAINED)
+        sure = settings.observing or not (assessment.trouble or assessment.overdue)
+        lifts = self._name == "healthcheck" and sure and not kept
+        if not (lifts or (reason and not settings.observing)):
+            return
+        had_drain = traces.time_of(self._socket, traces.OUR_DRAIN)
+        node = ownership.adopt_by_traces(await controller.node(), self._socket)
+        if drains.has_agent_fault(verdict, drains.INHERITED) and had_drain and not (node.out or settings.observing):
+            reason = self._reason(settings, judgement, clear_inherited(settings, verdict, self.deadline))
+            self.refuses = bool(reason)
+        if settings.observing:
+            step = drains.lift(node)
+        elif self._hands_off(node, kept, judgement.by_agent):
+            step = drains.DrainStep("", drains.restore_drain(node))
+        else:
+            reason = reason.removesuffix(drains.MARK) if kept else reason
+            step = drains.decide(node, reason, refusing_job=self._name == "prolog")
+        if step.changes:
+            await controller.update(*step.changes)
+        ownership.remember(self._socket, step.leaves_our_drain(node))
+        if not reason and not node.rebooting:
+            traces.erase(self._socket, traces.DRAINED)
 
     def _hands_off(self, node: SlurmNode, kept: bool, answered: bool) -> bool:
         """Whether to leave a drain alone. Only an agent that was there knows of its fault, and of any repair."""
@@ -138,34 +143,21 @@ class Hook:
         booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         return node.since > booted and bool(traces.time_of(self._socket, traces.DRAINED))
 
-    def _clear_inherited(self, settings: HookSettings, verdict: Verdict) -> Verdict:
-        """Clears an inherited drain that an operator has resumed, for a job that comes before the agent sees that."""
-        with contextlib.suppress(NodevetError), self._client(settings) as client:
-            return client.clear(AGENT, drains.INHERITED, reason="an operator resumed the node in Slurm").verdict
-        faults = tuple(fault for fault in verdict.faults if fault.code != drains.INHERITED)
-        return replace(verdict, faults=faults)
-
     def _lock(self) -> bool:
         """Takes a lock until we exit, if it is free. Slurm starts a health check whether or not the last has ended."""
         try:
-            fcntl.flock(self._open(traces.BUSY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(traces.open_file(self._socket, traces.BUSY), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             return not isinstance(error, BlockingIOError)
         return True
 
-    def _leave(self, trace: str) -> None:
-        with contextlib.suppress(OSError):
-            os.utime(self._open(trace))
 
-    def _erase(self, trace: str) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(self._socket and self._socket + trace)
-
-    def _open(self, trace: str) -> int:
-        if not self._socket:
-            raise FileNotFoundError
-        os.makedirs(os.path.dirname(self._socket) or ".", 0o755, exist_ok=True)
-        return os.open(self._socket + trace, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+@contextlib.contextmanager
+def _saying_errors() -> Iterator[None]:
+    try:
+        yield
+    except SlurmError as trouble:
+        say(str(trouble))
 
 
 def say(sentence: str) -> None:

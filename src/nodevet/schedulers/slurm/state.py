@@ -1,6 +1,7 @@
 """Parses what Slurm shows of a node and its jobs. It reads text, as the JSON differs between releases."""
 
 import re
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -8,6 +9,8 @@ from nodevet.errors import BadInput
 
 NODE_FORMAT = "NodeList:|,StateComplete:|,Features:|,features_act:|,Gres:|,TimeStamp:|,Reason:"
 JOB_FORMAT = "JobArrayID:|,State:|,BatchFlag:|,Requeue:|,RestartCnt:"
+RUN_FORMAT = "JobID:|,State:|,BatchFlag:|,Requeue:|,RestartCnt:|,StartTime:|,BatchHost:"
+NO_LIMIT = 65534  # how Slurm shows a timeout that is not set
 _BASE_STATES = {"idle", "mixed", "allocated", "down", "error", "future", "unknown"}
 _NOT_WHOLE_GPUS = re.compile(r"\b(shard|mps)\b|\dg\.\d+gb")
 
@@ -23,6 +26,7 @@ class SlurmNode(Struct, frozen=True):
     available: tuple[str, ...] = ()
     active: tuple[str, ...] = ()
     gres: str = ""
+    adopted: bool = False  # the drain is ours, although the reason is Slurm's
 
     def has(self, *words: str) -> bool:
         return not self.state.isdisjoint(words)
@@ -36,6 +40,11 @@ class SlurmNode(Struct, frozen=True):
         return self.has("reboot_requested", "reboot_issued")
 
     @property
+    def waking(self) -> bool:
+        """Whether power saving still waits for slurmd. A drain then ends the jobs that wait for the node."""
+        return self.has("powering_up", "powered_down")
+
+    @property
     def counts_gpus(self) -> bool:
         """Whether Slurm's numbers for this node's GPUs stand for whole devices."""
         return bool(re.search(r"(^|,)gpu\b", self.gres)) and not _NOT_WHOLE_GPUS.search(self.gres)
@@ -46,6 +55,17 @@ class SlurmJob(Struct, frozen=True):
     state: str
     requeueable: bool
     restarts: int
+
+
+class SlurmRun(Struct, frozen=True):
+    """A job's latest run, which may have ended."""
+
+    id: str
+    state: str
+    requeueable: bool
+    restarts: int
+    started: int  # 0 if it has not
+    batch_host: str
 
 
 def parse_node(text: str, name: str) -> SlurmNode:
@@ -68,6 +88,17 @@ def parse_jobs(text: str) -> list[SlurmJob]:
             raise SlurmError(f"cannot make sense of squeue's {line[:200]!r}")
         jobs.append(SlurmJob(match[1], match[2], bool(int(match[3]) and int(match[4])), int(match[5])))
     return jobs
+
+
+def parse_run(text: str, job: str) -> SlurmRun | None:
+    """Parses the job's row from `squeue`, which shows a whole array for the id of its first task."""
+    match = re.search(
+        rf"^{re.escape(job)}\|(\w+)\|(\d{{1,9}})\|(\d{{1,9}})\|(\d{{1,9}})\|(\S*)\|(\S*)", text, re.MULTILINE
+    )
+    if not match:
+        return None
+    started = int(match[5]) if re.fullmatch(r"\d{1,12}", match[5]) else 0
+    return SlurmRun(job, match[1], bool(int(match[2]) and int(match[3])), int(match[4]), started, match[6])
 
 
 def parse_job_gpus(text: str, name: str) -> list[str] | None:
@@ -94,6 +125,30 @@ def parse_config(text: str) -> dict[str, str]:
         if value.strip() not in ("", "(null)"):
             config[key.lower()] = ",".join(filter(None, (config.get(key.lower()), value.strip())))
     return config
+
+
+def number_in(config: Mapping[str, str], key: str) -> int:
+    """The number that a setting begins with, or 0 if it is not set."""
+    match = re.match(r"\d{1,18}", config.get(key.lower(), ""))
+    return int(match[0]) if match and int(match[0]) < NO_LIMIT else 0
+
+
+def prolog_limit_key(config: Mapping[str, str]) -> str:
+    return "PrologTimeout" if config.get("prologtimeout") else "PrologEpilogTimeout"  # the first is new in 25.05
+
+
+def saves_power(config: Mapping[str, str]) -> bool:
+    return bool(config.get("resumeprogram") and config.get("suspendprogram"))
+
+
+def release_of(config: Mapping[str, str]) -> tuple[int, ...]:
+    """Slurm's release, such as (24, 11). It is empty if the configuration doesn't say."""
+    return tuple(map(int, re.findall(r"\d{1,4}", config.get("slurm_version", ""))[:2]))
+
+
+def includes_code(codes: str, code: int) -> bool:
+    """Whether a list of exit codes, such as `1-9,75`, includes this one."""
+    return any(int(low) <= code <= int(high or low) for low, high in re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", codes))
 
 
 def _split_list(text: str) -> tuple[str, ...]:
