@@ -15,9 +15,8 @@ def test_a_node_that_dies_after_our_drain_was_lifted_is_not_resumed(cluster):
     node.probe.mend()
     node.is_in_service()
     assert node.reason == "none"
-    resumes = node.events("slurm-resumed")
-    node.update("reason=nodevet: left by a resume of 0.1.0")
     node.stop()
+    node.update("reason=nodevet: left by a resume of 0.1.0")
     cluster.stop_slurmd(node)
     until(lambda: "down" in node.flags, "Slurm to give up", 60)
     node.start()
@@ -25,12 +24,12 @@ def test_a_node_that_dies_after_our_drain_was_lifted_is_not_resumed(cluster):
     until(lambda: "not_responding" not in node.flags, "slurmd to register")
     node.has_looked()
     assert "down" in node.flags
-    assert len(node.events("slurm-resumed")) <= len(resumes) + 1  # the first may have been stored late
+    assert node.reason.endswith("Not responding")
 
 
 def test_our_drain_is_lifted_after_a_refused_registration(cluster):
     cluster.folder.joinpath("gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
-    lines = "GresTypes=gpu", "NodeName=DEFAULT Gres=gpu:2", "SlurmdParameters="
+    lines = "GresTypes=gpu", "NodeName=DEFAULT Gres=gpu:2", "SlurmdParameters=shutdown_on_reboot"  # no config_overrides
     (node,) = cluster.start(1, *lines, files=[cluster.folder / "gres.conf"], hooks=False)
     node.probe.fail()
     node.is_drained(BROKEN)

@@ -27,8 +27,9 @@ def asleep(cluster):
 def test_the_job_that_wakes_a_node_waits_for_its_checks(cluster, asleep):
     job = cluster.submit("touch ran", "--no-requeue")
     until((cluster.folder / "woken").exists, "the ResumeProgram", 60)
+    asleep.update("comment=nodevet would drain: stale")
     asleep.start(settled=False)
-    asleep.has_looked()
+    until(lambda: "stale" not in asleep.show("Comment"), "the agent to look")
     cluster.start_slurmd(asleep, "-b")
     until(lambda: f"{cluster.folder}/hooks/nodevet-prolog" in cluster.run("ps", "-ewwo", "args"), "the Prolog", 90)
     runs = asleep.probe.runs
