@@ -89,6 +89,17 @@ class EventType(StrEnum):
     GAP = "gap"  # only on a stream: events after the cursor are no longer stored
 
 
+class JobCountState(StrEnum):
+    """What is known of the jobs on a node in maintenance. Only `idle` says that the work may begin."""
+
+    IDLE = "idle"  # no job runs, and new ones are kept out
+    RUNNING = "running"
+    COUNTING = "counting"  # there is no count yet that can be believed
+    ADMITTING = "admitting"  # this maintenance keeps no job out
+    UNKNOWN = "unknown"  # the scheduler or the node can't be read now
+    UNSUPPORTED = "unsupported"  # the agent or the hub is too old to count
+
+
 class Culprit(StrEnum):
     NODE = "node"
     SHARED = "shared"  # something that other nodes use too
@@ -274,6 +285,43 @@ class Maintenance(Struct, frozen=True):
     admits_jobs: bool = False  # the scheduler has reserved the node, and starts only the jobs of that work
 
 
+class JobCount(Struct, frozen=True, kw_only=True):
+    """The jobs that still run on a node in maintenance."""
+
+    state: JobCountState = JobCountState.COUNTING
+    count: int | None = None  # 0 only if the node is idle; None if the number is not known
+    counted: str = ""  # which jobs were looked for
+    reason: str = ""  # for the state, where the count doesn't explain it
+
+    @property
+    def sentence(self) -> str:
+        if self.state is JobCountState.IDLE:
+            words = "no job runs"
+        elif self.count:
+            words = "1 job still runs" if self.count == 1 else f"{self.count} jobs still run"
+        elif self.state is JobCountState.RUNNING:
+            words = "jobs still run"
+        else:
+            words = "jobs may still start" if self.state is JobCountState.ADMITTING else "the number of jobs is unknown"
+        notes = "; ".join(filter(None, (self.reason, self.counted and f"counting {self.counted}")))
+        return f"{words} ({notes})" if notes else words
+
+    @staticmethod
+    def of(count: int, counted: str, *, kept_out: bool) -> "JobCount":
+        """A count that was made. 0 means nothing unless new jobs were `kept_out` before it."""
+        if not (count or kept_out):
+            return JobCount(counted=counted, reason="the scheduler does not keep new jobs out yet")
+        return JobCount(state=JobCountState.RUNNING if count else JobCountState.IDLE, count=count, counted=counted)
+
+    @staticmethod
+    def unknown(counted: str, reason: str) -> "JobCount":
+        return JobCount(state=JobCountState.UNKNOWN, counted=counted, reason=one_line(reason))
+
+    @staticmethod
+    def unsupported(service: str) -> "JobCount":
+        return JobCount(state=JobCountState.UNSUPPORTED, reason=f"the {service} is too old to count jobs")
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     """Whether work may start on the node, and if not, why, and what mends it."""
 
@@ -291,6 +339,17 @@ class Verdict(Struct, frozen=True, kw_only=True):
     maintenance: Maintenance | None = None
     reload_error: str = ""  # why the agent runs on an older configuration than its files hold
     repair: str = ""  # what the repair loop is doing, or waiting for
+    jobs: JobCount | None = None  # only in maintenance
+
+    @property
+    def would_drain(self) -> bool:
+        """Whether only observe mode lets work start here."""
+        return self.state in (State.HEALTHY, State.DEGRADED) and self.would_be in (State.PENDING, State.UNHEALTHY)
+
+    @property
+    def observed_faults(self) -> list[Fault]:
+        """The faults that would stop work without observe mode."""
+        return [f for f in self.faults if f.observed and f.severity is Severity.CRITICAL and not f.silenced]
 
 
 class Event(Struct, frozen=True, kw_only=True):

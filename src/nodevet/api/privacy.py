@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from nodevet.model import AGENT, Event, EventType, Subject, Verdict
+from nodevet.model import AGENT, Event, EventType, JobCount, JobCountState, Subject, Verdict
 
 HIDDEN = "only operators may read this"
 # The actions whose messages hold nothing but our own words. Any other may name a job, or quote the configuration.
@@ -32,7 +32,13 @@ def public_verdict(verdict: Verdict) -> Verdict:
         maintenance=verdict.maintenance and replace(verdict.maintenance, reason=""),
         reload_error=verdict.reload_error and f"the configuration was not applied in full; {HIDDEN}",
         repair=verdict.repair and f"a repair is due or under way; {HIDDEN}",
+        jobs=verdict.jobs and public_job_count(verdict.jobs),
     )
+
+
+def public_job_count(jobs: JobCount) -> JobCount:
+    """The count without a scheduler's or a command's error, which may quote the configuration."""
+    return replace(jobs, reason=HIDDEN) if jobs.state is JobCountState.UNKNOWN and jobs.counted else jobs
 
 
 def public_event(event: AnyEvent) -> AnyEvent:

@@ -13,7 +13,19 @@ from msgspec.structs import replace
 
 from nodevet.api.fleet import Disruption
 from nodevet.api.leases import Phase
-from nodevet.model import ClearsOn, Culprit, Event, EventType, Outcome, Remedy, Scope, Severity, State, Verdict
+from nodevet.model import (
+    ClearsOn,
+    Culprit,
+    Event,
+    EventType,
+    JobCountState,
+    Outcome,
+    Remedy,
+    Scope,
+    Severity,
+    State,
+    Verdict,
+)
 
 T = TypeVar("T")
 SAFE: dict[type[Enum], Enum] = {
@@ -24,6 +36,7 @@ SAFE: dict[type[Enum], Enum] = {
     ClearsOn: ClearsOn.OPERATOR,
     Outcome: Outcome.UNKNOWN,
     Culprit: Culprit.UNKNOWN,
+    JobCountState: JobCountState.UNKNOWN,  # the node is not taken for idle
     EventType: EventType.ACTION,  # it opens and clears nothing
     Disruption: Disruption.REBOOT,  # of a permit that is held, which then counts longest; a request is refused
     Phase: Phase.STARTING,  # the lease is kept, but its host is not ready

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Verdict(_message.Message):
-    __slots__ = ("schema", "node", "state", "remedy", "reason", "would_be", "faults", "checks", "gpus", "waiting_for", "silences", "maintenance", "reload_error", "repair")
+    __slots__ = ("schema", "node", "state", "remedy", "reason", "would_be", "faults", "checks", "gpus", "waiting_for", "silences", "maintenance", "reload_error", "repair", "jobs")
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -22,6 +22,7 @@ class Verdict(_message.Message):
     MAINTENANCE_FIELD_NUMBER: _ClassVar[int]
     RELOAD_ERROR_FIELD_NUMBER: _ClassVar[int]
     REPAIR_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
     schema: int
     node: str
     state: str
@@ -36,7 +37,20 @@ class Verdict(_message.Message):
     maintenance: ActiveMaintenance
     reload_error: str
     repair: str
-    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., state: _Optional[str] = ..., remedy: _Optional[str] = ..., reason: _Optional[str] = ..., would_be: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., checks: _Optional[_Iterable[_Union[CheckResult, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., waiting_for: _Optional[_Iterable[str]] = ..., silences: _Optional[_Iterable[_Union[ActiveSilence, _Mapping]]] = ..., maintenance: _Optional[_Union[ActiveMaintenance, _Mapping]] = ..., reload_error: _Optional[str] = ..., repair: _Optional[str] = ...) -> None: ...
+    jobs: JobCount
+    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., state: _Optional[str] = ..., remedy: _Optional[str] = ..., reason: _Optional[str] = ..., would_be: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., checks: _Optional[_Iterable[_Union[CheckResult, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., waiting_for: _Optional[_Iterable[str]] = ..., silences: _Optional[_Iterable[_Union[ActiveSilence, _Mapping]]] = ..., maintenance: _Optional[_Union[ActiveMaintenance, _Mapping]] = ..., reload_error: _Optional[str] = ..., repair: _Optional[str] = ..., jobs: _Optional[_Union[JobCount, _Mapping]] = ...) -> None: ...
+
+class JobCount(_message.Message):
+    __slots__ = ("state", "count", "counted", "reason")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    COUNTED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    state: str
+    count: int
+    counted: str
+    reason: str
+    def __init__(self, state: _Optional[str] = ..., count: _Optional[int] = ..., counted: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Fault(_message.Message):
     __slots__ = ("check", "subject", "code", "severity", "scope", "remedy", "message", "since", "clears_on", "recovery", "shared", "observed", "silenced", "uuid", "evidence", "secondary", "evicts")
