@@ -23,7 +23,21 @@ from nodevet.checks import warned
 from nodevet.checks.notes import Notes
 from nodevet.errors import StoreError
 from nodevet.host import Host, boot
-from nodevet.model import AGENT, ClearsOn, Event, EventType, Fault, Remedy, Scope, Severity, Subject, Verdict, one_line
+from nodevet.model import (
+    AGENT,
+    ClearsOn,
+    Event,
+    EventType,
+    Fault,
+    JobCount,
+    Maintenance,
+    Remedy,
+    Scope,
+    Severity,
+    Subject,
+    Verdict,
+    one_line,
+)
 from nodevet.policy import Now, Plan, Record, RecordChange
 from nodevet.runtime.threads import POOL
 from nodevet.runtime.waiting import set_or_after
@@ -59,6 +73,7 @@ class Ledger:
         self._left: tuple[object, concurrent.futures.Future[bool]] | None = None  # its latest write
         self._remarks: dict[str, str] = {}
         self._warnings: dict[str, Fault] = {}
+        self._job_counts: dict[Maintenance, JobCount] = {}  # at most one: it holds only for that maintenance
         self.verdict = policy.verdict(self.record, plan)
         self._host = host
         self._store = store
@@ -108,6 +123,12 @@ class Ledger:
         """Sets text fields of the verdict that are not the policy's business."""
         if any(self._remarks.get(name, "") != one_line(text, 1000) for name, text in texts.items()):
             self._remarks |= {name: one_line(text, 1000) for name, text in texts.items()}
+            await self.apply(policy.advance)
+
+    async def set_job_count(self, maintenance: Maintenance, jobs: JobCount) -> None:
+        """Shows the count in the verdict, for as long as this maintenance lasts."""
+        if self._job_counts.get(maintenance, JobCount()) != jobs:
+            self._job_counts = {maintenance: jobs}
             await self.apply(policy.advance)
 
     async def warn(self, code: str, message: str) -> None:
@@ -183,6 +204,10 @@ class Ledger:
                 self._store.watch(LOOK_EVERY, partial(loop.call_soon_threadsafe, self._store_changed))
             verdict = policy.verdict(record, plan, [*filter(None, [self.trouble]), *self._warnings.values()])
             verdict = replace(verdict, **self._remarks)
+            if verdict.maintenance and self._store:
+                verdict = replace(verdict, jobs=self._job_counts.get(verdict.maintenance, JobCount()))
+            else:
+                self._job_counts = {}
             await self._leave_verdict(verdict)
             news = last_id > self.journal.published or without_figures(verdict) != without_figures(self.verdict)
             self.verdict, self.journal.published = verdict, last_id
