@@ -20,7 +20,7 @@ from msgspec import Struct
 from nodevet import policy
 from nodevet.api.fleet import Disruption
 from nodevet.host.gpu_inventory import InventoryGpu, MigDevice, MigStrategy
-from nodevet.model import AGENT, Decision, Event, Finding, Outcome, Remedy, Subject, Verdict, one_line
+from nodevet.model import AGENT, Decision, Event, Finding, JobCount, Outcome, Remedy, Subject, Verdict, one_line
 from nodevet.policy import repairs
 from nodevet.policy.record import RepairAttempt
 
@@ -40,6 +40,12 @@ class Scheduler(Protocol):
 
     async def may_repair(self, attempt: RepairAttempt) -> Decision:
         """Refuses while the repair would hit jobs, more jobs may still come, or the scheduler can't be read."""
+
+    async def count_jobs(self, *, changed: bool) -> JobCount:
+        """Counts the node's jobs in maintenance, with `JobCount.of` or `JobCount.unknown`.
+
+        Thousands of nodes may call it at once. `changed` says that the maintenance is new, or that a job has ended.
+        """
 
 
 @runtime_checkable
