@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from nodevet import policy
 from nodevet.agent.handle import MAINTENANCE_LEASE, AgentHandle, RepairAttempt, RepairError
-from nodevet.model import MIRROR_UNREAD, Decision, Refused, one_line
+from nodevet.model import MIRROR_UNREAD, Decision, JobCount, Refused, one_line
 from nodevet.runtime.backoff import backoff
 from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.slurm import drains, features, traces
 from nodevet.schedulers.slurm.controller import SlurmController
 from nodevet.schedulers.slurm.eviction import JobEvictor
+from nodevet.schedulers.slurm.job_count import SlurmJobCounter
 from nodevet.schedulers.slurm.options import SlurmOptions
 from nodevet.schedulers.slurm.state import SlurmError, SlurmNode
 
@@ -35,6 +36,7 @@ class SlurmReconciler:
         self._options = options
         self._controller = SlurmController(handle.host, handle.settings.node, options)
         self._evictor = JobEvictor(handle, self._controller, options.max_requeues)
+        self._job_counter = SlurmJobCounter(self._controller, options.every)
         self._last_desired = DesiredState()
         self._reason: tuple[object, str] = (None, "")  # its cause, and the text that it first had
         self._failures = 0  # in a row
@@ -66,6 +68,9 @@ class SlurmReconciler:
             return drains.may_repair(await self._controller.node(), jobs)
         except SlurmError as error:
             return Refused(str(error))
+
+    async def count_jobs(self, *, changed: bool) -> JobCount:
+        return await self._job_counter.count(changed)
 
     async def reboot(self, attempt: RepairAttempt) -> None:
         if isinstance(answer := await self.may_repair(attempt), Refused):
