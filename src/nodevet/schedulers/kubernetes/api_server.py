@@ -71,10 +71,11 @@ class ApiServer:
     async def create_event(self, event: dict[str, Any]) -> None:
         await self._call("POST", "namespaces/default/events", msgspec.Raw, event)
 
-    async def pods(self) -> list[Pod]:
-        """The pods on this node that have not finished."""
+    async def pods(self, *, cached: bool = False) -> list[Pod]:
+        """The pods on this node that have not finished. A `cached` list is cheap, but may be a moment old."""
         fields = f"spec.nodeName={self.name},status.phase!=Succeeded,status.phase!=Failed"
-        return (await self._call("GET", "pods", PodList, fieldSelector=fields)).items
+        version = {"resourceVersion": "0"} if cached else {}
+        return (await self._call("GET", "pods", PodList, fieldSelector=fields, **version)).items
 
     async def set_condition(self, pod: Pod, condition: dict[str, str]) -> None:
         patch = {"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [condition]}}

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from nodevet import policy
 from nodevet.agent.handle import AgentHandle, RepairAttempt
-from nodevet.model import Decision, Granted, Refused, Remedy, Scope, Subject
+from nodevet.model import Decision, Granted, JobCount, Refused, Remedy, Scope, Subject
 from nodevet.runtime.backoff import backoff
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
@@ -18,6 +18,7 @@ from nodevet.schedulers.kubernetes.errors import KubernetesError, Retries
 from nodevet.schedulers.kubernetes.events import EventRecorder
 from nodevet.schedulers.kubernetes.eviction import PodEvictor
 from nodevet.schedulers.kubernetes.gpu_operator import GpuOperator
+from nodevet.schedulers.kubernetes.job_count import PodCounter
 from nodevet.schedulers.kubernetes.objects import KubeNode
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.plugin.holders import gpus_by_pod
@@ -36,6 +37,7 @@ class KubernetesReconciler:
         self._options = options
         self._api = ApiServer(handle.settings.node, options)
         self._recorder = EventRecorder(handle, self._api, self._known_node)
+        self._pod_counter = PodCounter(self._api, options)
         self._node: KubeNode | None = None
         self._node_known = asyncio.Event()
         self._changed = asyncio.Event()  # the Node or the verdict
@@ -77,6 +79,9 @@ class KubernetesReconciler:
             return Granted()
         more = f" and {len(users) - 3} more" if len(users) > 3 else ""
         return Refused(f"pods still use {attempt.subject if one_gpu else 'the node'}: {', '.join(users[:3])}{more}")
+
+    async def count_jobs(self, *, changed: bool) -> JobCount:
+        return await self._pod_counter.count(changed)
 
     async def _known_node(self) -> KubeNode:
         await self._node_known.wait()
