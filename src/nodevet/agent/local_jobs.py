@@ -1,0 +1,49 @@
+"""Counts the jobs on a node that has no scheduler table: the guarded ones, and those that `idle_command` knows."""
+
+from msgspec.structs import replace
+
+from nodevet.agent.settings import RepairOptions, Settings
+from nodevet.checks.attempt import attempt
+from nodevet.checks.script import CommandLine, Script
+from nodevet.host import Host, Hung, guard_probes, process_probes, processes
+from nodevet.host.view import Unreadable
+from nodevet.model import JobCount, JobCountState, Outcome, Remedy, Subject
+
+GUARDED = "jobs under `nodevet run` or `hq guard`"
+TIMEOUT = 10.0  # seconds for reading the process table
+
+
+async def count_local_jobs(host: Host, settings: Settings) -> JobCount:
+    guarded = await _count_guarded(host.new_round().within(TIMEOUT), settings)
+    if not (settings.repair and settings.repair.idle_command):
+        return guarded
+    answer = guarded if guarded.state is not JobCountState.IDLE else await _ask_idle_command(host, settings.repair)
+    return replace(answer, counted=f"{GUARDED}, and repair.idle_command")
+
+
+async def _count_guarded(host: Host, settings: Settings) -> JobCount:
+    sockets = [each.path for each in (settings.agent.endpoint, settings.agent.guest_endpoint) if each and each.path]
+    try:
+        proc = host.path("/proc")
+        if not await host.probe("process ids", process_probes.list_ids, proc):
+            proc = "/proc"  # the root holds only some of a host's files
+        elif await processes.hidden(host):
+            return JobCount.unknown(GUARDED, "/proc hides other users' processes from the agent")
+        count = await host.probe("guards", guard_probes.count_guards, proc, sockets)
+    except (OSError, Hung, Unreadable) as error:
+        return JobCount.unknown(GUARDED, f"cannot read the process table: {str(error) or 'it hangs'}")
+    return JobCount.of(count, GUARDED, kept_out=True)  # a guard that starts from now on is refused
+
+
+async def _ask_idle_command(host: Host, options: RepairOptions) -> JobCount:
+    """Runs the command as for a repair of the whole node. It tells whether there are jobs, but not how many."""
+    words = CommandLine(word.replace("{gpu}", "") for word in options.idle_command or ())
+    env = {"NODEVET_REMEDY": Remedy.NONE.value, "NODEVET_SUBJECT": Subject.NODE, "NODEVET_REASON": "maintenance"}
+    script = Script(command=words, env=env, timeout=options.timeout)
+    script.identity = "of the job count"
+    for finding in await attempt(script, host.new_round()):
+        if finding.outcome in (Outcome.UNKNOWN, Outcome.SKIP) or script.may_be_timeout(finding):
+            return JobCount.unknown("", f"repair.idle_command: {finding.message}")
+        if finding.outcome is not Outcome.PASS:
+            return JobCount(state=JobCountState.RUNNING, reason="repair.idle_command says that the node is busy")
+    return JobCount.of(0, "", kept_out=True)
