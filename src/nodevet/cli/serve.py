@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from nodevet.agent import feature_file, settings
 from nodevet.agent.core import Agent
 from nodevet.agent.handle import AgentHandle
+from nodevet.agent.job_counter import JobCounter
 from nodevet.agent.mirror import Mirror
 from nodevet.agent.reloading import Reloader
 from nodevet.agent.repair import Repairer
@@ -102,6 +103,7 @@ async def _serve(
     agent = Agent(first)
     mirror = Mirror(agent.ledger, lambda: agent.settings)
     repairer = Repairer(agent, mirror)
+    counter = JobCounter(agent, lambda: repairer.schedulers)
     reloader = Reloader(agent, config, load)
     try:
         await mirror.restore()
@@ -121,6 +123,7 @@ async def _serve(
             loops = (
                 agent.follow_record(),
                 _follow_settings(agent, partial(_scheduler_tables, agent), partial(_scheduler_loops, agent, repairer)),
+                _follow_settings(agent, counter.conditions, counter.loops),
                 mirror.run(),
                 repairer.run(),
                 _follow_settings(agent, lambda: agent.settings.notify_setup, partial(_notifier_loops, agent)),
