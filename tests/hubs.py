@@ -144,6 +144,8 @@ def fault(code="xid-79", *, check="kernel", subject="gpu:0000:3b:00", ago=0, **m
 class Node:
     """It speaks through grpcio, and only when told to: it sends no heartbeats by itself."""
 
+    old = False  # it leaves out `evicts`, as 0.1.0 does
+
     def __init__(self, name, target, *, labels=None, boot_id="first", skew=0, credentials=None, token="", **verdict):
         self.name, self.labels, self.skew, self.orders = name, labels or {}, timedelta(seconds=skew), []
         own = [
@@ -193,6 +195,9 @@ class Node:
         """Why not, or ""."""
         return self.ask(permit_for=action).refusal
 
+    def carry_out(self, order):
+        self._out.put(hub_pb2.NodeMessage(done=hub_pb2.Done(order=order.id, events=1)))
+
     def hang_up(self):
         self._out.put(None)
         self._channel.close()
@@ -202,5 +207,7 @@ class Node:
         first = {"state": "unhealthy", "reason": faults[0].message, "remedy": faults[0].remedy} if faults else {}
         verdict = Verdict(**{"node": self.name, "state": "healthy", "faults": faults} | first | more)
         message = to_message(replace(verdict, checks=()), agent_pb2.Verdict)
+        for each in message.faults if self.old else ():
+            each.ClearField("evicts")
         message.checks.extend(agent_pb2.CheckResult(**asdict(check)) for check in verdict.checks)  # JSON has no NaN
         return hub_pb2.Standing(verdict=message, labels=self.labels)

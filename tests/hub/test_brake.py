@@ -98,3 +98,25 @@ def test_a_real_agent_stops_work_at_once_and_repairs_only_with_a_permit(lite_hub
     lite_hub.command("resume")
     until(lambda: repair.runs, "the repair")
     assert lite_hub.events("permit")
+
+
+def test_an_incident_that_disrupts_nothing_holds_no_permit_back(lite_hub):
+    hub, script = lite_hub.start(), fault("script-failed", check="site", subject="node", remedy="investigate")
+    nodes = [hub.node(f"gpu{n}", faults=[script]) for n in range(3)]
+    assert [each.disruptive for each in hub.status().incidents] == [False]
+    assert "No permits" not in hub.cli("status").stdout
+    nodes[0].tell(script, fault(evicts=True))
+    assert nodes[0].permit("evict") == ""
+
+    nodes[2].tell(script | {"evicts": True})  # its check is given `evict = true`
+    assert "part of incident 1" in nodes[2].permit("evict")
+    assert "No permits until: nodevet fleet agree 1" in hub.cli("status").stdout
+
+
+def test_an_older_agent_evicts_for_any_fault_of_its_own(lite_hub):
+    nodes = [lite_hub.start().node("gpu0"), lite_hub.node("gpu1"), lite_hub.node("gpu2")]
+    for node in nodes:
+        node.old = True
+        node.tell(fault("script-failed", remedy="investigate"))
+    assert [each.disruptive for each in lite_hub.status().incidents] == [True]
+    assert "part of incident 1" in nodes[0].permit("evict")

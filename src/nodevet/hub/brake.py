@@ -5,10 +5,9 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from nodevet import policy
 from nodevet.api.fleet import Brake, Disruption, Pause, Permit
 from nodevet.hub import history, incidents
-from nodevet.hub.records import FLEET, NODES, PERMITS, Fleet, cause_of
+from nodevet.hub.records import FLEET, NODES, PERMITS, Fleet
 from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import Transaction, View
 from nodevet.model import Decision, Granted, Refused
@@ -29,7 +28,7 @@ def request_permit(tx: Transaction, name: str, action: Disruption, options: HubO
         return Refused(f"{brake.paused.by} has paused the fleet{brake.paused.reason and ': '}{brake.paused.reason}")
     if node.name_clash:  # one permit would cover several machines
         return Refused(f"name clash: {node.name_clash}")
-    if incident := incidents.find_blocking(tx, name, set(map(cause_of, policy.disruptions(node.verdict)))):
+    if incident := incidents.find_blocking(tx, name, node.disruptive_causes):
         return Refused(f"it is part of incident {incident.id}; to go on: nodevet fleet agree {incident.id}")
     if not held and action is Disruption.EVICT and fleet.resting.get(name, tx.now) > tx.now:
         return Refused("its last permit ran out, and others get a turn")

@@ -84,10 +84,12 @@ def _update_members(
     if not members:
         del tx[INCIDENTS][str(incident.id)]
         history.record_action(tx, "", "incident-closed", f"incident {incident.id} is over: {incident.cause}")
-    elif set(members) != had:
+    elif (disruptive := _is_disruptive(incident.cause, members, nodes)) != incident.disruptive or set(members) != had:
         # What they share is judged as it grows: any two that are left would share much.
         shared = _in_common(incident.cause, members, nodes) if set(members) - had else incident.shared
-        tx[INCIDENTS][str(incident.id)] = replace(incident, nodes=tuple(members), first=first, last=last, shared=shared)
+        tx[INCIDENTS][str(incident.id)] = replace(
+            incident, nodes=tuple(members), first=first, last=last, shared=shared, disruptive=disruptive
+        )
 
 
 def _open(tx: Transaction, cause: str, burst: Sequence[_Hit], nodes: Mapping[str, NodeRecord]) -> None:
@@ -98,7 +100,7 @@ def _open(tx: Transaction, cause: str, burst: Sequence[_Hit], nodes: Mapping[str
         id=fleet.incidents,
         cause=cause,
         message=faults[0].message if faults else "no heartbeat",
-        disruptive=any(not fault.shared for fault in faults),
+        disruptive=_is_disruptive(cause, names, nodes),
         opened=tx.now,
         first=burst[0][0],
         last=burst[-1][0],
@@ -106,6 +108,10 @@ def _open(tx: Transaction, cause: str, burst: Sequence[_Hit], nodes: Mapping[str
         shared=_in_common(cause, names, nodes),
     )
     history.record_action(tx, "", "incident", f"incident {fleet.incidents}: {cause} on {fold(names)}")
+
+
+def _is_disruptive(cause: str, names: Sequence[str], nodes: Mapping[str, NodeRecord]) -> bool:
+    return any(cause in nodes[name].disruptive_causes for name in names)
 
 
 def _in_common(cause: str, names: Sequence[str], nodes: Mapping[str, NodeRecord]) -> tuple[str, ...]:

@@ -95,6 +95,7 @@ def forget(tx: Transaction, names: Collection[str], by: str, reason: str) -> Non
 
 def _store_node(tx: Transaction, name: str, old: NodeRecord | None, node: NodeRecord) -> None:
     tx.causes_changed |= node.causes != (old.causes if old else {}) or bool(old and old.maintenance != node.maintenance)
+    tx.causes_changed |= bool(old and old.disruptive_causes != node.disruptive_causes)
     tx[NODES][name] = node if old and old.state == node.state else replace(node, since=tx.now)
 
 

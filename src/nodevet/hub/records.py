@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from nodevet.api.fleet import SILENT, Pause, Permit
 from nodevet.hub.storage import RecordTable
-from nodevet.model import Event, Fault, Maintenance, State, Subject, Verdict, one_line
+from nodevet.model import Event, Fault, Maintenance, Remedy, State, Subject, Verdict, one_line
 
 
 class NodeRecord(Struct, frozen=True, kw_only=True):
@@ -28,6 +28,16 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
     @property
     def usable(self) -> bool:
         return not self.silent and self.verdict.state in (State.HEALTHY, State.DEGRADED)
+
+    @property
+    def would_drain(self) -> bool:
+        return self.usable and self.verdict.would_drain
+
+    @property
+    def disruptive_causes(self) -> set[str]:
+        """The causes for which the node may ask for a permit: to evict, to reset or to reboot."""
+        own = (fault for fault in self.verdict.faults if fault.stops_work and not fault.shared)
+        return {cause_of(fault) for fault in own if fault.evicts or fault.remedy in (Remedy.RESET_GPU, Remedy.REBOOT)}
 
     def in_maintenance(self, now: datetime) -> bool:
         return bool(self.maintenance and now < self.maintenance.until)
@@ -99,7 +109,7 @@ class Incident(Struct, frozen=True, kw_only=True):
     nodes: tuple[str, ...]  # those that still have it
     shared: tuple[str, ...] = ()
     agreed_by: str = ""
-    disruptive: bool = True  # not silence or a shared fault, for which nobody asks a permit
+    disruptive: bool = True  # one of its nodes may ask for a permit because of it
 
 
 class Fleet(Struct, frozen=True, kw_only=True):

@@ -14,7 +14,7 @@ from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.errors import BadInput
 from nodevet.hub import nodes
 from nodevet.hub.records import NodeReport
-from nodevet.model import Event, Remedy, State, Verdict, one_line
+from nodevet.model import Event, Remedy, Severity, State, Verdict, one_line
 
 MAX_EVENTS, MAX_PARTS = 100, 5000  # in one message; of each kind in one verdict
 _UNREADABLE = msgspec.ValidationError, json_format.Error, ValueError, OverflowError
@@ -30,6 +30,9 @@ def read_report(message: pb.Standing, hello: pb.Hello, skew: timedelta, now: dat
     sent = message.verdict
     for parts in (sent.checks, sent.faults, sent.gpus, sent.waiting_for, sent.silences):
         del parts[MAX_PARTS:]
+    for fault in sent.faults:
+        if not fault.HasField("evicts"):  # an agent of 0.1.0 evicts for every fault of the node's own
+            fault.evicts = fault.severity != Severity.WARNING and not fault.shared
     try:
         verdict = from_message(sent, Verdict)
     except _UNREADABLE as error:
