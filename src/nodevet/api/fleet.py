@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from nodevet.model import Event, EventType, Remedy, Verdict
+from nodevet.model import Event, EventType, JobCount, Remedy, Verdict
 
 SILENT = "silent"
 NAME_CLASH = "name-clash"
@@ -47,6 +47,13 @@ class Cause(Struct, frozen=True, kw_only=True):
     message: str  # of the first of them
     remedy: Remedy
     count: int
+    hosts: str
+
+
+class JobGroup(JobCount, frozen=True, kw_only=True):
+    """Nodes in maintenance that have the same count of jobs. `count` is that of each, and not their sum."""
+
+    nodes: int
     hosts: str
 
 
@@ -96,6 +103,9 @@ class FleetStatus(Struct, frozen=True, kw_only=True):
     name_clashes: dict[str, str] = {}  # by node
     reload_failed: str = ""  # hosts that run on their last good configuration
     history_lost: datetime | None = None  # when the database lost its content, if within the last week
+    would_drain: str = ""  # hosts that take work only because of observe mode
+    would_drain_causes: tuple[Cause, ...] = ()  # each with the state that its nodes would have
+    jobs: tuple[JobGroup, ...] | None = None  # of the nodes in maintenance; None from a hub that can't count
     nodes: tuple[NodeStatus, ...] = ()
 
 
@@ -119,15 +129,17 @@ class OperatorRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 class Receipt(Struct, frozen=True, kw_only=True):
-    """What a command did. All but `message` are host lists."""
+    """What a command did. All but `message` and `jobs` are host lists."""
 
     schema: int = 1
     message: str = ""
-    done: str = ""
+    done: str = ""  # when maintenance begins: only the nodes that are idle
     unchanged: str = ""
     waiting: str = ""  # they get the order when they are next heard
     failed: dict[str, str] = {}  # by the problem
     not_returned: str = ""
+    jobs: tuple[JobGroup, ...] | None = None  # only when maintenance begins, and from a hub that can count
+    ended: str = ""  # their maintenance ended before the command did
 
 
 def skipped_event(number: int, time: datetime, why: str) -> Event:

@@ -6,7 +6,7 @@ from functools import partial
 
 from nodevet.api.fleet import OperatorRequest, Receipt, Verb
 from nodevet.config.hosts import fold
-from nodevet.hub import brake, cliques, history, incidents, nodes, orders, status
+from nodevet.hub import brake, cliques, history, incidents, job_counts, nodes, orders, status
 from nodevet.hub.heartbeats import HeartbeatMonitor
 from nodevet.hub.lemons.ranker import Ranker
 from nodevet.hub.lemons.tallies import count_events
@@ -14,7 +14,7 @@ from nodevet.hub.outage import OutageBuffer
 from nodevet.hub.records import NODES, ORDERS
 from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import Database, HubStore, Transaction
-from nodevet.model import one_line
+from nodevet.model import JobCountState, one_line
 
 COMMANDS = (*Verb, "pause", "resume", "agree", "forget")
 LONGEST_WAIT = 300.0  # seconds
@@ -54,14 +54,18 @@ class Hub:
 
         names, order = await self.store.change(step)
         ending, loop = verb is Verb.MAINTENANCE and not command.seconds, asyncio.get_running_loop()
+        beginning = verb is Verb.MAINTENANCE and not ending
 
         def awaited(name: str) -> bool:
             if not (node := self.view[NODES].get(name)) or node.silent:
                 return False
             unanswered = any(each.id == order and each.changed is None for each in self.view[ORDERS].get(name, ()))
-            return unanswered or (ending and bool(node.verdict.waiting_for))
+            jobs = job_counts.find_job_count(self.view, name, self.store.now()) if beginning else None
+            uncounted = bool(jobs and jobs.state is JobCountState.COUNTING)
+            return unanswered or uncounted or (ending and bool(node.verdict.waiting_for))
 
         deadline = loop.time() + min(command.wait, LONGEST_WAIT)
         while any(map(awaited, names)) and loop.time() < deadline:
             await asyncio.sleep(0.1)
-        return orders.make_receipt(self.view, order, names, self.store.now())
+        receipt = orders.make_receipt(self.view, order, names, self.store.now())
+        return orders.add_job_counts(self.view, receipt, names, self.store.now()) if beginning else receipt

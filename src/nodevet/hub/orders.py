@@ -7,12 +7,12 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from nodevet.api.fleet import OperatorRequest, Receipt, Verb
-from nodevet.config.hosts import fold
+from nodevet.config.hosts import expand, fold
 from nodevet.errors import BadInput
-from nodevet.hub import history
+from nodevet.hub import history, job_counts
 from nodevet.hub.records import NODES, ORDERS, Order
 from nodevet.hub.storage import Transaction, View
-from nodevet.model import Maintenance, one_line
+from nodevet.model import JobCountState, Maintenance, one_line
 
 MAX_WAITING = 32  # for one node
 ANSWERS_KEPT = timedelta(minutes=10)
@@ -79,6 +79,17 @@ def make_receipt(view: View, order: str, names: Sequence[str], now: datetime) ->
         failed={problem: fold(hosts) for problem, hosts in failed.items()},
         not_returned=fold(name for name in names if (node := view[NODES].get(name)) and node.not_returned(now)),
     )
+
+
+def add_job_counts(view: View, receipt: Receipt, names: Sequence[str], now: datetime) -> Receipt:
+    """Completes the receipt of a maintenance that begins. A node is done only if its last job has ended."""
+    done, ordered = set(expand(receipt.done)), set(names).difference(*map(expand, receipt.failed.values()))
+    jobs = job_counts.group_job_counts(view, ordered, now)
+    states = {name: group.state for group in jobs for name in expand(group.hosts)}
+    busy = {name for name in done if states.get(name, JobCountState.IDLE) is not JobCountState.IDLE}
+    message = f"in maintenance, but jobs may still run: {fold(busy)}" if busy else ""  # for an older client
+    ended = ordered - done - states.keys()  # as when a later order has overtaken this one
+    return replace(receipt, message=message, done=fold(done - busy), jobs=jobs, ended=fold(ended))
 
 
 def _kind(order: Order) -> object:

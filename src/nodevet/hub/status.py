@@ -13,11 +13,11 @@ from nodevet.api.fleet import SILENT, STATES, Cause, FleetStatus, History, Incid
 from nodevet.api.privacy import event_for, public_verdict
 from nodevet.config import hosts
 from nodevet.errors import BadInput
-from nodevet.hub import brake, incidents
+from nodevet.hub import brake, incidents, job_counts
 from nodevet.hub.records import INCIDENTS, NODES, Incident, NodeRecord, cause_of
 from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import HubStore, Transaction, View
-from nodevet.model import Outcome, Remedy, State, one_line
+from nodevet.model import JobCount, Outcome, Remedy, State, Verdict, one_line
 
 LOSS_SHOWN_FOR = timedelta(days=7)
 
@@ -53,6 +53,7 @@ def summary(
     if guest:
         chosen = {name: public_node(node) for name, node in chosen.items()}
         braking = replace(braking, paused=braking.paused and replace(braking.paused, reason=""))
+    observed = {name: node.verdict for name, node in chosen.items() if node.would_drain}
     return FleetStatus(
         time=now,
         counts=count_states(chosen.values()),
@@ -64,6 +65,9 @@ def summary(
         name_clashes={name: node.name_clash for name, node in chosen.items() if node.name_clash},
         reload_failed=hosts.fold(name for name, node in chosen.items() if node.verdict.reload_error),
         history_lost=lost if lost and now - lost < LOSS_SHOWN_FOR else None,
+        would_drain=hosts.fold(observed),
+        would_drain_causes=_would_drain_causes(observed),
+        jobs=job_counts.group_job_counts(view, (n for n, node in chosen.items() if node.maintenance), now, guest=guest),
     )
 
 
@@ -77,6 +81,7 @@ def node_status(node: NodeRecord, *, guest: bool = False) -> NodeStatus:
     fields |= {"state": node.state, "since": node.since, "maintenance": node.maintenance}
     if node.silent:
         last = node.verdict
+        fields["jobs"] = last.jobs and JobCount.unknown("", "the node is silent")
         fields["reason"] = f"no heartbeat; it was {last.state}{last.reason and ': '}{last.reason}"
     return NodeStatus(**fields, labels=node.labels, version=node.version, name_clash=node.name_clash)
 
@@ -87,7 +92,7 @@ def _incident_status(incident: Incident) -> IncidentStatus:
 
 
 def main_cause(node: NodeRecord, now: datetime) -> tuple[str, str]:
-    """The one cause that a node which isn't healthy is listed under, and its message."""
+    """The one cause that a node which isn't healthy, or is in maintenance, is listed under, and its message."""
     verdict = node.verdict
     if node.maintenance and node.in_maintenance(now) and node.state != State.UNHEALTHY:
         return "maintenance", node.maintenance.reason
@@ -103,7 +108,7 @@ def main_cause(node: NodeRecord, now: datetime) -> tuple[str, str]:
 def _causes(nodes: Mapping[str, NodeRecord], now: datetime) -> tuple[Cause, ...]:
     groups: dict[tuple[str, str], list[str]] = {}
     for name, node in nodes.items():
-        if node.silent or node.verdict.state is not State.HEALTHY:
+        if node.state != State.HEALTHY or node.in_maintenance(now):
             groups.setdefault((node.state, main_cause(node, now)[0]), []).append(name)
     causes = []
     for (state, cause), names in groups.items():
@@ -112,6 +117,32 @@ def _causes(nodes: Mapping[str, NodeRecord], now: datetime) -> tuple[Cause, ...]
         causes.append(
             Cause(state=state, cause=cause, message=message, remedy=remedy, count=len(names), hosts=hosts.fold(names))
         )
+    return _worst_first(causes)
+
+
+def would_drain_cause(verdict: Verdict) -> tuple[str, str, Remedy]:
+    """Why a node would be drained without observe mode: the cause, its message and its remedy."""
+    if faults := verdict.observed_faults:
+        return cause_of(faults[0]), faults[0].message, faults[0].remedy
+    if verdict.maintenance:
+        return "maintenance", verdict.maintenance.reason, Remedy.NONE
+    return "starting", f"waiting for {', '.join(verdict.waiting_for[:5]) or 'its checks'}", Remedy.NONE
+
+
+def _would_drain_causes(verdicts: Mapping[str, Verdict]) -> tuple[Cause, ...]:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for name, verdict in verdicts.items():
+        groups.setdefault((str(verdict.would_be), would_drain_cause(verdict)[0]), []).append(name)
+    causes = []
+    for (state, cause), names in groups.items():
+        _, message, remedy = would_drain_cause(verdicts[min(names)])
+        causes.append(
+            Cause(state=state, cause=cause, message=message, remedy=remedy, count=len(names), hosts=hosts.fold(names))
+        )
+    return _worst_first(causes)
+
+
+def _worst_first(causes: Iterable[Cause]) -> tuple[Cause, ...]:
     return tuple(sorted(causes, key=lambda each: (-STATES.index(each.state), -each.count, each.cause)))
 
 

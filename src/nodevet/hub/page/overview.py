@@ -14,7 +14,7 @@ from nodevet.hub import cliques, status
 from nodevet.hub.core import Hub
 from nodevet.hub.page import availability
 from nodevet.hub.page.render import panel, short_clique_name
-from nodevet.hub.records import FLEET, INCIDENTS, NODES, PERMITS
+from nodevet.hub.records import FLEET, INCIDENTS, NODES, ORDERS, PERMITS
 from nodevet.hub.storage import Changes
 from nodevet.model import one_line
 
@@ -77,7 +77,7 @@ class Overview:
         if NODES in changes:
             self._touched.update(changes[NODES])
             self._stale.add(self._update_differences)
-        if changes.keys() & {NODES, INCIDENTS, PERMITS, FLEET}:
+        if changes.keys() & {NODES, INCIDENTS, ORDERS, PERMITS, FLEET}:
             self._stale.add(self._update_summary)
 
     def _refresh(self) -> None:
@@ -99,7 +99,11 @@ class Overview:
         while self._touched:
             if node := nodes.get(name := self._touched.pop()):
                 node = status.public_node(node) if self._guest else node
-                cause, message = status.main_cause(node, now) if node.state != "healthy" else ("", "")
+                listed = node.state != "healthy" or node.in_maintenance(now)
+                cause, message = status.main_cause(node, now) if listed else ("", "")
+                if node.would_drain:
+                    cause, message, _ = status.would_drain_cause(node.verdict)
+                    cause = f"would be drained: {cause}"
                 clique = cliques.clique_of(self._hub.view, name)
                 place = one_line(clique, 64), short_clique_name(clique)
                 self._cells.put(name, (node.state, *place, one_line(cause, 80), one_line(message, 160)))
@@ -109,7 +113,7 @@ class Overview:
     def _update_summary(self) -> None:
         self._touched.update(name for name, node in self._hub.view[NODES].items() if node.maintenance)  # it may be over
         summary = status.summary(self._hub.store, self._hub.view, self._hub.options, guest=self._guest)
-        for name in ("counts", "incidents", "brake", "causes"):
+        for name in ("counts", "observed", "incidents", "brake", "causes"):
             self._panels.put(name, panel(name, summary))
 
     def _update_differences(self) -> None:

@@ -11,6 +11,7 @@ from starlette.responses import HTMLResponse
 
 from nodevet import __version__
 from nodevet.api.fleet import STATES
+from nodevet.api.job_groups import sum_job_groups
 from nodevet.model import one_line
 
 _HERE = Path(__file__).parent
@@ -54,6 +55,7 @@ TEMPLATES.filters |= {"line": one_line, "short": short_clique_name, "utc": _utc,
 TEMPLATES.globals |= {
     "STATES": STATES,
     "fleet_command": _command,
+    "sum_job_groups": sum_job_groups,
     "version": __version__,
     "edition": zlib.crc32(b"".join(ASSETS[name] for name in sorted(ASSETS))),  # so browsers may keep the assets
     "notice": "",  # in the heading of every page

@@ -35,6 +35,7 @@ class HubCollector(Collector):
         ours = sum(conn.hub == hub.id for conn in hub.view[CONNECTIONS].values())
         yield _gauge("attached_nodes", "Nodes that report to this hub.", ours)
         yield from self._nodes()
+        yield from self._observed()
         yield from self._brake()
         yield from self._notifications()
 
@@ -45,9 +46,9 @@ class HubCollector(Collector):
         planned = late = 0
         for name, node in view[NODES].items():
             states[node.state] += 1
+            planned += node.in_maintenance(self._now)
             if node.usable or node.unconfirmed:
                 continue
-            planned += node.in_maintenance(self._now)
             if self._is_excused(name):
                 continue
             late += bool(node.maintenance)
@@ -66,9 +67,15 @@ class HubCollector(Collector):
         clashes = sum(bool(node.name_clash) for node in view[NODES].values())
         yield _gauge("name_clashes", "Names under which several agents report.", clashes)
         yield _labelled("nodes_needing", "Nodes that are out with a fault, by their remedy.", "remedy", remedies)
-        common = Counter(dict(codes.most_common(MAX_CODES)))
-        common["other"] += codes.total() - common.total()
-        yield _labelled("faults", "Nodes that are out with a fault of each code.", "code", common)
+        yield _labelled("faults", "Nodes that are out with a fault of each code.", "code", _commonest(codes))
+
+    def _observed(self) -> Iterator[Metric]:
+        verdicts = [node.verdict for node in self._hub.view[NODES].values() if node.would_drain]
+        states = {"pending": 0, "unhealthy": 0} | Counter(str(verdict.would_be) for verdict in verdicts)
+        yield _labelled("nodes_would_drain", "Nodes that would be drained without observe mode.", "state", states)
+        codes = Counter(code for each in verdicts for code in {as_code(fault.code) for fault in each.observed_faults})
+        meaning = "Nodes that would be drained for a fault of each code."
+        yield _labelled("would_drain_faults", meaning, "code", _commonest(codes))
 
     def _brake(self) -> Iterator[Metric]:
         view = self._hub.view
@@ -99,6 +106,12 @@ class HubCollector(Collector):
     def _is_excused(self, name: str) -> bool:
         view, within = self._hub.view, self._hub.options.return_within
         return notices.seconds_excused(view[NODES][name], view[PERMITS].get(name), self._now, within) > 0
+
+
+def _commonest(codes: Counter[str]) -> Counter[str]:
+    common = Counter(dict(codes.most_common(MAX_CODES)))
+    common["other"] += codes.total() - common.total()
+    return common
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
