@@ -13,7 +13,7 @@ TOY = """
     from msgspec import Struct
     from nodevet import policy
     from nodevet.agent.handle import Integration, Remark, RemarkLevel
-    from nodevet.model import Granted, Refused
+    from nodevet.model import Granted, JobCount, Refused
 
     class ToyOptions(Struct, frozen=True):
         queue: Path
@@ -32,6 +32,10 @@ TOY = """
 
         async def may_repair(self, attempt):
             return Refused("a job is running") if (self.queue / "job").exists() else Granted()
+
+        async def count_jobs(self, *, changed):
+            kept_out = (self.queue / "closed").exists()
+            return JobCount.of(int((self.queue / "job").exists()), "toy jobs", kept_out=kept_out)
 
     async def examine(settings, options):
         return [Remark(RemarkLevel.OK, "toy", f"{settings.node} takes work from {options.queue}")]
@@ -79,6 +83,14 @@ def test_a_repair_waits_for_its_jobs(agent, queue):
     assert reset.runs == 0
     (queue / "job").unlink()
     until(lambda: reset.runs)
+
+
+def test_maintenance_shows_its_count_of_jobs(agent, queue):
+    (queue / "job").touch()
+    agent.start()
+    assert "1 job still runs (counting toy jobs)" in agent.cli("maintenance", "--for", "1h").stdout
+    (queue / "job").unlink()
+    until(lambda: agent.verdict().jobs.count == 0)
 
 
 def test_importing_the_handle_loads_no_part_of_the_agent():

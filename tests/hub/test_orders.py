@@ -4,6 +4,7 @@ import json
 
 import pytest
 from agents import until
+from guards import own_process_table
 
 
 @pytest.fixture
@@ -12,6 +13,7 @@ def two(hub, new_agent):
     agents = [hub.enrol(new_agent(), name) for name in ("gpu1", "gpu2")]
     for agent in agents:
         agent.probe = agent.switch()
+        own_process_table(agent)
         agent.start()
     hub.shows(gpu1="healthy", gpu2="healthy")
     return agents

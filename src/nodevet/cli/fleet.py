@@ -2,17 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import click
 
-from nodevet.api.fleet import FleetStatus, OperatorRequest, Receipt
+from nodevet.api.fleet import OperatorRequest
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import options, output
-from nodevet.cli.hub_options import with_hub
-from nodevet.config.hosts import fold
-from nodevet.model import Remedy, one_line
+from nodevet.cli.fleet_maintenance import maintenance
+from nodevet.cli.fleet_output import show_receipt, show_status
+from nodevet.cli.hub_options import seconds_until, with_hub
+from nodevet.model import one_line
 
 _hosts = click.argument("hosts")
 _reason = click.option("--reason", required=True, help="For each node's history.")
@@ -27,7 +28,7 @@ def _sent_to_hub(build: Callable[..., OperatorRequest]) -> options.Command:
     @with_hub
     @functools.wraps(build)
     def send(client: HubClient, as_json: bool, **arguments: Any) -> int:
-        return _show_receipt(client.command(build.__name__, build(**arguments)), as_json)
+        return show_receipt(client.command(build.__name__, build(**arguments)), as_json)
 
     return send
 
@@ -45,9 +46,9 @@ def fleet() -> None:
 @options.as_json
 @with_hub
 def status(client: HubClient, nodes: tuple[str, ...], as_json: bool) -> None:
-    """Show which nodes are out, grouped by cause."""
+    """Show which nodes are out, or would be without observe mode, grouped by cause."""
     answer = client.status(",".join(nodes), nodes=as_json)
-    output.json(answer) if as_json else _show_status(answer)
+    output.json(answer) if as_json else show_status(answer)
 
 
 @fleet.command()
@@ -111,7 +112,7 @@ def cliques(client: HubClient, as_json: bool) -> None:
 @_sent_to_hub
 def silence(hosts: str, check: str, until: datetime | None, reason: str, wait: float) -> OperatorRequest:
     """Ignore a check on HOSTS for a time, so that its faults stop no work."""
-    return OperatorRequest(hosts=hosts, words=(check,), seconds=_seconds(until), reason=reason, wait=float(wait))
+    return OperatorRequest(hosts=hosts, words=(check,), seconds=seconds_until(until), reason=reason, wait=float(wait))
 
 
 @fleet.command()
@@ -129,15 +130,7 @@ def clear(
     return OperatorRequest(hosts=hosts, words=matching, all=everything, forget=forget, reason=reason, wait=float(wait))
 
 
-@fleet.command()
-@_hosts
-@options.period
-@_reason
-@_wait
-@_sent_to_hub
-def maintenance(hosts: str, until: datetime | None, reason: str, wait: float) -> OperatorRequest:
-    """Take HOSTS for planned work. With --end, list those that don't return."""
-    return OperatorRequest(hosts=hosts, seconds=_seconds(until), reason=reason, wait=float(wait))
+fleet.add_command(maintenance)
 
 
 @fleet.command()
@@ -172,52 +165,3 @@ def agree(incident: int, reason: str) -> OperatorRequest:
 def forget(hosts: str, reason: str) -> OperatorRequest:
     """Take retired nodes out of the fleet. Their history stays."""
     return OperatorRequest(hosts=hosts, reason=reason)
-
-
-def _seconds(until: datetime | None) -> float:
-    return max(0.0, (until - datetime.now(UTC)).total_seconds()) if until else 0.0
-
-
-def _show_receipt(receipt: Receipt, as_json: bool) -> int:
-    """Prints what a command did, and returns the exit status."""
-    outcomes = {
-        "done": receipt.done,
-        "nothing to change": receipt.unchanged,
-        "no answer yet; they get it when they are next heard": receipt.waiting,
-        **{f"failed ({problem})": hosts for problem, hosts in receipt.failed.items()},
-        "not back from maintenance": receipt.not_returned,
-    }
-    lines = [receipt.message, *(f"{outcome}: {hosts}" for outcome, hosts in outcomes.items() if hosts)]
-    output.result(receipt, (one_line(line, 100_000) for line in lines if line), as_json)
-    return 2 if receipt.failed else 0
-
-
-def _show_status(status: FleetStatus) -> None:
-    rows = []
-    for cause in status.causes:
-        remedy = "" if cause.remedy is Remedy.NONE else f" (remedy: {cause.remedy})"
-        rows.append((cause.state, str(cause.count), cause.cause, f"{cause.hosts}: {cause.message}{remedy}"))
-    output.table(("STATE", "NODES", "CAUSE", "WHERE AND WHAT"), rows)
-    lines = []
-    for each in status.incidents:
-        lines.append(f"Incident {each.id}, since {output.when(each.opened)}: {each.cause} on {each.hosts}")
-        lines += [f"  They share: {', '.join(each.shared)}"] if each.shared else []
-        held = f"No permits until: nodevet fleet agree {each.id}"
-        lines += [f"  Agreed to by {each.agreed_by}" if each.agreed_by else f"  {held}"] if each.disruptive else []
-    lines += [f"Not back from maintenance: {status.not_returned}"] if status.not_returned else []
-    lines += [f"Name clash: {clash}. The worst verdict is shown" for clash in status.name_clashes.values()]
-    if status.reload_failed:
-        lines.append(f"Reload failed, so on the last good configuration (see reload_error): {status.reload_failed}")
-    if status.history_lost:
-        lines.append(f"History was lost: the database was deleted or replaced at {output.when(status.history_lost)}")
-    if paused := (brake := status.brake).paused:
-        lines.append(f"Paused by {paused.by} since {output.when(paused.since)}{paused.reason and ': '}{paused.reason}")
-    if brake.this_hour or brake.permits:
-        now, hour = f"{len(brake.permits)} of {brake.at_once} held", f"{brake.this_hour} of {brake.per_hour} this hour"
-        holders = fold(permit.node for permit in brake.permits)
-        lines.append(f"Permits: {now}{holders and ', by '}{holders}; {hour}")
-    lines += [f"This may be out of date: {status.trouble}"] if status.trouble else []
-    counts, size = [f"{count} {state}" for state, count in status.counts.items() if count], sum(status.counts.values())
-    lines.append(f"{size} node{'s' * (size != 1)}: {', '.join(counts) or 'give the agents a [fleet] table'}")
-    for line in [""] * bool(rows) + lines:
-        output.say(line[: len(line) - len(line.lstrip())] + one_line(line, 2000))

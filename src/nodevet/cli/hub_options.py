@@ -1,6 +1,7 @@
-"""The options that find a hub."""
+"""The options that find a hub, and what its orders are given."""
 
 import functools
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,11 @@ from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import discover
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import options
+
+
+def seconds_until(until: datetime | None) -> float:
+    """The length of a period, as an order has it: the hub's clock may differ from ours. 0 ends the period."""
+    return max(0.0, (until - datetime.now(UTC)).total_seconds()) if until else 0.0
 
 
 def with_hub(command: options.Command) -> options.Command:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from nodevet.config import Duration
-from nodevet.model import Event, Fault, Remedy, State, Verdict, one_line
+from nodevet.model import Event, Fault, JobCount, Remedy, State, Verdict, one_line
 
 if TYPE_CHECKING:
     from nodevet.api.client import Change
@@ -121,7 +121,19 @@ def verdict(verdict: Verdict, as_json: bool, *, stored: bool = True) -> None:
         say(f"in maintenance until {when(maintenance.until)}{maintenance.reason and ': '}{maintenance.reason}")
     elif verdict.state is State.PENDING:
         say(verdict.reason)
+    if verdict.maintenance and stored:
+        say((verdict.jobs or JobCount.unsupported("agent")).sentence)
+    if verdict.would_drain:
+        say(f"Without observe mode, this node would be drained: {_would_drain_reason(verdict)}")
     _highlight(headline(verdict), verdict.state)
+
+
+def _would_drain_reason(verdict: Verdict) -> str:
+    if faults := verdict.observed_faults:
+        return f"{faults[0].check}: {faults[0].message}" + (f" (and {len(faults) - 1} more)" if faults[1:] else "")
+    if verdict.maintenance:
+        return "it is in maintenance"
+    return f"it is starting, and waits for {', '.join(verdict.waiting_for) or 'its checks'}"
 
 
 def _fault_rows(fault: Fault, stored: bool) -> list[tuple[str, str]]:
@@ -150,7 +162,8 @@ def _highlight(line: str, word: str) -> None:
 
 def verdict_line(verdict: Verdict) -> None:
     reason = f"; {one_line(verdict.reason)}" if verdict.reason else ""
-    _highlight(f"{when(datetime.now(UTC))}  {headline(verdict)}{reason}", verdict.state)
+    jobs = f"; {verdict.jobs.sentence}" if verdict.jobs else ""
+    _highlight(f"{when(datetime.now(UTC))}  {headline(verdict)}{reason}{jobs}", verdict.state)
 
 
 def event_row(event: Event) -> tuple[str, ...]:
@@ -173,4 +186,6 @@ def change(change: "Change", as_json: bool) -> None:
         return
     for event in change.events:
         say(" ".join(event_row(event)[1:]))
+    if change.verdict.jobs:
+        say(change.verdict.jobs.sentence)
     _highlight(headline(change.verdict), change.verdict.state)
