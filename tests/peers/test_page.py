@@ -117,6 +117,19 @@ def test_signing_in_and_hostile_text(hub, page):
     expect(page.locator(".problem")).to_contain_text("does not know this token")
 
 
+def test_it_lists_the_nodes_that_would_be_drained(hub, page):
+    nodes = [hub.node(f"gpu{number}") for number in (1, 2, 3)]
+    page.goto(HUB)
+    sign_in(page, hub.tokens["ops"])
+    expect(cell(page, "gpu3")).to_be_visible()
+    expect(page.locator("#observed")).to_be_hidden()
+    for node in nodes[:2]:
+        node.tell(fault(message=HOSTILE, observed=True), state="degraded", would_be="unhealthy")
+    expect(page.locator("#observed .host-list")).to_have_text("gpu[1-2]")
+    expect(page.locator("#observed table")).to_contain_text(HOSTILE)
+    expect(cell(page, "gpu1")).to_have_accessible_name("gpu1, degraded, would be drained: xid-79")
+
+
 def test_it_is_live_and_works_from_the_keyboard(hub, network, page):
     nodes = {n: hub.node(f"gpu{n:02}", labels={CLIQUE: f"rack.{n // 13}"}) for n in range(1, 17)}
     page.goto(HUB)
