@@ -16,6 +16,9 @@ from agents import NODEVET, Agent, nodevet, until
 from machine import Machine
 
 SANDBOX = Path(__file__).with_name("slurm-sandbox")
+PEERS = Path(__file__).parents[2] / ".peers"
+INSTALLED = "22.05"  # Debian 12's; the others are unpacked in .peers/slurm-RELEASE
+RELEASES = os.environ.get("SLURM_RELEASES", f"{INSTALLED} 24.11").split()
 # A requeued job waits out its credential, and then for a scheduling pass: minutes, by default.
 HASTE = (
     "AuthInfo=cred_expire=5",
@@ -61,8 +64,9 @@ class Node(Agent):
         return time.time() - datetime.fromisoformat(booted).timestamp()
 
     def is_drained(self, reason):
-        until(lambda: self.reason.startswith(reason), f"{self.name} to be drained with {reason!r}")
-        assert "drain" in self.flags
+        # From 23.11 the reason may be left over from an earlier drain.
+        wanted = f"{self.name} to be drained with {reason!r}"
+        until(lambda: self.reason.startswith(reason) and "drain" in self.flags, wanted)
 
     def is_in_service(self):
         until(lambda: not self.flags & {"drain", "down", "not_responding"}, f"{self.name} to be in service")
@@ -94,9 +98,12 @@ class Node(Agent):
 
 
 class Cluster:
-    def __init__(self, stack, size):
+    def __init__(self, stack, size, release=INSTALLED):
         if not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
             pytest.skip("Slurm is not installed; run tests/peers/install")
+        if release != INSTALLED and not (PEERS / f"slurm-{release}").is_dir():
+            pytest.skip(f"Slurm {release} is not unpacked; run tests/peers/install")
+        self.release = release
         self._stack = stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nv", dir="/tmp")))
         self.folder.chmod(0o755)
@@ -113,6 +120,7 @@ class Cluster:
         reboot.chmod(0o755)
         conf = {line.partition("=")[0]: line for line in (*printed, *HASTE, f"RebootProgram={reboot}", *lines)}
         command = [SANDBOX, "-n", str(count), *(word for file in files for word in ("-f", file))]
+        command += [] if self.release == INSTALLED else ["-r", PEERS / f"slurm-{self.release}"]
         env = {**os.environ, "SLURM_SANDBOX_CONF": "\n".join(conf.values())}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         holder = self._stack.enter_context(
@@ -125,6 +133,17 @@ class Cluster:
         for node in self.nodes:
             self._stack.callback(node.close)
         return self.nodes
+
+    def stop_slurmd(self, node):
+        self._signal(f"{node.name}.pid", signal.SIGTERM)
+        port = 7001 + self.nodes.index(node)
+        until(lambda: self.attempt("bash", "-c", f": </dev/tcp/127.0.0.1/{port}").returncode, "slurmd to end")
+
+    def start_slurmd(self, node, *options):
+        """Starts one that has ended, inside the sandbox, with which it ends."""
+        enter = "nsenter", f"--target={self._init}", "--net", "--mount", "--uts", "--ipc", "--pid", "unshare", "--uts"
+        script = f'hostname {node.name} && exec /usr/sbin/slurmd -N {node.name} "$@"'
+        subprocess.run([*enter, "sh", "-c", script, "sh", *options], check=True, timeout=60)
 
     def start(self, count, *lines, **options):
         for node in self.boot(count, *lines, **options):
@@ -177,18 +196,25 @@ class Cluster:
         return (self.folder / name).read_text().splitlines() if (self.folder / name).exists() else []
 
     @property
+    def conf_folder(self):
+        return Path(f"/proc/{self._init}/root/etc/slurm")
+
+    @property
     def controller_log(self):
         return Path(f"/proc/{self._init}/root/run/slurm-sandbox/log/slurmctld.log")
 
     @contextlib.contextmanager
     def frozen_controller(self):
-        inner = Path(f"/proc/{self._init}/root/run/slurm-sandbox/slurmctld.pid").read_text().strip()
-        kill = "nsenter", f"--target={self._init}", "--pid", "sh", "-c", 'kill -"$0" "$1"'
-        subprocess.run([*kill, str(signal.SIGSTOP.value), inner], check=True)
+        self._signal("slurmctld.pid", signal.SIGSTOP)
         try:
             yield
         finally:
-            subprocess.run([*kill, str(signal.SIGCONT.value), inner], check=True)
+            self._signal("slurmctld.pid", signal.SIGCONT)
+
+    def _signal(self, pid_file, number):
+        inner = Path(f"/proc/{self._init}/root/run/slurm-sandbox/{pid_file}").read_text().strip()
+        kill = "nsenter", f"--target={self._init}", "--pid", "sh", "-c", 'kill -"$0" "$1"'
+        subprocess.run([*kill, str(number.value), inner], check=True)
 
 
 def _child(pid):
@@ -196,10 +222,10 @@ def _child(pid):
 
 
 @contextlib.contextmanager
-def new_cluster(size=3):
+def new_cluster(size=3, release=INSTALLED):
     """The stores are in memory: a busy disk can stall a write for seconds, which an agent reports as a fault."""
     with tempfile.TemporaryDirectory(prefix="nv", dir="/dev/shm") as memory, contextlib.ExitStack() as stack:
-        cluster = Cluster(stack, size)
+        cluster = Cluster(stack, size, release)
         for node in cluster.nodes:
             node.state_dir = Path(memory, node.name)
             node.options |= {"state_dir": node.state_dir, "volatile_state": False}
