@@ -14,7 +14,7 @@ def test_they_are_listed_with_their_causes(lite_hub):
     hub = lite_hub.start(silent_after="1h")
     nodes = [hub.node(f"gpu{number}") for number in range(1, 7)]
     assert "drained" not in hub.cli("status").stdout
-    assert news(hub)["changes"]["panels"]["observed"] == ""
+    assert "drained" not in news(hub)["changes"]["panels"]["counts"]
     observe(nodes[0], fault())
     observe(nodes[1], fault("muted", silenced=True), fault())
     nodes[2].tell(would_be="pending", waiting_for=("scratch",))
@@ -31,7 +31,7 @@ def test_they_are_listed_with_their_causes(lite_hub):
     assert hub.client.status("gpu[2-6]").would_drain == "gpu[2-3]"
     assert [metric(hub, f'nodes_would_drain{{state="{state}"}}') for state in ("unhealthy", "pending")] == [2, 1]
     assert metric(hub, 'would_drain_faults{code="xid-79"}') == 2
-    until(lambda: "3 nodes would be drained" in news(hub)["changes"]["panels"]["observed"], "the page")
+    until(lambda: "3 nodes would be drained" in news(hub)["changes"]["panels"]["counts"], "the page")
     assert "It would be drained" in ask(hub, "/nodes/gpu1")[2]
     assert "would be drained" not in ask(hub, "/nodes/gpu4")[2]
 

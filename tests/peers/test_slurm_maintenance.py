@@ -5,15 +5,8 @@ import json
 import pytest
 from agents import until
 from guards import Commands
-from peers.slurm import new_cluster
 
 FOR_AN_HOUR = "--for", "1h", "--reason", "firmware"
-
-
-@pytest.fixture
-def cluster():
-    with new_cluster(2) as cluster:
-        yield cluster
 
 
 @pytest.fixture
@@ -48,6 +41,20 @@ def test_the_fleet_waits_for_the_last_job(cluster, lite_hub, commands):
     (cluster.folder / "last").touch()
     assert waiting.status() == 0
     assert (waiting.stdout.splitlines()[0], cluster.jobs()[last]) == ("done: n[1-2]", "COMPLETED")
+
+
+def test_an_order_replaces_a_reservation_that_lets_jobs_in(cluster, lite_hub):
+    lite_hub.start().enrol(cluster.nodes[0])
+    (node,) = cluster.start(1)
+    cluster.settle()
+    reservation = "starttime=now", "duration=60", "users=root", "flags=maint", "nodes=n1"
+    cluster.run("scontrol", "create", "reservation", *reservation)
+    until(lambda: [each.state for each in lite_hub.status().jobs] == ["admitting"], "the reservation")
+    assert [(each.state, each.cause) for each in lite_hub.status().causes] == [("healthy", "maintenance")]
+    done = lite_hub.cli("maintenance", "n1", *FOR_AN_HOUR, "--wait")
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "done: n1")
+    assert "drain" in node.flags
+    assert not node.verdict().maintenance.admits_jobs
 
 
 def test_a_controller_that_does_not_answer_gives_no_count(cluster, commands):

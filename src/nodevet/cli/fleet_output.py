@@ -32,10 +32,10 @@ def show_receipt(receipt: Receipt, as_json: bool) -> int:
 
 
 def show_status(status: FleetStatus) -> None:
-    _show_causes("STATE", status.causes)
+    _show_causes(status.causes)
     if status.would_drain:
         output.say("\n" + one_line(f"Would be drained without observe mode: {status.would_drain}", LONGEST_LINE))
-        _show_causes("WOULD BE", status.would_drain_causes)
+        _show_causes(status.would_drain_causes, "would be ")
     lines = [f"In maintenance, {line}" for line in job_lines(status.jobs or ())]
     for each in status.incidents:
         lines.append(f"Incident {each.id}, since {output.when(each.opened)}: {each.cause} on {each.hosts}")
@@ -61,9 +61,9 @@ def show_status(status: FleetStatus) -> None:
         output.say(line[: len(line) - len(line.lstrip())] + one_line(line, LONGEST_LINE))
 
 
-def _show_causes(state_heading: str, causes: Iterable[Cause]) -> None:
+def _show_causes(causes: Iterable[Cause], prefix: str = "") -> None:
     rows = []
     for cause in causes:
         remedy = "" if cause.remedy is Remedy.NONE else f" (remedy: {cause.remedy})"
-        rows.append((cause.state, str(cause.count), cause.cause, f"{cause.hosts}: {cause.message}{remedy}"))
-    output.table((state_heading, "NODES", "CAUSE", "WHERE AND WHAT"), rows)
+        rows.append((prefix + cause.state, str(cause.count), cause.cause, f"{cause.hosts}: {cause.message}{remedy}"))
+    output.table(("STATE", "NODES", "CAUSE", "WHERE AND WHAT"), rows)

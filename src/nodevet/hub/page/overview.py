@@ -113,7 +113,7 @@ class Overview:
     def _update_summary(self) -> None:
         self._touched.update(name for name, node in self._hub.view[NODES].items() if node.maintenance)  # it may be over
         summary = status.summary(self._hub.store, self._hub.view, self._hub.options, guest=self._guest)
-        for name in ("counts", "observed", "incidents", "brake", "causes"):
+        for name in ("counts", "incidents", "brake", "causes"):
             self._panels.put(name, panel(name, summary))
 
     def _update_differences(self) -> None:
