@@ -117,6 +117,22 @@ class Kube:
         finally:
             self.run(SANDBOX, "--apiserver")
 
+    @contextlib.contextmanager
+    def refusing(self, resource, expression):
+        """An admission policy denies the updates for which the CEL expression holds. It takes a second to start."""
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": [resource]}
+        policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": f"!({expression})"}]}
+        binding = {"policyName": "refuse", "validationActions": ["Deny"]}
+        specs = {"ValidatingAdmissionPolicy": policy, "ValidatingAdmissionPolicyBinding": binding}
+        common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "refuse"}}
+        for kind, spec in specs.items():
+            self.apply(common | {"kind": kind, "spec": spec})
+        try:
+            yield
+        finally:
+            for kind in specs:
+                self.delete(kind, "refuse")
+
     def request(self, method, path, body=None, *, content="json", token=None):
         """The status, and the answer: parsed, if it is JSON."""
         headers = {"Authorization": f"Bearer {token or self._token}", "Content-Type": f"application/{content}"}

@@ -6,6 +6,7 @@ import os
 import random
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import httpx2
 import msgspec
@@ -15,10 +16,12 @@ from lightkube.config import client_adapter
 from nodevet import __version__
 from nodevet.runtime.threads import in_thread
 from nodevet.schedulers.kubernetes.errors import KubernetesError
-from nodevet.schedulers.kubernetes.objects import KubeNode, Pod, PodList
+from nodevet.schedulers.kubernetes.objects import KubeNode, ObjectList, Pod
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
-NOT_FOUND, CONFLICT, TOO_MANY = 404, 409, 429
+FORBIDDEN, NOT_FOUND, CONFLICT, INVALID, TOO_MANY = 403, 404, 409, 422, 429
+PAGE = 250  # objects
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 WATCH_FOR = 300  # seconds, and up to as many again
 T = TypeVar("T")
 
@@ -33,7 +36,7 @@ class _ApiStatus(msgspec.Struct):
 
 
 class ApiServer:
-    """A client of the API server, for one Node and its pods.
+    """A client of the API server, by default for one Node and its pods.
 
     lightkube only finds the credentials. Its typed objects would drop fields that it doesn't know from others' taints.
     """
@@ -43,11 +46,11 @@ class ApiServer:
         self._options = options
         self._client: httpx2.AsyncClient | None = None
 
-    async def node(self) -> KubeNode:
+    async def node(self, other: str = "") -> KubeNode:
         try:
-            return await self._call("GET", f"nodes/{self.name}", KubeNode)
+            return await self._call("GET", f"nodes/{quote(other or self.name, safe='')}", KubeNode)
         except KubernetesError as error:
-            if error.status == NOT_FOUND:
+            if error.status == NOT_FOUND and not other:
                 raise KubernetesError(f"Kubernetes has no Node named {self.name}; set agent.node to its name") from None
             raise
 
@@ -65,20 +68,37 @@ class ApiServer:
                         return
                     yield msgspec.json.decode(change.object, type=KubeNode)
 
-    async def patch_node(self, patch: dict[str, Any]) -> KubeNode:
-        return await self._call("PATCH", f"nodes/{self.name}{'/status' if 'status' in patch else ''}", KubeNode, patch)
+    async def patch_node(self, patch: dict[str, Any], other: str = "") -> KubeNode:
+        path = f"nodes/{other or self.name}{'/status' if 'status' in patch else ''}"
+        return await self._call("PATCH", path, KubeNode, patch)
+
+    async def objects(self, path: str, kind: type[T], **query: str) -> AsyncIterator[T]:
+        """Yields a list of any length, which it reads page by page. The server keeps it for only a few minutes."""
+        query["limit"] = str(PAGE)
+        while True:
+            page = await self._call("GET", path, ObjectList[kind], **query)  # type: ignore[valid-type]
+            for item in page.items or ():
+                yield item
+            if not page.metadata.next_page:
+                return
+            query["continue"] = page.metadata.next_page
 
     async def create_event(self, event: dict[str, Any]) -> None:
         await self._call("POST", "namespaces/default/events", msgspec.Raw, event)
 
     async def pods(self) -> list[Pod]:
         """The pods on this node that have not finished."""
-        fields = f"spec.nodeName={self.name},status.phase!=Succeeded,status.phase!=Failed"
-        return (await self._call("GET", "pods", PodList, fieldSelector=fields)).items
+        fields = f"spec.nodeName={self.name},{UNFINISHED}"
+        return (await self._call("GET", "pods", ObjectList[Pod], fieldSelector=fields)).items or []
 
     async def set_condition(self, pod: Pod, condition: dict[str, str]) -> None:
+        """Does nothing if the pod has gone, or another has its name."""
         patch = {"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [condition]}}
-        await self._call("PATCH", "namespaces/{}/pods/{}/status".format(*pod.key), msgspec.Raw, patch)
+        try:
+            await self._call("PATCH", "namespaces/{}/pods/{}/status".format(*pod.key), msgspec.Raw, patch)
+        except KubernetesError as error:
+            if error.status not in (NOT_FOUND, CONFLICT, INVALID):
+                raise
 
     async def evict(self, pod: Pod) -> None:
         eviction = {

@@ -73,11 +73,7 @@ class PodEvictor:
         }
         condition["reason"] = as_reason(fault.code) if fault else "FaultCleared"
         condition["message"] = f"{fault.check}: {fault.message}" if fault else ""
-        try:
-            await self._api.set_condition(pod, condition)
-        except KubernetesError as error:
-            if error.status not in (NOT_FOUND, CONFLICT, 422):  # it has gone, or another has its name
-                raise
+        await self._api.set_condition(pod, condition)
 
     async def _evict_pod(self, pod: Pod, fault: Fault) -> None:
         owners = {owner.uid for owner in pod.metadata.ownerReferences}

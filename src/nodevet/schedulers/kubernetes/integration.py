@@ -7,6 +7,7 @@ from nodevet.schedulers.kubernetes.api_server import ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.reconciler import KubernetesReconciler
+from nodevet.schedulers.kubernetes.withdrawal import withdraw
 
 
 async def examine(settings: NodeSettings, options: KubernetesOptions) -> list[Remark]:
@@ -38,4 +39,4 @@ def _needed_rights(options: KubernetesOptions, repairing: bool) -> list[tuple[st
     return rights + ([("patch", "pods/status"), ("create", "pods/eviction")] if options.evict else [])
 
 
-INTEGRATION = Integration(KubernetesOptions, KubernetesReconciler, examine)
+INTEGRATION = Integration(KubernetesOptions, KubernetesReconciler, examine, withdraw)

@@ -1,10 +1,11 @@
 """The few fields of Kubernetes' objects that we read. The rest is skipped unparsed, which keeps the agent small."""
 
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Taint = dict[str, Any]  # whole, since other owners' are written back as they came
+Item = TypeVar("Item")
 
 
 class Condition(Struct):
@@ -34,6 +35,7 @@ class ObjectMeta(Struct):
 class KubeSpec(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
+    nodeName: str = ""
     priorityClassName: str = ""
 
 
@@ -79,5 +81,12 @@ class Pod(Struct):
         return "/".join(self.key)
 
 
-class PodList(Struct):
-    items: list[Pod] = []
+class ListMeta(Struct, frozen=True):
+    next_page: str = field(name="continue", default="")
+
+
+class ObjectList(Struct, Generic[Item]):
+    """One page of a list."""
+
+    metadata: ListMeta = ListMeta()
+    items: list[Item] | None = None

@@ -15,6 +15,10 @@ _TAINT = re.compile(rf"((?=[^/]{{1,253}}/){_DOMAIN}/)?[A-Za-z0-9]([A-Za-z0-9_.-]
 _KUBERNETES_OWN = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node-role.kubernetes.io/")
 
 
+def belongs_to_kubernetes(taint: str) -> bool:
+    return taint.startswith(_KUBERNETES_OWN)
+
+
 class AllocateBy(StrEnum):
     """How a container is given its GPUs."""
 
@@ -55,5 +59,5 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
         for key, name in named + [("startup_taints", name) for name in self.startup_taints]:
             if len(name) > 317 or not _TAINT.fullmatch(name):
                 raise OptionError(key, f"{name!r} is not a taint's key, such as nodevet.io/pending: no value or effect")
-            if name.startswith(_KUBERNETES_OWN):
+            if belongs_to_kubernetes(name):
                 raise OptionError(key, f"{name} belongs to Kubernetes itself")

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -11,10 +11,13 @@ import msgspec
 from nodevet import policy
 from nodevet.model import Remedy, State, Verdict, format_utc, one_line
 from nodevet.schedulers.kubernetes.objects import KubeNode, Taint
-from nodevet.schedulers.kubernetes.options import KubernetesOptions
+from nodevet.schedulers.kubernetes.options import KubernetesOptions, belongs_to_kubernetes
 
 CONDITION = "NodevetHealthy"
-OUR_TAINT, OUR_LABELS = "nodevet.io/taint", "nodevet.io/labels"  # annotations: what we wrote
+MARK = "nodevet: "  # starts the message of a condition of ours whose type others may use too
+# Annotations. They record what is ours, so that it can be removed without this node's configuration.
+OUR_TAINT, PRESET_TAINTS, OUR_LABELS = "nodevet.io/taint", "nodevet.io/startup-taints", "nodevet.io/labels"
+WOULD_TAINT, WOULD_DO = "nodevet.io/would-taint", "nodevet.io/would-do"  # a label and an annotation, of observe mode
 NFD_LABELS = "nfd.node.kubernetes.io/feature-labels"
 HARD, SOFT = "NoSchedule", "PreferNoSchedule"
 KUBELET_REPORTS_WITHIN = timedelta(seconds=30)  # three times its usual period
@@ -53,8 +56,7 @@ def taint_for(verdict: Verdict, options: KubernetesOptions, rebooting: bool = Fa
 
 def taint_patch(node: KubeNode, key: str | None, effect: str, options: KubernetesOptions) -> Patch:
     """Sets or removes our taint. The list is replaced whole, so the patch holds only for the version that was read."""
-    recorded = node.metadata.annotations.get(OUR_TAINT)
-    ours = {options.taint, options.pending_taint, recorded, *options.startup_taints}
+    ours = {options.taint, options.pending_taint, node.metadata.annotations.get(OUR_TAINT), *options.startup_taints}
     staying = {key, *options.startup_taints} if key else set()  # those stay until the node has passed
     taints: list[Taint] = []
     for taint in node.spec.taints:
@@ -65,10 +67,40 @@ def taint_patch(node: KubeNode, key: str | None, effect: str, options: Kubernete
             taints.append(taint | {"effect": effect})
     if key and all(taint["key"] != key for taint in taints):
         taints.append({"key": key, "effect": effect})
-    if taints == list(node.spec.taints):
+    presets = ",".join(taint["key"] for taint in taints if taint["key"] in options.startup_taints)
+    return _taints_patch(node, taints, {OUR_TAINT: key, PRESET_TAINTS: presets or None})
+
+
+def lift_taints_patch(node: KubeNode, options: KubernetesOptions) -> Patch:
+    """Removes every taint of ours, also one that was set or taken over under another configuration."""
+    annotations, defaults = node.metadata.annotations, KubernetesOptions()
+    ours = {options.taint, options.pending_taint, *options.startup_taints, defaults.taint, defaults.pending_taint}
+    ours |= {annotations.get(OUR_TAINT, ""), *annotations.get(PRESET_TAINTS, "").split(",")}
+    theirs = [taint for taint in node.spec.taints if taint["key"] not in ours or belongs_to_kubernetes(taint["key"])]
+    return _taints_patch(node, theirs, {OUR_TAINT: None, PRESET_TAINTS: None})
+
+
+def _taints_patch(node: KubeNode, taints: list[Taint], records: Mapping[str, str | None]) -> Patch:
+    recorded = all(node.metadata.annotations.get(name) == value for name, value in records.items())
+    if recorded and taints == list(node.spec.taints):
         return {}
-    metadata = {"resourceVersion": node.metadata.resourceVersion, "annotations": {OUR_TAINT: key}}
+    metadata = {"resourceVersion": node.metadata.resourceVersion, "annotations": records}
     return {"metadata": metadata, "spec": {"taints": taints}}
+
+
+def lift_conditions_patch(node: KubeNode, keep: Collection[str] = ()) -> Patch:
+    """Removes our conditions, but for the types in `keep`. One that somebody else has since written is theirs."""
+    ours = [each.type for each in node.status.conditions if each.type == CONDITION or each.message.startswith(MARK)]
+    if not (gone := [{"type": name, "$patch": "delete"} for name in ours if name not in keep]):
+        return {}
+    return {"metadata": {"resourceVersion": node.metadata.resourceVersion}, "status": {"conditions": gone}}
+
+
+def preview_patch(node: KubeNode, would_taint: str | None, would_do: str | None) -> Patch:
+    """Sets or removes the label and the annotation that show what observe mode holds back."""
+    if (node.metadata.labels.get(WOULD_TAINT), node.metadata.annotations.get(WOULD_DO)) == (would_taint, would_do):
+        return {}
+    return {"metadata": {"labels": {WOULD_TAINT: would_taint}, "annotations": {WOULD_DO: would_do}}}
 
 
 def condition_patch(node: KubeNode, wanted: NodeHealth, now: datetime) -> Patch:
@@ -93,7 +125,8 @@ def label_patch(node: KubeNode, wanted: Mapping[str, str]) -> Patch:
     shown, annotations, recorded = node.metadata.labels, node.metadata.annotations, dict[str, str]()
     with contextlib.suppress(msgspec.DecodeError):
         recorded = msgspec.json.decode(annotations.get(OUR_LABELS, "{}"), type=dict[str, str])
-    claimed = annotations.get(NFD_LABELS, "").split(",")
+    # A named instance of it puts its name in front.
+    claimed = ",".join(names for key, names in annotations.items() if key.endswith(NFD_LABELS)).split(",")
     ours = {name for name, value in recorded.items() if shown.get(name) == value and name not in claimed}
     kept = {name: value for name, value in wanted.items() if name in ours or name not in shown}
     changes = {name: kept.get(name) for name in (*ours, *kept) if kept.get(name) != shown.get(name)}
