@@ -199,6 +199,16 @@ class AgentHandle:
             return False
         return repairs.reboot_ahead(ledger.record, ledger.verdict, ledger.now(), options.allowed)
 
+    def will_repair(self) -> bool:
+        """Whether the agent can still do something itself about a fault that needs a reset or a reboot."""
+        options, ledger = self._agent.settings.repair, self._ledger
+        if not options:
+            return False
+        if options.reboot and options.reboot_command:
+            return True
+        either = Remedy.RESET_GPU, Remedy.REBOOT
+        return options.reset_gpu and not repairs.reboot_ahead(ledger.record, ledger.verdict, ledger.now(), either)
+
     # History and stored state
 
     async def record_event(self, code: str, message: str) -> None:
