@@ -27,7 +27,7 @@ async def keep_current(agent: Agent) -> None:
     last_error = ""
     while True:
         changed, path = agent.ledger.next_change(), agent.settings.agent.nfd_file
-        if path and (labels := agent.known_labels()) is not None:
+        if path and not agent.withdrawn and (labels := agent.known_labels()) is not None:
             try:
                 await in_thread(partial(write, path, labels))
                 last_error = ""

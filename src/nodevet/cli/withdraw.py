@@ -29,10 +29,12 @@ def withdraw(config: Path | None, endpoint: Endpoint | None, node: str | None, a
     if not loaded.schedulers:
         tables = " or ".join(f"[{name}]" for name in wiring.SCHEDULERS)
         raise BadInput(f"the configuration has no {tables} table; give --config a file that has one")
-    running_as = None if node and node != wiring.load(config).agent.node else _stop_agent_writing(loaded)
+    elsewhere = node and node != wiring.load(config).agent.node
+    running_as = None if elsewhere else _stop_agent_writing(loaded)
     if running_as and not node and loaded.agent.node == AgentOptions().node:  # `serve --node` may have named it
         loaded = wiring.load(config, endpoint=endpoint, node=running_as)
     results = asyncio.run(_withdraw(loaded, all_nodes))
+    results += [] if elsewhere else _remove_feature_file(loaded)
     lines = [f"{each.node}: removed {', '.join(each.removed)}" for each in results if each.removed]
     problems = [f"{each.node}: {each.problem}" for each in results if each.problem]
     if not lines and not problems:
@@ -50,6 +52,19 @@ def _stop_agent_writing(loaded: Settings) -> str | None:
     if reply and (reply.status or not reply.answered):
         raise NoAnswer(f"the agent would put everything back, so stop it first: {reply.sentence}")
     return reply.sentence if reply else None
+
+
+def _remove_feature_file(loaded: Settings) -> list[Withdrawal]:
+    """Node Feature Discovery then removes the labels that came from the file."""
+    if not (path := loaded.agent.nfd_file):
+        return []
+    try:
+        path.unlink()
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        return [Withdrawal(loaded.agent.node, problem=f"cannot remove {path}: {error.strerror}")]
+    return [Withdrawal(loaded.agent.node, (f"the file {path}",))]
 
 
 async def _withdraw(loaded: Settings, all_nodes: bool) -> list[Withdrawal]:
