@@ -115,6 +115,11 @@ class Kubelet:
         container = self.pods.pod_resources.add(namespace="default", name=pod).containers.add()
         container.devices.add(resource_name=resource, device_ids=ids)
 
+    def gives_claim(self, pod, driver, device, *cdi_names):
+        claim = self.pods.pod_resources.add(namespace="default", name=pod).containers.add().dynamic_resources.add()
+        cdi = [{"name": name} for name in cdi_names]
+        claim.claim_resources.add(driver_name=driver, pool_name="node", device_name=device, cdi_devices=cdi)
+
     def _register(self, message, _):
         request = pb.RegisterRequest.FromString(message)
         assert request.version == "v1beta1"

@@ -71,6 +71,10 @@ def test_a_broken_kubeconfig_is_named_and_not_quoted(agent):
         ({"taint": "nodevet.io/unhealthy:NoSchedule"}, "no value or effect"),
         ({"startup_taints": ["node.kubernetes.io/unschedulable"]}, "belongs to Kubernetes"),
         ({"resource": "gpu"}, "not a domain and a name"),
+        ({"replace_condition": "Ready"}, "belongs to Kubernetes"),
+        ({"replace_condition": "GPU is bad"}, "not a condition's type"),
+        ({"replace_reason": "Broken"}, "needs replace_condition"),
+        ({"dra_only": True, "device_plugin": True}, "can't be on with device_plugin"),
         ({"evicts": True}, "did you mean 'evict'"),
     ],
 )

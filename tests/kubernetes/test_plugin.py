@@ -114,17 +114,20 @@ def test_and_by_its_device_nodes_where_no_variable_names_them(agent, nvml, kubel
     assert (ask(2), ask(3)) == (True, False)
 
 
-def test_observe_mode_takes_nothing_out(agent, nvml, kubelet):
+def test_observe_mode_takes_out_only_gpus_that_are_gone(agent, nvml, kubelet, ids):
     agent.options["mode"] = "observe"
     plugin = started(agent, kubelet)
     nvml.set(3, remap_failed=1)
-    nvml.gpus.pop()
+    nvml.set(5, error=LOST)
+    gone = nvml.gpus.pop()
     nvml.write()
     assert "remap-failed" in {fault.code for fault in agent.client.run().faults}
-    kubelet.restart()  # for a list that is surely newer
-    kubelet.plugin().lacks()
-    assert len(kubelet.plugin().health) == 8
-    assert {device.health for devices in plugin.lists + kubelet.plugin().lists for device in devices} == {"Healthy"}
+    plugin.lacks(ids[5], ids[7])
+    nvml.gpus.append(gone)
+    nvml.write()
+    agent.client.run()
+    plugin.lacks(ids[5])
+    assert {devices[3].health for devices in plugin.lists if devices} == {"Healthy"}
 
 
 def test_faults_survive_restarts_also_of_a_gpu_that_is_gone(agent, nvml, kubelet, ids):

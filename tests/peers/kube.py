@@ -40,6 +40,7 @@ IMAGE = "localhost/busybox:sandbox"
 _CLONE_NEWNET = 0x40000000
 _GROUPS = "v1", "apps/v1", "batch/v1", "policy/v1", "rbac.authorization.k8s.io/v1", "flowcontrol.apiserver.k8s.io/v1"
 _GROUPS += "admissionregistration.k8s.io/v1", "scheduling.k8s.io/v1", "coordination.k8s.io/v1"
+_GROUPS += "resource.k8s.io/v1", "apiextensions.k8s.io/v1"
 _PATCHES = {"strategic": "strategic-merge-patch+json", "merge": "merge-patch+json", "json": "json-patch+json"}
 _KUBELETS_CONDITIONS = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
 
@@ -50,9 +51,10 @@ class Kube:
     env = {"KUBECONFIG": f"{STATE}/admin.kubeconfig", "KUBECACHEDIR": f"{STATE}/kubectl", "no_proxy": "*"}
     agent_env = env | {"KUBECONFIG": f"{STATE}/agent.kubeconfig"}
 
-    def __init__(self, *, status_period="1s", feature_gates=""):
+    def __init__(self, *, status_period="1s", feature_gates="", apis=""):
         program("kubernetes/bin/kubelet")
         self._settings = {"KUBE_SANDBOX_STATUS_PERIOD": status_period, "KUBE_SANDBOX_FEATURE_GATES": feature_gates}
+        self._settings["KUBE_SANDBOX_APIS"] = apis
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
@@ -257,7 +259,7 @@ class Kube:
 
     def _discover(self):
         kinds = {}
-        for group in _GROUPS:
+        for group in (*_GROUPS, *filter(None, self._settings["KUBE_SANDBOX_APIS"].split(","))):
             root = "/api/v1" if group == "v1" else f"/apis/{group}"
             for each in _accepted(*self.request("GET", root))["resources"]:
                 if "/" not in each["name"]:

@@ -38,6 +38,13 @@ class Site:
     def tainted(self, taints):
         until(lambda: self.kube.taints() == taints, f"the taints {taints}", 90)  # a back-off lasts up to 30 s
 
+    def annotations(self):
+        return self.kube.node()["metadata"].get("annotations", {})
+
+    def set_mode(self, mode):
+        self.agent.options["mode"] = mode
+        self.agent.reload()
+
     def labels(self):
         return self.kube.node()["metadata"]["labels"]
 

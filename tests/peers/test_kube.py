@@ -138,6 +138,69 @@ def test_the_gpu_operator_can_install_and_upgrade_its_driver(kube, site):
     site.shows("True")
 
 
+def test_a_dead_driver_is_a_hard_taint_unless_an_operator_would_bring_one(kube, site):
+    def restart_with(taints):
+        site.agent.stop()
+        site.start()
+        site.tainted(taints)
+
+    site.with_gpus(count=8).driver(error=NOT_LOADED)
+    site.start()
+    site.tainted({UNHEALTHY: HARD})
+    version = {"name": "v1", "served": True, "storage": True}
+    version["schema"] = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    names = {"kind": "ClusterPolicy", "plural": "clusterpolicies"}
+    spec = {"group": "nvidia.com", "scope": "Cluster", "names": names, "versions": [version]}
+    definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
+    kube.apply(definition | {"metadata": {"name": "clusterpolicies.nvidia.com"}})
+    url, policy = "/apis/nvidia.com/v1/clusterpolicies", {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy"}
+    try:
+        until(lambda: kube.request("POST", url, policy | {"metadata": {"name": "p"}})[0] == 201, "the policy")
+        restart_with({UNHEALTHY: SOFT})  # the node is fresh: nobody has labelled it
+        site.label({"feature.node.kubernetes.io/pci-1002.present": "true"})
+        site.tainted({UNHEALTHY: HARD})
+        site.label({"nvidia.com/gpu.deploy.driver": "true"})
+        site.tainted({UNHEALTHY: SOFT})
+        kube.request("PATCH", f"{url}/p", {"spec": {"driver": {"enabled": False}}}, content="merge-patch+json")
+        restart_with({UNHEALTHY: HARD})
+    finally:
+        kube.delete("customresourcedefinition", "clusterpolicies.nvidia.com")
+
+
+def test_replacement_is_asked_only_for_hardware_and_never_through_anothers_condition(kube, site):
+    name = "AcceleratedHardwareReady"
+    disk = site.agent.switch("disk")
+    site.start(replace_condition=name, replace_reason="NvidiaXID79Error")
+    site.breaks()
+    site.shows("False")
+    disk.finds({"outcome": "fail", "code": "worn", "remedy": "replace", "message": "it is worn out"})
+    site.agent.client.run()
+    shown = until(lambda: kube.condition(name), "the condition")
+    assert (shown["status"], shown["reason"]) == ("False", "NvidiaXID79Error")
+    assert "it is worn out" in shown["message"]
+    site.set_mode("observe")
+    until(lambda: not kube.condition(name), "observe mode to lift it")
+    site.set_mode("enforce")
+    until(lambda: kube.condition(name), "the condition")
+    assert all("worn" in event.message for event in site.agent.events("kubernetes-replace"))
+    site.agent.client.maintenance(3600, "new disk")
+    until(lambda: not kube.condition(name), "maintenance to lift it")
+    site.agent.client.maintenance(None)
+    until(lambda: kube.condition(name), "the condition")
+
+    theirs = {"type": name, "status": "True", "reason": "NvidiaGPUIsReady", "message": "monitoring is active"}
+    kube.patch("node", kube.node_name, {"status": {"conditions": [theirs]}}, "status")
+    assert "another program" in until(lambda: site.agent.events("kubernetes-not-replaced"), "a word")[0].message
+    assert "another program" in kube.attempt(*NODEVET, "doctor", "--config", site.agent.write()).stdout
+    site.options["replace_condition"] = "KernelReady"
+    site.agent.reload()
+    until(lambda: kube.condition("KernelReady"), "the other type")
+    site.options.clear()
+    kube.run(*NODEVET, "withdraw", "--config", site.agent.write())
+    assert not kube.condition("KernelReady")
+    assert kube.condition(name).items() >= theirs.items()
+
+
 def test_a_steady_node_asks_and_writes_nothing(kube, site):
     site.agent.checks["probe"]["every"] = "0.05s"
     site.probe.does('echo "the fan turns at $$ rpm"; exit 1')
@@ -168,13 +231,7 @@ def test_an_api_server_that_is_down_changes_no_verdict(kube, site):
     site.tainted({})
 
 
-def test_observe_mode_writes_nothing_and_doctor_finds_a_wrong_name(kube, site):
-    site.agent.options["mode"] = "observe"
-    site.start(evict=True)
-    until(lambda: "watch nodes 200" in kube.requests(), "the watch")
-    site.breaks()
-    site.agent.stop()
-    assert kube.writes() == []
+def test_doctor_finds_a_wrong_name(kube, site):
     for name, expected in ((kube.node_name, "is there"), ("gpu999", "no Node named gpu999; set agent.node")):
         site.agent.options["node"] = name
         said = json.loads(kube.attempt(*NODEVET, "doctor", "--json", "--config", site.agent.write()).stdout)

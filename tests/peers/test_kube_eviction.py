@@ -90,6 +90,54 @@ def test_a_budget_holds_off_eviction_and_a_cordon_the_reboot(kube, site):
     site.tainted({})
 
 
+def mark(kube, name, namespace="default"):
+    conditions = kube.get("pod", name, namespace)["status"].get("conditions", ())
+    return next((each["status"] for each in conditions if each["type"] == "NodevetFault"), None)
+
+
+def test_a_script_evicts_nothing_but_a_job_that_dies_of_its_fault_is_not_charged(kube, site):
+    site.start(evict=True)
+    kube.apply(kube.pod("web"))
+    job(kube, "train", "until [ -e /tmp/die ]; do sleep 0.1; done; exit 1")
+    kube.pod_becomes("web", "Running")
+    first = until(lambda: running(kube, "train"), "the Job's pod", 60)[0]["metadata"]["name"]
+    site.breaks()
+    until(lambda: mark(kube, first) == mark(kube, "web") == "True", "the marks")
+    kube.attempt("kubectl", "exec", first, "--", "touch", "/tmp/die")
+    kube.pod_becomes(first, "Failed")
+    site.mends()
+    until(lambda: running(kube, "train"), "its replacement", 60)
+    assert "failed" not in kube.get("job", "train")["status"]
+    until(lambda: mark(kube, "web") == "False", "the mark to end")
+    assert not [write for write in kube.writes() if "eviction" in write]
+
+
+def test_critical_pods_and_a_ray_head_are_spared_and_hold_up_no_reboot(kube, site):
+    reboot = Switch(site.agent.folder, "reboot")
+    site.agent.options["volatile_state"] = False
+    site.agent.tables["repair"] = {"reboot_command": [reboot.script], "every": "0.2s"}
+    site.start(evict=True)
+    kube.apply(kube.pod("dns", priorityClassName="system-cluster-critical"))
+    for kind in ("head", "worker"):
+        kube.apply(kube.pod(kind, labels={"ray.io/node-type": kind}))
+    until(lambda: [pod["status"]["phase"] for pod in kube.list("pod")] == ["Running"] * 3, "three pods", 60)
+
+    def left():
+        return {pod["metadata"]["name"] for pod in kube.list("pod")}
+
+    site.probe.finds({"outcome": "fail", "code": "worn", "remedy": "replace"})
+    site.agent.client.run()
+    until(lambda: left() == {"dns", "head"}, "the worker's eviction")
+    dns, head = (event.message for event in site.agent.events("kubernetes-not-evicted"))
+    assert "system-cluster-critical" in dns and "Ray" in head
+    assert mark(kube, "dns") is mark(kube, "head") is None
+    site.probe.finds({"outcome": "fail", "code": "wedged", "remedy": "reboot"})
+    site.agent.client.run()
+    until(lambda: reboot.runs, "the reboot")
+    assert left() == {"dns"}
+    assert "deletionTimestamp" not in kube.get("pod", "dns")["metadata"]
+
+
 def test_a_shared_fault_keeps_new_pods_out_and_evicts_none(kube, site):
     site.agent.checks["probe"]["shared"] = True
     site.start(evict=True)
@@ -105,6 +153,7 @@ def test_a_shared_fault_keeps_new_pods_out_and_evicts_none(kube, site):
 
 def test_a_replacement_is_evicted_in_its_turn_and_an_annotation_spares_a_pod(kube, site):
     nvml = site.with_gpus()
+    site.agent.checks["probe"]["evict"] = True
     site.start(device_plugin=True, evict=True)
     kube.apply(kube.pod("keep") | {"metadata": {"name": "keep", "annotations": {"nodevet.io/evict": "false"}}})
     job(kube, "train", "echo $NVIDIA_VISIBLE_DEVICES; sleep 3600", gpus=1)
@@ -131,6 +180,7 @@ def test_allocatable_falls_before_the_kubelet_says_so(kube, site):
 def test_with_a_hub_nothing_is_evicted_without_its_permit(kube, site, lite_hub):
     lite_hub.start().enrol(site.agent)
     lite_hub.command("pause")
+    site.agent.checks["probe"]["evict"] = True
     site.start(evict=True)
     kube.apply(kube.pod("train"))
     kube.pod_becomes("train", "Running")

@@ -55,6 +55,19 @@ def test_nothing_of_ours_is_left_and_all_of_others(kube, site):
     assert lost.returncode and "no Node named gpu999" in lost.stderr
 
 
+def test_the_feature_file_goes_and_stays_gone(kube, site):
+    site.with_gpus()
+    file = site.agent.options["nfd_file"] = site.agent.folder / "features"
+    site.start()
+    until(file.exists, "the file")
+    withdraw(site, "--node", "gpu999")
+    assert file.exists()
+    assert f"the file {file}" in withdraw(site).stdout
+    site.breaks()
+    site.agent.stop()
+    assert not file.exists()
+
+
 def test_all_nodes_are_cleaned_whatever_their_configuration_and_past_one_that_fails(kube, site):
     preset, pending = "example.org/preset", "example.org/pending"
     site.add_taint(preset)

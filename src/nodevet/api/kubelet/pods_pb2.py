@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1enodevet/api/kubelet/pods.proto\x12\x02v1\"\x19\n\x17ListPodResourcesRequest\"C\n\x18ListPodResourcesResponse\x12\'\n\rpod_resources\x18\x01 \x03(\x0b\x32\x10.v1.PodResources\"[\n\x0cPodResources\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12*\n\ncontainers\x18\x03 \x03(\x0b\x32\x16.v1.ContainerResources\";\n\x12\x43ontainerResources\x12%\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x14.v1.ContainerDevices\"=\n\x10\x43ontainerDevices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x12\n\ndevice_ids\x18\x02 \x03(\t\"\x1d\n\x1b\x41llocatableResourcesRequest\"E\n\x1c\x41llocatableResourcesResponse\x12%\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x14.v1.ContainerDevices2\xb5\x01\n\x12PodResourcesLister\x12\x41\n\x04List\x12\x1b.v1.ListPodResourcesRequest\x1a\x1c.v1.ListPodResourcesResponse\x12\\\n\x17GetAllocatableResources\x12\x1f.v1.AllocatableResourcesRequest\x1a .v1.AllocatableResourcesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1enodevet/api/kubelet/pods.proto\x12\x02v1\"\x19\n\x17ListPodResourcesRequest\"C\n\x18ListPodResourcesResponse\x12\'\n\rpod_resources\x18\x01 \x03(\x0b\x32\x10.v1.PodResources\"[\n\x0cPodResources\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12*\n\ncontainers\x18\x03 \x03(\x0b\x32\x16.v1.ContainerResources\"k\n\x12\x43ontainerResources\x12%\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x14.v1.ContainerDevices\x12.\n\x11\x64ynamic_resources\x18\x05 \x03(\x0b\x32\x13.v1.DynamicResource\"=\n\x10\x43ontainerDevices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x12\n\ndevice_ids\x18\x02 \x03(\t\"=\n\x0f\x44ynamicResource\x12*\n\x0f\x63laim_resources\x18\x04 \x03(\x0b\x32\x11.v1.ClaimResource\"p\n\rClaimResource\x12\"\n\x0b\x63\x64i_devices\x18\x01 \x03(\x0b\x32\r.v1.CDIDevice\x12\x13\n\x0b\x64river_name\x18\x02 \x01(\t\x12\x11\n\tpool_name\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65vice_name\x18\x04 \x01(\t\"\x19\n\tCDIDevice\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1d\n\x1b\x41llocatableResourcesRequest\"E\n\x1c\x41llocatableResourcesResponse\x12%\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x14.v1.ContainerDevices2\xb5\x01\n\x12PodResourcesLister\x12\x41\n\x04List\x12\x1b.v1.ListPodResourcesRequest\x1a\x1c.v1.ListPodResourcesResponse\x12\\\n\x17GetAllocatableResources\x12\x1f.v1.AllocatableResourcesRequest\x1a .v1.AllocatableResourcesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,13 +28,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PODRESOURCES']._serialized_start=134
   _globals['_PODRESOURCES']._serialized_end=225
   _globals['_CONTAINERRESOURCES']._serialized_start=227
-  _globals['_CONTAINERRESOURCES']._serialized_end=286
-  _globals['_CONTAINERDEVICES']._serialized_start=288
-  _globals['_CONTAINERDEVICES']._serialized_end=349
-  _globals['_ALLOCATABLERESOURCESREQUEST']._serialized_start=351
-  _globals['_ALLOCATABLERESOURCESREQUEST']._serialized_end=380
-  _globals['_ALLOCATABLERESOURCESRESPONSE']._serialized_start=382
-  _globals['_ALLOCATABLERESOURCESRESPONSE']._serialized_end=451
-  _globals['_PODRESOURCESLISTER']._serialized_start=454
-  _globals['_PODRESOURCESLISTER']._serialized_end=635
+  _globals['_CONTAINERRESOURCES']._serialized_end=334
+  _globals['_CONTAINERDEVICES']._serialized_start=336
+  _globals['_CONTAINERDEVICES']._serialized_end=397
+  _globals['_DYNAMICRESOURCE']._serialized_start=399
+  _globals['_DYNAMICRESOURCE']._serialized_end=460
+  _globals['_CLAIMRESOURCE']._serialized_start=462
+  _globals['_CLAIMRESOURCE']._serialized_end=574
+  _globals['_CDIDEVICE']._serialized_start=576
+  _globals['_CDIDEVICE']._serialized_end=601
+  _globals['_ALLOCATABLERESOURCESREQUEST']._serialized_start=603
+  _globals['_ALLOCATABLERESOURCESREQUEST']._serialized_end=632
+  _globals['_ALLOCATABLERESOURCESRESPONSE']._serialized_start=634
+  _globals['_ALLOCATABLERESOURCESRESPONSE']._serialized_end=703
+  _globals['_PODRESOURCESLISTER']._serialized_start=706
+  _globals['_PODRESOURCESLISTER']._serialized_end=887
 # @@protoc_insertion_point(module_scope)

@@ -35,6 +35,22 @@ class _ApiStatus(msgspec.Struct):
     message: str = ""
 
 
+class _GroupVersion(msgspec.Struct):
+    groupVersion: str
+
+
+class _ApiGroup(msgspec.Struct):
+    versions: list[_GroupVersion] = []  # the most stable first
+
+
+class _ApiResource(msgspec.Struct):
+    name: str
+
+
+class _ApiResourceList(msgspec.Struct):
+    resources: list[_ApiResource] | None = None
+
+
 class ApiServer:
     """A client of the API server, by default for one Node and its pods.
 
@@ -83,6 +99,29 @@ class ApiServer:
                 return
             query["continue"] = page.metadata.next_page
 
+    async def find_resource(self, group: str, resource: str) -> str | None:
+        """The path of a resource, in whichever version the server has it. Asking takes no right."""
+        try:
+            for version in (await self._call("GET", f"/apis/{group}", _ApiGroup)).versions:
+                served = await self._call("GET", f"/apis/{version.groupVersion}", _ApiResourceList)
+                if any(each.name == resource for each in served.resources or ()):
+                    return f"/apis/{version.groupVersion}/{resource}"
+        except KubernetesError as error:
+            if error.status != NOT_FOUND:
+                raise
+        return None
+
+    async def create(self, path: str, body: object) -> None:
+        await self._call("POST", path, msgspec.Raw, body)
+
+    async def delete(self, path: str) -> None:
+        """Does nothing if the object has gone."""
+        try:
+            await self._call("DELETE", path, msgspec.Raw)
+        except KubernetesError as error:
+            if error.status != NOT_FOUND:
+                raise
+
     async def create_event(self, event: dict[str, Any]) -> None:
         await self._call("POST", "namespaces/default/events", msgspec.Raw, event)
 
@@ -110,9 +149,13 @@ class ApiServer:
         await self._call("POST", "namespaces/{}/pods/{}/eviction".format(*pod.key), msgspec.Raw, eviction)
 
     async def is_allowed(self, verb: str, resource: str) -> bool:
-        kind, _, part = resource.partition("/")
+        """`resource` is spelled as for `kubectl auth can-i`: `nodes/status`, or `resourceslices.resource.k8s.io`."""
+        whole, _, part = resource.partition("/")
+        kind, _, group = whole.partition(".")
         what = {"verb": verb, "resource": kind, "subresource": part, "namespace": "default" if kind == "events" else ""}
-        review = {"spec": {"resourceAttributes": what | ({"name": self.name} if kind == "nodes" else {})}}
+        review = {
+            "spec": {"resourceAttributes": what | {"group": group} | ({"name": self.name} if kind == "nodes" else {})}
+        }
         answer = await self._call("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", dict, review)
         return bool(answer["status"]["allowed"])
 

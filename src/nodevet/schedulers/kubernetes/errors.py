@@ -1,5 +1,7 @@
 """The error of a call to the API server or the kubelet, and the back-off after one."""
 
+from http import HTTPStatus
+
 from nodevet.agent.handle import AgentHandle
 from nodevet.model import one_line
 from nodevet.runtime.backoff import backoff
@@ -35,3 +37,21 @@ class Retries:
         if self._failures:
             self._failures = 0
             await self._handle.record_event("kubernetes-reached", f"can {self._action} again")
+
+
+class ReadOnlyNotice:
+    """Says once that observe mode may not write. Credentials for a trial often allow only reading."""
+
+    def __init__(self, handle: AgentHandle) -> None:
+        self._handle = handle
+        self._given = False
+
+    async def covers(self, error: KubernetesError) -> bool:
+        """Whether the error is such a refusal. The history gets the first."""
+        if error.status != HTTPStatus.FORBIDDEN or not self._handle.settings.observing:
+            return False
+        if not self._given:
+            self._given = True
+            message = f"observe mode lacks a right to lift what is ours, or to show what it would do: {error}"
+            await self._handle.record_event("kubernetes-trouble", message)
+        return True

@@ -11,8 +11,8 @@ from nodevet.agent.handle import AgentHandle
 from nodevet.api.privacy import public_event
 from nodevet.model import Event, EventType, format_utc
 from nodevet.runtime.rate_limit import TokenBucket
-from nodevet.schedulers.kubernetes.api_server import CONFLICT, ApiServer
-from nodevet.schedulers.kubernetes.errors import KubernetesError, Retries
+from nodevet.schedulers.kubernetes.api_server import CONFLICT, INVALID, ApiServer
+from nodevet.schedulers.kubernetes.errors import KubernetesError, ReadOnlyNotice, Retries
 from nodevet.schedulers.kubernetes.objects import KubeNode
 from nodevet.schedulers.kubernetes.patches import as_reason
 
@@ -20,6 +20,7 @@ BURST, THEN_EVERY = 25, 10.0  # Events, and seconds
 MAX_AGE = timedelta(hours=1)  # Kubernetes would have dropped it by then
 _ACTIONS = {"repair": "Normal", "repair-failed": "Warning", "maintenance": "Normal"}
 _ACTIONS |= {"kubernetes-evicted": "Normal", "kubernetes-not-evicted": "Warning"}
+_ACTIONS |= {"kubernetes-replace": "Warning", "kubernetes-not-replaced": "Warning"}
 
 
 def to_kubernetes_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
@@ -29,7 +30,10 @@ def to_kubernetes_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
     else:
         event = public_event(event)
     about = f"{event.check}: {event.message} ({event.code} on {event.subject})"
-    if event.type in (EventType.OPENED, EventType.CHANGED):
+    if event.type in (EventType.OPENED, EventType.CHANGED) and event.observed:
+        # Neither a warning nor the fault's own reason, so that nothing that acts on Events takes it for a real one.
+        kind, reason, message = "Normal", "FaultObserved", f"only observed: {about}"
+    elif event.type in (EventType.OPENED, EventType.CHANGED):
         kind, reason, message = "Warning", as_reason(event.code), about
     elif event.type in (EventType.CLEARED, EventType.RETIRED):
         kind, reason, message = "Normal", "FaultCleared", about
@@ -52,29 +56,34 @@ def to_kubernetes_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
 
 
 class EventRecorder:
-    def __init__(self, handle: AgentHandle, api: ApiServer, node: Callable[[], Awaitable[KubeNode]]) -> None:
+    def __init__(
+        self, handle: AgentHandle, api: ApiServer, node: Callable[[], Awaitable[KubeNode]], read_only: ReadOnlyNotice
+    ) -> None:
         self._handle = handle
         self._api = api
         self._node = node
+        self._read_only = read_only
         self._after: int | None = None  # the id of the last event that was dealt with
         self._retries = Retries(handle, "record Events")
 
     async def run(self) -> None:
         limit = TokenBucket(BURST, THEN_EVERY)
         async for event in self._handle.events(self._after):
-            if not event.observed and await self._send(event):
+            if await self._send(event):
                 await limit.wait()
             self._after = event.id
 
     async def _send(self, event: Event) -> bool:
-        """Tries until the API server has the Event. Returns False if none was to be sent."""
+        """Tries until the API server has the Event. Returns False if it had nothing to try."""
         while body := to_kubernetes_event(event, await self._node()):
-            if self._handle.settings.observing or datetime.now(UTC) - event.time > MAX_AGE:
+            if datetime.now(UTC) - event.time > MAX_AGE:
                 break
             try:
                 await self._api.create_event(body)
             except KubernetesError as error:
-                if error.status not in (CONFLICT, 400, 422):  # those would be refused for ever
+                if await self._read_only.covers(error):
+                    return True
+                if error.status not in (CONFLICT, 400, INVALID):  # those would be refused for ever
                     await asyncio.sleep(await self._retries.failed(error))
                     continue
             await self._retries.succeeded()

@@ -3,8 +3,10 @@
 import contextlib
 
 from nodevet.agent.handle import Integration, NodeSettings, Remark, RemarkLevel
+from nodevet.schedulers.kubernetes import dra
 from nodevet.schedulers.kubernetes.api_server import ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError
+from nodevet.schedulers.kubernetes.gpu_operator import AMD_POLICIES, NVIDIA_POLICIES
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.reconciler import KubernetesReconciler
 from nodevet.schedulers.kubernetes.withdrawal import withdraw
@@ -12,8 +14,6 @@ from nodevet.schedulers.kubernetes.withdrawal import withdraw
 
 async def examine(settings: NodeSettings, options: KubernetesOptions) -> list[Remark]:
     found = []
-    if settings.observing and options.startup_taints:
-        found.append((RemarkLevel.PROBLEM, "observe mode writes nothing, so startup_taints would never be removed"))
     if settings.reboots and not settings.has_reboot_command:
         advice = "Kubernetes can't reboot a node; set repair.reboot_command, or reboot = false"
         found.append((RemarkLevel.WARNING, advice))
@@ -24,19 +24,39 @@ async def examine(settings: NodeSettings, options: KubernetesOptions) -> list[Re
             node = await api.node()
             taints = ", ".join(f"{taint['key']}:{taint['effect']}" for taint in node.spec.taints) or "none"
             found.append((RemarkLevel.OK, f"the Node {api.name} is there; its taints: {taints}"))
-            level = RemarkLevel.WARNING if settings.observing else RemarkLevel.PROBLEM
-            for verb, resource in _needed_rights(options, settings.repairs):
-                if not await api.is_allowed(verb, resource):
-                    found.append((level, f"these credentials may not {verb} {resource}"))
+            if (shown := node.status.condition(options.replace_condition)) and not shown.is_ours:
+                advice = (
+                    "so nodevet won't set it; choose another replace_condition, or stop that program from keeping it"
+                )
+                found.append((RemarkLevel.PROBLEM, f"another program keeps the condition {shown.type}, {advice}"))
+            found += await _missing_rights(api, settings, options)
         except KubernetesError as error:
             found.append((RemarkLevel.PROBLEM, str(error)))
     return [Remark(level, "kubernetes", message) for level, message in found]
 
 
-def _needed_rights(options: KubernetesOptions, repairing: bool) -> list[tuple[str, str]]:
-    rights = [("watch", "nodes"), ("patch", "nodes"), ("patch", "nodes/status"), ("create", "events")]
-    rights += [("list", "pods")] if options.evict or repairing else []
-    return rights + ([("patch", "pods/status"), ("create", "pods/eviction")] if options.evict else [])
+async def _missing_rights(
+    api: ApiServer, settings: NodeSettings, options: KubernetesOptions
+) -> list[tuple[RemarkLevel, str]]:
+    needed = [("watch", "nodes"), ("patch", "nodes"), ("patch", "nodes/status"), ("create", "events")]
+    needed += [("list", "pods")] if options.evict or (settings.repairs and not settings.observing) else []
+    needed += [("patch", "pods/status")] if options.evict else []
+    needed += [("create", "pods/eviction")] if options.evict and not settings.observing else []
+    useful = []  # the agent does less without these, and only a cluster that has the resource can grant them
+    optional = {(dra.GROUP, dra.SLICES): ["list"], (dra.GROUP, dra.RULES): ["list", "delete", "create"]}
+    if options.gpu_operator:
+        optional |= {NVIDIA_POLICIES: ["list"], AMD_POLICIES: ["list"]}
+    for (group, resource), verbs in optional.items():
+        if await api.find_resource(group, resource):
+            useful += [(verb, f"{resource}.{group}") for verb in verbs]
+    return [
+        (
+            RemarkLevel.WARNING if settings.observing or right in useful else RemarkLevel.PROBLEM,
+            "these credentials may not {} {}".format(*right),
+        )
+        for right in needed + useful
+        if not await api.is_allowed(*right)
+    ]
 
 
 INTEGRATION = Integration(KubernetesOptions, KubernetesReconciler, examine, withdraw)

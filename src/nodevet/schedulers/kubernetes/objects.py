@@ -6,6 +6,8 @@ from msgspec import Struct, field
 
 Taint = dict[str, Any]  # whole, since other owners' are written back as they came
 Item = TypeVar("Item")
+CONDITION = "NodevetHealthy"
+MARK = "nodevet: "  # starts the message of a condition of ours whose type others may use too
 
 
 class Condition(Struct):
@@ -14,6 +16,10 @@ class Condition(Struct):
     reason: str = ""
     message: str = ""
     lastTransitionTime: str | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        return self.type == CONDITION or self.message.startswith(MARK)
 
 
 class OwnerReference(Struct):
@@ -32,16 +38,28 @@ class ObjectMeta(Struct):
     ownerReferences: list[OwnerReference] = []
 
 
+class ResourceRequirements(Struct, frozen=True):
+    limits: dict[str, Any] = {}
+
+
+class KubeContainer(Struct):
+    resources: ResourceRequirements = ResourceRequirements()
+
+
 class KubeSpec(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
     nodeName: str = ""
     priorityClassName: str = ""
+    containers: tuple[KubeContainer, ...] = ()
+    initContainers: tuple[KubeContainer, ...] = ()
+    resourceClaims: tuple[object, ...] = ()
 
 
 class KubeStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     allocatable: dict[str, str] = {}
+    phase: str = ""
 
     def condition(self, name: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == name), None)
@@ -76,6 +94,25 @@ class Pod(Struct):
             return False
         static = "kubernetes.io/config.mirror" in self.metadata.annotations
         return not static and self.spec.priorityClassName != "system-node-critical"
+
+    @property
+    def is_running(self) -> bool:
+        return self.status.phase == "Running"
+
+    @property
+    def is_cluster_critical(self) -> bool:
+        return self.spec.priorityClassName == "system-cluster-critical"
+
+    @property
+    def is_ray_head(self) -> bool:
+        return self.metadata.labels.get("ray.io/node-type") == "head"
+
+    @property
+    def limited_resources(self) -> set[str]:
+        """The resources of which it still needs some, as it must for a device plugin's."""
+        starting = () if self.is_running else self.spec.initContainers
+        limits = (each.resources.limits for each in (*starting, *self.spec.containers))
+        return {name for each in limits for name, amount in each.items() if str(amount) != "0"}
 
     def __str__(self) -> str:
         return "/".join(self.key)

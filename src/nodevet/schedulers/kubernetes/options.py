@@ -7,12 +7,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from nodevet.config import Duration, OptionError
+from nodevet.schedulers.kubernetes.objects import CONDITION
 
 MAX_REPLICAS = 128
 _QUALIFIED = re.compile(r"[a-z0-9]([a-z0-9.-]{0,240}[a-z0-9])?/[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _DOMAIN = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*"
 _TAINT = re.compile(rf"((?=[^/]{{1,253}}/){_DOMAIN}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{{0,61}}[A-Za-z0-9])?")
 _KUBERNETES_OWN = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node-role.kubernetes.io/")
+_KUBERNETES_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
 
 
 def belongs_to_kubernetes(taint: str) -> bool:
@@ -34,6 +36,7 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
     allocate_by: tuple[AllocateBy, ...] = (AllocateBy.ENV,)
     cdi_kind: str = "nvidia.com/gpu"
     replicas: int = 1
+    dra_only: bool = False
     kubeconfig: Path | None = None
     timeout: Duration = Duration(10)
     taint: str = "nodevet.io/unhealthy"
@@ -42,6 +45,9 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
     labels: bool = True
     gpu_operator: bool = True
     evict: bool = False
+    replace_condition: str = ""
+    replace_status: str = "False"
+    replace_reason: str = ""
 
     def __post_init__(self) -> None:
         for key in ("resource", "cdi_kind"):
@@ -53,6 +59,8 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
             raise OptionError("allocate_by", f"must name at least one of {', '.join(AllocateBy)}")
         if not 1 <= self.replicas <= MAX_REPLICAS:
             raise OptionError("replicas", f"must be from 1 to {MAX_REPLICAS}")
+        if self.dra_only and self.device_plugin:
+            raise OptionError("dra_only", "can't be on with device_plugin, whose GPUs no device taint holds back")
         if self.timeout < 0.1:
             raise OptionError("timeout", "must be at least 0.1s")
         named = [("taint", self.taint), ("pending_taint", self.pending_taint)]
@@ -61,3 +69,23 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
                 raise OptionError(key, f"{name!r} is not a taint's key, such as nodevet.io/pending: no value or effect")
             if belongs_to_kubernetes(name):
                 raise OptionError(key, f"{name} belongs to Kubernetes itself")
+        self._check_replace_condition()
+
+    def _check_replace_condition(self) -> None:
+        name = self.replace_condition
+        if name and not _TAINT.fullmatch(name):  # the same grammar
+            raise OptionError(
+                "replace_condition", f"{name!r} is not a condition's type, such as AcceleratedHardwareReady"
+            )
+        if name in _KUBERNETES_CONDITIONS:
+            raise OptionError("replace_condition", f"{name} belongs to Kubernetes itself")
+        if name == CONDITION:
+            raise OptionError(
+                "replace_condition", f"{name} also shows faults that no replacement mends; choose another"
+            )
+        if self.replace_status not in ("False", "True"):
+            raise OptionError("replace_status", 'must be "False" or "True"')
+        if self.replace_reason and not re.fullmatch(r"[A-Za-z]\w{0,127}", self.replace_reason, re.ASCII):
+            raise OptionError("replace_reason", f"{self.replace_reason!r} is not one word, such as NvidiaXID79Error")
+        if self.replace_reason and not name:
+            raise OptionError("replace_reason", "needs replace_condition")

@@ -10,11 +10,9 @@ import msgspec
 
 from nodevet import policy
 from nodevet.model import Remedy, State, Verdict, format_utc, one_line
-from nodevet.schedulers.kubernetes.objects import KubeNode, Taint
+from nodevet.schedulers.kubernetes.objects import CONDITION, KubeNode, Taint
 from nodevet.schedulers.kubernetes.options import KubernetesOptions, belongs_to_kubernetes
 
-CONDITION = "NodevetHealthy"
-MARK = "nodevet: "  # starts the message of a condition of ours whose type others may use too
 # Annotations. They record what is ours, so that it can be removed without this node's configuration.
 OUR_TAINT, PRESET_TAINTS, OUR_LABELS = "nodevet.io/taint", "nodevet.io/startup-taints", "nodevet.io/labels"
 WOULD_TAINT, WOULD_DO = "nodevet.io/would-taint", "nodevet.io/would-do"  # a label and an annotation, of observe mode
@@ -46,9 +44,12 @@ def health_of(verdict: Verdict) -> NodeHealth:
     return NodeHealth("True", as_reason(verdict.state), verdict.reason or "all checks pass")
 
 
-def taint_for(verdict: Verdict, options: KubernetesOptions, rebooting: bool = False) -> str | None:
-    """The key of the taint that the Node needs, if any. Our device plugin keeps pods off a single faulty GPU."""
-    gpus = () if options.device_plugin else None
+def taint_for(
+    verdict: Verdict, options: KubernetesOptions, rebooting: bool = False, tainted_gpus: Collection[str] = ()
+) -> str | None:
+    """The key of the taint that the Node needs, if any. Our plugin or a device taint keeps pods off a faulty GPU."""
+    by_device_taints = options.dra_only and all(fault.subject in tainted_gpus for fault in policy.obstacles(verdict))
+    gpus = () if options.device_plugin or by_device_taints else None
     if rebooting or not policy.may_start(msgspec.structs.replace(verdict, state=State.HEALTHY), gpus):
         return options.taint
     return None if policy.may_start(verdict, gpus) else options.pending_taint
@@ -90,7 +91,7 @@ def _taints_patch(node: KubeNode, taints: list[Taint], records: Mapping[str, str
 
 def lift_conditions_patch(node: KubeNode, keep: Collection[str] = ()) -> Patch:
     """Removes our conditions, but for the types in `keep`. One that somebody else has since written is theirs."""
-    ours = [each.type for each in node.status.conditions if each.type == CONDITION or each.message.startswith(MARK)]
+    ours = [each.type for each in node.status.conditions if each.is_ours]
     if not (gone := [{"type": name, "$patch": "delete"} for name in ours if name not in keep]):
         return {}
     return {"metadata": {"resourceVersion": node.metadata.resourceVersion}, "status": {"conditions": gone}}
@@ -103,14 +104,14 @@ def preview_patch(node: KubeNode, would_taint: str | None, would_do: str | None)
     return {"metadata": {"labels": {WOULD_TAINT: would_taint}, "annotations": {WOULD_DO: would_do}}}
 
 
-def condition_patch(node: KubeNode, wanted: NodeHealth, now: datetime) -> Patch:
+def condition_patch(node: KubeNode, wanted: NodeHealth, now: datetime, name: str = CONDITION) -> Patch:
     # Conditions merge by type, so the kubelet's are safe. There is no heartbeat: a steady node writes nothing.
-    shown = node.status.condition(CONDITION)
+    shown = node.status.condition(name)
     if shown and (shown.status, shown.reason, shown.message) == wanted:
         return {}
     since = shown.lastTransitionTime if shown and shown.status == wanted.status else None
     times = {"lastHeartbeatTime": format_utc(now), "lastTransitionTime": since or format_utc(now)}
-    return {"status": {"conditions": [{"type": CONDITION, **wanted._asdict(), **times}]}}
+    return {"status": {"conditions": [{"type": name, **wanted._asdict(), **times}]}}
 
 
 def allocatable_patch(node: KubeNode, usable: Mapping[str, int]) -> Patch:

@@ -3,29 +3,31 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 
-from nodevet import policy
 from nodevet.agent.handle import AgentHandle, RepairAttempt
-from nodevet.model import Decision, Granted, Refused, Remedy, Scope, Subject
-from nodevet.runtime.backoff import backoff
+from nodevet.model import Decision, Granted, Refused, Remedy, Scope
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.kubernetes import patches
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, ApiServer
-from nodevet.schedulers.kubernetes.errors import KubernetesError, Retries
+from nodevet.schedulers.kubernetes.device_taints import DeviceTainter
+from nodevet.schedulers.kubernetes.errors import KubernetesError, ReadOnlyNotice, Retries
 from nodevet.schedulers.kubernetes.events import EventRecorder
-from nodevet.schedulers.kubernetes.eviction import PodEvictor
+from nodevet.schedulers.kubernetes.eviction import PodEvictor, WithheldGpus
 from nodevet.schedulers.kubernetes.gpu_operator import GpuOperator
-from nodevet.schedulers.kubernetes.objects import KubeNode
+from nodevet.schedulers.kubernetes.objects import CONDITION, KubeNode
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
-from nodevet.schedulers.kubernetes.plugin.holders import gpus_by_pod
+from nodevet.schedulers.kubernetes.plugin.holders import gpus_by_pod, may_hold
 from nodevet.schedulers.kubernetes.plugin.offers import offers_by_resource
+from nodevet.schedulers.kubernetes.preview import Preview, preview_of
+from nodevet.schedulers.kubernetes.replacement import ReplacementRequester
 
 GPU_OPERATOR = "gpu-operator"
 EVERY = 5.0  # seconds between comparisons, which cost no request: a label can change while the verdict doesn't
-EVICT_EVERY, EVICT_AT_LEAST_EVERY = 2.0, 60.0
+READ_ONLY_PAUSE = 60.0  # seconds until observe mode tries a write again that it was refused
 PACE = 1.0  # seconds between writes after a burst: another controller may be undoing them
 BURST = 30
 
@@ -35,18 +37,23 @@ class KubernetesReconciler:
         self._handle = handle
         self._options = options
         self._api = ApiServer(handle.settings.node, options)
-        self._recorder = EventRecorder(handle, self._api, self._known_node)
+        self._read_only = ReadOnlyNotice(handle)
+        self._recorder = EventRecorder(handle, self._api, self._known_node, self._read_only)
         self._node: KubeNode | None = None
         self._node_known = asyncio.Event()
-        self._changed = asyncio.Event()  # the Node or the verdict
-        self._node_updated = asyncio.Event()
-        self._health: tuple[object, patches.NodeHealth] | None = None  # its cause, and the words that it first had
+        self._changed = asyncio.Event()  # the Node, the verdict or the device taints
+        self._followers: list[asyncio.Event] = []  # each is set when the Node has been brought up to date
+        self._said: tuple[object, tuple[patches.NodeHealth, Preview]] | None = None  # a cause, and its first words
         self._write_limit = TokenBucket(BURST, PACE)
+        self._tainter = DeviceTainter(handle, self._api, self._known_node, self._changed)
         self._operator = GpuOperator()
         self._in_operators_maintenance = False
 
     async def reconcile(self) -> None:
-        loops = [self._watch_node(), self._watch_verdict(), self._update_node(), self._recorder.run()]
+        loops = [self._watch_node(), self._watch_agent(), self._update_node(), self._recorder.run()]
+        loops.append(self._tainter.run())
+        if self._options.replace_condition:
+            loops.append(self._ask_for_replacement())
         if self._options.evict:
             loops.append(self._evict_pods())
         if self._options.device_plugin:
@@ -63,14 +70,15 @@ class KubernetesReconciler:
             node = await self._api.node()
             if node.spec.unschedulable:
                 return Refused("somebody has cordoned the node")
-            if not (node.effect_of(self._options.taint) or (one_gpu and self._options.device_plugin)):
+            has_rule = self._options.dra_only and attempt.subject in self._tainter.tainted
+            if not (node.effect_of(self._options.taint) or (one_gpu and (self._options.device_plugin or has_rule))):
                 return Refused("the node is not tainted yet")
+            pods = await self._api.pods()
             if one_gpu:
-                held = await gpus_by_pod(self._handle, self._options)
-                doubtful = {key for key, gpus in held.items() if not all(map(Subject.is_gpu, gpus))}
-                users = ["/".join(key) for key, gpus in held.items() if attempt.subject in gpus or key in doubtful]
-            else:
-                users = [str(pod) for pod in await self._api.pods() if pod.is_workload]
+                held = await gpus_by_pod(self._handle, self._options, self._api, pods)
+                users = ["/".join(key) for key, devices in held.items() if may_hold(devices, attempt.subject)]
+            else:  # a cluster-critical pod is never evicted, so it would be waited for in vain; it restarts in place
+                users = [str(pod) for pod in pods if pod.is_workload and not pod.is_cluster_critical]
         except KubernetesError as error:
             return Refused(str(error))
         if not users:
@@ -104,26 +112,33 @@ class KubernetesReconciler:
             except KubernetesError as error:
                 await asyncio.sleep(await retries.failed(error))
 
-    async def _watch_verdict(self) -> None:
-        async for _ in self._handle.verdicts():
+    async def _watch_agent(self) -> None:
+        while True:  # not the verdict alone: a reload can change the mode of a healthy node
+            await self._handle.next_change().wait()
             self._changed.set()
 
     async def _update_node(self) -> None:
-        retries = Retries(self._handle, "update the Node")
+        retries, refused_until = Retries(self._handle, "update the Node"), 0.0
         while True:
             node = await self._known_node()
             self._changed.clear()
             await self._follow_operator(node)
+            if self._handle.settings.observing and time.monotonic() < refused_until:
+                await set_or_after(self._changed, EVERY)
+                continue
             try:
-                for patch in (self._taint_patch, self._allocatable_patch, self._condition_patch, self._label_patch):
-                    await self._write_patch(patch)
+                await self._write_patches()
             except KubernetesError as error:
+                if await self._read_only.covers(error):
+                    refused_until = time.monotonic() + READ_ONLY_PAUSE
+                    continue
                 pause = await retries.failed(error)
                 await asyncio.sleep(error.retry_after or PACE / 2)
                 await set_or_after(self._changed, pause - error.retry_after)
             else:
                 await retries.succeeded()
-                self._node_updated.set()
+                for follower in self._followers:
+                    follower.set()
                 await set_or_after(self._changed, EVERY)
 
     async def _follow_operator(self, node: KubeNode) -> None:
@@ -135,8 +150,22 @@ class KubernetesReconciler:
         maintenance = self._handle.verdict.maintenance
         self._in_operators_maintenance = bool(maintenance and maintenance.by == GPU_OPERATOR)
 
-    async def _write_patch(self, make: Callable[[KubeNode], patches.Patch]) -> None:
-        while not self._handle.settings.observing and (patch := make(await self._known_node())):
+    async def _write_patches(self) -> None:
+        """Makes each write that the Node needs, the most urgent first."""
+        observing = self._handle.settings.observing
+        steps: list[Callable[[KubeNode], patches.Patch]]
+        if observing:  # the labels stay as they are: they keep no work out, and pods may select on them
+            steps = [partial(patches.lift_taints_patch, options=self._options), patches.lift_conditions_patch]
+        else:
+            if self._options.gpu_operator and self._handle.checks_without_driver():
+                await self._operator.look_in_cluster(self._api, time.monotonic())
+            steps = [self._taint_patch, self._allocatable_patch, self._condition_patch]
+            steps += [self._old_conditions_patch, self._label_patch]
+        for make in (*steps, self._preview_patch):
+            await self._write_patch(make, observing)
+
+    async def _write_patch(self, make: Callable[[KubeNode], patches.Patch], observing: bool) -> None:
+        while self._handle.settings.observing == observing and (patch := make(await self._known_node())):
             try:
                 self._take_node(await self._api.patch_node(patch))
                 await self._write_limit.wait()
@@ -151,7 +180,7 @@ class KubernetesReconciler:
         verdict, driverless = self._handle.verdict, self._handle.checks_without_driver()
         needed = self._operator.needs_node(node.metadata.labels, verdict, driverless, time.monotonic())
         soft = needed and self._options.gpu_operator
-        key = patches.taint_for(verdict, self._options, self._handle.reboot_ahead())
+        key = patches.taint_for(verdict, self._options, self._handle.reboot_ahead(), self._tainter.tainted)
         return patches.taint_patch(node, key, patches.SOFT if soft else patches.HARD, self._options)
 
     def _healthy_devices(self) -> dict[str, int]:
@@ -164,14 +193,23 @@ class KubernetesReconciler:
         recent = any(datetime.now(UTC) - fault.since < patches.KUBELET_REPORTS_WITHIN for fault in faults)
         return patches.allocatable_patch(node, self._healthy_devices()) if recent else {}
 
-    def _condition_patch(self, node: KubeNode) -> patches.Patch:
+    def _words(self) -> tuple[patches.NodeHealth, Preview]:
+        """What to say of the verdict. A message's figures change with every round, which is no news to Kubernetes."""
         verdict = self._handle.verdict
-        # A message's figures change with every round, which is no news to Kubernetes.
-        faults = [(fault.check, fault.subject, fault.code, fault.stops_work) for fault in verdict.faults]
-        cause = verdict.state, verdict.remedy, faults, verdict.waiting_for, verdict.maintenance
-        if not self._health or self._health[0] != cause:
-            self._health = cause, patches.health_of(verdict)
-        return patches.condition_patch(node, self._health[1], datetime.now(UTC))
+        faults = [(f.check, f.subject, f.code, f.severity, f.observed, f.silenced, f.evicts) for f in verdict.faults]
+        cause = verdict.state, verdict.would_be, verdict.remedy, faults, verdict.waiting_for, verdict.maintenance
+        if not self._said or self._said[0] != cause:
+            self._said = cause, (patches.health_of(verdict), preview_of(verdict, self._options))
+        return self._said[1]
+
+    def _condition_patch(self, node: KubeNode) -> patches.Patch:
+        return patches.condition_patch(node, self._words()[0], datetime.now(UTC))
+
+    def _old_conditions_patch(self, node: KubeNode) -> patches.Patch:
+        return patches.lift_conditions_patch(node, keep=[CONDITION, self._options.replace_condition])
+
+    def _preview_patch(self, node: KubeNode) -> patches.Patch:
+        return patches.preview_patch(node, *self._words()[1])
 
     def _label_patch(self, node: KubeNode) -> patches.Patch:
         if not self._options.labels or self._handle.settings.writes_nfd_file:
@@ -180,23 +218,34 @@ class KubernetesReconciler:
         return {} if labels is None else patches.label_patch(node, labels)
 
     async def _evict_pods(self) -> None:
-        evictor, retries = PodEvictor(self._handle, self._api, self._options), Retries(self._handle, "evict pods")
-        loop = asyncio.get_running_loop()
-        seen: object = None
-        due, repeats = 0.0, 0
-        while await self._node_updated.wait():
-            self._node_updated.clear()
-            node, verdict, rebooting = await self._known_node(), self._handle.verdict, self._handle.reboot_ahead()
-            faults = policy.evictions(verdict)
-            cause = [(f.subject, f.code) for f in faults], faults and (rebooting, node.spec, node.status.allocatable)
-            if self._handle.settings.observing or (cause == seen and (not faults or loop.time() < due)):
-                continue
-            try:
-                busy = await evictor.evict(node, faults, rebooting, self._healthy_devices())
-            except KubernetesError as error:
-                await asyncio.sleep(await retries.failed(error))
-                continue
-            await retries.succeeded()
-            repeats = repeats + 1 if cause == seen else 0
-            pause = backoff(repeats, EVICT_EVERY, EVICT_AT_LEAST_EVERY / (4 if busy else 1))
-            seen, due = cause, loop.time() + pause
+        evictor = PodEvictor(self._handle, self._api, self._options)
+
+        async def update(node: KubeNode) -> None:
+            await evictor.update(node, WithheldGpus(self._healthy_devices(), self._tainter.tainted))
+
+        await self._follow_updates("evict pods", update)
+
+    async def _ask_for_replacement(self) -> None:
+        requester = ReplacementRequester(self._handle, self._api, self._options)
+        await self._follow_updates(f"update the condition {self._options.replace_condition}", requester.update)
+
+    async def _follow_updates(self, action: str, step: Callable[[KubeNode], Awaitable[None]]) -> None:
+        """Runs a step after each update of the Node. It may wait for the hub, which the next taint must not."""
+        retries, updated, refused_until = Retries(self._handle, action), asyncio.Event(), 0.0
+        self._followers.append(updated)
+        try:
+            while await updated.wait():
+                updated.clear()
+                if self._handle.settings.observing and time.monotonic() < refused_until:
+                    continue
+                try:
+                    await step(await self._known_node())
+                except KubernetesError as error:
+                    if await self._read_only.covers(error):
+                        refused_until = time.monotonic() + READ_ONLY_PAUSE
+                    else:
+                        await asyncio.sleep(await retries.failed(error))
+                else:
+                    await retries.succeeded()
+        finally:
+            self._followers.remove(updated)

@@ -8,10 +8,10 @@ from functools import partial
 
 from nodevet.agent.handle import NodeSettings, Withdrawal
 from nodevet.runtime.backoff import backoff
-from nodevet.schedulers.kubernetes import patches
+from nodevet.schedulers.kubernetes import dra, patches
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, FORBIDDEN, NOT_FOUND, TOO_MANY, UNFINISHED, ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError
-from nodevet.schedulers.kubernetes.eviction import POD_CONDITION
+from nodevet.schedulers.kubernetes.eviction import POD_CONDITION, UNMARK
 from nodevet.schedulers.kubernetes.objects import KubeNode, Pod
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
@@ -38,7 +38,7 @@ class Withdrawer:
 
     async def run(self) -> list[Withdrawal]:
         scope = EVERY_NODE if self._all_nodes else self._api.name
-        for find in (self._find_on_nodes, self._find_on_pods):
+        for find in (self._find_on_nodes, self._find_rules, self._find_on_pods):
             found: dict[str, Removal] = {}  # by the object's uid; a list that breaks off still gives its first pages
             await self._attempt(scope, partial(find, found))
             queue = iter(found.values())
@@ -92,6 +92,15 @@ class Withdrawer:
             if error.status != NOT_FOUND:  # else the autoscaler has taken it meanwhile
                 raise
 
+    async def _find_rules(self, found: dict[str, Removal]) -> None:
+        if path := await self._api.find_resource(dra.GROUP, dra.RULES):
+            for rule in await dra.our_rules(self._api, path, self._all_nodes):
+                found[rule.metadata.uid] = rule.node, partial(self._delete_rule, path, rule)
+
+    async def _delete_rule(self, path: str, rule: dra.DeviceTaintRule) -> None:
+        await self._api.delete(f"{path}/{rule.metadata.name}")
+        self._removed[rule.node].append(f"the taint of the device {rule.device.device}")
+
     async def _find_on_pods(self, found: dict[str, Removal]) -> None:
         """Finds the marked pods that run on. A pod that has ended, or is ending, needs its mark for its Job's count."""
         fields = UNFINISHED if self._all_nodes else f"spec.nodeName={self._api.name},{UNFINISHED}"
@@ -104,7 +113,7 @@ class Withdrawer:
                 raise
 
     async def _unmark_pod(self, pod: Pod) -> None:
-        await self._api.set_condition(pod, {"type": POD_CONDITION, "$patch": "delete"})
+        await self._api.set_condition(pod, UNMARK)
         self._removed[pod.spec.nodeName].append(f"the condition {POD_CONDITION} of pod {pod}")
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from nodevet import policy
 from nodevet.agent.handle import AgentHandle, InventoryGpu, MigDevice, MigStrategy
+from nodevet.model import Subject
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
 
@@ -34,9 +35,12 @@ def offers_by_resource(handle: AgentHandle, options: KubernetesOptions, driver_m
     if not (inventory := handle.gpus()):
         return found
     suffixes = [f"::{n}" for n in range(options.replicas)] if options.replicas > 1 else [""]
+    lost = {
+        fault.subject for fault in handle.verdict.faults if fault.code == "gpu-lost"
+    }  # the driver may list it still
     for resource, gpu, part in _devices(inventory.gpus, inventory.mig_strategy, options):
-        # No fault need say so yet, or ever: it may be a mere warning, or the agent may have only a share of the node.
-        out_of_reach = not handle.settings.observing and (driver_missing or gpu.index is None)
+        # No fault need stop work for this, as in observe mode. A pod that got such a GPU could not even start.
+        out_of_reach = driver_missing or gpu.index is None or bool(lost & {gpu.subject, Subject.NODE})
         offer = DeviceOffer(gpu, part, not out_of_reach and policy.may_start(handle.verdict, [gpu.subject]))
         found.setdefault(resource, {}).update({offer.uuid + suffix: offer for suffix in suffixes})
     return found
