@@ -6,6 +6,7 @@ import os
 import random
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import httpx2
 import msgspec
@@ -15,10 +16,12 @@ from lightkube.config import client_adapter
 from nodevet import __version__
 from nodevet.runtime.threads import in_thread
 from nodevet.schedulers.kubernetes.errors import KubernetesError
-from nodevet.schedulers.kubernetes.objects import KubeNode, Pod, PodList
+from nodevet.schedulers.kubernetes.objects import KubeNode, ObjectList, Pod
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
-NOT_FOUND, CONFLICT, TOO_MANY = 404, 409, 429
+FORBIDDEN, NOT_FOUND, CONFLICT, INVALID, TOO_MANY = 403, 404, 409, 422, 429
+PAGE = 250  # objects
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 WATCH_FOR = 300  # seconds, and up to as many again
 T = TypeVar("T")
 
@@ -32,8 +35,24 @@ class _ApiStatus(msgspec.Struct):
     message: str = ""
 
 
+class _GroupVersion(msgspec.Struct):
+    groupVersion: str
+
+
+class _ApiGroup(msgspec.Struct):
+    versions: list[_GroupVersion] = []  # the most stable first
+
+
+class _ApiResource(msgspec.Struct):
+    name: str
+
+
+class _ApiResourceList(msgspec.Struct):
+    resources: list[_ApiResource] | None = None
+
+
 class ApiServer:
-    """A client of the API server, for one Node and its pods.
+    """A client of the API server, by default for one Node and its pods.
 
     lightkube only finds the credentials. Its typed objects would drop fields that it doesn't know from others' taints.
     """
@@ -43,11 +62,11 @@ class ApiServer:
         self._options = options
         self._client: httpx2.AsyncClient | None = None
 
-    async def node(self) -> KubeNode:
+    async def node(self, other: str = "") -> KubeNode:
         try:
-            return await self._call("GET", f"nodes/{self.name}", KubeNode)
+            return await self._call("GET", f"nodes/{quote(other or self.name, safe='')}", KubeNode)
         except KubernetesError as error:
-            if error.status == NOT_FOUND:
+            if error.status == NOT_FOUND and not other:
                 raise KubernetesError(f"Kubernetes has no Node named {self.name}; set agent.node to its name") from None
             raise
 
@@ -65,21 +84,61 @@ class ApiServer:
                         return
                     yield msgspec.json.decode(change.object, type=KubeNode)
 
-    async def patch_node(self, patch: dict[str, Any]) -> KubeNode:
-        return await self._call("PATCH", f"nodes/{self.name}{'/status' if 'status' in patch else ''}", KubeNode, patch)
+    async def patch_node(self, patch: dict[str, Any], other: str = "") -> KubeNode:
+        path = f"nodes/{other or self.name}{'/status' if 'status' in patch else ''}"
+        return await self._call("PATCH", path, KubeNode, patch)
+
+    async def objects(self, path: str, kind: type[T], **query: str) -> AsyncIterator[T]:
+        """Yields a list of any length, which it reads page by page. The server keeps it for only a few minutes."""
+        query["limit"] = str(PAGE)
+        while True:
+            page = await self._call("GET", path, ObjectList[kind], **query)  # type: ignore[valid-type]
+            for item in page.items or ():
+                yield item
+            if not page.metadata.next_page:
+                return
+            query["continue"] = page.metadata.next_page
+
+    async def find_resource(self, group: str, resource: str) -> str | None:
+        """The path of a resource, in whichever version the server has it. Asking takes no right."""
+        try:
+            for version in (await self._call("GET", f"/apis/{group}", _ApiGroup)).versions:
+                served = await self._call("GET", f"/apis/{version.groupVersion}", _ApiResourceList)
+                if any(each.name == resource for each in served.resources or ()):
+                    return f"/apis/{version.groupVersion}/{resource}"
+        except KubernetesError as error:
+            if error.status != NOT_FOUND:
+                raise
+        return None
+
+    async def create(self, path: str, body: object) -> None:
+        await self._call("POST", path, msgspec.Raw, body)
+
+    async def delete(self, path: str) -> None:
+        """Does nothing if the object has gone."""
+        try:
+            await self._call("DELETE", path, msgspec.Raw)
+        except KubernetesError as error:
+            if error.status != NOT_FOUND:
+                raise
 
     async def create_event(self, event: dict[str, Any]) -> None:
         await self._call("POST", "namespaces/default/events", msgspec.Raw, event)
 
     async def pods(self, *, cached: bool = False) -> list[Pod]:
         """The pods on this node that have not finished. A `cached` list is cheap, but may be a moment old."""
-        fields = f"spec.nodeName={self.name},status.phase!=Succeeded,status.phase!=Failed"
+        fields = f"spec.nodeName={self.name},{UNFINISHED}"
         version = {"resourceVersion": "0"} if cached else {}
-        return (await self._call("GET", "pods", PodList, fieldSelector=fields, **version)).items
+        return (await self._call("GET", "pods", ObjectList[Pod], fieldSelector=fields, **version)).items or []
 
     async def set_condition(self, pod: Pod, condition: dict[str, str]) -> None:
+        """Does nothing if the pod has gone, or another has its name."""
         patch = {"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [condition]}}
-        await self._call("PATCH", "namespaces/{}/pods/{}/status".format(*pod.key), msgspec.Raw, patch)
+        try:
+            await self._call("PATCH", "namespaces/{}/pods/{}/status".format(*pod.key), msgspec.Raw, patch)
+        except KubernetesError as error:
+            if error.status not in (NOT_FOUND, CONFLICT, INVALID):
+                raise
 
     async def evict(self, pod: Pod) -> None:
         eviction = {
@@ -91,9 +150,13 @@ class ApiServer:
         await self._call("POST", "namespaces/{}/pods/{}/eviction".format(*pod.key), msgspec.Raw, eviction)
 
     async def is_allowed(self, verb: str, resource: str) -> bool:
-        kind, _, part = resource.partition("/")
+        """`resource` is spelled as for `kubectl auth can-i`: `nodes/status`, or `resourceslices.resource.k8s.io`."""
+        whole, _, part = resource.partition("/")
+        kind, _, group = whole.partition(".")
         what = {"verb": verb, "resource": kind, "subresource": part, "namespace": "default" if kind == "events" else ""}
-        review = {"spec": {"resourceAttributes": what | ({"name": self.name} if kind == "nodes" else {})}}
+        review = {
+            "spec": {"resourceAttributes": what | {"group": group} | ({"name": self.name} if kind == "nodes" else {})}
+        }
         answer = await self._call("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", dict, review)
         return bool(answer["status"]["allowed"])
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -10,11 +10,12 @@ import msgspec
 
 from nodevet import policy
 from nodevet.model import Remedy, State, Verdict, format_utc, one_line
-from nodevet.schedulers.kubernetes.objects import KubeNode, Taint
-from nodevet.schedulers.kubernetes.options import KubernetesOptions
+from nodevet.schedulers.kubernetes.objects import CONDITION, KubeNode, Taint
+from nodevet.schedulers.kubernetes.options import KubernetesOptions, belongs_to_kubernetes
 
-CONDITION = "NodevetHealthy"
-OUR_TAINT, OUR_LABELS = "nodevet.io/taint", "nodevet.io/labels"  # annotations: what we wrote
+# Annotations. They record what is ours, so that it can be removed without this node's configuration.
+OUR_TAINT, PRESET_TAINTS, OUR_LABELS = "nodevet.io/taint", "nodevet.io/startup-taints", "nodevet.io/labels"
+WOULD_TAINT, WOULD_DO = "nodevet.io/would-taint", "nodevet.io/would-do"  # a label and an annotation, of observe mode
 NFD_LABELS = "nfd.node.kubernetes.io/feature-labels"
 HARD, SOFT = "NoSchedule", "PreferNoSchedule"
 KUBELET_REPORTS_WITHIN = timedelta(seconds=30)  # three times its usual period
@@ -43,9 +44,12 @@ def health_of(verdict: Verdict) -> NodeHealth:
     return NodeHealth("True", as_reason(verdict.state), verdict.reason or "all checks pass")
 
 
-def taint_for(verdict: Verdict, options: KubernetesOptions, rebooting: bool = False) -> str | None:
-    """The key of the taint that the Node needs, if any. Our device plugin keeps pods off a single faulty GPU."""
-    gpus = () if options.device_plugin else None
+def taint_for(
+    verdict: Verdict, options: KubernetesOptions, rebooting: bool = False, tainted_gpus: Collection[str] = ()
+) -> str | None:
+    """The key of the taint that the Node needs, if any. Our plugin or a device taint keeps pods off a faulty GPU."""
+    by_device_taints = options.dra_only and all(fault.subject in tainted_gpus for fault in policy.obstacles(verdict))
+    gpus = () if options.device_plugin or by_device_taints else None
     if rebooting or not policy.may_start(msgspec.structs.replace(verdict, state=State.HEALTHY), gpus):
         return options.taint
     return None if policy.may_start(verdict, gpus) else options.pending_taint
@@ -53,8 +57,7 @@ def taint_for(verdict: Verdict, options: KubernetesOptions, rebooting: bool = Fa
 
 def taint_patch(node: KubeNode, key: str | None, effect: str, options: KubernetesOptions) -> Patch:
     """Sets or removes our taint. The list is replaced whole, so the patch holds only for the version that was read."""
-    recorded = node.metadata.annotations.get(OUR_TAINT)
-    ours = {options.taint, options.pending_taint, recorded, *options.startup_taints}
+    ours = {options.taint, options.pending_taint, node.metadata.annotations.get(OUR_TAINT), *options.startup_taints}
     staying = {key, *options.startup_taints} if key else set()  # those stay until the node has passed
     taints: list[Taint] = []
     for taint in node.spec.taints:
@@ -65,20 +68,50 @@ def taint_patch(node: KubeNode, key: str | None, effect: str, options: Kubernete
             taints.append(taint | {"effect": effect})
     if key and all(taint["key"] != key for taint in taints):
         taints.append({"key": key, "effect": effect})
-    if taints == list(node.spec.taints):
+    presets = ",".join(taint["key"] for taint in taints if taint["key"] in options.startup_taints)
+    return _taints_patch(node, taints, {OUR_TAINT: key, PRESET_TAINTS: presets or None})
+
+
+def lift_taints_patch(node: KubeNode, options: KubernetesOptions) -> Patch:
+    """Removes every taint of ours, also one that was set or taken over under another configuration."""
+    annotations, defaults = node.metadata.annotations, KubernetesOptions()
+    ours = {options.taint, options.pending_taint, *options.startup_taints, defaults.taint, defaults.pending_taint}
+    ours |= {annotations.get(OUR_TAINT, ""), *annotations.get(PRESET_TAINTS, "").split(",")}
+    theirs = [taint for taint in node.spec.taints if taint["key"] not in ours or belongs_to_kubernetes(taint["key"])]
+    return _taints_patch(node, theirs, {OUR_TAINT: None, PRESET_TAINTS: None})
+
+
+def _taints_patch(node: KubeNode, taints: list[Taint], records: Mapping[str, str | None]) -> Patch:
+    recorded = all(node.metadata.annotations.get(name) == value for name, value in records.items())
+    if recorded and taints == list(node.spec.taints):
         return {}
-    metadata = {"resourceVersion": node.metadata.resourceVersion, "annotations": {OUR_TAINT: key}}
+    metadata = {"resourceVersion": node.metadata.resourceVersion, "annotations": records}
     return {"metadata": metadata, "spec": {"taints": taints}}
 
 
-def condition_patch(node: KubeNode, wanted: NodeHealth, now: datetime) -> Patch:
+def lift_conditions_patch(node: KubeNode, keep: Collection[str] = ()) -> Patch:
+    """Removes our conditions, but for the types in `keep`. One that somebody else has since written is theirs."""
+    ours = [each.type for each in node.status.conditions if each.is_ours]
+    if not (gone := [{"type": name, "$patch": "delete"} for name in ours if name not in keep]):
+        return {}
+    return {"metadata": {"resourceVersion": node.metadata.resourceVersion}, "status": {"conditions": gone}}
+
+
+def preview_patch(node: KubeNode, would_taint: str | None, would_do: str | None) -> Patch:
+    """Sets or removes the label and the annotation that show what observe mode holds back."""
+    if (node.metadata.labels.get(WOULD_TAINT), node.metadata.annotations.get(WOULD_DO)) == (would_taint, would_do):
+        return {}
+    return {"metadata": {"labels": {WOULD_TAINT: would_taint}, "annotations": {WOULD_DO: would_do}}}
+
+
+def condition_patch(node: KubeNode, wanted: NodeHealth, now: datetime, name: str = CONDITION) -> Patch:
     # Conditions merge by type, so the kubelet's are safe. There is no heartbeat: a steady node writes nothing.
-    shown = node.status.condition(CONDITION)
+    shown = node.status.condition(name)
     if shown and (shown.status, shown.reason, shown.message) == wanted:
         return {}
     since = shown.lastTransitionTime if shown and shown.status == wanted.status else None
     times = {"lastHeartbeatTime": format_utc(now), "lastTransitionTime": since or format_utc(now)}
-    return {"status": {"conditions": [{"type": CONDITION, **wanted._asdict(), **times}]}}
+    return {"status": {"conditions": [{"type": name, **wanted._asdict(), **times}]}}
 
 
 def allocatable_patch(node: KubeNode, usable: Mapping[str, int]) -> Patch:
@@ -93,7 +126,8 @@ def label_patch(node: KubeNode, wanted: Mapping[str, str]) -> Patch:
     shown, annotations, recorded = node.metadata.labels, node.metadata.annotations, dict[str, str]()
     with contextlib.suppress(msgspec.DecodeError):
         recorded = msgspec.json.decode(annotations.get(OUR_LABELS, "{}"), type=dict[str, str])
-    claimed = annotations.get(NFD_LABELS, "").split(",")
+    # A named instance of it puts its name in front.
+    claimed = ",".join(names for key, names in annotations.items() if key.endswith(NFD_LABELS)).split(",")
     ours = {name for name, value in recorded.items() if shown.get(name) == value and name not in claimed}
     kept = {name: value for name, value in wanted.items() if name in ours or name not in shown}
     changes = {name: kept.get(name) for name in (*ours, *kept) if kept.get(name) != shown.get(name)}
