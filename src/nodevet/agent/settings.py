@@ -39,7 +39,7 @@ class AgentOptions(Struct, frozen=True, kw_only=True):
     guest_endpoint: Endpoint | None = None
     state_dir: Path = field(default_factory=last_good.default_state_dir)
     root: Path = Path("/")
-    driver_root: Path = Path("/")
+    driver_root: Path | None = None
     mode: Mode = Mode.ENFORCE
     default_checks: bool = True
     boot_grace: Duration = Duration(300)

@@ -53,7 +53,7 @@ def visible_devices(variable: str) -> list[str] | None:
 async def imex_nodes(host: Host, path: str) -> str:
     """The text of the IMEX nodes file, which may lie on a network file system. It is empty if there is no file."""
     # IMEX may run on the host while the GPU Operator holds the driver.
-    for root in (host.driver_root, host.root):
+    for root in dict.fromkeys(filter(None, (host.driver_root, await host.current_driver_root(), host.root))):
         file = str(root.absolute() / path.lstrip("/"))
         try:
             return decode_text(await host.probe(file, file_probes.read_bytes, file, file_probes.MAX_FILE), "replace")

@@ -65,10 +65,10 @@ class Host:
         self,
         root: Path = Path("/"),
         clock: Callable[[], float] = clock,
-        driver_root: Path = Path("/"),
+        driver_root: Path | None = None,
         locks: SubjectLocks | None = None,
     ) -> None:
-        self.driver_root = driver_root  # where the NVIDIA driver's libraries and IMEX files are
+        self.driver_root = driver_root  # as configured, if at all; `current_driver_root` tells where the driver is
         self.reset_wanted = False  # an open fault waits for a GPU reset, which any attached client would block
         self.root = Path(os.path.realpath(root))
         self.clock = clock
@@ -158,6 +158,13 @@ class Host:
         """Raises `Unreadable` if /sys is not mounted. Call it before saying that a device is missing."""
         if not await self.folders("/sys/*"):
             raise Unreadable(f"cannot tell which devices there are: {self.path('/sys')} is not mounted")
+
+    async def current_driver_root(self) -> Path:
+        """The root of the NVIDIA driver's files now, as we reach it. With no driver, where one would be expected."""
+        from nodevet.host import driver  # which imports this module
+
+        found = await driver.installations(self)
+        return found[0].root if found else (self.driver_root or self.root).absolute()
 
     async def which(self, program: str, search: str = "") -> str:
         """The path of a program of this machine, or "" if there is none."""

@@ -5,26 +5,28 @@ import os
 
 from msgspec import Struct
 
-from nodevet.host import file_probes
+from nodevet.host import driver, driver_probes, file_probes
 from nodevet.host.view import Host
 
-NAME = "libnvidia-ml.so.1"
+NAME = driver_probes.LIBRARY
 LONGEST_PAUSE = 600.0
-_FOLDERS = ("usr/lib64", "usr/lib/{}-linux-gnu", "usr/lib", "lib64", "lib/{}-linux-gnu", "lib", "")
 
 
-def candidates(host: Host) -> list[str]:
-    """The paths to try for the library. The bare name comes last, and leaves it to the loader."""
-    root, machine = host.driver_root.absolute(), os.uname().machine
-    folders = _FOLDERS if root != root.parent else ()
-    return [*(str(root / folder.format(machine) / NAME) for folder in folders), NAME]
+def candidates(installed: list[driver.DriverInstallation]) -> list[str]:
+    """The paths to try for the library. The bare name leaves it to the loader, which knows our own root best."""
+    found = [NAME if each.root == each.root.parent else each.library for each in installed]
+    return list(dict.fromkeys([*found, NAME]))
 
 
 async def file_states(host: Host) -> dict[str, object]:
     """The state of each file that installing or loading a driver changes."""
     searched = [f"{folder}/{NAME}" for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
     found: dict[str, object] = {}
-    for path in ("/etc/ld.so.cache", host.path("/proc/driver/nvidia/version"), *searched, *candidates(host)[:-1]):
+    with contextlib.suppress(OSError):
+        if libraries := [each.library for each in await driver.installations(host)]:
+            found[NAME] = libraries
+            searched += libraries
+    for path in ("/etc/ld.so.cache", host.path("/proc/driver/nvidia/version"), *searched):
         with contextlib.suppress(OSError):
             found[path] = await host.probe("NVML's files", file_probes.file_info, path)
     return found

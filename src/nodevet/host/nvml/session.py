@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from nodevet.host import driver
 from nodevet.host.nvml import library
 from nodevet.host.nvml.readings import GpuReading, NvmlEvent, NvmlPoll, NvmlStatus
 from nodevet.host.subject_locks import SubjectLocks
@@ -121,7 +122,7 @@ class NvmlSession:
             self._grace_timer.cancel()
             self._grace_timer = None
         else:
-            child = self._child or self._start(host)
+            child = self._child or self._start(library.candidates(await driver.installations(host)))
             self._snapshot = None
             self._answered = loop.create_future()
             assert child.stdin
@@ -151,10 +152,10 @@ class NvmlSession:
             overtaken = any(later.answered for later in snapshot.gpus[at:])
             gpu.hung = not gpu.answered and (gpu is unanswered[0] or overtaken or gpu.index in self._suspects)
 
-    def _start(self, host: Host) -> Child:
+    def _start(self, libraries: list[str]) -> Child:
         loop, binding = asyncio.get_running_loop(), importlib.util.find_spec("pynvml")
         folder = os.path.dirname(binding.origin) if binding and binding.origin else ""
-        self._child = child = Child([*_COMMAND, folder, *library.candidates(host)], stdin=True)
+        self._child = child = Child([*_COMMAND, folder, *libraries], stdin=True)
         self._began = loop.time()
         self._received = bytearray()
         loop.add_reader(child.stdout, self._on_readable)
