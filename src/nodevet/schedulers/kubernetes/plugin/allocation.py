@@ -36,7 +36,7 @@ async def allocate(
 
 async def _find_device_nodes(host: Host, offers: Sequence[DeviceOffer]) -> tuple[Path, list[str]]:
     """The host's folder of device nodes, and the names in it. A driver in a container keeps them under its root."""
-    for folder in (host.root / "dev", host.driver_root.absolute() / "dev"):
+    for folder in (host.root / "dev", await host.current_driver_root() / "dev"):
         if "nvidiactl" in (common := [name for name in _COMMON_NODES if await _exists(host, folder / name)]):
             break
     else:
