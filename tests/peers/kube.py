@@ -47,6 +47,7 @@ _KUBELETS_CONDITIONS = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"
 class Kube:
     node_name = "sandbox-node"
     image = IMAGE
+    launcher = SANDBOX
     env = {"KUBECONFIG": f"{STATE}/admin.kubeconfig", "KUBECACHEDIR": f"{STATE}/kubectl", "no_proxy": "*"}
     agent_env = env | {"KUBECONFIG": f"{STATE}/agent.kubeconfig"}
 
@@ -56,7 +57,7 @@ class Kube:
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
-            command = SANDBOX, "sh", "-c", "echo ready; exec cat"
+            command = self.launcher, "sh", "-c", "echo ready; exec cat"
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             holder = stack.enter_context(subprocess.Popen(command, env=os.environ | self._settings, **pipes))
             assert holder.stdout.readline() == b"ready\n", "the cluster did not start"
