@@ -1,6 +1,7 @@
 """mount, disk_space and file."""
 
 import errno
+import os
 
 import pytest
 from checks.parts import GIB, file_systems, mount, space, unmount
@@ -100,6 +101,45 @@ def test_a_write_that_is_refused(machine, monkeypatch, answer, expected):
     mount(machine, "/data")
     file_systems(monkeypatch, machine, {"/data/*": answer})
     assert brief(machine.run(make("mount", path="/data", write=True))) == [expected]
+
+
+def test_a_mount_that_is_read_only_for_the_host_alone_is_unwritable(machine):
+    mount(machine, "/data", options="ro")
+    assert brief(machine.run(make("mount", path="/data", write=True))) == ["fail mount:/data mount-unwritable"]
+
+
+def test_a_root_that_is_read_only_for_the_agent_alone_is_no_fault(machine, monkeypatch):
+    file_systems(monkeypatch, machine, {"/data": (*space()[:8], os.ST_RDONLY, 255)})
+    mount(machine, "/data")
+    [finding] = machine.run(make("mount", path="/data", write=True))
+    assert finding.outcome == "unknown" and "read-only for the agent" in finding.message
+
+
+def test_an_absolute_link_leads_to_the_hosts_file(machine):
+    mount(machine, "/mnt/lustre")
+    machine.write("/run/only-on-the-host.pid", "1")
+    machine.path("/var").mkdir()
+    for link, target in {"/scratch": "/mnt/lustre", "/var/run": "/../run", "/etc": "/none", "/loop": "/loop"}.items():
+        machine.path(link).symlink_to(target)
+    assert brief(machine.run(make("mount", path="/scratch", write=True))) == ["pass mount:/scratch"]
+    assert brief(machine.run(make("disk_space", path="/scratch", min_free="1"))) == ["pass mount:/scratch"]
+    for path, outcome in [("/var/run/only-on-the-host.pid", "pass"), ("/etc/passwd", "fail"), ("/loop", "unknown")]:
+        assert [finding.outcome for finding in machine.run(make("file", path=path))] == [outcome]
+
+
+@pytest.mark.parametrize(
+    "volume",
+    [
+        "/var/lib/kubelet/pods/0b5e1c52-7d0e-4b8f-9d55-3f6a1c2e9a10/volumes/kubernetes.io~nfs/data",
+        "/data/k8s/pods/0b5e1c52-7d0e-4b8f-9d55-3f6a1c2e9a10/volume-subpaths/data/main/0",
+        "/var/lib/kubelet/plugins/kubernetes.io/csi/cephfs.csi.ceph.com/5f1c/globalmount",
+    ],
+)
+def test_with_no_path_a_pods_own_volume_is_not_the_nodes(machine, monkeypatch, volume):
+    for path in (volume, "/pods/shared"):
+        mount(machine, path, "nfs4")
+    file_systems(monkeypatch, machine, {volume: errno.ESTALE})
+    assert brief(machine.run(make("mount"))) == ["pass mount:/pods/shared"]
 
 
 def test_a_probe_child_of_another_release_is_no_hung_mount(machine, monkeypatch):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nodevet.checks import Check, Findings, HostPath, failed, passed
 from nodevet.checks.storage import judge_path
 from nodevet.config import OptionError
-from nodevet.host import Host, file_probes, mounts
+from nodevet.host import Host, mounts
 from nodevet.model import Finding, Subject
 
 
@@ -24,7 +24,7 @@ class MountRequirement(NamedTuple):
 class Mount(Check, tag="mount"):
     """A file system is mounted as expected, and answers. An automounted path is mounted by asking.
 
-    Without `path`, it asks each network file system that is mounted now, except users' own and automounted ones.
+    Without `path`, it asks each network file system that is mounted now, except users', pods' and automounted ones.
     It leaves a mount to a `mount` check of its own, unless that is `deep`, only observes, or has `alive = false`.
 
     Codes: `mount-missing`, `mount-hung`, `mount-stale`, `mount-type`, `mount-source`, `mount-options`,
@@ -89,7 +89,7 @@ class Mount(Check, tag="mount"):
             return failed(subject, f"mount-{unmet.aspect}", message)
         if self.write or self.write_in:
             try:
-                await mounts.probe_path(host, file_probes.write, self.write_in or path)
+                await mounts.try_writing(host, self.write_in or path)
             except OSError as error:
                 if error.errno not in (errno.EROFS, errno.ENOSPC):
                     raise

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from nodevet.checks.base import Check, failed, unknown
-from nodevet.host import Host, Hung, mounts
+from nodevet.host import Host, Hung, Unreadable, mounts
 from nodevet.model import Finding, Subject
 
 STALE = {errno.ESTALE, errno.ENOTCONN, errno.EIO, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ETIMEDOUT}
@@ -27,6 +27,8 @@ async def judge_path(
         finding = await judge(host, path)
     except Hung as hung:
         finding = failed(subject, "mount-hung", f"{path} hangs: {str(hung) or f'no answer within {check.timeout}'}")
+    except Unreadable as error:
+        finding = unknown(subject, str(error))
     except OSError as error:
         if error.errno in STALE:
             finding = failed(subject, "mount-stale", f"{path} is mounted but stale: {error.strerror}")

@@ -1,4 +1,5 @@
 import time
+from pathlib import Path
 
 from nodevet.checks import Check, failed, passed, unknown
 from nodevet.config import Duration, OptionError
@@ -28,7 +29,8 @@ class SystemdUnit(Check, tag="systemd_unit"):
     async def run(self, host: Host) -> Finding:
         subject = f"service:{self.unit.removesuffix('.service')}"
         try:
-            done = await host.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", self.unit])
+            command = [*await _systemctl(host), "show", f"--property={_PROPERTIES}", "--", self.unit]
+            done = await host.run(command)
         except OSError as error:
             return unknown(subject, f"cannot run systemctl: {error.strerror}")
         if why := done.find_interruption():
@@ -53,4 +55,11 @@ class SystemdUnit(Check, tag="systemd_unit"):
         return failed(subject, "unit-inactive", f"{self.unit} is {state} ({substate}), expected active")
 
     async def preflight(self, host: Host) -> str:
-        return "" if await host.which("systemctl") else "cannot run systemctl: no such program"
+        return "" if await host.which((await _systemctl(host))[0]) else "cannot run systemctl: no such program"
+
+
+async def _systemctl(host: Host) -> list[str]:
+    """The command that asks the host's systemd. A container that has no `systemctl` borrows the host's."""
+    if host.root != Path("/") and not await host.which("systemctl") and await host.folders("/run/systemd/system"):
+        return ["chroot", str(host.root), "systemctl"]
+    return ["systemctl"]

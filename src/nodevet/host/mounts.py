@@ -1,14 +1,17 @@
 """The mount table, and probes of one mount at a time."""
 
+import errno
 import functools
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 from msgspec import Struct
 
 from nodevet.config import Size
-from nodevet.host import file_probes
+from nodevet.host import file_probes, path_probes
 from nodevet.host.view import Host, T, Ts, Unreadable
 
 NETWORK_TYPES = frozenset(
@@ -17,6 +20,8 @@ NETWORK_TYPES = frozenset(
 )
 # The options of a file system that /proc/mounts lists before those of the mount.
 _EARLY = re.compile(r'(?:,(?:sync|dirsync|mand|lazytime|seclabel|\w*context=(?:"[^"]*"|[^,]*))(?![^,]))*')
+# Where the kubelet mounts pods' volumes, whatever its own folder is.
+_POD_VOLUME = re.compile(r"/pods/[0-9a-f-]{32,36}/volume(s|-subpaths)/|/plugins/kubernetes\.io/")
 
 
 def is_network(kind: str) -> bool:
@@ -38,9 +43,10 @@ class MountEntry(Struct, frozen=True):
 
     @property
     def personal(self) -> bool:
-        """Whether it was mounted by or for one user, who may break it or take it away at any time."""
+        """Whether it was mounted by or for one user or pod, which may break it or take it away at any time."""
         by_user = any(option.startswith(("user_id=", "user=")) and option != "user_id=0" for option in self.options)
-        return by_user or self.path.startswith(("/run/user/", "/media/", "/run/media/"))
+        by_session = self.path.startswith(("/run/user/", "/media/", "/run/media/"))
+        return by_user or by_session or bool(_POD_VOLUME.search(self.path))
 
 
 class Usage(Struct, frozen=True):
@@ -104,14 +110,39 @@ async def mode(host: Host, path: str) -> int:
     return (await probe_path(host, file_probes.file_info, path))[0]
 
 
-async def probe_path(host: Host, function: Callable[[str, *Ts], T], path: str | Path, *more: *Ts) -> T:
-    """Runs a probe of one path, which may lie on a mount that hangs."""
+async def probe_path(
+    host: Host, function: Callable[[str, *Ts], T], path: str | Path, *more: *Ts, follow: bool = True
+) -> T:
+    """Runs a probe of one path, which may lie on a mount that hangs. Without `follow`, it gets a link itself."""
+    subject = await _subject(host, path)
+    if host.root == Path("/"):
+        return await host.probe(subject, function, host.path(path), *more)
+    call = function.__module__, function.__name__, str(path), more
+    return cast(T, await host.probe(subject, path_probes.call_resolved, str(host.root), follow, *call))
+
+
+async def try_writing(host: Host, folder: str) -> None:
+    """Writes, syncs and removes a small file as the host would. Raises `Unreadable` if only we are unable to."""
+    subject = await _subject(host, folder)
+    view: str | None = host.path(folder)
+    if host.root != Path("/"):
+        real = await host.probe(subject, path_probes.resolve, str(host.root), str(folder))
+        # Making one mount read-only, and not its file system, does not reach a container's copy of that mount.
+        if (mount := await find_mount(host, real)) and "ro" in mount.options:
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS), folder)
+        view = await host.probe(subject, path_probes.find_writable_view, str(host.root), real)
+    if not view:
+        raise Unreadable(f"cannot try writing to {folder}: {host.root} is mounted read-only for the agent")
+    await host.probe(subject, file_probes.write, view)
+
+
+async def _subject(host: Host, path: str | Path) -> str:
     # With the id in it, a child that is stuck on a lazily unmounted file system doesn't speak for its successor.
     try:
         mount = await find_mount(host, path)
     except Unreadable:
         mount = None
-    return await host.probe(f"{path} on {mount.id if mount else ''}", function, host.path(path), *more)
+    return f"{path} on {mount.id if mount else ''}"
 
 
 @functools.lru_cache(maxsize=256)

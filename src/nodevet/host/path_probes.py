@@ -33,17 +33,21 @@ def resolve(root: str, path: str, avoid: tuple[str, ...] = ()) -> str:
     return done or "/"
 
 
-def writable_view(root: str, folder: str) -> str | None:
-    """The path through which to write to a folder of the host. None if only our own mount of it is read-only.
+def call_resolved(root: str, follow: bool, module: str, name: str, path: str, more: tuple[object, ...]) -> object:
+    """Calls another probe with our way to a path of the host. Without `follow`, a link at its end stays one."""
+    folder, last = (path, "") if follow else os.path.split(path)
+    real = os.path.normpath(os.path.join(resolve(root, folder), last))
+    return getattr(__import__(module, fromlist=[name]), name)((root + real).rstrip("/"), *more)
+
+
+def find_writable_view(root: str, folder: str) -> str | None:
+    """The path through which to write to a folder of the host. None if our mount of it is read-only.
 
     A container's copy of a mount keeps the flags that it began with, so the host's own is better where we may use it.
     """
-    for top in (f"{root}/proc/1/root", root):
-        try:
-            # Without the host's /proc, process 1 has a root of its own.
-            if os.path.samefile(top, root) and not os.statvfs(top + folder).f_flag & os.ST_RDONLY:
-                return top + folder
-        except OSError:
-            if top == root:
-                raise
-    return None
+    own = f"{root}/proc/1/root"
+    try:
+        top = own if os.path.samefile(own, root) else root
+    except OSError:  # we are not privileged
+        top = root
+    return None if os.statvfs(top + folder).f_flag & os.ST_RDONLY else top + folder
