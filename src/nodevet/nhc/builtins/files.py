@@ -25,9 +25,10 @@ async def check_file_test(call: BuiltinCall) -> None:
         raise BadInput("Missing parameters.")
     _set_subject(call, paths)
     letters, true = "".join(test[1] for test in tests), dict[str, str]()
+    probe, follow = mounts.probe_path, not {"h", "L"} & set(letters)
     for path in paths:
         async with accessing(call, path) as host:
-            true[path] = await mounts.probe_path(host, file_probes.shell_tests, path, letters) if path else ""
+            true[path] = await probe(host, file_probes.shell_tests, path, letters, follow=follow) if path else ""
     false = [(test, path) for test in tests for path in paths if test[1] not in true[path]]
     if bool(false) != negated:
         test, path = false[0] if false else (tests[-1], paths[-1])
@@ -70,7 +71,7 @@ async def check_file_stat(call: BuiltinCall) -> None:
     for path in paths:
         async with accessing(call, path) as host:
             try:
-                status = await mounts.probe_path(host, file_probes.link_status, path)
+                status = await mounts.probe_path(host, file_probes.link_status, path, follow=False)
             except (FileNotFoundError, NotADirectoryError) as error:
                 raise call.die(f"stat({path}) returned 1:  {error.strerror}") from None
             for flag in sorted(wanted, key="dgGtTumMUnNoO".index):
