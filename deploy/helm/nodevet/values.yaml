@@ -21,7 +21,7 @@ agent:
   files: {}
 
   # Folders of the host.
-  driverRoot: /run/nvidia/driver  # the GPU Operator's; "/" if the driver is installed on the host
+  driverRoot: ""  # only for an NVIDIA driver in an unusual place
   stateDir: /var/lib/nodevet
   socketDir: /run/nodevet
 
@@ -66,6 +66,11 @@ agent:
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []
+
+# The Job that removes our taints, conditions and labels from every node, after `helm uninstall`.
+withdraw:
+  enabled: true
+  tolerations: []  # for NoExecute taints that no node had at the last install or upgrade
 
 hub:
   enabled: false

@@ -15,12 +15,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{/* These four give "true" or nothing. */}}
-{{- define "agent.writes" -}}
+{{- define "agent.enforces" -}}
 {{ if ne (dig "agent" "mode" "" .Values.agent.config) "observe" }}true{{ end }}
 {{- end }}
 
 {{- define "agent.evicts" -}}
-{{ if and (include "agent.writes" .) .Values.agent.config.kubernetes.evict }}true{{ end }}
+{{ if and (include "agent.enforces" .) .Values.agent.config.kubernetes.evict }}true{{ end }}
 {{- end }}
 
 {{- define "agent.seesPods" -}}
@@ -31,10 +31,18 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if or .Values.agent.metrics.enabled .Values.agent.podMonitor.enabled }}true{{ end }}
 {{- end }}
 
+{{/* The keys of the taints that the agent sets or lifts, as a JSON list. */}}
+{{- define "agent.taints" -}}
+{{- $kubernetes := .Values.agent.config.kubernetes }}
+{{- concat (list $kubernetes.taint $kubernetes.pending_taint) $kubernetes.startup_taints | compact | uniq | toJson }}
+{{- end }}
+
 {{/* nodevet.toml: the values, over what follows from the pod's layout. */}}
 {{- define "agent.toml" -}}
-{{- $driver := clean (printf "/host/%s" .Values.agent.driverRoot) }}
-{{- $ours := dict "agent" (dict "root" "/host" "driver_root" $driver "guest_endpoint" "/run/nodevet/guests/agent.sock") }}
+{{- $ours := dict "agent" (dict "root" "/host" "guest_endpoint" "/run/nodevet/guests/agent.sock") }}
+{{- with .Values.agent.driverRoot }}
+  {{- $_ := set $ours.agent "driver_root" (clean (printf "/host/%s" .)) }}
+{{- end }}
 {{- if include "agent.servesMetrics" . }}
   {{- if .Values.agent.config.metrics }}
     {{- fail "agent.metrics and agent.podMonitor write the [metrics] table; use them or agent.config.metrics, not both" }}
@@ -52,9 +60,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   {{- fail "set agent.fleet.secret to a Secret with ca.crt and fleet.token, so that the agents can report to the hub" }}
 {{- end }}
 {{- if kindIs "map" .Values.agent.config.repair }}
-  {{- $reset := list "chroot" $driver "nvidia-smi" "--gpu-reset" "--id={gpu}" }}
   {{- $reboot := list "nsenter" "--target=1" "--mount" "--" "systemctl" "reboot" }}
-  {{- $_ := set $ours "repair" (dict "reset_command" $reset "reboot_command" $reboot) }}
+  {{- $_ := set $ours "repair" (dict "reboot_command" $reboot) }}
 {{- end }}
 {{- include "nodevet.toml" (mergeOverwrite $ours (deepCopy .Values.agent.config)) | trim }}
 {{ end }}

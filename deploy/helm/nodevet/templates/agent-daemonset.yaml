@@ -1,5 +1,4 @@
 {{- $agent := .Values.agent }}
-{{- $kubernetes := $agent.config.kubernetes }}
 {{- $folders := include "agent.hostFolders" . | fromYaml }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -32,7 +31,7 @@ spec:
       nodeSelector: {{ toJson $agent.nodeSelector }}
       affinity: {{ toJson $agent.affinity }}
       tolerations:
-        {{- range concat (list $kubernetes.taint $kubernetes.pending_taint) $kubernetes.startup_taints | compact | uniq }}
+        {{- range include "agent.taints" . | fromJsonArray }}
         - {key: {{ quote . }}, operator: Exists}
         {{- end }}
         {{- range $agent.tolerations }}
@@ -70,7 +69,8 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             # With propagation, since the driver and network file systems may be mounted after we start.
-            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            # Writable, for a mount's write probe.
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
             - {name: state, mountPath: /var/lib/nodevet}
             - {name: socket, mountPath: /run/nodevet}
             - {name: tmp, mountPath: /tmp}

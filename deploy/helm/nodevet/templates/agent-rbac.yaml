@@ -12,15 +12,23 @@ metadata:
   name: {{ $name }}
   labels: {{- include "agent.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, watch]}
-  {{- if include "agent.writes" . }}
-  - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
+  # Observe mode writes too: it lifts our marks, and shows what it would do.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
+  - {apiGroups: [amd.com], resources: [deviceconfigs], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, delete]}
+  {{- if include "agent.enforces" . }}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [create]}
   {{- end }}
-  {{- if and (include "agent.writes" .) (include "agent.seesPods" .) }}
+  {{- if include "agent.seesPods" . }}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   {{- end }}
-  {{- if include "agent.evicts" . }}
+  {{- if .Values.agent.config.kubernetes.evict }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  {{- end }}
+  {{- if include "agent.evicts" . }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
 ---
@@ -32,7 +40,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
-{{- if include "agent.writes" . }}
 ---
 # Events about a node belong in the namespace `default`.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -53,4 +60,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
-{{- end }}

@@ -43,8 +43,7 @@ spec:
             matchLabels: {{- include "hub.selector" . | nindent 14 }}
       tolerations:
         # A fault that taints every node must not keep out the hub, which tells of it.
-        {{- $kubernetes := .Values.agent.config.kubernetes }}
-        {{- range concat (list $kubernetes.taint $kubernetes.pending_taint) $kubernetes.startup_taints | compact | uniq }}
+        {{- range include "agent.taints" . | fromJsonArray }}
         - {key: {{ quote . }}, operator: Exists}
         {{- end }}
         {{- range $hub.tolerations }}
