@@ -10,6 +10,7 @@ SLOW = "test_ray", "test_slurm", "test_kube", "test_ft_launcher"
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "guest: boots the QEMU guest, which takes minutes; `make test-guest` runs these")
     config.addinivalue_line("markers", "may_skip(condition): with the condition true, its program can't be installed")
 
 
