@@ -50,6 +50,17 @@ class Rebooter(Protocol):
         """Asks for a reboot after which the node stays out of service, or raises `RepairError`."""
 
 
+@runtime_checkable
+class GpuClientPauser(Protocol):
+    """A `Scheduler` that itself runs clients of the GPUs, which block a reset. Both calls may raise `RepairError`."""
+
+    async def pause_gpu_clients(self) -> bool:
+        """Takes them off the node, and waits for that. Returns whether there were any."""
+
+    async def resume_gpu_clients(self) -> None:
+        """Undoes a pause, also one from before the agent started."""
+
+
 class RepairError(Exception):
     """A repair can't go ahead, or has failed. The verdict shows the text."""
 

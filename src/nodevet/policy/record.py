@@ -5,6 +5,7 @@ needs a default.
 """
 
 from datetime import datetime
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -98,6 +99,12 @@ class ClearedFault(Struct, frozen=True, omit_defaults=True):
     moment: Now | None = None  # of a fault from a log: its earlier lines in that boot open nothing
 
 
+class AttemptStage(StrEnum):
+    UNKNOWN = "unknown"  # 0.1.0 also stored the resets that were refused
+    BEGUN = "begun"
+    ENDED = "ended"  # it worked or failed
+
+
 class RepairAttempt(Struct, frozen=True):
     """A repair that the agent began."""
 
@@ -106,6 +113,7 @@ class RepairAttempt(Struct, frozen=True):
     remedy: Remedy
     subject: str
     reason: str
+    stage: AttemptStage = AttemptStage.UNKNOWN
 
 
 class Record(Struct):
