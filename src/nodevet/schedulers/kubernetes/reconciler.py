@@ -12,7 +12,7 @@ from nodevet.model import Decision, Granted, Refused, Remedy, Scope, Subject
 from nodevet.runtime.backoff import backoff
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
-from nodevet.schedulers.kubernetes import patches
+from nodevet.schedulers.kubernetes import gpu_clients, patches
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError, Retries
 from nodevet.schedulers.kubernetes.events import EventRecorder
@@ -77,6 +77,13 @@ class KubernetesReconciler:
             return Granted()
         more = f" and {len(users) - 3} more" if len(users) > 3 else ""
         return Refused(f"pods still use {attempt.subject if one_gpu else 'the node'}: {', '.join(users[:3])}{more}")
+
+    async def pause_gpu_clients(self) -> bool:
+        return await gpu_clients.pause_clients(self._api)
+
+    async def resume_gpu_clients(self) -> None:
+        async with contextlib.aclosing(ApiServer(self._api.name, self._options)) as api:  # ours closes at a stop
+            await gpu_clients.resume_clients(api)
 
     async def _known_node(self) -> KubeNode:
         await self._node_known.wait()
