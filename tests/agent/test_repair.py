@@ -89,7 +89,7 @@ def test_a_reset_waits_for_the_jobs_saves_evidence_and_is_followed_by_the_deep_g
 
 
 def test_resets_that_fail_lead_to_one_reboot_and_a_failed_deep_check_keeps_the_node_out(site, agent):
-    site.reset.fail("In use by another client")
+    site.reset.fail("Unable to reset GPU: Unknown Error")
     site.diag.fail("bandwidth is low")
     agent.start()
     site.breaks("reset_gpu")

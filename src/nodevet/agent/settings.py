@@ -78,7 +78,7 @@ class MetricsOptions(Struct, frozen=True):
 class RepairOptions(Struct, frozen=True, kw_only=True):
     reset_gpu: bool = True
     reboot: bool = True
-    reset_command: CommandLine = CommandLine(("nvidia-smi", "--gpu-reset", "--id={gpu}"))
+    reset_command: CommandLine | None = None  # None is our own reset, in `agent/reset/`
     reboot_command: CommandLine | None = None
     idle_command: CommandLine | None = None
     before: CommandLine | None = None

@@ -16,7 +16,7 @@ def list_ids(folder: str) -> list[int]:
 
 def states(proc: str, pids: list[int] | None) -> list[tuple[int, str, str]]:
     """The id, name and state of each of `pids`, or of every process."""
-    stats = ((pid, _read_stat(f"{proc}/{pid}")) for pid in (list_ids(proc) if pids is None else pids))
+    stats = ((pid, read_stat(f"{proc}/{pid}")) for pid in (list_ids(proc) if pids is None else pids))
     return [(pid, stat.name.decode(errors="replace"), stat.state.decode()) for pid, stat in stats if stat]
 
 
@@ -24,7 +24,7 @@ def blocked(proc: str, threads: bool) -> tuple[int, list[tuple[int, str, int, st
     """The number of processes, and the id, name, start time, `status` and `wchan` of users' tasks in D state."""
     pids, rows = list_ids(proc), []
     for pid in pids:
-        leader = _read_stat(f"{proc}/{pid}")
+        leader = read_stat(f"{proc}/{pid}")
         if not leader or leader.is_kernel_thread:
             continue
         tasks: dict[int, ProcStat | None] = {pid: leader}
@@ -32,7 +32,7 @@ def blocked(proc: str, threads: bool) -> tuple[int, list[tuple[int, str, int, st
         if threads or (leader.state == b"Z" and not leader.has_ended):
             try:
                 tasks |= {
-                    tid: _read_stat(f"{proc}/{pid}/task/{tid}") for tid in list_ids(f"{proc}/{pid}/task") if tid != pid
+                    tid: read_stat(f"{proc}/{pid}/task/{tid}") for tid in list_ids(f"{proc}/{pid}/task") if tid != pid
                 }
             except OSError:
                 continue
@@ -44,7 +44,7 @@ def blocked(proc: str, threads: bool) -> tuple[int, list[tuple[int, str, int, st
     return len(pids), rows
 
 
-def _read_stat(folder: str) -> ProcStat | None:
+def read_stat(folder: str) -> ProcStat | None:
     try:
         return ProcStat(read_bytes(f"{folder}/stat"))
     except (FileNotFoundError, ProcessLookupError, PermissionError, ValueError):  # it has just ended, or is hidden

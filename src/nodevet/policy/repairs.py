@@ -1,21 +1,26 @@
 """Decides which repair is due, and when to stop trying. Attempts are in the record, so they outlast a reboot."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import timedelta
+
+from msgspec.structs import replace
 
 from nodevet.model import ClearsOn, Refused, Remedy, Subject, Verdict, format_utc
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_REPAIRS, REPAIRS_WITHIN
 from nodevet.policy.plan import Plan
-from nodevet.policy.record import Now, Record, RecordChange, RepairAttempt
+from nodevet.policy.record import AttemptStage, Now, Record, RecordChange, RepairAttempt
 
 REBOOT_TAKES = timedelta(hours=1)  # before one that was asked for and never came may be asked for again
 
 
 def next_repair(
-    record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy]
+    record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy], postponed: Sequence[str] = ()
 ) -> RepairAttempt | Refused | None:
-    """The attempt to make next, or why none may be made. None if no fault needs a reset or a reboot."""
+    """The attempt to make next, or why none may be made. None if no fault needs a reset or a reboot.
+
+    The `postponed` subjects are reset after the others, in that order.
+    """
     faults = [fault for fault in verdict.faults if fault.stops_work]
     unrepaired = [fault for fault in faults if fault.clears_on in (ClearsOn.RESET, ClearsOn.REBOOT)]
     needing_repair = [fault for fault in unrepaired if fault.remedy in (Remedy.RESET_GPU, Remedy.REBOOT)]
@@ -30,8 +35,9 @@ def next_repair(
     if all(fault.remedy is Remedy.RESET_GPU for fault in needing_repair):
         if Remedy.RESET_GPU not in allowed:
             return Refused("repair.reset_gpu is off")
-        for fault in needing_repair:
-            resets = sum(each.subject == fault.subject and each.remedy is Remedy.RESET_GPU for each in recent)
+        places = {subject: place for place, subject in enumerate(postponed)}
+        for fault in sorted(needing_repair, key=lambda fault: places.get(fault.subject, -1)):
+            resets = sum(each.subject == fault.subject and _was_reset(each, now) for each in recent)
             if Subject.abilities(fault.subject).resettable and resets < MAX_REPAIRS:
                 return RepairAttempt(now.time, now.boot_id, Remedy.RESET_GPU, fault.subject, fault.message)
         why = f"{first.subject} could not be reset"
@@ -47,6 +53,12 @@ def next_repair(
     return RepairAttempt(now.time, now.boot_id, Remedy.REBOOT, first.subject, first.message)
 
 
+def _was_reset(attempt: RepairAttempt, now: Now) -> bool:
+    """Whether a reset is known to have reached the device. One that took the node down with it did."""
+    crashed = attempt.stage is AttemptStage.BEGUN and attempt.boot_id != now.boot_id
+    return attempt.remedy is Remedy.RESET_GPU and (attempt.stage is AttemptStage.ENDED or crashed)
+
+
 def reboot_ahead(record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy]) -> bool:
     """Whether a reboot is the next repair, or has been asked for."""
     if isinstance(step := next_repair(record, verdict, now, allowed), RepairAttempt):
@@ -55,23 +67,36 @@ def reboot_ahead(record: Record, verdict: Verdict, now: Now, allowed: Collection
     return asked and step is not None
 
 
-def begin(record: Record, plan: Plan, now: Now, attempt: RepairAttempt) -> RecordChange:
-    """Records an attempt, before it is made."""
+def begin(record: Record, plan: Plan, now: Now, attempt: RepairAttempt, again: bool = False) -> RecordChange:
+    """Records an attempt, before it is made. One that is tried `again` after a refusal is no news for the history."""
     draft = lifecycle.start_draft(record, plan, now)
     # Not pruned by age, which a wrong clock at boot would get wrong.
-    draft.record.attempts = (*record.attempts[-63:], attempt)
+    draft.record.attempts = (*record.attempts[-63:], replace(attempt, stage=AttemptStage.BEGUN))
     doing = "rebooting" if attempt.remedy is Remedy.REBOOT else f"resetting {attempt.subject}"
-    draft.add_action(f"{doing}: {attempt.reason}", code="repair", subject=attempt.subject, remedy=attempt.remedy)
+    if not again:
+        draft.add_action(f"{doing}: {attempt.reason}", code="repair", subject=attempt.subject, remedy=attempt.remedy)
     return draft.finish()
 
 
 def finish(record: Record, plan: Plan, now: Now, attempt: RepairAttempt, problem: str | None) -> RecordChange:
     """Records how an attempt ended. Our own reset command's success proves a reset; only a new boot id a reboot."""
     draft = lifecycle.start_draft(record, plan, now)
+    begun, ended = replace(attempt, stage=AttemptStage.BEGUN), replace(attempt, stage=AttemptStage.ENDED)
+    draft.record.attempts = tuple(ended if each == begun else each for each in record.attempts)
     if problem:
         draft.add_action(problem, code="repair-failed", subject=attempt.subject, remedy=attempt.remedy)
     elif attempt.remedy is Remedy.RESET_GPU:
         recovery.apply_reset(draft, attempt.subject)
+    return draft.finish()
+
+
+def cancel(record: Record, plan: Plan, now: Now, attempt: RepairAttempt, reason: str | None) -> RecordChange:
+    """Forgets an attempt that was refused, or never began. It says nothing of the device, so it leads to no reboot."""
+    draft = lifecycle.start_draft(record, plan, now)
+    begun = replace(attempt, stage=AttemptStage.BEGUN)
+    draft.record.attempts = tuple(each for each in record.attempts if each != begun)
+    if reason:
+        draft.add_action(reason, code="repair-refused", subject=attempt.subject, remedy=attempt.remedy)
     return draft.finish()
 
 
