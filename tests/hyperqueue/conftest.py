@@ -14,7 +14,9 @@ echo "$*" >> calls
 case "$*" in
 *"worker stop 7")
   [ -e stop-fails-once ] && rm stop-fails-once && exit 1
+  [ -e stop-fails ] && exit 1
   [ -e deaf ] || touch stopped ;;
+*"worker info 7") cat info 2>/dev/null ;;
 *"worker start"*)
   [ -e no-server ] && printf '{\n  "error": "No online server found"\n}\n' && exit 1
   rm -f stopped
@@ -97,7 +99,8 @@ class Node:
 
 
 @pytest.fixture
-def node(tmp_path):
+def node(tmp_path, monkeypatch):
+    monkeypatch.setenv("HQ_SERVER_DIR", str(tmp_path))
     node = Node(tmp_path)
     yield node
     node.close()

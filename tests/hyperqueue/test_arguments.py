@@ -36,6 +36,7 @@ def test_forms(node, monkeypatch, given, start, stop):
         ("worker --every 0s", "--every must be at least"),
         ("worker --endpoint 127.0.0.1:1", "its own node"),
         ("worker --config /no/file.toml", "/no/file.toml"),
+        ("worker --client-dir /no/folder -- sh worker start", "no readable access file for clients"),
         ("guard", "Missing argument"),
         ("guard --max-requeues many -- true", "not a valid integer"),
     ],

@@ -18,8 +18,12 @@ import time
 from pathlib import Path
 
 
+def active(folder):
+    return current if (current := folder / "hq-current").is_dir() else folder
+
+
 def access(folder):
-    return json.loads((folder / "hq-current/access.json").read_text())
+    return json.loads((active(folder) / "access.json").read_text())
 
 
 def text(value):
@@ -99,7 +103,7 @@ def worker_start(args):
     from hyperqueue.cluster import LocalCluster, WorkerConfig
 
     def ids():
-        return {worker["id"] for worker in dump(args.server_dir)["workers"]}
+        return {worker["id"] for worker in dump(args.server_dir.with_name("server"))["workers"]}  # has all access
 
     def threads():
         return set(os.listdir("/proc/self/task"))
@@ -108,7 +112,7 @@ def worker_start(args):
     own = Path(tempfile.mkdtemp(dir=args.server_dir.parent))
     cluster = LocalCluster(server_dir=str(own))
     (own / "hq-current").unlink()
-    (own / "hq-current").symlink_to((args.server_dir / "hq-current").resolve())
+    (own / "hq-current").symlink_to(active(args.server_dir).resolve())
     others, before = ids(), threads()
     cluster.start_worker(WorkerConfig(cores=args.cpus))
     thread = min(threads() - before, key=int)
@@ -118,6 +122,11 @@ def worker_start(args):
     while thread in threads():
         time.sleep(0.02)
     os._exit(0)
+
+
+def worker_info(args):
+    ids = [worker["id"] for worker in dump(args.server_dir)["workers"]]
+    print(json.dumps([{"id": each} for each in ids if each == int(args.words[0])]))
 
 
 def worker_stop(args):

@@ -30,20 +30,28 @@ class Cluster:
         assert self.server.stdout.readline()
         self._workers = {}
 
-    def worker(self, name, *options, bad=False):
+    def worker(self, name, *options, bad=False, access="server"):
         """In the form that autoalloc's --worker-wrap-cmd gives. All share a host and a home folder."""
         node = self.folder / name
         node.mkdir()
         if bad:
             (node / "bad").touch()
         wrapper = (*NODEVET, "hq", "worker", "--endpoint", node / "no-agent", "--health-check", HEALTH, *options)
-        start = (self._hq, "worker", "start", "--idle-timeout", "5m", "--manager", "none", *self._server, "--cpus", 2)
+        server = ("--server-dir", self.folder / access)
+        start = (self._hq, "worker", "start", "--idle-timeout", "5m", "--manager", "none", *server, "--cpus", 2)
         with (node / "log").open("w") as log:
             env = {"NODE": str(node), "HOME": str(self.folder)}
             self._workers[name] = self._sandbox.start(*wrapper, *start, env=env, stderr=log)
         if not bad:
             until(lambda: "has joined" in self.log(name), f"{name} to join")
         return self._workers[name]
+
+    def split_access(self):
+        """Makes the folders `worker` and `client`, with the files that `hq server generate-access` would write."""
+        whole = json.loads((self.folder / "server/hq-current/access.json").read_text())
+        for part in ("worker", "client"):
+            (self.folder / part).mkdir()
+            (self.folder / part / "access.json").write_text(json.dumps({key: whole[key] for key in ("version", part)}))
 
     def log(self, name):
         return (self.folder / name / "log").read_text()
@@ -54,16 +62,16 @@ class Cluster:
         for worker in self._workers.values():
             worker.wait(40)
 
-    def submit(self, script, tasks=50, guard=GUARD):
-        limits = ("--array", f"0-{tasks - 1}", "--max-fails", 0, "--crash-limit", 1)
+    def submit(self, script, tasks=50, guard=GUARD, crash_limit=1):
+        limits = ("--array", f"0-{tasks - 1}", "--max-fails", 0, "--crash-limit", crash_limit)
         self._run("job", "submit", *limits, "--", *guard, "sh", "-c", script)
 
-    def outcome(self):
+    def outcome(self, crashes=0):
         """How many tasks finished, and how many failed."""
 
         def over():
             job = json.loads(self._run("job", "list", "--all"))[0]
-            assert not job.get("crashes")
+            assert job.get("crashes", 0) <= crashes
             stats = job["task_stats"]
             return (stats["failed"] or stats["finished"] == job["task_count"]) and (stats["finished"], stats["failed"])
 
@@ -169,3 +177,23 @@ def test_a_signal_to_the_wrapper_costs_no_crash(start, how):
     sick.send_signal(how)
     (cluster.folder / "sick/bad").touch()
     cluster.completes()
+
+
+def test_with_a_worker_only_access_file_it_leaves_by_a_signal_and_the_tasks_survive(start):
+    cluster = start(0.3)
+    cluster.split_access()
+    _, sick = cluster.worker("good"), cluster.worker("sick", "--stop-timeout=1h", access="worker")
+    until(lambda: "is for workers only; without a client's access" in cluster.log("sick"), "the warning")
+    cluster.submit(on_sick(BREAK), crash_limit=2)
+    assert (sick.wait(30), cluster.outcome(crashes=2)) == (75, (50, 0))  # one for each of its CPUs
+    assert "hq worker stop" not in cluster.log("sick")
+
+
+def test_with_a_clients_access_beside_it_no_crash_is_counted(start):
+    cluster = start(0.3)
+    cluster.split_access()
+    cluster.worker("good")
+    sick = cluster.worker("sick", "--client-dir", cluster.folder / "client", access="worker")
+    cluster.submit(on_sick(BREAK))
+    cluster.completes()
+    assert sick.wait(30) == 75

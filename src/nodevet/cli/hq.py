@@ -30,6 +30,9 @@ def hq() -> None:
 @click.option("--max-requeues", type=_COUNT, default=MAX_REQUEUES, help="After this many, a task's failure stands.")
 @click.option("--grace", type=options.DURATION, default="5m", help="The longest that a stop waits for running tasks.")
 @click.option("--stop-timeout", type=options.DURATION, default="20s", help="From the stop request to a signal.")
+@click.option(
+    "--client-dir", type=options.FILE, metavar="DIR", help="Has a client's access.json, if the worker's lacks that."
+)
 @guard_options.gpus
 @options.config
 @options.endpoint
@@ -44,6 +47,7 @@ def worker(
     max_requeues: int,
     grace: float,
     stop_timeout: float,
+    client_dir: Path | None,
     gpus: str | None,
     config: Path | None,
     endpoint: Endpoint | None,
@@ -55,7 +59,7 @@ def worker(
     """
     guard_options.require_time(every=every, health_timeout=health_timeout, stop_timeout=stop_timeout)
     gate = guard_options.make_gate(config, endpoint, health_check, health_timeout, cache, guard_options.start_log())
-    job, commands = Job.from_environment(gpus, max_requeues), HqCommands.parse(args)
+    job, commands = Job.from_environment(gpus, max_requeues), HqCommands.parse(args, client_dir)
     supervisor = HqSupervisor(gate, job, every, recover_after, rejoin, commands, grace, stop_timeout)
     return asyncio.run(run_until_signal(supervisor.run()))
 

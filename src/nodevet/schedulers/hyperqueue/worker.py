@@ -2,32 +2,43 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 import os
-import re
 import signal
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from nodevet.errors import BadInput
-from nodevet.model import one_line
+from nodevet.model import Refused, one_line
 from nodevet.schedulers.hyperqueue.arguments import HqCommands
+from nodevet.schedulers.hyperqueue.client import BRIEFLY, HqClient, find_record, kill_group
 from nodevet.schedulers.hyperqueue.guard import SOCKET_VARIABLE
 
 log = logging.getLogger(__name__)
-RETRY = 1.0
+LAST_WORDS = 1.0
 AFTER_SIGNAL = 5.0
 MAX_RECORD = 2**20
+_WITHOUT_ACCESS = (
+    "without a client's access only a signal can stop this worker, and HyperQueue then counts a crash against each"
+    " of its running tasks; give that access with --client-dir, or submit with a --crash-limit above --max-requeues"
+)
 # Its input ends only if we are killed. It then stops the worker in our place, which frees the guards that wait.
+# The last line of that input is the id, or `none` if only a signal can stop the worker.
 _WATCHDOG = """
 worker=$1 socket=$2; shift 2
-read -r id; read -r _
+id=; while read -r line; do id=$line; done
+ask() { [ -z "$id" ] || { [ "$id" != none ] && timeout 7 "$@" "$id"; }; }
+[ "$id" != none ] || kill -TERM "-$worker"
 for second in $(seq 30); do
   kill -0 "$worker" || break
-  case $second in 1|8|15) [ -z "$id" ] || timeout 7 "$@" "$id" & ;; 25) kill "$worker" ;; 30) kill -9 "$worker" ;; esac
+  case $second in
+    1) ask "$@" & ;;
+    8|15) ask "$@" || kill -TERM "-$worker" & ;;
+    25) kill -TERM "-$worker" ;;
+    30) kill -KILL "-$worker" ;;
+  esac
   sleep 1
 done
 rm -f "$socket"; rmdir "${socket%/*}"
@@ -44,6 +55,8 @@ class HqWorker:
         self._timeout = timeout
         self._env = {**os.environ, SOCKET_VARIABLE: str(socket)}
         self._has_id = asyncio.Event()
+        self._client = HqClient(commands, timeout / 2)
+        self._examining: asyncio.Task[None] | None = None
 
     @contextlib.asynccontextmanager
     async def started(self) -> AsyncIterator[Self]:
@@ -101,11 +114,11 @@ class HqWorker:
         while chunk := await output.read(65536):
             if self.id is None:
                 text = (text + chunk.decode(errors="replace"))[-MAX_RECORD:]
-                record = _record(text)
+                record = find_record(text) or {}
                 if isinstance(number := record.get("id"), int):
                     self.id = number
-                    assert self._watchdog.stdin
-                    self._watchdog.stdin.write(b"%d\n" % number)
+                    self._tell_watchdog(number)
+                    self._examining = asyncio.create_task(self._examine_access(record))
                     self._has_id.set()
                     log.info("worker %d has joined", number)
                 elif record:
@@ -114,63 +127,47 @@ class HqWorker:
 
     async def _end(self, reading: asyncio.Task[None]) -> None:
         await self._stop()
-        await _kill(self._watchdog)
-        await asyncio.wait([reading], timeout=RETRY)  # its last words may be an error
+        if self._examining:
+            self._examining.cancel()
+            await asyncio.wait([self._examining])
+        await kill_group(self._watchdog)
+        await asyncio.wait([reading], timeout=LAST_WORDS)  # its last words may be an error
         reading.cancel()
+
+    async def _examine_access(self, record: dict[str, Any]) -> None:
+        if isinstance(answer := await self._client.examine(record), Refused):
+            if not await self._client.may_ask():
+                self._tell_watchdog("none")
+            log.warning("%s; %s", answer.reason, _WITHOUT_ACCESS)
+
+    def _tell_watchdog(self, worker: object) -> None:
+        assert self._watchdog.stdin
+        self._watchdog.stdin.write(f"{worker}\n".encode())
 
     async def _stop(self) -> None:
         """Ends the worker. Only its exit is proof: `hq worker stop` returns early, and succeeds for an unknown id."""
         if self._process.returncode is not None:
             return
-        asking = asyncio.create_task(self._keep_asking())
-        ended = await self._ends_within(self._timeout)
-        asking.cancel()
-        await asyncio.wait([asking])
+        steps = [asyncio.create_task(self._ask_to_stop()), asyncio.create_task(self._process.wait())]
+        await asyncio.wait(steps, timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED)
+        for step in steps:
+            step.cancel()
+        await asyncio.wait(steps)
         for number in (signal.SIGTERM, signal.SIGKILL):
-            if not ended:
+            if self._process.returncode is None:
                 log.warning("the worker has not stopped; sending %s, which may cost its tasks a crash", number.name)
                 with contextlib.suppress(ProcessLookupError):
-                    self._process.send_signal(number)
-                ended = await self._ends_within(AFTER_SIGNAL)
+                    os.killpg(self.pid, number)  # `hq` may be a script's child; each task has a group of its own
+                await self._wait_for_exit(AFTER_SIGNAL)
 
-    async def _keep_asking(self) -> None:
+    async def _ask_to_stop(self) -> None:
+        """Returns once only a signal is left. Any delay then would let more tasks start, and pay for it."""
         await self._has_id.wait()
-        while self.id is not None:
-            try:
-                request = await self._spawn([*self._commands.stop, str(self.id)])
-                try:
-                    async with asyncio.timeout(self._timeout / 2):
-                        status = await request.wait()
-                finally:
-                    await _kill(request)
-                problem = f"status {status}" if status else None
-            except OSError as error:
-                problem = error.strerror or "no answer"
-            if problem:
-                log.warning("`hq worker stop %d` failed: %s", self.id, problem)
-            await asyncio.sleep(RETRY if problem else self._timeout / 4)
+        if self.id is not None and self._examining:
+            await asyncio.wait([self._examining], timeout=min(BRIEFLY, self._timeout / 4))
+            await self._client.keep_asking(self.id)
 
-    async def _ends_within(self, seconds: float) -> bool:
+    async def _wait_for_exit(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._process.wait()
-        return self._process.returncode is not None
-
-
-async def _kill(process: Process) -> None:
-    if process.returncode is None:
-        with contextlib.suppress(OSError):  # also a TimeoutError, from one that is stuck in the kernel
-            os.killpg(process.pid, signal.SIGKILL)
-            async with asyncio.timeout(RETRY):
-                await process.wait()
-
-
-def _record(text: str) -> dict[str, object]:
-    """The worker's own record or its error, once it is whole. Before HyperQueue 0.25 no array was around it."""
-    for start in re.finditer(r"^[\[{]", text, re.MULTILINE):
-        with contextlib.suppress(ValueError, RecursionError):
-            value, _ = json.JSONDecoder().raw_decode(text, start.start())
-            record = value[0] if isinstance(value, list) and value else value
-            if isinstance(record, dict) and (isinstance(record.get("id"), int) or "error" in record):
-                return record
-    return {}
