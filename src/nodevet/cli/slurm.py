@@ -22,7 +22,7 @@ from nodevet.model import Mode
 from nodevet.schedulers.slurm import ask
 from nodevet.schedulers.slurm import install as scripts
 from nodevet.schedulers.slurm.hooks import Hook, HookSettings, say
-from nodevet.schedulers.slurm.topology import write as write_topology
+from nodevet.schedulers.slurm.topology import find_installed_release, parse_release, write_blocks, write_tree
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OF_THE_JOB = ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
@@ -59,11 +59,22 @@ def install(folder: Path, config: Path | None, endpoint: Endpoint | None) -> int
 @slurm.command()
 @click.argument("kind", type=click.Choice(["tree", "block"], case_sensitive=False), default="tree")
 @click.option("--node", "nodes", metavar="HOSTS", multiple=True, help="Slurm's nodes. Default: all that the hub knows.")
+@click.option("--block-size", type=click.IntRange(1, 65535), metavar="N", help="Default: the size of a full clique.")
+@click.option("--release", metavar="YY.MM", help="The Slurm that is to read the blocks. Default: that of `sinfo`.")
 @with_hub
-def topology(client: HubClient, kind: str, nodes: tuple[str, ...]) -> int:
+def topology(client: HubClient, kind: str, nodes: tuple[str, ...], block_size: int | None, release: str | None) -> int:
     """Print a topology.conf with a switch, or a block, for each NVLink clique that the hub knows."""
     only = hosts.expand(",".join(nodes)) if nodes else None
-    click.echo(write_topology(client.cliques(), blocks=kind == "block", only=only), nl=False)
+    if kind == "block":
+        reader = parse_release(release) if release else find_installed_release()
+        file = write_blocks(client.cliques(), only, reader, block_size)
+    elif block_size or release:
+        raise click.UsageError("--block-size and --release are for `topology block`")
+    else:
+        file = write_tree(client.cliques(), only)
+    click.echo(file.text, nl=False)
+    for warning in file.warnings:
+        click.echo(f"nodevet: {warning}", err=True)
     return 0
 
 
