@@ -11,7 +11,7 @@ from nodevet.agent.handle import AgentHandle, RepairAttempt
 from nodevet.model import Decision, Granted, JobCount, Refused, Remedy, Scope
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
-from nodevet.schedulers.kubernetes import patches
+from nodevet.schedulers.kubernetes import gpu_clients, patches
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, ApiServer
 from nodevet.schedulers.kubernetes.device_taints import DeviceTainter
 from nodevet.schedulers.kubernetes.errors import KubernetesError, ReadOnlyNotice, Retries
@@ -90,6 +90,13 @@ class KubernetesReconciler:
 
     async def count_jobs(self, *, changed: bool) -> JobCount:
         return await self._pod_counter.count(changed)
+
+    async def pause_gpu_clients(self) -> bool:
+        return await gpu_clients.pause_clients(self._api)
+
+    async def resume_gpu_clients(self) -> None:
+        async with contextlib.aclosing(ApiServer(self._api.name, self._options)) as api:  # ours closes at a stop
+            await gpu_clients.resume_clients(api)
 
     async def _known_node(self) -> KubeNode:
         await self._node_known.wait()
