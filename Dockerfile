@@ -1,4 +1,4 @@
-# This file has never been built; see docs/helm.md. A glibc image, since the agent loads the host's NVIDIA library.
+# A glibc image, since the agent loads the host's NVIDIA library.
 FROM python:3.11-slim
 COPY . /tmp/nodevet
 RUN apt-get update && apt-get install -y --no-install-recommends tini \

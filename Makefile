@@ -2,7 +2,7 @@ PYTHON ?= python3
 PEER_WORKERS ?= 4
 BIN := .venv/bin
 
-.PHONY: run demo demo-fleet test test-peers campaign lint bench protos reference clean
+.PHONY: run demo demo-fleet test test-peers test-guest campaign lint bench protos reference clean
 
 run: .venv/.run  ## check this node
 	@$(BIN)/nodevet check
@@ -19,7 +19,11 @@ test: .venv/.test
 # They mostly wait, so there are more workers than cores. A file's tests share its cluster; conftest.py orders the files.
 test-peers: .venv/.test  ## root, on Debian
 	tests/peers/install
-	$(BIN)/pytest -q -m peer -n $(PEER_WORKERS) --dist loadfile --no-loadscope-reorder --durations 10
+	$(BIN)/pytest -q -m 'peer and not guest' -n $(PEER_WORKERS) --dist loadfile --no-loadscope-reorder --durations 10
+
+test-guest: .venv/.test  ## root, on Debian
+	tests/peers/install kubernetes containerd guest
+	$(BIN)/pytest -q -m guest --durations 5
 
 campaign: .venv/.test  ## root, on Debian; SEED=1 MINUTES=20, or MINUTES=0 for the short form
 	tests/peers/install --system

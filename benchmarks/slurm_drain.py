@@ -1,4 +1,4 @@
-"""From an Xid in the log to `sinfo` showing the drain, on a real Slurm; and the CPU of a hook.
+"""From an Xid in the log to `sinfo` showing the drain, on two real releases of Slurm; and the CPU of a hook.
 
 The agent has the default checks and an empty `[slurm]`. The time includes the `sinfo` that sees the drain.
 """
@@ -15,6 +15,7 @@ from statistics import mean, median
 
 from harness import CHECKOUT, ENV, Agent, Figure, time_command
 
+RELEASES = {"22.05": (), "24.11": ("-r", CHECKOUT / ".peers/slurm-24.11")}  # the sandbox's options
 FAULTS = 20
 HOOKS = 100
 XID = "NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.\n"
@@ -24,13 +25,17 @@ def measure(installation):
     if os.geteuid() or not shutil.which("slurmctld", path=f"{ENV['PATH']}:/usr/sbin"):
         print("  not measured: it needs root, and the Slurm that tests/peers/install installs")
         return
-    inner = sys.executable, __file__, installation.python, tempfile.mkdtemp(dir=installation.folder)
-    command = [CHECKOUT / "tests/peers/slurm-sandbox", "-n", "1", *inner]
-    drains, bare, hook = json.loads(subprocess.run(command, env=ENV, stdout=subprocess.PIPE, check=True).stdout)
-    yield Figure(f"fault to drained, median of {FAULTS}", median(drains), "s", at_most=0.5)
-    yield Figure("fault to drained, slowest", max(drains), "s", at_most=1)
-    yield Figure(f"slurm prolog, mean CPU of {HOOKS}", mean(hook), "ms")
-    yield Figure("against python -c pass", mean(hook) / mean(bare), "times", at_most=1.3)
+    for release, options in RELEASES.items():
+        if options and not options[-1].is_dir():
+            print(f"  Slurm {release} not measured: run tests/peers/install")
+            continue
+        inner = sys.executable, __file__, installation.python, tempfile.mkdtemp(dir=installation.folder)
+        command = [CHECKOUT / "tests/peers/slurm-sandbox", "-n", "1", *options, *inner]
+        drains, bare, hook = json.loads(subprocess.run(command, env=ENV, stdout=subprocess.PIPE, check=True).stdout)
+        yield Figure(f"Slurm {release}: fault to drained, median of {FAULTS}", median(drains), "s", at_most=0.5)
+        yield Figure("fault to drained, slowest", max(drains), "s", at_most=1)
+        yield Figure(f"slurm prolog, mean CPU of {HOOKS}", mean(hook), "ms")
+        yield Figure("against python -c pass", mean(hook) / mean(bare), "times", at_most=1.3)
 
 
 def wait_for_reason(start):

@@ -90,16 +90,18 @@ class Guest:
         self._monitor.settimeout(60)
         text = b""
         while not text.endswith(b"(qemu) "):
-            assert (more := self._monitor.recv(65536)), "QEMU has ended"
+            more = self._monitor.recv(65536)
+            assert more, "QEMU has ended"
             text += more
         return text.decode().removesuffix("(qemu) ")
 
     def _read_line(self, timeout):
         self._shell.settimeout(timeout)
         try:
-            assert (line := self._answers.readline()), "QEMU has ended"
+            line = self._answers.readline()
         except TimeoutError:
             pytest.fail(f"the guest does not answer:\n{self.console.read_text(errors='replace')[-3000:]}")
+        assert line, "QEMU has ended"
         return line.strip()
 
     def _command(self, shell, monitor):

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from agents import until
 from gpu.standin import StandIn
+from peers.kube import Kube
 
 from nodevet.api.client import Client
 from nodevet.cli import wiring
@@ -36,7 +37,7 @@ VALUES = {
         "files": {
             "fan.sh": "#!/bin/sh\n! cat /host/run/fan 2>/dev/null\n",
             "conf.d/fan.toml": '[checks.fan]\nkind = "script"\ncommand = ["/etc/nodevet/fan.sh"]\n'
-            'every = "1h"\nfail_after = 1\nrecover_after = 1\n',
+            'every = "1h"\nfail_after = 1\nrecover_after = 1\nevict = true\n',
         },
         "metrics": {"enabled": True},
         "tolerations": [],
@@ -63,6 +64,12 @@ def ready_pod(kube):
         return None
 
     return until(ready, "the agent's pod to be ready", 60)
+
+
+@pytest.fixture(scope="module")
+def kube_cluster():
+    with Kube(feature_gates="DRADeviceTaints=true", apis="resource.k8s.io/v1alpha3") as kube:
+        yield kube
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +110,9 @@ def test_it_taints_evicts_and_recovers_with_every_right_that_it_has_and_no_other
 
     rules = cluster.get("clusterrole", NAME)["rules"] + cluster.get("role", NAME)["rules"]
     granted = {f"{verb} {what}" for rule in rules for verb in rule["verbs"] for what in rule["resources"]}
-    assert {each[:-4] for each in cluster.requests()} == granted
+    on_gpu_faults = {"list resourceslices", "create devicetaintrules", "delete devicetaintrules"}
+    with_an_operator = {"list clusterpolicies", "list deviceconfigs"}
+    assert {each[:-4] for each in cluster.requests()} == granted - on_gpu_faults - with_an_operator
     assert [each for each in cluster.requests() if each.endswith(("401", "403"))] == []
     doctor = in_agent(cluster, "nodevet", "doctor", "--json").stdout
     assert "sandbox-node is there" in doctor and "may not" not in doctor, doctor
@@ -147,6 +156,29 @@ def test_its_token_is_refused_beyond_its_node(cluster):
         cluster.delete("node", "other")
         for pod in cluster.list("pod", SPACE, fieldSelector="spec.nodeName!=sandbox-node"):
             cluster.request("DELETE", url("pod", pod["metadata"]["name"], namespace=SPACE), {"gracePeriodSeconds": 0})
+
+
+def test_its_token_may_taint_only_its_own_devices(cluster):
+    token = in_agent(cluster, "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token").stdout
+    own, url = cluster.node_name, cluster.url
+
+    def rule(name, node, selector, effect="NoSchedule"):
+        spec = {"deviceSelector": selector, "taint": {"key": UNHEALTHY, "effect": effect}}
+        metadata = {"name": name, "annotations": {"nodevet.io/node": node}}
+        return {"apiVersion": "resource.k8s.io/v1alpha3", "kind": "DeviceTaintRule", "metadata": metadata, "spec": spec}
+
+    def ask(method, *name, body=None):
+        status, answer = cluster.request(method, url("devicetaintrule", *name), body, token=token)
+        return "refused" if "its own node" in answer.get("message", "") else status
+
+    assert ask("POST", body=rule("ours", own, {"pool": own, "device": "gpu-0"})) == 201
+    assert ask("DELETE", "ours") == 200
+    assert ask("POST", body=rule("all", own, {})) == "refused"
+    assert ask("POST", body=rule("other", own, {"pool": "other"})) == "refused"
+    assert ask("POST", body=rule("harsh", own, {"pool": own}, "NoExecute")) == "refused"
+    cluster.apply(rule("theirs", "other", {"pool": "other"}))
+    assert ask("DELETE", "theirs") == "refused"
+    cluster.delete("devicetaintrule")
 
 
 def test_a_driver_mounted_later_is_found_with_or_without_imex(cluster, tmp_path):
@@ -217,11 +249,34 @@ def test_an_upgrade_replaces_the_pod_keeps_a_report_and_takes_rights_away(cluste
     install(cluster, "--set=agent.config.kubernetes.evict=false")
     until(lambda: not cluster.get("pod", old, SPACE), "the old pod to go", 60)
     ready_pod(cluster)
-    assert "pods" not in json.dumps(cluster.get("clusterrole", NAME)["rules"])
+    assert "pods/" not in json.dumps(cluster.get("clusterrole", NAME)["rules"])
     with agent_client(cluster) as client:
         assert [fault.message for fault in client.verdict().faults] == ["it rattles"]
         client.clear("operator")
     until(lambda: not cluster.taints(), "the new pod to lift the taint")
+
+
+def test_observe_mode_lifts_the_taint_and_uninstalling_cleans_every_node(cluster):
+    taints = [{"key": UNHEALTHY, "effect": "NoSchedule"}, {"key": "example.org/theirs", "effect": "NoSchedule"}]
+    assert in_agent(cluster, "nodevet", "report", "it rattles").returncode == 0
+    until(lambda: UNHEALTHY in cluster.taints(), "the taint")
+    install(cluster, "--set=agent.config.agent.mode=observe")
+    until(lambda: "nodevet.io/would-taint" in cluster.node()["metadata"]["labels"], "the label", 60)
+    assert not cluster.taints() and not cluster.condition("NodevetHealthy")
+    assert "it rattles" in cluster.kubectl("describe", "node")
+    install(cluster)
+    until(lambda: UNHEALTHY in cluster.taints(), "the taint", 60)
+    cluster.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "dead"}, "spec": {"taints": taints}})
+
+    cluster.run("helm", "uninstall", "nodevet", f"--namespace={SPACE}")
+    until(lambda: not cluster.list("pod", SPACE, fieldSelector="spec.nodeName=sandbox-node"), "the pods to go", 60)
+    for node in cluster.list("node"):
+        shown = json.dumps([node["spec"], node["status"].get("conditions"), node["metadata"] | {"managedFields": None}])
+        assert "nodevet" not in shown.lower() and "nvidia" not in shown
+    assert taints[1] in cluster.get("node", "dead")["spec"]["taints"]
+    assert "nodevet" not in cluster.kubectl(
+        "get", "clusterrole,clusterrolebinding,job,sa", "--all-namespaces", "-oname"
+    )
 
 
 def render(kube, *options):
@@ -229,7 +284,7 @@ def render(kube, *options):
 
 
 def objects(kube, *options):
-    done = render(kube, *options)
+    done = render(kube, "--no-hooks", *options)
     assert done.returncode == 0, done.stderr
     return {each["kind"]: each for each in yaml.safe_load_all(done.stdout) if each}
 
@@ -242,8 +297,8 @@ def test_the_defaults_are_valid_but_for_the_privilege_that_this_cluster_refuses(
 
 def test_the_objects_follow_the_values(kube_cluster, tmp_path):
     observing = objects(kube_cluster, "--set=agent.config.agent.mode=observe,agent.config.kubernetes.evict=true")
-    assert [rule["verbs"] for rule in observing["ClusterRole"]["rules"]] == [["get", "watch"]]
-    assert not {"Role", "PodMonitor"} & set(observing)
+    assert not [rule for rule in observing["ClusterRole"]["rules"] if "create" in rule["verbs"]]
+    assert "PodMonitor" not in observing
     assert "ValidatingAdmissionPolicy" not in objects(kube_cluster, "--kube-version=1.29.0")
 
     odd = 'a "b" \\ <c> é\n{{ .d }} $(E)'
@@ -256,8 +311,7 @@ def test_the_objects_follow_the_values(kube_cluster, tmp_path):
     settings = wiring.load(tmp_path / "nodevet.toml")
     assert (settings.agent.history_events, settings.metrics.endpoint.port) == (2_000_000, 9500)
     assert (settings.checks["odd"].command[1], settings.checks["odd"].env) == (odd, {"A": odd})
-    assert settings.repair.reset_command[:3] == ("chroot", "/host", "nvidia-smi")
-    assert made["ClusterRole"]["rules"][-1] == {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}
+    assert (settings.repair.reset_command, settings.repair.reboot_command[0]) == (None, "nsenter")
     pod, monitor = made["DaemonSet"]["spec"]["template"], made["PodMonitor"]["spec"]
     assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
     assert monitor["podMetricsEndpoints"][0]["port"] == pod["spec"]["containers"][0]["ports"][0]["name"]

@@ -87,7 +87,7 @@ def test_all_nodes_are_cleaned_whatever_their_configuration_and_past_one_that_fa
     for n in range(PAGE):
         add_node(f"idle-{n}")
     add_node("a-locked", UNHEALTHY)
-    add_node("z-fresh", PENDING)
+    add_node("z-fresh", PENDING, labels={(dcgm := "nvidia.com/gpu.deploy.dcgm"): "paused-for-nodevet-reset"})
     record = {"nodevet.io/taint": "example.org/old", "nodevet.io/labels": '{"nvidia.com/gpu.count":"8"}'}
     add_node("z-of-0.1.0", "example.org/old", annotations=record, labels={"nvidia.com/gpu.count": "8"})
     kube.patch(
@@ -101,5 +101,6 @@ def test_all_nodes_are_cleaned_whatever_their_configuration_and_past_one_that_fa
     results = {each["node"]: each for each in json.loads(done.stdout)["nodes"]}
     assert "denied" in results.pop("a-locked")["problem"]
     assert results.keys() == {kube.node_name, "z-fresh", "z-of-0.1.0"}
+    assert kube.get("node", "z-fresh")["metadata"]["labels"][dcgm] == "true"
     for name in results:
-        assert not [word for word in ("nodevet", "example.org", "nvidia") if word in shown(kube.get("node", name))]
+        assert not [word for word in ("nodevet", "example.org", "gpu.count") if word in shown(kube.get("node", name))]

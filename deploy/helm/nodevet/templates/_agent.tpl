@@ -14,17 +14,13 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* These four give "true" or nothing. */}}
+{{/* These three give "true" or nothing. */}}
 {{- define "agent.enforces" -}}
 {{ if ne (dig "agent" "mode" "" .Values.agent.config) "observe" }}true{{ end }}
 {{- end }}
 
 {{- define "agent.evicts" -}}
 {{ if and (include "agent.enforces" .) .Values.agent.config.kubernetes.evict }}true{{ end }}
-{{- end }}
-
-{{- define "agent.seesPods" -}}
-{{ if or .Values.agent.config.kubernetes.evict (kindIs "map" .Values.agent.config.repair) }}true{{ end }}
 {{- end }}
 
 {{- define "agent.servesMetrics" -}}

@@ -39,6 +39,36 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
+---
+# A rule that selected every device, with NoExecute, would end every pod that has a claim.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-devices
+  labels: {{- include "agent.labels" . | nindent 4 }}
+spec:
+  {{- include "agent.policy" . | trim | nindent 2 }}
+    - name: rule
+      expression: 'dyn(request.operation == "DELETE" ? oldObject : object)'
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE, DELETE], resources: [devicetaintrules]}
+  validations:
+    - expression: >-
+        variables.rule.metadata.?annotations["nodevet.io/node"].orValue("") in variables.own
+        && variables.rule.spec.?deviceSelector.pool.orValue("") in variables.own
+        && variables.rule.spec.taint.effect == "NoSchedule"
+      message: nodevet's agent may taint only the devices of its own node, and only with NoSchedule
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}-devices
+  labels: {{- include "agent.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}-devices
+  validationActions: [Deny]
 {{- if include "agent.evicts" . }}
 ---
 # An Eviction names its pod but no node, so the pods of its namespace are this policy's parameters.

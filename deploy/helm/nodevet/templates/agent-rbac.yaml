@@ -15,15 +15,13 @@ rules:
   # Observe mode writes too: it lifts our marks, and shows what it would do.
   - {apiGroups: [""], resources: [nodes], verbs: [get, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
   - {apiGroups: [amd.com], resources: [deviceconfigs], verbs: [list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, delete]}
   {{- if include "agent.enforces" . }}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [create]}
-  {{- end }}
-  {{- if include "agent.seesPods" . }}
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
   {{- end }}
   {{- if .Values.agent.config.kubernetes.evict }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

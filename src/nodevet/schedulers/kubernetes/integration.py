@@ -42,7 +42,8 @@ async def _missing_rights(
     needed += [("list", "pods")] if options.evict or (settings.repairs and not settings.observing) else []
     needed += [("patch", "pods/status")] if options.evict else []
     needed += [("create", "pods/eviction")] if options.evict and not settings.observing else []
-    useful = []  # the agent does less without these, and only a cluster that has the resource can grant them
+    # The agent does less without these. Only a cluster that has a resource can grant a right to it.
+    useful = [] if ("list", "pods") in needed else [("list", "pods")]
     optional = {(dra.GROUP, dra.SLICES): ["list"], (dra.GROUP, dra.RULES): ["list", "delete", "create"]}
     if options.gpu_operator:
         optional |= {NVIDIA_POLICIES: ["list"], AMD_POLICIES: ["list"]}

@@ -8,7 +8,7 @@ from functools import partial
 
 from nodevet.agent.handle import NodeSettings, Withdrawal
 from nodevet.runtime.backoff import backoff
-from nodevet.schedulers.kubernetes import dra, patches
+from nodevet.schedulers.kubernetes import dra, gpu_clients, patches
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, FORBIDDEN, NOT_FOUND, TOO_MANY, UNFINISHED, ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError
 from nodevet.schedulers.kubernetes.eviction import POD_CONDITION, UNMARK
@@ -79,6 +79,7 @@ class Withdrawer:
             partial(patches.label_patch, wanted={}),
             partial(patches.preview_patch, would_taint=None, would_do=None),
             patches.lift_conditions_patch,
+            gpu_clients.resume_patch,  # an agent may have ended in the middle of a reset
         ]
 
     async def _clean_node(self, name: str) -> None:
@@ -122,5 +123,7 @@ def _describe_removed(node: KubeNode, patch: patches.Patch) -> Iterator[str]:
         yield from (f"the taint {taint['key']}" for taint in node.spec.taints if taint not in patch["spec"]["taints"])
     yield from (f"the condition {each['type']}" for each in patch.get("status", {}).get("conditions", ()))
     for kind, shown in (("label", node.metadata.labels), ("annotation", node.metadata.annotations)):
-        names = [name for name in patch["metadata"].get(f"{kind}s", ()) if name in shown]
+        changes = patch["metadata"].get(f"{kind}s", {})
+        yield from (f"the pause of {name}" for name, value in changes.items() if value)
+        names = [name for name, value in changes.items() if name in shown and not value]
         yield from [f"{len(names)} {kind}s"] if len(names) > 2 else (f"the {kind} {name}" for name in names)
