@@ -95,7 +95,7 @@ class Rig:
         for name in ("sinfo", "squeue"):
             (programs / name).symlink_to(shutil.which(name))
         node.options |= {"driver_root": self.folder / "driver", "volatile_state": False, "history_events": 200}
-        node.checks["probe"]["timeout"] = site.hang
+        node.checks["probe"] |= {"timeout": site.hang, "evict": True}
         node.check("scratch", "mount", path="/scratch", options=["rw"], every="0.5s", timeout=site.hang)
         node.check("gpu", "gpu", count=GPUS, every="0.5s")
         node.check("kernel", "kernel_log", path="/var/log/kern.log")

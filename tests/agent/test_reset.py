@@ -199,7 +199,10 @@ def test_from_a_pod_it_enters_the_host_and_the_drivers_root(site, agent, machine
     driver = machine.path("/run/nvidia/driver")
     (driver / "proc/self").mkdir(parents=True)
     machine.path("/run/systemd/system").mkdir(parents=True)
-    agent.options["driver_root"] = driver
+    for name in ("usr/lib64/libnvidia-ml.so.1", "nvidia-smi", "usr/bin/true"):
+        machine.write(f"/run/nvidia/driver/{name}", "")
+    (driver / "nvidia-smi").chmod(0o755)
+    (driver / "usr/bin/nvidia-smi").symlink_to("/nvidia-smi")  # it leads nowhere from outside, as Debian's does
     for name in ("systemctl", "nvidia-smi"):
         (site.bin / name).rename(site.state / name)
     site.program("nsenter", '[ "$1 $2 $3" = "--target=1 --mount --" ] && shift 3 && exec $S/"$@"')
@@ -212,7 +215,7 @@ def test_from_a_pod_it_enters_the_host_and_the_drivers_root(site, agent, machine
 def test_a_root_with_only_the_drivers_files_gives_the_program_and_its_libraries(site, agent, machine):
     (driver := machine.path("/home/kubernetes/bin/nvidia")).joinpath("bin").mkdir(parents=True)
     (site.bin / "nvidia-smi").rename(driver / "bin/nvidia-smi")
-    agent.options["driver_root"] = driver
+    machine.write("/home/kubernetes/bin/nvidia/lib64/libnvidia-ml.so.1", "")
     site.reset.does(f"echo $LD_LIBRARY_PATH | grep -q {driver}/lib64")
     site.breaks()
     site.recovers()

@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar, r
 from msgspec import Struct
 
 from nodevet import policy
-from nodevet.agent.jobs import EndedJob, JobEnding
 from nodevet.api.fleet import Disruption
 from nodevet.host.gpu_inventory import InventoryGpu, MigDevice, MigStrategy
 from nodevet.model import AGENT, Decision, Event, Finding, JobCount, Outcome, Remedy, Subject, Verdict, one_line
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from nodevet.agent.core import Agent
 
 # And what is defined here.
-__all__ = ["Disruption", "EndedJob", "InventoryGpu", "JobEnding", "MigDevice", "MigStrategy", "RepairAttempt"]
+__all__ = ["Disruption", "InventoryGpu", "MigDevice", "MigStrategy", "RepairAttempt"]
 MAINTENANCE_LEASE = 3600.0  # seconds
 Options = TypeVar("Options", bound=Struct)
 
@@ -118,6 +117,26 @@ class Integration(Generic[Options]):
     examine: Callable[[NodeSettings, Options], Awaitable[list[Remark]]]
     # Removes all that we wrote, from this node or, given True, from every node. It has no agent.
     withdraw: Callable[[NodeSettings, Options, bool], Awaitable[list[Withdrawal]]] | None = None
+
+
+class EndedJob(NamedTuple):
+    """A job that has ended with no status of its own."""
+
+    id: str
+    uid: int | None
+    nodes: int
+
+
+class JobEnding(StrEnum):
+    """How the scheduler says that a job ended. The value completes "job 7 ..."."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed out"
+    CANCELLED = "was cancelled"
+    PREEMPTED = "was preempted"
+    REQUEUED = "was requeued"
+    LOST_A_NODE = "lost a node"
 
 
 class GpuInventory(NamedTuple):

@@ -5,11 +5,10 @@ import contextlib
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
-from enum import StrEnum
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nodevet.agent.handle import EndedJob, JobEnding
 from nodevet.agent.ledger import Ledger
 from nodevet.api.serving.callers import Caller
 from nodevet.errors import StoreError
@@ -22,26 +21,6 @@ BURST = 100  # outcomes of one user, of each kind, that go into the history befo
 ONE_EVERY = 60.0
 MAX_SEARCHES = 8
 MAX_UNEXPLAINED = 256  # jobs whose scheduler is being asked how they ended
-
-
-class EndedJob(NamedTuple):
-    """A job that has ended with no status of its own."""
-
-    id: str
-    uid: int | None
-    nodes: int
-
-
-class JobEnding(StrEnum):
-    """How the scheduler says that a job ended. The value completes "job 7 ..."."""
-
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    TIMED_OUT = "timed out"
-    CANCELLED = "was cancelled"
-    PREEMPTED = "was preempted"
-    REQUEUED = "was requeued"
-    LOST_A_NODE = "lost a node"
 
 
 class Jobs:

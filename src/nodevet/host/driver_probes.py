@@ -1,4 +1,4 @@
-"""The search for the NVIDIA driver's library. It runs in the probe child."""
+"""The search for the NVIDIA driver's library and programs. It runs in the probe child."""
 
 import os
 
@@ -7,6 +7,7 @@ from nodevet.host.path_probes import resolve
 
 LIBRARY = "libnvidia-ml.so.1"
 _FOLDERS = ("usr/lib64", "usr/lib/{}-linux-gnu", "usr/lib", "lib64", "lib/{}-linux-gnu", "lib", "")
+_PROGRAM_FOLDERS = ("usr/bin", "bin", "usr/local/bin", "usr/sbin", "opt/bin")
 _MAX_CACHE = 8 << 20
 
 
@@ -21,6 +22,12 @@ def libraries(root: str) -> list[str]:
         except OSError:
             continue
     return list(dict.fromkeys(found))
+
+
+def find_program(root: str, name: str) -> str | None:
+    """The real path of one of the driver's programs, as it is seen from inside that root."""
+    paths = (resolve(root, f"/{folder}/{name}") for folder in _PROGRAM_FOLDERS)
+    return next((path for path in paths if os.access(root.rstrip("/") + path, os.X_OK)), None)
 
 
 def installations(root: str, places: list[str], avoid: tuple[str, ...]) -> list[tuple[str, str]]:

@@ -7,8 +7,7 @@ import stat
 from pathlib import Path
 
 from nodevet.agent.repair_commands import CommandResult, run_command
-from nodevet.host import Host, Hung, file_probes
-from nodevet.host.nvml import library
+from nodevet.host import Host, Hung, driver_probes, file_probes
 
 LONGEST_STEP = 120.0  # seconds for anything but the reset itself; systemd gives a service 90 to stop
 LOOKUP_TIMEOUT = 10.0
@@ -59,15 +58,16 @@ class HostPrograms:
 
     async def _locate_nvidia_smi(self) -> tuple[list[str], dict[str, str]]:
         """The words that start it, and what its environment needs."""
-        root = self._host.driver_root.absolute()
-        if root == root.parent:
-            return ["nvidia-smi"], {}
-        if await self._is_folder(f"{root}/proc/self"):  # a whole system: the host, or the GPU Operator's container
-            return ["chroot", str(root), "nvidia-smi"], {}
-        with contextlib.suppress(Hung, OSError):  # only the driver's files, as on GKE
-            if program := await self._host.within(LOOKUP_TIMEOUT).which("nvidia-smi", f"{root}/bin:{root}/usr/bin"):
-                folders = [os.path.dirname(path) for path in library.candidates(self._host)[:-1]]
-                return [program], {"LD_LIBRARY_PATH": ":".join(folders)}
+        host = self._host.within(LOOKUP_TIMEOUT)
+        with contextlib.suppress(Hung, OSError):
+            if (root := str(await host.current_driver_root())) == "/":
+                return ["nvidia-smi"], {}
+            program = await host.probe("nvidia-smi", driver_probes.find_program, root, "nvidia-smi")
+            if program and await self._is_folder(f"{root}/proc/self"):  # the host, or the GPU Operator's container
+                return ["chroot", root, program], {}
+            if program:  # only the driver's files, as on GKE
+                libraries = await host.probe("the driver", driver_probes.libraries, root)
+                return [root + program], {"LD_LIBRARY_PATH": ":".join(map(os.path.dirname, libraries))}
         return ["nvidia-smi"], {}
 
     async def _is_folder(self, path: str) -> bool:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from nodevet import policy
 from nodevet.agent.core import Agent
-from nodevet.agent.jobs import EndedJob
+from nodevet.agent.handle import EndedJob
 from nodevet.agent.overdue import overdue_checks
 from nodevet.api import privacy
 from nodevet.api.gate import NODE_AT_FAULT, REFUSED, parse_request
