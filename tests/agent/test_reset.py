@@ -51,6 +51,21 @@ def test_the_usual_clients_leave_for_the_reset_and_come_back(site):
     assert site.calls == [*STOPS, "reset", *STARTS]
 
 
+def test_a_switch_to_observe_mode_while_the_clients_stop_calls_the_reset_off(site, agent):
+    site.with_usual_clients()
+    (site.bin / "systemctl").rename(site.state / "systemctl")
+    wait = '[ "$1" != stop ] || { touch $S/stopping; until [ -e $S/go ]; do sleep 0.05; done; }'
+    site.program("systemctl", f'{wait}; exec $S/systemctl "$@"')
+    site.breaks()
+    until((site.state / "stopping").exists)
+    agent.options["mode"] = "observe"
+    agent.reload()
+    agent.becomes("degraded")
+    (site.state / "go").touch()
+    until(lambda: agent.events("repair-refused"))
+    assert site.calls == [*STOPS, *STARTS]
+
+
 def test_what_was_not_running_is_not_started(site):
     site.breaks()
     site.recovers()

@@ -12,7 +12,7 @@ JOB = "JobId=7\n     Nodes=n[1-2] CPU_IDs=0-3 Mem=0 GRES=gpu:h100:3(IDX:0-1,5)\n
 SAMPLES = [
     "n1|idle+drain|a,b|a|gpu:8(S:0-1)|1772452649|Prolog error\n",
     "7|RUNNING|1|1|0\n8_2|COMPLETING|0|1|3\n",
-    "7|COMPLETING|1|1|0|1772452649|n1\n",
+    "7|COMPLETING|1|1|0|1772452649|n1|7_3\n",
     JOB,
     "Prolog[0] = /a\nPrologTimeout = 120\nRequeueExit = 1-9,75\nHealthCheckProgram = /b\nResumeTimeout = 60 sec\n",
 ]
@@ -26,7 +26,7 @@ def test_damaged_output_is_trouble_or_can_be_acted_on(text):
     if node := tried(state.parse_node, text, "n1", refusal=SlurmError):
         assert drains.decide(ownership.adopt(node, refused_at=1.0, drained=True), "nodevet: broken").why
         assert drains.lift(node).why
-    assert (run := state.parse_run(text, "7")) is None or run.id == "7"
+    assert (run := state.parse_run(text, "7")) is None or re.fullmatch(r"7|\d+_\d+", run.id)
     for job in tried(state.parse_jobs, text, refusal=SlurmError) or ():
         assert re.fullmatch(r"\d[\d_+]*", job.id)  # it becomes an argument of scontrol
     assert all(index.isdecimal() for index in state.parse_job_gpus(text, "n1") or ())

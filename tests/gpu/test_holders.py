@@ -80,6 +80,12 @@ def test_minor_numbers_and_claims_lead_to_their_gpu_and_a_doubt_holds_every_gpu(
         ("claim",): ({"resourceClaims": [{"name": "gpu"}]}, "Running", everything),
         ("init",): ({"initContainers": asks}, "Pending", everything),
         ("past-init",): ({"initContainers": asks}, "Running", set()),
+        ("sidecar",): ({"initContainers": [asks[0] | {"restartPolicy": "Always"}]}, "Running", everything),
+        ("validator",): (
+            {"resourceClaims": [{}], "initContainers": [{"resources": {"claims": [{}]}}]},
+            "Running",
+            set(),
+        ),
     }
     pods = [
         {"metadata": {"namespace": "default", "name": str(name)}, "spec": spec, "status": {"phase": phase}}

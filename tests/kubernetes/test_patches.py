@@ -51,7 +51,13 @@ def test_the_preview_shows_only_what_observing_holds_back():
     assert preview_of(observed(Scope.DEVICE), plain).would_taint == "unhealthy"
     label, text = preview_of(observed(Scope.DEVICE, evicts=True), plugin)
     assert label is None
-    assert text.startswith("withhold gpu:0000:3b:00, and evict")
+    assert text.startswith("withhold gpu:0000:3b:00,\nand evict")
+    dead, replacing = (
+        observed(Scope.NODE, remedy=Remedy.REBOOT, evicts=True),
+        KubernetesOptions(replace_condition="Gpu"),
+    )
+    assert "have the node replaced" in preview_of(dead, replacing).would_do
+    assert "and repair it\nbecause" in preview_of(dead, replacing, repairs=True).would_do
     starting = Verdict(node="n", state=State.HEALTHY, would_be=State.PENDING)
     assert preview_of(starting, plain).would_taint == "pending"
 

@@ -201,6 +201,15 @@ def test_replacement_is_asked_only_for_hardware_and_never_through_anothers_condi
     assert kube.condition(name).items() >= theirs.items()
 
 
+def test_a_reboot_that_would_wipe_the_state_leads_to_replacement(kube, site):
+    site.agent.options["volatile_state"] = True
+    site.agent.tables["repair"] = {"reboot_command": ["false"]}
+    site.start(replace_condition="KernelReady")
+    site.probe.finds({"outcome": "fail", "remedy": "reboot"})
+    site.agent.client.run()
+    until(lambda: kube.condition("KernelReady"), "the condition")
+
+
 def test_a_steady_node_asks_and_writes_nothing(kube, site):
     site.agent.checks["probe"]["every"] = "0.05s"
     site.probe.does('echo "the fan turns at $$ rpm"; exit 1')

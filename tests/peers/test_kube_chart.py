@@ -111,7 +111,7 @@ def test_it_taints_evicts_and_recovers_with_every_right_that_it_has_and_no_other
     rules = cluster.get("clusterrole", NAME)["rules"] + cluster.get("role", NAME)["rules"]
     granted = {f"{verb} {what}" for rule in rules for verb in rule["verbs"] for what in rule["resources"]}
     on_gpu_faults = {"list resourceslices", "create devicetaintrules", "delete devicetaintrules"}
-    with_an_operator = {"list clusterpolicies", "list deviceconfigs"}
+    with_an_operator = {"list clusterpolicies", "list nvidiadrivers", "list deviceconfigs"}
     assert {each[:-4] for each in cluster.requests()} == granted - on_gpu_faults - with_an_operator
     assert [each for each in cluster.requests() if each.endswith(("401", "403"))] == []
     doctor = in_agent(cluster, "nodevet", "doctor", "--json").stdout

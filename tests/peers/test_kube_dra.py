@@ -82,6 +82,27 @@ def test_a_claimed_gpu_is_tainted_and_reset_only_once_its_pod_has_gone(kube, sit
     assert len(site.agent.events("kubernetes-evicted")) == 1
 
 
+def test_the_operators_monitor_with_a_claim_on_every_gpu_holds_no_reset_back(kube, site):
+    publish(kube, {f"gpu-{n}": {"uuid": gpu["uuid"]} for n, gpu in enumerate(site.nvml.gpus)})
+    kube.kubectl("label", "namespace", "default", "resource.kubernetes.io/admin-access=true")
+    requests = [{"name": "gpu", "exactly": {"deviceClassName": "gpu", "allocationMode": "All", "adminAccess": True}}]
+    claim = {"apiVersion": VERSION, "kind": "ResourceClaim", "spec": {"devices": {"requests": requests}}}
+    kube.apply(claim | {"metadata": {"name": "all"}})
+    pod = kube.pod("dcgm", resourceClaims=[{"name": "gpu", "resourceClaimName": "all"}], restartPolicy="Always")["spec"]
+    pod["containers"][0]["resources"] = {"claims": [{"name": "gpu"}]}
+    spec = {"selector": {"matchLabels": {"a": "b"}}, "template": {"metadata": {"labels": {"a": "b"}}, "spec": pod}}
+    kube.apply({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "nvidia-dcgm-dra"}, "spec": spec})
+    until(lambda: [pod for pod in kube.list("pod") if pod["status"]["phase"] == "Running"], "its pod", 60)
+    reset = Switch(site.agent.folder, "reset")
+    site.agent.tables["repair"] = {"reset_command": [reset.script], "every": "0.2s"}
+    site.start(dra_only=True)
+    site.shows("True")
+    site.nvml.xid(2, 95)
+    until(lambda: reset.runs, "the reset")
+    site.agent.becomes("healthy")
+    tainted_devices(kube)
+
+
 def test_partitions_are_tainted_and_only_our_rules_are_lifted(kube, site):
     bad, good = site.nvml.gpus[1], site.nvml.gpus[2]
     slices = {f"gpu-1-mig-{n}": {"uuid": f"MIG-{n}", "parentUUID": bad["uuid"]} for n in "ab"}

@@ -55,6 +55,17 @@ def test_nothing_of_ours_is_left_and_all_of_others(kube, site):
     assert lost.returncode and "no Node named gpu999" in lost.stderr
 
 
+def test_our_device_plugin_leaves_the_kubelet(kube, site):
+    def offered():
+        return kube.node()["status"]["allocatable"].get("nvidia.com/gpu")
+
+    site.with_gpus()
+    site.start(device_plugin=True)
+    until(lambda: offered() == "8", "the GPUs")
+    withdraw(site)
+    until(lambda: offered() == "0", "the kubelet to drop them")
+
+
 def test_the_feature_file_goes_and_stays_gone(kube, site):
     site.with_gpus()
     file = site.agent.options["nfd_file"] = site.agent.folder / "features"

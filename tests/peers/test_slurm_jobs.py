@@ -92,7 +92,17 @@ def test_an_unguarded_job_that_exits_75_does_not_loop(cluster):
     assert (len(cluster.lines("ran")), len(cluster.lines("once"))) == (2, 1)
 
 
-def test_nor_does_it_under_the_requeue_exit_of_an_earlier_install(cluster):
+def test_a_task_that_exits_75_is_requeued_without_the_rest_of_its_array(cluster):
+    cluster.start(1)
+    last = '[ "$SLURM_ARRAY_TASK_ID" = 1 ] && [ -z "$SLURM_RESTART_COUNT" ] && exit 75'  # it has the array's own id
+    cluster.submit(f"echo $SLURM_ARRAY_TASK_ID >>ran; {last}; {WAIT}", "--array=0-1")
+    until(lambda: cluster.lines("ran").count("1") == 2, "the task to start again", 60)
+    (cluster.folder / "go").touch()
+    until(lambda: set(cluster.jobs().values()) == {"COMPLETED"})
+    assert sorted(cluster.lines("ran")) == ["0", "1", "1"]
+
+
+def test_no_job_loops_under_the_requeue_exit_of_an_earlier_install(cluster):
     cluster.nodes[0].tables["slurm"]["max_requeues"] = 0
     cluster.start(1, "RequeueExit=75")
     job = cluster.submit("echo >>ran; exit 75")

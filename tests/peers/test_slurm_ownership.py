@@ -67,7 +67,7 @@ def test_observe_mode_and_then_withdraw_leave_only_what_is_the_sites(cluster, tm
 
     done = cluster.attempt(*NODEVET, "withdraw", "--config", first.config)  # beside its agent
     assert (done.returncode, done.stdout) == (0, "n1: removed the features, the comment\n")
-    assert "take our hooks out of slurm.conf: Prolog, Epilog, HealthCheckProgram" in done.stderr
+    assert f"slurm.conf still runs our hooks: remove Prolog={cluster.folder}/hooks/nodevet-prolog; " in done.stderr
     second.stop()
     nodes = json.loads(cluster.run(*NODEVET, "withdraw", "--all-nodes", "--json", "--config", first.config))["nodes"]
     assert {each["node"]: each["removed"] for each in nodes if each["removed"]} == {"n2": ["the drain", "the features"]}

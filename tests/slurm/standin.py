@@ -20,7 +20,7 @@ _BODIES = {
         "update state=drain") put since "$(date +%s)"
             grep -q drain state || put state "$(cat state)+drain"
             put reason "${4#reason=}" ;;  # last, as it is what tests wait for
-        "update state="*) put state idle; put reason none ;;
+        "update state="*) put state idle; put reason "${4#reason=}" ;;
         "update reason="*) put reason "${3#reason=}" ;;
         "update comment="*) put comment "${3#comment=}" ;;
         "show ") cat config ;;

@@ -209,6 +209,18 @@ def test_after_withdraw_neither_the_agent_nor_a_hook_drains_until_a_restart(agen
     assert hook(agent, "prolog").returncode == 1
 
 
+def test_withdrawing_another_node_leaves_this_ones_hooks_at_work(agent, slurm, probe):
+    probe.fail()
+    nodevet("withdraw", "--node", "gpu018", "--config", agent.config)
+    assert (hook(agent, "prolog").returncode, slurm.reason) == (1, BROKEN)
+
+
+def test_withdraw_leaves_a_down_that_slurm_has_set(agent, slurm, probe):
+    slurm.set(state="down+drain", reason=BROKEN)
+    assert nodevet("withdraw", "--config", agent.config).returncode == 0
+    assert slurm.reason == "Not responding"
+
+
 def test_withdraw_says_so_if_slurm_cannot_be_read(agent, slurm, probe):
     slurm.set(state="idle+drain", reason=BROKEN, before="echo no controller >&2; exit 1")
     done = nodevet("withdraw", "--config", agent.config)
@@ -228,7 +240,7 @@ def test_withdraw_says_so_if_slurm_cannot_be_read(agent, slurm, probe):
     ],
 )
 def test_the_epilog_requeues_for_75_with_a_cap(agent, slurm, probe, run, config, bad, call):
-    slurm.set(runs=f"7|COMPLETING|{run}\n", config=config)
+    slurm.set(runs=f"7|COMPLETING|{run}|7\n", config=config)
     if bad:
         probe.fail()
     hook(agent, "epilog", SLURM_JOB_ID="7", SLURM_JOB_EXIT_CODE2="75:0")
@@ -245,7 +257,7 @@ def test_status_0_is_a_success_only_if_slurm_says_so(agent, slurm, probe):
         f"COMPLETED|1|1|1|{later}": (None, "was requeued"),
         "OF_A_LATER_RELEASE|1|1|0|5": (None, "ended; the scheduler did not say how"),
     }
-    slurm.set(runs="".join(f"{job}|{state}|gpu017\n" for job, state in enumerate(states, 1)))
+    slurm.set(runs="".join(f"{job}|{state}|gpu017|{job}\n" for job, state in enumerate(states, 1)))
     agent.start()
     for job in range(1, len(states) + 1):
         hook(agent, "epilog", SLURM_JOB_ID=str(job), SLURM_JOB_EXIT_CODE2="0:0")

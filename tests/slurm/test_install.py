@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -67,6 +68,26 @@ def test_a_trial_runs_beside_the_sites_programs_and_changes_nothing_else(agent, 
     slurm.set(config="".join(f"{key} = {program}\n" for key, program in lines.items()))
     assert install(agent) == {}  # and the site's programs are not forgotten
     assert subprocess.call([lines["Epilog"]], env=ENV) == 4
+    advice = nodevet("withdraw", "--config", agent.config).stderr
+    assert f"set Prolog back to {agent.folder}/prolog.d/* and {last}; set Epilog back to {epilog}; " in advice
+
+    shutil.rmtree(agent.folder / "hooks")  # as on a new node
+    done = nodevet("slurm", "install", agent.folder / "hooks", "--config", agent.config)
+    assert done.returncode == 2 and "copy it from another node" in done.stderr
+    assert f"{lines['Prolog']} is missing on this node" in nodevet("doctor", "--config", agent.config).stdout
+
+
+def test_a_job_that_exited_75_is_requeued_before_the_sites_epilog_can_hang(agent, slurm, probe):
+    epilog = site_program(agent.folder / "site/epilog", "kill $PPID")  # as Slurm's time limit would
+    slurm.set(config=f"Epilog = {epilog}\n", runs="7|COMPLETING|1|1|0|5|gpu017|7_3\n")
+    subprocess.call([install(agent)["Epilog"]], env=ENV | {"SLURM_JOB_ID": "7", "SLURM_JOB_EXIT_CODE2": "75:0"})
+    assert (agent.folder / "ran").exists()
+    assert "scontrol requeue 7_3" in slurm.calls()
+
+
+def test_enforcing_after_a_trial_adds_the_prologs_limit(agent, slurm, probe):
+    slurm.set(config=f"Prolog = {agent.folder}/hooks/nodevet-prolog\n")
+    assert install(agent)["PrologEpilogTimeout"] == "120"
 
 
 def test_a_trial_replaces_nothing_if_slurm_cannot_be_read(agent, slurm, probe):

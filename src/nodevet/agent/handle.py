@@ -249,15 +249,18 @@ class AgentHandle:
             return False
         return repairs.reboot_ahead(ledger.record, ledger.verdict, ledger.now(), options.allowed)
 
-    def will_repair(self) -> bool:
+    async def will_repair(self) -> bool:
         """Whether the agent can still do something itself about a fault that needs a reset or a reboot."""
-        options, ledger = self._agent.settings.repair, self._ledger
-        if not options:
+        from nodevet.agent.mirror import forgets_at_boot
+
+        settings, ledger = self._agent.settings, self._ledger
+        if not settings.repair:
             return False
-        if options.reboot and options.reboot_command:
-            return True
-        either = Remedy.RESET_GPU, Remedy.REBOOT
-        return options.reset_gpu and not repairs.reboot_ahead(ledger.record, ledger.verdict, ledger.now(), either)
+        allowed = set(settings.repair.allowed)
+        if not settings.repair.reboot_command or await forgets_at_boot(settings.agent):
+            allowed.discard(Remedy.REBOOT)
+        step = repairs.next_repair(ledger.record, ledger.verdict, ledger.now(), allowed)
+        return not isinstance(step, repairs.GivenUp)
 
     # History and stored state
 

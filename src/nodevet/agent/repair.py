@@ -143,10 +143,19 @@ class Repairer:
             if options.reset_command:
                 done = await self._run_command(options.reset_command, attempt, options)
                 return await procedure.judge_reset(host, address, done)
-            result = await procedure.reset_gpu(host, address, self._clients)
+            may_go_on = partial(self._may_go_on, attempt, options)
+            result = await procedure.reset_gpu(host, address, self._clients, may_go_on)
             await self._clients.restore()
         self._clients_left.set()
         return result
+
+    async def _may_go_on(self, attempt: RepairAttempt, options: RepairOptions) -> Decision:
+        """Whether a reset that has begun is still wanted, and still hits no job."""
+        if not (answer := await self._is_idle(attempt, options)):
+            return answer
+        verdict = self._ledger.verdict
+        faulty = any(fault.stops_work and fault.subject == attempt.subject for fault in verdict.faults)
+        return Granted() if faulty and not verdict.maintenance else Refused("the reset is no longer called for")
 
     def _refusals(self, attempt: RepairAttempt) -> int:
         postponed = self._postponed.get(attempt.subject)

@@ -1,14 +1,16 @@
 import asyncio
+import contextlib
 from pathlib import Path
 
 import click
 
-from nodevet.agent.handle import Withdrawal
+from nodevet.agent.handle import NodeSettings, Withdrawal
 from nodevet.agent.settings import AgentOptions, Settings
 from nodevet.api import gate
+from nodevet.api.client import Client
 from nodevet.api.endpoint import Endpoint
 from nodevet.cli import options, output, wiring
-from nodevet.errors import NoAnswer
+from nodevet.errors import NoAnswer, NodevetError
 from nodevet.model import one_line
 from nodevet.schedulers.slurm.withdrawal import withdraw_if_installed
 
@@ -27,11 +29,13 @@ def withdraw(config: Path | None, endpoint: Endpoint | None, node: str | None, a
     if node and all_nodes:
         raise click.UsageError("give --node or --all-nodes, not both")
     loaded = wiring.load(config, endpoint=endpoint, node=node)
-    elsewhere = node and node != wiring.load(config).agent.node
+    elsewhere = node and node != _this_node(wiring.load(config, endpoint=endpoint))
     running_as = None if elsewhere else _stop_agent_writing(loaded)
     if running_as and not node and loaded.agent.node == AgentOptions().node:  # `serve --node` may have named it
         loaded = wiring.load(config, endpoint=endpoint, node=running_as)
-    results = asyncio.run(_withdraw(loaded, all_nodes))
+    # The socket, and the hooks' traces beside it, belong to this node alone.
+    settings = loaded.for_schedulers._replace(socket="") if elsewhere else loaded.for_schedulers
+    results = asyncio.run(_withdraw(loaded, settings, all_nodes))
     results += [] if elsewhere else _remove_feature_file(loaded)
     lines = [f"{each.node}: removed {', '.join(each.removed)}" for each in results if each.removed]
     problems = [f"{each.node}: {each.problem}" for each in results if each.problem]
@@ -43,6 +47,13 @@ def withdraw(config: Path | None, endpoint: Endpoint | None, node: str | None, a
     for sentence in problems + [each.advice for each in results if each.advice]:
         click.echo(f"nodevet: {one_line(sentence, 2000)}", err=True)
     return NoAnswer.exit_status if problems else 0
+
+
+def _this_node(loaded: Settings) -> str:
+    """This node's name, which `serve --node` may have changed."""
+    with contextlib.suppress(NodevetError), Client(str(loaded.agent.endpoint), tls=loaded.tls) as client:
+        return client.verdict().node
+    return loaded.agent.node
 
 
 def _stop_agent_writing(loaded: Settings) -> str | None:
@@ -67,11 +78,11 @@ def _remove_feature_file(loaded: Settings) -> list[Withdrawal]:
     return [Withdrawal(loaded.agent.node, (f"the file {path}",))]
 
 
-async def _withdraw(loaded: Settings, all_nodes: bool) -> list[Withdrawal]:
+async def _withdraw(loaded: Settings, settings: NodeSettings, all_nodes: bool) -> list[Withdrawal]:
     if not loaded.schedulers:  # Slurm's hooks drain with no table
-        return await withdraw_if_installed(loaded.for_schedulers, all_nodes)
+        return await withdraw_if_installed(settings, all_nodes)
     results = []
     for name, chosen in loaded.schedulers.items():
         if remove := wiring.integration(name).withdraw:
-            results += await remove(loaded.for_schedulers, chosen, all_nodes)
+            results += await remove(settings, chosen, all_nodes)
     return results

@@ -14,6 +14,10 @@ from nodevet.policy.record import AttemptStage, Now, Record, RecordChange, Repai
 REBOOT_TAKES = timedelta(hours=1)  # before one that was asked for and never came may be asked for again
 
 
+class GivenUp(Refused, frozen=True):
+    """No repair is left that is allowed, so waiting is of no use."""
+
+
 def next_repair(
     record: Record, verdict: Verdict, now: Now, allowed: Collection[Remedy], postponed: Sequence[str] = ()
 ) -> RepairAttempt | Refused | None:
@@ -34,7 +38,7 @@ def next_repair(
     first, why = needing_repair[0], "a reboot is needed"
     if all(fault.remedy is Remedy.RESET_GPU for fault in needing_repair):
         if Remedy.RESET_GPU not in allowed:
-            return Refused("repair.reset_gpu is off")
+            return GivenUp("repair.reset_gpu is off")
         places = {subject: place for place, subject in enumerate(postponed)}
         for fault in sorted(needing_repair, key=lambda fault: places.get(fault.subject, -1)):
             resets = sum(each.subject == fault.subject and _was_reset(each, now) for each in recent)
@@ -43,13 +47,13 @@ def next_repair(
         why = f"{first.subject} could not be reset"
     reboots = [attempt for attempt in recent if attempt.remedy is Remedy.REBOOT]
     if Remedy.REBOOT not in allowed:
-        return Refused(f"{why}, and repair.reboot is off")
+        return GivenUp(f"{why}, and repair.reboot is off")
     if not now.boot_id:
-        return Refused(f"{why}, but the boot id can't be read, so it would prove nothing")
+        return GivenUp(f"{why}, but the boot id can't be read, so it would prove nothing")
     if reboots and reboots[-1].boot_id == now.boot_id and now.time - reboots[-1].time < REBOOT_TAKES:
         return Refused(f"a reboot was asked for at {format_utc(reboots[-1].time)}")
     if len(reboots) >= MAX_REPAIRS:
-        return Refused(f"{why}, but {len(reboots)} were tried in three days; an operator must look")
+        return GivenUp(f"{why}, but {len(reboots)} were tried in three days; an operator must look")
     return RepairAttempt(now.time, now.boot_id, Remedy.REBOOT, first.subject, first.message)
 
 

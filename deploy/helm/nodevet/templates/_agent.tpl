@@ -73,7 +73,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if $config.kubernetes.device_plugin }}
 device-plugins: {path: {{ printf "%s/device-plugins" $config.kubernetes.kubelet_dir | clean | quote }}, type: Directory}
 {{- end }}
-{{- if or $config.kubernetes.device_plugin (include "agent.seesPods" .) }}
+{{- if or $config.kubernetes.device_plugin $config.kubernetes.evict (kindIs "map" $config.repair) }}
 pod-resources: {path: {{ printf "%s/pod-resources" $config.kubernetes.kubelet_dir | clean | quote }}, type: Directory}
 {{- end }}
 {{- with ($config.agent | default dict).nfd_file }}

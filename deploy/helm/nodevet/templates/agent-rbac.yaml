@@ -16,7 +16,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
-  - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
+  - {apiGroups: [nvidia.com], resources: [clusterpolicies, nvidiadrivers], verbs: [list]}
   - {apiGroups: [amd.com], resources: [deviceconfigs], verbs: [list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, delete]}

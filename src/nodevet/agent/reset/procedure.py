@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from nodevet.agent.handle import RepairError
@@ -36,16 +37,24 @@ async def is_free(host: Host, address: str) -> Decision:
     return Refused(f"it is in use by {describe_holders(strangers)}") if strangers else Granted()
 
 
-async def reset_gpu(host: Host, address: str, clients: GpuClients) -> ResetResult:
+async def reset_gpu(
+    host: Host, address: str, clients: GpuClients, may_go_on: Callable[[], Awaitable[Decision]]
+) -> ResetResult:
     """Stops more clients for as long as the reset is refused. The caller puts them back."""
+
+    async def reset() -> CommandResult:
+        if isinstance(answer := await may_go_on(), Refused):  # stopping clients takes time, in which a job may start
+            raise RepairError(answer.reason)
+        return await clients.programs.reset(address)
+
     try:
         await clients.stop_monitors(await find_holders(host, address) or ())
         await clients.end_persistence(address)
-        done = await clients.programs.reset(address)
-        if _is_busy(done) and await clients.pause_pods():
-            done = await clients.programs.reset(address)
+        done = await reset()
+        if _is_busy(done) and await may_go_on() and await clients.pause_pods():
+            done = await reset()
         if _is_busy(done) and await _persistence_may_hold(host, address) and await clients.stop_persistence_daemon():
-            done = await clients.programs.reset(address)
+            done = await reset()
     except RepairError as error:
         return Refused(str(error))
     if done.output.status in _SETUP_ERRORS:

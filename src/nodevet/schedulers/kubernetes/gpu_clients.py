@@ -9,7 +9,7 @@ from nodevet.agent.handle import RepairError
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError
 from nodevet.schedulers.kubernetes.gpu_operator import DEPLOY
-from nodevet.schedulers.kubernetes.objects import KubeNode
+from nodevet.schedulers.kubernetes.objects import KubeNode, Pod
 
 PAUSED = "paused-for-nodevet-reset"  # only ever replaces "true", so the label itself says what to put back
 _DEVICE_PLUGIN = f"{DEPLOY}device-plugin"
@@ -24,6 +24,15 @@ _DAEMON_SETS = {
 PODS_END_WITHIN = 90.0  # seconds
 POLL_EVERY = 1.0
 WRITE_TRIES = 5
+
+
+def is_client(pod: Pod) -> bool:
+    """Whether it is one of the Operator's pods that a pause takes away. With DRA, they have a claim on every GPU."""
+    return not pod.is_workload and _daemon_set_of(pod) in _DAEMON_SETS.values()
+
+
+def _daemon_set_of(pod: Pod) -> str:
+    return pod.metadata.name.rpartition("-")[0]
 
 
 def pause_patch(node: KubeNode) -> dict[str, Any]:
@@ -46,7 +55,7 @@ async def pause_clients(api: ApiServer) -> bool:
         paused = {daemon_set for name, daemon_set in _DAEMON_SETS.items() if labels.get(name) == PAUSED}
         deadline = time.monotonic() + PODS_END_WITHIN
         while paused and time.monotonic() < deadline:
-            if not any(pod.metadata.name.rpartition("-")[0] in paused for pod in await api.pods()):
+            if not any(_daemon_set_of(pod) in paused for pod in await api.pods()):
                 break
             await asyncio.sleep(POLL_EVERY)
     except KubernetesError as error:

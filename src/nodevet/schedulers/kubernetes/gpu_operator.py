@@ -17,6 +17,7 @@ DRIVER_ARRIVES_WITHIN = 1200.0
 ASK_EVERY = 30.0  # seconds, while a driver is missing: an Operator may be installed after the node has joined
 NFD = "feature.node.kubernetes.io/"
 NVIDIA_POLICIES, AMD_POLICIES = ("nvidia.com", "clusterpolicies"), ("amd.com", "deviceconfigs")
+NVIDIA_DRIVERS = "nvidia.com", "nvidiadrivers"  # with DRA, the Operator has these and no ClusterPolicy
 
 
 class _DriverSpec(Struct, frozen=True):
@@ -75,7 +76,8 @@ class GpuOperator:
         if now >= self._ask_at:
             self._ask_at = now + ASK_EVERY
             with contextlib.suppress(KubernetesError):
-                self._nvidia_installs = await installs_drivers(api, *NVIDIA_POLICIES)
+                by_policy = await installs_drivers(api, *NVIDIA_POLICIES)
+                self._nvidia_installs = await installs_drivers(api, *NVIDIA_DRIVERS) if by_policy is None else by_policy
                 self._amd_installs = await installs_drivers(api, *AMD_POLICIES)
 
     def current_work(self, labels: Mapping[str, str], now: float) -> str | None:

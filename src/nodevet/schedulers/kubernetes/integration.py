@@ -6,7 +6,7 @@ from nodevet.agent.handle import Integration, NodeSettings, Remark, RemarkLevel
 from nodevet.schedulers.kubernetes import dra
 from nodevet.schedulers.kubernetes.api_server import ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError
-from nodevet.schedulers.kubernetes.gpu_operator import AMD_POLICIES, NVIDIA_POLICIES
+from nodevet.schedulers.kubernetes.gpu_operator import AMD_POLICIES, NVIDIA_DRIVERS, NVIDIA_POLICIES
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.reconciler import KubernetesReconciler
 from nodevet.schedulers.kubernetes.withdrawal import withdraw
@@ -46,7 +46,7 @@ async def _missing_rights(
     useful = [] if ("list", "pods") in needed else [("list", "pods")]
     optional = {(dra.GROUP, dra.SLICES): ["list"], (dra.GROUP, dra.RULES): ["list", "delete", "create"]}
     if options.gpu_operator:
-        optional |= {NVIDIA_POLICIES: ["list"], AMD_POLICIES: ["list"]}
+        optional |= {NVIDIA_POLICIES: ["list"], NVIDIA_DRIVERS: ["list"], AMD_POLICIES: ["list"]}
     for (group, resource), verbs in optional.items():
         if await api.find_resource(group, resource):
             useful += [(verb, f"{resource}.{group}") for verb in verbs]

@@ -22,9 +22,9 @@ class PodCounter:
         try:
             node = await self._api.node()  # first: pods that are listed before the taint may not be all
             kept_out = node.spec.unschedulable or any(node.effect_of(key) == HARD for key in self._taints)
-            count = sum(pod.is_workload for pod in await self._api.pods(cached=True))
+            count = sum(pod.is_waited_for for pod in await self._api.pods(cached=True))
             if kept_out and not count and not was_idle:  # the cache may lack the latest pod
-                count = sum(pod.is_workload for pod in await self._api.pods())
+                count = sum(pod.is_waited_for for pod in await self._api.pods())
         except KubernetesError as error:
             return JobCount.unknown(COUNTED, str(error))
         self._was_idle = kept_out and not count

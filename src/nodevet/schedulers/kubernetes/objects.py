@@ -40,10 +40,12 @@ class ObjectMeta(Struct):
 
 class ResourceRequirements(Struct, frozen=True):
     limits: dict[str, Any] = {}
+    claims: tuple[object, ...] = ()
 
 
 class KubeContainer(Struct):
     resources: ResourceRequirements = ResourceRequirements()
+    restartPolicy: str = ""  # `Always` makes an init container a sidecar
 
 
 class KubeSpec(Struct, frozen=True):
@@ -96,6 +98,11 @@ class Pod(Struct):
         return not static and self.spec.priorityClassName != "system-node-critical"
 
     @property
+    def is_waited_for(self) -> bool:
+        """Whether a reboot or maintenance waits for its end. A cluster-critical pod would never go."""
+        return self.is_workload and not self.is_cluster_critical
+
+    @property
     def is_running(self) -> bool:
         return self.status.phase == "Running"
 
@@ -110,9 +117,20 @@ class Pod(Struct):
     @property
     def limited_resources(self) -> set[str]:
         """The resources of which it still needs some, as it must for a device plugin's."""
-        starting = () if self.is_running else self.spec.initContainers
-        limits = (each.resources.limits for each in (*starting, *self.spec.containers))
+        limits = (each.resources.limits for each in self._unfinished_containers)
         return {name for each in limits for name, amount in each.items() if str(amount) != "0"}
+
+    @property
+    def needs_claims(self) -> bool:
+        """Whether it has DRA claims, unless only init containers that have finished used them."""
+        used_up = any(each.resources.claims for each in self.spec.initContainers)
+        in_use = any(each.resources.claims for each in self._unfinished_containers)
+        return bool(self.spec.resourceClaims) and (in_use or not used_up)
+
+    @property
+    def _unfinished_containers(self) -> list[KubeContainer]:
+        starting = (each for each in self.spec.initContainers if each.restartPolicy == "Always" or not self.is_running)
+        return [*starting, *self.spec.containers]
 
     def __str__(self) -> str:
         return "/".join(self.key)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nodevet import policy
-from nodevet.model import Verdict
+from nodevet.model import Remedy, Verdict
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.patches import health_of, taint_for
+from nodevet.schedulers.kubernetes.replacement import find_reason_to_replace
 
 
 class Preview(NamedTuple):
@@ -17,8 +18,8 @@ class Preview(NamedTuple):
     would_do: str | None = None
 
 
-def preview_of(verdict: Verdict, options: KubernetesOptions) -> Preview:
-    """What is held back because the agent, or one check, only observes."""
+def preview_of(verdict: Verdict, options: KubernetesOptions, repairs: bool = False) -> Preview:
+    """What is held back because the agent, or one check, only observes. `repairs` says whether repair is on."""
     faults = tuple(replace(fault, observed=False) for fault in verdict.faults)
     enforced = replace(verdict, state=verdict.would_be or verdict.state, faults=faults)
     spared = tuple(new for new, old in zip(faults, verdict.faults, strict=True) if new.stops_work and old.observed)
@@ -31,10 +32,14 @@ def preview_of(verdict: Verdict, options: KubernetesOptions) -> Preview:
         actions.append(f"withhold {', '.join(sorted({fault.subject for fault in spared}))}")
     if options.evict and policy.evictions(replace(enforced, faults=spared)):
         actions.append("evict the pods that the fault hits")
+    if repairs and any(fault.remedy in (Remedy.RESET_GPU, Remedy.REBOOT) for fault in spared):
+        actions.append("repair it")
+    if options.replace_condition and find_reason_to_replace(replace(enforced, faults=spared), repairs):
+        actions.append("have the node replaced")
     if not actions:
         return Preview()
     if spared:
         why = health_of(replace(enforced, faults=spared)).message
     else:
         why = "the node is in maintenance" if verdict.maintenance else "the node has not passed since it started"
-    return Preview(label, f"{', and '.join(actions)}\nbecause {why}")  # `kubectl describe` cuts each line short
+    return Preview(label, ",\nand ".join(actions) + f"\nbecause {why}")  # `kubectl describe` cuts each line short

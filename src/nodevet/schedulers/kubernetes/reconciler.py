@@ -78,9 +78,10 @@ class KubernetesReconciler:
             pods = await self._api.pods()
             if one_gpu:
                 held = await gpus_by_pod(self._handle, self._options, self._api, pods)
-                users = ["/".join(key) for key, devices in held.items() if may_hold(devices, attempt.subject)]
-            else:  # a cluster-critical pod is never evicted, so it would be waited for in vain; it restarts in place
-                users = [str(pod) for pod in pods if pod.is_workload and not pod.is_cluster_critical]
+                clients = {pod.key for pod in pods if gpu_clients.is_client(pod)}  # the reset pauses those
+                users = ["/".join(key) for key in held if key not in clients and may_hold(held[key], attempt.subject)]
+            else:
+                users = [str(pod) for pod in pods if pod.is_waited_for]
         except KubernetesError as error:
             return Refused(str(error))
         if not users:
@@ -209,9 +210,10 @@ class KubernetesReconciler:
         """What to say of the verdict. A message's figures change with every round, which is no news to Kubernetes."""
         verdict = self._handle.verdict
         faults = [(f.check, f.subject, f.code, f.severity, f.observed, f.silenced, f.evicts) for f in verdict.faults]
-        cause = verdict.state, verdict.would_be, verdict.remedy, faults, verdict.waiting_for, verdict.maintenance
+        repairs, states = self._handle.settings.repairs, (verdict.state, verdict.would_be)
+        cause = states, verdict.remedy, faults, verdict.waiting_for, verdict.maintenance, repairs
         if not self._said or self._said[0] != cause:
-            self._said = cause, (patches.health_of(verdict), preview_of(verdict, self._options))
+            self._said = cause, (patches.health_of(verdict), preview_of(verdict, self._options, repairs))
         return self._said[1]
 
     def _condition_patch(self, node: KubeNode) -> patches.Patch:

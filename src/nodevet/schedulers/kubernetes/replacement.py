@@ -18,7 +18,7 @@ def find_reason_to_replace(verdict: Verdict, will_repair: bool) -> Fault | None:
         if fault.clears_on is ClearsOn.VERIFICATION:
             continue
         unrepaired = fault.remedy in (Remedy.RESET_GPU, Remedy.REBOOT) and not will_repair
-        # A fault that only an operator can clear, and that still evicts, has outlived its repairs.
+        # A fault that only an operator can clear, and that still evicts, has outlived its repairs or is a dead disk.
         given_up = fault.remedy is Remedy.INVESTIGATE and fault.clears_on is ClearsOn.OPERATOR
         if fault.remedy is Remedy.REPLACE or unrepaired or given_up:
             return fault
@@ -35,7 +35,7 @@ class ReplacementRequester:
         self._obstacle = ""  # the one that the history has already
 
     async def update(self, node: KubeNode) -> None:
-        name, fault = self._options.replace_condition, self._find_fault(node)
+        name, fault = self._options.replace_condition, await self._find_fault(node)
         shown = node.status.condition(name)
         if not fault:
             self._obstacle = ""
@@ -56,11 +56,12 @@ class ReplacementRequester:
             if await self._write(patch | {"metadata": {"resourceVersion": node.metadata.resourceVersion}}):
                 await self._handle.record_event("kubernetes-replace", f"set {name} to have the node replaced: {why}")
 
-    def _find_fault(self, node: KubeNode) -> Fault | None:
+    async def _find_fault(self, node: KubeNode) -> Fault | None:
         # The taint is soft while a GPU Operator has yet to bring the driver.
         if self._handle.settings.observing or node.effect_of(self._options.taint) == patches.SOFT:
             return None
-        return find_reason_to_replace(self._handle.verdict, self._handle.will_repair())
+        will_repair = not policy.evictions(self._handle.verdict) or await self._handle.will_repair()
+        return find_reason_to_replace(self._handle.verdict, will_repair)
 
     async def _write(self, patch: patches.Patch) -> bool:
         """Returns whether the Node was changed. After a conflict, the watch brings the newer Node."""

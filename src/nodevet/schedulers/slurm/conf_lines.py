@@ -41,8 +41,8 @@ def _enforcing_lines(config: Mapping[str, str] | None) -> list[str]:
     if config is None:
         added = [f"{key}={value}" for key, value in _TO_ADD.items()]
         return [f"PrologEpilogTimeout={PROLOG_LIMIT}", "# Add these two to what the keys hold already:", *added]
-    lines = []
-    if not (config.get("prolog") or config.get("epilog") or state.number_in(config, state.prolog_limit_key(config))):
+    lines, programs = [], install.programs_of(config, "Prolog") + install.programs_of(config, "Epilog")
+    if all(map(install.is_plain_hook, programs)) and not (state.number_in(config, state.prolog_limit_key(config))):
         # A limit would end the site's own programs too, and we don't know how long they take.
         limit = PROLOG_LIMIT_WITH_POWER_SAVING if state.saves_power(config) else PROLOG_LIMIT
         lines.append(f"PrologEpilogTimeout={limit}")

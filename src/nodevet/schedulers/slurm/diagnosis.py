@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from nodevet.agent.handle import NodeSettings, Remark, RemarkLevel
 from nodevet.host import Host
 from nodevet.model import one_line
-from nodevet.schedulers.slurm import state
+from nodevet.schedulers.slurm import install, state
 from nodevet.schedulers.slurm.ask import TIMEOUT
 from nodevet.schedulers.slurm.conf_lines import PROLOG_LIMIT, PROLOG_LIMIT_WITH_POWER_SAVING
 from nodevet.schedulers.slurm.controller import SlurmController
@@ -20,7 +20,9 @@ async def examine(settings: NodeSettings, options: SlurmOptions) -> list[Remark]
     with contextlib.closing(Host()) as host:
         controller = SlurmController(host, settings.node, options)
         try:
-            remarks += examine_config(await controller.config(), settings.reboots)
+            remarks += examine_config(config := await controller.config(), settings.reboots)
+            for key, path in install.missing_hooks(config).items():
+                remarks.append(Remark(RemarkLevel.PROBLEM, f"slurm.conf {key}", f"{path} is missing on this node"))
             node = await controller.node()
         except SlurmError as error:
             return [Remark(RemarkLevel.PROBLEM, "slurm", str(error)), *remarks]

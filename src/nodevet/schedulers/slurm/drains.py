@@ -106,7 +106,8 @@ def lift(node: SlurmNode) -> DrainStep:
         return DrainStep("left the drain to the power down", ("reason=POWER_DOWN_ASAP",))
     if node.rebooting:  # unlike `resume`, this doesn't cancel it
         return DrainStep("lifted the drain", ("state=undrain", f"reason={_reboot_reason(node) or 'reboot requested'}"))
-    if node.has("down") and node.has("not_responding"):
+    if node.has("down") and (node.has("not_responding") or "reboot timed out" not in node.reason):
+        # The `down` is Slurm's, and with this reason `ReturnToService` decides on it.
         return DrainStep("lifted the drain", ("state=undrain", "reason=Not responding"))
     return resume_step(node)
 

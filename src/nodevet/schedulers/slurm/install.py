@@ -26,7 +26,9 @@ site() {
 """
 _BOTH = {
     "prolog": "{ours} || exit\n{site}",  # ours first: nobody would lift the drain for a failure of the site's
-    "epilog": '{site}\nstatus=$?\n{ours}\nexit "$status"',  # the site's first: it cleans up
+    # The site's first, as it cleans up. But on a bad node it may hang, and a job that exited 75 must be requeued.
+    "epilog": '[ "$SLURM_JOB_EXIT_CODE2" != 75:0 ] || {{ {ours}; {site}; exit; }}\n'
+    '{site}\nstatus=$?\n{ours}\nexit "$status"',
     "healthcheck": '{ours} &\n{site}\nstatus=$?\nwait\nexit "$status"',  # together: they share Slurm's 60 s
 }
 
@@ -39,6 +41,9 @@ def install(folder: Path, options: list[str], config: Mapping[str, str]) -> dict
     for hook, key in KEYS.items():
         ours, site = folder / f"nodevet-{hook}", programs_of(config, key)
         scripts[ours] = _script(hook, options)
+        if lost := [path for path in site if path.endswith(WITH_SITE) and not Path(path).exists()]:
+            advice = "only that script knows your own programs, so copy it from another node, or give --replace"
+            raise BadInput(f"slurm.conf names {lost[0]}, which is missing here; {advice}")
         if not site or (len(site) == 1 and Path(site[0]).name == ours.name):
             programs[key] = str(ours)
         elif not any(_runs_our_hook(pattern, hook) for pattern in site):
@@ -59,8 +64,35 @@ def programs_of(config: Mapping[str, str], key: str) -> list[str]:
     return [*filter(None, re.split(r",(?=/)", config.get(key.lower(), "")))]
 
 
-def keys_naming_our_hooks(config: Mapping[str, str]) -> list[str]:
-    return [key for hook, key in KEYS.items() if any(_runs_our_hook(each, hook) for each in programs_of(config, key))]
+def is_plain_hook(program: str) -> bool:
+    return Path(program).name in {f"nodevet-{hook}" for hook in KEYS}
+
+
+def missing_hooks(config: Mapping[str, str]) -> dict[str, str]:
+    """Each script of ours that slurm.conf names and this node lacks, by its key."""
+    named = ((key, program) for key in KEYS.values() for program in programs_of(config, key))
+    return {key: path for key, path in named if is_plain_hook(path.removesuffix(WITH_SITE)) and not Path(path).exists()}
+
+
+def steps_to_uninstall(config: Mapping[str, str]) -> list[str]:
+    """What to change in slurm.conf, so that it runs only the site's own programs again."""
+    steps = []
+    for hook, key in KEYS.items():
+        for program in programs_of(config, key):
+            if program.endswith(WITH_SITE):
+                steps.append(f"set {key} back to {' and '.join(_site_programs_in(program)) or 'your own program'}")
+            elif is_plain_hook(program):
+                steps.append(f"remove {key}={program}")
+            elif _runs_our_hook(program, hook):
+                steps.append(f"take our hook out of {key}={program}")
+    return steps
+
+
+def _site_programs_in(script: str) -> list[str]:
+    with contextlib.suppress(OSError, ValueError):
+        if call := re.search(r"^site (.*)", Path(script).read_text(), re.MULTILINE):
+            return shlex.split(call[1])
+    return []
 
 
 def _runs_our_hook(pattern: str, hook: str) -> bool:

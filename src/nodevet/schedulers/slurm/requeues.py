@@ -13,7 +13,7 @@ async def requeue_below(controller: SlurmController, job: str, cap: int) -> Slur
         return None
     if run.restarts >= cap:
         return run
-    await controller.requeue(job)
+    await controller.requeue(run.id)
     return None
 
 

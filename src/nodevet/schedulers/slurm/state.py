@@ -9,7 +9,7 @@ from nodevet.errors import BadInput
 
 NODE_FORMAT = "NodeList:|,StateComplete:|,Features:|,features_act:|,Gres:|,TimeStamp:|,Reason:"
 JOB_FORMAT = "JobArrayID:|,State:|,BatchFlag:|,Requeue:|,RestartCnt:"
-RUN_FORMAT = "JobID:|,State:|,BatchFlag:|,Requeue:|,RestartCnt:|,StartTime:|,BatchHost:"
+RUN_FORMAT = "JobID:|,State:|,BatchFlag:|,Requeue:|,RestartCnt:|,StartTime:|,BatchHost:|,JobArrayID:"
 NO_LIMIT = 65534  # how Slurm shows a timeout that is not set
 _BASE_STATES = {"idle", "mixed", "allocated", "down", "error", "future", "unknown"}
 _NOT_WHOLE_GPUS = re.compile(r"\b(shard|mps)\b|\dg\.\d+gb")
@@ -60,7 +60,7 @@ class SlurmJob(Struct, frozen=True):
 class SlurmRun(Struct, frozen=True):
     """A job's latest run, which may have ended."""
 
-    id: str
+    id: str  # a task's is 7_3, since one task's own number stands for the whole array
     state: str
     requeueable: bool
     restarts: int
@@ -91,14 +91,12 @@ def parse_jobs(text: str) -> list[SlurmJob]:
 
 
 def parse_run(text: str, job: str) -> SlurmRun | None:
-    """Parses the job's row from `squeue`, which shows a whole array for the id of its first task."""
-    match = re.search(
-        rf"^{re.escape(job)}\|(\w+)\|(\d{{1,9}})\|(\d{{1,9}})\|(\d{{1,9}})\|(\S*)\|(\S*)", text, re.MULTILINE
-    )
-    if not match:
+    """Parses the job's row from `squeue`, which shows a whole array for the id of one of its tasks."""
+    fields = r"\|(\w+)\|(\d{1,9})\|(\d{1,9})\|(\d{1,9})\|([^|\s]*)\|([^|\s]*)\|(\d+_\d+)?"
+    if not (match := re.search(f"^{re.escape(job)}{fields}", text, re.MULTILINE)):
         return None
     started = int(match[5]) if re.fullmatch(r"\d{1,12}", match[5]) else 0
-    return SlurmRun(job, match[1], bool(int(match[2]) and int(match[3])), int(match[4]), started, match[6])
+    return SlurmRun(match[7] or job, match[1], bool(int(match[2]) and int(match[3])), int(match[4]), started, match[6])
 
 
 def parse_job_gpus(text: str, name: str) -> list[str] | None:

@@ -18,14 +18,14 @@ async def withdraw(settings: NodeSettings, options: SlurmOptions, all_nodes: boo
         here = SlurmController(host, settings.node, options)
         try:
             names = await here.nodes_that_mention("nodevet") if all_nodes else [settings.node]
-            hooks = install.keys_naming_our_hooks(await here.config())
+            to_do = install.steps_to_uninstall(await here.config())
         except SlurmError as error:
             return [Withdrawal(settings.node, problem=str(error))]
         results = [
             await _withdraw_node(here.for_node(name), settings.socket if name == settings.node else "")
             for name in names
         ]
-    advice = f"take our hooks out of slurm.conf: {', '.join(hooks)}" if hooks else ""
+    advice = f"slurm.conf still runs our hooks: {'; '.join(to_do)}" if to_do else ""
     return [*results, Withdrawal(settings.node, advice=advice)] if all_nodes else [replace(results[0], advice=advice)]
 
 

@@ -48,7 +48,7 @@ async def gpus_by_pod(
     claimants = {key for key, _ in claims}
     for pod in pods:
         asks = any(_gives_gpus(resource, options) for resource in pod.limited_resources)
-        if (asks and not held.get(pod.key)) or (pod.spec.resourceClaims and pod.key not in claimants):
+        if (asks and not held.get(pod.key)) or (pod.needs_claims and pod.key not in claimants):
             held.setdefault(pod.key, set()).add(UNREPORTED)
     return {key: devices for key, devices in held.items() if devices}
 

@@ -80,6 +80,7 @@ class PluginRegistration:
                 service.close_streams()
                 await asyncio.sleep(backoff(failures, FIRST_PAUSE, LONGEST_PAUSE))
         finally:
+            service.close_streams()  # or the kubelet would go on using our last list
             self._close()
 
     async def _register(self) -> set[str]:
