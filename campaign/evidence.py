@@ -9,7 +9,7 @@ from campaign import record
 
 _LINE = re.compile(r"\[(\S+)\] (.*)")
 _PATTERNS = {
-    "reason": r"(?:update_node: node|drain_nodes: node) (?P<node>n\d+) reason set to: (?P<text>.*)",
+    "reason": r"(?:update_node: node|drain_nodes: node) (?P<node>n\d+) reason set to: (?!none$)(?P<text>.*)",
     "drained": r"(?:update_node|drain_nodes): node (?P<node>n\d+) state set to (?P<text>DRAIN|DOWN|FAIL)",
     "resumed": r"update_node: node (?P<node>n\d+) state set to (?P<text>IDLE|ALLOC|MIX|COMPLETING)",
     "allocated": r"(?:Allocate|Started) JobId=(?P<text>\d+) (?:NodeList=|in main on )(?P<node>n\d+)",

@@ -24,7 +24,8 @@ GPUS = 4
 ROOT_MOUNT = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n"
 # Stands before the real scontrol, since Slurm's log doesn't say who requeued a job.
 SCONTROL = """#!/bin/sh
-[ "$1" != requeue ] || echo "$(/bin/date +%s.%N) {node} evict" >>{folder}/disruptions
+# The Epilog's requeue is of a job that has ended by itself.
+[ "$1" != requeue ] || [ "$SLURM_SCRIPT_CONTEXT" ] || echo "$(/bin/date +%s.%N) {node} evict" >>{folder}/disruptions
 exec {real} "$@"
 """
 PROLOG = 'echo "$(/bin/date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID prolog" >>{folder}/runs'

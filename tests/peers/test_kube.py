@@ -4,6 +4,7 @@ import json
 import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from agents import NODEVET, until
@@ -183,7 +184,7 @@ def test_replacement_is_asked_only_for_hardware_and_never_through_anothers_condi
     site.set_mode("enforce")
     until(lambda: kube.condition(name), "the condition")
     assert all("worn" in event.message for event in site.agent.events("kubernetes-replace"))
-    site.agent.client.maintenance(3600, "new disk")
+    site.agent.client.maintenance(datetime.now(UTC) + timedelta(hours=1), reason="new disk")
     until(lambda: not kube.condition(name), "maintenance to lift it")
     site.agent.client.maintenance(None)
     until(lambda: kube.condition(name), "the condition")

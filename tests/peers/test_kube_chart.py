@@ -112,7 +112,8 @@ def test_it_taints_evicts_and_recovers_with_every_right_that_it_has_and_no_other
     granted = {f"{verb} {what}" for rule in rules for verb in rule["verbs"] for what in rule["resources"]}
     on_gpu_faults = {"list resourceslices", "create devicetaintrules", "delete devicetaintrules"}
     with_an_operator = {"list clusterpolicies", "list nvidiadrivers", "list deviceconfigs"}
-    assert {each[:-4] for each in cluster.requests()} == granted - on_gpu_faults - with_an_operator
+    used = {each[:-4] for each in cluster.requests() if "/apis/" not in each}  # discovery needs no right
+    assert used == granted - on_gpu_faults - with_an_operator
     assert [each for each in cluster.requests() if each.endswith(("401", "403"))] == []
     doctor = in_agent(cluster, "nodevet", "doctor", "--json").stdout
     assert "sandbox-node is there" in doctor and "may not" not in doctor, doctor

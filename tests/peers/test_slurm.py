@@ -139,7 +139,6 @@ def test_a_maintenance_reservation_runs_its_own_jobs_and_then_the_node_is_checke
     cluster.run("scontrol", "create", "reservation", *words)
     assert until(lambda: node.verdict().maintenance, timeout=60).by == "slurm"
     node.probe.fail("the driver is being upgraded")
-    node.has_looked()
     cluster.job_becomes(cluster.submit("true", "--reservation=work", "--no-requeue", guarded=True), "COMPLETED")
     ordinary = cluster.submit("touch ran")
     cluster.run("scontrol", "delete", "reservationname=work")

@@ -23,6 +23,7 @@ UNTIL_FIRST_POLL = 0.1  # the same, while a new check has not polled yet
 FIRST_PAUSE = 0.25  # seconds before registering again: the kubelet must have finished dropping the last registration
 LONGEST_PAUSE = 2.0
 POLL_EVERY = 2.0
+STREAMS_END_WITHIN = 0.1
 ASK_KUBELET_EVERY = 5  # polls
 log = logging.getLogger(__name__)
 
@@ -80,8 +81,11 @@ class PluginRegistration:
                 service.close_streams()
                 await asyncio.sleep(backoff(failures, FIRST_PAUSE, LONGEST_PAUSE))
         finally:
-            service.close_streams()  # or the kubelet would go on using our last list
-            self._close()
+            service.close_streams()
+            try:  # closing the server tells the kubelet nothing, and it would go on using our last list
+                await asyncio.sleep(STREAMS_END_WITHIN)
+            finally:
+                self._close()
 
     async def _register(self) -> set[str]:
         """Registers with the kubelet, and returns the other plugins that were there before."""
