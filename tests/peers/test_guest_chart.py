@@ -50,7 +50,9 @@ def shows(kube, reason):
 
 
 def status(kube):
-    return json.loads(in_agent(kube, "nodevet", "status", "--json", "--timeout=60s").stdout)
+    done = in_agent(kube, "nodevet", "status", "--json", "--timeout=60s")
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)
 
 
 def test_a_healthy_host_passes_every_check(kube):
@@ -102,7 +104,7 @@ def test_a_driver_is_found_on_the_host_and_then_under_the_gpu_operator(kube):
 
 
 def test_a_fault_in_the_kernels_log_taints_the_node_until_the_chart_is_uninstalled(kube):
-    kube.guest.run("echo test > /sys/fs/ext4/loop0/trigger_fs_error")
+    kube.guest.run("echo test > /sys/fs/ext4/vdb/trigger_fs_error")
     until(lambda: UNHEALTHY in kube.taints(), "the taint", WAIT)
     assert [fault["check"] for fault in status(kube)["faults"]] == ["kernel"]
     [pod] = kube.list("pod", SPACE)
