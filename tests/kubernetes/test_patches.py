@@ -83,3 +83,10 @@ def test_which_faults_have_the_node_replaced(changes, will_repair, replaced):
     verdict = broken(Scope.NODE, **{"evicts": True} | changes)
     assert bool(find_reason_to_replace(verdict, will_repair)) == replaced
     assert not find_reason_to_replace(replace(verdict, maintenance=Maintenance(datetime.now(UTC))), will_repair)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"), [(True, "True"), (False, "False"), (" true", "True"), ("FALSE", "False")]
+)
+def test_the_replacements_status_may_be_written_in_any_way(written, meant):
+    assert KubernetesOptions(replace_status=written).status_to_replace == meant

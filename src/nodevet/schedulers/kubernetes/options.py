@@ -46,7 +46,7 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
     gpu_operator: bool = True
     evict: bool = False
     replace_condition: str = ""
-    replace_status: str = "False"
+    replace_status: bool | str = "False"
     replace_reason: str = ""
 
     def __post_init__(self) -> None:
@@ -71,6 +71,11 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
                 raise OptionError(key, f"{name} belongs to Kubernetes itself")
         self._check_replace_condition()
 
+    @property
+    def status_to_replace(self) -> str:
+        """`replace_status` as Kubernetes spells it."""
+        return str(self.replace_status).strip().capitalize()
+
     def _check_replace_condition(self) -> None:
         name = self.replace_condition
         if name and not _TAINT.fullmatch(name):  # the same grammar
@@ -83,7 +88,7 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
             raise OptionError(
                 "replace_condition", f"{name} also shows faults that no replacement mends; choose another"
             )
-        if self.replace_status not in ("False", "True"):
+        if self.status_to_replace not in ("False", "True"):
             raise OptionError("replace_status", 'must be "False" or "True"')
         if self.replace_reason and not re.fullmatch(r"[A-Za-z]\w{0,127}", self.replace_reason, re.ASCII):
             raise OptionError("replace_reason", f"{self.replace_reason!r} is not one word, such as NvidiaXID79Error")

@@ -44,13 +44,13 @@ class ReplacementRequester:
         reason = self._options.replace_reason or patches.as_reason(fault.code)
         if shown and not shown.is_ours:
             await self._hold_back(f"another program keeps the condition {name}")
-        elif shown and (shown.status, shown.reason) == (self._options.replace_status, reason):
+        elif shown and (shown.status, shown.reason) == (self._options.status_to_replace, reason):
             pass
         elif not shown and isinstance(answer := await self._handle.permit(Disruption.EVICT), Refused):
             await self._hold_back(answer.reason)
         else:
             why = one_line(f"{fault.check}: {fault.message} ({fault.code} on {fault.subject})", 1000)
-            wanted = patches.NodeHealth(self._options.replace_status, reason, MARK + why)
+            wanted = patches.NodeHealth(self._options.status_to_replace, reason, MARK + why)
             patch = patches.condition_patch(node, wanted, datetime.now(UTC), name)
             # Only for the version that was read, in which the condition was nobody else's.
             if await self._write(patch | {"metadata": {"resourceVersion": node.metadata.resourceVersion}}):
