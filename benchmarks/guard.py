@@ -18,7 +18,7 @@ WARM_UP = 10
 HQ = """#!/bin/sh
 case "$*" in
 *start*) mkfifo "$0.stop"; echo '[{"id": 1}]'; echo "$NODEVET_HQ_SOCKET" >&2; read -r _ < "$0.stop" ;;
-*) echo > "$0.stop" ;;
+*stop*) echo > "$0.stop" ;;
 esac
 """
 
