@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from nodevet.agent.core import Agent
 from nodevet.agent.handle import Scheduler
-from nodevet.agent.local_jobs import count_local_jobs
 from nodevet.model import Decision, EventType, Granted, JobCount, JobCountState, Maintenance, Mode, Refused
 from nodevet.runtime.backoff import backoff
 from nodevet.runtime.waiting import set_or_after
@@ -71,6 +70,8 @@ class JobCounter:
         settings = self._agent.settings
         try:
             if not settings.schedulers:
+                from nodevet.agent.local_jobs import count_local_jobs  # the idle agent does without it
+
                 return await count_local_jobs(self._agent.host, settings)
             counts = [await scheduler.count_jobs(changed=changed) for scheduler in self._schedulers()]
         except Exception as error:  # not even a bug may leave an old count standing

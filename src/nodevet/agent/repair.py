@@ -37,12 +37,12 @@ class PostponedReset(NamedTuple):
 class Repairer:
     """Makes the repairs that are due. The verdict's `repair` says what it is doing, or waiting for."""
 
-    def __init__(self, agent: Agent, mirror: Mirror) -> None:
-        self.schedulers: list[Scheduler] = []
+    def __init__(self, agent: Agent, mirror: Mirror, schedulers: list[Scheduler]) -> None:
+        self._schedulers = schedulers  # it changes with a reload
         self._agent = agent
         self._ledger = agent.ledger
         self._mirror = mirror
-        self._clients = GpuClients(agent, lambda: self.schedulers)
+        self._clients = GpuClients(agent, lambda: self._schedulers)
         self._clients_lock = asyncio.Lock()  # nothing is put back during a reset
         self._clients_left = asyncio.Event()
         self._postponed: dict[str, PostponedReset] = {}  # by subject
@@ -50,7 +50,7 @@ class Repairer:
 
     @property
     def _rebooter(self) -> Rebooter | None:
-        return next((scheduler for scheduler in self.schedulers if isinstance(scheduler, Rebooter)), None)
+        return next((scheduler for scheduler in self._schedulers if isinstance(scheduler, Rebooter)), None)
 
     async def run(self) -> None:
         try:
@@ -194,9 +194,9 @@ class Repairer:
         return self._due_attempt(options, expected=attempt)  # the asking took time
 
     async def _is_idle(self, attempt: RepairAttempt, options: RepairOptions) -> Decision:
-        if self._agent.settings.schedulers and not self.schedulers:
+        if self._agent.settings.schedulers and not self._schedulers:
             return Refused("the scheduler has not been asked yet")
-        for scheduler in self.schedulers:
+        for scheduler in self._schedulers:
             if self._agent.settings.agent.mode is Mode.OBSERVE:
                 return Refused("nothing is repaired in observe mode")
             if not (answer := await scheduler.may_repair(attempt)):

@@ -12,11 +12,10 @@ from msgspec.structs import replace
 
 from nodevet.agent import feature_file, settings
 from nodevet.agent.core import Agent
-from nodevet.agent.handle import AgentHandle
+from nodevet.agent.handle import AgentHandle, Scheduler
 from nodevet.agent.job_counter import JobCounter
 from nodevet.agent.mirror import Mirror
 from nodevet.agent.reloading import Reloader
-from nodevet.agent.repair import Repairer
 from nodevet.agent.server import serving
 from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint
@@ -102,8 +101,8 @@ async def _serve(
         loop.add_signal_handler(number, event.set)
     agent = Agent(first)
     mirror = Mirror(agent.ledger, lambda: agent.settings)
-    repairer = Repairer(agent, mirror)
-    counter = JobCounter(agent, lambda: repairer.schedulers)
+    schedulers: list[Scheduler] = []  # those that run now
+    counter = JobCounter(agent, lambda: schedulers)
     reloader = Reloader(agent, config, load)
     try:
         await mirror.restore()
@@ -122,10 +121,12 @@ async def _serve(
             release_free_memory()
             loops = (
                 agent.follow_record(),
-                _follow_settings(agent, partial(_scheduler_tables, agent), partial(_scheduler_loops, agent, repairer)),
+                _follow_settings(
+                    agent, partial(_scheduler_tables, agent), partial(_scheduler_loops, agent, schedulers)
+                ),
                 _follow_settings(agent, counter.conditions, counter.loops),
                 mirror.run(),
-                repairer.run(),
+                _repair_once_needed(agent, mirror, schedulers),
                 _follow_settings(agent, lambda: agent.settings.notify_setup, partial(_notifier_loops, agent)),
                 _follow_settings(agent, lambda: agent.settings.fleet, partial(_hub_loops, agent)),
                 feature_file.keep_current(agent),
@@ -148,10 +149,19 @@ def _scheduler_tables(agent: Agent) -> Mapping[str, object]:
     return {} if agent.withdrawn else agent.settings.schedulers
 
 
-def _scheduler_loops(agent: Agent, repairer: Repairer) -> list[Loop]:
+def _scheduler_loops(agent: Agent, schedulers: list[Scheduler]) -> list[Loop]:
     tables = _scheduler_tables(agent)
-    repairer.schedulers = [wiring.integration(name).create(AgentHandle(agent, name), tables[name]) for name in tables]
-    return [scheduler.reconcile for scheduler in repairer.schedulers]
+    schedulers[:] = [wiring.integration(name).create(AgentHandle(agent, name), tables[name]) for name in tables]
+    return [scheduler.reconcile for scheduler in schedulers]
+
+
+async def _repair_once_needed(agent: Agent, mirror: Mirror, schedulers: list[Scheduler]) -> None:
+    """Loads the repairer only if repair is on, or has been: a reset may have left clients to start again."""
+    while not (agent.settings.repair or "repair" in agent.ledger.notes):
+        await agent.ledger.next_change().wait()
+    from nodevet.agent.repair import Repairer
+
+    await Repairer(agent, mirror, schedulers).run()
 
 
 def _hub_loops(agent: Agent) -> list[Loop]:
