@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from timeline import GPU0, Node, deep, fail, logged, ok, terms
 
 from nodevet.errors import BadInput
-from nodevet.model import DEVICE_KINDS, Abilities, DeviceKind, Refused, Remedy
+from nodevet.model import DEVICE_KINDS, Abilities, DeviceKind, Remedy
 from nodevet.policy import repairs
 
 NPU0, NPU1 = "npu:bay0", "npu:bay1"
@@ -58,7 +58,7 @@ def test_only_a_resettable_device_is_reset(node_with, resettable):
         assert (step.remedy, step.subject) == ("reset_gpu", NPU0)
         assert node.fault.recovery.startswith("a reset of the NPU")
     else:
-        assert step == Refused("npu:bay0 could not be reset, and repair.reboot is off")
+        assert step == repairs.GivenUp("npu:bay0 could not be reset, and repair.reboot is off")
 
 
 def test_a_replacement_mends_the_slot_and_the_worn_device_keeps_its_fault(node_with):
