@@ -134,7 +134,8 @@ def test_critical_pods_and_a_ray_head_are_spared_and_hold_up_no_reboot(kube, sit
     site.probe.finds({"outcome": "fail", "code": "wedged", "remedy": "reboot"})
     site.agent.client.run()
     until(lambda: reboot.runs, "the reboot")
-    assert left() == {"dns"}
+    # A pod that has ended is deleted a moment later.
+    assert [pod["metadata"]["name"] for pod in kube.list("pod") if pod["status"]["phase"] == "Running"] == ["dns"]
     assert "deletionTimestamp" not in kube.get("pod", "dns")["metadata"]
 
 
