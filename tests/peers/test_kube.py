@@ -139,7 +139,8 @@ def test_the_gpu_operator_can_install_and_upgrade_its_driver(kube, site):
     site.shows("True")
 
 
-def test_a_dead_driver_is_a_hard_taint_unless_an_operator_would_bring_one(kube, site):
+@pytest.mark.parametrize(("kind", "plural"), [("ClusterPolicy", "clusterpolicies"), ("NVIDIADriver", "nvidiadrivers")])
+def test_a_dead_driver_is_a_hard_taint_unless_an_operator_would_bring_one(kube, site, kind, plural):
     def restart_with(taints):
         site.agent.stop()
         site.start()
@@ -150,11 +151,11 @@ def test_a_dead_driver_is_a_hard_taint_unless_an_operator_would_bring_one(kube, 
     site.tainted({UNHEALTHY: HARD})
     version = {"name": "v1", "served": True, "storage": True}
     version["schema"] = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    names = {"kind": "ClusterPolicy", "plural": "clusterpolicies"}
+    names = {"kind": kind, "plural": plural}
     spec = {"group": "nvidia.com", "scope": "Cluster", "names": names, "versions": [version]}
     definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
-    kube.apply(definition | {"metadata": {"name": "clusterpolicies.nvidia.com"}})
-    url, policy = "/apis/nvidia.com/v1/clusterpolicies", {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy"}
+    kube.apply(definition | {"metadata": {"name": f"{plural}.nvidia.com"}})
+    url, policy = f"/apis/nvidia.com/v1/{plural}", {"apiVersion": "nvidia.com/v1", "kind": kind}
     try:
         until(lambda: kube.request("POST", url, policy | {"metadata": {"name": "p"}})[0] == 201, "the policy")
         restart_with({UNHEALTHY: SOFT})  # the node is fresh: nobody has labelled it
@@ -165,7 +166,7 @@ def test_a_dead_driver_is_a_hard_taint_unless_an_operator_would_bring_one(kube, 
         kube.request("PATCH", f"{url}/p", {"spec": {"driver": {"enabled": False}}}, content="merge-patch+json")
         restart_with({UNHEALTHY: HARD})
     finally:
-        kube.delete("customresourcedefinition", "clusterpolicies.nvidia.com")
+        kube.delete("customresourcedefinition", f"{plural}.nvidia.com")
 
 
 def test_replacement_is_asked_only_for_hardware_and_never_through_anothers_condition(kube, site):

@@ -219,6 +219,15 @@ def test_withdraw_leaves_a_down_that_slurm_has_set(agent, slurm, probe):
     slurm.set(state="down+drain", reason=BROKEN)
     assert nodevet("withdraw", "--config", agent.config).returncode == 0
     assert slurm.reason == "Not responding"
+    assert [call.split()[3] for call in slurm.calls("scontrol update")] == ["state=undrain"]
+
+
+def test_withdraw_knows_this_node_by_the_name_that_its_agent_runs_under(agent, slurm, probe):
+    agent.start()
+    other = agent.folder / "other.toml"  # as if `serve --node` had named the agent
+    other.write_text(agent.config.read_text().replace("gpu017", "short-name"))
+    assert nodevet("withdraw", "--node", "gpu017", "--config", other).returncode == 0
+    assert [fault.code for fault in agent.verdict().faults] == ["withdrawn"]
 
 
 def test_withdraw_says_so_if_slurm_cannot_be_read(agent, slurm, probe):

@@ -21,7 +21,7 @@ class GpuOptions(Check):
     slowdown_for: Duration | None = None
     """How long the hardware must keep slowing the clocks before it is a warning. By default, twice `every`."""
     imex_nodes: HostPath = HostPath("/etc/nvidia-imex/nodes_config.cfg")
-    """The IMEX nodes file, under `agent.driver_root`, for the label `nvidia.com/gpu.imex-domain`."""
+    """The IMEX nodes file, under the driver's root, for the label `nvidia.com/gpu.imex-domain`."""
     mig_strategy: MigStrategy = MigStrategy.NONE
     """How the labels describe MIG devices, as in GPU Feature Discovery: `none`, `single` or `mixed`."""
     timeout: Duration = Duration(19)

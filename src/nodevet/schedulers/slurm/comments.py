@@ -1,13 +1,13 @@
 """The node's Comment, in which observe mode says what it would do. A comment of the site's is left alone."""
 
-from nodevet.model import Severity, State, Verdict, one_line
+from nodevet.model import State, Verdict, one_line
 
 PREFIX = "nodevet would drain:"
 
 
 def of_verdict(verdict: Verdict) -> str:
     """The comment that the node should have, or an empty one if observe mode holds nothing back."""
-    faults = [fault for fault in verdict.faults if fault.severity is Severity.CRITICAL and not fault.silenced]
+    faults = verdict.observed_faults
     if verdict.would_be is not State.UNHEALTHY or not faults:
         return ""
     return f"{PREFIX} " + one_line(f"{faults[0].check}: {faults[0].message}".replace('"', "'"), 180)

@@ -40,7 +40,7 @@ def examine_config(config: Mapping[str, str], reboots: bool) -> Iterator[Remark]
     limit_key, saves_power = state.prolog_limit_key(config), state.saves_power(config)
     limit, advised = state.number_in(config, limit_key), PROLOG_LIMIT_WITH_POWER_SAVING if saves_power else PROLOG_LIMIT
     # From 23.11 the drain outlasts the timeout, and the agent resumes the node when it is back and well.
-    loses_drain = state.release_of(config) < (23, 11)
+    loses_drain = (state.find_release(value("SLURM_VERSION")) or (0, 0)) < (23, 11)
     problems = {
         "SchedulerParameters": prolog
         and "nohold_on_prolog_fail" not in value("SchedulerParameters")

@@ -139,9 +139,10 @@ def saves_power(config: Mapping[str, str]) -> bool:
     return bool(config.get("resumeprogram") and config.get("suspendprogram"))
 
 
-def release_of(config: Mapping[str, str]) -> tuple[int, ...]:
-    """Slurm's release, such as (24, 11). It is empty if the configuration doesn't say."""
-    return tuple(map(int, re.findall(r"\d{1,4}", config.get("slurm_version", ""))[:2]))
+def find_release(text: str) -> tuple[int, int] | None:
+    """The release in a text such as `24.11` or `slurm 24.11.5`."""
+    found = re.search(r"\b(\d\d)\.(\d\d?)\b", text)
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def includes_code(codes: str, code: int) -> bool:

@@ -10,6 +10,7 @@ from nodevet.api.insights import Cliques
 from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.model import one_line
+from nodevet.schedulers.slurm.state import find_release
 
 Release = tuple[int, int]
 Members = Mapping[str, set[str]]  # by clique
@@ -62,16 +63,16 @@ def write_blocks(
 
 def parse_release(text: str) -> Release:
     """Reads a release, as in `24.11` or `slurm 24.11.5`."""
-    if not (found := re.search(r"\b(\d\d)\.(\d\d?)\b", text)):
+    if not (found := find_release(text)):
         raise BadInput(f"{one_line(text, 80)!r} is not a release of Slurm, such as 24.11")
-    return int(found[1]), int(found[2])
+    return found
 
 
 def find_installed_release() -> Release | None:
     try:
         done = subprocess.run(["sinfo", "--version"], capture_output=True, text=True, errors="replace", timeout=10)
-        return parse_release(done.stdout)
-    except (OSError, subprocess.TimeoutExpired, BadInput):
+        return find_release(done.stdout)
+    except (OSError, subprocess.TimeoutExpired):
         return None
 
 
