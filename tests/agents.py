@@ -11,6 +11,12 @@ from pathlib import Path
 from nodevet.api.client import Client, Unreachable
 
 NODEVET = [str(Path(sys.executable).with_name("nodevet"))]
+# The same, but it waits long enough for an agent's restart on a busy machine.
+PATIENT = [
+    sys.executable,
+    "-c",
+    "from nodevet import cli; from nodevet.jobs import answers; answers.RESTART = 60; raise SystemExit(cli.main())",
+]
 READY = "listening on "
 
 
@@ -25,6 +31,14 @@ def until(condition, what="", timeout=30):
 
 def nodevet(*args, **options):
     return subprocess.run([*NODEVET, *map(str, args)], capture_output=True, text=True, timeout=90, **options)
+
+
+def start_guard(agent, script, *options, program=NODEVET):
+    """The guard, once its job has printed a line."""
+    command = [*program, "run", "--endpoint", agent.socket, *options, "--", "sh", "-c", script]
+    guard = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    guard.first_line = guard.stdout.readline().strip()
+    return guard
 
 
 def toml(tables):

@@ -36,6 +36,7 @@ class Node:
         self.hq.write_text(HQ)
         self.hq.chmod(0o755)
         self.flag("calls", "log")
+        self.program = NODEVET
         self._processes = []
 
     def flag(self, *names):
@@ -69,7 +70,7 @@ class Node:
         return task
 
     def _spawn(self, *args, **options):
-        command = [*NODEVET, "hq", *map(str, args)]
+        command = [*self.program, "hq", *map(str, args)]
         self._processes.append(subprocess.Popen(command, cwd=self.folder, text=True, process_group=0, **options))
         return self._processes[-1]
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from agents import nodevet, until
+from agents import PATIENT, nodevet, until
 
 
 def is_held(task):
@@ -67,6 +67,7 @@ def test_a_fault_that_has_cleared_still_counts(node, agent):
 
 def test_an_agent_that_dies_over_the_blame_is_asked_again_once_it_is_back(node, agent):
     share = agent.switch(shared=True, timeout="1m")
+    node.program = PATIENT
     task = node.start(agent=agent.start()).running("a", "exit 1")
     for change in (share.fail, share.mend):
         change()

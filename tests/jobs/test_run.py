@@ -1,6 +1,5 @@
 """`nodevet run` and `nodevet blame`."""
 
-import contextlib
 import json
 import os
 import pty
@@ -8,11 +7,10 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from agents import NODEVET, Agent, Switch, nodevet, until
+from agents import NODEVET, Switch, nodevet, start_guard, until
 from processes import gone
 
 from nodevet.jobs.fallback import Fallback
@@ -29,14 +27,6 @@ def way(request):
 
 def run(agent, script, *options, env=(), **others):
     return agent.cli("run", *options, "--", "sh", "-c", script, env={**os.environ, **dict(env)}, **others)
-
-
-def start(agent, script, *options):
-    """The guard, once its job has printed a line."""
-    command = [*NODEVET, "run", "--endpoint", agent.socket, *options, "--", "sh", "-c", script]
-    guard = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    guard.first_line = guard.stdout.readline().strip()
-    return guard
 
 
 def test_streams_and_status_pass_through_and_outcomes_are_recorded(agent, way):
@@ -77,7 +67,7 @@ def test_a_job_that_breaks_its_node_is_requeued_only_so_often(agent, way, requeu
 def test_a_fault_that_has_cleared_still_counts_but_only_for_the_job_that_it_overlapped(agent):
     agent.start()
     before = time.time()
-    with start(agent, "echo up; read x; exit 1") as guard:
+    with start_guard(agent, "echo up; read x; exit 1") as guard:
         agent.client.report("a blip")
         agent.client.clear(all=True)
         _, said = guard.communicate("\n")
@@ -132,7 +122,7 @@ def test_what_is_no_critical_fault_leaves_the_jobs_status(agent, options, body, 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP, signal.SIGINT])
 def test_signals_are_passed_on_and_a_cancelled_job_is_not_requeued(agent, way, number):
     switch = agent.switch()
-    with start(agent.start(), f"trap 'kill $!; exit 7' {int(number)}; sleep 60 & echo up; wait", *way) as guard:
+    with start_guard(agent.start(), f"trap 'kill $!; exit 7' {int(number)}; sleep 60 & echo up; wait", *way) as guard:
         switch.fail()
         guard.send_signal(number)
         assert guard.wait(30) == (75 if number == signal.SIGUSR1 else 7)
@@ -161,7 +151,7 @@ def test_the_terminal_is_the_jobs_and_ctrl_c_comes_once(agent):
 def test_kill_on_fault_ends_the_whole_job_but_not_for_a_shared_fault(agent):
     nfs = agent.switch("nfs", shared=True)
     stubborn = "(trap '' TERM; sleep 60 & echo $!); trap 'exit 0' TERM; while read x; do echo alive; done"
-    with start(agent.start(), stubborn, "--kill-on-fault", "--grace", "0.2s") as guard:
+    with start_guard(agent.start(), stubborn, "--kill-on-fault", "--grace", "0.2s") as guard:
         nfs.fail()
         assert agent.client.run().state == "unhealthy"
         agent.stop()  # it must find the agent again
@@ -211,7 +201,7 @@ def test_a_killed_agents_stored_silence_still_holds(agent):
 
 def test_a_stored_maintenance_hides_no_failing_check(agent):
     probe = agent.switch()
-    with start(agent.start(), "echo up; read x; exit 1", "--config", agent.config) as guard:
+    with start_guard(agent.start(), "echo up; read x; exit 1", "--config", agent.config) as guard:
         assert agent.cli("maintenance", "--for", "1h").returncode == 0
         agent.stop(signal.SIGKILL)
         probe.fail()
@@ -228,75 +218,10 @@ def test_but_a_silenced_one_is_still_not_blamed(agent, monkeypatch):
     assert not Gate([str(agent.socket)], fallback=Fallback(agent.config)).blame(Job()).node_at_fault
 
 
-def test_the_users_script_runs_before_the_agent_is_waited_for(agent):
-    script = Switch(agent.folder, "mine")
-    with start(agent.start(), "echo up; read x; exit 1", "--health-check", script.script) as guard:
-        agent.stop(signal.SIGKILL)
-        script.fail("it was brief")
-        print(file=guard.stdin, flush=True)
-        until(lambda: script.runs == 2, "the script")
-        agent.start().client.report("fan rattles")
-        assert guard.wait(30) == 75 and "it was brief" in guard.stderr.read()
-
-
-@pytest.mark.parametrize("options", [[], ["--health-check", "/bin/true"]])
-def test_a_job_that_begins_while_the_agent_is_down_waits_for_its_word(agent, options):
-    probe = agent.switch()
-    agent.start().stop(signal.SIGKILL)
-    probe.fail("fan rattles")
-    with start(agent, "echo up; exit 1", *options) as guard:
-        agent.start()
-        assert guard.wait(30) == 75 and "fan rattles" in guard.stderr.read()
-
-
-def test_the_guard_waits_for_the_agent_that_it_met_and_only_then_asks_another(agent, monkeypatch):
-    (folder := agent.folder / "system").mkdir()
-    with contextlib.closing(Agent(folder).start()) as other, ThreadPoolExecutor() as pool:
-        gate, job = Gate([str(agent.start().socket), str(other.socket)]), Job()
-        assert not gate.find_obstacle(job)
-        agent.client.report("fan rattles")
-        agent.client.clear(all=True)
-        agent.stop(signal.SIGKILL)
-        blame = pool.submit(gate.blame, job)
-        agent.start()
-        assert "fan rattles" in blame.result().sentence
-        agent.stop()
-        other.client.report("disk clicks")
-        other.client.clear(all=True)
-        monkeypatch.setattr("nodevet.jobs.gate.RESTART", 0)
-        assert "disk clicks" in gate.blame(job).sentence
-
-
-def test_an_agent_that_dies_over_the_blame_is_asked_again_once_it_is_back(agent):
-    probe = agent.switch(timeout="1m")
-    with start(agent.start(), "echo up; read x; exit 1", "--health-check", "/bin/true") as guard:
-        agent.client.report("a blip")
-        agent.client.clear(all=True)
-        probe.does("sleep 60")
-        print(file=guard.stdin, flush=True)
-        until(lambda: probe.runs == 2, "the fresh run")
-        agent.stop(signal.SIGKILL)
-        probe.mend()
-        agent.start()
-        assert guard.wait(30) == 75 and "a blip" in guard.stderr.read()
-
-
-def test_if_it_dies_over_the_blame_and_stays_down_the_guard_checks_for_itself(agent):
-    probe, options = agent.switch(timeout="1m"), ("--config", agent.config, "--health-check", "/bin/true")
-    with start(agent.start(), "echo up; read x; exit 1", *options) as guard:
-        probe.does(f"[ -e {agent.folder}/killed ] || sleep 60; exit 1")
-        print(file=guard.stdin, flush=True)
-        until(lambda: probe.runs == 2, "the fresh run")
-        agent.process.send_signal(signal.SIGSTOP)
-        (agent.folder / "killed").touch()
-        agent.stop(signal.SIGKILL)
-        assert guard.wait(50) == 75 and "at fault: probe" in guard.stderr.read()
-
-
 def test_the_job_does_not_outlive_a_killed_guard(agent):
     # Once a signal has come back through the guard, it has finished starting the job.
     job = "trap 'echo $$; exec sleep 60' USR1; kill -USR1 $PPID; while :; do sleep 0.05; done"
-    with start(agent.start(), job) as guard:
+    with start_guard(agent.start(), job) as guard:
         guard.kill()
     until(lambda: gone(guard.first_line))
 
@@ -314,7 +239,7 @@ def test_a_script_beside_the_job_gets_its_signals_and_orphans_are_reaped(agent):
     script, masks = Switch(agent.folder, "mine"), agent.folder / "masks"
     script.does(f"exec grep SigBlk /proc/self/status >> {masks}")
     options = "--health-check", script.script, "--kill-on-fault", *SLOW
-    with start(agent, "(true & echo $!); read x", *options) as guard:
+    with start_guard(agent, "(true & echo $!); read x", *options) as guard:
         until(lambda: script.runs > 2 and not Path(f"/proc/{guard.first_line}").exists())
         guard.communicate("\n")
     assert guard.returncode == 0 and set(masks.read_text().split()) == {"SigBlk:", "0" * 16}

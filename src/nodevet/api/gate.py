@@ -9,6 +9,7 @@ import posix
 
 GREETING = b"NODEVET/1 "
 SYSTEM_SOCKET = "/run/nodevet/agent.sock"
+LOCK_SUFFIX = ".lock"  # of the file beside a socket that its service locks
 NODE_AT_FAULT = 75
 QUICK_TIMEOUT = 10.0
 FRESH_TIMEOUT = 300.0

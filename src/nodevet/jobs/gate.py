@@ -4,7 +4,16 @@ import posix
 import sys
 import time
 
-from nodevet.api.gate import NO_ANSWER, NODE_AT_FAULT, QUICK_TIMEOUT, REFUSED, SYSTEM_SOCKET, Reply, ask_first
+from nodevet.api.gate import (
+    LOCK_SUFFIX,
+    NO_ANSWER,
+    NODE_AT_FAULT,
+    QUICK_TIMEOUT,
+    REFUSED,
+    SYSTEM_SOCKET,
+    Reply,
+    ask_first,
+)
 from nodevet.jobs.answers import AT_FAULT, CANNOT_TELL, FRESH, RESTART, Attribution, Obstacle
 from nodevet.jobs.job import Job
 
@@ -91,14 +100,18 @@ class Gate:
         """Whether a fault has overlapped the job. With its exit `status`, the outcome goes into the history."""
         ours = [self._met] if self._met else self.sockets
         reply = self._ask_blame(ours, job, status)
+        due_back = 0 if reply else self._due_back()
+        asked = time.monotonic()
         if reply and reply.status == NODE_AT_FAULT:
             return Attribution(True, reply.sentence)
         assessment = self.assess(reply, fresh=True, after_failure=True)
         if assessment and (fault := self.fallback.find_fault_since(assessment, job)):
             return Attribution(True, AT_FAULT + fault)
-        while not reply and self._is_due_back():  # only the agent knows of faults that have cleared
+        # Only the agent knows of faults that have cleared. It may have come back during our checks, however long.
+        while not reply and asked < due_back:
             time.sleep(RETRY)
             reply = self._ask_blame(ours, job, status)
+            asked = time.monotonic()
         # Another agent has other checks, so it can only say that the node is at fault.
         last = reply or self._ask_blame([path for path in self.sockets if path not in ours], job, status)
         if last and last.status == NODE_AT_FAULT:
@@ -147,9 +160,14 @@ class Gate:
         reply = self.ask_fresh(words, FRESH, sockets) if sockets else None
         return reply if reply and reply.answered else None
 
-    def _is_due_back(self) -> bool:
-        """Whether an agent has only just gone. Its socket outlives it, but a user's may be from another allocation."""
+    def _due_back(self) -> float:
+        """By when an agent that is away should have been restarted, or 0 if none has run here.
+
+        Its files outlive it, but a user's may be from another allocation.
+        """
         expected = [path for path in self.sockets if path == SYSTEM_SOCKET or (self._named and path == self.sockets[0])]
-        if not (self._met or any(posix.access(path, posix.F_OK) for path in expected)):
-            return False
-        return self._away_since is not None and time.monotonic() < self._away_since + RESTART
+        # An agent that starts removes the old socket for a moment, but never its lock.
+        files = (path + suffix for path in expected for suffix in ("", LOCK_SUFFIX))
+        if not (self._met or any(posix.access(file, posix.F_OK) for file in files)):
+            return 0
+        return (self._away_since or time.monotonic()) + RESTART

@@ -44,7 +44,7 @@ async def listen(
 
 def _bind(stack: contextlib.ExitStack, path: Path) -> socket.socket:
     make_folder(path.parent, 0o755)
-    stack.callback(os.close, locks.lock_file(path.with_name(f"{path.name}.lock"), f"the socket {path}"))
+    stack.callback(os.close, locks.lock_file(path.with_name(path.name + gate.LOCK_SUFFIX), f"the socket {path}"))
     if os.path.lexists(path):
         if not path.is_socket():
             raise BadInput(f"{path} exists and is not a socket; choose another endpoint")
