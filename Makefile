@@ -1,6 +1,8 @@
 PYTHON ?= python3
 PEER_WORKERS ?= 4
 BIN := .venv/bin
+# The tests start thousands of processes, each of which would otherwise compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run demo demo-fleet test test-peers test-guest campaign lint bench protos reference clean
 
