@@ -10,9 +10,10 @@ import pytest
 from agents import PATIENT, Agent, Switch, start_guard, until
 
 from nodevet.api.gate import Reply
-from nodevet.jobs.fallback import Fallback
 from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
+
+NEVER = 1000  # seconds
 
 
 def test_the_users_script_runs_before_the_agent_is_waited_for(agent):
@@ -47,37 +48,71 @@ def test_also_in_the_moment_when_the_new_agent_has_removed_the_old_socket(agent,
     assert "fan rattles" in Gate([str(agent.socket)], named=True).blame(Job()).sentence
 
 
-def test_no_agent_is_waited_for_where_none_has_run(agent, monkeypatch):
-    monkeypatch.setattr("nodevet.jobs.gate.time", Mock(wraps=time, sleep=lambda _: pytest.fail("it waited")))
-    gate = Gate([str(agent.socket)], named=True, fallback=Fallback(agent.write()))
-    assert "no agent watched the run" in gate.blame(Job()).sentence
+class Timeline:
+    """An agent that is up during spans of seconds and blames the node, with a clock that only waiting moves."""
+
+    def __init__(self, monkeypatch, folder, up, *, checks_take=0, fresh_run_takes=0, has_run=True):
+        self.now, self._up, self._fresh_run_takes = 0, up, fresh_run_takes
+        self._socket = folder / "agent.sock"
+        if has_run:
+            self._socket.touch()
+        monkeypatch.setattr("nodevet.jobs.gate.time", Mock(monotonic=lambda: self.now, sleep=self.advance))
+        monkeypatch.setattr("nodevet.jobs.gate.ask_first", self._answer)
+        self.gate = Gate([str(self._socket)], fallback=Mock(assess=lambda *_, **__: self.advance(checks_take)))
+
+    def advance(self, seconds):
+        self.now += seconds
+        assert self.now < 2 * NEVER, "it waits without end"
+        if any(start <= self.now for start, _ in self._up):
+            self._socket.touch()
+
+    def _answer(self, paths, words, timeout):
+        for start, end in self._up:
+            if start <= self.now < end:
+                takes = 0 if words == ["ping"] else self._fresh_run_takes
+                answered = takes < min(timeout, end - self.now)
+                self.advance(min(takes, timeout, end - self.now))
+                return Reply(75 if answered else 3, "", answered=answered, socket=paths[0])
+        return None
 
 
-def test_an_agent_that_came_back_during_slow_checks_is_asked(agent, monkeypatch):
-    class SlowFallback(Fallback):
-        def assess(self, *args, **options):
-            agent.start()
-            clock.monotonic.return_value += 3600
-            return super().assess(*args, **options)
+@pytest.mark.parametrize(
+    ("up", "options", "at_fault", "ends"),
+    [
+        pytest.param([(9, NEVER)], {}, True, 9, id="back just in time"),
+        pytest.param([(11, NEVER)], {}, False, 10, id="back too late"),
+        pytest.param([], {"has_run": False}, False, 0, id="none has run here"),
+        pytest.param([(2, NEVER)], {"has_run": False, "checks_take": 3}, True, 3, id="first started during the checks"),
+        pytest.param([(20, NEVER)], {"checks_take": 30}, True, 30, id="back during slow checks"),
+        pytest.param([(3, 15), (17, NEVER)], {"fresh_run_takes": 20}, True, 37, id="dies again over the blame"),
+        pytest.param([(0, NEVER)], {"fresh_run_takes": NEVER}, False, 260, id="answers only pings"),
+    ],
+)
+def test_how_long_the_guard_waits(monkeypatch, tmp_path, up, options, at_fault, ends):
+    timeline = Timeline(monkeypatch, tmp_path, up, **options)
+    assert timeline.gate.blame(Job()).node_at_fault == at_fault
+    assert timeline.now == pytest.approx(ends, abs=0.3)
 
-    job = Job()
-    agent.start().client.report("a blip")
-    agent.client.clear(all=True)
-    agent.stop(signal.SIGKILL)
-    monkeypatch.setattr("nodevet.jobs.gate.time", clock := Mock(wraps=time, monotonic=Mock(return_value=1)))
-    assert "a blip" in Gate([str(agent.socket)], named=True, fallback=SlowFallback()).blame(job).sentence
+
+def test_a_long_job_that_begins_and_ends_in_two_restarts_waits_for_the_second(monkeypatch, tmp_path):
+    timeline = Timeline(monkeypatch, tmp_path, [(2, 599), (602, NEVER)])
+    assert not timeline.gate.find_obstacle(Job())
+    timeline.advance(600)
+    assert timeline.gate.blame(Job()).node_at_fault
 
 
-def test_an_agent_that_answers_all_but_the_blame_is_not_waited_for_without_end(monkeypatch):
-    def ask_first(paths, words, timeout):
-        clock.monotonic.return_value += 0 if words == ["ping"] else timeout
-        assert clock.monotonic.return_value < 3600
-        return Reply(0, "", answered=words == ["ping"], socket=paths[0])
+def test_an_agent_that_has_stayed_away_delays_only_the_first_failed_task(monkeypatch, tmp_path):
+    timeline = Timeline(monkeypatch, tmp_path, [])
+    for _ in range(100):
+        assert not timeline.gate.blame(Job()).node_at_fault
+    assert timeline.now == pytest.approx(10, abs=0.3)
 
-    monkeypatch.setattr("nodevet.jobs.gate.time", clock := Mock(monotonic=Mock(return_value=1)))
-    monkeypatch.setattr("nodevet.jobs.gate.ask_first", ask_first)
-    gate = Gate(["agent.sock"], fallback=Mock(assess=Mock(return_value=None)))
-    assert gate.blame(Job()).sentence.startswith("cannot tell")
+
+def test_a_users_socket_from_another_allocation_is_not_waited_for(monkeypatch, tmp_path):
+    monkeypatch.setattr("nodevet.jobs.gate.user_folder", lambda: str(tmp_path))
+    timeline = Timeline(monkeypatch, tmp_path, [(2, NEVER)])
+    assert not timeline.gate.blame(Job()).node_at_fault
+    assert timeline.now == 0
 
 
 def test_the_guard_waits_for_the_agent_that_it_met_and_only_then_asks_another(agent, monkeypatch):

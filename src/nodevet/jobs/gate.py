@@ -10,9 +10,9 @@ from nodevet.api.gate import (
     NODE_AT_FAULT,
     QUICK_TIMEOUT,
     REFUSED,
-    SYSTEM_SOCKET,
     Reply,
     ask_first,
+    user_folder,
 )
 from nodevet.jobs.answers import AT_FAULT, CANNOT_TELL, FRESH, RESTART, Attribution, Obstacle
 from nodevet.jobs.job import Job
@@ -55,7 +55,7 @@ class Gate:
         self._fallback = fallback
         self._log = log
         self._met: str | None = None  # the first socket that ever had an agent
-        self._away_since: float | None = None
+        self._away: tuple[float, float] | None = None  # the first and last of a series of unanswered requests
         self._warned: set[str] = set()
 
     @property
@@ -69,7 +69,7 @@ class Gate:
     @property
     def runs_checks(self) -> bool:
         """Whether the answers now rest on checks that run here, and not only on an agent."""
-        return self._away_since is not None or self._has_own_checks
+        return self._away is not None or self._has_own_checks
 
     @property
     def _has_own_checks(self) -> bool:
@@ -100,18 +100,13 @@ class Gate:
         """Whether a fault has overlapped the job. With its exit `status`, the outcome goes into the history."""
         ours = [self._met] if self._met else self.sockets
         reply = self._ask_blame(ours, job, status)
-        due_back = 0 if reply else self._due_back()
-        asked = time.monotonic()
         if reply and reply.status == NODE_AT_FAULT:
             return Attribution(True, reply.sentence)
         assessment = self.assess(reply, fresh=True, after_failure=True)
         if assessment and (fault := self.fallback.find_fault_since(assessment, job)):
             return Attribution(True, AT_FAULT + fault)
-        # Only the agent knows of faults that have cleared. It may have come back during our checks, however long.
-        while not reply and asked < due_back:
-            time.sleep(RETRY)
-            reply = self._ask_blame(ours, job, status)
-            asked = time.monotonic()
+        if not reply and self._is_agent_expected():  # only the agent knows of faults that have cleared
+            reply = self._ask_blame_after_restart(ours, job, status)
         # Another agent has other checks, so it can only say that the node is at fault.
         last = reply or self._ask_blame([path for path in self.sockets if path not in ours], job, status)
         if last and last.status == NODE_AT_FAULT:
@@ -137,13 +132,16 @@ class Gate:
 
     def ask(self, words: list[str], timeout: float = QUICK_TIMEOUT, sockets: list[str] | None = None) -> Reply | None:
         """The reply of the first agent that listens, or None if none does."""
+        asked = time.monotonic()
         reply = ask_first(self.sockets if sockets is None else sockets, words, timeout)
         if reply:
             self._met = self._met or reply.socket
         if reply and reply.answered:
-            self._away_since = None
-        elif self._away_since is None:
-            self._away_since = time.monotonic()
+            self._away = None
+        else:
+            now, away = time.monotonic(), self._away
+            # If nobody has asked for long, the agent may have come back and died again.
+            self._away = (away[0] if away and asked - away[1] < RESTART else now), now
         return reply
 
     def ask_fresh(self, words: list[str], within: float, sockets: list[str] | None = None) -> Reply | None:
@@ -160,14 +158,20 @@ class Gate:
         reply = self.ask_fresh(words, FRESH, sockets) if sockets else None
         return reply if reply and reply.answered else None
 
-    def _due_back(self) -> float:
-        """By when an agent that is away should have been restarted, or 0 if none has run here.
+    def _ask_blame_after_restart(self, sockets: list[str], job: Job, status: int | None) -> Reply | None:
+        """Asks again, and goes on asking while the agent has only just gone."""
+        give_up = time.monotonic() + FRESH  # on one that comes back each time, and never answers this
+        while not (reply := self._ask_blame(sockets, job, status)):
+            away = self._away
+            if (away and away[1] - away[0] >= RESTART) or time.monotonic() > give_up:
+                break
+            time.sleep(RETRY)
+        return reply
 
-        Its files outlive it, but a user's may be from another allocation.
-        """
-        expected = [path for path in self.sockets if path == SYSTEM_SOCKET or (self._named and path == self.sockets[0])]
+    def _is_agent_expected(self) -> bool:
+        """Whether an agent has run here. Its files outlive it, but a user's may be from another allocation."""
+        chosen = self.sockets[0] if self._named else None
+        expected = [path for path in self.sockets if path == chosen or not path.startswith(user_folder() + "/")]
         # An agent that starts removes the old socket for a moment, but never its lock.
         files = (path + suffix for path in expected for suffix in ("", LOCK_SUFFIX))
-        if not (self._met or any(posix.access(file, posix.F_OK) for file in files)):
-            return 0
-        return (self._away_since or time.monotonic()) + RESTART
+        return bool(self._met) or any(posix.access(file, posix.F_OK) for file in files)
