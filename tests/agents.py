@@ -69,8 +69,8 @@ class Switch:
     def fail(self, message="it is broken"):
         self.does(f"echo '{message}'; exit 1")
 
-    def finds(self, *findings):
-        self.does(f"cat <<'END'\n{json.dumps(findings)}\nEND")
+    def finds(self, *findings, once=False):
+        self.does(f"cat <<'END'\n{json.dumps(findings)}\nEND" + (f"\necho > {self._body}" if once else ""))
 
     @property
     def runs(self):

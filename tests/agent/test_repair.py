@@ -37,8 +37,7 @@ class Site:
 
     def breaks(self, remedy, *, for_good=False):
         """A one-off error, as from a log, unless `for_good`."""
-        finding = f'{{"outcome": "fail", "subject": "{GPU}", "code": "bad", "remedy": "{remedy}"}}'
-        self.gpu.does(f"echo '{finding}'" + ("" if for_good else f"; echo > {self.agent.folder}/gpu.body"))
+        self.gpu.finds({"outcome": "fail", "subject": GPU, "code": "bad", "remedy": remedy}, once=not for_good)
         assert self.agent.client.run().state == "unhealthy"
 
     def boots(self, *, wipe=False):

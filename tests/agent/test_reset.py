@@ -27,9 +27,9 @@ class Site(GpuHost):
 
     def breaks(self, *subjects):
         self.agent.start()
-        self.gpu.finds(*({"outcome": "fail", "subject": each, "remedy": "reset_gpu"} for each in subjects or [GPU]))
+        findings = ({"outcome": "fail", "subject": each, "remedy": "reset_gpu"} for each in subjects or [GPU])
+        self.gpu.finds(*findings, once=True)
         self.agent.client.run()
-        self.gpu.mend()
 
     def says(self, words):
         until(lambda: words in self.agent.verdict().repair, f"repair to say {words!r}")
@@ -116,7 +116,7 @@ def test_nothing_is_stopped_while_a_stranger_holds_the_gpu(site, name):
 @pytest.mark.parametrize("ending", ["echo Unknown Error; exit 255", "exec sleep 600"])
 def test_real_failures_put_the_clients_back_and_lead_to_a_reboot(site, ending):
     site.with_usual_clients()
-    site.options["timeout"] = "2s"
+    site.options["timeout"] = "5s"  # also for each call that stops or starts a client
     site.reset.does(ending)
     site.breaks()
     site.says("a reboot was asked for")

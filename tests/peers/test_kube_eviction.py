@@ -128,7 +128,8 @@ def test_critical_pods_and_a_ray_head_are_spared_and_hold_up_no_reboot(kube, sit
     site.probe.finds({"outcome": "fail", "code": "worn", "remedy": "replace"})
     site.agent.client.run()
     until(lambda: left() == {"dns", "head"}, "the worker's eviction")
-    dns, head = (event.message for event in site.agent.events("kubernetes-not-evicted"))
+    # The taint's arrival may have both recorded again.
+    dns, head = dict.fromkeys(event.message for event in site.agent.events("kubernetes-not-evicted"))
     assert "system-cluster-critical" in dns and "Ray" in head
     assert mark(kube, "dns") is mark(kube, "head") is None
     site.probe.finds({"outcome": "fail", "code": "wedged", "remedy": "reboot"})

@@ -81,9 +81,7 @@ def test_a_trial_keeps_the_sites_health_check_and_prolog(cluster):
     node.options["mode"] = "observe"
     programs = {"nhc": "/usr/bin/scontrol update nodename=n1 state=drain reason='NHC: fan'", "prolog": "true"}
     for name, body in programs.items():
-        (script := cluster.folder / name).write_text(
-            f"#!/bin/sh\n[ -e {cluster.folder}/on ] || exit 0\n{body}\necho >>$0.ran"
-        )
+        (script := cluster.folder / name).write_text(f"#!/bin/sh\n[ -e $0.on ] || exit 0\n{body}\necho >>$0.ran")
         script.chmod(0o755)
     site = f"HealthCheckProgram={cluster.folder}/nhc", "HealthCheckInterval=2", f"Prolog={cluster.folder}/pro*g"
     cluster.start(1, *site, hooks=False)
@@ -96,10 +94,9 @@ def test_a_trial_keeps_the_sites_health_check_and_prolog(cluster):
     cluster.run("scontrol", "reconfigure")
     until(lambda: "with-site" in cluster.attempt("scontrol", "show", "config").stdout)
     job = cluster.submit("true", "--hold")
-    (cluster.folder / "nhc").chmod(0o644)
-    (cluster.folder / "on").touch()
+    (cluster.folder / "prolog.on").touch()
     cluster.run("scontrol", "release", job)
     cluster.job_becomes(job, "COMPLETED")
     assert cluster.lines("prolog.ran") == [""]
-    (cluster.folder / "nhc").chmod(0o755)
+    (cluster.folder / "nhc.on").touch()
     node.is_drained("NHC: fan")
