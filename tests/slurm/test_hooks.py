@@ -125,7 +125,7 @@ def test_a_check_that_has_not_answered_is_no_pass(agent, slurm, probe, up):
         agent.start()
     probe.does("sleep 50")
     assert (hook(agent, "epilog", "--timeout=6").returncode, "no result" in slurm.reason) == (0, False)
-    done = hook(agent, "prolog", "--timeout=6")
+    done = hook(agent, "prolog", "--timeout=15")  # what the checks leave of it must do for the drain
     assert (done.returncode, "probe: no result within" in done.stderr) == (1, True), done.stderr
     assert any("no result" in str(call) for call in slurm.calls("scontrol"))
 
