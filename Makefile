@@ -15,8 +15,9 @@ demo: .venv/.run  ## a simulated node loses a GPU and gets it back
 demo-fleet: .venv/.hub  ## the hub's web page, on a simulated fleet
 	@$(BIN)/python tools/demo_fleet.py $(if $(PORT),--port $(PORT))
 
+# With worksteal, no worker is left alone with a file of slow tests.
 test: .venv/.test
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 # They mostly wait, so there are more workers than cores. A file's tests share its cluster; conftest.py orders the files.
 test-peers: .venv/.test  ## root, on Debian
