@@ -90,7 +90,8 @@ def test_the_present_is_put_back_and_the_loss_is_reported(hub, loss):
     brake = fill(hub)
     loss(hub)
     until(lambda: hub.status().history_lost, "the report")
-    assert "History was lost" in hub.cli("status").stdout and "history was lost" in hub.log
+    assert "History was lost" in hub.cli("status").stdout
+    until(lambda: "history was lost" in hub.log, "the log's line")
     assert_kept(hub, brake)
     assert len(hub.events("history-lost")) == 1
 

@@ -91,5 +91,5 @@ def test_a_call_runs_the_groups_that_it_names_and_never_deep(agent, ask, release
     agent.start()
     quick, old = ["host", "gpu", "logs"], release == "0.6.0"  # which names no group, and ignores `args`
     assert ask(agent.socket, switches) == (True, quick)
-    assert f"asked for {'epilog' if old else 'prolog,epilog,logs,gpu'}:" in agent.log
+    until(lambda: f"asked for {'epilog' if old else 'prolog,epilog,logs,gpu'}:" in agent.log, "the log's line")
     assert ask(agent.socket, switches, args=["--group", "gpu", "deep"]) == (True, quick if old else ["gpu"])

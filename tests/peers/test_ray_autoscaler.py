@@ -9,6 +9,7 @@ from peers.ray_cluster import GCS_TIMERS, HEAD, Ray, family, is_alive, send
 from peers.test_ray import WORK, starts
 
 from nodevet.api.leases import Leases
+from nodevet.runtime.files import write_atomically
 
 pytestmark = pytest.mark.timeout(480)
 HURRY = {"AUTOSCALER_UPDATE_INTERVAL_S": "1", "AUTOSCALER_HEARTBEAT_TIMEOUT_S": "10", **GCS_TIMERS}
@@ -21,7 +22,8 @@ def test_scale_up_replace_the_sick_and_the_frozen_and_scale_down(lite_hub, new_a
     for old, new in (changes | {"join_within: 5m": f"head_ip: {HEAD}"}).items():
         assert old in text
         text = text.replace(old, new)
-    (config := tmp_path / "cluster.yaml").write_text(text)
+    config = tmp_path / "cluster.yaml"
+    write_atomically(config, text.encode())
     agents = {n: hub.enrol(new_agent(), f"gpu{n:03}").start() for n in (1, 2, 3)}
     agents[1].client.report("it was bad from the start")
 
@@ -72,10 +74,13 @@ def test_scale_up_replace_the_sick_and_the_frozen_and_scale_down(lite_hub, new_a
                 until(lambda: [lease.phase for lease in leases()] == ["joined"] * 2, "the hub to know")
                 before = [lease.id for lease in leases()]
                 ray.kill_head()
+                # Or Ray may let an idle worker go before our request reaches it. It reads the file in each round.
+                write_atomically(config, text.replace("minutes: 0.1", "minutes: 5").encode())
                 head()
                 ray.do("ray.autoscaler.sdk.request_resources(num_cpus=2)")
                 until(lambda: ray.hosts() == [1, 3], "the workers to find the new head", 120)
                 assert [lease.id for lease in leases()] == before
+                write_atomically(config, text.encode())
             ray.do("ray.autoscaler.sdk.request_resources(num_cpus=0)")
             until(lambda: not leases() and not ray.hosts(), "the idle workers to go", 90)
             until(lambda: all(len(family(host.inner)) == 1 for host in hosts.values()), "their processes to go")
