@@ -19,7 +19,7 @@ demo-fleet: .venv/.hub  ## the hub's web page, on a simulated fleet
 test: .venv/.test
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
-# They mostly wait, so there are more workers than cores. A file's tests share its cluster; conftest.py orders the files.
+# Four workers keep two cores busy; more gain nothing. A file's tests share its cluster; conftest.py orders the files.
 test-peers: .venv/.test  ## root, on Debian
 	tests/peers/install
 	$(BIN)/pytest -q -m 'peer and not guest' -n $(PEER_WORKERS) --dist loadfile --no-loadscope-reorder --durations 10

@@ -75,7 +75,8 @@ def test_500_mounts_need_few_processes(machine, nfs, monkeypatch, dead, answer):
     assert len(started) <= 4
 
 
-def test_healthy_mounts_answer_while_a_hundred_hang(machine, nfs):
+def test_healthy_mounts_answer_while_a_hundred_hang(machine, nfs, monkeypatch):
+    monkeypatch.setattr(probe_pool, "QUEUE_FOR", 60)  # the first call blocks its child, however slowly that starts
     started = nfs(400, 100)
 
     async def work(host):
@@ -87,7 +88,7 @@ def test_healthy_mounts_answer_while_a_hundred_hang(machine, nfs):
         assert not any(task.done() for task in hanging)
 
     with_host(machine, work)
-    assert len(started) <= 2
+    assert len(started) == 2
 
 
 def test_waiting_for_a_child_is_not_the_mounts_time(machine, nfs):

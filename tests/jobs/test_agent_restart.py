@@ -51,14 +51,15 @@ def test_also_in_the_moment_when_the_new_agent_has_removed_the_old_socket(agent,
 class Timeline:
     """An agent that is up during spans of seconds and blames the node, with a clock that only waiting moves."""
 
-    def __init__(self, monkeypatch, folder, up, *, checks_take=0, fresh_run_takes=0, has_run=True):
+    def __init__(self, monkeypatch, folder, up, *, checks_take=0, fresh_run_takes=0, has_run=True, named=False):
         self.now, self._up, self._fresh_run_takes = 0, up, fresh_run_takes
         self._socket = folder / "agent.sock"
         if has_run:
             self._socket.touch()
         monkeypatch.setattr("nodevet.jobs.gate.time", Mock(monotonic=lambda: self.now, sleep=self.advance))
         monkeypatch.setattr("nodevet.jobs.gate.ask_first", self._answer)
-        self.gate = Gate([str(self._socket)], fallback=Mock(assess=lambda *_, **__: self.advance(checks_take)))
+        fallback = Mock(assess=lambda *_, **__: self.advance(checks_take))
+        self.gate = Gate([str(self._socket)], named=named, fallback=fallback)
 
     def advance(self, seconds):
         self.now += seconds
@@ -108,11 +109,12 @@ def test_an_agent_that_has_stayed_away_delays_only_the_first_failed_task(monkeyp
     assert timeline.now == pytest.approx(10, abs=0.3)
 
 
-def test_a_users_socket_from_another_allocation_is_not_waited_for(monkeypatch, tmp_path):
+@pytest.mark.parametrize(("named", "ends"), [(False, 0), (True, 2)])
+def test_a_users_own_socket_is_waited_for_only_if_named(monkeypatch, tmp_path, named, ends):
     monkeypatch.setattr("nodevet.jobs.gate.user_folder", lambda: str(tmp_path))
-    timeline = Timeline(monkeypatch, tmp_path, [(2, NEVER)])
-    assert not timeline.gate.blame(Job()).node_at_fault
-    assert timeline.now == 0
+    timeline = Timeline(monkeypatch, tmp_path, [(2, NEVER)], named=named)
+    assert timeline.gate.blame(Job()).node_at_fault == named
+    assert timeline.now == pytest.approx(ends, abs=0.3)
 
 
 def test_the_guard_waits_for_the_agent_that_it_met_and_only_then_asks_another(agent, monkeypatch):
