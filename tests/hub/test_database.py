@@ -1,5 +1,6 @@
 """The schema, and what only several hubs on PostgreSQL can show."""
 
+import contextlib
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from hubs import fault
 
+from nodevet.errors import StoreError
 from nodevet.hub.storage import Database, tables
 
 several = pytest.mark.parametrize("new_hub", [pytest.param("postgres", marks=pytest.mark.peer)], indirect=True)
@@ -97,6 +99,21 @@ def test_while_postgresql_is_down_there_is_no_permit_and_nobody_falls_silent(hub
     hub.shows(gpu017="unhealthy")
     assert len(until(lambda: hub.events("opened"), "the event")) == 1
     assert not hub.events("silent")
+
+
+@pytest.mark.peer
+def test_a_connection_that_broke_in_a_batch_is_dropped_without_a_traceback(postgres, tmp_path, caplog):
+    with contextlib.closing(Database(postgres.new_database(), tmp_path)) as database:
+        with pytest.raises(StoreError, match="pipeline mode"), database.transaction() as connection:
+            connection.exec_driver_sql("SELECT 1")
+            # A server that quits during a batch sometimes leaves psycopg like this.
+            libpq = connection.connection.driver_connection.pgconn
+            libpq.enter_pipeline_mode()
+            libpq.send_query_params(b"SELECT 1", None)
+            connection.exec_driver_sql("SELECT 1")
+        with database.transaction() as connection:
+            assert connection.exec_driver_sql("SELECT 2").scalar_one() == 2
+    assert caplog.text == ""
 
 
 @several

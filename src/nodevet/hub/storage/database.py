@@ -48,6 +48,8 @@ class Database:
             with needs_extra("postgres", "a PostgreSQL URL"):
                 self.engine = sa.create_engine(parsed.set(drivername="postgresql+psycopg"), connect_args=limits)
             sa.event.listen(self.engine, "connect", _prepare_postgres)
+            sa.event.listen(self.engine, "handle_error", _drop_failed_connection)
+            logging.getLogger("psycopg").setLevel(logging.ERROR)  # its warnings repeat the error that we report
         elif parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
             self.name = os.path.abspath(str(parsed.database))
             self._files = SqliteFiles(Path(self.name))
@@ -187,6 +189,15 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]
 def _prepare_postgres(raw: Any, _: object) -> None:
     raw.execute(_POSTGRES_LIMITS)
     raw.commit()
+
+
+def _drop_failed_connection(context: sa.engine.ExceptionContext) -> None:
+    """Keeps a connection out of the pool after an error of the server or the network.
+
+    If the server quits in the middle of a batch, psycopg's connection still looks open, but can't even roll back.
+    """
+    if isinstance(context.sqlalchemy_exception, sa.exc.OperationalError):
+        context.is_disconnect = True
 
 
 def _prepare_sqlite(raw: Any, _: object) -> None:
