@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from nodevet.agent.bad_events import make_sendable
 from nodevet.agent.store import Store, in_store_thread
 from nodevet.model import Event, EventType
+from nodevet.runtime.threads import awaitable
 
 IN_MEMORY = 1000
 MAX_UNSAVED = 10_000  # events that wait in memory for a store that can't be written
@@ -64,7 +65,7 @@ class Journal:
         store, events = self._store, []
         if store and not (self._recent and self._recent[0].id <= cursor + 1):
             await self._reading.acquire()
-            read = asyncio.wrap_future(in_store_thread(lambda: store.events(cursor, PAGE, since, until)))
+            read = awaitable(in_store_thread(lambda: store.events(cursor, PAGE, since, until)))
             read.add_done_callback(lambda _: self._reading.release())
             events = await asyncio.shield(read)
         events = events or [e for e in self._recent if e.id > cursor and since <= e.time.timestamp() <= until]

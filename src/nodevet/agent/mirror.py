@@ -151,7 +151,6 @@ class Mirror:
             await asyncio.wait([io], timeout=TIMEOUT)
             if io.done():
                 return io.result()
-            io.add_done_callback(lambda late: late.exception())
         raise TimeoutError(0, "the file system does not answer")
 
 

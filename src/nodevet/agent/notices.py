@@ -71,7 +71,6 @@ class Notifier:
         async with self._saving:
             if not self._write or self._write.done():
                 self._write = in_thread(partial(write_atomically, self._path, msgspec.json.encode(self._file)))
-                self._write.add_done_callback(lambda write: write.cancelled() or write.exception())  # it may end late
                 await asyncio.wait([self._write], timeout=STALL)
             error = self._write.exception() if self._write.done() else TimeoutError("the disk does not answer")
         if isinstance(error, Exception) and not self._write_failed:

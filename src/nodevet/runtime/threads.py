@@ -97,4 +97,11 @@ def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
             loop.call_later(RETRY, find_thread)
 
     find_thread()
-    return asyncio.wrap_future(result)
+    return awaitable(result)
+
+
+def awaitable(result: Future[T]) -> asyncio.Future[T]:
+    """Wraps a thread's result for the event loop. An error that comes after its caller gave up is not logged."""
+    future = asyncio.wrap_future(result)
+    future.add_done_callback(lambda _: future.cancelled() or future.exception())
+    return future

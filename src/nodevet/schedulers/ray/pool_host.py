@@ -151,7 +151,6 @@ class PoolHost:
             report = self._report
             sent = replace(report, sender=sender, number=number, wait=report.wait * (report == told))
             asking = in_thread(partial(self._hub.post, "leases/report", sent, Leases))
-            asking.add_done_callback(lambda done: done.cancelled() or done.exception())
             if report == told:
                 news: asyncio.Future[Any] = asyncio.create_task(self._report_changed.wait())
                 await asyncio.wait([asking, news], return_when=asyncio.FIRST_COMPLETED)
