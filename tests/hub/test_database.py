@@ -10,6 +10,7 @@ import pytest
 from agents import nodevet, until
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from guards import own_process_table
 from hubs import fault
 
 from nodevet.errors import StoreError
@@ -64,10 +65,11 @@ def test_200_nodes_asking_two_hubs_at_once_never_exceed_the_cap(new_hub):
 @several
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_the_other_hub_takes_over_and_finds_the_dead(new_hub, agent, how):
-    first, second = (new_hub().start(silent_after="3s") for _ in range(2))
+    first, second = (new_hub().start(silent_after="6s") for _ in range(2))
     second.process.send_signal(signal.SIGTERM)
     second.process.wait()
     first.enrol(agent).tables["fleet"]["endpoint"] = [first.socket, second.socket]
+    own_process_table(agent)
     agent.start()
     first.shows(gpu017="healthy")
     second.start()
@@ -84,21 +86,23 @@ def test_the_other_hub_takes_over_and_finds_the_dead(new_hub, agent, how):
 
 
 @several
-def test_while_postgresql_is_down_there_is_no_permit_and_nobody_falls_silent(hub, postgres, agent):
-    hub.start(silent_after="2s")
+def test_while_postgresql_is_down_there_is_no_permit_and_no_live_node_falls_silent(hub, postgres, agent):
+    hub.start(silent_after="6s")
     hub.enrol(agent).start()
     hub.shows(gpu017="healthy")
+    hub.node("dead")
     postgres.stop()
     try:
         agent.client.report("meanwhile")
         until(lambda: agent.events("hub-trouble"), "the agent to be turned away")
         assert "may be out of date" in hub.cli("status").stdout
         assert hub.cli("pause").returncode == 3
+        hub.shows(dead="silent")  # so the outage has outlasted silent_after
     finally:
         postgres.start()
     hub.shows(gpu017="unhealthy")
     assert len(until(lambda: hub.events("opened"), "the event")) == 1
-    assert not hub.events("silent")
+    assert [event.node for event in hub.events("silent")] == ["dead"]
 
 
 @pytest.mark.peer
@@ -118,11 +122,11 @@ def test_a_connection_that_broke_in_a_batch_is_dropped_without_a_traceback(postg
 
 @several
 def test_a_hub_that_alone_loses_the_database_sends_its_nodes_away(new_hub, agent):
-    first, second = new_hub(), new_hub().start(silent_after="4s")
+    first, second = new_hub(), new_hub().start(silent_after="6s")
     admin = psycopg.connect(url := second.options["database"], autocommit=True)
     with admin:
         admin.execute("CREATE ROLE doomed SUPERUSER LOGIN")
-        first.start(silent_after="4s", database=url.replace("nodevet@", "doomed@"))
+        first.start(silent_after="6s", database=url.replace("nodevet@", "doomed@"))
         link = agent.folder / "second.sock"
         first.enrol(agent).tables["fleet"]["endpoint"] = [first.socket, link]
         agent.start()

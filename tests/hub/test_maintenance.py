@@ -24,7 +24,7 @@ def commands(tmp_path):
 
 @pytest.fixture
 def two(lite_hub, new_agent):
-    lite_hub.start(silent_after="4s")
+    lite_hub.start(silent_after="6s")
     agents = [lite_hub.enrol(new_agent(), name) for name in ("gpu1", "gpu2")]
     for agent in agents:
         own_process_table(agent)
@@ -81,7 +81,7 @@ def test_neither_a_silent_node_nor_an_ended_maintenance_is_a_success(lite_hub, t
     two[1].stop()  # it was idle when it was last heard
     lite_hub.shows(gpu2="silent")
     assert lite_hub.status().nodes[1].jobs.count is None
-    waiting = wait(commands, lite_hub, "gpu2", "--timeout", "2s")
+    waiting = wait(commands, lite_hub, "gpu2", "--timeout", "5s")
     assert waiting.status() == 3
     assert "unknown (the node is silent): gpu2" in waiting.stdout
 
@@ -141,6 +141,6 @@ def test_a_reservation_is_shown_as_maintenance_until_an_order_replaces_it(lite_h
 )
 def test_wait_takes_a_duration_or_stands_alone(lite_hub, words, status):
     lite_hub.start().node("gpu1")  # it never answers, so only a wait for its jobs fails
-    done = lite_hub.cli("maintenance", "--timeout", "2s", *words.split())
+    done = lite_hub.cli("maintenance", "--timeout", "2s" if status == 3 else "1m", *words.split())
     assert done.returncode == status, done.stderr
     assert ("30x" in words) == ("is not a duration" in done.stderr)

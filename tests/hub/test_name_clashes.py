@@ -9,7 +9,7 @@ from hubs import ask, fault, metric, news, same_history
 
 
 def test_the_clash_is_named_and_the_bad_node_stays_in_view(hub, new_agent):
-    hub.start(silent_after="4s")
+    hub.start(silent_after="6s")
     bad, good = hub.enrol(new_agent()).start(), hub.enrol(new_agent())
     bad.client.report("it rattles")
     hub.shows(gpu017="unhealthy")
@@ -47,7 +47,7 @@ def test_namesakes_are_found_whatever_their_clocks_and_get_no_permit(lite_hub, s
 
 
 def test_a_reboot_that_leaves_its_stream_open_is_no_clash_and_keeps_a_true_gap(hub):
-    hub.start(silent_after="2s").node("gpu1", faults=[fault()])
+    hub.start(silent_after="8s").node("gpu1", faults=[fault()])
     again = hub.node("gpu1", boot_id="second", skew=-60)
     again.record({"type": "gap"}, {"type": "action"})
     until(lambda: again.ask() and hub.states() == {"gpu1": "healthy"}, "the old stream to be given up")

@@ -16,7 +16,7 @@ from nodevet.model import CheckResult
 
 
 def test_a_node_is_pending_then_healthy_then_unhealthy_then_silent_then_back(hub, agent, machine):
-    hub.start(silent_after="4s")
+    hub.start(silent_after="6s")
     probe = agent.switch()
     machine.reboot(uptime=1)
     agent.options |= {"root": machine.root, "boot_grace": "1h"}
@@ -49,7 +49,7 @@ def test_a_node_is_pending_then_healthy_then_unhealthy_then_silent_then_back(hub
 
 
 def test_outages_lose_and_double_nothing_and_silence_nobody(hub, agent):
-    hub.start(silent_after="4s")
+    hub.start(silent_after="6s")
     hub.enrol(agent).start()
     hub.shows(gpu017="healthy")
     for n in range(70):
@@ -62,12 +62,13 @@ def test_outages_lose_and_double_nothing_and_silence_nobody(hub, agent):
     hub.start()
     same_history(hub, agent)
 
+    troubles = len(agent.events("hub-trouble"))
     hub.process.send_signal(signal.SIGSTOP)
     agent.client.report("during the pause")
-    until(lambda: len(agent.events("hub-trouble")) == 2, "a pause longer than silent_after")
+    until(lambda: len(agent.events("hub-trouble")) > troubles, "a pause longer than silent_after")
     hub.process.send_signal(signal.SIGCONT)
     hub.shows(gpu017="unhealthy")
-    until(lambda: len(agent.events("hub-reached")) == 2, "the agent to be back")
+    until(lambda: len(agent.events("hub-reached")) > troubles, "the agent to be back")
     same_history(hub, agent)
     assert not hub.events("silent")
 

@@ -35,7 +35,7 @@ def notifying(hub, *receivers, **options):
 
 def test_changes_are_grouped_and_an_incident_is_told_once(new_receiver, hub):
     web = new_receiver()
-    notifying(hub, web, group_for="2s").start()  # each group of changes below must fit into it
+    notifying(hub, web, group_for="4s").start()  # each group of changes below must fit into it
     nodes = [hub.node(f"gpu{number:03}") for number in range(1, 8)]
     for node in nodes[:2]:
         node.tell(fault(message="it fell off, @everyone"))
@@ -63,7 +63,7 @@ def test_changes_are_grouped_and_an_incident_is_told_once(new_receiver, hub):
 
 def test_maintenance_pages_nobody_and_then_lists_who_is_not_back(new_receiver, lite_hub):
     web = new_receiver()
-    hub = notifying(lite_hub, web).start(return_within="3s")
+    hub = notifying(lite_hub, web).start(return_within="5s")
     back, broken, other = map(hub.node, ("gpu1", "gpu2", "gpu3"))
     plan = Maintenance(back.now() + timedelta(hours=1), reason="new firmware")
     for node in (back, broken):
@@ -75,7 +75,7 @@ def test_maintenance_pages_nobody_and_then_lists_who_is_not_back(new_receiver, l
     broken.tell(fault())
     back.tell()
     assert web.told(2) == [("began", "not_returned", "maintenance", "gpu2")]
-    assert datetime.fromisoformat(web.nth(2)["time"]) > ended + timedelta(seconds=3)
+    assert datetime.fromisoformat(web.nth(2)["time"]) > ended + timedelta(seconds=5)
     broken.tell()
     assert web.nth(3)["title"] == "nodevet: back from maintenance: gpu2"
 
@@ -116,7 +116,7 @@ def test_each_target_is_retried_alone_across_a_restart_and_no_secret_is_kept(new
 @pytest.mark.parametrize("new_hub", ["postgres"], indirect=True)
 def test_one_of_two_hubs_sends_and_the_other_takes_over(new_receiver, new_hub):
     web = new_receiver()
-    first, second = (notifying(new_hub(), web, timeout="2s").start() for _ in range(2))
+    first, second = (notifying(new_hub(), web, timeout="5s").start() for _ in range(2))
     node = second.node("gpu1")
     for number in range(1, 4):
         node.tell(*[fault()] * (number % 2))

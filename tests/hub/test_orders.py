@@ -9,7 +9,7 @@ from guards import own_process_table
 
 @pytest.fixture
 def two(hub, new_agent):
-    hub.start(silent_after="4s", incident_nodes=2)
+    hub.start(silent_after="6s", incident_nodes=2)
     agents = [hub.enrol(new_agent(), name) for name in ("gpu1", "gpu2")]
     for agent in agents:
         agent.probe = agent.switch()

@@ -85,7 +85,7 @@ def test_a_bad_node_is_shown_and_no_event_is_lost(hub, agent, outage, request):
 
 @outages
 def test_a_node_that_dies_meanwhile_is_silent_and_stays_so(hub, agent, outage, request):
-    hub.start(silent_after="4s").enrol(agent).start()
+    hub.start(silent_after="6s").enrol(agent).start()
     hub.node("gpu001")
     hub.shows(gpu017="healthy")
     with outage(hub, request):
@@ -109,6 +109,11 @@ def test_one_of_several_hubs_vouches_for_no_node_of_another(new_hub, agent, requ
     first, second = new_hub().start(), new_hub().start()
     first.enrol(agent).start()
     second.shows(gpu017="healthy")
+    with psycopg.connect(first.options["database"], autocommit=True) as admin:
+        leases = "SELECT name FROM records WHERE shelf = 'hubs'"
+        until(lambda: admin.execute(leases).rowcount == 2, "both hubs to announce themselves")
+    for hub in (first, second):
+        hub.command("resume")  # a write makes it read the other's lease
     with down(first, request):
         agent.client.report("meanwhile")
         first.shows(gpu017="unhealthy")

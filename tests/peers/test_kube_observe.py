@@ -51,7 +51,7 @@ def test_one_check_that_observes_is_shown_beside_the_real_verdict(kube, site):
     site.start()
     site.breaks()
     until(lambda: site.labels().get(WOULD_TAINT) == "unhealthy", "the label")
-    assert site.shows("True")["reason"] == "Degraded"
+    until(lambda: site.shows("True")["reason"] == "Degraded", "the condition")
     assert not kube.taints()
     kube.run(*NODEVET, "withdraw", "--config", site.agent.write())
     assert WOULD_TAINT not in site.labels() and WOULD_DO not in site.annotations()

@@ -106,7 +106,7 @@ def test_no_job_loops_under_the_requeue_exit_of_an_earlier_install(cluster):
     cluster.nodes[0].tables["slurm"]["max_requeues"] = 0
     cluster.start(1, "RequeueExit=75")
     job = cluster.submit("echo >>ran; exit 75")
-    until(lambda: cluster.jobs()[job] in ("PENDING", "REQUEUE_HOLD") and cluster.lines("ran"), "the job to end")
+    until(lambda: cluster.lines("ran") and cluster.jobs()[job] in ("PENDING", "REQUEUE_HOLD"), "the job to end")
     assert cluster.jobs("PriorityLong")[job] == "0"
 
 

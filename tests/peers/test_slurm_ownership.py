@@ -52,9 +52,13 @@ def test_observe_mode_and_then_withdraw_leave_only_what_is_the_sites(cluster, tm
     for node in cluster.nodes[:2]:
         node.env |= StandIn(tmp_path / node.name, count=2).env
         node.check("gpu", "gpu", every="1s")
-    first, second, third = cluster.start(3, "NodeName=DEFAULT Features=rack7")
-    third.update("state=drain", "reason=fan", "comment=ticket 7")
-    for node in (first, second, third):
+    first, second, third = cluster.boot(3, "NodeName=DEFAULT Features=rack7")
+    third.update("state=drain", "reason=fan", "comment=ticket 7")  # before a drain of ours can be on its way
+    for node in cluster.nodes:
+        node.start()
+    first.is_in_service()
+    second.is_in_service()
+    for node in cluster.nodes:
         node.probe.fail()
     first.is_drained(BROKEN)
     first.options["mode"] = "observe"
