@@ -406,6 +406,8 @@ class Blame(Struct, frozen=True, kw_only=True):
     culprit: Culprit
     reason: str
     faults: tuple[Spell, ...] = ()
+    nodes: tuple[str, ...] = ()  # those at fault
+    suspects: tuple[str, ...] = ()  # those with weaker evidence against them
 
     @property
     def sentence(self) -> str:

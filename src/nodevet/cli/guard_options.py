@@ -1,16 +1,12 @@
 """What `run`, `hq worker` and `ray worker` share: the options that make a `Gate`."""
 
 import logging
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
 import click
 
-from nodevet.api.endpoint import Endpoint, discover
-from nodevet.api.gate import default_sockets
 from nodevet.cli import options
 from nodevet.errors import BadInput
-from nodevet.jobs.gate import Gate, say
 
 health_check = click.option(
     "--health-check", metavar="SCRIPT", multiple=True, help="The node is bad if this fails or hangs. May be repeated."
@@ -27,29 +23,6 @@ def require_time(**spans: float) -> None:
     for name, value in spans.items():
         if value < 0.05:
             raise BadInput(f"--{name.replace('_', '-')} must be at least 0.05s")
-
-
-def make_gate(
-    config: Path | None,
-    endpoint: Endpoint | None,
-    scripts: Sequence[str],
-    timeout: float,
-    cache: float = 0,
-    log: Callable[[str], object] = say,
-) -> Gate:
-    where = endpoint or discover(config)
-    if where.host:
-        raise BadInput(f"a guard asks the agent of its own node, on a socket, and not {where}")
-    others = [] if endpoint else default_sockets()
-    sockets = [*dict.fromkeys([where.path, *others] if config else [*others, where.path])]
-    fallback = None
-    if config or scripts or cache:
-        from nodevet.jobs.fallback import Fallback
-        from nodevet.jobs.health_check import health_checks
-
-        fallback = Fallback(config, health_checks(scripts, timeout), cache)
-        fallback.require_valid_config(sockets)
-    return Gate(sockets, named=bool(endpoint or config), fallback=fallback, log=log)
 
 
 def start_log() -> Callable[[str], object]:

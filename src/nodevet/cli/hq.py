@@ -5,6 +5,7 @@ import click
 
 from nodevet.api.endpoint import Endpoint
 from nodevet.cli import guard_options, options
+from nodevet.jobs.gate_factory import make_gate
 from nodevet.jobs.job import MAX_REQUEUES, Job
 from nodevet.jobs.supervisor import run_until_signal
 from nodevet.schedulers.hyperqueue import guard as task_guard
@@ -58,7 +59,7 @@ def worker(
     otherwise the worker's own.
     """
     guard_options.require_time(every=every, health_timeout=health_timeout, stop_timeout=stop_timeout)
-    gate = guard_options.make_gate(config, endpoint, health_check, health_timeout, cache, guard_options.start_log())
+    gate = make_gate(config, endpoint, health_check, health_timeout, cache, guard_options.start_log())
     job, commands = Job.from_environment(gpus, max_requeues), HqCommands.parse(args, client_dir)
     supervisor = HqSupervisor(gate, job, every, recover_after, rejoin, commands, grace, stop_timeout)
     return asyncio.run(run_until_signal(supervisor.run()))

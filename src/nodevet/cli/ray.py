@@ -15,6 +15,7 @@ from nodevet.api.hub_client import HubClient
 from nodevet.api.leases import pool_named
 from nodevet.cli import guard_options, options
 from nodevet.errors import BadInput
+from nodevet.jobs.gate_factory import make_gate
 from nodevet.jobs.job import Job
 from nodevet.jobs.supervisor import run_until_signal
 from nodevet.schedulers.ray.launch import RayCommand
@@ -62,7 +63,7 @@ def worker(
     if pool is not None and pool_named(pool) and not rejoin:
         raise BadInput("a host in a pool always comes back; leave out --no-rejoin")
     command, labels = RayCommand.parse(args), partial(_labels, config, endpoint)
-    gate = guard_options.make_gate(config, endpoint, health_check, health_timeout, every, guard_options.start_log())
+    gate = make_gate(config, endpoint, health_check, health_timeout, every, guard_options.start_log())
     job, partly = Job.from_environment(gpus), not (all_gpus or pool)
     supervisor = RaySupervisor(gate, job, every, recover_after, rejoin, command, labels, drain_deadline, partly)
     return asyncio.run(run_until_signal(_lend(supervisor, pool, config) if pool else supervisor.run()))

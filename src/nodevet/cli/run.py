@@ -4,6 +4,7 @@ import click
 
 from nodevet.api.endpoint import Endpoint
 from nodevet.cli import guard_options, options
+from nodevet.jobs.gate_factory import make_gate
 from nodevet.jobs.job import MAX_REQUEUES, Job
 from nodevet.jobs.run import run_guarded
 from nodevet.jobs.watch import KillOnFault
@@ -39,7 +40,7 @@ def run(
     It doesn't start on a bad node. The exit status is 75 if the node is at fault, and otherwise the command's own; its
     own 75 becomes 76.
     """
-    gate = guard_options.make_gate(config, endpoint, health_check, health_timeout)
+    gate = make_gate(config, endpoint, health_check, health_timeout)
     job = Job.from_environment(gpus, max_requeues)
     killer = KillOnFault(gate, job, max(every, 0.1), grace) if kill_on_fault else None
     return run_guarded(list(command), job, gate, killer)
