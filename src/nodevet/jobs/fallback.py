@@ -25,7 +25,7 @@ from nodevet.checks import Check
 from nodevet.errors import BadInput, NoAnswer
 from nodevet.host import allocation
 from nodevet.host.subject_locks import SubjectLocks
-from nodevet.jobs.answers import CONFIRM_AFTER, FRESH, RESTART
+from nodevet.jobs.answers import CONFIRM_AFTER, FRESH, RESTART, Attribution
 from nodevet.jobs.assessment import Assessment, SourcedVerdict
 from nodevet.jobs.health_check import NOT_STARTED
 from nodevet.jobs.job import Job
@@ -80,12 +80,15 @@ class Fallback:
                 self._ended = _clock()
             return self._latest
 
-    def find_fault_since(self, now: Assessment, job: Job) -> str | None:
+    def find_fault_since(self, now: Assessment, job: Job) -> Attribution | None:
         """A fault that hits the job, in this assessment or confirmed by another since the job began."""
         found = now.faults(job.gpus)
         if self._last_failure and self._last_failure[0] >= job.began:
             found += self._last_failure[1].faults(job.gpus)
-        return f"{found[0].check}: {found[0].message}" if found else None
+        if not found:
+            return None
+        first = min(found, key=lambda fault: fault.shared)
+        return Attribution("shared" if first.shared else "node", f"{first.check}: {first.message}", node_at_fault=True)
 
     def _track(self, assessment: Assessment, began: float) -> Assessment:
         """Notes how long each check has been failing, and marks the failures that are not confirmed yet."""

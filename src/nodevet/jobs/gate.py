@@ -14,7 +14,7 @@ from nodevet.api.gate import (
     ask_first,
     user_folder,
 )
-from nodevet.jobs.answers import AT_FAULT, CANNOT_TELL, FRESH, RESTART, Attribution, Obstacle
+from nodevet.jobs.answers import FRESH, RESTART, Attribution, Obstacle
 from nodevet.jobs.job import Job
 
 TYPE_CHECKING = False
@@ -101,23 +101,31 @@ class Gate:
         ours = [self._met] if self._met else self.sockets
         reply = self._ask_blame(ours, job, status)
         if reply and reply.status == NODE_AT_FAULT:
-            return Attribution(True, reply.sentence)
+            return Attribution.from_reply(reply.status, reply.sentence)
         assessment = self.assess(reply, fresh=True, after_failure=True)
-        if assessment and (fault := self.fallback.find_fault_since(assessment, job)):
-            return Attribution(True, AT_FAULT + fault)
+        found = self.fallback.find_fault_since(assessment, job) if assessment else None
+        if found and found.node_at_fault:
+            return found
         if not reply and self._is_agent_expected():  # only the agent knows of faults that have cleared
             reply = self._ask_blame_after_restart(ours, job, status)
         # Another agent has other checks, so it can only say that the node is at fault.
         last = reply or self._ask_blame([path for path in self.sockets if path not in ours], job, status)
-        if last and last.status == NODE_AT_FAULT:
-            return Attribution(True, last.sentence)
+        answer = Attribution.from_reply(last.status, last.sentence) if last else None
+        if answer and answer.culprit in ("node", "shared"):
+            return answer
+        if found:
+            return found
         if assessment and assessment.doubt:
-            return Attribution(False, CANNOT_TELL + assessment.doubt)
-        if reply:
-            return Attribution(False, CANNOT_TELL + reply.sentence if reply.status else reply.sentence)
+            return Attribution("unknown", assessment.doubt)
+        if reply and answer:
+            return answer
         if not self._met and assessment and assessment.only_scripts:
-            return Attribution(False, f"the node is not at fault: {' and '.join(self.fallback.scripts)} passes")
-        return Attribution(False, f"{CANNOT_TELL}no critical fault is known now, but no agent watched the run")
+            return Attribution("job", f"{' and '.join(self.fallback.scripts)} passes")
+        return Attribution("unknown", "no critical fault is known now, but no agent watched the run")
+
+    def record_blame(self, job: Job, status: int) -> None:
+        """Puts the job's outcome into the agent's history, with this node's culprit. No check runs afresh."""
+        self.ask(_blame_request(job, status), sockets=[self._met] if self._met else None)
 
     def record(self, job: Job, status: int, uid: str = "") -> None:
         """Puts the job's outcome into the agent's history. Only an operator may give another user's `uid`."""
@@ -153,9 +161,7 @@ class Gate:
         return self.ask([*words, "fresh", f"within={within:.3f}"], within + min(QUICK_TIMEOUT, within / 8), sockets)
 
     def _ask_blame(self, sockets: list[str], job: Job, status: int | None) -> Reply | None:
-        outcome = [] if status is None else [f"job={job.id}", f"status={status}"]
-        words = ["blame", f"since={job.began_at:.3f}", *outcome, *job.gpus.words()]
-        reply = self.ask_fresh(words, FRESH, sockets) if sockets else None
+        reply = self.ask_fresh(_blame_request(job, status), FRESH, sockets) if sockets else None
         return reply if reply and reply.answered else None
 
     def _ask_blame_after_restart(self, sockets: list[str], job: Job, status: int | None) -> Reply | None:
@@ -175,3 +181,8 @@ class Gate:
         # An agent that starts removes the old socket for a moment, but never its lock.
         files = (path + suffix for path in expected for suffix in ("", LOCK_SUFFIX))
         return bool(self._met) or any(posix.access(file, posix.F_OK) for file in files)
+
+
+def _blame_request(job: Job, status: int | None) -> list[str]:
+    outcome = [] if status is None else [f"job={job.id}", f"status={status}"]
+    return ["blame", f"since={job.began_at:.3f}", *outcome, *job.gpus.words()]
