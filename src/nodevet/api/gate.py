@@ -90,9 +90,19 @@ def socket_path(endpoint: str) -> str:
     return endpoint if "/" in endpoint or ":" not in endpoint else ""
 
 
+def this_node() -> str:
+    """The name that Slurm gives this node in a job or a hook, else the short host name."""
+    return posix.environ.get(b"SLURMD_NODENAME", b"").decode(errors="replace") or posix.uname()[1].partition(".")[0]
+
+
+def for_this_node(text: str) -> str:
+    """The text with this node's name for `%n`, as in slurm.conf."""
+    return text.replace("%n", this_node()) if "%n" in text else text
+
+
 def sockets(endpoints: list[str]) -> list[str]:
     """Where to ask, given the `--endpoint` options."""
-    return [socket_path(endpoints[-1])] if endpoints else default_sockets()
+    return [socket_path(for_this_node(endpoints[-1]))] if endpoints else default_sockets()
 
 
 def connect(path: str, timeout: float | None) -> _socket.socket:

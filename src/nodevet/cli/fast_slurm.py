@@ -14,7 +14,7 @@ def fast(args: list[str]) -> int | None:
     global reply
     options, rest = parse(args[1:], ("--endpoint", "--config", "--timeout")) or ({}, ["?"])
     hook, seconds = "".join(args[:1]), options.get("--timeout", [str(ask.TIMEOUT)])[-1].removesuffix("s")
-    sockets = [ask.for_this_node(path) for path in gate.sockets(options.get("--endpoint", []))]
+    sockets = gate.sockets(options.get("--endpoint", []))
     if rest or hook not in ask.HOOKS or not (seconds.isdecimal() and 0 < int(seconds) < 86400):
         return None
     if hook == "epilog" and ask.job_status() == gate.NODE_AT_FAULT:

@@ -31,21 +31,39 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in rece
             self.fail(str(error), param, ctx)
 
 
+def config_here(file: str | Path | None) -> Path | None:
+    """What `--config` names on this node."""
+    return None if file is None else Path(gate.for_this_node(str(file)))
+
+
+def endpoint_here(text: str | None) -> Endpoint | None:
+    """What `--endpoint` names on this node."""
+    return None if text is None else Endpoint.parse(gate.for_this_node(text))
+
+
 FILE = click.Path(path_type=Path, readable=False)
 DURATION = Parsed("duration", Duration.parse)
 PAST = Parsed("time", lambda text: parse_time(text, datetime.now(UTC)))
 FUTURE = Parsed("time", lambda text: parse_time(text, datetime.now(UTC), ahead=True))
 
-config = click.option("--config", type=FILE, metavar="FILE", help="Default: /etc/nodevet/nodevet.toml, if it exists.")
+_CONFIG = "Default: /etc/nodevet/nodevet.toml, if it exists. %n is the node's name."
+_ENDPOINT = "A socket's path, unix://PATH, IP:PORT or NAME:PORT. %n is the node's name."
+
+config = click.option(
+    "--config", type=FILE, metavar="FILE", callback=lambda _, __, file: config_here(file), help=_CONFIG
+)
+endpoint = click.option("--endpoint", type=Parsed("endpoint", endpoint_here), help=_ENDPOINT)
+# These two pass the text as it was given, for a command that also uses it for other nodes.
+raw_config = click.option("--config", type=click.Path(readable=False), metavar="FILE", help=_CONFIG)
+raw_endpoint = click.option(
+    "--endpoint", type=Parsed("endpoint", lambda text: endpoint_here(text) and text), help=_ENDPOINT
+)
 reason = click.option("--reason", default="", help="For the history.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 root = click.option(
     "--root",
     type=click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=True),
     help="Where the host's /proc, /sys and /dev are.",
-)
-endpoint = click.option(
-    "--endpoint", type=Parsed("endpoint", Endpoint.parse), help="A socket's path, unix://PATH, IP:PORT or NAME:PORT."
 )
 groups = click.option(
     "--group",

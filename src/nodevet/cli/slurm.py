@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from nodevet.agent.settings import AgentOptions, Settings, load_last_good
-from nodevet.api import last_verdict
+from nodevet.api import gate, last_verdict
 from nodevet.api.endpoint import Endpoint, discover
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import fast_slurm, options, wiring
@@ -47,27 +47,28 @@ def slurm() -> None:
 
 @slurm.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@options.config
-@options.endpoint
+@options.raw_config
+@options.raw_endpoint
 @click.option("--replace", "replacing", is_flag=True, help="Don't also run the programs that slurm.conf names now.")
-def install(folder: Path, config: Path | None, endpoint: Endpoint | None, replacing: bool) -> int:
+def install(folder: Path, config: str | None, endpoint: str | None, replacing: bool) -> int:
     """Write the hook scripts into DIR, and print the lines for slurm.conf.
 
     A Prolog, Epilog or health check that the site has already keeps running, beside ours.
     """
-    loaded = _load_for_install(config)
+    file, where = Path(config) if config else None, Endpoint.parse(endpoint) if endpoint else None
+    loaded = _load_for_install(file)
     if loaded and "slurm" not in loaded.schedulers:
         say("the configuration has no [slurm] table, so only the hooks will drain and resume")
     if loaded and "%n" not in str(config) and loaded.agent.endpoint != AgentOptions().endpoint:
-        endpoint = endpoint or loaded.agent.endpoint
+        where = where or loaded.agent.endpoint
     observing = bool(loaded and loaded.agent.mode is Mode.OBSERVE)
     if observing and replacing:
         raise BadInput("in observe mode our hooks pass every job, so they can't replace yours; leave out --replace")
     site = asyncio.run(_find_slurm_config(loaded.schedulers.get("slurm") if loaded else None))
     if site and replacing:
         site = {key: value for key, value in site.items() if key not in map(str.lower, scripts.KEYS.values())}
-    words = [f"--config={config.absolute()}"] if config else []
-    words += [f"--endpoint={os.path.abspath(endpoint.path) if endpoint.path else endpoint}"] if endpoint else []
+    words = [f"--config={file.absolute()}"] if file else []
+    words += [f"--endpoint={os.path.abspath(where.path) if where.path else where}"] if where else []
     click.echo(conf_lines.write(scripts.install(folder, words, site or {}), site, observing=observing), nl=False)
     return 0
 
@@ -76,7 +77,7 @@ def _load_for_install(config: Path | None) -> Settings | None:
     """The settings. Where each node has its own file, this machine's, or else any node's, stands for all."""
     if "%n" not in str(config):
         return wiring.load(config)
-    own = str(config).replace("%n", AgentOptions().node)
+    own = gate.for_this_node(str(config))
     others = sorted(glob.glob(glob.escape(str(config)).replace("%n", "*")))
     file = own if os.path.exists(own) else next(iter(others), None)
     return wiring.load(Path(file)) if file else None
@@ -127,8 +128,6 @@ def _run(name: str, config: Path | None, endpoint: Endpoint | None, timeout: flo
     # A thread, as a signal's handler would not run while a read hangs.
     threading.Thread(target=_end_at_deadline, args=(hook,)).start()
     try:
-        config = config and Path(ask.for_this_node(str(config)))
-        endpoint = endpoint and Endpoint.parse(ask.for_this_node(str(endpoint)))
         settings = _hook_settings(config, endpoint)
         os.environ.setdefault("PATH", _PATH)
         for variable in _OF_THE_JOB:  # the checks are of the whole node
