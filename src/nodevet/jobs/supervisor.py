@@ -4,10 +4,14 @@ import asyncio
 import contextlib
 import logging
 import signal
+import socket
+import struct
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from nodevet.api.gate import NODE_AT_FAULT
@@ -65,6 +69,24 @@ class WorkerSupervisor(ABC):
         """Meanwhile, calls `alarm` on our loop with each fault that the worker's tasks should be taken away from."""
         loop = asyncio.get_running_loop()
         return watching(self.gate, job, self.every, lambda fault: loop.call_soon_threadsafe(alarm, fault))
+
+
+@contextlib.contextmanager
+def private_socket(scheduler: str) -> Iterator[tuple[Path, socket.socket]]:
+    """A bound socket and its path, on which only this user's tasks can reach their worker's supervisor."""
+    # Not under TMPDIR, which may be shared between hosts, or too long for a socket.
+    with (
+        tempfile.TemporaryDirectory(prefix=f"nodevet-{scheduler}-", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        socket.socket(socket.AF_UNIX) as listener,
+    ):
+        listener.bind(f"{folder}/guards.sock")
+        yield Path(folder, "guards.sock"), listener
+
+
+def peer_pid(writer: asyncio.StreamWriter) -> int:
+    """The process at the other end of a connection to that socket."""
+    credentials = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int(struct.unpack("3i", credentials)[0])
 
 
 async def run_until_signal(work: Coroutine[Any, Any, int]) -> int:

@@ -31,6 +31,8 @@ IDLE, PREEMPTION = 1, 2  # Ray's reasons for a drain
 PATIENCE = 3.0  # seconds, for the GCS
 RAYLET_ENDS_WITHIN = 10.0
 LOOK_EVERY = 5.0
+SETTLE = 2.0  # seconds for callers to fetch the last results, before a drain ends early
+NOT_WORK = (b"ray::IDLE", b"ray::DashboardAgent", b"ray::RuntimeEnvAgent")  # how such processes' titles begin
 
 
 class Ending(str, Enum):  # noqa: UP042 - Ray's Python may be older than ours
@@ -105,6 +107,9 @@ class Keeper:
         self._joined = self._drained = self._complained = self._orphaned = False
         self._reason = ""
         self._deadline = 0.0
+        self._told_deadline = 0.0  # the one that Ray knows, which may be earlier
+        self._failed: list[int] = []  # the processes whose tasks wait to be retried
+        self._busy_at = self._next_count = 0.0
         self._end_at = float("inf")
         self._signalled = self._next_look = 0.0
         self._unread = b""
@@ -151,11 +156,13 @@ class Keeper:
             return Ending.DRAINED  # Ray would accept a drain for a node that it doesn't know yet, and forget it
         self._joined = True
         if not self._drained and not self._signalled:
-            self._drained = self._gcs.drain(PREEMPTION, self._reason, self._deadline)
+            self._drained = self._gcs.drain(PREEMPTION, self._reason, self._told_deadline)
             if not self._drained and not self._complained:
                 self._complained = True
                 _send(warning=f"Ray's head did not take the drain ({self._gcs.problem}), so tasks may be charged")
             time.sleep(0 if self._drained else 0.5)
+        if self._drained and self._only_failed_tasks_are_left():
+            self._end_at = min(self._end_at, self._told_deadline)
         # Only SIGTERM to the raylet, after the deadline, is free for both tasks and actors.
         if not self._signalled and time.time() > self._end_at + 0.2:
             if (self._gcs.state() or ("",))[0] == "dead":  # frozen, most likely; nothing is left to save
@@ -168,10 +175,20 @@ class Keeper:
             return Ending.DRAINED
         return None
 
-    def _drain(self, reason: str, seconds: float, enforce: bool) -> None:
+    def _only_failed_tasks_are_left(self) -> bool:
+        now = time.monotonic()
+        if now < self._next_count:
+            return False
+        self._next_count = now + 0.2
+        if not (self._failed and self._busy_at) or _has_work(self._raylet, self._failed):
+            self._busy_at = now
+        return now > self._busy_at + SETTLE and time.time() > self._told_deadline
+
+    def _drain(self, reason: str, seconds: float, enforce: bool, told: float | None = None) -> None:
         """Begins a drain, or enforces the one under way. Ray keeps the first deadline that it is given."""
         if not self._reason:
             self._reason, self._deadline = reason, time.time() + seconds
+            self._told_deadline = self._deadline if told is None else time.time() + told
         if enforce:
             self._end_at = min(self._end_at, max(self._deadline, time.time() + seconds))
 
@@ -185,10 +202,11 @@ class Keeper:
         *lines, self._unread = (self._unread + data).split(b"\n")
         for order in map(json.loads, lines):
             if "drain" in order:
-                self._drain(order["drain"], order["seconds"], order["enforce"])
+                self._drain(order["drain"], order["seconds"], order["enforce"], order["told"])
+            self._failed = order.get("failed", self._failed)
             if order.get("now"):
                 alive = (self._gcs.state() or ("",))[0] == "alive"  # then a deadline that Ray has heard must pass
-                self._end_at = min(self._end_at, self._deadline if alive else time.time())
+                self._end_at = min(self._end_at, self._told_deadline if alive else time.time())
             if "if_idle" in order and self._joined and not self._reason and self._gcs.drain(IDLE, order["if_idle"], 0):
                 self._drained, self._reason = True, order["if_idle"]
         if not data:
@@ -208,6 +226,28 @@ class Keeper:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._wrapper.pid:
                     self._status = self._wrapper.returncode = os.waitstatus_to_exitcode(ended[1])
+
+
+def _has_work(raylet: int, but: list[int]) -> bool:
+    """Whether the raylet has a task or an actor, other than in these processes. In doubt, it has.
+
+    Ray shows that in the titles of its processes. Its own account can't tell which tasks hold the resources.
+    """
+    parents, titles = {}, {}
+    for pid in process_tree.descendants():
+        with contextlib.suppress(OSError, ValueError):
+            parents[pid] = process_tree.read_stat(pid).parent
+            titles[pid] = Path(f"/proc/{pid}/cmdline").read_bytes()
+
+    def is_busy(pid: int) -> bool:
+        title = titles.get(pid, b"")
+        if pid in but or not title or title.startswith(NOT_WORK):
+            return False
+        # A launcher, such as `uv run`, is as busy as the worker below it.
+        below = [child for child, parent in parents.items() if parent == pid]
+        return title.startswith(b"ray::") or not below or any(map(is_busy, below))
+
+    return any(is_busy(pid) for pid, parent in parents.items() if parent == raylet)
 
 
 def _is_running(pid: int) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,12 +14,14 @@ from nodevet.api.job_gpus import JobGpus
 from nodevet.errors import NodevetError
 from nodevet.jobs.answers import Obstacle
 from nodevet.jobs.job import Job
-from nodevet.jobs.supervisor import ASK_EVERY, WorkerSupervisor
+from nodevet.jobs.supervisor import ASK_EVERY, WorkerSupervisor, private_socket
 from nodevet.model import Remedy, Scope, State, Verdict
 from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
+from nodevet.schedulers.ray.failure import AGENT_VARIABLE, ANNOUNCED_SUFFIX, SOCKET_VARIABLE
 from nodevet.schedulers.ray.keeper import Ending
 from nodevet.schedulers.ray.launch import RayCommand
+from nodevet.schedulers.ray.task_server import TaskServer
 from nodevet.schedulers.ray.worker import RayWorker
 
 FATAL, ORDINARY, STOP = 5.0, 60.0, 20.0  # drain deadlines, in seconds; the last fits Slurm's and Kubernetes' 30
@@ -85,13 +88,20 @@ class RaySupervisor(WorkerSupervisor):
         """A worker that is drained when the node calls for it. `more` is added to its environment."""
         env = self.command.environment(await self.labels(), gpus, more)
         log.info("starting a worker%s", "" if gpus is None else f" with the {len(gpus)} good GPUs")
-        worker = RayWorker(self._stop_deadline)
-        async with worker.started(self.command.python, self.command.argv(gpus), env, locks):
-            guard = asyncio.create_task(self._guard(worker, gpus))
-            try:
-                yield worker
-            finally:
-                guard.cancel()
+        with private_socket("ray") as (path, listener):
+            env[SOCKET_VARIABLE] = str(path)
+            env.setdefault(AGENT_VARIABLE, self.gate.sockets[0])
+            worker = RayWorker(self._stop_deadline, partial(os.path.exists, f"{path}{ANNOUNCED_SUFFIX}"))
+            tasks = TaskServer(worker, self.gate, self.job, gpus, ORDINARY if self.deadline is None else self.deadline)
+            async with (
+                tasks.serving(listener),
+                worker.started(self.command.python, self.command.argv(gpus), env, locks),
+            ):
+                guard = asyncio.create_task(self._guard(worker, gpus))
+                try:
+                    yield worker
+                finally:
+                    guard.cancel()
 
     @property
     def _stop_deadline(self) -> float:

@@ -6,7 +6,7 @@ import json
 import logging
 import socket
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -25,13 +25,16 @@ log = logging.getLogger(__name__)
 class RayWorker:
     """A worker that can be drained. `last_deadline` is for when the supervisor is told to stop, or dies."""
 
-    def __init__(self, last_deadline: float) -> None:
+    def __init__(self, last_deadline: float, has_guarded_tasks: Callable[[], bool]) -> None:
         self.address = ""  # once it has joined
         self.reason = ""  # once it is draining
         self.ending = Ending.FAILED
         self.status = 1
         self.ended = asyncio.Event()
+        self.has_deadline = asyncio.Event()  # once a drain is enforced
         self._last_deadline = last_deadline
+        self._has_guarded_tasks = has_guarded_tasks
+        self._failed: list[int] = []  # the processes whose tasks wait to be retried
         self._deadline = 0.0
         self._kill_at = float("inf")
 
@@ -64,15 +67,30 @@ class RayWorker:
 
     def drain(self, reason: str, seconds: float, *, enforce: bool = True) -> None:
         """Drains the worker. Unless it is enforced, the deadline ends nothing, and the worker goes when it is idle."""
-        if self.ended.is_set() or (self.reason and not (enforce and self._kill_at == float("inf"))):
+        if self.ended.is_set() or (self.reason and not (enforce and not self.has_deadline.is_set())):
             return
         self._deadline = max(self._deadline, time.monotonic() + seconds)
         self.reason = one_line(reason)
         log.warning(
             "%s; draining the worker, %s", self.reason, f"for at most {seconds:g}s" if enforce else "until it is idle"
         )
-        self._send(drain=f"nodevet: {self.reason}", seconds=seconds, enforce=enforce)
-        self._kill_at = self._deadline + KEEPER_ENDS_WITHIN if enforce else self._kill_at
+        # Ray charges for a removal before the deadline that it was told, and a failed task should not wait so long.
+        told = 0 if self._has_guarded_tasks() else seconds
+        self._send(drain=f"nodevet: {self.reason}", seconds=seconds, enforce=enforce, told=told)
+        if enforce:
+            self._kill_at = self._deadline + KEEPER_ENDS_WITHIN
+            self.has_deadline.set()
+
+    @contextlib.contextmanager
+    def not_waiting_for(self, pid: int) -> Iterator[None]:
+        """Meanwhile, the drain ends as soon as only such processes are busy."""
+        self._failed.append(pid)
+        self._send(failed=self._failed)
+        try:
+            yield
+        finally:
+            self._failed.remove(pid)
+            self._send(failed=self._failed)
 
     def terminate(self, reason: str) -> None:
         self.drain(reason, 0)
