@@ -1,7 +1,8 @@
 """On real Ray, three workers of one CPU, of which one fails every task: plain Ray against `nodevet ray worker`.
 
 Each of 150 tasks takes 0.2 s, or fails at once on the bad node, and has Ray's default retries. The health script sees
-what the tasks see, and runs each second. In a second round the node goes bad only when the tasks are under way.
+what the tasks see, and runs each second. In a second round the node goes bad only when the tasks are under way. There
+`nodevet.ray.guard` is tried too: as a decorator, and for the whole job.
 """
 
 import os
@@ -11,8 +12,10 @@ import time
 from harness import CHECKOUT, Figure
 
 TASKS = 150
+DECORATOR, WHOLE_JOB = "with @guard", "with guard_job"
 WORK = """
 @ray.remote
+{decorator}
 def task():
     if os.path.exists(os.environ["BROKEN"]):
         raise RuntimeError("CUDA error: unspecified launch failure")
@@ -30,7 +33,7 @@ def lost(results):
 0"""
 
 
-def trial(installation, supervised, from_the_start):
+def trial(installation, supervised, from_the_start, guard):
     from agents import until
     from peers.ray_cluster import JOINS, Ray
 
@@ -39,7 +42,7 @@ def trial(installation, supervised, from_the_start):
         script.chmod(0o755)
         if from_the_start:
             (ray.folder / "broken3").touch()
-        ray.head()
+        ray.head(runtime_env={"worker_process_setup_hook": "nodevet.ray.guard_job"} if guard == WHOLE_JOB else None)
         for n in (1, 2, 3):
             env, cpus = JOINS | {"BROKEN": str(broken := ray.folder / f"broken{n}")}, "--num-cpus=1"
             if supervised:
@@ -50,7 +53,8 @@ def trial(installation, supervised, from_the_start):
             if not (supervised and from_the_start and n == 3):  # in turn: on one host they would pick one socket
                 until(lambda n=n: n in ray.hosts(), f"worker {n}", 90)
         time.sleep(5)  # a worker that should not join has had time to
-        ray.do(WORK)
+        ray.do("import nodevet.ray\n0")
+        ray.do(WORK.format(decorator="@nodevet.ray.guard" if guard == DECORATOR else ""))
         began = time.monotonic()
         ray.do(f"results = [task.remote() for _ in range({TASKS})]\n0")
         if not from_the_start:
@@ -65,7 +69,10 @@ def measure(installation):
         return
     sys.path.append(str(CHECKOUT / "tests"))
     for when, from_the_start in (("bad from the start", True), ("bad after 3 s", False)):
-        for who, supervised in (("plain Ray", False), ("nodevet", True)):
-            lost, seconds = trial(installation, supervised, from_the_start)
-            yield Figure(f"{when}, {who}: lost", lost, "tasks", at_most=0 if supervised and from_the_start else None)
+        guards = () if from_the_start else (DECORATOR, WHOLE_JOB)
+        for supervised, guard in (False, ""), (True, ""), *((True, guard) for guard in guards):
+            lost, seconds = trial(installation, supervised, from_the_start, guard)
+            who = f"nodevet {guard}".strip() if supervised else "plain Ray"
+            target = 0 if guard or (supervised and from_the_start) else None
+            yield Figure(f"{when}, {who}: lost", lost, "tasks", at_most=target)
             yield Figure("  time to finish", seconds, "s")

@@ -23,7 +23,7 @@ _SMALL = "--object-store-memory=80000000", "--dashboard-agent-listen-port=0"
 _DRIVER = """
 import json, os, sys, time, ray, ray.autoscaler.sdk
 answers, sys.stdout = sys.stdout, sys.stderr
-ray.init(address=sys.argv[1] + ":6379", _node_ip_address=sys.argv[1], log_to_driver=False)
+ray.init(address=sys.argv[1] + ":6379", _node_ip_address=sys.argv[1], log_to_driver=False, runtime_env=json.loads(sys.argv[2]))
 for line in sys.stdin:
     *statements, last = json.loads(line).strip().splitlines()
     try:
@@ -78,14 +78,15 @@ class Ray:
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()
 
-    def head(self, *args, env=()):
+    def head(self, *args, env=(), runtime_env=None):
         own = f"--node-ip-address={HEAD}", "--num-cpus=0", "--include-dashboard=false", *_SMALL
         (self.folder / "head.log").write_text("")
         self._head = self.start("head", self.ray, "start", "--head", "--block", *own, *args, env=env)
         until(lambda: "will now block" in self.log("head") or self._head.poll() is not None, "the head", 90)
         assert self._head.poll() is None, self.log("head")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._driver = self.start("driver", Path(self.ray).with_name("python"), "-c", _DRIVER, HEAD, **pipes)
+        python = Path(self.ray).with_name("python")
+        self._driver = self.start("driver", python, "-c", _DRIVER, HEAD, json.dumps(runtime_env), **pipes)
 
     def kill_head(self):
         send(signal.SIGKILL, [*family(self._head.inner), self._driver.inner])
