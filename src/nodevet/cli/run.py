@@ -1,13 +1,16 @@
-from pathlib import Path
+import os
 
 import click
 
-from nodevet.api.endpoint import Endpoint
+from nodevet.api.gate import for_this_node
 from nodevet.cli import guard_options, options
-from nodevet.jobs.gate_factory import make_gate
-from nodevet.jobs.job import MAX_REQUEUES, Job
+from nodevet.jobs.job import MAX_REQUEUES, Job, spans_nodes
+from nodevet.jobs.nodes.interfaces import JobNodes
+from nodevet.jobs.nodes.messages import RunMark
+from nodevet.jobs.nodes.node_guard import NodeGuard, ThisNode
+from nodevet.jobs.nodes.options import GuardOptions
+from nodevet.jobs.nodes.watcher import JobWatcher
 from nodevet.jobs.run import run_guarded
-from nodevet.jobs.watch import KillOnFault
 
 
 @click.command(context_settings={"allow_interspersed_args": False, "show_default": True})
@@ -19,10 +22,22 @@ from nodevet.jobs.watch import KillOnFault
 @guard_options.health_check
 @guard_options.health_timeout
 @click.option("--kill-on-fault", is_flag=True, help="End the job as soon as a critical fault is confirmed.")
+@click.option("--stall-after", type=options.DURATION, help="End a job that makes no progress for this long.")
 @guard_options.every
-@click.option("--grace", type=options.DURATION, default="10s", help="From that SIGTERM to SIGKILL.")
-@options.config
-@options.endpoint
+@click.option("--grace", type=options.DURATION, default="10s", help="From SIGTERM to SIGKILL, when it ends the job.")
+@click.option(
+    "--all-nodes/--one-node",
+    default=None,
+    help="Guard every node of the Slurm allocation. Default: if COMMAND has srun, mpirun or mpiexec.",
+)
+@click.option(
+    "--silent-after", type=options.DURATION, default="30s", help="A node that is not heard is then a suspect."
+)
+@click.option(
+    "--requeue", is_flag=True, help="Requeue the Slurm job itself, where no Epilog does. Implies --all-nodes."
+)
+@options.raw_config
+@options.raw_endpoint
 def run(
     command: tuple[str, ...],
     gpus: str | None,
@@ -30,17 +45,50 @@ def run(
     health_check: tuple[str, ...],
     health_timeout: float,
     kill_on_fault: bool,
+    stall_after: float | None,
     every: float,
     grace: float,
-    config: Path | None,
-    endpoint: Endpoint | None,
+    all_nodes: bool | None,
+    silent_after: float,
+    requeue: bool,
+    config: str | None,
+    endpoint: str | None,
 ) -> int:
     """Guard a job: nodevet run -- COMMAND.
 
-    It doesn't start on a bad node. The exit status is 75 if the node is at fault, and otherwise the command's own; its
-    own 75 becomes 76.
+    It doesn't start on a bad node. The exit status is 75 if a node is at fault, and otherwise the command's own; its
+    own 75 becomes 76. A job that has stalled for no cause that a node shows gives 124.
     """
-    gate = make_gate(config, endpoint, health_check, health_timeout)
-    job = Job.from_environment(gpus, max_requeues)
-    killer = KillOnFault(gate, job, max(every, 0.1), grace) if kill_on_fault else None
-    return run_guarded(list(command), job, gate, killer)
+    guard_options.require_time(silent_after=silent_after, **{} if stall_after is None else {"stall_after": stall_after})
+    if requeue and all_nodes is False:
+        raise click.UsageError("--requeue doesn't go with --one-node")
+    argv, job = list(command), Job.from_environment(gpus, max_requeues)
+    guard = GuardOptions(
+        mark=RunMark.new(),
+        config=config,
+        endpoint=endpoint,
+        scripts=health_check,
+        script_timeout=health_timeout,
+        gpus=gpus,
+        every=max(every, 0.1),
+    )
+
+    def make_watcher(nodes: JobNodes) -> JobWatcher:
+        stall = None
+        if "SLURM_JOB_ID" in os.environ:
+            guard.mark.put_into(os.environ)
+        if stall_after:
+            from nodevet.jobs.nodes.stall import StallDetector
+
+            stall = StallDetector(nodes, stall_after, job.id, nodes.names[0] if isinstance(nodes, ThisNode) else "")
+        return JobWatcher(nodes, grace, kill_on_fault=kill_on_fault, stall=stall)
+
+    if requeue or (spans_nodes(argv) if all_nodes is None else all_nodes):
+        from nodevet.schedulers.slurm.whole_job import run_on_all_nodes
+
+        status = run_on_all_nodes(argv, job, guard, make_watcher, silent_after=silent_after, requeue=requeue)
+        if status is not None:
+            return status
+    gate = guard.make_gate()
+    node = ThisNode(NodeGuard(for_this_node("%n"), gate, job, guard.every, guard.mark))
+    return run_guarded(argv, job, gate, make_watcher(node) if kill_on_fault or stall_after else None)

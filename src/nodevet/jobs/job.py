@@ -8,6 +8,8 @@ from nodevet.api.job_gpus import JobGpus, has_device_nodes, parse_list
 MAX_REQUEUES = 3
 _IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "HQ_JOB_ID")
 _REQUEUES = ("NODEVET_REQUEUES", "HQ_INSTANCE_ID", "SLURM_RESTART_COUNT")
+_LAUNCHERS = ("srun", "mpirun", "mpiexec")
+_INTERACTIVE_STEP = b"4294967290"  # the shell that salloc starts on the first node
 
 
 class Job:
@@ -44,6 +46,17 @@ class Job:
     def may_requeue(self) -> bool:
         """False once it has been requeued so often that it may be what breaks the nodes."""
         return self.requeues < self.max_requeues
+
+
+def spans_nodes(command: list[str]) -> bool:
+    """Whether the command starts work on the other nodes of a Slurm allocation."""
+    get = posix.environ.get
+    if get(b"SLURM_JOB_NUM_NODES", b"1") == b"1" or not get(b"SLURM_JOB_NODELIST"):
+        return False
+    if get(b"SLURM_STEP_ID", _INTERACTIVE_STEP) != _INTERACTIVE_STEP:  # each of the step's tasks may be such a guard
+        return command[0].rpartition("/")[2] == "srun"
+    words = " ".join(command).replace(";", " ").split()  # as in `sh -c 'cd x; srun ...'`
+    return any(word.rpartition("/")[2] in _LAUNCHERS for word in words)
 
 
 def environment() -> dict[str, str]:

@@ -8,8 +8,6 @@ from nodevet.api.gate import NODE_AT_FAULT, ask_first
 from nodevet.jobs.answers import AT_FAULT, CONFIRM_AFTER
 from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
-from nodevet.jobs.process import JobProcess
-from nodevet.runtime import process_tree
 from nodevet.runtime.threads import start_thread
 
 RECONNECT = 1.0
@@ -51,29 +49,3 @@ def watching(gate: Gate, job: Job, every: float, alarm: Callable[[str], object])
     finally:
         over.set()
         new_failure.set()
-
-
-class KillOnFault:
-    """Ends a job and all its descendants as soon as a fault hits it, with `grace` seconds from SIGTERM to SIGKILL."""
-
-    def __init__(self, gate: Gate, job: Job, every: float, grace: float) -> None:
-        self.reason: str | None = None  # the fault for which it ended the job
-        self._watching = watching(gate, job, every, self._kill)
-        self._grace = grace
-        self._over = False
-        self._killing = threading.Lock()
-
-    def wait(self, process: JobProcess) -> int:
-        """Waits for the job, and returns its exit status."""
-        process_tree.adopt_orphans()
-        with self._watching:
-            status = process.wait()
-        with self._killing:  # the rest of its processes may still be going
-            self._over = True
-        return status
-
-    def _kill(self, reason: str) -> None:
-        with self._killing:
-            if not (self._over or self.reason):
-                self.reason = reason
-                process_tree.end_descendants(self._grace)

@@ -75,6 +75,12 @@ class SlurmController:
         # A heterogeneous job goes as a whole.
         await self._run("scontrol", "requeuehold" if hold else "requeue", job.partition("+")[0])
 
+    async def job_comment(self, job: str) -> str:
+        return await self._run("squeue", "-h", "-a", "-j", job, "-t", "all", "-O", "Comment:")
+
+    async def exclude_nodes(self, job: str, hosts: str) -> None:
+        await self._run("scontrol", "update", f"jobid={job}", f"excnodelist={hosts}")
+
     async def reboot(self) -> None:
         # With `ASAP` or `nextstate=resume`, Slurm would lift the drain before the node has been checked.
         await self._run("scontrol", "reboot", self.name)

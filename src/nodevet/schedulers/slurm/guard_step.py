@@ -1,0 +1,131 @@
+"""One `srun` step with a guard on each node. Questions go to all on its input, and answers come on its output."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+from nodevet.config.hosts import fold
+from nodevet.jobs.nodes.messages import Answer, Question
+from nodevet.jobs.nodes.options import GuardOptions
+from nodevet.model import one_line
+from nodevet.schedulers.slurm import node_guard_main
+from nodevet.schedulers.slurm.node_guard_main import LAST, PREFIX
+
+MAX_ANSWER = 4_000_000
+MAX_LINE = 4096
+LEAVE_WITHIN = 3.0  # seconds; srun never ends by itself while one of its nodes is dead
+# All others describe the job's own tasks, and srun would take them for options.
+_KEPT = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET", "SLURM_UMASK")
+_OPTIONS = (
+    *("--overlap", "--whole", "--mem=0"),  # it sees all that the job has, and takes nothing from the job's steps
+    *("--no-kill", "--kill-on-bad-exit=0", "--wait=0"),  # it outlives the loss of a node
+    *("--job-name=nodevet", "--ntasks-per-node=1", "--mpi=none", "--cpu-bind=none", "--input=all", "--export=ALL"),
+)
+_TASK_ENDED = re.compile(r"srun: error: (\S+): tasks? [\d,-]+: (.*)")
+_NOT_LAUNCHED = re.compile(r"srun: error: (?:Task launch for \S+ failed on node|Node failure on) ([^\s:]+)")
+
+
+class Heard(NamedTuple):
+    node: str
+    answer: Answer
+
+
+class GuardEnded(NamedTuple):
+    node: str
+    why: str
+
+
+class Unreachable(NamedTuple):
+    node: str
+
+
+class GuardStep:
+    """Starts at once, or raises `OSError`. It ends when its input does, so also if we are killed."""
+
+    def __init__(self, nodes: Collection[str], options: GuardOptions) -> None:
+        self.last_error = ""  # of srun or of a guard
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if name in _KEPT or not name.startswith(("SLURM_", "SRUN_", "_SLURM_"))
+        }
+        where = f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", f"--nodelist={fold(nodes)}"
+        gpus, all_gpus = gpu_options(os.environ)
+        argument = msgspec.json.encode(msgspec.structs.replace(options, all_gpus=all_gpus)).decode()
+        guard = sys.executable, "-P", "-m", node_guard_main.__name__, argument
+        self._process = subprocess.Popen(
+            ["srun", *_OPTIONS, *where, *gpus, *guard],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for the job
+        )
+        assert self._process.stdin and self._process.stdout
+        self._input, self._output, self.pid = self._process.stdin, self._process.stdout, self._process.pid
+        os.set_blocking(self._input.fileno(), False)
+
+    def send(self, question: Question) -> None:
+        """Never blocks. If srun is stuck, the question is lost, and its nodes fall silent."""
+        with contextlib.suppress(OSError, ValueError):
+            os.write(self._input.fileno(), msgspec.json.encode(question) + b"\n")
+
+    def events(self) -> Iterator[Heard | GuardEnded | Unreachable]:
+        """What happens in the step, until srun ends."""
+        pieces: dict[bytes, bytes] = {}
+        while line := self._output.readline(MAX_LINE):
+            words = line.removesuffix(b"\n").split(b" ", 3)
+            if len(words) < 4 or words[0] != PREFIX:
+                yield from self._read_message(one_line(line.decode(errors="replace")))
+                continue
+            _, node, more, piece = words
+            whole = (pieces.pop(node, b"") + piece)[:MAX_ANSWER]
+            if more != LAST:
+                pieces[node] = whole
+                continue
+            with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+                yield Heard(node.decode(), msgspec.json.decode(whole, type=Answer))
+
+    def close(self) -> None:
+        """Lets the guards finish what they were told, and ends srun."""
+        self._input.close()
+        for patience, end in ((LEAVE_WITHIN, self._process.terminate), (1, self._process.kill)):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(patience)
+            end()
+
+    def _read_message(self, line: str) -> Iterator[GuardEnded | Unreachable]:
+        if ended := _TASK_ENDED.match(line):
+            yield from (GuardEnded(node, self.last_error or ended[2]) for node in node_names(ended[1]))
+        elif lost := _NOT_LAUNCHED.match(line):
+            yield from map(Unreachable, node_names(lost[1]))
+        elif line:
+            self.last_error = line
+
+
+def node_names(hosts: str) -> list[str]:
+    """The names in one of Slurm's host lists, in their own letter case. Empty if it is none."""
+    try:
+        return list(NodeSet(hosts, resolver=RESOLVER_NOGROUP))
+    except NodeSetException:
+        return []
+
+
+def gpu_options(environment: Mapping[str, str]) -> tuple[list[str], bool]:
+    """srun's options for all the job's GPUs, and whether they fall short of that, so that every GPU must count.
+
+    With `--gpus-per-task`, a step of one task a node would get only one task's share.
+    """
+    given = environment.get("SLURM_GPUS_PER_TASK", "")
+    share = re.search(r"(\d+)$", given) or re.search(r"gpu[^,]*[=:](\d+)", environment.get("SLURM_TRES_PER_TASK", ""))
+    if not share:
+        return [], False
+    tasks = {int(count) for count in re.findall(r"(?:^|,)(\d+)", environment.get("SLURM_TASKS_PER_NODE", ""))}
+    return [f"--gpus-per-task={int(share[1]) * min(tasks, default=1)}"], len(tasks) != 1
