@@ -202,6 +202,8 @@ class Occurrence(Struct, frozen=True):
     fail_for: float = 0.0  # a failure that can pass by itself counts only after this many seconds
     survives_reboot: bool = False  # damage to a disk or to its data
     maintenance_causes: bool = False  # planned work does this to healthy hardware, so maintenance excuses it
+    culprit: Culprit = Culprit.JOB  # whose fault it is if it ends a job, although it opens no critical fault
+    job_causes: tuple[str, ...] = ()  # just after a job's error with one of these codes, it is that job's doing
 
 
 class Finding(Struct, frozen=True):
@@ -385,7 +387,7 @@ class Event(Struct, frozen=True, kw_only=True):
 
 
 class Spell(Struct, frozen=True, kw_only=True):
-    """A span of time in which a fault stopped work."""
+    """A span of time in which a fault stood, or the moment of an error that ends a job."""
 
     check: str
     subject: str
@@ -394,6 +396,7 @@ class Spell(Struct, frozen=True, kw_only=True):
     message: str
     shared: bool = False
     secondary: bool = False
+    observed: bool = False  # so the guard leaves the job's status as it is
     since: datetime
     until: datetime | None = None
 
@@ -413,7 +416,7 @@ class Blame(Struct, frozen=True, kw_only=True):
     def sentence(self) -> str:
         if self.culprit is Culprit.UNKNOWN:
             return f"cannot tell whether the node is at fault: {self.reason}"
-        return f"the node is {'at' if self.faults else 'not at'} fault: {self.reason}"
+        return f"the node is {'not at' if self.culprit is Culprit.JOB else 'at'} fault: {self.reason}"
 
 
 class Granted(Struct, frozen=True):

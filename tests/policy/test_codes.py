@@ -115,4 +115,4 @@ def test_an_ignored_fault_does_not_make_a_blind_check_blame_the_job():
     node.sees("gpu", warn(GPU0, "gpu-vbios"))
     since = node.at(10).now.time
     node.at(30).sees("gpu", unknown())
-    assert blame(node.record, node.plan, node.verdict, since, None, None).culprit == "unknown"
+    assert blame(node.record, node.plan, node.verdict, since, None, None, node.now.time).culprit == "unknown"

@@ -47,7 +47,7 @@ class Agent:
 
     async def prepare(self) -> None:
         """Makes the stored verdict fit to be served: the node may have rebooted since."""
-        await self.ledger.apply(policy.advance)
+        await self.ledger.apply(policy.resume)
 
     async def start(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGCONT, self.pool.refresh)

@@ -120,11 +120,12 @@ class Integration(Generic[Options]):
 
 
 class EndedJob(NamedTuple):
-    """A job that has ended with no status of its own."""
+    """A job that has ended, as its scheduler's hook tells it."""
 
     id: str
     uid: int | None
     nodes: int
+    status: int = 0  # 0 may hide that the scheduler ended it
 
 
 class JobEnding(StrEnum):
@@ -137,6 +138,13 @@ class JobEnding(StrEnum):
     PREEMPTED = "was preempted"
     REQUEUED = "was requeued"
     LOST_A_NODE = "lost a node"
+
+
+class JobRun(NamedTuple):
+    """What a scheduler knows of a run that has ended."""
+
+    ending: JobEnding | None = None
+    started: float | None = None  # in seconds since 1970
 
 
 class GpuInventory(NamedTuple):
@@ -269,8 +277,8 @@ class AgentHandle:
         await self._ledger.record_event(code, message)
 
     @contextlib.contextmanager
-    def explaining_job_ends(self, find: Callable[[EndedJob], Awaitable[JobEnding | None]]) -> Iterator[None]:
-        """Has the agent call this for a job that has ended with no status of its own, and record the answer."""
+    def explaining_job_ends(self, find: Callable[[EndedJob], Awaitable[JobRun]]) -> Iterator[None]:
+        """Has the agent call this for a job whose ending or start it doesn't know, and record the answer."""
         self._agent.jobs.find_ending = find
         try:
             yield

@@ -164,7 +164,10 @@ class Ledger:
             await changed.wait()
 
     def _take(self, step: Step) -> list[Event]:
-        record, events = step(self.record, self.plan, self.now())
+        now = self.now()
+        record, events = step(self.record, self.plan, now)
+        if events:
+            record = policy.mark_watching(record, now)
         if self.record.boot_id and record.boot_id != self.record.boot_id:
             for notes in self.notes.values():
                 notes.rebooted()
@@ -228,6 +231,7 @@ class Ledger:
         """Makes a last try to store what is only in memory. It blocks, for a limited time."""
         if not self._write or concurrent.futures.wait([self._write.problem], STALL).not_done:
             return
+        self.record = policy.mark_watching(self.record, self.now(), stopping=True)
         self.verify_store = True
         for _ in range(2):
             self._report_losses()

@@ -134,9 +134,8 @@ class Mirror:
             for tracked, found in effects(record, self._ledger.plan)
             if found.fault.clears_on is not ClearsOn.EXPIRY
         }
-        kept = replace(
-            record, pending=True, faults=faults, results={}, noted={}, spells={}, ended_spells=(), earlier_spells=0
-        )
+        kept = replace(record, pending=True, faults=faults, results={}, noted={})
+        kept = replace(kept, spells={}, ended_spells=(), earlier_spells=0, gaps=(), open_gaps={}, watched_until=None)
         # The schedulers' notes are kept, and those of a check that misses hardware: without them it would pass.
         missing = {check for each in faults.values() for check, stored in each.findings.items() if stored.finding.lost}
         notes = {

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,8 +22,17 @@ from nodevet.config import Duration
 from nodevet.errors import NoAnswer, StoreError
 from nodevet.host import Host, allocation
 from nodevet.host.subject_locks import SubjectLocks
-from nodevet.model import Verdict
+from nodevet.model import Spell, Verdict
+from nodevet.policy.blame import find_moments
 from nodevet.runtime.threads import in_thread
+
+
+class RoundResult(NamedTuple):
+    """What one round of the quick checks has found."""
+
+    verdict: Verdict
+    overdue: list[str]  # the checks that gave no result in time
+    moments: tuple[Spell, ...]  # of errors that end a job and leave the node in
 
 
 async def check_once(
@@ -38,13 +49,16 @@ async def check_once(
 
 async def check_on_top_of(
     stored: Snapshot, settings: Settings, within: float, locks: SubjectLocks | None = None
-) -> tuple[Verdict, list[str]]:
-    """Runs the quick checks for up to `within` seconds. Returns the verdict, and the checks that are overdue."""
+) -> RoundResult:
+    """Runs the quick checks for up to `within` seconds."""
+    began = datetime.now(UTC)
     if (maintenance := stored.record.maintenance) and maintenance.admits_jobs:
         # Only an agent follows the reservation. It may be over, and then a job must not pass unchecked.
         stored = replace(stored, record=replace(stored.record, maintenance=None))
     ledger, overdue = await _run(settings.agent, settings.plan, settings.checks, stored, within, locks)
-    return ledger.verdict, overdue
+    # A line with no date is taken to be of the moment when it is read, which would be in every later job too.
+    dated = (spell for spell in find_moments(ledger.record, ledger.plan) if spell.since < began)
+    return RoundResult(ledger.verdict, overdue, tuple(dated))
 
 
 async def read_stored(options: AgentOptions, within: float) -> Snapshot:

@@ -17,13 +17,14 @@ from grpclib.config import Configuration
 from grpclib.const import Cardinality, Status
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint, Tls, discover
 from nodevet.api.protobuf import from_message, to_message
 from nodevet.api.v1 import agent_pb2 as pb
 from nodevet.errors import BadInput, NodevetError, NotPermitted, TimedOut, Unreachable
-from nodevet.model import Blame, Event, Remedy, Severity, Subject, Verdict
+from nodevet.model import Blame, Culprit, Event, Remedy, Severity, Subject, Verdict
 from nodevet.policy import may_start
 
 __all__ = ["BadInput", "Change", "Client", "NotPermitted", "TimedOut", "Tls", "Unreachable", "may_start"]
@@ -136,7 +137,10 @@ class Client:
         """Says whether a critical fault overlapped a job. If you give no `until`, the checks run afresh first."""
         span = {"since": since.astimezone(), "until": until and until.astimezone()}
         listed = None if gpus is None else ",".join(map(str, gpus))
-        return self._call("GetBlame", {**span, "gpus": listed}, Blame, gate.FRESH_TIMEOUT)
+        answer = self._call("GetBlame", {**span, "gpus": listed}, Blame, gate.FRESH_TIMEOUT)
+        if answer.culprit is Culprit.NODE and not answer.nodes:  # from an agent of 0.1.0
+            return replace(answer, nodes=(answer.node,))
+        return answer
 
     def labels(self) -> dict[str, str]:
         return self._call("GetLabels", {}, dict[str, dict[str, str]], self.timeout)["labels"]

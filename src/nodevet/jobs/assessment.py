@@ -7,7 +7,8 @@ from msgspec import structs
 from nodevet import policy
 from nodevet.api.job_gpus import JobGpus
 from nodevet.jobs.answers import Obstacle
-from nodevet.model import Fault, Outcome, Refused, Verdict
+from nodevet.model import Fault, Outcome, Refused, Severity, Spell, Verdict
+from nodevet.policy.admission import affects
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class SourcedVerdict:
     verdict: Verdict
     confined: bool  # it numbers the GPUs within an allocation
     file: str | None = None  # where an agent that is away has left it; None if its checks ran here
+    moments: tuple[Spell, ...] = ()  # of errors that end a job and leave the node in
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,9 @@ class Assessment:
 
     @property
     def failing(self) -> set[str]:
-        """The checks that ran here, and whose faults stop work."""
-        return {f.check for source in self.sources if not source.file for f in source.verdict.faults if f.stops_work}
+        """The checks that ran here, and whose faults stop work, or would without observe mode."""
+        faults = (f for source in self.sources if not source.file for f in source.verdict.faults)
+        return {f.check for f in faults if f.severity is Severity.CRITICAL and not f.silenced}
 
     def confirmed(self) -> "Assessment":
         """The assessment without the failures that may be a blip."""
@@ -61,3 +64,16 @@ class Assessment:
     def faults(self, gpus: JobGpus) -> list[Fault]:
         """The faults that keep a job with these GPUs from starting, shared ones too."""
         return [f for source in self.sources for f in policy.obstacles(source.verdict, gpus.as_seen(source.confined))]
+
+    def critical_faults(self, gpus: JobGpus) -> list[Fault]:
+        """Like `faults`, with those that are observed or silenced."""
+        faults = ((source, f) for source in self.sources for f in source.verdict.faults)
+        return [f for source, f in faults if f.severity is Severity.CRITICAL and _concerns(source, f, gpus)]
+
+    def moments(self, gpus: JobGpus) -> list[Spell]:
+        """The errors that end a job with these GPUs, and leave the node in."""
+        return [spell for source in self.sources for spell in source.moments if _concerns(source, spell, gpus)]
+
+
+def _concerns(source: SourcedVerdict, fault: Fault | Spell, gpus: JobGpus) -> bool:
+    return affects(fault, policy.subjects_of(source.verdict, gpus.as_seen(source.confined)))

@@ -29,7 +29,8 @@ from nodevet.jobs.answers import CONFIRM_AFTER, FRESH, RESTART, Attribution
 from nodevet.jobs.assessment import Assessment, SourcedVerdict
 from nodevet.jobs.health_check import NOT_STARTED
 from nodevet.jobs.job import Job
-from nodevet.model import Fault
+from nodevet.model import Fault, Spell
+from nodevet.policy.blame import LONGEST_DELAY
 
 
 class Fallback:
@@ -81,14 +82,20 @@ class Fallback:
             return self._latest
 
     def find_fault_since(self, now: Assessment, job: Job) -> Attribution | None:
-        """A fault that hits the job, in this assessment or confirmed by another since the job began."""
-        found = now.faults(job.gpus)
-        if self._last_failure and self._last_failure[0] >= job.began:
-            found += self._last_failure[1].faults(job.gpus)
-        if not found:
-            return None
-        first = min(found, key=lambda fault: fault.shared)
-        return Attribution("shared" if first.shared else "node", f"{first.check}: {first.message}", node_at_fault=True)
+        """What a fault says of the job's failure: one in this assessment, or confirmed by another during the job."""
+        faults = now.critical_faults(job.gpus)
+        window = min(_clock() - job.began, LONGEST_DELAY.total_seconds())
+        if self._last_failure and self._last_failure[0] >= _clock() - window:
+            faults += self._last_failure[1].critical_faults(job.gpus)
+        blamed: list[Fault | Spell] = [fault for fault in faults if not fault.silenced]
+        blamed += (
+            each for each in now.moments(job.gpus) if each.until and each.until.timestamp() > time.time() - window
+        )
+        if not blamed:
+            return Attribution("unknown", f"a silenced fault overlapped it: {_describe(faults[0])}") if faults else None
+        first = min(blamed, key=lambda fault: fault.shared)
+        enforced = any(not fault.observed for fault in blamed)
+        return Attribution("shared" if first.shared else "node", _describe(first), node_at_fault=enforced)
 
     def _track(self, assessment: Assessment, began: float) -> Assessment:
         """Notes how long each check has been failing, and marks the failures that are not confirmed yet."""
@@ -172,8 +179,8 @@ async def check_in_place_of_agent(
     # No job is ended for what an agent that is only restarting, or one with more rights, may not find.
     least = 0 if not own else math.inf if own.has_other_rights else RESTART
     fail_for = {name: max(least, check.fail_for) for name, check in loaded.checks.items()}
-    verdict, overdue = await once.check_on_top_of(stored, loaded, deadline - time.monotonic(), locks)
-    sources = (*last_verdicts(away).sources, SourcedVerdict(verdict, allocation.confined()))
+    verdict, overdue, moments = await once.check_on_top_of(stored, loaded, deadline - time.monotonic(), locks)
+    sources = (*last_verdicts(away).sources, SourcedVerdict(verdict, allocation.confined(), moments=moments))
     late = f"{overdue[0]}: no result within {within:.0f}s" if overdue else None
     return Assessment(sources, overdue=late, trouble=trouble, fail_for=fail_for)
 
@@ -183,6 +190,10 @@ def last_verdicts(away: Mapping[str, LastVerdict]) -> Assessment:
     return Assessment(
         tuple(SourcedVerdict(last.standing(), last.confined, path + last_verdict.SUFFIX) for path, last in away.items())
     )
+
+
+def _describe(fault: Fault | Spell) -> str:
+    return f"{fault.check}: {fault.message}"
 
 
 def _find_unstarted(assessment: Assessment) -> Fault | None:

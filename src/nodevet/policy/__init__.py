@@ -6,7 +6,8 @@
 from nodevet.policy.admission import admit, disruptions, evictions, may_start, obstacles, subjects_of
 from nodevet.policy.configuration import match_checks
 from nodevet.policy.effect import open_faults
-from nodevet.policy.lifecycle import advance
+from nodevet.policy.gaps import mark_watching
+from nodevet.policy.lifecycle import advance, resume
 from nodevet.policy.observation import CheckReport, observe, observe_occurrences, wants_retry
 from nodevet.policy.occurrences import next_due
 from nodevet.policy.operator import clear, maintain, report, silence

@@ -1,14 +1,15 @@
 """The working copy of the record, which turns each change of a fault into an event."""
 
-from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from nodevet.model import AGENT, Event, EventType, Fault, Spell
-from nodevet.policy.effect import Effect, effect_of, effects, open_faults
+from nodevet.model import AGENT, Event, EventType, Fault
+from nodevet.policy.effect import Effect, effect_of, effects
+from nodevet.policy.gaps import update_gaps
 from nodevet.policy.plan import Plan
-from nodevet.policy.record import MAX_SPELLS, Now, Record, RecordChange, TrackedFault
+from nodevet.policy.record import Now, Record, RecordChange, TrackedFault
+from nodevet.policy.spells import update_spells
 
 _MUTABLE_FIELDS = [name for name, value in asdict(Record()).items() if isinstance(value, dict)]
 _EVENT_FIELDS = ("check", "subject", "code", "severity", "scope", "remedy", "shared", "observed", "silenced")
@@ -62,26 +63,17 @@ class RecordDraft:
         self.add_event(EventType.ACTION, message, code=code, **details)
 
     def finish(self) -> RecordChange:
-        self._update_spells()
-        return RecordChange(self.record, self.events)
+        record, now = self.record, self.now
+        record.began = record.began or now.time
+        update_spells(record, self.plan, now)
+        update_gaps(record, self.plan, now)
+        if self.events or record.watched_until is None:  # at no other time, so that an idle agent writes nothing
+            record.watched_until = now.clock
+        return RecordChange(record, self.events)
 
     def _counting_fault(self, tracked: TrackedFault | None) -> Fault | None:
         effect = self.effect_of(tracked) if tracked else None
         return effect.fault if effect and effect.counts else None
-
-    def _update_spells(self) -> None:
-        record, now = self.record, self.now.time
-        record.began = record.began or now
-        faults = {name: fault for name, fault in open_faults(record, self.plan).items() if fault.stops_work}
-        for name in [name for name in record.spells if name not in faults]:
-            if len(record.ended_spells) >= MAX_SPELLS:
-                record.earlier_spells = max(0, record.earlier_spells - 1)
-            record.ended_spells = (*record.ended_spells[1 - MAX_SPELLS :], replace(record.spells.pop(name), until=now))
-        for name, fault in faults.items():
-            about = {name: getattr(fault, name) for name in Spell.__struct_fields__ if name not in ("since", "until")}
-            # A fault's `since` is cut to the second, which must not make it overlap a job that ended before it.
-            since = record.spells[name].since if name in record.spells else min(now, fault.since + timedelta(seconds=1))
-            record.spells[name] = Spell(**about, since=since)
 
 
 def has_changed(before: Fault, after: Fault) -> bool:

@@ -5,13 +5,13 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from nodevet.config import Duration
-from nodevet.model import AGENT, Outcome, Spell
-from nodevet.policy import configuration, occurrences, recovery
+from nodevet.model import AGENT, Outcome
+from nodevet.policy import configuration, gaps, occurrences, recovery
 from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import effect_by_check, is_ignored, lifetime
 from nodevet.policy.opening import REPAIRS_WITHIN
 from nodevet.policy.plan import Plan
-from nodevet.policy.record import Now, Record, RecordChange, StoredFinding
+from nodevet.policy.record import Now, Record, RecordChange, StoredFinding, StoredSpell
 
 CLOCK_STEP = timedelta(seconds=2)  # less may be a stall between reading the two clocks
 
@@ -21,12 +21,19 @@ def advance(record: Record, plan: Plan, now: Now) -> RecordChange:
     return start_draft(record, plan, now).finish()
 
 
+def resume(record: Record, plan: Plan, now: Now) -> RecordChange:
+    """Like `advance`, for an agent that has just started."""
+    return advance(gaps.with_absence(record, now), plan, now)
+
+
 def start_draft(record: Record, plan: Plan, now: Now) -> RecordDraft:
     """A draft that is up to date with the clock and the plan. Every policy function begins with one."""
     draft = RecordDraft(record, plan, now)
     configuration.apply_plan(draft)
     _apply_boot(draft)
     _apply_clock_step(draft)
+    if record.began and record.watched_until is None:  # 0.1.0 kept no gaps, nor the faults that it only observed
+        gaps.add_forgotten(draft.record, now.time, now.boot_id)
     _expire(draft)
     occurrences.count_lasting_failures(draft)
     end_pending_if_ready(draft)
@@ -74,6 +81,7 @@ def _apply_boot(draft: RecordDraft) -> None:
         return
     if record.boot_id:
         draft.add_action("the node has rebooted", code="boot")
+        gaps.add_reboot(record, draft.now)
         recovery.apply_reboot(draft)
         record.results.clear()
         record.earlier_spells = len(record.ended_spells)
@@ -99,7 +107,7 @@ def _apply_clock_step(draft: RecordDraft) -> None:
         return
     step = epoch - before
 
-    def moved(spell: Spell) -> Spell:
+    def moved(spell: StoredSpell) -> StoredSpell:
         since = spell.since + step
         if since > now.time + CLOCK_STEP:  # it began in an earlier boot, and this one began in the past
             since = min(since, spell.since)
@@ -120,6 +128,7 @@ def _apply_clock_step(draft: RecordDraft) -> None:
     earlier = record.earlier_spells
     record.spells = {name: moved(spell) for name, spell in record.spells.items()}
     record.ended_spells = (*record.ended_spells[:earlier], *map(moved, record.ended_spells[earlier:]))
+    gaps.move_gaps(record, now.boot_id, step)
     if record.rebooted:
         record.rebooted += step
     elif record.began:

@@ -4,11 +4,11 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from nodevet.model import ClearsOn, EventType, Finding, Outcome, Remedy
-from nodevet.policy import devices, recovery
+from nodevet.model import ClearsOn, Culprit, EventType, Finding, Outcome, Remedy
+from nodevet.policy import devices, recovery, spells
 from nodevet.policy.codes import CodeSeverity, escalate, find_severity
 from nodevet.policy.draft import RecordDraft
-from nodevet.policy.effect import is_failure, is_problem, lifetime, options_of
+from nodevet.policy.effect import is_critical, is_failure, is_problem, lifetime, options_of
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import Record, StoredFinding, key, key_of
@@ -20,21 +20,38 @@ def apply_occurrence(draft: RecordDraft, check: str, finding: Finding) -> None:
     assert finding.occurrence
     occurrence, now = finding.occurrence, draft.now
     age = max(0.0, (now.time - occurrence.time).total_seconds())
-    codes = options_of(draft.record, check).codes
+    options = options_of(draft.record, check)
+    codes = options.codes
     judged = escalate(codes, finding)
+    ignored, critical = find_severity(codes, finding) is CodeSeverity.IGNORE, is_critical(finding, options)
+    culprit = _culprit_of(draft, finding)
+    if culprit and not (ignored or critical):
+        spells.add_moment(draft.record, now, check, finding, culprit)
     if finding.outcome is Outcome.PASS:
         _apply_recovery(draft, check, finding)
     elif judged.remedy is Remedy.RESTART_JOB:
-        if find_severity(codes, finding) is not CodeSeverity.IGNORE:
-            _add_event_once(draft, EventType.JOB_ERROR, check, finding, finding.message)
+        if not ignored:
+            _add_event_once(draft, EventType.JOB_ERROR, check, finding, finding.message, culprit)
     elif not is_problem(judged) or 0 < lifetime(judged) <= age or _was_cleared(draft, check, finding, age):
         return
     elif occurrence.maintenance_causes and _in_maintenance(draft.record, check, occurrence.time):
         _add_event_once(draft, EventType.ACTION, check, finding, f"ignored in maintenance: {finding.message}")
+        if critical:  # the node needs no repair for it, but a job that ran then has died of it all the same
+            passing = _required_duration(draft.plan, check, finding)
+            spells.add_moment(draft.record, now, check, finding, Culprit.UNKNOWN if passing else Culprit.NODE)
     else:
         waiting_since = now.clock - age if age < _required_duration(draft.plan, check, finding) else None
         devices.detach_from_unseen_device(draft, check, finding)
         open_fault(draft, check, finding, min(occurrence.time, now.time), waiting_since)
+
+
+def _culprit_of(draft: RecordDraft, finding: Finding) -> Culprit | None:
+    """Whose fault it is if this error ends a job, unless it is the job's own."""
+    occurrence = finding.occurrence
+    if not occurrence or occurrence.culprit is Culprit.JOB or finding.outcome is Outcome.PASS:
+        return None
+    causes = (time for name, time in draft.record.noted.items() if name.partition(" ")[0] in occurrence.job_causes)
+    return None if any(abs(draft.now.time - time) < REPEAT for time in causes) else occurrence.culprit
 
 
 def _apply_recovery(draft: RecordDraft, check: str, finding: Finding) -> None:
@@ -118,10 +135,13 @@ def _needs_reset(draft: RecordDraft, subject: str) -> bool:
     )
 
 
-def _add_event_once(draft: RecordDraft, kind: EventType, check: str, finding: Finding, message: str) -> None:
+def _add_event_once(
+    draft: RecordDraft, kind: EventType, check: str, finding: Finding, message: str, culprit: Culprit | None = None
+) -> None:
     noted, now, name = draft.record.noted, draft.now.time, f"{finding.code} {finding.subject}"
     for old in [old for old, time in noted.items() if abs(now - time) >= REPEAT]:
         del noted[old]
     if name not in noted and len(noted) < MAX_FAULTS:
         noted[name] = now
-        draft.add_event(kind, message, check=check, subject=finding.subject, code=finding.code, remedy=finding.remedy)
+        about = {"check": check, "subject": finding.subject, "code": finding.code, "remedy": finding.remedy}
+        draft.add_event(kind, message, culprit=culprit, **about)

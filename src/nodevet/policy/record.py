@@ -14,8 +14,6 @@ from msgspec.structs import replace
 from nodevet.model import CheckResult, Device, Event, Finding, Maintenance, Outcome, Remedy, Silence, Spell
 from nodevet.policy.plan import KnownCheck
 
-MAX_SPELLS = 100  # that have ended
-
 
 class Now(Struct, frozen=True):
     """The clocks and the boot id at one moment."""
@@ -116,6 +114,43 @@ class RepairAttempt(Struct, frozen=True):
     stage: AttemptStage = AttemptStage.UNKNOWN
 
 
+class SpellKind(StrEnum):
+    """What a spell means for a job that failed in it."""
+
+    CRITICAL = "critical"  # a critical fault, also one that is only observed. It is blamed
+    MOMENT = "moment"  # an error that ends a job and leaves the node in. It is blamed
+    SUSPECT = "suspect"  # an error that may end a job. With this and the next two, nobody is blamed
+    SILENCED = "silenced"
+    LOWERED = "lowered"  # a failure that no job causes, and that the site has made a warning
+    MILD = "mild"  # any other failure that only warns. It is mentioned
+
+
+class StoredSpell(Spell, frozen=True, kw_only=True):
+    """A spell as the record keeps it. Its `observed` is not kept, but worked out for each answer."""
+
+    kind: SpellKind = SpellKind.CRITICAL
+
+
+class GapCause(StrEnum):
+    REBOOT = "reboot"
+    AGENT_AWAY = "agent_away"
+    MAINTENANCE = "maintenance"
+    CHECK_UNKNOWN = "check_unknown"
+    FORGOTTEN = "forgotten"  # past a limit, or written by a release that kept less
+
+
+class Gap(Struct, frozen=True, omit_defaults=True):
+    """A span of time in which a fault could have gone unseen."""
+
+    cause: GapCause
+    since: datetime
+    until: datetime | None
+    boot_id: str  # by whose clock `until` and `booted` are
+    check: str = ""
+    booted: datetime | None = None  # of a reboot
+    stopped: bool = False  # the agent was stopped cleanly before that reboot
+
+
 class Record(Struct):
     """All that the policy knows of a node."""
 
@@ -137,9 +172,13 @@ class Record(Struct):
     maintenance_ended: datetime | None = None
     began: datetime | None = None  # nothing is known of the time before
     rebooted: datetime | None = None  # when the latest boot began, if we knew the one before
-    spells: dict[str, Spell] = {}  # by `key_of`: the faults that stop work now
-    ended_spells: tuple[Spell, ...] = ()
+    spells: dict[str, StoredSpell] = {}  # by `key_of`: of the failures that stand now
+    ended_spells: tuple[StoredSpell, ...] = ()
     earlier_spells: int = 0  # how many of those, from the first, ended in an earlier boot
+    gaps: tuple[Gap, ...] = ()
+    open_gaps: dict[str, Gap] = {}  # by check, and "" for maintenance
+    watched_until: float | None = None  # by the clock: the agent's last event, or its stop
+    stopped: bool = False  # it was its stop
     attempts: tuple[RepairAttempt, ...] = ()
     epoch: datetime | None = None  # when the boot began, by the wall clock as it was last seen; it moves if that is set
 

@@ -79,6 +79,8 @@ class GateProtocol(asyncio.Protocol):
             raise BadInput("not a request that this agent knows")
         for stranger in options.keys() - _OPTIONS:
             raise BadInput(f"this agent does not know the option {stranger[:64]!r}")
+        if verb == "gate" and "job" in options:  # before the checks: what they find is this job's to meet
+            self._agent.jobs.note_start(callers.CURRENT.get(), options["job"])
         if "fresh" in options or "group" in options:
             await self._run_checks(options)
         else:
@@ -116,7 +118,7 @@ class GateProtocol(asyncio.Protocol):
         answer = await self._agent.jobs.blame(callers.CURRENT.get(), since, None, self._gpus(options))
         if "status" in options:
             await self._job(options, answer.culprit)
-        return NODE_AT_FAULT if answer.faults else 0, answer.sentence
+        return NODE_AT_FAULT if any(not fault.observed for fault in answer.faults) else 0, answer.sentence
 
     async def _wait(self, options: Options) -> tuple[int, str]:
         """Answers once a fault hits the job. A shared one never disrupts it, nor does a repair that can wait."""
@@ -126,7 +128,7 @@ class GateProtocol(asyncio.Protocol):
         return NODE_AT_FAULT, f"the node is at fault: {hits[0].check}: {hits[0].message}"
 
     async def _job(self, options: Options, culprit: Culprit | None = None) -> tuple[int, str]:
-        status = int(min(_number(options, "status"), 65535))
+        status = _status(options)
         uid = int(_number(options, "uid")) if "uid" in options else None
         await self._agent.jobs.record(callers.CURRENT.get(), options.get("job", ""), status, culprit, uid)
         return 0, "noted"
@@ -136,7 +138,9 @@ class GateProtocol(asyncio.Protocol):
             raise BadInput("job must be a number")
         uid = int(_number(options, "uid")) if "uid" in options else None
         nodes = int(_number(options, "nodes")) if "nodes" in options else 1
-        await self._agent.jobs.record_end(callers.CURRENT.get(), EndedJob(job, uid, nodes))
+        ended = EndedJob(job, uid, nodes, _status(options) if "status" in options else 0)
+        since = datetime.fromtimestamp(_number(options, "since"), UTC) if "since" in options else None
+        await self._agent.jobs.record_end(callers.CURRENT.get(), ended, since, self._gpus(options))
         return 0, "noted"
 
     def _gpus(self, options: Options) -> list[str] | None:
@@ -150,6 +154,10 @@ def _epoch() -> float:
 
 def _groups(options: Options) -> list[str]:
     return [*filter(None, options.get("group", "").lower().split(","))]
+
+
+def _status(options: Options) -> int:
+    return int(min(_number(options, "status"), 65535))
 
 
 def _number(options: Options, key: str) -> float:

@@ -316,21 +316,25 @@ class GetBlameRequest(_message.Message):
     def __init__(self, since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., gpus: _Optional[str] = ...) -> None: ...
 
 class Blame(_message.Message):
-    __slots__ = ("schema", "node", "culprit", "reason", "faults")
+    __slots__ = ("schema", "node", "culprit", "reason", "faults", "nodes", "suspects")
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
     CULPRIT_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    SUSPECTS_FIELD_NUMBER: _ClassVar[int]
     schema: int
     node: str
     culprit: str
     reason: str
     faults: _containers.RepeatedCompositeFieldContainer[Spell]
-    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., culprit: _Optional[str] = ..., reason: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Spell, _Mapping]]] = ...) -> None: ...
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    suspects: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., culprit: _Optional[str] = ..., reason: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Spell, _Mapping]]] = ..., nodes: _Optional[_Iterable[str]] = ..., suspects: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Spell(_message.Message):
-    __slots__ = ("check", "subject", "code", "scope", "message", "shared", "secondary", "since", "until")
+    __slots__ = ("check", "subject", "code", "scope", "message", "shared", "secondary", "since", "until", "observed")
     CHECK_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
@@ -340,6 +344,7 @@ class Spell(_message.Message):
     SECONDARY_FIELD_NUMBER: _ClassVar[int]
     SINCE_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
+    OBSERVED_FIELD_NUMBER: _ClassVar[int]
     check: str
     subject: str
     code: str
@@ -349,4 +354,5 @@ class Spell(_message.Message):
     secondary: bool
     since: _timestamp_pb2.Timestamp
     until: _timestamp_pb2.Timestamp
-    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., scope: _Optional[str] = ..., message: _Optional[str] = ..., shared: bool = ..., secondary: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    observed: bool
+    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., scope: _Optional[str] = ..., message: _Optional[str] = ..., shared: bool = ..., secondary: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., observed: bool = ...) -> None: ...

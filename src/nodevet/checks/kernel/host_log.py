@@ -13,7 +13,7 @@ from nodevet.checks.base import passed, unknown
 from nodevet.checks.kernel.interpreter import Interpreter
 from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.saved_log import SavedRecord
-from nodevet.model import Fault, Finding, Outcome, Remedy, Subject, Verdict, one_line
+from nodevet.model import Culprit, Fault, Finding, Outcome, Remedy, Subject, Verdict, one_line
 from nodevet.policy.codes import CodeSeverity, as_configured, find_severity
 
 CHECK = "kernel"
@@ -31,6 +31,7 @@ class JobError(Struct):
     count: int = 0
     first: datetime | None = None
     last: datetime | None = None
+    culprit: Culprit = Culprit.JOB  # else it ends a job through no fault of that job
 
 
 class HostVerdict(Verdict, frozen=True, kw_only=True):
@@ -127,7 +128,10 @@ class HostLog:
             key = finding.subject, finding.code
         if key not in self._job_errors:
             finding = sanitize(finding)
-            self._job_errors[key] = JobError(finding.subject, finding.code, finding.message, first=time)
+            culprit = finding.occurrence.culprit if finding.occurrence else Culprit.JOB
+            self._job_errors[key] = JobError(
+                finding.subject, finding.code, finding.message, first=time, culprit=culprit
+            )
         error = self._job_errors[key]
         counts = self._counts.setdefault(self._copy, Counter())
         counts[key] += times

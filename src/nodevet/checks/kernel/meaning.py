@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from nodevet.checks.kernel.patterns import Patterns, compiled, group_names
 from nodevet.config import Duration, OptionError, suggest
-from nodevet.model import MAX_EVIDENCE, Finding, Occurrence, Outcome, Remedy, Subject, as_code, one_line
+from nodevet.model import MAX_EVIDENCE, Culprit, Finding, Occurrence, Outcome, Remedy, Subject, as_code, one_line
 
 MAX_COUNT = 1000
 FAILED_GPU = "failed_gpu"  # every rule has this placeholder
@@ -32,6 +32,8 @@ class Meaning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """`critical`, `warning`, or `harmless` for a line that means nothing."""
     remedy: Remedy = Remedy.INVESTIGATE
     """`restart_job` makes it a job's error: an event, and no fault."""
+    culprit: Culprit = Culprit.JOB
+    """If it is not critical, [whose fault](blame.md) the end of a job then is: `job`, `node`, `shared` or `unknown`."""
     lasts: Duration = Duration(86400)
     """A warning expires after this long with no repeat."""
     cleared_by: str = ""
@@ -63,6 +65,7 @@ class Meaning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             fail_for=float(self.fail_for),
             survives_reboot=self.survives_reboot,
             maintenance_causes=self.maintenance_causes,
+            culprit=self.culprit,
         )
         return Finding(
             subject,

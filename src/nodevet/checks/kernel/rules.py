@@ -17,7 +17,7 @@ from nodevet.config import Duration, OptionError, Table, decode, suggest
 from nodevet.config.document import normalize_key, read_toml
 from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
-from nodevet.model import Remedy, as_code
+from nodevet.model import Culprit, Remedy, as_code
 
 DATA = Path(__file__).with_name("data")
 # The files of rules, in the order in which they are tried.
@@ -162,7 +162,8 @@ def _xids(site: Table) -> dict[str, Xid]:
     for row in (DATA / "xids.tsv").read_text().splitlines():
         if not row.startswith("#"):
             numbers, severity, remedy, flags, message = row.split("\t")
-            marks: dict[str, Any] = dict.fromkeys(flags.strip("-").split(), True)
+            words = (flag.partition("=") for flag in flags.strip("-").split())
+            marks: dict[str, Any] = {key: Culprit(value) if value else True for key, _, value in words}
             xid = Xid(severity=RuleLevel(severity), remedy=Remedy(remedy), message=message, **marks)
             xids.update(dict.fromkeys(numbers.split(), xid))
     for name, table in _by_name(site, {}).items():

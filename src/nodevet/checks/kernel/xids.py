@@ -14,6 +14,7 @@ from nodevet.model import ASK_FOR_RESET, MAX_EVIDENCE, Finding, Occurrence, Outc
 
 CONTAINED = 94
 UNCONTAINED = 95
+BAD_PEER_ACCESS = "xid-137"  # a job's bug, which gives an Xid 94 with no bad memory
 ACTION_CHANGED = 154
 DRAIN_AND_RESET = 4  # a recovery action
 NVLINK5 = range(144, 151)
@@ -82,6 +83,8 @@ def _finding(
         return None
     message = f"GPU {subject.removeprefix('gpu:')}: {xid.message} (Xid {number})"
     finding = xid.finding(subject, f"xid-{number}", message, time, evidence, recovers=number == ACTION_CHANGED)
+    if number == CONTAINED and finding.occurrence:
+        finding = replace(finding, occurrence=replace(finding.occurrence, job_causes=(BAD_PEER_ACCESS,)))
     return replace(finding, lets_jobs_finish=True) if drains and xid.remedy is Remedy.RESET_GPU else finding
 
 

@@ -40,11 +40,12 @@ def count_events(tx: Transaction) -> None:
 
 
 def _job_tally(tx: Transaction, event: NodeEvent) -> str | None:
-    if event.status is None or event.culprit is Culprit.SHARED:
+    # A job that its scheduler ended has no status, and counts only if the node was at fault.
+    if (event.status is None and event.culprit is not Culprit.NODE) or event.culprit is Culprit.SHARED:
         return None
     if event.culprit is Culprit.NODE and any(event.node in each.nodes for each in tx[INCIDENTS].values()):
         return None
-    return (FAILED if event.status else PASSED) + one_line(event.user or event.by, 100)
+    return (PASSED if event.status == 0 else FAILED) + one_line(event.user or event.by, 100)
 
 
 def _fault_kind(event: NodeEvent, node: NodeRecord) -> str | None:

@@ -1,11 +1,11 @@
-"""Asks Slurm how a job ended. The Epilog is told status 0 for a success, but also for a job that Slurm itself ended."""
+"""Asks Slurm when a job began, and how it ended: the Epilog is also told 0 for a job that Slurm itself ended."""
 
 import asyncio
 import contextlib
 import random
 import time
 
-from nodevet.agent.handle import EndedJob, JobEnding
+from nodevet.agent.handle import EndedJob, JobEnding, JobRun
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.schedulers.slurm.controller import SlurmController
 from nodevet.schedulers.slurm.state import SlurmError
@@ -32,19 +32,23 @@ class JobEndFinder:
         self._controller = controller
         self._limit = TokenBucket(BURST, ONE_EVERY)
 
-    async def find_ending(self, job: EndedJob) -> JobEnding | None:
-        """How the job ended, or None if Slurm doesn't say in time."""
-        ended_at = time.time()
+    async def find_ending(self, job: EndedJob) -> JobRun:
+        """How the job ended and when it began, as far as Slurm says in time. A job with a status takes one question."""
+        ended_at, started = time.time(), None
         await asyncio.sleep(random.uniform(0, min(job.nodes / NODES_A_SECOND, 60)))
-        for pause in PAUSES:
+        for pause in (0,) if job.status else PAUSES:
             await asyncio.sleep(pause)
             if not self._limit.try_take(time.monotonic()):
-                return None
+                break
             with contextlib.suppress(SlurmError):
                 if not (run := await self._controller.find_run(job.id)):
-                    return None
+                    break
                 if run.restarts and run.started > ended_at:  # this is its next run already
-                    return JobEnding.REQUEUED
+                    return JobRun(JobEnding.REQUEUED, started)
+                ending = _ENDINGS.get(run.state)
+                # Once the job is requeued or runs again, the time is that of its next run.
+                if 0 < run.started <= ended_at and ending is not JobEnding.REQUEUED and run.state != "RUNNING":
+                    started = run.started
                 if run.state != "COMPLETING":
-                    return _ENDINGS.get(run.state)
-        return None
+                    return JobRun(ending, started)
+        return JobRun(None, started)
