@@ -56,11 +56,14 @@ class HubClient:
         return status
 
     def history(
-        self, hosts: str = "", since: datetime | None = None, until: datetime | None = None
+        self, hosts: str = "", since: datetime | None = None, until: datetime | None = None, *, jobs: bool = True
     ) -> Iterator[NodeEvent]:
-        """Yields the stored events, oldest first. A time with no zone is local."""
+        """Yields the stored events, oldest first. A time with no zone is local.
+
+        Without `jobs`, the events of type `job` are left out, unless the hub is of 0.1.0.
+        """
         span = {key: time.astimezone().isoformat() for key, time in (("since", since), ("until", until)) if time}
-        page = None
+        span["jobs"], page = "" if jobs else "false", None
         while not page or page.next:
             page = self.get("history", History, hosts=hosts, after=page.next if page else "", **span)
             yield from page.events

@@ -24,13 +24,7 @@ def with_hub(command: options.Command) -> options.Command:
     @options.config
     @options.endpoint
     @click.option("--tls-ca", type=options.FILE, metavar="FILE", help="For TCP: the CA of the hub. Default: fleet.ca.")
-    @click.option(
-        "--token-file",
-        type=options.FILE,
-        metavar="FILE",
-        envvar="NODEVET_TOKEN_FILE",
-        help="For TCP: your token. Default: $NODEVET_TOKEN_FILE, or fleet.token_file.",
-    )
+    @options.token_file
     @click.option("--timeout", type=options.DURATION, help="How long to wait for the hub. Default: 30s.")
     @functools.wraps(command)
     def connected(

@@ -1,10 +1,11 @@
 """Options that several commands share."""
 
 import functools
+import glob
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +14,9 @@ from nodevet.api.endpoint import Endpoint, Tls, client_tls, discover
 from nodevet.config import Duration
 from nodevet.config.units import parse_time
 from nodevet.errors import BadInput
+
+if TYPE_CHECKING:
+    from nodevet.api.client import Client
 
 Command = Callable[..., Any]
 
@@ -34,6 +38,14 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in rece
 def config_here(file: str | Path | None) -> Path | None:
     """What `--config` names on this node."""
     return None if file is None else Path(gate.for_this_node(str(file)))
+
+
+def any_node_config(file: str | None) -> Path | None:
+    """Where each node has its own file, this machine's, or else any node's, stands for all. None if there is none."""
+    own = config_here(file)
+    if not (file and own and "%n" in file) or own.exists():
+        return own
+    return next(map(Path, sorted(glob.glob(glob.escape(file).replace("%n", "*")))), None)
 
 
 def endpoint_here(text: str | None) -> Endpoint | None:
@@ -73,6 +85,51 @@ groups = click.option(
     callback=lambda _, __, values: [name.strip() for value in values for name in value.split(",") if name.strip()],
     help="Run only this group; may be repeated.",
 )
+token_file = click.option(
+    "--token-file",
+    type=FILE,
+    metavar="FILE",
+    envvar="NODEVET_TOKEN_FILE",
+    help="For a hub on TCP: your token. Default: $NODEVET_TOKEN_FILE, or fleet.token_file.",
+)
+_CONNECTION = (
+    click.option("--timeout", type=DURATION, help="How long to wait for the agent. Default: 10s; 5m for fresh runs."),
+    click.option("--tls-ca", type=FILE, metavar="FILE", help="For TCP: the CA that signed the agent's certificate."),
+    click.option("--tls-cert", type=FILE, metavar="FILE", help="For TCP: this client's certificate."),
+    click.option("--tls-key", type=FILE, metavar="FILE", help="For TCP: its key. Default for all three: [tls]."),
+)
+
+
+def connection(command: Command) -> Command:
+    """Adds the options that `open_client` takes besides `--config` and `--endpoint`."""
+    for option in reversed(_CONNECTION):
+        command = option(command)
+    return command
+
+
+def given_tls(ca: Path | None, cert: Path | None, key: Path | None) -> Tls | None:
+    if ca and cert and key:
+        return Tls(ca, cert, key)
+    if ca or cert or key:
+        raise BadInput("--tls-ca, --tls-cert and --tls-key go together")
+    return None
+
+
+def open_client(
+    config: Path | None,
+    endpoint: Endpoint | None,
+    timeout: float | None,
+    tls_ca: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+) -> "Client":
+    from nodevet.api.client import Client
+
+    tls = given_tls(tls_ca, tls_cert, tls_key)
+    where = endpoint or discover(config)
+    if where.host and not tls:
+        tls = client_tls(config)
+    return Client(str(where) if where.host else f"unix://{where}", tls=tls, timeout=timeout or gate.QUICK_TIMEOUT)
 
 
 def with_client(command: Command) -> Command:
@@ -80,24 +137,12 @@ def with_client(command: Command) -> Command:
 
     @config
     @endpoint
-    @click.option("--timeout", type=DURATION, help="How long to wait for the agent. Default: 10s; 5m for fresh runs.")
-    @click.option("--tls-ca", type=FILE, metavar="FILE", help="For TCP: the CA that signed the agent's certificate.")
-    @click.option("--tls-cert", type=FILE, metavar="FILE", help="For TCP: this client's certificate.")
-    @click.option("--tls-key", type=FILE, metavar="FILE", help="For TCP: its key. Default for all three: [tls].")
+    @connection
     @functools.wraps(command)
-    def connected(config: Path | None, endpoint: Endpoint | None, timeout: float | None, **others: Any) -> Any:
-        from nodevet.api.client import Client
-
-        files = [others.pop(f"tls_{name}") for name in ("ca", "cert", "key")]
-        if any(files) and not all(files):
-            raise BadInput("--tls-ca, --tls-cert and --tls-key go together")
-        where = endpoint or discover(config)
-        tls = Tls(*files) if all(files) else None
-        if where.host and not tls:
-            tls = client_tls(config)
-        address = str(where) if where.host else f"unix://{where}"
-        with Client(address, tls=tls, timeout=timeout or gate.QUICK_TIMEOUT) as client:
-            return command(client, **others)
+    def connected(**given: Any) -> Any:
+        names = "config", "endpoint", "timeout", "tls_ca", "tls_cert", "tls_key"
+        with open_client(*(given.pop(name) for name in names)) as client:
+            return command(client, **given)
 
     return connected
 

@@ -1,6 +1,5 @@
 import asyncio
 import contextlib
-import glob
 import os
 import threading
 import time
@@ -11,7 +10,7 @@ from typing import NoReturn
 import click
 
 from nodevet.agent.settings import AgentOptions, Settings, load_last_good
-from nodevet.api import gate, last_verdict
+from nodevet.api import last_verdict
 from nodevet.api.endpoint import Endpoint, discover
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import fast_slurm, options, wiring
@@ -56,7 +55,8 @@ def install(folder: Path, config: str | None, endpoint: str | None, replacing: b
     A Prolog, Epilog or health check that the site has already keeps running, beside ours.
     """
     file, where = Path(config) if config else None, Endpoint.parse(endpoint) if endpoint else None
-    loaded = _load_for_install(file)
+    example = options.any_node_config(config)
+    loaded = wiring.load(example) if example or not config else None
     if loaded and "slurm" not in loaded.schedulers:
         say("the configuration has no [slurm] table, so only the hooks will drain and resume")
     if loaded and "%n" not in str(config) and loaded.agent.endpoint != AgentOptions().endpoint:
@@ -71,16 +71,6 @@ def install(folder: Path, config: str | None, endpoint: str | None, replacing: b
     words += [f"--endpoint={os.path.abspath(where.path) if where.path else where}"] if where else []
     click.echo(conf_lines.write(scripts.install(folder, words, site or {}), site, observing=observing), nl=False)
     return 0
-
-
-def _load_for_install(config: Path | None) -> Settings | None:
-    """The settings. Where each node has its own file, this machine's, or else any node's, stands for all."""
-    if "%n" not in str(config):
-        return wiring.load(config)
-    own = gate.for_this_node(str(config))
-    others = sorted(glob.glob(glob.escape(str(config)).replace("%n", "*")))
-    file = own if os.path.exists(own) else next(iter(others), None)
-    return wiring.load(Path(file)) if file else None
 
 
 async def _find_slurm_config(chosen: SlurmOptions | None) -> dict[str, str] | None:

@@ -53,7 +53,9 @@ async def _history(request: Request) -> Response:
     if since and until and since > until:
         raise BadInput("since is later than until")
     names, after = status.select_for_history(hub.view, query.get("hosts", "")), query.get("after", "")
-    page = await hub.store.read(partial(history.read_page, nodes=names, since=since, until=until, after=after))
+    jobs = query.get("jobs") not in ("false", "0")
+    read = partial(history.read_page, nodes=names, since=since, until=until, after=after, jobs=jobs)
+    page = await hub.store.read(read)
     principal = http.principal(request)
     return http.json(status.public_history(page, principal.name) if principal.guest else page)
 

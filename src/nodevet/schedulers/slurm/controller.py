@@ -36,61 +36,62 @@ class SlurmController:
         return True
 
     async def node(self) -> SlurmNode:
-        text = await self._run("sinfo", "-h", "-a", "-N", "-n", self.name, "-O", state.NODE_FORMAT)
+        text = await self.run("sinfo", "-h", "-a", "-N", "-n", self.name, "-O", state.NODE_FORMAT)
         return state.parse_node(text, self.name)
 
     async def comment(self) -> str:
         # Asked by itself, since it is free text, as the reason is.
-        text = await self._run("sinfo", "-h", "-a", "-N", "-n", self.name, "-O", "Comment:")
+        text = await self.run("sinfo", "-h", "-a", "-N", "-n", self.name, "-O", "Comment:")
         return text.strip().partition("\n")[0].removeprefix("(null)")
 
     async def nodes_that_mention(self, word: str) -> list[str]:
         """The nodes that have the word in a feature, or in the first line of their reason or comment."""
         found: set[str] = set()
         for fields in ("Features:|,features_act:|,Reason:", "Comment:"):
-            text = await self._run("sinfo", "-h", "-a", "-N", "-O", f"NodeList:|,{fields}")
+            text = await self.run("sinfo", "-h", "-a", "-N", "-O", f"NodeList:|,{fields}")
             found.update(re.findall(rf"^([\w.-]+)\|.*{re.escape(word)}", text, re.MULTILINE))
         return sorted(found)
 
     async def find_run(self, job: str) -> SlurmRun | None:
-        text = await self._run("squeue", "-h", "-a", "-j", job, "-t", "all", "-O", state.RUN_FORMAT)
+        text = await self.run("squeue", "-h", "-a", "-j", job, "-t", "all", "-O", state.RUN_FORMAT)
         return state.parse_run(text, job)
 
     async def jobs(self) -> list[SlurmJob]:
         states = "RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING"
         return state.parse_jobs(
-            await self._run("squeue", "-h", "-a", "-w", self.name, "-t", states, "-O", state.JOB_FORMAT)
+            await self.run("squeue", "-h", "-a", "-w", self.name, "-t", states, "-O", state.JOB_FORMAT)
         )
 
     async def job_gpus(self, job: SlurmJob) -> list[str] | None:
-        return state.parse_job_gpus(await self._run("scontrol", "-d", "show", "job", job.id), self.name)
+        return state.parse_job_gpus(await self.run("scontrol", "-d", "show", "job", job.id), self.name)
 
     async def config(self) -> dict[str, str]:
-        return state.parse_config(await self._run("scontrol", "show", "config"))
+        return state.parse_config(await self.run("scontrol", "show", "config"))
 
     async def update(self, *changes: str) -> None:
-        await self._run("scontrol", "update", f"nodename={self.name}", *changes)
+        await self.run("scontrol", "update", f"nodename={self.name}", *changes)
 
     async def requeue(self, job: str, *, hold: bool = False) -> None:
         # A heterogeneous job goes as a whole.
-        await self._run("scontrol", "requeuehold" if hold else "requeue", job.partition("+")[0])
+        await self.run("scontrol", "requeuehold" if hold else "requeue", job.partition("+")[0])
 
     async def job_comment(self, job: str) -> str:
-        return await self._run("squeue", "-h", "-a", "-j", job, "-t", "all", "-O", "Comment:")
+        return await self.run("squeue", "-h", "-a", "-j", job, "-t", "all", "-O", "Comment:")
 
     async def exclude_nodes(self, job: str, hosts: str) -> None:
-        await self._run("scontrol", "update", f"jobid={job}", f"excnodelist={hosts}")
+        await self.run("scontrol", "update", f"jobid={job}", f"excnodelist={hosts}")
 
     async def reboot(self) -> None:
         # With `ASAP` or `nextstate=resume`, Slurm would lift the drain before the node has been checked.
-        await self._run("scontrol", "reboot", self.name)
+        await self.run("scontrol", "reboot", self.name)
 
-    async def _run(self, program: str, *arguments: str) -> str:
+    async def run(self, program: str, *arguments: str, subject: str = "") -> str:
+        """The output of one of Slurm's commands. Calls of one program take turns, unless their `subject` differs."""
         host = self._host.new_round().within(self._options.timeout)
         try:
             folder, conf = self._installation = self._installation or await self._find_installation(host)
             env = {"SLURM_CONF": conf, "SLURM_TIME_FORMAT": "%s"}
-            done = await host.run([str(folder / program), *arguments], env, subject=f"slurm {program}")
+            done = await host.run([str(folder / program), *arguments], env, subject=subject or f"slurm {program}")
         except Hung:
             raise SlurmError(f"{program} gave no answer within {Duration(self._options.timeout)}") from None
         except OSError as error:
