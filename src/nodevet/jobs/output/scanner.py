@@ -1,0 +1,182 @@
+"""Finds the few lines of a job's output that matter, and sorts them into the job's runs."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from functools import cache
+from itertools import islice
+
+from nodevet.checks.kernel.patterns import Regex
+from nodevet.jobs.output.context import MatchedLine
+from nodevet.jobs.output.evidence import MAX_CLUES, Clue, RunEvidence
+from nodevet.jobs.output.layout import EARLY_LESSONS, LESSONS, SRUN_EXIT, hosts_in, numbers_in
+from nodevet.jobs.output.prefixes import Origin, parse_origin
+from nodevet.jobs.output.reading import MAX_LINE
+from nodevet.jobs.output.rules import OF_SYSTEM, LineKind, OutputRule, any_of, load_rules, which_of
+
+MAX_EARLY_LINES = 2000
+MAX_MUTED = 2000  # shapes of lines
+MAX_STEP_LINES = 16  # that are read between two matches
+LOOK_BACK = 4096  # bytes before a line in which its traceback may start
+
+_STEP = [
+    r"(?i:\b(?:(?:global_)?steps?|iter|iteration|epoch|batch|update)[ :=\[]+\d|loss['\"]?[ :=]+\d)",
+    r"\d/\d+ \[\d+:\d\d",  # tqdm
+]
+_NO_STEP = re.compile(rb"(?i)load|fetch|shard|\bmap\b|token[iz]|generating|resolving|slurm|srun|File \"")
+_NUMBER = re.compile(rb"\d+")
+_VARYING = b"0123456789abcdef "  # what is left of a line without these is its shape
+_LINE_END = re.compile(rb"[\r\n]")
+_MOUNT = re.compile(r"(?:: |['\"])(/[\w.-]+)")
+_SRUN_EXIT = re.compile(SRUN_EXIT, re.ASCII)
+_LESSONS = [(re.compile(pattern, re.ASCII), learn) for pattern, learn in (LESSONS | EARLY_LESSONS).items()]
+
+
+@cache
+def _search(*, early: bool) -> Regex:
+    rules = (pattern for rule in load_rules() for pattern in rule.match)
+    return any_of([*rules, *LESSONS, *(EARLY_LESSONS if early else ())])
+
+
+class OutputScanner:
+    """Searches whole blocks with RE2, so that Python sees only the lines that match.
+
+    In a storm nearly every line matches. So once a rule has had its fill, lines that differ from one of its lines only
+    in their numbers are blanked before the search, until the job makes progress again.
+    """
+
+    def __init__(self, allocation: Collection[str]) -> None:
+        self.run = RunEvidence(allocation)
+        self.earlier_run: RunEvidence | None = None  # the latest that has clues
+        self._allocation = allocation
+        self._rules = load_rules()
+        self._which = which_of([*(rule.match for rule in self._rules), *([each.pattern] for each, _ in _LESSONS)])
+        self._step = any_of(_STEP)
+        self._last_step: list[bytes] = []
+        self._early_lines = 0
+        self._counts: Counter[int] = Counter()
+        self._muted: set[bytes] = set()
+        self._number = 1
+        self._before = b""  # the end of the last block
+
+    def feed(self, block: bytes) -> None:
+        if self._muted:
+            lines = zip(block.split(b"\n"), block.translate(None, _VARYING).split(b"\n"), strict=True)
+            block = b"\n".join([b"" if shape in self._muted else line for line, shape in lines])
+        at = counted = 0
+        while match := _search(early=self._early_lines < MAX_EARLY_LINES).search(block, at):
+            found = match.start()
+            floor = max(at, found - MAX_LINE)
+            start = max(floor, block.rfind(b"\n", floor, found) + 1, block.rfind(b"\r", floor, found) + 1)
+            line_end = _LINE_END.search(block, found, found + MAX_LINE)
+            self._count_steps(block, at, start)
+            at = line_end.end() if line_end else found + MAX_LINE
+            self._number += block.count(b"\n", counted, start)
+            counted = start
+            self._read_line(block, start, at)
+        self._count_steps(block, at, len(block))
+        self._number += block.count(b"\n", counted)
+        self._before = (self._before + block[-LOOK_BACK:])[-LOOK_BACK:]
+
+    def _count_steps(self, block: bytes, start: int, end: int) -> None:
+        if not self.run.in_doubt or start >= end:
+            return
+        for _ in range(MAX_STEP_LINES):
+            if not (match := self._step.search(block, start, end)):
+                return
+            found = match.start()
+            line_end = _LINE_END.search(block, found, end)
+            first = max(start, block.rfind(b"\n", start, found), found - 200)
+            start = line_end.end() if line_end else end
+            # Many ranks may print the same step.
+            step = [number[0] for number in islice(_NUMBER.finditer(block, found, start), 2)]
+            if step != self._last_step and not _NO_STEP.search(block, first, found):
+                self._last_step = step
+                self.run.steps += 1
+            if not self.run.in_doubt:
+                self._muted.clear()
+                self._counts.clear()
+                if self.run.exited:
+                    self._begin_run()
+                return
+
+    def _begin_run(self) -> None:
+        self.earlier_run = self.run or self.earlier_run
+        self.run = RunEvidence(self._allocation)
+        self._muted.clear()
+        self._counts.clear()
+
+    def _read_line(self, block: bytes, start: int, end: int) -> None:
+        raw = block[start:end]
+        if not (matched := sorted(self._which.Match(raw) or ())):
+            return
+        text = raw.decode(errors="replace")
+        if block[start - 1 : start] == b"\r":  # a progress bar has overwritten the line's label
+            text = _label(block, start, text) + text
+        lessons = [_LESSONS[index - len(self._rules)] for index in matched if index >= len(self._rules)]
+        if matched[-1] >= len(self._rules) + len(LESSONS):
+            self._early_lines += 1
+        if "task" in text and (ended := _SRUN_EXIT.search(text)):
+            self._end_tasks(numbers_in(ended["tasks"]))
+        if matched[0] < len(self._rules):
+            rule = self._rules[matched[0]]
+            earlier = (self._before + block[:start] if start < LOOK_BACK else block[start - LOOK_BACK : start]).decode(
+                errors="replace"
+            )
+            self._apply(rule, text, earlier, ended["hosts"] if "task" in text and ended else "")
+            self._counts[matched[0]] += 1
+            needs_each_host = rule.kind in OF_SYSTEM or any(
+                each.pattern in LESSONS and each.groups for each, _ in lessons
+            )
+            if self._counts[matched[0]] > MAX_CLUES and not needs_each_host and len(self._muted) < MAX_MUTED:
+                self._muted.add(raw.removesuffix(b"\n").translate(None, _VARYING))
+        for pattern, learn in lessons:
+            if match := pattern.search(text):
+                origin, _ = parse_origin(text, match.start())
+                self.run.layout.observe(origin)
+                if learn:
+                    learn(self.run.layout, match, origin)
+
+    def _end_tasks(self, tasks: list[int]) -> None:
+        if clues := self.run.end_tasks(tasks, self._number):
+            self._begin_run()
+            for clue in clues:
+                self.run.layout.observe(clue.origin)
+                self.run.add(clue)
+            self.run.end_tasks(tasks, self._number)
+
+    def _apply(self, rule: OutputRule, text: str, earlier: str, ended_on: str) -> None:
+        if rule.kind in (LineKind.START, LineKind.RESTART):
+            # A slow host may start after a fast one has failed, so only the end of the whole step counts.
+            if self.run.cancelled or (rule.kind is LineKind.RESTART and self.run.exited):
+                self._begin_run()
+            return
+        if not (match := rule.search(text)):
+            return
+        origin, start = parse_origin(text, match.start())
+        self.run.layout.observe(origin)
+        line = MatchedLine(text, start, match, earlier)
+        if rule.kind is LineKind.RECOVERY:
+            self.run.recover(origin)
+        elif confirmed := line.confirm(rule):
+            groups = match.groupdict()
+            clue = Clue(confirmed, origin, text[max(0, match.start() - 300) :][:800], self._number)
+            clue.named = hosts_in(groups.get("named") or ended_on)
+            clue.peer = groups.get("peer") or ""
+            clue.relayed = rule.kind in OF_SYSTEM and line.relayed
+            clue.chained = rule.kind is LineKind.EXCEPTION and line.chained
+            clue.uncaught = f"[rank{origin.rank}]: " in text  # PyTorch marks only those so
+            if rule.kind is LineKind.STORAGE and (mount := _MOUNT.search(text, start)):
+                clue.mount = mount[1]
+            self.run.add(clue)
+
+
+def _label(block: bytes, start: int, text: str) -> str:
+    """The label that srun or pdsh gave to the whole line that this text is a part of, unless it has its own."""
+    head = block.rfind(b"\n", max(0, start - MAX_LINE), start) + 1
+    own, _ = parse_origin(text, len(text))
+    if (not head and start > MAX_LINE) or own.task is not None or own.word:
+        return ""
+    first = block[head : min(start, head + 100)].decode(errors="replace")
+    origin: Origin = parse_origin(first, len(first))[0]
+    return (f"{origin.word}: " if origin.word else "") + ("" if origin.task is None else f"{origin.task}: ")
