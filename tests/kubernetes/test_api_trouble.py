@@ -75,6 +75,7 @@ def test_a_broken_kubeconfig_is_named_and_not_quoted(agent):
         ({"replace_condition": "GPU is bad"}, "not a condition's type"),
         ({"replace_reason": "Broken"}, "needs replace_condition"),
         ({"dra_only": True, "device_plugin": True}, "can't be on with device_plugin"),
+        ({"mark_peers_for": "0s"}, "set mark_peers = false"),
         ({"evicts": True}, "did you mean 'evict'"),
     ],
 )

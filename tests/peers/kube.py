@@ -211,7 +211,8 @@ class Kube:
         """What `agent_env`'s user and all service accounts have asked since `tidy`, as "get nodes 200"."""
         entries = map(json.loads, self._audit().split(b"\n")[:-1])
         found = {}  # a watch is logged at its start and at its end
-        for entry in (each for each in entries if each["requestReceivedTimestamp"] > self._since):
+        recent = (each for each in entries if each["requestReceivedTimestamp"] > self._since)
+        for entry in sorted(recent, key=lambda each: each["requestReceivedTimestamp"]):
             target = entry.get("objectRef") or {"resource": entry["requestURI"]}
             what = "/".join(filter(None, (target.get("resource"), target.get("subresource"))))
             found[entry["auditID"]] = f"{entry['verb']} {what} {entry.get('responseStatus', {}).get('code')}"

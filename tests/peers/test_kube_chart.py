@@ -11,6 +11,7 @@ import yaml
 from agents import until
 from gpu.standin import StandIn
 from peers.kube import Kube
+from peers.kube_jobs import DIES_ON_REQUEST, SpreadJobs, recipe
 
 from nodevet.api.client import Client
 from nodevet.cli import wiring
@@ -159,6 +160,70 @@ def test_its_token_is_refused_beyond_its_node(cluster):
             cluster.request("DELETE", url("pod", pod["metadata"]["name"], namespace=SPACE), {"gracePeriodSeconds": 0})
 
 
+@pytest.fixture
+def jobs(cluster):
+    yield (made := SpreadJobs(cluster))
+    made.tidy()
+    for pod in cluster.list("pod", SPACE, fieldSelector="spec.nodeName!=sandbox-node"):
+        cluster.request(
+            "DELETE", cluster.url("pod", pod["metadata"]["name"], namespace=SPACE), {"gracePeriodSeconds": 0}
+        )
+
+
+def test_on_other_nodes_its_token_may_write_only_peer_marks(cluster, jobs):
+    token = in_agent(cluster, "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token").stdout
+    plain, marked, hit = jobs.start("theirs", ["far"] * 3)
+    cluster.apply(cluster.pod("lone", nodeName="far"))
+    mark = {"type": "NodevetFault", "status": "True", "reason": "FaultOfPeer"}
+    unmark = {"type": "NodevetFault", "$patch": "delete"}
+    cluster.patch("pod", marked, {"status": {"conditions": [mark]}}, "status")
+    cluster.patch("pod", hit, {"status": {"conditions": [mark | {"reason": "Xid79"}]}}, "status")
+
+    def allowed(name, *conditions, metadata=None, **status):
+        url = cluster.url("pod", name, "status") + "?dryRun=All"
+        body = {"metadata": metadata or {}, "status": {"conditions": conditions, **status}}
+        code, answer = cluster.request("PATCH", url, body, content="strategic-merge-patch+json", token=token)
+        assert code == 200 or (code == 403 and "its own node" in answer["message"]), answer
+        return code == 200
+
+    assert allowed(plain, mark) and allowed(marked, mark | {"message": "renewed"}) and allowed(marked, unmark)
+    assert not allowed("lone", mark)
+    assert not allowed(hit, mark) and not allowed(hit, unmark)
+    assert not allowed(plain, mark | {"reason": "Xid79"}) and not allowed(plain, mark | {"message": "x" * 2001})
+    assert not allowed(plain, mark, {"type": "Ready", "status": "False"})
+    assert not allowed(plain, mark, phase="Failed") and not allowed(plain, mark, message="new")
+    assert not allowed(plain, mark, metadata={"labels": {"a": "b"}})
+    assert not allowed(plain, mark, metadata={"finalizers": None})
+
+
+def test_the_guard_in_a_pod_has_the_fault_found_and_the_peers_marked(cluster, jobs):
+    ours = recipe(None)["spec"]
+    pod = cluster.pod("x", volumes=[*VOLUMES, *ours["volumes"]])
+    (container,) = ours["containers"]
+    command = [*container["command"][:3], "sh", "-c", f"echo started; {DIES_ON_REQUEST}"]
+    pod["spec"]["containers"][0] |= {
+        "command": command,
+        "env": ENV,
+        "volumeMounts": [*MOUNTS, *container["volumeMounts"]],
+    }
+    pod["metadata"] = {"annotations": {"nodevet.io/evict": "false"}}
+    guarded, peer = jobs.start("guarded", [cluster.node_name, "far"], pod=pod, **pod["metadata"])
+    until(lambda: "started" in cluster.logs(guarded), "the command to start")
+    cluster.path("/run/fan").write_text("the fan has stopped")  # its check runs only once an hour
+    try:
+        jobs.crash(guarded)
+        (status,) = cluster.pod_becomes(guarded, "Failed")["status"]["containerStatuses"]
+        assert status["state"]["terminated"]["exitCode"] == 75
+        until(lambda: jobs.marked(peer), "the peer's mark")
+        jobs.crash(peer)
+        assert jobs.charged("guarded", guarded, peer) == 0
+    finally:
+        cluster.path("/run/fan").unlink()
+        with agent_client(cluster) as client:
+            client.clear("fan")  # a fault that has come back would need a second pass, an hour later
+    until(lambda: not cluster.taints(), "the taint to go")
+
+
 def test_its_token_may_taint_only_its_own_devices(cluster):
     token = in_agent(cluster, "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token").stdout
     own, url = cluster.node_name, cluster.url
@@ -300,6 +365,11 @@ def test_the_objects_follow_the_values(kube_cluster, tmp_path):
     observing = objects(kube_cluster, "--set=agent.config.agent.mode=observe,agent.config.kubernetes.evict=true")
     assert not [rule for rule in observing["ClusterRole"]["rules"] if "create" in rule["verbs"]]
     assert "PodMonitor" not in observing
+    marking = "--set=agent.config.kubernetes.mark_pods=true"
+    rights = json.dumps(objects(kube_cluster, marking)["ClusterRole"]["rules"])
+    assert "pods/status" in rights and "pods/eviction" not in rights
+    assert "FaultOfPeer" in render(kube_cluster, marking).stdout
+    assert "FaultOfPeer" not in render(kube_cluster, f"{marking},agent.config.kubernetes.mark_peers=false").stdout
     assert "ValidatingAdmissionPolicy" not in objects(kube_cluster, "--kube-version=1.29.0")
 
     odd = 'a "b" \\ <c> é\n{{ .d }} $(E)'

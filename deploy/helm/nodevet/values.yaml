@@ -14,6 +14,8 @@ agent:
       pending_taint: nodevet.io/pending
       startup_taints: []
       evict: false
+      mark_pods: false
+      mark_peers: true
       device_plugin: false
       kubelet_dir: /var/lib/kubelet
 

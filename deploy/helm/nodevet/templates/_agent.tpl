@@ -14,13 +14,22 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* These three give "true" or nothing. */}}
+{{/* These five give "true" or nothing. */}}
 {{- define "agent.enforces" -}}
 {{ if ne (dig "agent" "mode" "" .Values.agent.config) "observe" }}true{{ end }}
 {{- end }}
 
 {{- define "agent.evicts" -}}
 {{ if and (include "agent.enforces" .) .Values.agent.config.kubernetes.evict }}true{{ end }}
+{{- end }}
+
+{{- define "agent.marksPods" -}}
+{{ if or .Values.agent.config.kubernetes.evict .Values.agent.config.kubernetes.mark_pods }}true{{ end }}
+{{- end }}
+
+{{/* `upgrade --reuse-values` from an older chart brings no `mark_peers`. */}}
+{{- define "agent.marksPeers" -}}
+{{ if and (include "agent.marksPods" .) (dig "mark_peers" true .Values.agent.config.kubernetes) }}true{{ end }}
 {{- end }}
 
 {{- define "agent.servesMetrics" -}}
@@ -73,7 +82,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if $config.kubernetes.device_plugin }}
 device-plugins: {path: {{ printf "%s/device-plugins" $config.kubernetes.kubelet_dir | clean | quote }}, type: Directory}
 {{- end }}
-{{- if or $config.kubernetes.device_plugin $config.kubernetes.evict (kindIs "map" $config.repair) }}
+{{- if or $config.kubernetes.device_plugin (include "agent.marksPods" .) (kindIs "map" $config.repair) }}
 pod-resources: {path: {{ printf "%s/pod-resources" $config.kubernetes.kubelet_dir | clean | quote }}, type: Directory}
 {{- end }}
 {{- with ($config.agent | default dict).nfd_file }}

@@ -19,7 +19,7 @@ annotations:
 
 {{/* Only what `withdraw` needs, so that a mistake in the rest of the configuration can't stop it. */}}
 {{- define "withdraw.toml" -}}
-{{- $kubernetes := pick .Values.agent.config.kubernetes "kubeconfig" "timeout" "taint" "pending_taint" "startup_taints" "evict" }}
+{{- $kubernetes := pick .Values.agent.config.kubernetes "kubeconfig" "timeout" "taint" "pending_taint" "startup_taints" "evict" "mark_pods" }}
 {{- include "nodevet.toml" (dict "agent" (dict "default_checks" false) "kubernetes" $kubernetes) | trim }}
 {{- end }}
 

@@ -18,6 +18,30 @@ metadata:
   labels: {{- include "agent.labels" . | nindent 4 }}
 spec:
   {{- include "agent.policy" . | trim | nindent 2 }}
+    {{- if include "agent.marksPeers" . }}
+    # On another node, an agent may only set or remove a peer mark, on a pod of a job.
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+    - name: inJob
+      expression: >-
+        variables.old.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "Job")
+        || ["jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name", "kueue.x-k8s.io/pod-group-name"]
+        .exists(key, key in variables.old.metadata.?labels.orValue({}))
+    # A patch of the status can change labels and finalizers too.
+    - name: restIsSame
+      expression: >-
+        [[variables.new.metadata, variables.old.metadata], [variables.old.metadata, variables.new.metadata],
+        [variables.new.status, variables.old.status], [variables.old.status, variables.new.status]]
+        .all(pair, pair[0].all(key, key in ["managedFields", "conditions"] || (key in pair[1] && pair[0][key] == pair[1][key])))
+        && variables.new.status.?conditions.orValue([]).filter(each, each.type != "NodevetFault")
+        == variables.old.status.?conditions.orValue([]).filter(each, each.type != "NodevetFault")
+    - name: onlyPeerMark
+      expression: >-
+        variables.old.status.?conditions.orValue([]).all(each, each.type != "NodevetFault"
+        || each.?status.orValue("") != "True" || each.?reason.orValue("") == "FaultOfPeer")
+        && variables.new.status.?conditions.orValue([]).all(each, each.type != "NodevetFault"
+        || (each.?reason.orValue("") == "FaultOfPeer" && size(each.?message.orValue("")) <= 2000))
+    {{- end }}
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status, pods/status]}
@@ -28,7 +52,10 @@ spec:
         : request.resource.resource == "pods" ? dyn(oldObject).spec.?nodeName.orValue("")
         : dyn(object).involvedObject.?kind.orValue("") == "Node" ? dyn(object).involvedObject.?name.orValue("")
         : "") in variables.own
-      message: nodevet's agent may change only its own node and that node's pods
+        {{- if include "agent.marksPeers" . }}
+        || (request.resource.resource == "pods" && variables.inJob && variables.onlyPeerMark && variables.restIsSame)
+        {{- end }}
+      message: nodevet's agent may change only its own node and that node's pods{{ if include "agent.marksPeers" . }}, and the peer marks of jobs' pods{{ end }}
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -23,7 +23,7 @@ rules:
   {{- if include "agent.enforces" . }}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [create]}
   {{- end }}
-  {{- if .Values.agent.config.kubernetes.evict }}
+  {{- if include "agent.marksPods" . }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}
   {{- if include "agent.evicts" . }}

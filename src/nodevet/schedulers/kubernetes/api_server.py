@@ -125,20 +125,24 @@ class ApiServer:
     async def create_event(self, event: dict[str, Any]) -> None:
         await self._call("POST", "namespaces/default/events", msgspec.Raw, event)
 
-    async def pods(self, *, cached: bool = False) -> list[Pod]:
-        """The pods on this node that have not finished. A `cached` list is cheap, but may be a moment old."""
-        fields = f"spec.nodeName={self.name},{UNFINISHED}"
-        version = {"resourceVersion": "0"} if cached else {}
-        return (await self._call("GET", "pods", ObjectList[Pod], fieldSelector=fields, **version)).items or []
+    async def pods(self, *, cached: bool = False, finished: bool = False) -> list[Pod]:
+        """The pods on this node; the `finished` ones too, if asked. A `cached` list is cheap, but may be stale."""
+        fields = f"spec.nodeName={self.name}" + ("" if finished else f",{UNFINISHED}")
+        if not cached:
+            return [pod async for pod in self.objects("pods", Pod, fieldSelector=fields)]
+        return (await self._call("GET", "pods", ObjectList[Pod], fieldSelector=fields, resourceVersion="0")).items or []
 
-    async def set_condition(self, pod: Pod, condition: dict[str, str]) -> None:
-        """Does nothing if the pod has gone, or another has its name."""
-        patch = {"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [condition]}}
+    async def set_condition(self, pod: Pod, condition: dict[str, str], *, if_unchanged: bool = False) -> bool:
+        """Returns False if the pod has gone or another has its name; with `if_unchanged`, also if it has changed."""
+        version = {"resourceVersion": pod.metadata.resourceVersion} if if_unchanged else {}
+        patch = {"metadata": {"uid": pod.metadata.uid, **version}, "status": {"conditions": [condition]}}
         try:
             await self._call("PATCH", "namespaces/{}/pods/{}/status".format(*pod.key), msgspec.Raw, patch)
         except KubernetesError as error:
-            if error.status not in (NOT_FOUND, CONFLICT, INVALID):
-                raise
+            if error.status in (NOT_FOUND, CONFLICT) or (error.status == INVALID and "metadata.uid" in str(error)):
+                return False
+            raise
+        return True
 
     async def evict(self, pod: Pod) -> None:
         eviction = {

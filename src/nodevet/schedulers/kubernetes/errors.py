@@ -7,6 +7,7 @@ from nodevet.model import one_line
 from nodevet.runtime.backoff import backoff
 
 LONGEST_PAUSE = 30.0  # seconds
+READ_ONLY_PAUSE = 60.0  # seconds until observe mode tries a write again that it was refused
 
 
 class KubernetesError(Exception):

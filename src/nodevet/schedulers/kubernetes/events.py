@@ -19,7 +19,7 @@ from nodevet.schedulers.kubernetes.patches import as_reason
 BURST, THEN_EVERY = 25, 10.0  # Events, and seconds
 MAX_AGE = timedelta(hours=1)  # Kubernetes would have dropped it by then
 _ACTIONS = {"repair": "Normal", "repair-failed": "Warning", "maintenance": "Normal"}
-_ACTIONS |= {"kubernetes-evicted": "Normal", "kubernetes-not-evicted": "Warning"}
+_ACTIONS |= {"kubernetes-evicted": "Normal", "kubernetes-marked-peers": "Normal", "kubernetes-not-evicted": "Warning"}
 _ACTIONS |= {"kubernetes-replace": "Warning", "kubernetes-not-replaced": "Warning"}
 
 

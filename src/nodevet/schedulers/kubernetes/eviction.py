@@ -1,24 +1,22 @@
-"""Marks the pods that a fault hits, so that no Job counts their end, and evicts them within their budgets."""
+"""Evicts the pods that a fault hits, within their budgets."""
 
 import time
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from nodevet import policy
 from nodevet.agent.handle import AgentHandle, Disruption
-from nodevet.model import Fault, Refused, Remedy, Scope, format_utc
+from nodevet.model import Fault, Refused, Scope
 from nodevet.runtime.backoff import backoff
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, NOT_FOUND, TOO_MANY, ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError
+from nodevet.schedulers.kubernetes.hits import find_hit, find_reason_to_spare, find_whole
+from nodevet.schedulers.kubernetes.marking import AT_LEAST_EVERY, EVERY, PodMarker
 from nodevet.schedulers.kubernetes.objects import KubeNode, Pod
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
-from nodevet.schedulers.kubernetes.patches import HARD, allocatable_patch, as_reason
+from nodevet.schedulers.kubernetes.patches import HARD, allocatable_patch
 from nodevet.schedulers.kubernetes.plugin.holders import gpus_by_pod, may_hold
 
-POD_CONDITION = "NodevetFault"
-UNMARK = {"type": POD_CONDITION, "$patch": "delete"}
-EVERY, AT_LEAST_EVERY = 2.0, 60.0  # seconds between looks at the pods during a fault: at first, and in the end
 OPT_OUT = "nodevet.io/evict"  # a pod's annotation, with the value "false"
 
 
@@ -40,29 +38,14 @@ def keeps_pods_away(node: KubeNode, faults: list[Fault], options: KubernetesOpti
     return bool(gpus.usable) and not allocatable_patch(node, gpus.usable)
 
 
-def find_reason_to_spare(pod: Pod, must_reboot: bool) -> str | None:
-    """Why evicting the pod would do more harm than the fault does."""
-    if pod.is_cluster_critical:  # if every node is tainted, an evicted CoreDNS has nowhere to go
-        return "its priority class is system-cluster-critical"
-    if pod.is_ray_head and not must_reboot:
-        return "it is the head of a Ray cluster, which would end with it"
-    return None
-
-
-def _find_whole(faults: list[Fault], rebooting: bool) -> Fault | None:
-    """The first fault that hits every pod."""
-    return next((fault for fault in faults if fault.scope is Scope.NODE or (rebooting and fault.evicts)), None)
-
-
-def _find_hit(faults: list[Fault], devices: Collection[str], rebooting: bool) -> Fault | None:
-    return _find_whole(faults, rebooting) or next((fault for fault in faults if fault.subject in devices), None)
-
-
 class PodEvictor:
-    def __init__(self, handle: AgentHandle, api: ApiServer, options: KubernetesOptions) -> None:
+    """Evicts for the faults that ask for it, once the Node keeps replacements away and the pods' peers are marked."""
+
+    def __init__(self, handle: AgentHandle, api: ApiServer, options: KubernetesOptions, marker: PodMarker) -> None:
         self._handle = handle
         self._api = api
         self._options = options
+        self._marker = marker
         self._seen: object = None  # what the last look at the pods was for
         self._repeats = 0  # looks for the same
         self._due = 0.0
@@ -75,75 +58,70 @@ class PodEvictor:
         """Brings the pods in line with the verdict. It lists them on a change, and now and then during a fault."""
         verdict, rebooting, now = self._handle.verdict, self._handle.reboot_ahead(), time.monotonic()
         observing = self._handle.settings.observing  # a reload changes this a moment before the verdict
-        faults = [] if observing or verdict.maintenance else policy.disruptions(verdict)
-        about = [(fault.subject, fault.code, fault.remedy, fault.evicts) for fault in faults]
-        seen = about, faults and (rebooting, node.spec, node.status.allocatable, set(gpus.tainted)), observing
-        if seen == self._seen and (not faults or now < self._due):
+        faults = [] if observing else policy.evictions(verdict)
+        if not faults:
+            self._seen = self._cause = None
             return
-        busy = await self._mark_and_evict(node, faults, policy.evictions(verdict) if faults else [], rebooting, gpus)
+        about = [(fault.subject, fault.code, fault.remedy) for fault in faults]
+        seen = about, rebooting, node.spec, node.status.allocatable, set(gpus.tainted)
+        if seen == self._seen and now < self._due:
+            return
+        busy = await self._evict_hit_pods(node, faults, rebooting, gpus)
         self._repeats = self._repeats + 1 if seen == self._seen else 0
         self._seen = seen
         self._due = time.monotonic() + backoff(self._repeats, EVERY, AT_LEAST_EVERY / (4 if busy else 1))
 
-    async def _mark_and_evict(
-        self, node: KubeNode, faults: list[Fault], evicting: list[Fault], rebooting: bool, gpus: WithheldGpus
-    ) -> bool:
-        """Marks the pods that `faults` hit, and evicts those that `evicting` hit. Returns whether any must leave."""
+    async def _evict_hit_pods(self, node: KubeNode, faults: list[Fault], rebooting: bool, gpus: WithheldGpus) -> bool:
+        """Returns whether any pod must leave."""
         pods = [pod for pod in await self._api.pods() if pod.is_workload]
-        cause = {(fault.subject, fault.code) for fault in evicting}, rebooting, node.effect_of(self._options.taint)
+        cause = {(fault.subject, fault.code) for fault in faults}, rebooting, node.effect_of(self._options.taint)
         if cause != self._cause:  # a replacement that the last fault let in may be hit by the next
             self._cause = cause
             self._left_running.clear()
             self._owners.clear()
         if not self._owners:
             self._present = {pod.metadata.uid for pod in pods}
-        by_holder = any(each and not _find_whole(each, rebooting) for each in (faults, evicting))
+        by_holder = pods and not find_whole(faults, rebooting)
         running = [pod for pod in pods if pod.is_running]
-        held = await gpus_by_pod(self._handle, self._options, self._api, running) if pods and by_holder else {}
-        must_reboot = rebooting or any(fault.remedy is Remedy.REBOOT for fault in evicting)
-        waiting = [pod for pod in pods if not pod.metadata.deletionTimestamp]
-        for pod in waiting:  # all first: a pod that dies of the fault meanwhile is then not blamed either
-            hit = _find_hit(faults, held.get(pod.key, ()), rebooting)
-            await self._mark(pod, None if find_reason_to_spare(pod, must_reboot) else hit)
-        for pod in waiting:
+        held = await gpus_by_pod(self._handle, self._options, self._api, running) if by_holder else {}
+        leaving = []
+        for pod in (pod for pod in pods if not pod.metadata.deletionTimestamp):
             devices = held.get(pod.key, ())
-            if not (fault := _find_hit(evicting, devices, rebooting)):
-                if doubt := next((each for each in evicting if may_hold(devices, each.subject)), None):
+            if not (fault := find_hit(faults, devices, rebooting)):
+                if doubt := next((each for each in faults if may_hold(devices, each.subject)), None):
                     await self._leave_running(pod, f"cannot tell whether it holds {doubt.subject}")
-            elif why := find_reason_to_spare(pod, must_reboot):
+            elif why := find_reason_to_spare(pod, faults, rebooting):
                 await self._leave_running(pod, why)
-            elif keeps_pods_away(node, evicting, self._options, gpus):
-                await self._evict_pod(pod, fault)
-            elif node.effect_of(self._options.taint):
-                await self._leave_running(pod, "the taint is soft for the GPU Operator, so it could come straight back")
-        return any(_find_hit(evicting, held.get(pod.key, ()), rebooting) for pod in pods)
+            elif not keeps_pods_away(node, faults, self._options, gpus):
+                if node.effect_of(self._options.taint):
+                    why = "the taint is soft for the GPU Operator, so it could come straight back"
+                    await self._leave_running(pod, why)
+            elif why := await self._find_reason_to_stay(pod):
+                await self._leave_running(pod, why)
+            else:
+                leaving.append((pod, fault))
+        if leaving:  # all marks come before any eviction, since one pod's end can end all the others
+            await self._marker.before_eviction([pod for pod, _ in leaving])
+        for pod, fault in leaving:
+            await self._evict_pod(pod, fault)
+        return any(find_hit(faults, held.get(pod.key, ()), rebooting) for pod in pods)
 
-    async def _mark(self, pod: Pod, fault: Fault | None) -> None:
-        shown = pod.status.condition(POD_CONDITION)
-        if shown and self._handle.settings.observing:
-            await self._api.set_condition(pod, UNMARK)
-            return
-        if bool(fault) == bool(shown and shown.status == "True"):
-            return
-        condition = {
-            "type": POD_CONDITION,
-            "status": str(bool(fault)),
-            "lastTransitionTime": format_utc(datetime.now(UTC)),
-        }
-        condition["reason"] = as_reason(fault.code) if fault else "FaultCleared"
-        condition["message"] = f"{fault.check}: {fault.message}" if fault else ""
-        await self._api.set_condition(pod, condition)
-
-    async def _evict_pod(self, pod: Pod, fault: Fault) -> None:
+    async def _find_reason_to_stay(self, pod: Pod) -> str | None:
         owners = {owner.uid for owner in pod.metadata.ownerReferences}
         if pod.metadata.annotations.get(OPT_OUT, "").strip().lower() == "false":
-            return await self._leave_running(pod, f"its annotation {OPT_OUT} says so")
+            return f"its annotation {OPT_OUT} says so"
         if pod.metadata.uid not in self._present and owners & self._owners:
-            return await self._leave_running(pod, "it came back to this node in spite of the taint")
+            return "it came back to this node in spite of the taint"
         if isinstance(answer := await self._handle.permit(Disruption.EVICT), Refused):
-            return await self._leave_running(pod, answer.reason)
-        if self._handle.settings.observing:
-            return await self._leave_running(pod, "the agent has gone into observe mode")
+            return answer.reason
+        return "the agent has gone into observe mode" if self._handle.settings.observing else None
+
+    async def _evict_pod(self, pod: Pod, fault: Fault) -> None:
+        # Asked again, since the marks took time.
+        if (fault.subject, fault.code) not in [(f.subject, f.code) for f in policy.evictions(self._handle.verdict)]:
+            return None
+        if why := await self._find_reason_to_stay(pod):
+            return await self._leave_running(pod, why)
         try:
             await self._api.evict(pod)
         except KubernetesError as error:
@@ -152,7 +130,7 @@ class PodEvictor:
             if error.status not in (NOT_FOUND, CONFLICT):
                 await self._leave_running(pod, f"{error}; trying again")
         else:
-            self._owners |= owners
+            self._owners |= {owner.uid for owner in pod.metadata.ownerReferences}
             await self._handle.record_event("kubernetes-evicted", f"evicted pod {pod}: {fault.check}: {fault.message}")
 
     async def _leave_running(self, pod: Pod, why: str) -> None:

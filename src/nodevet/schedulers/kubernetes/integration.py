@@ -39,8 +39,8 @@ async def _missing_rights(
     api: ApiServer, settings: NodeSettings, options: KubernetesOptions
 ) -> list[tuple[RemarkLevel, str]]:
     needed = [("watch", "nodes"), ("patch", "nodes"), ("patch", "nodes/status"), ("create", "events")]
-    needed += [("list", "pods")] if options.evict or (settings.repairs and not settings.observing) else []
-    needed += [("patch", "pods/status")] if options.evict else []
+    needed += [("list", "pods")] if options.marks_pods or (settings.repairs and not settings.observing) else []
+    needed += [("patch", "pods/status")] if options.marks_pods else []
     needed += [("create", "pods/eviction")] if options.evict and not settings.observing else []
     # The agent does less without these. Only a cluster that has a resource can grant a right to it.
     useful = [] if ("list", "pods") in needed else [("list", "pods")]

@@ -1,5 +1,6 @@
 """The few fields of Kubernetes' objects that we read. The rest is skipped unparsed, which keeps the agent small."""
 
+from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, field
@@ -32,7 +33,9 @@ class ObjectMeta(Struct):
     namespace: str = ""
     uid: str = ""
     resourceVersion: str = ""
-    deletionTimestamp: str | None = None
+    creationTimestamp: datetime | None = None
+    deletionTimestamp: datetime | None = None  # the end of the grace period
+    finalizers: list[str] = []
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     ownerReferences: list[OwnerReference] = []
@@ -58,10 +61,24 @@ class KubeSpec(Struct, frozen=True):
     resourceClaims: tuple[object, ...] = ()
 
 
+class ContainerStateTerminated(Struct, frozen=True):
+    finishedAt: datetime | None = None
+
+
+class ContainerState(Struct, frozen=True):
+    terminated: ContainerStateTerminated = ContainerStateTerminated()
+
+
+class ContainerStatus(Struct, frozen=True):
+    state: ContainerState = ContainerState()
+
+
 class KubeStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     allocatable: dict[str, str] = {}
     phase: str = ""
+    containerStatuses: tuple[ContainerStatus, ...] = ()
+    initContainerStatuses: tuple[ContainerStatus, ...] = ()
 
     def condition(self, name: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == name), None)
@@ -105,6 +122,21 @@ class Pod(Struct):
     @property
     def is_running(self) -> bool:
         return self.status.phase == "Running"
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status.phase == "Failed"
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.status.phase == "Succeeded"
+
+    def ended_by(self, now: datetime) -> datetime | None:
+        """When it failed, if that is known. A pod that is being deleted counts as ending until its grace is over."""
+        statuses = (*self.status.initContainerStatuses, *self.status.containerStatuses) if self.has_failed else ()
+        ends = [end for each in statuses if (end := each.state.terminated.finishedAt)]
+        end = max(ends, default=self.metadata.deletionTimestamp)
+        return min(end, now) if end else None
 
     @property
     def is_cluster_critical(self) -> bool:

@@ -10,6 +10,7 @@ from nodevet.config import Duration, OptionError
 from nodevet.schedulers.kubernetes.objects import CONDITION
 
 MAX_REPLICAS = 128
+LONGEST_PEER_MARK = 24 * 3600  # seconds
 _QUALIFIED = re.compile(r"[a-z0-9]([a-z0-9.-]{0,240}[a-z0-9])?/[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _DOMAIN = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*"
 _TAINT = re.compile(rf"((?=[^/]{{1,253}}/){_DOMAIN}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{{0,61}}[A-Za-z0-9])?")
@@ -45,6 +46,9 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
     labels: bool = True
     gpu_operator: bool = True
     evict: bool = False
+    mark_pods: bool = False
+    mark_peers: bool = True
+    mark_peers_for: Duration = Duration(35 * 60)  # the longest usual timeout of a collective
     replace_condition: str = ""
     replace_status: bool | str = "False"
     replace_reason: str = ""
@@ -63,6 +67,8 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
             raise OptionError("dra_only", "can't be on with device_plugin, whose GPUs no device taint holds back")
         if self.timeout < 0.1:
             raise OptionError("timeout", "must be at least 0.1s")
+        if not 5 <= self.mark_peers_for <= LONGEST_PEER_MARK:
+            raise OptionError("mark_peers_for", "must be from 5s to 24h; to mark no peers, set mark_peers = false")
         named = [("taint", self.taint), ("pending_taint", self.pending_taint)]
         for key, name in named + [("startup_taints", name) for name in self.startup_taints]:
             if len(name) > 317 or not _TAINT.fullmatch(name):
@@ -70,6 +76,10 @@ class KubernetesOptions(Struct, frozen=True, kw_only=True):
             if belongs_to_kubernetes(name):
                 raise OptionError(key, f"{name} belongs to Kubernetes itself")
         self._check_replace_condition()
+
+    @property
+    def marks_pods(self) -> bool:
+        return self.evict or self.mark_pods
 
     @property
     def status_to_replace(self) -> str:

@@ -14,11 +14,12 @@ from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.kubernetes import gpu_clients, patches
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, ApiServer
 from nodevet.schedulers.kubernetes.device_taints import DeviceTainter
-from nodevet.schedulers.kubernetes.errors import KubernetesError, ReadOnlyNotice, Retries
+from nodevet.schedulers.kubernetes.errors import READ_ONLY_PAUSE, KubernetesError, ReadOnlyNotice, Retries
 from nodevet.schedulers.kubernetes.events import EventRecorder
 from nodevet.schedulers.kubernetes.eviction import PodEvictor, WithheldGpus
 from nodevet.schedulers.kubernetes.gpu_operator import GpuOperator
 from nodevet.schedulers.kubernetes.job_count import PodCounter
+from nodevet.schedulers.kubernetes.marking import PodMarker
 from nodevet.schedulers.kubernetes.objects import CONDITION, KubeNode
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.plugin.holders import gpus_by_pod, may_hold
@@ -28,7 +29,6 @@ from nodevet.schedulers.kubernetes.replacement import ReplacementRequester
 
 GPU_OPERATOR = "gpu-operator"
 EVERY = 5.0  # seconds between comparisons, which cost no request: a label can change while the verdict doesn't
-READ_ONLY_PAUSE = 60.0  # seconds until observe mode tries a write again that it was refused
 PACE = 1.0  # seconds between writes after a burst: another controller may be undoing them
 BURST = 30
 
@@ -56,8 +56,11 @@ class KubernetesReconciler:
         loops.append(self._tainter.run())
         if self._options.replace_condition:
             loops.append(self._ask_for_replacement())
-        if self._options.evict:
-            loops.append(self._evict_pods())
+        if self._options.marks_pods:
+            marker = PodMarker(self._handle, self._api, self._options)
+            loops.append(self._mark_pods(marker))
+            if self._options.evict:
+                loops.append(self._evict_pods(marker))
         if self._options.device_plugin:
             from nodevet.schedulers.kubernetes.plugin.server import serve
 
@@ -231,8 +234,12 @@ class KubernetesReconciler:
         labels = self._handle.labels()
         return {} if labels is None else patches.label_patch(node, labels)
 
-    async def _evict_pods(self) -> None:
-        evictor = PodEvictor(self._handle, self._api, self._options)
+    async def _mark_pods(self, marker: PodMarker) -> None:
+        await self._known_node()  # the watch reports a server that can't be reached
+        await marker.run(self._read_only)
+
+    async def _evict_pods(self, marker: PodMarker) -> None:
+        evictor = PodEvictor(self._handle, self._api, self._options, marker)
 
         async def update(node: KubeNode) -> None:
             await evictor.update(node, WithheldGpus(self._healthy_devices(), self._tainter.tainted))

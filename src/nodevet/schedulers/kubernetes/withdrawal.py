@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from datetime import UTC, datetime
 from functools import partial
 
 from nodevet.agent.handle import NodeSettings, Withdrawal
 from nodevet.runtime.backoff import backoff
-from nodevet.schedulers.kubernetes import dra, gpu_clients, patches
+from nodevet.schedulers.kubernetes import dra, gpu_clients, marks, patches
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, FORBIDDEN, NOT_FOUND, TOO_MANY, UNFINISHED, ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError
-from nodevet.schedulers.kubernetes.eviction import POD_CONDITION, UNMARK
 from nodevet.schedulers.kubernetes.objects import KubeNode, Pod
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
@@ -104,18 +104,34 @@ class Withdrawer:
 
     async def _find_on_pods(self, found: dict[str, Removal]) -> None:
         """Finds the marked pods that run on. A pod that has ended, or is ending, needs its mark for its Job's count."""
-        fields = UNFINISHED if self._all_nodes else f"spec.nodeName={self._api.name},{UNFINISHED}"
+        # A node's peer marks may be on any node's pods.
+        anywhere = self._all_nodes or (self._options.marks_pods and self._options.mark_peers)
+        fields = UNFINISHED if anywhere else f"spec.nodeName={self._api.name},{UNFINISHED}"
         try:
             async for pod in self._api.objects("pods", Pod, fieldSelector=fields):
-                if pod.status.condition(POD_CONDITION) and not pod.metadata.deletionTimestamp:
-                    found[pod.metadata.uid] = pod.spec.nodeName, partial(self._unmark_pod, pod)
+                if not pod.status.condition(marks.POD_CONDITION) or pod.metadata.deletionTimestamp:
+                    continue
+                if self._all_nodes or pod.spec.nodeName == self._api.name:
+                    found[pod.metadata.uid] = pod.spec.nodeName or EVERY_NODE, partial(self._unmark_pod, pod)
+                elif self._api.name in marks.claims_on(pod):
+                    found[pod.metadata.uid] = self._api.name, partial(self._drop_claim, pod)
         except KubernetesError as error:
-            if error.status != FORBIDDEN or self._options.evict:  # an agent that doesn't evict needs no such right
+            if error.status != FORBIDDEN or self._options.marks_pods:  # no other agent needs such a right
                 raise
 
     async def _unmark_pod(self, pod: Pod) -> None:
-        await self._api.set_condition(pod, UNMARK)
-        self._removed[pod.spec.nodeName].append(f"the condition {POD_CONDITION} of pod {pod}")
+        await self._api.set_condition(pod, marks.UNMARK)
+        self._removed[pod.spec.nodeName or EVERY_NODE].append(f"the condition {marks.POD_CONDITION} of pod {pod}")
+
+    async def _drop_claim(self, pod: Pod) -> None:
+        """Takes this node out of a peer mark, and leaves the other nodes in. It reads the pod afresh for each try."""
+        path, name, now = f"namespaces/{pod.metadata.namespace}/pods", self._api.name, datetime.now(UTC)
+        async for fresh in self._api.objects(path, Pod, fieldSelector=f"metadata.name={pod.metadata.name}"):
+            if name in marks.claims_on(fresh):
+                mark = marks.peer_mark(marks.live_claims(fresh, now, without=name), now)
+                if not await self._api.set_condition(fresh, mark, if_unchanged=True):
+                    raise KubernetesError(f"pod {pod} keeps changing", CONFLICT)
+                self._removed[name].append(f"its mark on pod {pod}")
 
 
 def _describe_removed(node: KubeNode, patch: patches.Patch) -> Iterator[str]:
