@@ -112,6 +112,8 @@ def test_an_error_that_xid_94_contained_is_a_warning(rig, nvml):
     nvml.set(4, uncorrected=1)
     assert sorted(codes(rig)) == ["fail ecc-uncorrected", "warn ecc-contained", "warn xid-94"]
     assert [f.subject for f in rig.findings if f.code == "ecc-contained"] == [THIRD]
+    culprits = {f.code: f.occurrence.culprit for f in rig.findings if f.subject == THIRD and f.occurrence}
+    assert culprits == {"xid-94": "node", "ecc-contained": "job"}  # the warning outlasts the job, and blames no other
 
 
 def test_the_kernel_log_explains_errors_from_before_the_start(rig, nvml, machine):

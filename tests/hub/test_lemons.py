@@ -89,6 +89,18 @@ def test_jobs_count_against_the_same_users_jobs_elsewhere(hub):
     assert json.loads(hub.cli("lemons", "--json").stdout)["days"] == 28
 
 
+def test_a_job_that_its_scheduler_ended_counts_only_if_the_node_was_at_fault(lite_hub):
+    lite_hub.start()
+    nodes = {culprit: lite_hub.node(culprit) for culprit in ("unknown", "shared", "job", "node")}
+    good = lite_hub.node("good")
+    for user in ("uid 1", "uid 2"):
+        jobs(good, user, 0, 20)
+        for culprit, node in nodes.items():
+            ended = {"type": "job", "user": user, "culprit": culprit}
+            node.record(*(ended | {"time": node.now() - timedelta(days=day)} for day in [*range(5)] * 4))
+    assert list(until(lambda: listed(lite_hub))) == ["node"]
+
+
 def test_an_agents_events_say_what_the_ranking_needs(lite_hub, agent):
     probe, server = agent.switch(), agent.switch("server", shared=True)
     lite_hub.start().enrol(agent).start()

@@ -156,7 +156,7 @@ class Jobs:
         event = Event(
             time=self._ledger.now().time,
             type=EventType.JOB,
-            message=_describe(job.id, how, culprit),
+            message=_describe(job.id, how, None if culprit is Culprit.UNKNOWN and not job.status else culprit),
             job=job.id,
             status=job.status or (0 if ending is JobEnding.SUCCEEDED else None),
             culprit=culprit,

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from nodevet.model import AGENT, Blame, Culprit, Mode, Outcome, Scope, Spell, Subject, Verdict, format_utc
 from nodevet.policy.admission import affects, subjects_of
 from nodevet.policy.effect import is_ignored, options_of
-from nodevet.policy.gaps import LAST_MOMENTS
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import Gap, GapCause, Record, SpellKind, StoredSpell
 
 # The longest usual timeout of a collective. A job that outlives a fault by more has not died of it.
 LONGEST_DELAY = timedelta(minutes=35)
+LAST_MOMENTS = timedelta(minutes=2)  # a fault that takes the node down may end a job before any check counts it
 _BLAMED = (SpellKind.CRITICAL, SpellKind.MOMENT)
 _DOUBTS = {
     SpellKind.SILENCED: "a silenced fault overlapped it",
@@ -34,7 +34,7 @@ def blame(
     `until` is None for a job that has just ended. Then a check that can't tell now is a reason for doubt too.
     """
     end = min(until or now, now)
-    recent = end - LONGEST_DELAY
+    recent = end - LONGEST_DELAY if end - since > LONGEST_DELAY else min(since, end)
     overlapping = _find_overlapping(record, since, until, job_subjects(plan, verdict, gpus))
     spells = [spell for spell in overlapping if not spell.until or spell.until >= recent]
     earlier = [spell for spell in overlapping if spell.kind is not SpellKind.MILD and spell not in spells]
@@ -118,9 +118,8 @@ def _find_overlapping(
 def _reboots_after(record: Record, since: datetime) -> Iterator[StoredSpell]:
     """A spell for each reboot that a job which began then can have died of."""
     for gap in record.gaps:
-        last_sign = gap.since + LAST_MOMENTS
         # After a clean stop, a job may be what woke the node. A boot before the last sign shows a wrong clock.
-        if gap.booted and gap.booted >= last_sign and not (gap.stopped and since > last_sign):
+        if gap.booted and gap.booted >= gap.since and not (gap.stopped and since > gap.since):
             yield StoredSpell(
                 check=AGENT,
                 subject=Subject.NODE,
@@ -142,9 +141,10 @@ def _find_gap(record: Record, since: datetime, until: datetime | None, recent: d
         if gap.cause is GapCause.CHECK_UNKNOWN and not until:
             continue  # the fresh run has said more
         # What a check missed in the middle of a job, it finds later if it lasts.
-        start = {GapCause.REBOOT: since, GapCause.CHECK_UNKNOWN: until or since}.get(gap.cause, max(since, recent))
+        start = {GapCause.REBOOT: since, GapCause.CHECK_UNKNOWN: until or since}.get(gap.cause, recent)
         counts = earlier or not record.rebooted or gap.boot_id == record.boot_id
-        if counts and (not gap.until or gap.until > start) and (not until or gap.since <= until):
+        margin = LAST_MOMENTS if gap.cause is GapCause.REBOOT else timedelta()
+        if counts and (not gap.until or gap.until > start) and (not until or gap.since - until <= margin):
             return _describe_gap(gap)
     if record.rebooted and since < record.rebooted <= (until or record.rebooted):
         return f"the node rebooted at {format_utc(record.rebooted)}"
@@ -155,8 +155,8 @@ def _describe_gap(gap: Gap) -> str:
     since, until = format_utc(gap.since), format_utc(gap.until) if gap.until else "now"
     match gap.cause:
         case GapCause.REBOOT:
-            last_sign, booted = format_utc(gap.since + LAST_MOMENTS), format_utc(gap.booted or gap.since)
-            return f"the node rebooted at {booted}, and the agent's last sign of life before that is from {last_sign}"
+            booted = format_utc(gap.booted or gap.since)
+            return f"the node rebooted at {booted}, and the agent's last sign of life before that is from {since}"
         case GapCause.AGENT_AWAY:
             return f"no agent is known to have watched from {since} until {until}"
         case GapCause.MAINTENANCE:

@@ -14,7 +14,6 @@ from nodevet.policy.record import Gap, GapCause, Now, Record
 
 MAX_GAPS = 100  # that have ended
 RESTART = 60.0  # seconds; an agent that is back by then has missed two polls at most, and reads the log that it missed
-LAST_MOMENTS = timedelta(minutes=2)  # a fault that takes the node down may end a job before any check counts it
 
 
 def mark_watching(record: Record, now: Now, *, stopping: bool = False) -> Record:
@@ -45,7 +44,7 @@ def add_reboot(record: Record, now: Now) -> None:
     for gap in record.open_gaps.values():
         _add(record, replace(gap, until=last))
     record.open_gaps = {}
-    gap = Gap(GapCause.REBOOT, last - LAST_MOMENTS, now.time, now.boot_id, booted=booted, stopped=record.stopped)
+    gap = Gap(GapCause.REBOOT, last, now.time, now.boot_id, booted=booted, stopped=record.stopped)
     _add(record, gap)
     record.stopped = False
 

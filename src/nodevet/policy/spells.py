@@ -59,7 +59,7 @@ def add_moment(record: Record, now: Now, check: str, finding: Finding, culprit: 
     for index in range(record.earlier_spells, len(ended)):  # a burst of lines, or one error from two checks
         old = ended[index]
         same = (old.subject, old.code, old.kind) == (spell.subject, spell.code, spell.kind)
-        if same and old.until and old.since - SECOND <= until and since <= old.until + SECOND:
+        if same and old.until and old.since - until <= SECOND and since - old.until <= SECOND:
             joined = replace(old, since=min(old.since, since), until=max(old.until, until))
             record.ended_spells = (*ended[:index], joined, *ended[index + 1 :])
             return
