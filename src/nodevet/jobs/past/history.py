@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from nodevet.api.fleet import SILENT, NodeStatus
 from nodevet.jobs.past.question import (
-    LATE,
     NOT_THE_JOB,
     NOTICING,
     SECOND,
@@ -37,6 +36,7 @@ from nodevet.policy.blame import LONGEST_DELAY, describe
 _ENDS = (EventType.CLEARED, EventType.RETIRED)
 _MAINTENANCE = ("maintenance", "maintenance-end")
 _ALWAYS = datetime.fromisoformat("1970-01-01T00:00Z")
+_UNTIL_SILENT = timedelta(minutes=2)  # the hub misses a node only after `silent_after`
 _AFTER_BOOT = timedelta(minutes=15)  # the `boot` event is from the agent's start, which a slow boot puts off
 
 
@@ -124,7 +124,7 @@ class NodeHistory:
         if any(question.is_recorded_by(each) and each.time >= question.end - NOTICING for each in self._events):
             return None  # it outlived the job
         for place, event in enumerate(actions):
-            if event.code == SILENT and event.time <= question.end + LATE:
+            if event.code == SILENT and event.time <= question.end + _UNTIL_SILENT:
                 heard = next((each.time for each in actions[place:] if each.code == "heard"), None)
                 if not heard:
                     return f"it has been silent since {format_utc(event.time)}"
@@ -135,7 +135,7 @@ class NodeHistory:
             if event.code == "boot" and question.end < event.time <= question.end + _AFTER_BOOT:
                 return f"it came back from a reboot at {format_utc(event.time)}, and has no record of the job's end"
         status = self._verdict
-        if isinstance(status, NodeStatus) and status.state == SILENT and status.since <= question.end + LATE:
+        if isinstance(status, NodeStatus) and status.state == SILENT and status.since <= question.end + _UNTIL_SILENT:
             return f"it has been silent since {format_utc(status.since)}"
         return None
 

@@ -13,7 +13,7 @@ from nodevet.policy.blame import LONGEST_DELAY, describe
 SECOND = timedelta(seconds=1)
 NOTICING = timedelta(seconds=2)  # a scheduler cuts its times to the second, and a check takes a moment
 RECORDING = timedelta(minutes=2)  # between a job's end and the event that a node has of it
-LATE = timedelta(minutes=5)  # a fault that is found this soon after a job may be older than its end
+LATE = timedelta(minutes=1)  # a fault that is found this soon after a job may be older than its end
 NOT_THE_JOB = (Culprit.NODE, Culprit.SHARED)
 BlameBetween = Callable[[datetime, datetime], Blame]
 

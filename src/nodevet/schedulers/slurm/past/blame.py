@@ -40,7 +40,8 @@ async def blame_job(
     run = _choose_run(job.id, runs, number)
     if not (run and run.end and run.has_failed):
         ending = describe_ending(run or PastRun(state=job.state))
-        return replace(blank, reason=f"job {job.id} {ending}, so there is no failure to blame")
+        which = f"run {number} of " if number else ""
+        return replace(blank, reason=f"{which}job {job.id} {ending}, so there is no failure to blame")
     nodes = await records.find_nodes("" if run.missing else hosts.fold(run.nodes))
     # A later run has its own GPUs, and by default writes over the output.
     is_last = bool(job.runs) and run == job.runs[-1]

@@ -64,8 +64,8 @@ def _find_missing_nodes(run: PastRun, nodes: Mapping[str, SlurmNode]) -> list[No
     out = {name: node for name, node in nodes.items() if node.out and abs(node.since - end) <= within}
     out = {name: node for name, node in out.items() if name not in run.nodes and not node.reason.startswith(STARTING)}
     # Slurm requeues a job in the moment in which it sets one of its nodes down.
-    down = [name for name, node in out.items() if node.has("down") and -15 <= node.since - end <= 2]
-    if len(down) == run.missing and run.status is None:
+    down = [name for name, node in out.items() if node.has("down") and -30 <= node.since - end <= 2]
+    if len(down) == run.missing and run.status != NODE_AT_FAULT:
         return [_at_fault(name, _describe(nodes[name])) for name in down]
     return [
         NodeAnswer(node=name, source=AnswerSource.SLURM, reason=_describe(node), suspect=True)

@@ -89,7 +89,7 @@ def decide(blank: JobBlame, answers: Sequence[NodeAnswer], output: OutputBlame |
         return replace(known, reason=doubt + hint)
     well = f"no critical fault of {hosts.fold(run.nodes)} overlapped it"
     if shown and shown.culprit is Culprit.JOB:
-        return replace(known, culprit=Culprit.JOB, reason=f"{well}; its output shows: {shown.reason}")
+        return replace(known, culprit=Culprit.JOB, reason=f"{well}, and {shown.reason}", suspects=())
     if run.status == NODE_AT_FAULT:  # such as for a user's own --health-check
         return replace(known, reason=f"{well}, but status {NODE_AT_FAULT} says that a guard blamed a node{hint}")
     if shown or run.state in ENDED_BY_OTHERS or not (run.status or run.state in _OWN_ENDINGS):

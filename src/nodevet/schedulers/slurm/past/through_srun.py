@@ -61,7 +61,7 @@ class SrunAsker:
         if room == _OURS:
             where = [f"--jobid={self.own_job}", "--overlap"]
         else:
-            where = ["--time=1", "--mem=256M", *([f"--partition={partition}"] if partition else [])]
+            where = ["--time=1", *([f"--partition={partition}"] if partition else [])]
         span = f"--since=@{question.since.timestamp():.3f}", f"--until=@{question.until.timestamp():.3f}"
         blame = sys.executable, "-m", "nodevet", "blame", "--json", *span, *self.options
         size = f"--nodes={len(names)}", f"--ntasks={len(names)}", f"--nodelist={hosts.fold(names)}"
