@@ -177,3 +177,11 @@ def test_the_guard_loads_next_to_nothing(node):
     )
     done = subprocess.run([sys.executable, "-c", code], env=node.start().env, capture_output=True, text=True)
     assert (done.returncode, set(done.stdout.split()) - {"_socket", "fcntl", "gc"}, done.stderr) == (0, set(), "")
+
+
+def test_in_observe_mode_it_names_the_node_and_leaves_the_status(node, agent):
+    probe = agent.switch(mode="observe")
+    task = node.start(agent=agent.start(), script=False).running("a", "exit 3")
+    probe.fail()
+    node.flag("a")
+    assert (task.wait(30), node.stops) == (3, 0) and "the node is at fault: probe" in task.stderr.read()

@@ -105,7 +105,7 @@ def test_only_the_jobs_own_gpus_count(agent, env, status):
 @pytest.mark.parametrize(
     ("options", "body", "said"),
     [
-        ({"mode": "observe"}, "exit 1", "the node is not at fault"),
+        ({"mode": "observe"}, "exit 1", "the node is at fault"),
         ({"severity": "warning"}, "exit 1", "the node is not at fault"),
         ({"convention": "nagios"}, "exit 3", "cannot tell"),
         ({"fail_for": "1h"}, "exit 1", "cannot tell"),
