@@ -3,23 +3,31 @@
 import re
 from typing import NamedTuple
 
+from nodevet.jobs.output.prefixes import looks_like_host
 from nodevet.jobs.output.rules import OF_JOB, OF_NODE, OF_SYSTEM, LineKind, OutputRule
 
 FOREIGN_MEMORY = OutputRule(LineKind.UNCLEAR, says="a GPU's memory was full, but not with this process's data")
 LOCK_FILE = OutputRule(LineKind.UNCLEAR, says="a lock file failed, which both a library and the file system can cause")
 
 _FRAME = re.compile(r'File "[^"\n]*", line \d+[^\n]*\n\Z')
-_CODE = re.compile(r"\s*(?:\++ |# )|\s{3,}(?:(?:raise|if|elif|assert|return|except|print)\b|[\w.]+(?:\(| = )|[\"'])")
+_CODE = re.compile(
+    r"\s*(?:\++ |# )|\s{3,}(?:(?:raise|if|elif|assert|return|except|print)\b|(?!what)[\w.]+(?:\(| = )|[\"'])"
+)
 _REPORT = re.compile(r"(?i:error|exception|fail|fatal)|NCCL WARN|what\(\)")
 _MENTION = re.compile(
-    r"(?i)\b(?:no|0|without|if|checking|check for|grep|echo|e\.g\.|hint|tip|previous|last (?:run|job)|excluding)\b"
-    r"[^.:]*(?::[^.:]*)?\Z|\b(?:prompt|sample|completion|generated|patterns?)\b[^.]{0,12}[:=]"
+    r"(?i)(?:\b(?:no|without|found 0)|(?:^|[:,] )0) (?:\w+ ){0,2}\Z"
+    r"|\b(?:if|checking|check for|grep|echo|hint|tip|previous|last (?:run|job)|excluding)\b[^.:]*(?::[^.:]*)?\Z"
+    r"|\b(?:prompt|sample|generated|patterns?)\b[^.]{0,12}[:=]"
 )
 _ALL_CLEAR = re.compile(r"(?i)[\w ]{0,12}[:=] *(?:0|none|no|false)\s*\Z")
 _RELAYED = re.compile(r"(?i)\b(?:reported|reports|received from|(?:from|on) (?:peer|remote|rank|node|host|worker))\b")
 _HANDLED = re.compile(r"(?i:warn|\bretry|\bignor|\bskipp|\bfalling back|\bcontinuing|non-fatal)|\b(?:INFO|DEBUG)\b")
 _RETRIED = re.compile(r"(?i)\b(?:retrying|will retry|skipping|ignoring|falling back|continuing)\b")
 _HANDLED_TRACEBACK = re.compile(r"Exception ignored|Logging error|(?i:\b(?:retrying|skipping|ignoring|ignored)\b)")
+# torchrun repeats a worker's traceback, indented, under the name of its host.
+_IN_BLOCK = re.compile(
+    r"  host +: ([\w.-]+)\s+rank .*\s+exitcode .*\s+error_file.*\s+traceback .*\n(?:  .*\n|\r?\n)*\Z"
+)
 _LOCK = re.compile(r"filelock|\bflock\b|\.lock\b")
 _SIZE = r"(\d{1,9}(?:\.\d{1,9})?) (GiB|MiB|KiB|bytes)"
 _UNITS = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10, "bytes": 1}
@@ -39,6 +47,18 @@ class MatchedLine(NamedTuple):
     def relayed(self) -> bool:
         """Whether the process tells of another one's error."""
         return bool(_RELAYED.search(self.lead))
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The words before the message that may name its host, as in a logger's own format."""
+        words = () if "peer" in self.lead else re.findall(r"[\w.-]+", self.lead[-200:])
+        return tuple(filter(looks_like_host, words))
+
+    @property
+    def block_host(self) -> str:
+        """The host of the torchrun block that this line is a part of, if any."""
+        block = self.text.startswith("  ") and _IN_BLOCK.match(self.earlier, max(0, self.earlier.rfind("  host ")))
+        return block[1] if block else ""
 
     @property
     def chained(self) -> bool:
@@ -69,7 +89,7 @@ class MatchedLine(NamedTuple):
             return True
         quoted = lead.count('"') % 2 or re.search(r"(?<!\w)'\w[^']*\Z|(?<!\w)'\Z", lead)
         unquoted = re.split(r"[\"']", lead)[0]
-        if quoted and (re.search(r"[\[(=] *\Z", unquoted) or not _REPORT.search(unquoted)):
+        if quoted and (re.search(r"\braise |(?<!Error)[\[(=] *\Z", unquoted) or not _REPORT.search(unquoted)):
             return True
         return bool(_MENTION.search(lead)) and not re.search(r"Error: |NCCL WARN", lead)
 

@@ -11,7 +11,7 @@ MAX_CLUES = 500  # of one rule
 WENT_ON = 2  # so many new steps show that the job went on; one may have been under way
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Clue:
     """A line that matched a rule."""
 
@@ -21,6 +21,7 @@ class Clue:
     number: int
     steps: int = 0  # how many the run had counted before this line
     named: tuple[str, ...] = ()  # the hosts that the line is about, if not the printer
+    words: tuple[str, ...] = ()  # those before the message that may be hosts' names
     peer: str = ""
     mount: str = ""
     chained: bool = False  # an exception that was raised while another was handled
@@ -62,7 +63,7 @@ class RunEvidence:
         self.exited |= clue.kind in (LineKind.EXIT, LineKind.CANCEL)
         self.cancelled |= clue.kind is LineKind.CANCEL
         clues = self._clues.setdefault(clue.rule, {})
-        key = clue.origin, clue.named, clue.peer, clue.mount
+        key = clue.origin, clue.named, clue.words, clue.peer, clue.mount
         if key not in clues and len(clues) >= MAX_CLUES:
             replaced: object = next(iter(clues))
         else:

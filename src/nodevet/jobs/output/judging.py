@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from itertools import pairwise
 
 from nodevet.jobs.output.evidence import WENT_ON, Clue, RunEvidence
 from nodevet.jobs.output.layout import short_name
@@ -27,7 +29,12 @@ class RunJudge:
         self._steps = run.steps
         self._all = list(run)
         self._last_of = {clue.kind: clue for clue in self._all}
+        self._next_failure: dict[Clue, Clue] = {}
+        for clue, following in reversed(list(pairwise(self._all))):
+            if failure := self._next_failure.get(following) if following.kind in OF_JOB else following:
+                self._next_failure[clue] = failure
         self._clues = [clue for clue in self._all if not self._was_survived(clue)]
+        self._proven_hosts = cache(self._prove_hosts)
 
     def judge(self) -> OutputBlame:
         job = self._job_cause()
@@ -37,7 +44,7 @@ class RunJudge:
             return answer
         if job:
             return self._answer(Culprit.JOB, job, job.rule.says, suspects=self._hosts_of(self._of(OF_NODE)))
-        return self._unknown()
+        return self._blame_silent_host() or self._unknown()
 
     def _of(self, kinds: Iterable[LineKind]) -> list[Clue]:
         return [clue for clue in self._clues if clue.kind in kinds]
@@ -52,7 +59,11 @@ class RunJudge:
             return steps_until(CAUSES - {clue.kind}) >= WENT_ON
         if steps_until(CAUSES - {clue.kind}) > 0:
             return True
-        if clue.kind in OF_JOB:  # Buffered output may follow the traceback that ended a program.
+        if clue.kind in OF_JOB:
+            failure = self._next_failure.get(clue)
+            if failure and failure.steps > clue.steps and failure.kind not in (LineKind.VICTIM, LineKind.EXIT):
+                return True
+            # Buffered output may follow the traceback that ended a program.
             return steps_until(set(LineKind) - {LineKind.EXIT}) >= WENT_ON or (
                 self._steps - clue.steps >= WENT_ON and LineKind.EXIT not in self._last_of
             )
@@ -60,13 +71,14 @@ class RunJudge:
 
     def _job_cause(self) -> Clue | None:
         first_troubles: dict[object, Clue] = {}
-        stopped = False
+        stopped = broken = False
         for clue in self._clues:
             process = clue.origin._replace(host="", local_rank=None)
             if clue.kind is LineKind.EXCEPTION:
                 trouble = first_troubles.get(process)
                 follows = trouble and (clue.chained or trouble.kind in (LineKind.TIMEOUT, LineKind.UNCLEAR))
-                if not (follows or (stopped and not clue.uncaught)):
+                vague = broken and "RuntimeError" in clue.line  # libraries report a lost peer in endless ways
+                if not (follows or vague or (stopped and not clue.uncaught)):
                     return clue
             elif clue.kind in OF_JOB:
                 return clue
@@ -74,6 +86,7 @@ class RunJudge:
                 stopped |= clue.kind is not LineKind.EXIT
             else:
                 first_troubles.setdefault(process, clue)
+                broken |= clue.kind in (LineKind.TIMEOUT, LineKind.UNCLEAR, LineKind.SILENT, LineKind.KILLED)
         return None
 
     def _outranks(self, job: Clue, clue: Clue) -> bool:
@@ -84,7 +97,7 @@ class RunJudge:
             if not clue.rule.survivable or clue.uncaught or clue.kind is LineKind.STORAGE:
                 return False
             harmed = any(clue.number < victim.number < job.number for victim in self._of(_WAITING))
-            return not harmed and not (same_host and clue.kind is LineKind.DRIVER)
+            return not harmed and not (same_host and clue.kind is LineKind.DRIVER and not job.uncaught)
         if clue.kind is LineKind.GPU and (same_host or job.kind is LineKind.MEMORY):
             return False  # A broken GPU causes all sorts of errors before it is seen to be broken.
         between = (other for other in self._of(_WAITING | _ENDINGS) if job.number < other.number < clue.number)
@@ -129,6 +142,13 @@ class RunJudge:
             return self._answer(Culprit.UNKNOWN, proof, f"{says}, perhaps on several hosts", suspects=hosts)
         return self._answer(Culprit.NODE, proof, proof.rule.says, hosts, self._hosts_of(self._of(OF_NODE)))
 
+    def _blame_silent_host(self) -> OutputBlame | None:
+        clues = [clue for clue in self._of([LineKind.SILENT]) if self._candidates(clue)]
+        if len(hosts := set(self._hosts_of(clues))) != 1 or len({clue.rule for clue in clues}) < 2:
+            return None
+        reason = "the launcher lost it, and ssh can't reach it"
+        return self._answer(Culprit.NODE, clues[0], reason, [self._spelled(hosts.pop())])
+
     def _blame_storage(self, clues: Sequence[Clue]) -> OutputBlame:
         says = clues[0].rule.says
         for mount in dict.fromkeys(clue.mount for clue in clues if clue.mount not in _LOCAL_MOUNTS):
@@ -149,10 +169,13 @@ class RunJudge:
 
     def _candidates(self, clue: Clue) -> tuple[str, ...]:
         if clue.named or clue.kind is LineKind.DOWN:
-            return tuple(host for host in clue.named if not self._allocation or host.lower() in self._allocation)
-        return () if clue.relayed else self._layout.candidates(clue.origin)
+            return tuple(host for host in clue.named if self._layout.may_name(host))
+        if clue.kind is LineKind.SILENT:
+            return ()
+        printer = () if clue.relayed else self._layout.candidates(clue.origin)
+        return printer or self._layout.hosts_among(clue.words)
 
-    def _proven_hosts(self, clue: Clue) -> tuple[str, ...]:
+    def _prove_hosts(self, clue: Clue) -> tuple[str, ...]:
         hosts = self._candidates(clue)
         if hosts or clue.kind is LineKind.DOWN:
             return tuple(map(self._spelled, hosts)) if len(hosts) == 1 or clue.kind is LineKind.DOWN else ()
@@ -174,11 +197,11 @@ class RunJudge:
         return [host for clue in clues for host in self._candidates(clue)]
 
     def _unknown(self) -> OutputBlame:
-        telling = self._of({LineKind.UNCLEAR, LineKind.KILLED, LineKind.STOP, LineKind.CANCEL} | _WAITING)
-        if not (clues := self._of([LineKind.UNCLEAR]) or telling or self._clues):
+        telling = self._of({LineKind.KILLED, LineKind.STOP, LineKind.CANCEL} | _WAITING)
+        if not (clues := self._of([LineKind.UNCLEAR, LineKind.SILENT]) or telling or self._clues):
             return OutputBlame(node="", culprit=Culprit.UNKNOWN, reason="no line shows a failure")
         first = clues[0]
-        if first.kind in (LineKind.UNCLEAR, LineKind.KILLED):
+        if first.kind in (LineKind.UNCLEAR, LineKind.SILENT, LineKind.KILLED):
             suspects = self._hosts_of(clue for clue in clues if clue.rule is first.rule)
         else:
             peers = Counter(host for clue in clues if clue.peer for host in self._layout.host_at(clue.peer))
@@ -194,11 +217,7 @@ class RunJudge:
     def _answer(
         self, culprit: Culprit, clue: Clue, reason: str, nodes: Sequence[str] = (), suspects: Iterable[str] = ()
     ) -> OutputBlame:
-        allowed = (
-            self._spelled(host)
-            for host in suspects
-            if not self._allocation or short_name(host).lower() in self._allocation
-        )
+        allowed = (self._spelled(host) for host in suspects if self._layout.may_name(short_name(host)))
         others = tuple(host for host in dict.fromkeys(allowed) if host not in nodes)
         return OutputBlame(
             node=nodes[0] if nodes else "",

@@ -1,7 +1,8 @@
 """Learns which host ran each task and rank, and places a line on its host. It never divides a rank by a count."""
 
+import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from enum import Enum, auto
 from itertools import islice
 
@@ -40,8 +41,16 @@ def hosts_in(text: str) -> tuple[str, ...]:
     text = text.rstrip(".,")
     if "[" not in text:
         return tuple(short_name(name) for name in text.split(",") if name)
+    if (
+        sum(
+            math.prod(len(numbers_in(each)) for each in re.findall(r"\[(.*?)\]", item))
+            for item in re.split(r"(?<=\]),", text)
+        )
+        >= MAX_LISTED
+    ):
+        return ()
     try:
-        names = expand(text)[:MAX_LISTED]
+        names = expand(text)
     except BadInput:
         return ()
     stem = text.partition("[")[0]  # `expand` gives lower case
@@ -64,7 +73,7 @@ class Layout:
         self.launcher = False  # a task starts several ranks
         self._allocation = allocation
         self._links: dict[tuple[Link, int | str], tuple[str, ...]] = {}
-        self._task_of: dict[int | str, int] = {}  # by rank, or by the name that a host gives itself
+        self._task_of: dict[int | str | None, int] = {}  # by rank, or by the name that a host gives itself
         self._srun_hosts: dict[str, int] = {}  # with the number of tasks
         self._last_task = self._last_rank = -1
         self._communicator = 0
@@ -87,7 +96,7 @@ class Layout:
     def candidates(self, origin: Origin) -> tuple[str, ...]:
         """The hosts that may have printed a line, by the best evidence that there is. One host means certainty."""
         for hosts in self._evidence(origin):
-            if hosts := tuple(host for host in hosts if self._may_name(host)):
+            if hosts := tuple(host for host in hosts if self.may_name(host)):
                 return hosts
         return ()
 
@@ -96,13 +105,17 @@ class Layout:
         name = short_name(name)
         return self._get(Link.ADDRESS, name) if _ADDRESS.fullmatch(name) or ":" in name else (name,)
 
+    def hosts_among(self, words: Iterable[str]) -> tuple[str, ...]:
+        names = dict.fromkeys(map(short_name, words))
+        return tuple(name for name in names if (self._allocation or name in self.hosts) and self.may_name(name))
+
     def _evidence(self, origin: Origin) -> Iterator[tuple[str, ...]]:
         own = short_name(origin.host or self._unspliced(origin.spliced))
         word = short_name(origin.word)
         if own in self._srun_hosts or own.lower() in self._allocation:
             yield (own,)
         # A container may have a name of its own, so the launcher's name for the host comes before it.
-        task = origin.task if origin.task is not None else self._task_of.get(own or _or_none(origin.rank))
+        task = origin.task if origin.task is not None else self._task_of.get(own or origin.rank)
         if len(by_srun := self._get(Link.SRUN_TASK, task)) == 1:
             yield by_srun
         if word in self.hosts or word.lower() in self._allocation:
@@ -133,7 +146,7 @@ class Layout:
         several = max(self._srun_hosts.values(), default=0) > 1
         return self._last_rank <= self._last_task and (several or self._last_task >= 2 * len(self.hosts) + 4)
 
-    def _may_name(self, host: str) -> bool:
+    def may_name(self, host: str) -> bool:
         return host.lower() in self._allocation if self._allocation else not _CONTAINER_ID.fullmatch(host)
 
     def _unspliced(self, text: str) -> str:
@@ -177,7 +190,7 @@ class Layout:
                 self._link(Link.FIRST_RANK, origin.rank - origin.local_rank, host)
         return host
 
-    def _srun_tasks(self, match: re.Match[str], _: Origin) -> None:
+    def read_srun_tasks(self, match: re.Match[str], _: Origin) -> None:
         tasks = numbers_in(match["tasks"])
         hosts = [self._add_host(host, failed=match[0].startswith("error")) for host in hosts_in(match["hosts"])]
         for task in tasks:
@@ -187,14 +200,14 @@ class Layout:
             if host in self.hosts:
                 self._srun_hosts[host] = self._srun_hosts.get(host, 0) + len(tasks) // len(hosts)
 
-    def _block_host(self, match: re.Match[str], origin: Origin) -> None:
+    def read_block_host(self, match: re.Match[str], origin: Origin) -> None:
         self.launcher = True
         host = self._place_process(origin, match["host"], failed=True)
         if len(self._open_blocks) < MAX_HOSTS:
             waiting = self._open_blocks.setdefault((origin.task, origin.word), [])
             waiting[:] = [*waiting[-7:], host]
 
-    def _block_rank(self, match: re.Match[str], origin: Origin) -> None:
+    def read_block_rank(self, match: re.Match[str], origin: Origin) -> None:
         rank, local_rank = int(match["rank"]), min(int(match["local"]), 64)
         self._last_rank = max(self._last_rank, rank)
         if not (waiting := self._open_blocks.get((origin.task, origin.word))):
@@ -210,7 +223,7 @@ class Layout:
             if origin.task is not None:
                 self._note_task(each, origin.task)
 
-    def _nccl_rank(self, match: re.Match[str], origin: Origin) -> None:
+    def read_nccl_rank(self, match: re.Match[str], origin: Origin) -> None:
         size = int(match["size"])
         if size > self._communicator:
             for rank in range(min(self._communicator, MAX_LINKS)):
@@ -219,60 +232,28 @@ class Layout:
         if size == self._communicator and origin.host:
             self._link(Link.NCCL_RANK, int(match["rank"]), short_name(origin.host))
 
-    def _nccl_address(self, match: re.Match[str], origin: Origin) -> None:
+    def read_nccl_address(self, match: re.Match[str], origin: Origin) -> None:
         if origin.host:
             self._link(Link.ADDRESS, match["address"], short_name(origin.host))
 
-    def _mpi_rank(self, match: re.Match[str], _: Origin) -> None:
+    def read_mpi_rank(self, match: re.Match[str], _: Origin) -> None:
         self._link(Link.MPI_RANK, int(match["rank"]), self._add_host(match["host"], failed=True))
 
-    def _pdsh_exit(self, match: re.Match[str], _: Origin) -> None:
+    def read_pdsh_exit(self, match: re.Match[str], _: Origin) -> None:
         self._add_host(match["host"], failed=True)
 
-    def _first_host(self, match: re.Match[str], _: Origin) -> None:
+    def read_first_host(self, match: re.Match[str], _: Origin) -> None:
         self._add_host(match["host"])
 
-    def _deepspeed_ranks(self, match: re.Match[str], _: Origin) -> None:
+    def read_deepspeed_ranks(self, match: re.Match[str], _: Origin) -> None:
         self.launcher = True
         for name, ranks in re.findall(r"'([\w.-]+)': \[([\d, ]+)\]", match[0]):
             for rank in numbers_in(ranks):
                 self._link(Link.RANK, rank, self._add_host(name))
 
-    def _stated_rank(self, match: re.Match[str], origin: Origin) -> None:
+    def read_stated_rank(self, match: re.Match[str], _: Origin) -> None:
         if looks_like_host(host := short_name(match["host"])) and not re.search(r"(?i)(?:local|node).rank", match[0]):
             self._link(Link.STATED_RANK, int(match["rank"]), host)
 
-    def _launcher(self, _: re.Match[str], __: Origin) -> None:
+    def read_launcher(self, _: re.Match[str], __: Origin) -> None:
         self.launcher = True
-
-
-def _or_none(rank: int | None) -> int:
-    return -1 if rank is None else rank
-
-
-Lesson = Callable[[Layout, re.Match[str], Origin], None]
-SRUN_EXIT = r"error: (?P<hosts>[\w.,\[\]-]+): tasks? (?P<tasks>\d[\d,-]*): "
-_RANK = r"(?:(?:local|node).)?\brank[ =:]+(?P<rank>\d\d?\d?\d?\d?\d?)"
-# The lines that tell of the layout.
-LESSONS: dict[str, Lesson] = {
-    SRUN_EXIT: Layout._srun_tasks,
-    r"launching \S+ on host (?P<hosts>[\w.-]+), \d+ tasks: \[?(?P<tasks>\d[\d,-]*)": Layout._srun_tasks,
-    r"  host +: (?P<host>[\w.-]+)": Layout._block_host,
-    r"  rank +: (?P<rank>\d{1,6}) \(local_rank: (?P<local>\d{1,6})\)": Layout._block_rank,
-    r" rank (?P<rank>\d{1,6}) n[Rr]anks (?P<size>\d{1,6}) .*Init COMPLETE": Layout._nccl_rank,
-    r"NCCL INFO Bootstrap ?: Using \S+?:(?P<address>[\d.]+)<": Layout._nccl_address,
-    r"process rank (?P<rank>\d{1,6}) with PID \d+ on node (?P<host>[\w.-]+)": Layout._mpi_rank,
-    r"pdsh@[\w.-]+: (?P<host>[\w.-]+): ssh exited": Layout._pdsh_exit,
-    r"\*\*\* (?:JOB|STEP) \S+ ON (?P<host>[\w.-]+) CANCELLED": Layout._first_host,
-    r"global_rank_mapping=.*": Layout._deepspeed_ranks,
-    r"ChildFailedError|Process(?:Raised|Exited)Exception|sigkill_handler\] \[|failed \(exitcode": Layout._launcher,
-}
-# The same, but a job may print them without end, so only the first ones are read.
-EARLY_LESSONS: dict[str, Lesson | None] = {
-    r"\] NCCL INFO ": None,  # its prefixes tell
-    r"torch[./]distributed[./](?:elastic|run|launch)": Layout._launcher,
-    rf"(?i:{_RANK}(?:/\d+| of \d+)?,? (?:running )?(?:on|on host|on node|host|hostname|node)[ =:]+(?P<host>[\w.-]+))": (
-        Layout._stated_rank
-    ),
-    rf"(?i:\b(?:host|hostname|node)[ =:]+(?P<host>[\w.-]+),? {_RANK})": Layout._stated_rank,
-}

@@ -16,6 +16,7 @@ _PREFIX = re.compile(
     | \([^()]{0,80}?pid=\d+(?:,\ ip=(?P<ip>[\d.]+))?\)                       # Ray, vLLM
     | \[?\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:\d\d[\d.,:+Z]*\]?                     # a time
     | slurmstepd-(?P<stepd>[\w.-]+):[ ]
+    | (?P<tester>[\w.-]+):\ (?=Test\ (?:CUDA|NCCL)\ failure)                 # nccl-tests
     | (?P<word>[A-Za-z0-9][\w.-]*):(?:\ |$)                                  # pdsh, or just a word
     )""",
     re.VERBOSE | re.ASCII,
@@ -23,6 +24,7 @@ _PREFIX = re.compile(
 _NCCL = re.compile(r":\d+:\d+ \[\d+\] (?:(?P<info>NCCL INFO)|(?:\S+ ){0,2}NCCL WARN)")
 _NAME_BEFORE = re.compile(r"[\w.-]{0,253}", re.ASCII)  # it is matched against reversed text
 _SPLICE = re.compile(r"\[rank\d+\]:|\[[\w.:-]+\d\]:(?=\[rank)|\[default\d+\]:|\[\d+,\d+\]<std|slurmstepd-")
+_SPLICED_TASK = re.compile(r"(?:(?<=[\])])|(?<=[a-z]\.)) *\d{1,6}: (?=slurmstepd|\[rank|[\w.]+Error|Unable|Failed)")
 # In any other process group, the number counts only that group's ranks.
 _WORLD_RANK = re.compile(r"\[(?:PG (?:ID )?0\b[^\]]{0,40})?Rank (\d{1,6})\]")
 _NO_HOST = re.compile(
@@ -51,8 +53,9 @@ def looks_like_host(word: str) -> bool:
 def parse_origin(text: str, at: int) -> tuple[Origin, int]:
     """Who printed the text at this position of a line, and where that message starts."""
     origin, start = _prefixes(text, 0, at)
+    origin, start = _after_further_label(text, origin, start, at)
     if splices := [splice.start() for splice in _SPLICE.finditer(text, start, at)]:
-        # srun and pdsh label whole lines, so their labels hold for each message in one.
+        # The ranks of one task share its label.
         inner, end = _prefixes(text, splices[0], at)
         if end <= splices[-1]:
             inner, end = _prefixes(text, splices[-1], at)
@@ -69,6 +72,18 @@ def parse_origin(text: str, at: int) -> tuple[Origin, int]:
         return Origin(task=origin.task, word=origin.word), header.end()
     if origin.rank is None and (rank := _WORLD_RANK.search(text, start, at)):
         origin = origin._replace(rank=int(rank[1]))
+    return origin, start
+
+
+def _after_further_label(text: str, origin: Origin, start: int, at: int) -> tuple[Origin, int]:
+    """Who printed the rest of a line into which another label of srun or pdsh is spliced."""
+    if origin.task is not None and (labels := list(_SPLICED_TASK.finditer(text, start))):
+        if earlier := [label for label in labels if label.end() <= at]:
+            return _prefixes(text, earlier[-1].start(), at)
+    elif looks_like_host(origin.word):
+        alike = re.sub(r"\d+", r"\\d+", re.escape(origin.word))
+        if names := list(re.compile(rf"{alike}: ").finditer(text, start, at)):
+            return _prefixes(text, names[-1].start(), at)
     return origin, start
 
 

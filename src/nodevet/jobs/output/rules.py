@@ -23,6 +23,7 @@ class LineKind(StrEnum):
     JOB = "job"
     MEMORY = "memory"  # the job's, if it holds the memory itself
     EXCEPTION = "exception"  # the job's, unless it was caught or follows from another failure
+    SILENT = "silent"  # the named host does not answer; it takes two such rules to prove that it is down
     UNCLEAR = "unclear"  # a first failure that proves nothing
     KILLED = "killed"  # the same, but the end of a job causes it too
     TIMEOUT = "timeout"

@@ -9,7 +9,8 @@ from itertools import islice
 from nodevet.checks.kernel.patterns import Regex
 from nodevet.jobs.output.context import MatchedLine
 from nodevet.jobs.output.evidence import MAX_CLUES, Clue, RunEvidence
-from nodevet.jobs.output.layout import EARLY_LESSONS, LESSONS, SRUN_EXIT, hosts_in, numbers_in
+from nodevet.jobs.output.layout import hosts_in, numbers_in
+from nodevet.jobs.output.layout_lines import EARLY_LAYOUT_LINES, LAYOUT_LINES, SRUN_EXIT
 from nodevet.jobs.output.prefixes import Origin, parse_origin
 from nodevet.jobs.output.reading import MAX_LINE
 from nodevet.jobs.output.rules import OF_SYSTEM, LineKind, OutputRule, any_of, load_rules, which_of
@@ -29,13 +30,13 @@ _VARYING = b"0123456789abcdef "  # what is left of a line without these is its s
 _LINE_END = re.compile(rb"[\r\n]")
 _MOUNT = re.compile(r"(?:: |['\"])(/[\w.-]+)")
 _SRUN_EXIT = re.compile(SRUN_EXIT, re.ASCII)
-_LESSONS = [(re.compile(pattern, re.ASCII), learn) for pattern, learn in (LESSONS | EARLY_LESSONS).items()]
+_READERS = [(re.compile(pattern, re.ASCII), read) for pattern, read in (LAYOUT_LINES | EARLY_LAYOUT_LINES).items()]
 
 
 @cache
 def _search(*, early: bool) -> Regex:
     rules = (pattern for rule in load_rules() for pattern in rule.match)
-    return any_of([*rules, *LESSONS, *(EARLY_LESSONS if early else ())])
+    return any_of([*rules, *LAYOUT_LINES, *(EARLY_LAYOUT_LINES if early else ())])
 
 
 class OutputScanner:
@@ -50,11 +51,11 @@ class OutputScanner:
         self.earlier_run: RunEvidence | None = None  # the latest that has clues
         self._allocation = allocation
         self._rules = load_rules()
-        self._which = which_of([*(rule.match for rule in self._rules), *([each.pattern] for each, _ in _LESSONS)])
+        self._which = which_of([*(rule.match for rule in self._rules), *([each.pattern] for each, _ in _READERS)])
         self._step = any_of(_STEP)
         self._last_step: list[bytes] = []
         self._early_lines = 0
-        self._counts: Counter[int] = Counter()
+        self._counts: Counter[OutputRule] = Counter()
         self._muted: set[bytes] = set()
         self._number = 1
         self._before = b""  # the end of the last block
@@ -113,29 +114,29 @@ class OutputScanner:
         text = raw.decode(errors="replace")
         if block[start - 1 : start] == b"\r":  # a progress bar has overwritten the line's label
             text = _label(block, start, text) + text
-        lessons = [_LESSONS[index - len(self._rules)] for index in matched if index >= len(self._rules)]
-        if matched[-1] >= len(self._rules) + len(LESSONS):
+        readers = [_READERS[index - len(self._rules)] for index in matched if index >= len(self._rules)]
+        if matched[-1] >= len(self._rules) + len(LAYOUT_LINES):
             self._early_lines += 1
-        if "task" in text and (ended := _SRUN_EXIT.search(text)):
+        if ended := "task" in text and _SRUN_EXIT.search(text):
             self._end_tasks(numbers_in(ended["tasks"]))
         if matched[0] < len(self._rules):
             rule = self._rules[matched[0]]
-            earlier = (self._before + block[:start] if start < LOOK_BACK else block[start - LOOK_BACK : start]).decode(
-                errors="replace"
-            )
-            self._apply(rule, text, earlier, ended["hosts"] if "task" in text and ended else "")
-            self._counts[matched[0]] += 1
-            needs_each_host = rule.kind in OF_SYSTEM or any(
-                each.pattern in LESSONS and each.groups for each, _ in lessons
-            )
-            if self._counts[matched[0]] > MAX_CLUES and not needs_each_host and len(self._muted) < MAX_MUTED:
-                self._muted.add(raw.removesuffix(b"\n").translate(None, _VARYING))
-        for pattern, learn in lessons:
+            earlier = self._before + block[:start] if start < LOOK_BACK else block[start - LOOK_BACK : start]
+            self._apply(rule, text, earlier.decode(errors="replace"), ended["hosts"] if ended else "")
+            # Lines of one shape may differ in their host, which matters if they prove a fault or place a rank.
+            if rule.kind not in OF_SYSTEM and not any(pattern.groups for pattern, _ in readers):
+                self._mute_if_common(rule, raw)
+        for pattern, read in readers:
             if match := pattern.search(text):
                 origin, _ = parse_origin(text, match.start())
                 self.run.layout.observe(origin)
-                if learn:
-                    learn(self.run.layout, match, origin)
+                if read:
+                    read(self.run.layout, match, origin)
+
+    def _mute_if_common(self, rule: OutputRule, line: bytes) -> None:
+        self._counts[rule] += 1
+        if self._counts[rule] > MAX_CLUES and len(self._muted) < MAX_MUTED:
+            self._muted.add(line.removesuffix(b"\n").translate(None, _VARYING))
 
     def _end_tasks(self, tasks: list[int]) -> None:
         if clues := self.run.end_tasks(tasks, self._number):
@@ -160,10 +161,14 @@ class OutputScanner:
             self.run.recover(origin)
         elif confirmed := line.confirm(rule):
             groups = match.groupdict()
+            if rule.kind in OF_SYSTEM and (host := line.block_host):
+                origin = origin._replace(host=host)
             clue = Clue(confirmed, origin, text[max(0, match.start() - 300) :][:800], self._number)
             clue.named = hosts_in(groups.get("named") or ended_on)
             clue.peer = groups.get("peer") or ""
-            clue.relayed = rule.kind in OF_SYSTEM and line.relayed
+            if rule.kind in OF_SYSTEM:
+                clue.relayed = line.relayed
+                clue.words = line.words
             clue.chained = rule.kind is LineKind.EXCEPTION and line.chained
             clue.uncaught = f"[rank{origin.rank}]: " in text  # PyTorch marks only those so
             if rule.kind is LineKind.STORAGE and (mount := _MOUNT.search(text, start)):
