@@ -63,7 +63,7 @@ def test_a_two_node_job_is_evicted_when_its_second_node_goes_bad(cluster):
     (cluster.folder / "go").touch()
     until(lambda: cluster.jobs() == {job: "COMPLETED", stays: "COMPLETED"})
     assert [event.message for event in second.events("slurm-evicted")] == [f"requeued job {job}: probe: it is broken"]
-    until(lambda: f"job {job} was requeued" in [event.message for event in second.events("job")])
+    until(lambda: f"job {job} was requeued; at fault: node" in [event.message for event in second.events("job")])
     assert second.events("slurm-not-evicted")[0].message == f"left job {stays} running: it cannot be requeued"
 
 
