@@ -51,7 +51,11 @@ class MatchedLine(NamedTuple):
     @property
     def words(self) -> tuple[str, ...]:
         """The words before the message that may name its host, as in a logger's own format."""
-        words = () if "peer" in self.lead else re.findall(r"[\w.-]+", self.lead[-200:])
+        words = (
+            ()
+            if re.search(r"peer|tasks? \d|CANCELLED|NCCL INFO|exited", self.lead)
+            else re.findall(r"[\w.-]+", self.lead[-200:])
+        )
         return tuple(filter(looks_like_host, words))
 
     @property

@@ -164,7 +164,7 @@ class OutputScanner:
             if rule.kind in OF_SYSTEM and (host := line.block_host):
                 origin = origin._replace(host=host)
             clue = Clue(confirmed, origin, text[max(0, match.start() - 300) :][:800], self._number)
-            clue.named = hosts_in(groups.get("named") or ended_on)
+            clue.named = hosts_in(groups.get("named") or ("" if rule.kind in OF_SYSTEM else ended_on))
             clue.peer = groups.get("peer") or ""
             if rule.kind in OF_SYSTEM:
                 clue.relayed = line.relayed
