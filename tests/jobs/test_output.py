@@ -22,6 +22,7 @@ FORMS = {
     "plain": lambda log: log,
     "crlf": lambda log: b"\xef\xbb\xbf" + log.replace(b"\n", b"\r\n"),
     "colours": lambda log: re.sub(rb"(\w+) ", b"\x1b[1;31m\\1\x1b[0m ", log),
+    "pasted": lambda log: log.replace(b" ", b"\xc2\xa0"),
     "no last line feed": lambda log: log.rstrip(),
 }
 

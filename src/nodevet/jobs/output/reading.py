@@ -9,6 +9,7 @@ from nodevet.checks.kernel.unpack import PIECE, unpack
 MAX_LINE = 4096  # bytes of a line that are read on each side of a match
 CONTINUED = b"... "  # starts the rest of a line that was cut, so that its text is not taken for a prefix
 
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 _COLOURS = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 
 
@@ -41,4 +42,6 @@ def read_blocks(stream: BinaryIO) -> Iterator[bytes]:
 
 
 def _cleaned(block: bytes) -> bytes:
+    if _NO_BREAK_SPACE[0] in block:  # from a log that was pasted through a browser
+        block = block.replace(_NO_BREAK_SPACE, b" ")
     return _COLOURS.sub(b"", block) if b"\x1b" in block else block
