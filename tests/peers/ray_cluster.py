@@ -23,7 +23,8 @@ _SMALL = "--object-store-memory=80000000", "--dashboard-agent-listen-port=0"
 _DRIVER = """
 import json, os, sys, time, ray, ray.autoscaler.sdk
 answers, sys.stdout = sys.stdout, sys.stderr
-ray.init(address=sys.argv[1] + ":6379", _node_ip_address=sys.argv[1], log_to_driver=False, runtime_env=json.loads(sys.argv[2]))
+runtime_env = json.loads(sys.argv[2])
+ray.init(address=sys.argv[1] + ":6379", _node_ip_address=sys.argv[1], log_to_driver=False, runtime_env=runtime_env)
 for line in sys.stdin:
     *statements, last = json.loads(line).strip().splitlines()
     try:
