@@ -139,6 +139,23 @@ class Cluster:
         port = 7001 + self.nodes.index(node)
         until(lambda: self.attempt("bash", "-c", f": </dev/tcp/127.0.0.1/{port}").returncode, "slurmd to end")
 
+    def processes_of(self, node):
+        """The ids, as we see them, of its slurmd and all that this has started. They share a host name."""
+        inner = Path(f"/proc/{self._init}/root/run/slurm-sandbox/{node.name}.pid").read_text().strip()
+        own, found = os.readlink(f"/proc/{self._init}/root/proc/{inner}/ns/uts"), []
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                found += [int(folder.name)] if os.readlink(folder / "ns/uts") == own else []
+        return found
+
+    def cut_power(self, node):
+        """Ends all that runs there, so that none of it can tell anybody."""
+        node.stop()
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in self.processes_of(node):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+
     def start_slurmd(self, node, *options):
         """Starts one that has ended, inside the sandbox, with which it ends."""
         enter = "nsenter", f"--target={self._init}", "--net", "--mount", "--uts", "--ipc", "--pid", "unshare", "--uts"

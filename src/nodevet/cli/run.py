@@ -68,9 +68,9 @@ def run(
         config=config,
         endpoint=endpoint,
         scripts=health_check,
-        script_timeout=health_timeout,
+        script_timeout=float(health_timeout),
         gpus=gpus,
-        every=max(every, 0.1),
+        every=max(float(every), 0.1),
     )
 
     def make_watcher(nodes: JobNodes) -> JobWatcher:

@@ -15,6 +15,7 @@ from nodevet.jobs.nodes.messages import Answer, Question, Request
 from nodevet.jobs.nodes.options import GuardOptions
 from nodevet.runtime.threads import start_thread
 from nodevet.schedulers.slurm.guard_step import GuardEnded, GuardStep, Heard, Unreachable
+from nodevet.schedulers.slurm.own_job import find_gpu_share
 
 PINGS = 4  # that a node must miss in a row. Counting them, and not the time, allows for a job that was suspended
 START_WITHIN = 300.0  # seconds; a node's Prolog may run first
@@ -36,7 +37,8 @@ class Allocation:
 
     def __init__(self, names: list[str], options: GuardOptions, silent_after: float) -> None:
         self.names = names
-        self._options = options
+        self._gpus = find_gpu_share()
+        self._options = replace(options, all_gpus=not self._gpus.complete)
         self._every = silent_after / PINGS
         self._nodes = {name: _Node() for name in names}
         self._steps: list[GuardStep] = []
@@ -124,7 +126,7 @@ class Allocation:
         try:
             if len(self._steps) >= MAX_STEPS:
                 raise OSError(0, f"it has been run {MAX_STEPS} times")
-            step = GuardStep(nodes, self._options)
+            step = GuardStep(nodes, self._options, self._gpus.per_node)
         except OSError as error:
             for node in nodes.values():
                 node.trouble = f"cannot run srun: {error.strerror}"

@@ -4,20 +4,14 @@ Slurm lets a job's `ExcNodeList` change only while the job is pending. So the gu
 comment, and whoever requeues the job excludes them: our Epilog, or the guard itself.
 """
 
-import os
 import re
 import signal
-import subprocess
 from collections.abc import Collection
 from typing import NamedTuple
 
 from nodevet.config.hosts import fold
-from nodevet.model import one_line
-from nodevet.schedulers.slurm.guard_step import node_names
+from nodevet.schedulers.slurm.own_job import node_names, own_id, run_client
 from nodevet.schedulers.slurm.requeues import AVOID_NOTE, AVOID_PREFIX
-from nodevet.schedulers.slurm.state import SlurmError
-
-TIMEOUT = 30
 
 
 class BatchJob(NamedTuple):
@@ -40,15 +34,13 @@ class BatchJob(NamedTuple):
 
 def find_own_job() -> BatchJob | None:
     """The job that we run in, if it can be requeued."""
-    get = os.environ.get
-    # The last task of an array has the array's own id, which would stand for all its tasks.
-    job = f"{get('SLURM_ARRAY_JOB_ID')}_{task}" if (task := get("SLURM_ARRAY_TASK_ID")) else get("SLURM_JOB_ID", "")
+    job = own_id()
     fields = "BatchFlag:\t,Requeue:\t,NumNodes:\t,Partition:\t,ReqNodes:\t,Feature:\t,Comment:"
-    row = _run("squeue", "-h", "-a", "-j", job, "-O", fields).removesuffix("\n").split("\t", 6)
+    row = run_client("squeue", "-h", "-a", "-j", job, "-O", fields).removesuffix("\n").split("\t", 6)
     if len(row) < 7 or "0" in row[:2] or not row[2].isdecimal():
         return None
     partition, required, features, comment = (text.removeprefix("(null)") for text in row[3:])
-    excluded = _run("squeue", "-h", "-a", "-j", job, "-o", "%x").strip()
+    excluded = run_client("squeue", "-h", "-a", "-j", job, "-o", "%x").strip()
     wanted = set(re.findall(r"[\w.-]+", features))
     return BatchJob(job, int(row[2]), partition, node_names(required), node_names(excluded), wanted, comment)
 
@@ -57,7 +49,7 @@ def choose(job: BatchJob, accused: Collection[str]) -> list[str]:
     """The accused nodes that are worth excluding, if enough others are like them. The job must not wait for ever."""
     nodes: dict[str, tuple[str, set[str], str]] = {}
     fields = "NodeList:|,Gres:|,Features:|,StateComplete:"
-    for line in _run("sinfo", "-h", "-a", "-N", "-p", job.partition, "-O", fields).splitlines():
+    for line in run_client("sinfo", "-h", "-N", "-p", job.partition, "-O", fields).splitlines():
         if len(row := line.split("|")) == 4:
             nodes[row[0]] = row[1], set(row[2].split(",")) & job.features, row[3]
     # Slurm keeps the job off a node that is out, and may use it again once it is mended.
@@ -72,7 +64,7 @@ def choose(job: BatchJob, accused: Collection[str]) -> list[str]:
 def note(job: BatchJob, nodes: Collection[str]) -> None:
     """Puts the job's next `ExcNodeList` into its comment, after what the user has there. No nodes remove the note."""
     ours = f" {AVOID_PREFIX}{fold({*job.excluded, *nodes})}" if nodes else ""
-    _run("scontrol", "update", f"jobid={job.id}", f"comment={(AVOID_NOTE.sub('', job.comment) + ours).strip()}")
+    run_client("scontrol", "update", f"jobid={job.id}", f"comment={(AVOID_NOTE.sub('', job.comment) + ours).strip()}")
 
 
 def requeue(job: BatchJob, nodes: Collection[str]) -> None:
@@ -80,17 +72,4 @@ def requeue(job: BatchJob, nodes: Collection[str]) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     exclusion = f"update jobid={job.id} excnodelist={fold({*job.excluded, *nodes})}\n" if nodes else ""
     # One process sends both, as there may be no time to start a second.
-    _run("scontrol", input=f"requeue {job.id}\n{exclusion}")
-
-
-def _run(*command: str, input: str = "") -> str:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SINFO_"))}
-    try:
-        done = subprocess.run(
-            command, input=input, env=environment, capture_output=True, errors="surrogateescape", timeout=TIMEOUT
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise SlurmError(f"cannot run {command[0]}: {getattr(error, 'strerror', 'it gave no answer')}") from None
-    if done.returncode:
-        raise SlurmError(f"{command[0]} failed: {one_line(done.stderr) or f'status {done.returncode}'}")
-    return done.stdout
+    run_client("scontrol", input=f"requeue {job.id}\n{exclusion}")

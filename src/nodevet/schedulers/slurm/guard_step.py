@@ -5,11 +5,10 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import msgspec
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from nodevet.config.hosts import fold
 from nodevet.jobs.nodes.messages import Answer, Question
@@ -17,6 +16,7 @@ from nodevet.jobs.nodes.options import GuardOptions
 from nodevet.model import one_line
 from nodevet.schedulers.slurm import node_guard_main
 from nodevet.schedulers.slurm.node_guard_main import LAST, PREFIX
+from nodevet.schedulers.slurm.own_job import node_names
 
 MAX_ANSWER = 4_000_000
 MAX_LINE = 4096
@@ -49,7 +49,7 @@ class Unreachable(NamedTuple):
 class GuardStep:
     """Starts at once, or raises `OSError`. It ends when its input does, so also if we are killed."""
 
-    def __init__(self, nodes: Collection[str], options: GuardOptions) -> None:
+    def __init__(self, nodes: Collection[str], options: GuardOptions, gpus_per_node: int) -> None:
         self.last_error = ""  # of srun or of a guard
         environment = {
             name: value
@@ -57,8 +57,8 @@ class GuardStep:
             if name in _KEPT or not name.startswith(("SLURM_", "SRUN_", "_SLURM_"))
         }
         where = f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", f"--nodelist={fold(nodes)}"
-        gpus, all_gpus = gpu_options(os.environ)
-        argument = msgspec.json.encode(msgspec.structs.replace(options, all_gpus=all_gpus)).decode()
+        gpus = [f"--gpus-per-node={gpus_per_node}"] if gpus_per_node else []
+        argument = msgspec.json.encode(options).decode()
         guard = sys.executable, "-P", "-m", node_guard_main.__name__, argument
         self._process = subprocess.Popen(
             ["srun", *_OPTIONS, *where, *gpus, *guard],
@@ -108,24 +108,3 @@ class GuardStep:
             yield from map(Unreachable, node_names(lost[1]))
         elif line:
             self.last_error = line
-
-
-def node_names(hosts: str) -> list[str]:
-    """The names in one of Slurm's host lists, in their own letter case. Empty if it is none."""
-    try:
-        return list(NodeSet(hosts, resolver=RESOLVER_NOGROUP))
-    except NodeSetException:
-        return []
-
-
-def gpu_options(environment: Mapping[str, str]) -> tuple[list[str], bool]:
-    """srun's options for all the job's GPUs, and whether they fall short of that, so that every GPU must count.
-
-    With `--gpus-per-task`, a step of one task a node would get only one task's share.
-    """
-    given = environment.get("SLURM_GPUS_PER_TASK", "")
-    share = re.search(r"(\d+)$", given) or re.search(r"gpu[^,]*[=:](\d+)", environment.get("SLURM_TRES_PER_TASK", ""))
-    if not share:
-        return [], False
-    tasks = {int(count) for count in re.findall(r"(?:^|,)(\d+)", environment.get("SLURM_TASKS_PER_NODE", ""))}
-    return [f"--gpus-per-task={int(share[1]) * min(tasks, default=1)}"], len(tasks) != 1

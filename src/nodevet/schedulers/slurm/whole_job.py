@@ -16,7 +16,7 @@ from nodevet.jobs.nodes.watcher import JobWatcher
 from nodevet.jobs.run import run_guarded
 from nodevet.schedulers.slurm import avoidance
 from nodevet.schedulers.slurm.allocation import Allocation
-from nodevet.schedulers.slurm.guard_step import node_names
+from nodevet.schedulers.slurm.own_job import node_names
 from nodevet.schedulers.slurm.state import SlurmError
 
 
