@@ -113,7 +113,9 @@ def rule_row(name, rule):
 
 
 def weight(meaning):
-    word = "a job's error" if meaning.remedy == "restart_job" else meaning.severity
+    word = meaning.severity
+    if meaning.remedy == "restart_job":
+        word = "a job's error" if meaning.culprit == "job" else f"an event; culprit {meaning.culprit}"
     return ", ".join(
         [
             word,

@@ -17,7 +17,9 @@ class Training:
         cluster = self.cluster
         cluster.start(4, *conf)
         cluster.settle()
-        meet = "--nnodes=3 --node-rank=$SLURM_NODEID --master-addr=127.0.0.1 --master-port=2950${SLURM_RESTART_COUNT:-0}"
+        meet = (
+            "--nnodes=3 --node-rank=$SLURM_NODEID --master-addr=127.0.0.1 --master-port=2950${SLURM_RESTART_COUNT:-0}"
+        )
         launch = f"exec {TORCHRUN} {meet} {Path(__file__).with_name('train.py')}"
         guard = f"{NODEVET[0]} run --endpoint {cluster.folder}/%n/agent.sock --grace 2s {options}"
         script = f"export GLOO_SOCKET_IFNAME=lo; exec {guard} -- srun sh -c '{launch}'"

@@ -96,7 +96,7 @@ def test_a_good_job_sees_no_guard_and_survives_its_warning(site):
     site.go()
     site.ends(0, "5 of 6 has GPU")
     assert "nodevet" not in site.output and "error" not in site.output
-    assert site.outcomes() == dict.fromkeys(("n1", "n2", "n3"), [(0, None)])
+    assert site.outcomes() == {node: [(0, None)] for node in ("n1", "n2", "n3")}
     assert site.guards_of(site.nodes[1]) == []
 
 
@@ -123,11 +123,13 @@ def test_a_bug_stays_the_jobs_own_whatever_it_prints_and_though_it_kills_a_guard
     os.kill(*site.guards_of(site.nodes[2]), signal.SIGKILL)
     site.go()
     site.ends(3, "failed with status 3; no node is at fault")
-    assert site.outcomes() == dict.fromkeys(("n1", "n2", "n3"), [(3, "job")])
+    assert site.outcomes() == {node: [(3, "job")] for node in ("n1", "n2", "n3")}
 
 
 def test_a_fault_gives_every_rank_its_grace(site):
-    site.submit(f"trap 'echo saved on $SLURMD_NODENAME; exit' TERM; {WAIT}", "--kill-on-fault --grace 1m", srun="--export=NONE")
+    site.submit(
+        f"trap 'echo saved on $SLURMD_NODENAME; exit' TERM; {WAIT}", "--kill-on-fault --grace 1m", srun="--export=NONE"
+    )
     site.begun()
     site.nodes[2].probe.fail()
     site.ends(75, "the job was ended; n3 is at fault", "saved on n1", "saved on n2", "saved on n3")
