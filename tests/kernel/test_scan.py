@@ -259,6 +259,16 @@ def test_the_table_leads_with_the_root_cause():
     assert "since" not in done.stdout and "\x1b" not in done.stdout
 
 
+def test_a_contained_memory_error_is_not_listed_as_the_jobs():
+    contained = "NVRM: Xid (PCI:0000:3b:00): 94, pid=7, name=python, Contained: SM (0x1). RST: No, D-RST: No"
+    done = nodevet("scan", "-", input=f"[1.0] {BUG.format(1)}\n[2.0] {contained}\n")
+    first, nodes, jobs = done.stdout.split("\n\n")
+    assert done.returncode == 0 and "did nothing wrong" in first
+    assert nodes.startswith("Errors of the node") and "xid-94" in nodes and "xid-31" not in nodes
+    assert jobs.startswith("Job errors") and "xid-31" in jobs and "xid-94" not in jobs
+    assert "only jobs had errors" in nodevet("scan", "-", input=f"[1.0] {BUG.format(1)}\n").stdout
+
+
 def test_json_is_a_line_for_each_host_the_worst_first(tmp_path):
     (log := tmp_path / "log.gz").write_bytes(gzip.compress(syslog(("n1", BUG.format(1)), ("n2", LOST)).encode()))
     with log.open() as file:

@@ -13,7 +13,14 @@ from nodevet.checks.kernel.unpack import unpack
 from nodevet.cli import options, output
 from nodevet.config import Document
 from nodevet.errors import BadInput, reason_of
-from nodevet.model import Fault, State, one_line
+from nodevet.model import Culprit, Fault, State, one_line
+
+_ERROR_TITLES = {
+    Culprit.NODE: "Errors of the node that end a job, and leave the node fit for the next",
+    Culprit.SHARED: "Errors of something shared that end a job",
+    Culprit.UNKNOWN: "Errors that can end a job, and may not be its fault",
+    Culprit.JOB: "Job errors, which are not the node's fault",
+}
 
 
 @click.command()
@@ -75,14 +82,21 @@ def _show(verdict: logs.HostVerdict, undated: datetime) -> None:
         output.table((), [(verdict.state, verdict.reason or "nothing in this log is a fault")])
         return
     host = "" if verdict.node == logs.NAMELESS else f"{verdict.node}: "
-    cause = verdict.reason or ("only jobs had errors" if verdict.job_errors else "no fault since the last boot")
-    output.table((), [(verdict.state, host + cause), ("remedy", verdict.remedy)])
+    output.table((), [(verdict.state, host + _summarize(verdict)), ("remedy", verdict.remedy)])
     _faults("Faults, the root cause first" if verdict.faults[1:] else "Fault", verdict.faults, undated)
-    if verdict.job_errors:
-        output.say("\nJob errors, which are not the node's fault:")
-        rows = [(f"{error.count}x", error.subject, error.code, error.message) for error in verdict.job_errors]
-        output.table((), rows)
+    for culprit, title in _ERROR_TITLES.items():
+        if errors := [error for error in verdict.job_errors if error.culprit is culprit]:
+            output.say(f"\n{title}:")
+            output.table((), [(f"{error.count}x", error.subject, error.code, error.message) for error in errors])
     _faults("Earlier boots", verdict.earlier, undated)
+
+
+def _summarize(verdict: logs.HostVerdict) -> str:
+    if verdict.reason:
+        return verdict.reason
+    if any(error.culprit is not Culprit.JOB for error in verdict.job_errors):
+        return "no fault stands, but an error may have ended a job that did nothing wrong"
+    return "only jobs had errors" if verdict.job_errors else "no fault since the last boot"
 
 
 def _faults(title: str, faults: Sequence[Fault], undated: datetime) -> None:
