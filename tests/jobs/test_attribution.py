@@ -3,7 +3,7 @@
 import json
 import signal
 import uuid
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from agents import nodevet
@@ -96,6 +96,11 @@ def test_a_time_before_a_reboot_is_not_the_jobs(agent, machine, how):
     assert "rebooted" in agent.client.blame(since, until).reason
     assert "job" not in (agent.client.blame(since, until).culprit, agent.client.blame(since).culprit)
     assert agent.client.blame(datetime.now(UTC)).culprit == "job"
+
+
+def test_a_start_that_is_still_to_come_clears_nobody(agent):
+    status, said = blame(agent.start(), datetime.now(UTC) + timedelta(hours=1))
+    assert (status, said["culprit"], "still to come" in said["reason"]) == (0, "unknown", True)
 
 
 def test_record_blame_runs_no_check(agent):

@@ -66,6 +66,8 @@ def judge(events, start=100, began=0):
         ([event(199, "job_error", "xid-94", subject=MINE, culprit=Culprit.NODE)], "node"),
         ([event(199, "job_error", "xid-13", subject=MINE)], "job"),
         (actions(boot=199), "node"),
+        (actions(boot=180) + recorded(200.1, "job"), "job"),  # its Prolog called after the boot
+        (recorded(199, "job") + actions(boot=199.9), "node"),
         (actions(boot=205), "unknown?"),
         (actions(boot=205) + recorded(200.1, "job"), "job"),
         (actions(boot=400), "job"),
@@ -74,6 +76,9 @@ def judge(events, start=100, began=0):
         (actions(silent=199, started=230, heard=230), "unknown?"),
         (actions(silent=400), "job"),
         (actions(maintenance=150), "unknown"),
+        (actions(maintenance=150, **{"maintenance-end": 160}), "job"),
+        (actions(maintenance=150, **{"maintenance-end": 199}), "unknown"),
+        ([*actions(maintenance=150), event(199, "action", "gone", subject=MINE, culprit=Culprit.NODE)], "node"),
         ([event(250, "gap")], "unknown"),
     ],
 )

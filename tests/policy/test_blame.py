@@ -186,6 +186,7 @@ def test_maintenance_hides_no_fault_and_clears_no_node():
     node.at(1100).sees("kernel", ok())
     spans = (10, 90), (110, 190), (190, 210), (300, 400), (490, 510)
     assert [culprit(node, *span) for span in spans] == ["job", "unknown", "node", "unknown", "node"]
+    assert [event.culprit for event in node.events if event.code == "gone"] == ["node"]  # for the hub
 
 
 @pytest.mark.parametrize(("agent", "check"), [("observe", "enforce"), ("enforce", "observe")])

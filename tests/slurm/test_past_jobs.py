@@ -10,8 +10,8 @@ import pytest
 from agents import nodevet, toml, until
 from hubs import Hub
 
-from nodevet.jobs.past.question import AnswerSource, NodeAnswer
-from nodevet.model import Culprit
+from nodevet.jobs.past.question import AnswerSource, NodeAnswer, blame_faults
+from nodevet.model import AGENT, Culprit, Scope, Spell
 from nodevet.schedulers.slurm.past.node_states import add_node_states
 from nodevet.schedulers.slurm.past.runs import PastRun, merge_runs, parse_rows
 from nodevet.schedulers.slurm.state import SlurmNode
@@ -172,3 +172,31 @@ def test_a_node_that_went_down_as_a_forgotten_run_ended_is_the_one_that_left_no_
 
     assert others(n2=1999, n3=500) == [("n2", "node", False)]
     assert others(n2=1999, n3=1998) == [("n2", "unknown", True), ("n3", "unknown", True)]
+
+
+@pytest.mark.parametrize(
+    ("run", "faults", "expected"),
+    [
+        ({}, ["reboot@200", "reboot@200"], ["unknown?", "unknown?"]),
+        ({}, ["reboot@200", "reboot@200 xid-79@900"], ["unknown?", "node xid-79"]),
+        ({}, ["", "reboot@5000"], ["job", "node reboot"]),
+        ({"state": "NODE_FAIL"}, ["", "reboot@200"], ["job", "node reboot"]),
+        ({"state": "NODE_FAIL"}, ["reboot@200", "reboot@200"], ["unknown?", "unknown?"]),
+        ({"state": "NODE_FAIL", "failed_node": "n2"}, ["reboot@200", "reboot@200"], ["unknown?", "node reboot"]),
+    ],
+)
+def test_a_boot_that_the_job_may_have_waited_for_names_no_node(run, faults, expected):
+    def at(second):
+        return datetime.fromtimestamp(int(second), UTC)
+
+    def answer(node, text):
+        about = {"check": AGENT, "subject": "node", "scope": Scope.NODE, "message": ""}
+        pairs = (word.split("@") for word in text.split())
+        if spells := tuple(Spell(**about, code=code, since=at(second)) for code, second in pairs):
+            return blame_faults(node, AnswerSource.HUB, spells)
+        return NodeAnswer(node=node, source=AnswerSource.HUB, culprit=Culprit.JOB, reason="")
+
+    run = PastRun(**{"state": "FAILED", **run}, status=1, start=at(10), end=at(5100), nodes=("n1", "n2"))
+    found = add_node_states({node: answer(node, text) for node, text in zip(run.nodes, faults, strict=True)}, run, {})
+    said = [" ".join([each.culprit + "?" * each.suspect, *(fault.code for fault in each.faults)]) for each in found]
+    assert said == expected

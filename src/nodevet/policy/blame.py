@@ -12,6 +12,8 @@ from nodevet.policy.record import Gap, GapCause, Record, SpellKind, StoredSpell
 # The longest usual timeout of a collective. A job that outlives a fault by more has not died of it.
 LONGEST_DELAY = timedelta(minutes=35)
 LAST_MOMENTS = timedelta(minutes=2)  # a fault that takes the node down may end a job before any check counts it
+CLOCK_SKEW = timedelta(minutes=1)  # of a scheduler, whose times are by another machine
+REBOOT = "reboot"  # the code of its spell
 _BLAMED = (SpellKind.CRITICAL, SpellKind.MOMENT)
 _DOUBTS = {
     SpellKind.SILENCED: "a silenced fault overlapped it",
@@ -33,6 +35,9 @@ def blame(
 
     `until` is None for a job that has just ended. Then a check that can't tell now is a reason for doubt too.
     """
+    if since - now > CLOCK_SKEW:  # as with a wrong time zone
+        reason = f"the job's start is still to come: by the node's clock it is {format_utc(now)}"
+        return Blame(node=verdict.node, culprit=Culprit.UNKNOWN, reason=reason)
     end = min(until or now, now)
     recent = end - LONGEST_DELAY if end - since > LONGEST_DELAY else min(since, end)
     overlapping = _find_overlapping(record, since, until, job_subjects(plan, verdict, gpus))
@@ -85,6 +90,10 @@ def describe(spell: Spell) -> str:
     return f"{spell.check}: {spell.message} ({when}{', shared with other nodes' if spell.shared else ''})"
 
 
+def is_reboot(spell: Spell) -> bool:
+    return (spell.check, spell.code) == (AGENT, REBOOT)
+
+
 def _mention(latest: Spell, count: int) -> str:
     """It leaves out the remarks of `describe`, which would make a guard take the blamed fault for a shared one."""
     what = "a fault" if count == 1 else f"the last of {count} faults"
@@ -123,7 +132,7 @@ def _reboots_after(record: Record, since: datetime) -> Iterator[StoredSpell]:
             yield StoredSpell(
                 check=AGENT,
                 subject=Subject.NODE,
-                code="reboot",
+                code=REBOOT,
                 scope=Scope.NODE,
                 message="the node rebooted",
                 since=gap.booted,

@@ -35,10 +35,10 @@ def apply_occurrence(draft: RecordDraft, check: str, finding: Finding) -> None:
     elif not is_problem(judged) or 0 < lifetime(judged) <= age or _was_cleared(draft, check, finding, age):
         return
     elif occurrence.maintenance_causes and _in_maintenance(draft.record, check, occurrence.time):
-        _add_event_once(draft, EventType.ACTION, check, finding, f"ignored in maintenance: {finding.message}")
         if critical:  # the node needs no repair for it, but a job that ran then has died of it all the same
-            passing = _required_duration(draft.plan, check, finding)
-            spells.add_moment(draft.record, now, check, finding, Culprit.UNKNOWN if passing else Culprit.NODE)
+            culprit = Culprit.UNKNOWN if _required_duration(draft.plan, check, finding) else Culprit.NODE
+            spells.add_moment(draft.record, now, check, finding, culprit)
+        _add_event_once(draft, EventType.ACTION, check, finding, f"ignored in maintenance: {finding.message}", culprit)
     else:
         waiting_since = now.clock - age if age < _required_duration(draft.plan, check, finding) else None
         devices.detach_from_unseen_device(draft, check, finding)

@@ -31,9 +31,10 @@ from nodevet.model import (
     format_utc,
 )
 from nodevet.policy.admission import affects, subjects_of
-from nodevet.policy.blame import LONGEST_DELAY, describe
+from nodevet.policy.blame import LONGEST_DELAY, REBOOT, describe
 
 _ENDS = (EventType.CLEARED, EventType.RETIRED)
+_MOMENTS = (EventType.JOB_ERROR, EventType.ACTION)  # such as Xid 94, and a line that maintenance explains
 _MAINTENANCE = ("maintenance", "maintenance-end")
 _ALWAYS = datetime.fromisoformat("1970-01-01T00:00Z")
 _UNTIL_SILENT = timedelta(minutes=2)  # the hub misses a node only after `silent_after`
@@ -60,10 +61,10 @@ class NodeHistory:
         standing: dict[tuple[str, str, str], tuple[Spell, bool] | None] = {}
         for event in self._events:
             key = event.check, event.subject, event.code
-            if event.type is EventType.JOB_ERROR and event.culprit not in (None, Culprit.JOB):  # such as Xid 94
+            if event.type in _MOMENTS and event.culprit not in (None, Culprit.JOB):
                 yield _to_spell(event, event.time, event.time), event.culprit in NOT_THE_JOB
             elif event.code == "boot" and event.type is EventType.ACTION:
-                reboot = replace(event, check=AGENT, subject=Subject.NODE, code="reboot", message="the node rebooted")
+                reboot = replace(event, check=AGENT, subject=Subject.NODE, code=REBOOT, message="the node rebooted")
                 yield _to_spell(reboot, event.time, event.time), True
             elif event.type in (EventType.OPENED, EventType.CHANGED, *_ENDS):
                 critical, before = event.severity is Severity.CRITICAL, standing.get(key)
@@ -109,12 +110,12 @@ class NodeHistory:
             return "it has no history"
         if since < began:
             return f"the hub's record of it begins at {format_utc(began)}"
-        previous, in_maintenance = _ALWAYS, False
+        previous, in_maintenance, recent = _ALWAYS, False, max(since, until - LONGEST_DELAY)
         for event in self._events:
             if event.type is EventType.GAP and previous <= until and event.time >= since:
                 return "some of its events of that time were lost"
             if event.type is EventType.ACTION and event.code in _MAINTENANCE and event.time <= until:
-                in_maintenance = event.code == "maintenance"
+                in_maintenance = event.code == "maintenance" or event.time > recent
             previous = event.time if event.id else previous
         return "it was in maintenance, and most checks did not run" if in_maintenance else None
 

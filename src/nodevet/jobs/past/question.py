@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodevet.model import Blame, Culprit, Event, EventType, Spell
-from nodevet.policy.blame import LONGEST_DELAY, describe
+from nodevet.policy.blame import LONGEST_DELAY, describe, is_reboot
 
 SECOND = timedelta(seconds=1)
 NOTICING = timedelta(seconds=2)  # a scheduler cuts its times to the second, and a check takes a moment
@@ -71,7 +71,13 @@ def answer_question(
         until = min(recorded.time, until) if recorded.culprit is Culprit.JOB else recorded.time
     since = min(question.since, until)
     answer = to_answer(node, source, blame(since, until), until)
-    if answer.faults or (recorded and recorded.culprit is Culprit.JOB):
+    if recorded and recorded.culprit is Culprit.JOB:
+        # The node knew when the job really began, which for a job that has it booted may be after the scheduler's time.
+        if answer.faults and all(is_reboot(fault) and fault.since < recorded.time for fault in answer.faults):
+            reason = "it booted before the job began to run, and found no fault when the job ended"
+            return NodeAnswer(node=node, source=source, culprit=Culprit.JOB, reason=reason)
+        return answer
+    if answer.faults:
         return answer
     if not question.start and (earlier := to_answer(node, source, blame(until - LONGEST_DELAY, until), until)).faults:
         if recorded and recorded.culprit in NOT_THE_JOB:
@@ -92,5 +98,10 @@ def to_answer(node: str, source: AnswerSource, blame: Blame, end: datetime) -> N
     if not faults:
         reason = f"a fault ended too long before the job did to be blamed: {blame.reason}"
         return NodeAnswer(node=node, source=source, culprit=Culprit.JOB, reason=reason)
+    return blame_faults(node, source, faults)
+
+
+def blame_faults(node: str, source: AnswerSource, faults: tuple[Spell, ...]) -> NodeAnswer:
+    """The answer that blames these faults, of which the first is the likeliest cause."""
     culprit = Culprit.SHARED if faults[0].shared else Culprit.NODE
     return NodeAnswer(node=node, source=source, culprit=culprit, reason=describe(faults[0]), faults=faults)

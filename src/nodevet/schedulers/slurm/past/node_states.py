@@ -6,15 +6,16 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from nodevet.api.gate import NODE_AT_FAULT
-from nodevet.jobs.past.question import NOT_THE_JOB, NOTICING, AnswerSource, NodeAnswer
+from nodevet.jobs.past.question import NOT_THE_JOB, NOTICING, AnswerSource, NodeAnswer, blame_faults
 from nodevet.model import Culprit, format_utc, one_line
-from nodevet.policy.blame import LONGEST_DELAY
+from nodevet.policy.blame import LONGEST_DELAY, is_reboot
 from nodevet.schedulers.slurm.drains import MARK, STARTING
 from nodevet.schedulers.slurm.ownership import PREFIX
 from nodevet.schedulers.slurm.past.runs import PastRun
 from nodevet.schedulers.slurm.state import SlurmNode
 
 EPILOG = timedelta(minutes=1)
+BOOTING = timedelta(minutes=30)  # a generous ResumeTimeout
 GIVING_UP = timedelta(minutes=7)  # Slurm sets a dead node down after SlurmdTimeout, which is 5 minutes by default
 
 
@@ -22,7 +23,7 @@ def add_node_states(
     answers: Mapping[str, NodeAnswer], run: PastRun, nodes: Mapping[str, SlurmNode]
 ) -> list[NodeAnswer]:
     """The answers of the run's nodes, with what Slurm adds. A node's own word of a fault stands."""
-    found = [answers[name] for name in run.nodes]
+    found = _doubt_early_boots([answers[name] for name in run.nodes], run)
     found = [each if each.faults else _judge(each, run, nodes.get(each.node)) for each in found]
     drained = [each for each in found if each.source is AnswerSource.SLURM and PREFIX in each.reason]
     if len(drained) == len(found) > 1 and len({nodes[each.node].reason for each in drained}) == 1:
@@ -30,6 +31,28 @@ def add_node_states(
     if run.missing and not any(each.culprit in NOT_THE_JOB for each in found):
         found += _find_missing_nodes(run, nodes)
     return found
+
+
+def _doubt_early_boots(answers: list[NodeAnswer], run: PastRun) -> list[NodeAnswer]:
+    """A boot soon after the start may be one that the job waited for, as with `sbatch --reboot` or power saving."""
+    if not (start := run.start):
+        return answers
+    early = {
+        each.node: boots
+        for each in answers
+        if (boots := [fault for fault in each.faults if is_reboot(fault) and fault.since - start <= BOOTING])
+    }
+    if run.state == "NODE_FAIL":  # the boot of the node that Slurm lost stays blamed
+        lost = run.failed_node or (next(iter(early)) if len(early) == 1 else "")
+        early.pop(lost, None)
+
+    def without_boots(answer: NodeAnswer) -> NodeAnswer:
+        if others := tuple(fault for fault in answer.faults if fault not in early[answer.node]):
+            return blame_faults(answer.node, answer.source, others)
+        reason = f"it booted at {format_utc(answer.faults[0].since)}, which may have been to start the job"
+        return NodeAnswer(node=answer.node, source=answer.source, reason=reason, suspect=True)
+
+    return [without_boots(each) if each.node in early else each for each in answers]
 
 
 def _judge(answer: NodeAnswer, run: PastRun, node: SlurmNode | None) -> NodeAnswer:
