@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import socket
-import struct
 from collections.abc import AsyncIterator
 
 from nodevet.api.gate import NODE_AT_FAULT, Reply, parse_request
 from nodevet.api.job_gpus import JobGpus
 from nodevet.jobs.job import Job
+from nodevet.jobs.supervisor import peer_pid
 from nodevet.model import one_line
 from nodevet.schedulers.hyperqueue.tasks import WorkerTasks
 
@@ -43,7 +43,7 @@ async def _serve_guard(
                 gpus, limit = JobGpus.from_options(options), int(options.get("max_requeues", worker.max_requeues))
                 task = Job(one_line(options["job"], 64), gpus, int(options["requeues"]), limit)
                 task.gpus = gpus if gpus.words() else worker.gpus
-                _reply(writer, await tasks.admit(task, _peer_pid(writer)))
+                _reply(writer, await tasks.admit(task, peer_pid(writer)))
             elif verb == "blame" and task:
                 _reply(writer, await tasks.judge_failure(task, int(options["status"])))
             elif verb == "job" and task:
@@ -65,8 +65,3 @@ async def _serve_guard(
 
 def _reply(writer: asyncio.StreamWriter, reply: Reply) -> None:
     writer.write(f"{reply.status} {one_line(reply.sentence, 1000)}\n".encode())
-
-
-def _peer_pid(writer: asyncio.StreamWriter) -> int:
-    credentials = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return int(struct.unpack("3i", credentials)[0])

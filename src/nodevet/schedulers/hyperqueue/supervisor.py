@@ -1,17 +1,12 @@
 """`hq worker`: runs a HyperQueue worker, and serves its tasks' guards."""
 
 import asyncio
-import contextlib
-import socket
-import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from nodevet.api.gate import NODE_AT_FAULT
 from nodevet.jobs.answers import Obstacle
 from nodevet.jobs.process import OWN_75
-from nodevet.jobs.supervisor import WorkerSupervisor
+from nodevet.jobs.supervisor import WorkerSupervisor, private_socket
 from nodevet.schedulers.hyperqueue.arguments import HqCommands
 from nodevet.schedulers.hyperqueue.requeues import RequeueCount
 from nodevet.schedulers.hyperqueue.server import serving
@@ -29,7 +24,7 @@ class HqSupervisor(WorkerSupervisor):
     requeues: RequeueCount = field(default_factory=RequeueCount)
 
     async def run_worker(self) -> int | Obstacle:
-        with _private_socket() as (path, listener):
+        with private_socket("hq") as (path, listener):
             worker = HqWorker(self.commands, path, self.stop_timeout)
             tasks = WorkerTasks(worker, self.gate, self.requeues, self.grace)
             async with serving(listener, tasks, self.job), worker.started():
@@ -46,14 +41,3 @@ class HqSupervisor(WorkerSupervisor):
                 finally:
                     ended.cancel()
                     due.cancel()
-
-
-@contextlib.contextmanager
-def _private_socket() -> Iterator[tuple[Path, socket.socket]]:
-    # Not under TMPDIR, which may be shared between hosts, or too long for a socket.
-    with (
-        tempfile.TemporaryDirectory(prefix="nodevet-hq-", dir="/tmp", ignore_cleanup_errors=True) as folder,
-        socket.socket(socket.AF_UNIX) as listener,
-    ):
-        listener.bind(f"{folder}/guards.sock")
-        yield Path(folder, "guards.sock"), listener
