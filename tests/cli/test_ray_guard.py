@@ -1,9 +1,12 @@
 """What of `nodevet.ray.guard` needs no Ray."""
 
 import asyncio
+import contextlib
 import inspect
 import subprocess
 import sys
+import threading
+import time
 import types
 from pathlib import Path
 
@@ -16,8 +19,11 @@ from nodevet.api.endpoint import Endpoint
 from nodevet.api.job_gpus import JobGpus
 from nodevet.jobs.gate_factory import make_gate
 from nodevet.jobs.job import Job
+from nodevet.jobs.supervisor import private_socket
 from nodevet.ray import guard
+from nodevet.schedulers.ray.failure import PatientConnection
 from nodevet.schedulers.ray.rounds import SharedRounds
+from nodevet.schedulers.ray.task_server import TaskServer
 
 
 def test_it_needs_only_the_standard_library():
@@ -104,3 +110,22 @@ def test_a_shared_round_blames_the_node_only_for_the_tasks_that_its_fault_hit(ag
     gpus.finds(*gpu_findings("pass", "pass"))
     agent.client.clear(all=True)
     assert blame_together(gate, [Job(), early[0], Job(), early[1]]) == [False, True, False, False]
+
+
+@pytest.mark.parametrize(("mode", "status", "drains"), [("enforce", 75, 1), ("observe", 0, 0)])
+def test_observe_mode_names_the_fault_but_moves_no_task_and_drains_no_worker(agent, mode, status, drains):
+    probe, reasons = agent.switch(), []
+    agent.options["mode"] = mode
+    gate = make_gate(None, Endpoint.parse(str(agent.start().socket)), [], 60)
+    worker = types.SimpleNamespace(drain=lambda reason, *_, **__: reasons.append(reason))
+
+    async def report_failure():
+        with private_socket("ray") as (path, listener):
+            async with TaskServer(worker, gate, Job(), None, 60).serving(listener):
+                with contextlib.closing(PatientConnection(str(path), threading.Event())) as supervisor:
+                    return await asyncio.to_thread(supervisor.ask, ["blame", f"since={time.time()}"])
+
+    probe.fail("the fan has stopped")
+    reply = asyncio.run(report_failure())
+    assert (reply.status, len(reasons)) == (status, drains)
+    assert reply.sentence.startswith("the node is at fault: probe: the fan has stopped")

@@ -163,9 +163,9 @@ def test_a_peers_agent_leaves_a_mark_alone_and_ends_it_when_its_writer_is_dead(k
     site_on("c", mark_peers_for="5s")
     faulty = site_on("b", mark_peers_for="5s")
     faulty.breaks()
-    until(lambda: jobs.marked(peer), "the mark")
+    mark = until(lambda: jobs.condition(peer), "the mark")  # it may be gone after a slow stop
     faulty.agent.stop()
-    ends = datetime.fromisoformat(re.search(r"until (\S+)\)", jobs.condition(peer)["message"])[1])
+    ends = datetime.fromisoformat(re.search(r"until (\S+)\)", mark["message"])[1])
     until(lambda: not jobs.condition(peer), "the mark to end")
     assert datetime.now(UTC) >= ends
     jobs.crash(peer)
