@@ -1,6 +1,6 @@
 """CPU and memory of the whole `nodevet blame --log` process, start-up included, on large outputs of several shapes.
 
-Each output has one line with an ECC error near its end, whose node must be named.
+Each output has one line with an ECC error near its end, whose node must be named, unless all ranks print that error.
 """
 
 import json
@@ -31,6 +31,22 @@ operation timeout: WorkNCCL(SeqNum=40772, OpType=ALLREDUCE, Timeout(ms)=600000) 
  ncclRemoteError: A call failed possibly due to a network error or a remote process exiting prematurely.
  socketProgress: Connection closed by remote peer gpu{node:04}.example<{peer}>
  frame #1: c10d::ProcessGroupNCCL::ncclCommWatchdog() + 0x10c (0x{address:x} in /opt/torch/lib/libtorch_cuda.so)"""
+
+ECC = """\
+[E311 02:14:{second:02}.{address} ProcessGroupNCCL.cpp:1515] [PG 0 (default_pg) Rank {rank}] Process group watchdog \
+thread terminated with exception: CUDA error: uncorrectable ECC error encountered
+ RuntimeError: CUDA error: uncorrectable ECC error encountered"""
+REPORT = """\
+torch.distributed.elastic.multiprocessing.errors.ChildFailedError:
+Root Cause (first observed failure):
+[0]:
+  time      : 2026-03-11_02:14:{second:02}
+  host      : gpu{node:04}.example
+  rank      : {rank} (local_rank: {gpu})
+  exitcode  : -6 (pid: {peer})
+  error_file: <N/A>
+  traceback : Signal 6 (SIGABRT) received by PID {peer}
+============================================================"""
 
 
 def values(number):
@@ -65,6 +81,22 @@ def victims(number):
     )
 
 
+def ecc_of_all_ranks(number):
+    fields = values(number)
+    return "".join(
+        f"{fields['node']:3}: [rank{fields['rank']}]:{line}\n" for line in ECC.format_map(fields).split("\n")
+    )
+
+
+def ecc_of_one_node(number):
+    return ecc_of_all_ranks(77 * 8 + number % 8)
+
+
+def torchrun_reports(number):
+    fields = values(number)
+    return "".join(f"{fields['node']:3}: {line}\n" for line in REPORT.format_map(fields).split("\n"))
+
+
 def write(path, shape, size):
     """Repeats 5 MB of distinct lines. A child starts with our peak memory as its own, so no more are kept."""
     random.seed(0)
@@ -93,7 +125,8 @@ def blame(installation, shape, size):
             usage = os.wait4(child.pid, 0)[2]
     finally:
         path.unlink(missing_ok=True)
-    if answer["nodes"] != ["gpu0077"]:
+    expected = ("shared", []) if shape is ecc_of_all_ranks else ("node", ["gpu0077"])
+    if (answer["culprit"], answer["nodes"]) != expected:
         sys.exit(f"wrong answer: {answer}")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
@@ -101,7 +134,8 @@ def blame(installation, shape, size):
 def measure(installation):
     yield Figure("start-up: a short output", blame(installation, training, 0)[0], "CPU-s")
     memory = {}
-    for shape, size in [(training, 1000), (training, 100), (nccl_info, 200), (progress_bars, 200), (victims, 200)]:
+    others = [nccl_info, progress_bars, victims, ecc_of_all_ranks, ecc_of_one_node, torchrun_reports]
+    for shape, size in [(training, 1000), (training, 100), *((shape, 200) for shape in others)]:
         cpu, memory[shape, size] = blame(installation, shape, size * MB)
         yield Figure(f"{shape.__name__.replace('_', ' ')}, {size:,} MB", cpu, "CPU-s", at_most=size / TARGET)
         yield Figure("  MB per CPU-second", size / cpu)

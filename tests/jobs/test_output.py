@@ -127,6 +127,28 @@ def test_a_storm_of_victims_hides_no_cause(cause, culprit):
     assert answer.line_number in (5001, 5002)
 
 
+PORT = b"gpu%d:1:2 [0] net_ib.cc:93 NCCL WARN NET/IB : Got async event : port error\n"
+STALE = b"n%d: OSError: [Errno 116] Stale file handle: '/scratch%d/x'\n"
+REPORT = b"  host      : gpu%d\n  rank      : %d (local_rank: 0)\n  exitcode  : 1\n  error_file: x\n  traceback : x\n"
+
+
+@pytest.mark.parametrize(
+    ("repeated", "last", "culprit", "nodes"),
+    [
+        (b"n1: " + ECC, b"n2: " + ECC, "node", ("n1", "n2")),
+        (PORT % 1, PORT % 11, "shared", ()),
+        (PORT % 1, b"step 1\nstep 2\n" + PORT % 1, "node", ("gpu1",)),
+        (STALE % (1, 1) + STALE % (2, 2), STALE % (1, 2), "shared", ()),
+        (REPORT % (1, 0) + REPORT % (2, 8), REPORT % (1, 0) + b"  " + ECC, "node", ("gpu1",)),
+        (REPORT % (1, 0), REPORT % (1, 8) + b"[rank8]: " + ECC, "node", ("gpu1",)),
+    ],
+    ids=["second GPU", "second port", "again after steps", "second mount", "in a known report", "new rank"],
+)
+def test_repeated_lines_hide_nothing_new(repeated, last, culprit, nodes):
+    answer = blame(repeated * (PIECE // len(repeated) + 20) + last)
+    assert (answer.culprit, answer.nodes) == (culprit, nodes)
+
+
 @pytest.mark.parametrize("make", [storm, lambda size: b"\n" + b"x" * 100 * size], ids=["storm", "one line"])
 def test_memory_does_not_grow_with_the_output(make):
     def peak(log):

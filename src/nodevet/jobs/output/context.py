@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from nodevet.jobs.output.prefixes import looks_like_host
+from nodevet.jobs.output.prefixes import looks_like_host, parse_origin
 from nodevet.jobs.output.rules import OF_JOB, OF_NODE, OF_SYSTEM, LineKind, OutputRule
 
 FOREIGN_MEMORY = OutputRule(LineKind.UNCLEAR, says="a GPU's memory was full, but not with this process's data")
@@ -101,11 +101,19 @@ class MatchedLine(NamedTuple):
         return bool(_HANDLED.search(self.lead) or _HANDLED_TRACEBACK.search(self._traceback_heading()))
 
     def _traceback_heading(self) -> str:
-        """The last line with any words before the traceback that this line ends."""
+        """This process's last line with any words before the traceback that this line ends."""
         before, found, frames = self.earlier.rpartition("Traceback (most recent call last)")
         if not found or re.search(r"(?:Error|Exception): ", frames):
             return ""
-        return next((line for line in before.split("\n")[-2:-5:-1] if re.search("[a-z] [A-Za-z]", line)), "")
+        lines = (line for line in before.split("\n")[-2:-5:-1] if re.search("[a-z] [A-Za-z]", line))
+        return next((line for line in lines if not self._is_of_another_process(line)), "")
+
+    def _is_of_another_process(self, line: str) -> bool:
+        own, other = (parse_origin(text, len(text))[0] for text in (self.text, line))
+        if looks_like_host(own.word) and looks_like_host(other.word) and own.word != other.word:
+            return True
+        labels = zip(own._replace(word=""), other, strict=True)
+        return any(first != second and not {first, second} & {None, ""} for first, second in labels)
 
 
 def _others_hold_the_memory(text: str) -> bool:

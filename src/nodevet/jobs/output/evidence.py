@@ -73,6 +73,11 @@ class RunEvidence:
         clues.pop(replaced, None)
         clues[key] = clue
 
+    def is_full(self, rule: OutputRule) -> bool:
+        """Whether a further line of this rule would be dropped, until the job makes progress."""
+        clues = self._clues[rule]
+        return len(clues) >= MAX_CLUES and next(iter(clues.values())).steps == self.steps
+
     def recover(self, origin: Origin) -> None:
         """Notes that a port of this host is up again."""
         for rule, clues in self._clues.items():

@@ -16,6 +16,7 @@ MAX_SUSPECTS = 8
 MAX_RANKS_ON_HOST = 8  # it serves only to see that a fault is shared, never to name a node
 
 _LOCAL_MOUNTS = frozenset({"/tmp", "/dev", "/var", "/local", "/raid", "/proc", "/sys"})
+_NO_LABEL = frozenset({"", "slurmstepd", "error"})
 _WAITING = frozenset({LineKind.TIMEOUT, LineKind.VICTIM})
 _ENDINGS = frozenset({LineKind.STOP, LineKind.CANCEL, LineKind.EXIT})
 
@@ -140,6 +141,9 @@ class RunJudge:
             return self._answer(Culprit.SHARED, proof, f"on {len(hosts)} hosts, {says}", suspects=hosts)
         if kind is not LineKind.GPU and self._spans_hosts(clues) and len(hosts) == 1:
             return self._answer(Culprit.UNKNOWN, proof, f"{says}, perhaps on several hosts", suspects=hosts)
+        waited = any(clue.number > proof.number for clue in self._of([LineKind.TIMEOUT]))
+        if all(clue.rule.needs_waiters for clue, _ in placed) and not (waited and unaffected):
+            return self._answer(Culprit.UNKNOWN, proof, f"{says}, which a container can cause too", suspects=hosts)
         return self._answer(Culprit.NODE, proof, proof.rule.says, hosts, self._hosts_of(self._of(OF_NODE)))
 
     def _blame_silent_host(self) -> OutputBlame | None:
@@ -159,9 +163,11 @@ class RunJudge:
         return self._answer(Culprit.UNKNOWN, clues[0], reason, suspects=self._hosts_of(clues))
 
     def _spans_hosts(self, clues: Sequence[Clue]) -> bool:
-        """Whether some lines have no host, and their tasks or ranks are too far apart to be on one."""
+        """Whether some lines have no host, and their labels, tasks or ranks show that they are not all on one."""
         if all(map(self._proven_hosts, clues)):
             return False
+        if sum(map(self._layout.resembles_host, {clue.origin.word for clue in clues})) > 1:
+            return True
         tasks = {clue.origin.task for clue in clues if clue.origin.task is not None}
         ranks = {rank for clue in clues for rank in (clue.origin.rank, clue.origin.mpi_rank) if rank is not None}
         apart = any(each and max(each) - min(each) >= MAX_RANKS_ON_HOST for each in (tasks, ranks))
@@ -188,6 +194,8 @@ class RunJudge:
             return ()
         if len(self._allocation) == 1:
             return tuple(self._allocation.values())
+        if origin.word not in _NO_LABEL:  # it may be pdsh's label of another host
+            return ()
         numbered = any(number for number in (origin.task, origin.rank, origin.mpi_rank))
         if numbered or clue.relayed or self._allocation or len(layout.hosts) != 1 or _WAITING & self._last_of.keys():
             return ()

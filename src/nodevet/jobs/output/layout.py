@@ -8,14 +8,13 @@ from itertools import islice
 
 from nodevet.config.hosts import expand
 from nodevet.errors import BadInput
-from nodevet.jobs.output.prefixes import Origin, looks_like_host
+from nodevet.jobs.output.prefixes import ADDRESS, Origin, looks_like_host
 
 MAX_LINKS = 300_000  # tasks, ranks and addresses that are remembered
 MAX_HOSTS = 50_000
 MAX_LISTED = 4096  # tasks or hosts in one line
 
 _CONTAINER_ID = re.compile(r"[0-9a-f]{12}|localhost")
-_ADDRESS = re.compile(r"\d+(?:\.\d+){3}")
 
 
 class Link(Enum):
@@ -33,7 +32,7 @@ class Link(Enum):
 
 def short_name(name: str) -> str:
     name = name.removeprefix("::ffff:").rstrip(".,")
-    return name if _ADDRESS.fullmatch(name) else name.partition(".")[0]
+    return name if ADDRESS.fullmatch(name) else name.partition(".")[0]
 
 
 def hosts_in(text: str) -> tuple[str, ...]:
@@ -79,6 +78,11 @@ class Layout:
         self._communicator = 0
         self._open_blocks: dict[tuple[int | None, str], list[str]] = {}  # torchrun's, which have not yet given a rank
 
+    @property
+    def in_block(self) -> bool:
+        """Whether a torchrun block has given its host, but not yet its rank."""
+        return bool(self._open_blocks)
+
     def observe(self, origin: Origin) -> None:
         """Learns from the prefixes of a line."""
         if origin.rank is not None:
@@ -103,11 +107,15 @@ class Layout:
     def host_at(self, name: str) -> tuple[str, ...]:
         """The host that a peer's name or address stands for, if that is known."""
         name = short_name(name)
-        return self._get(Link.ADDRESS, name) if _ADDRESS.fullmatch(name) or ":" in name else (name,)
+        return self._get(Link.ADDRESS, name) if ADDRESS.fullmatch(name) or ":" in name else (name,)
 
     def hosts_among(self, words: Iterable[str]) -> tuple[str, ...]:
         names = dict.fromkeys(map(short_name, words))
         return tuple(name for name in names if (self._allocation or name in self.hosts) and self.may_name(name))
+
+    def resembles_host(self, word: str) -> bool:
+        """Whether a known host differs from the word only in its last character. This is too weak to name a node."""
+        return len(word) > 2 and any(host[:-1] == word[:-1] for host in self.hosts)
 
     def _evidence(self, origin: Origin) -> Iterator[tuple[str, ...]]:
         own = short_name(origin.host or self._unspliced(origin.spliced))

@@ -10,17 +10,20 @@ _PREFIX = re.compile(
     | \[[\w.@-]+,(?P<prte>\d{1,6})\]\ ?<std\w+>:                             # Open MPI 5
     | \[(?P<hydra>\d{1,6})\](?:<std\w+>:|\ )                                 # MPICH, Horovod
     | \[rank:?\ ?(?P<rank>\d{1,6})\]:?                                       # PyTorch
-    | \[(?P<role>[A-Za-z][\w.-]*):(?:(?P<role_local>\d{1,2})\]:|\d+(?::\d+)*\])  # torchrun --role, Open MPI, UCX
+    | \[(?P<role>[A-Za-z][\w.-]*):(?:(?P<role_local>\d{1,2})\]:|\d+(?:\ *:\w+)*\ *\])  # torchrun --role, Open MPI, UCX
     | \[[A-Za-z_]+(?P<local>\d{1,2})\]:                                      # torchrun
     | \[pod/(?P<pod>[\w.-]+)/[\w.-]+\]                                       # kubectl logs --prefix
     | \([^()]{0,80}?pid=\d+(?:,\ ip=(?P<ip>[\d.]+))?\)                       # Ray, vLLM
     | \[?\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:\d\d[\d.,:+Z]*\]?                     # a time
+    | \[\d{10}\.\d+\]                                                        # UCX's time
+    | (?P<pals>nid\d+|x\d+c\d+s\d+b\d+n\d+)(?:\.[\w.-]+)?\ \d{1,6}:[ ]       # HPE Cray's mpiexec --label
     | slurmstepd-(?P<stepd>[\w.-]+):[ ]
     | (?P<tester>[\w.-]+):\ (?=Test\ (?:CUDA|NCCL)\ failure)                 # nccl-tests
     | (?P<word>[A-Za-z0-9][\w.-]*):(?:\ |$)                                  # pdsh, or just a word
     )""",
     re.VERBOSE | re.ASCII,
 )
+ADDRESS = re.compile(r"\d+(?:\.\d+){3}")
 _NCCL = re.compile(r":\d+:\d+ \[\d+\] (?:(?P<info>NCCL INFO)|(?:\S+ ){0,2}NCCL WARN)")
 _NAME_BEFORE = re.compile(r"[\w.-]{0,253}", re.ASCII)  # it is matched against reversed text
 _SPLICE = re.compile(r"\[rank\d+\]:|\[[\w.:-]+\d\]:(?=\[rank)|\[default\d+\]:|\[\d+,\d+\]<std|slurmstepd-")
@@ -95,7 +98,7 @@ def _prefixes(text: str, start: int, limit: int) -> tuple[Origin, int]:
         name = prefix.lastgroup
         value = prefix[name] if name else ""
         if name == "word":
-            if labelled or word or not (value.islower() or looks_like_host(value)):
+            if labelled or word or not (value.islower() or looks_like_host(value) or ADDRESS.fullmatch(value)):
                 break
             word = value
         elif name == "task":

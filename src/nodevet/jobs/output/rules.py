@@ -49,6 +49,7 @@ class OutputRule(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=Tr
     match: tuple[str, ...] = ()
     says: str = ""
     survivable: bool = False  # a job may print it and go on
+    needs_waiters: bool = False  # the job's container may be the cause, unless other hosts started and timed out
 
     def search(self, text: str) -> re.Match[str] | None:
         return next(filter(None, (_compiled(pattern).search(text) for pattern in self.match)), None)

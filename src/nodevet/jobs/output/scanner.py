@@ -1,22 +1,21 @@
 """Finds the few lines of a job's output that matter, and sorts them into the job's runs."""
 
 import re
-from collections import Counter
 from collections.abc import Collection
 from functools import cache
 from itertools import islice
 
 from nodevet.checks.kernel.patterns import Regex
 from nodevet.jobs.output.context import MatchedLine
-from nodevet.jobs.output.evidence import MAX_CLUES, Clue, RunEvidence
-from nodevet.jobs.output.layout import hosts_in, numbers_in
+from nodevet.jobs.output.evidence import Clue, RunEvidence
+from nodevet.jobs.output.layout import Layout, hosts_in, numbers_in
 from nodevet.jobs.output.layout_lines import EARLY_LAYOUT_LINES, LAYOUT_LINES, SRUN_EXIT
 from nodevet.jobs.output.prefixes import Origin, parse_origin
 from nodevet.jobs.output.reading import MAX_LINE
+from nodevet.jobs.output.repeats import RepeatedLines
 from nodevet.jobs.output.rules import OF_SYSTEM, LineKind, OutputRule, any_of, load_rules, which_of
 
 MAX_EARLY_LINES = 2000
-MAX_MUTED = 2000  # shapes of lines
 MAX_STEP_LINES = 16  # that are read between two matches
 LOOK_BACK = 4096  # bytes before a line in which its traceback may start
 
@@ -26,9 +25,8 @@ _STEP = [
 ]
 _NO_STEP = re.compile(rb"(?i)load|fetch|shard|\bmap\b|token[iz]|generating|resolving|slurm|srun|File \"")
 _NUMBER = re.compile(rb"\d+")
-_VARYING = b"0123456789abcdef "  # what is left of a line without these is its shape
 _LINE_END = re.compile(rb"[\r\n]")
-_MOUNT = re.compile(r"(?:: |['\"])(/[\w.-]+)")
+_MOUNT = re.compile(r"(?:: |['\"`])(/[\w.-]+)")
 _SRUN_EXIT = re.compile(SRUN_EXIT, re.ASCII)
 _READERS = [(re.compile(pattern, re.ASCII), read) for pattern, read in (LAYOUT_LINES | EARLY_LAYOUT_LINES).items()]
 
@@ -42,8 +40,8 @@ def _search(*, early: bool) -> Regex:
 class OutputScanner:
     """Searches whole blocks with RE2, so that Python sees only the lines that match.
 
-    In a storm nearly every line matches. So once a rule has had its fill, lines that differ from one of its lines only
-    in their numbers are blanked before the search, until the job makes progress again.
+    In a storm nearly every line matches. So repeated lines are hidden from the search, until the job makes progress
+    again.
     """
 
     def __init__(self, allocation: Collection[str]) -> None:
@@ -55,36 +53,41 @@ class OutputScanner:
         self._step = any_of(_STEP)
         self._last_step: list[bytes] = []
         self._early_lines = 0
-        self._counts: Counter[OutputRule] = Counter()
-        self._muted: set[bytes] = set()
+        self._repeats = RepeatedLines()
         self._number = 1
         self._before = b""  # the end of the last block
 
     def feed(self, block: bytes) -> None:
-        if self._muted:
-            lines = zip(block.split(b"\n"), block.translate(None, _VARYING).split(b"\n"), strict=True)
-            block = b"\n".join([b"" if shape in self._muted else line for line, shape in lines])
+        repeats = self._repeats
+        visible = repeats.hide(block)
         at = counted = 0
-        while match := _search(early=self._early_lines < MAX_EARLY_LINES).search(block, at):
-            found = match.start()
+        while True:
+            if self._repeats is not repeats:  # the job went on, so the hidden lines count again
+                repeats, visible = self._repeats, block
+            match = _search(early=self._early_lines < MAX_EARLY_LINES).search(visible, at)
+            found = match.start() if match else len(block)
             floor = max(at, found - MAX_LINE)
             start = max(floor, block.rfind(b"\n", floor, found) + 1, block.rfind(b"\r", floor, found) + 1)
+            at = self._count_steps(visible, at, start if match else found, to_first=visible is not block)
+            if self._repeats is not repeats and visible is not block:
+                continue
+            if not match:
+                break
             line_end = _LINE_END.search(block, found, found + MAX_LINE)
-            self._count_steps(block, at, start)
             at = line_end.end() if line_end else found + MAX_LINE
             self._number += block.count(b"\n", counted, start)
             counted = start
             self._read_line(block, start, at)
-        self._count_steps(block, at, len(block))
         self._number += block.count(b"\n", counted)
         self._before = (self._before + block[-LOOK_BACK:])[-LOOK_BACK:]
 
-    def _count_steps(self, block: bytes, start: int, end: int) -> None:
+    def _count_steps(self, block: bytes, start: int, end: int, *, to_first: bool) -> int:
+        """Counts new steps, or only the first one, and gives the position that it has reached."""
         if not self.run.in_doubt or start >= end:
-            return
+            return start
         for _ in range(MAX_STEP_LINES):
             if not (match := self._step.search(block, start, end)):
-                return
+                break
             found = match.start()
             line_end = _LINE_END.search(block, found, end)
             first = max(start, block.rfind(b"\n", start, found), found - 200)
@@ -94,18 +97,18 @@ class OutputScanner:
             if step != self._last_step and not _NO_STEP.search(block, first, found):
                 self._last_step = step
                 self.run.steps += 1
-            if not self.run.in_doubt:
-                self._muted.clear()
-                self._counts.clear()
-                if self.run.exited:
+                self._repeats = RepeatedLines()
+                if not self.run.in_doubt and self.run.exited:
                     self._begin_run()
-                return
+                    break
+                if to_first or not self.run.in_doubt:
+                    break
+        return start
 
     def _begin_run(self) -> None:
         self.earlier_run = self.run or self.earlier_run
         self.run = RunEvidence(self._allocation)
-        self._muted.clear()
-        self._counts.clear()
+        self._repeats = RepeatedLines()
 
     def _read_line(self, block: bytes, start: int, end: int) -> None:
         raw = block[start:end]
@@ -122,21 +125,34 @@ class OutputScanner:
         if matched[0] < len(self._rules):
             rule = self._rules[matched[0]]
             earlier = self._before + block[:start] if start < LOOK_BACK else block[start - LOOK_BACK : start]
-            self._apply(rule, text, earlier.decode(errors="replace"), ended["hosts"] if ended else "")
-            # Lines of one shape may differ in their host, which matters if they prove a fault or place a rank.
-            if rule.kind not in OF_SYSTEM and not any(pattern.groups for pattern, _ in readers):
-                self._mute_if_common(rule, raw)
+            clue = self._apply(rule, text, earlier.decode(errors="replace"), ended["hosts"] if ended else "")
+            # Lines of one shape may differ in their host, which matters if they place a rank.
+            if not any(pattern.groups for pattern, _ in readers):
+                self._note_repeat(rule, clue, raw.removesuffix(b"\n"), text)
         for pattern, read in readers:
             if match := pattern.search(text):
                 origin, _ = parse_origin(text, match.start())
                 self.run.layout.observe(origin)
                 if read:
                     read(self.run.layout, match, origin)
+                if read is Layout.read_block_rank and not self.run.layout.in_block:
+                    self._note_report(block, start, raw.removesuffix(b"\n"))
 
-    def _mute_if_common(self, rule: OutputRule, line: bytes) -> None:
-        self._counts[rule] += 1
-        if self._counts[rule] > MAX_CLUES and len(self._muted) < MAX_MUTED:
-            self._muted.add(line.removesuffix(b"\n").translate(None, _VARYING))
+    def _note_repeat(self, rule: OutputRule, clue: Clue | None, line: bytes, text: str) -> None:
+        if rule.kind not in OF_SYSTEM:
+            self._repeats.count(rule, line)
+        elif clue and clue.rule is rule:
+            if self.run.is_full(rule):
+                self._repeats.mute(line)
+            elif not text.startswith("  ") and (match := rule.search(text)):  # or else earlier lines give its host
+                # One more character tells /scratch1 from /scratch12.
+                end = max(match.end(), text.find(clue.mount, match.end()) + len(clue.mount)) + 1
+                self._repeats.note_printer(line, text[match.start() : end].removesuffix("\n").encode())
+
+    def _note_report(self, block: bytes, start: int, rank_line: bytes) -> None:
+        host_line = block[max(0, start - MAX_LINE) : start].removesuffix(b"\n").rpartition(b"\n")[2]
+        if b"  host " in host_line and all(len(self._which.Match(line) or ()) == 1 for line in (host_line, rank_line)):
+            self._repeats.note_report(host_line, rank_line)
 
     def _end_tasks(self, tasks: list[int]) -> None:
         if clues := self.run.end_tasks(tasks, self._number):
@@ -146,14 +162,14 @@ class OutputScanner:
                 self.run.add(clue)
             self.run.end_tasks(tasks, self._number)
 
-    def _apply(self, rule: OutputRule, text: str, earlier: str, ended_on: str) -> None:
+    def _apply(self, rule: OutputRule, text: str, earlier: str, ended_on: str) -> Clue | None:
         if rule.kind in (LineKind.START, LineKind.RESTART):
             # A slow host may start after a fast one has failed, so only the end of the whole step counts.
             if self.run.cancelled or (rule.kind is LineKind.RESTART and self.run.exited):
                 self._begin_run()
-            return
+            return None
         if not (match := rule.search(text)):
-            return
+            return None
         origin, start = parse_origin(text, match.start())
         self.run.layout.observe(origin)
         line = MatchedLine(text, start, match, earlier)
@@ -174,6 +190,8 @@ class OutputScanner:
             if rule.kind is LineKind.STORAGE and (mount := _MOUNT.search(text, start)):
                 clue.mount = mount[1]
             self.run.add(clue)
+            return clue
+        return None
 
 
 def _label(block: bytes, start: int, text: str) -> str:
