@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from nodevet.jobs.output.evidence import WENT_ON, Clue, RunEvidence
 from nodevet.jobs.output.layout import short_name
 from nodevet.jobs.output.result import OutputBlame
@@ -38,6 +40,9 @@ class RunJudge:
         self._proven_hosts = cache(self._prove_hosts)
 
     def judge(self) -> OutputBlame:
+        return replace(self._find_cause(), timed_out=bool(self._of([LineKind.TIMEOUT])))
+
+    def _find_cause(self) -> OutputBlame:
         job = self._job_cause()
         # A line that the job's own failure explains, or that came too late to have caused it, decides nothing.
         clues = [clue for clue in self._of(OF_SYSTEM) if not (job and self._outranks(job, clue))]

@@ -9,6 +9,7 @@ class OutputBlame(Blame, frozen=True, kw_only=True):
     line: str = ""  # the line that shows it
     line_number: int | None = None  # from 1, counted from where the reading began
     rank: int | None = None  # of the process that printed the line
+    timed_out: bool = False  # some ranks gave up waiting for others
 
     @property
     def sentence(self) -> str:
