@@ -20,6 +20,7 @@ class Clue:
     line: str
     number: int
     steps: int = 0  # how many the run had counted before this line
+    failed_hosts: int = 0  # on how many a launcher had seen a process fail before this line
     named: tuple[str, ...] = ()  # the hosts that the line is about, if not the printer
     words: tuple[str, ...] = ()  # those before the message that may be hosts' names
     peer: str = ""
@@ -60,6 +61,7 @@ class RunEvidence:
 
     def add(self, clue: Clue) -> None:
         clue.steps = self._steps_at_clue = self.steps
+        clue.failed_hosts = len(self.layout.failed)
         self.exited |= clue.kind in (LineKind.EXIT, LineKind.CANCEL)
         self.cancelled |= clue.kind is LineKind.CANCEL
         clues = self._clues.setdefault(clue.rule, {})

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from nodevet.jobs.output.evidence import WENT_ON, Clue, RunEvidence
 from nodevet.jobs.output.layout import short_name
+from nodevet.jobs.output.prefixes import Origin
 from nodevet.jobs.output.result import OutputBlame
 from nodevet.jobs.output.rules import CAUSES, OF_JOB, OF_NODE, OF_SYSTEM, LineKind
 from nodevet.model import Culprit, one_line
@@ -173,6 +174,10 @@ class RunJudge:
             return False
         if sum(map(self._layout.resembles_host, {clue.origin.word for clue in clues})) > 1:
             return True
+        proven = tuple(host.lower() for clue in clues for host in map(short_name, self._proven_hosts(clue)))
+        spliced = (short_name(clue.origin.spliced).lower() for clue in clues if clue.origin.spliced)
+        if proven and not all(name.endswith(proven) for name in spliced):
+            return True
         tasks = {clue.origin.task for clue in clues if clue.origin.task is not None}
         ranks = {rank for clue in clues for rank in (clue.origin.rank, clue.origin.mpi_rank) if rank is not None}
         apart = any(each and max(each) - min(each) >= MAX_RANKS_ON_HOST for each in (tasks, ranks))
@@ -190,7 +195,22 @@ class RunJudge:
         hosts = self._candidates(clue)
         if hosts or clue.kind is LineKind.DOWN:
             return tuple(map(self._spelled, hosts)) if len(hosts) == 1 or clue.kind is LineKind.DOWN else ()
-        return self._only_host(clue)
+        return self._only_host(clue) or self._host_that_ended_alone(clue)
+
+    def _host_that_ended_alone(self, clue: Clue) -> tuple[str, ...]:
+        """For an exception with no label: the one host that ended next, while others waited until they timed out."""
+        unlabelled = clue.origin._replace(local_rank=None) == Origin() and not clue.relayed
+        raised = "Error: " in clue.line and "Warning" not in clue.line
+        if clue.kind not in (LineKind.GPU, LineKind.DRIVER) or not (unlabelled and raised) or clue.failed_hosts:
+            return ()
+        for other in self._all:
+            if other.kind is LineKind.TIMEOUT and other.number > clue.number and other.failed_hosts == 1:
+                host = next(iter(self._layout.failed))
+                waiter_differs = host not in self._candidates(other)
+                return (self._spelled(host),) if waiter_differs and self._layout.may_name(host) else ()
+            if other.rule is not clue.rule and (other.kind is not LineKind.EXIT or "Terminated" in other.line):
+                break  # The host may have ended for this other reason.
+        return ()
 
     def _only_host(self, clue: Clue) -> tuple[str, ...]:
         """The host of a job that shows no sign of having another."""

@@ -27,7 +27,11 @@ ADDRESS = re.compile(r"\d+(?:\.\d+){3}")
 _NCCL = re.compile(r":\d+:\d+ \[\d+\] (?:(?P<info>NCCL INFO)|(?:\S+ ){0,2}NCCL WARN)")
 _NAME_BEFORE = re.compile(r"[\w.-]{0,253}", re.ASCII)  # it is matched against reversed text
 _SPLICE = re.compile(r"\[rank\d+\]:|\[[\w.:-]+\d\]:(?=\[rank)|\[default\d+\]:|\[\d+,\d+\]<std|slurmstepd-")
-_SPLICED_TASK = re.compile(r"(?:(?<=[\])])|(?<=[a-z]\.)) *\d{1,6}: (?=slurmstepd|\[rank|[\w.]+Error|Unable|Failed)")
+_MESSAGE = r"(?=slurmstepd|\[rank|\[default|[\w.]+Error|Unable|Failed)"
+_SPLICED_TASK = re.compile(rf"(?:(?<=[\])'])|(?<=[a-z]\.)) *\d{{1,6}}: {_MESSAGE}")
+# After any other text, a number may be a task's label, or the end of that text, or both.
+_NUMBER_BEFORE_MESSAGE = re.compile(rf"\d: {_MESSAGE}")
+_OWN_NUMBER = re.compile(r"(?i)\b(?:rank|gpu|device|cuda|worker|process|error|errno|line|step|iteration)[ :]?\d+\Z")
 # In any other process group, the number counts only that group's ranks.
 _WORLD_RANK = re.compile(r"\[(?:PG (?:ID )?0\b[^\]]{0,40})?Rank (\d{1,6})\]")
 _NO_HOST = re.compile(
@@ -80,10 +84,16 @@ def parse_origin(text: str, at: int) -> tuple[Origin, int]:
 
 def _after_further_label(text: str, origin: Origin, start: int, at: int) -> tuple[Origin, int]:
     """Who printed the rest of a line into which another label of srun or pdsh is spliced."""
-    if origin.task is not None and (labels := list(_SPLICED_TASK.finditer(text, start))):
-        if earlier := [label for label in labels if label.end() <= at]:
-            return _prefixes(text, earlier[-1].start(), at)
-    elif looks_like_host(origin.word):
+    if origin.task is not None:
+        if labels := [label for label in _SPLICED_TASK.finditer(text, start) if label.end() <= at]:
+            origin, start = _prefixes(text, labels[-1].start(), at)
+        for number in reversed(list(_NUMBER_BEFORE_MESSAGE.finditer(text, start))):
+            end = number.start() + 1
+            if number.end() <= at and not _OWN_NUMBER.search(text, max(start, end - 20), end):
+                return _prefixes(text, number.end(), at)
+        if labels:
+            return origin, start
+    if looks_like_host(origin.word):
         alike = re.sub(r"\d+", r"\\d+", re.escape(origin.word))
         if names := list(re.compile(rf"{alike}: ").finditer(text, start, at)):
             return _prefixes(text, names[-1].start(), at)

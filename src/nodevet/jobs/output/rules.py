@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from functools import cache
 from importlib.resources import files
@@ -53,6 +53,9 @@ class OutputRule(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=Tr
 
     def search(self, text: str) -> re.Match[str] | None:
         return next(filter(None, (_compiled(pattern).search(text) for pattern in self.match)), None)
+
+    def find_all(self, text: str) -> Iterator[re.Match[str]]:
+        return (match for pattern in self.match for match in _compiled(pattern).finditer(text))
 
 
 @cache

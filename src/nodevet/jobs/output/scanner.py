@@ -16,6 +16,7 @@ from nodevet.jobs.output.repeats import RepeatedLines
 from nodevet.jobs.output.rules import OF_SYSTEM, LineKind, OutputRule, any_of, load_rules, which_of
 
 MAX_EARLY_LINES = 2000
+MAX_MESSAGES = 32  # that are read in one line
 MAX_STEP_LINES = 16  # that are read between two matches
 LOOK_BACK = 4096  # bytes before a line in which its traceback may start
 
@@ -125,10 +126,12 @@ class OutputScanner:
         if matched[0] < len(self._rules):
             rule = self._rules[matched[0]]
             earlier = self._before + block[:start] if start < LOOK_BACK else block[start - LOOK_BACK : start]
-            clue = self._apply(rule, text, earlier.decode(errors="replace"), ended["hosts"] if ended else "")
+            before = earlier.decode(errors="replace")
+            messages = _messages(rule, text)
+            clues = [self._apply(rule, message, before, ended["hosts"] if ended else "") for message in messages]
             # Lines of one shape may differ in their host, which matters if they place a rank.
-            if not any(pattern.groups for pattern, _ in readers):
-                self._note_repeat(rule, clue, raw.removesuffix(b"\n"), text)
+            if len(clues) == 1 and not any(pattern.groups for pattern, _ in readers):
+                self._note_repeat(rule, clues[0], raw.removesuffix(b"\n"), text)
         for pattern, read in readers:
             if match := pattern.search(text):
                 origin, _ = parse_origin(text, match.start())
@@ -162,14 +165,13 @@ class OutputScanner:
                 self.run.add(clue)
             self.run.end_tasks(tasks, self._number)
 
-    def _apply(self, rule: OutputRule, text: str, earlier: str, ended_on: str) -> Clue | None:
+    def _apply(self, rule: OutputRule, match: re.Match[str], earlier: str, ended_on: str) -> Clue | None:
         if rule.kind in (LineKind.START, LineKind.RESTART):
             # A slow host may start after a fast one has failed, so only the end of the whole step counts.
             if self.run.cancelled or (rule.kind is LineKind.RESTART and self.run.exited):
                 self._begin_run()
             return None
-        if not (match := rule.search(text)):
-            return None
+        text = match.string
         origin, start = parse_origin(text, match.start())
         self.run.layout.observe(origin)
         line = MatchedLine(text, start, match, earlier)
@@ -192,6 +194,19 @@ class OutputScanner:
             self.run.add(clue)
             return clue
         return None
+
+
+def _messages(rule: OutputRule, text: str) -> list[re.Match[str]]:
+    """The rule's match in a line. If several processes have spliced a fault into the line, one match for each."""
+    if rule.kind not in OF_SYSTEM:
+        return [match] if (match := rule.search(text)) else []
+    matches = list(islice(rule.find_all(text), MAX_MESSAGES))
+    if len(matches) < 2:
+        return matches
+    by_printer: dict[object, re.Match[str]] = {}
+    for match in matches:
+        by_printer.setdefault((parse_origin(text, match.start())[0], match.groupdict().get("named")), match)
+    return list(by_printer.values())
 
 
 def _label(block: bytes, start: int, text: str) -> str:
