@@ -13,8 +13,8 @@ from nodevet.jobs.nodes.odd_ranks import find_odd_ranks
 from nodevet.schedulers.slurm.own_job import GpuShare, parse_gpu_share
 
 
-def run(agent, script):
-    return agent.cli("run", "--stall-after", "1s", "--", "sh", "-c", script, cwd=agent.folder)
+def run(agent, script, limit="1s"):
+    return agent.cli("run", "--stall-after", limit, "--", "sh", "-c", script, cwd=agent.folder)
 
 
 def test_a_job_that_hangs_on_a_good_node_is_ended_and_not_requeued(agent):
@@ -35,9 +35,9 @@ def test_a_stall_has_the_node_checked(agent):
 
 def test_a_checkpoint_is_no_stall(agent):
     write = (
-        "import time\nwith open('saved', 'wb', 0) as file:\n for _ in range(150): file.write(b'x'); time.sleep(0.02)"
+        "import time\nwith open('saved', 'wb', 0) as file:\n for _ in range(250): file.write(b'x'); time.sleep(0.02)"
     )
-    done = run(agent.start(), f"{sys.executable} -c {shlex.quote(write)}")
+    done = run(agent.start(), f"{sys.executable} -c {shlex.quote(write)}", "3s")
     assert (done.returncode, done.stderr) == (0, "")
 
 
@@ -78,8 +78,13 @@ class Processes:
         (3, {"written": 9000, "write_calls": 3}, True),
         (3, {"dirtied": 4096}, True),
         (5, {"read": 10**9}, True),
+        (3, {"exchanged": 10**9}, True),
+        (2, {"exchanged": 10**9}, False),
     ],
-    ids=["spinning", "heartbeats", "rendezvous", "monitor", "output", "saving in a thread", "a mapping", "loading"],
+    ids=[
+        *("spinning", "heartbeats", "rendezvous", "monitor", "output", "saving in a thread", "a mapping", "loading"),
+        *("an upload", "a large rendezvous"),
+    ],
 )
 def test_what_counts_as_progress(monkeypatch, pid, changes, worked):
     assert Processes(monkeypatch).after(pid, **changes).worked == worked

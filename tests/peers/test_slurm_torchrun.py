@@ -65,7 +65,7 @@ def test_a_hang_on_the_middle_node(training):
 
 
 def test_a_node_that_dies(training):
-    training.start("--silent-after 8s")
+    training.start("--silent-after 12s")
     cluster = training.cluster
     cluster.cut_power(cluster.nodes[1])
     until(lambda: "n2 is a suspect: it does not answer" in training.said, "the guard to give up n2", 90)

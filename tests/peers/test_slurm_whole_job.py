@@ -136,7 +136,7 @@ def test_a_fault_gives_every_rank_its_grace(site):
 
 
 def test_a_node_that_does_not_answer_is_a_suspect(site):
-    site.submit(WAIT, "--kill-on-fault --silent-after 5s --grace 1s")
+    site.submit(WAIT, "--kill-on-fault --silent-after 8s --grace 1s")
     site.begun()
     [guard] = site.guards_of(site.nodes[1])
     os.kill(guard, signal.SIGSTOP)
@@ -149,16 +149,36 @@ def test_a_stall_names_the_rank_and_saves_the_status_of_nccl(site):
         "asker.sendall(asker.recv(99) + b'Rank 1 has launched up to operation 6\\n' * 99); asker.close(); port.accept()"
     )
     task = f'[ $SLURM_PROCID = 0 ] && exec {sys.executable} -c "{ras}"; {ON_N2} && kill -STOP $$; exec sleep 600'
-    site.submit(task, "--stall-after 2s --grace 1s")
-    site.ends(75, "no progress for 2s; rank 1 on n2 (sh, pid ", "stands out: it is stopped", "n2 is a suspect")
+    site.submit(task, "--stall-after 4s --grace 1s")
+    site.ends(75, "no progress for 4s; rank 1 on n2 (sh, pid ", "stands out: it is stopped", "n2 is a suspect")
     [saved] = site.cluster.folder.glob(f"nodevet-stall-{site.job}-*.txt")
     assert "n3: rank 2 (sleep" in saved.read_text() and saved.read_text().count("operation 6\n") == 99
     assert "verbose status\n" in saved.read_text()
 
 
 def test_ranks_that_wait_for_one_with_a_bug_are_no_reason_to_requeue(site):
-    site.submit(f"{ON_N2} && exit 3; exec sleep 600", "--stall-after 2s")
+    site.submit(f"{ON_N2} && exit 3; exec sleep 600", "--stall-after 4s")
     site.ends(1, "1 of its 3 tasks had ended, and the others waited; no node is at fault")
+
+
+def test_the_last_rank_is_a_suspect_only_if_the_others_timed_out(site):
+    site.submit(f"{ON_N2} && exec sleep 600; echo bad config; exit 3", "--stall-after 4s")
+    site.ends(1, "2 of its 3 tasks had ended")
+    timeout = "RuntimeError: Timed out waiting 5000ms for recv operation to complete"
+    site.submit(f"{ON_N2} && exec sleep 600; echo {timeout}; exit 1", "--stall-after 4s")
+    site.ends(75, "rank 1 on n2", "n2 is a suspect")
+
+
+def test_one_rank_that_uploads_a_checkpoint_is_no_stall_even_without_its_environment(site):
+    (site.cluster.folder / "upload.py").write_text(
+        "import socket, time\n"
+        "server = socket.create_server(('127.0.0.1', 0))\n"
+        "out, store = socket.create_connection(server.getsockname()), server.accept()[0]\n"
+        "for _ in range(400): out.sendall(bytes(20000)); store.recv(99999); time.sleep(0.02)\n"
+        "open('go', 'w')\n"
+    )
+    site.submit(f"{ON_N2} && exec env -i {sys.executable} upload.py; {WAIT}", "--stall-after 4s")
+    site.ends(0)
 
 
 def test_a_job_with_no_epilog_and_no_agent_requeues_itself_off_the_bad_node(site):
@@ -172,7 +192,7 @@ def test_a_job_with_no_epilog_and_no_agent_requeues_itself_off_the_bad_node(site
 
 def test_a_job_that_its_script_requeues_does_not_run_on_the_suspect_again(site):
     task = f'[ "$SLURM_RESTART_COUNT" ] && echo $SLURMD_NODENAME >>began && exit; {ON_N2} && kill -STOP $$; sleep 600'
-    site.submit(task, "--stall-after 2s --grace 1s", after="[ $? != 75 ] || scontrol requeue $SLURM_JOB_ID")
+    site.submit(task, "--stall-after 4s --grace 1s", after="[ $? != 75 ] || scontrol requeue $SLURM_JOB_ID")
     until(lambda: len(site.cluster.lines("began")) == 3, "the job to run again", 120)
     assert sorted(site.cluster.lines("began")) == ["n1", "n3", "n4"]
 

@@ -14,7 +14,7 @@ from nodevet.host.job_processes import JobProcesses, ProcessReading
 from nodevet.jobs.nodes.messages import Activity, Rank, RunMark, StepTask
 from nodevet.model import one_line
 
-READ_RATE = 250e3  # bytes a second; monitors read less from /proc
+READ_RATE = 250e3  # bytes a second; monitors read less from /proc, and heartbeats send less
 TRAFFIC_RATE = 1e6
 UPLOAD_RATE = 20e6  # traffic that counts though only one node has it
 HEARTBEAT = 8  # bytes in one write, at most, of a thread that only keeps a connection alive
@@ -57,6 +57,7 @@ class ActivityMeter:
         launchers = {each.parent for each in readings.values() if _was_given_rank(each, readings)}
         pairs = [(last.processes.get(pid, _NOTHING), each) for pid, each in readings.items()]
         pairs = [(before, after) for before, after in pairs if not after.name.startswith(_MONITORS)]
+        workers = [(before, after) for before, after in pairs if after.pid not in launchers]
         # The node's counters hold other jobs' traffic too, so they count only while this job could be its cause.
         awake = sum(after.cpu_seconds - before.cpu_seconds for before, after in pairs) >= AWAKE * seconds
         blocked = any(after.state == psutil.STATUS_DISK_SLEEP for _, after in pairs)
@@ -64,6 +65,7 @@ class ActivityMeter:
         worked = (
             any(_has_written(before, after, after.pid in launchers) for before, after in pairs)
             or sum(after.read - before.read for before, after in pairs) >= READ_RATE * seconds
+            or sum(max(0, after.exchanged - before.exchanged) for before, after in workers) >= READ_RATE * seconds
             or (blocked and now.flushed - last.flushed >= TRAFFIC_RATE * seconds)  # a checkpoint's fsync
             or network >= UPLOAD_RATE
         )

@@ -15,7 +15,7 @@ from nodevet.errors import BadInput
 from nodevet.jobs.gate import say
 from nodevet.jobs.nodes.activity import ActivityMeter
 from nodevet.jobs.nodes.ending import Ending
-from nodevet.jobs.nodes.interfaces import JobNodes
+from nodevet.jobs.nodes.interfaces import JobNodes, summarize
 from nodevet.jobs.nodes.messages import Activity, Question, Request
 from nodevet.jobs.nodes.odd_ranks import count_ended_tasks, find_odd_ranks
 from nodevet.model import Culprit, one_line
@@ -39,6 +39,7 @@ class StallDetector:
         self._seen: dict[str, Activity] = {}
         self._sampled = time.monotonic()
         self._quiet = 0.0
+        self._was_blind = False
         self._log_begins = _find_log_size()
 
     def has_stalled(self, pid: int) -> bool:
@@ -57,12 +58,11 @@ class StallDetector:
     def explain(self) -> Ending:
         """Tells the user what stands out, and saves the details. Call it while the job still runs."""
         silent, (ended, tasks) = self._nodes.silent(), count_ended_tasks(self._seen)
-        complete = len(self._seen) == len(self._nodes.names)
-        odd = find_odd_ranks(self._seen if complete else {n: replace(a, tasks=()) for n, a in self._seen.items()})
+        odd = find_odd_ranks(self._seen)
         why = f"it made no progress for {Duration(self._limit)}"
         if silent:
             ending = Ending(f"{why}; {fold(silent)} does not answer", nodes=silent)
-        elif complete and ended and (self._output_blames_job() or not odd.suspects):
+        elif ended and not (odd.suspects and self._were_ended_tasks_victims()):
             ending = Ending(f"{why}; {ended} of its {tasks} tasks had ended, and the others waited", status=1)
         elif odd.suspects:
             ending = Ending(f"{why}; {odd.sentence}; so {fold(odd.suspects)} is a suspect", nodes=odd.suspects)
@@ -73,6 +73,11 @@ class StallDetector:
 
     def _have_nodes_moved(self, command: Activity) -> bool:
         answers = self._nodes.ask(Question(Request.SAMPLE))
+        if troubles := {node: answer.trouble for node, answer in answers.items() if answer.trouble}:
+            if not self._was_blind:
+                say(f"no stall can be found while a node can't be asked: {summarize(troubles)}")
+            self._was_blind = True
+            return True  # it may be the one that writes a checkpoint
         seen = self._seen = {node: answer.activity for node, answer in answers.items() if answer.activity}
         if steps := seen.get(self._here):
             seen[self._here] = replace(
@@ -82,16 +87,18 @@ class StallDetector:
         used = [each for each in seen.values() if each.ranks]
         return any(each.worked for each in seen.values()) or sum(each.traffic for each in used) * 2 > len(used)
 
-    def _output_blames_job(self) -> bool:
-        """Whether this run's output shows a bug of the job's own. It can be read only if it goes to a file."""
+    def _were_ended_tasks_victims(self) -> bool:
+        """Whether they ended for want of a rank that is stuck, and not by a bug. The output is read if it is a file."""
         from nodevet.jobs.output import blame_output
 
+        is_stuck = any(rank.stuck for each in self._seen.values() for rank in each.ranks)
         with contextlib.suppress(OSError, BadInput):
             if self._log_begins is not None:
                 with _STDERR.open("rb") as log:
                     log.seek(self._log_begins)
-                    return blame_output(log, self._nodes.names).culprit is Culprit.JOB
-        return False
+                    shown = blame_output(log, self._nodes.names)
+                return shown.culprit is not Culprit.JOB and (is_stuck or shown.timed_out)
+        return is_stuck
 
     def _save(self, reason: str, suspects: list[str]) -> None:
         lines = [reason, ""]

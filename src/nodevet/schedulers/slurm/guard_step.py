@@ -1,6 +1,7 @@
 """One `srun` step with a guard on each node. Questions go to all on its input, and answers come on its output."""
 
 import contextlib
+import json
 import os
 import re
 import subprocess
@@ -58,7 +59,7 @@ class GuardStep:
         }
         where = f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", f"--nodelist={fold(nodes)}"
         gpus = [f"--gpus-per-node={gpus_per_node}"] if gpus_per_node else []
-        argument = msgspec.json.encode(options).decode()
+        argument = json.dumps(msgspec.to_builtins(options))  # msgspec refuses a path that isn't UTF-8
         guard = sys.executable, "-P", "-m", node_guard_main.__name__, argument
         self._process = subprocess.Popen(
             ["srun", *_OPTIONS, *where, *gpus, *guard],

@@ -1,5 +1,6 @@
 """The program that a `GuardStep` runs on each node. It answers questions until its input ends."""
 
+import json
 import os
 import signal
 import sys
@@ -16,6 +17,7 @@ from nodevet.jobs.job import Job
 from nodevet.jobs.nodes.messages import Answer, Question, Request
 from nodevet.jobs.nodes.node_guard import NodeGuard
 from nodevet.jobs.nodes.options import GuardOptions
+from nodevet.model import one_line
 from nodevet.runtime.threads import start_thread
 
 PREFIX, MORE, LAST = b"NODEVET", b"+", b"."
@@ -46,7 +48,7 @@ class _Responder:
             gate = options.make_gate(self._warnings.append)
             self._guard = NodeGuard(self._name, gate, job, options.every, options.mark)
         except BadInput as error:
-            self._mistake = str(error)
+            self._mistake = one_line(str(error))
 
     def take(self, question: Question) -> None:
         """A ping is answered at once, even while checks hang. The last questions are done before the input's end."""
@@ -63,10 +65,10 @@ class _Responder:
         try:
             answer = self._guard.answer(question) if self._guard else Answer(bad_input=self._mistake)
         except BadInput as error:
-            answer = Answer(bad_input=str(error))
+            answer = Answer(bad_input=one_line(str(error)))
         except (NodevetError, OSError) as error:
-            answer = Answer(trouble=str(error))
-        warnings = tuple(self._warnings) if question.request is Request.GATE else ()
+            answer = Answer(trouble=one_line(str(error)))
+        warnings = tuple(map(one_line, self._warnings)) if question.request is Request.GATE else ()
         self._send(replace(answer, id=question.id, warnings=warnings))
 
     def _send(self, answer: Answer) -> None:
@@ -80,7 +82,7 @@ class _Responder:
 def main() -> None:
     for number in _WARNINGS:
         signal.signal(number, lambda *_: None)  # not SIG_IGN, which a user's scripts would inherit
-    responder = _Responder(msgspec.json.decode(sys.argv[1], type=GuardOptions))
+    responder = _Responder(msgspec.convert(json.loads(sys.argv[1]), GuardOptions))
     for line in sys.stdin.buffer:
         responder.take(msgspec.json.decode(line, type=Question))
 
