@@ -1,14 +1,16 @@
 """`--stall-after` on one node, and which ranks of many stand out."""
 
+import itertools
 import shlex
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from nodevet.host.job_processes import ProcessReading
 from nodevet.jobs.job import spans_nodes
-from nodevet.jobs.nodes import activity
-from nodevet.jobs.nodes.messages import Activity, Rank, StepTask
+from nodevet.jobs.nodes import activity, stall
+from nodevet.jobs.nodes.messages import Activity, Answer, Rank, StepTask
 from nodevet.jobs.nodes.odd_ranks import find_odd_ranks
 from nodevet.schedulers.slurm.own_job import GpuShare, parse_gpu_share
 
@@ -39,6 +41,34 @@ def test_a_checkpoint_is_no_stall(agent):
     )
     done = run(agent.start(), f"{sys.executable} -c {shlex.quote(write)}", "3s")
     assert (done.returncode, done.stderr) == (0, "")
+
+
+class Nodes:
+    """Two nodes, of which the first is idle."""
+
+    names = ("n1", "n2")
+
+    def __init__(self, second):
+        self.second = second
+
+    def ask(self, question):
+        return {"n1": Answer(activity=Activity(False, False)), "n2": self.second}
+
+
+@pytest.mark.parametrize(
+    ("second", "stalls"),
+    [
+        (Answer(activity=Activity(False, False)), True),
+        (Answer(activity=Activity(True, False)), False),
+        (Answer(trouble="srun has ended"), False),
+    ],
+    ids=["idle", "working", "unseen"],
+)
+def test_a_job_has_stalled_only_if_every_node_is_seen_to_be_idle(monkeypatch, second, stalls):
+    clock = itertools.count()
+    monkeypatch.setattr(stall, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    detector = stall.StallDetector(Nodes(second), 5, "7")
+    assert any(detector.has_stalled(pid=-1) for _ in range(10)) == stalls
 
 
 class Processes:

@@ -117,6 +117,21 @@ def test_a_failure_is_put_down_to_the_one_bad_node(site):
     assert site.outcomes() == {"n1": [(1, None)], "n2": [(1, None)], "n3": [(1, "node")]}
 
 
+def test_observe_mode_names_the_node_and_leaves_the_status(site):
+    bad = site.nodes[2]
+    bad.checks["probe"]["mode"] = "observe"
+    try:
+        bad.reload()
+        bad.probe.fail()
+        until(lambda: bad.verdict().faults)
+        site.submit("exit 3", "--kill-on-fault")
+        site.ends(3, "failed with status 3; n3 is at fault: probe: it is broken")
+        assert "avoid" not in site.output
+    finally:
+        del bad.checks["probe"]["mode"]
+        bad.reload()
+
+
 def test_a_bug_stays_the_jobs_own_whatever_it_prints_and_though_it_kills_a_guard(site):
     site.submit(f"{WAIT}; echo 'srun: error: Node failure on n3'; {ON_N2} && exit 3; exit 1")
     site.begun()
@@ -209,7 +224,9 @@ def test_under_salloc_the_login_node_is_not_asked(site):
     guard = *NODEVET, "run", "--endpoint", f"{site.cluster.folder}/%n/agent.sock"
     done = site.cluster.attempt("salloc", "-Q", "-N2", *guard, "--", "srun", "hostname")
     assert (done.returncode, sorted(done.stdout.split()), done.stderr) == (0, ["n1", "n2"], "")
-    done = site.cluster.attempt("salloc", "-Q", "-N2", *guard, "--health-check", "/no/such", "--", "srun", "hostname")
+    done = site.cluster.attempt(
+        "salloc", "-Q", "-N2", *guard, "--health-check", "/no/such\udcff", "--", "srun", "hostname"
+    )
     assert (done.returncode, done.stdout) == (2, "") and "n[1-2]: --health-check" in done.stderr
 
 

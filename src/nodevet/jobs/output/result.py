@@ -13,13 +13,17 @@ class OutputBlame(Blame, frozen=True, kw_only=True):
 
     @property
     def sentence(self) -> str:
-        match self.culprit:
-            case Culprit.NODE:
-                verdict = f"{', '.join(self.nodes)} {'are' if self.nodes[1:] else 'is'} at fault"
-            case Culprit.SHARED:
-                verdict = "something that the nodes share is at fault"
-            case Culprit.JOB:
-                verdict = "the job is at fault"
-            case _:
-                verdict = "cannot tell whose fault it was"
-        return f"{verdict}: {self.reason}"
+        return f"{name_culprit(self, ', '.join(self.nodes))}: {self.reason}"
+
+
+def name_culprit(blame: Blame, nodes: str) -> str:
+    """The first words of an answer about a job that may have had several nodes. `nodes` spells those at fault."""
+    match blame.culprit:
+        case Culprit.NODE:
+            return f"{nodes or 'a node'} {'are' if blame.nodes[1:] else 'is'} at fault"
+        case Culprit.SHARED:
+            return "something that the nodes share is at fault"
+        case Culprit.JOB:
+            return "the job is at fault"
+        case _:
+            return "cannot tell whose fault it was"

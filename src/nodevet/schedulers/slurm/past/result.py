@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from nodevet.api.gate import NODE_AT_FAULT
 from nodevet.config import hosts
 from nodevet.jobs.output import OutputBlame
+from nodevet.jobs.output.result import name_culprit
 from nodevet.jobs.past.question import NOT_THE_JOB, AnswerSource, NodeAnswer
 from nodevet.model import Blame, Culprit
 from nodevet.schedulers.slurm.past.runs import ENDED_BY_OTHERS, PastRun
@@ -43,15 +44,7 @@ class JobBlame(Blame, frozen=True, kw_only=True):
     def sentence(self) -> str:
         if not self.run:
             return self.reason
-        match self.culprit:
-            case Culprit.NODE:
-                verdict = f"{hosts.fold(self.nodes) or 'a node'} {'are' if self.nodes[1:] else 'is'} at fault"
-            case Culprit.SHARED:
-                verdict = "something that the nodes share is at fault"
-            case Culprit.JOB:
-                verdict = "the job is at fault"
-            case _:
-                verdict = "cannot tell whose fault it was"
+        verdict = name_culprit(self, hosts.fold(self.nodes))
         if self.run == self.runs[-1] and self.run.state == self.state:
             return f"job {self.job} {describe_ending(self.run)}; {verdict}: {self.reason}"
         now = describe_ending(PastRun(state=self.state))
