@@ -26,7 +26,8 @@ LIVE = {
     "notify": "urls urls_file webhook webhook_file webhook_token_file group_for timeout retry_after retry_for",
     "slurm": "bin_dir conf every timeout features maintenance evict max_requeues",
     "kubernetes": """kubeconfig timeout taint pending_taint startup_taints labels gpu_operator evict device_plugin
-        resource kubelet_dir allocate_by cdi_kind replicas dra_only replace_condition replace_status replace_reason""",
+        resource kubelet_dir allocate_by cdi_kind replicas dra_only replace_condition replace_status replace_reason
+        mark_pods mark_peers mark_peers_for""",
 }
 RESTART = {
     "agent": "node endpoint listen guest_endpoint state_dir root driver_root",

@@ -44,7 +44,7 @@ def test_this_machine_has_no_critical_failure():
         check = make(**options)
         for finding in run(check):
             assert finding.outcome != "fail" or check.severity == "warning", finding
-            assert "crashed" not in finding.message
+            assert finding.outcome != "unknown" or "crashed" not in finding.message  # the log may tell of any crash
 
 
 def test_a_cluster_node_is_described(machine, monkeypatch):

@@ -64,7 +64,7 @@ def _of_the_node(agent):
         ("watch", endpoint, "verdict"),
         ("watch --events", [*endpoint, "--after", "0"], "verdict"),
         ("history", endpoint, "commands"),
-        ("blame", [*endpoint, "--since", "1h"], "jobs"),
+        ("blame", [*endpoint, "--since", "1h"], "blame"),
         ("report", [*endpoint, "a test"], "commands"),
         ("clear", [*endpoint, "operator"], "commands"),
         ("silence", [*endpoint, "probe", "--for", "1h"], "commands"),
