@@ -17,7 +17,7 @@ from peers.slurm import Cluster
 from campaign.relay import Relay
 from nodevet.agent.journal import IN_MEMORY
 from nodevet.errors import NodevetError
-from nodevet.policy.record import MAX_SPELLS
+from nodevet.policy.spells import MAX_SPELLS
 
 HERE = Path(__file__).parent
 PATIENCE = 120  # seconds for anything that must happen

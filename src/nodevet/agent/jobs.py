@@ -153,10 +153,12 @@ class Jobs:
         self, caller: Caller, job: EndedJob, ending: JobEnding | None, culprit: Culprit | None
     ) -> None:
         how = f"failed with status {job.status}" if job.status else ending or "ended; the scheduler did not say how"
+        # Of a job that was cancelled or timed out, it is news only if a fault was behind that.
+        named = culprit if job.status or culprit in (Culprit.NODE, Culprit.SHARED) else None
         event = Event(
             time=self._ledger.now().time,
             type=EventType.JOB,
-            message=_describe(job.id, how, None if culprit is Culprit.UNKNOWN and not job.status else culprit),
+            message=_describe(job.id, how, named),
             job=job.id,
             status=job.status or (0 if ending is JobEnding.SUCCEEDED else None),
             culprit=culprit,
