@@ -120,6 +120,14 @@ def test_what_counts_as_progress(monkeypatch, pid, changes, worked):
     assert Processes(monkeypatch).after(pid, **changes).worked == worked
 
 
+@pytest.mark.parametrize(("state", "worked"), [("disk-sleep", True), ("sleeping", False)])
+@pytest.mark.parametrize("counter", ["flushed_bytes", "network_bytes"])
+def test_the_nodes_counters_count_only_while_the_job_could_be_their_cause(monkeypatch, counter, state, worked):
+    processes = Processes(monkeypatch)
+    monkeypatch.setattr(activity.traffic, counter, lambda: 10**12)
+    assert processes.after(3, state=state).worked == worked
+
+
 def test_a_rank_is_told_from_its_launcher_and_its_helpers(monkeypatch):
     assert Processes(monkeypatch).after(3).ranks == (Rank(8, 3, "python", "waits in futex_wait"),)
 

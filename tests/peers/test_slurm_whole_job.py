@@ -185,18 +185,19 @@ def test_the_last_rank_is_a_suspect_only_if_the_others_timed_out(site):
 
 
 def test_one_rank_that_uploads_a_checkpoint_is_no_stall_even_without_its_environment(site):
+    """It is too slow to count as the node's traffic, so only its own connection shows it."""
     (site.cluster.folder / "upload.py").write_text(
         "import socket, time\n"
         "server = socket.create_server(('127.0.0.1', 0))\n"
         "out, store = socket.create_connection(server.getsockname()), server.accept()[0]\n"
-        "for _ in range(400): out.sendall(bytes(20000)); store.recv(99999); time.sleep(0.02)\n"
+        "for _ in range(400): out.sendall(bytes(7000)); store.recv(99999); time.sleep(0.02)\n"
         "open('go', 'w')\n"
     )
     site.submit(f"{ON_N2} && exec env -i {sys.executable} upload.py; {WAIT}", "--stall-after 4s")
     site.ends(0)
 
 
-def test_a_job_with_no_epilog_and_no_agent_requeues_itself_off_the_bad_node(site):
+def test_a_job_with_no_epilog_requeues_itself_off_the_bad_node(site):
     (check := site.cluster.folder / "check").write_text(f"#!/bin/sh\n! {ON_N2}\n")
     check.chmod(0o755)
     site.submit("echo $SLURMD_NODENAME >>began", "--requeue --health-check ./check", "--comment=my note")
