@@ -27,7 +27,7 @@ def test_no_agent_starts_if_a_patched_name_is_gone(tmp_path):
     (package := tmp_path / "nodevet").mkdir()
     (package / "__init__.py").touch()
     (package / "policy.py").touch()
-    (package / "model.py").write_text((CAMPAIGN.parent / "src/nodevet/model.py").read_text())
+    (package / "model").symlink_to(CAMPAIGN.parent / "src/nodevet/model")
     done = start_python("blind", tmp_path)
     assert (done.returncode, done.stdout) == (70, "")
     assert "has no attribute 'admit'" in done.stderr

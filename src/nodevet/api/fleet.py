@@ -17,6 +17,7 @@ class Disruption(StrEnum):
     EVICT = "evict"
     RESET_GPU = "reset_gpu"
     REBOOT = "reboot"
+    TEST = "test"  # of an idle node. It disrupts nothing, and has a limit of its own
 
 
 class Verb(StrEnum):

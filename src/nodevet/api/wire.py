@@ -14,10 +14,14 @@ from msgspec.structs import replace
 from nodevet.api.fleet import Disruption
 from nodevet.api.leases import Phase
 from nodevet.model import (
+    Basis,
+    Better,
     ClearsOn,
+    Comparison,
     Culprit,
     Event,
     EventType,
+    HoldKind,
     JobCountState,
     Outcome,
     Remedy,
@@ -39,6 +43,10 @@ SAFE: dict[type[Enum], Enum] = {
     JobCountState: JobCountState.UNKNOWN,  # the node is not taken for idle
     EventType: EventType.ACTION,  # it opens and clears nothing
     Disruption: Disruption.REBOOT,  # of a permit that is held, which then counts longest; a request is refused
+    HoldKind: HoldKind.MAINTENANCE,  # it keeps work out
+    Comparison: Comparison.NOT_COMPARED,
+    Basis: Basis.BEST_SIBLINGS,  # an outlier only warns
+    Better: Better.HIGHER,
     Phase: Phase.STARTING,  # the lease is kept, but its host is not ready
 }
 

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from nodevet.checks.base import Check, skipped, unknown
 from nodevet.host import Host, Hung, Unreadable
+from nodevet.host.workload import TERM_GRACE
 from nodevet.model import MAX_EVIDENCE, Device, Finding, Outcome, Subject, as_code, one_line
 from nodevet.policy.opening import class_of
 
@@ -33,8 +34,10 @@ async def attempt(check: Check, host: Host) -> list[Finding]:
 
 async def _run(check: Check, host: Host) -> list[Finding]:
     try:
-        async with asyncio.timeout(check.timeout + OVERRUN):
-            result = await check.run(host.within(check.timeout))
+        host = host.within(timeout := check.timeout + host.workload.sustain)
+        host.term_grace = TERM_GRACE if check.deep else 0.0
+        async with asyncio.timeout(timeout + host.term_grace + OVERRUN):
+            result = await check.run(host)
         findings = [result] if isinstance(result, Finding) else list(result)
         return [sanitize(finding) for finding in _within_limits(findings)] or [skipped("nothing to check")]
     except (Hung, TimeoutError):

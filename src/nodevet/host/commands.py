@@ -89,6 +89,7 @@ async def run(
     deadline: float,
     folder: str = "/",
     keep: int = MAX_OUTPUT,
+    term_grace: float = 0.0,
 ) -> Completed:
     """Runs a program. Raises `Hung` at the deadline, and `OSError` if the program can't be started."""
     output = None
@@ -99,8 +100,11 @@ async def run(
             try:
                 status = await asyncio.shield(child.status)
             finally:
-                output = stdout.close(), stderr.close(), stdout.is_full
-                locks.abandon(subject, child)
+                try:
+                    await child.terminate(term_grace)
+                finally:
+                    output = stdout.close(), stderr.close(), stdout.is_full
+                    locks.abandon(subject, child)
     except Hung:
         if output:
             raise DeadlineMissed(Completed(-signal.SIGKILL, *output)) from None

@@ -15,6 +15,7 @@ from msgspec import Struct
 from nodevet.host import commands, file_probes
 from nodevet.host.probe_pool import ProbePool
 from nodevet.host.subject_locks import SubjectLocks
+from nodevet.host.workload import Workload
 from nodevet.runtime.children import Hung
 
 T = TypeVar("T")
@@ -71,6 +72,8 @@ class Host:
         self.driver_root = driver_root  # as configured, if at all; `current_driver_root` tells where the driver is
         self.reset_wanted = False  # an open fault waits for a GPU reset, which any attached client would block
         self.may_act = False  # the check runs in the agent, and is neither silenced nor only observed
+        self.workload = Workload()
+        self.term_grace = 0.0  # seconds that a program gets after SIGTERM; with 0 it is killed at once
         self.root = Path(os.path.realpath(root))
         self.clock = clock
         self.deadline = math.inf  # on the event loop's clock
@@ -173,10 +176,16 @@ class Host:
         return await self.probe(program, file_probes.find_program, program, search) or ""
 
     async def run(
-        self, argv: Sequence[str], env: Mapping[str, str] = {}, subject: str = "", folder: Path = Path("/")
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str] = {},
+        subject: str = "",
+        folder: Path = Path("/"),
+        keep: int = commands.MAX_OUTPUT,
     ) -> commands.Completed:
-        """Runs a program of this machine, whatever the root."""
-        return await commands.run(self.locks, subject or repr(argv), argv, env, self._due, str(folder))
+        """Runs a program of this machine, whatever the root, and keeps the first `keep` bytes of its output."""
+        subject = subject or repr(argv)
+        return await commands.run(self.locks, subject, argv, env, self._due, str(folder), keep, self.term_grace)
 
     def close(self) -> None:
         self._probes.close()

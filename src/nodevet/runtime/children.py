@@ -57,6 +57,7 @@ class Child:
         self.stderr = self._process.stderr.fileno()
         self.status: asyncio.Future[int] = self._loop.create_future()
         self._closed = False
+        self._terminating = False
         os.set_blocking(self.stdout, False)
         os.set_blocking(self.stderr, False)
         try:
@@ -80,12 +81,30 @@ class Child:
             self._loop.call_soon_threadsafe(self._reap)
 
     def _reap(self) -> None:
-        self._kill()
+        if not self._terminating:  # a wrapper script dies at once, while the tool that it started is still cancelling
+            self._signal_group(signal.SIGKILL)
         self.status.set_result(self._process.wait())
 
-    def _kill(self) -> None:
+    def _signal_group(self, number: int) -> bool:
+        """Returns whether the group has any process left."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+            os.killpg(self.pid, number)
+            return True
+        return False
+
+    async def terminate(self, grace: float) -> None:
+        """Sends the group SIGTERM if it still runs, and kills what is left of it after `grace` seconds."""
+        if not grace or self.status.done():
+            return
+        self._terminating = True
+        deadline, alive = self._loop.time() + grace, self._signal_group(signal.SIGTERM)
+        try:
+            while alive and self._loop.time() < deadline:
+                await asyncio.sleep(0.02)
+                alive = self._signal_group(0)
+        finally:
+            if alive:
+                self._signal_group(signal.SIGKILL)
 
     def close(self) -> None:
         """Kills the group and lets go of it, dead or not."""
@@ -93,7 +112,7 @@ class Child:
             return
         self._closed = True
         if not self.status.done():
-            self._kill()
+            self._signal_group(signal.SIGKILL)
         os.close(self._lifeline)
         self._loop.remove_reader(self.stdout)
         self._loop.remove_reader(self.stderr)

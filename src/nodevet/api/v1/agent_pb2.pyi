@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Verdict(_message.Message):
-    __slots__ = ("schema", "node", "state", "remedy", "reason", "would_be", "faults", "checks", "gpus", "waiting_for", "silences", "maintenance", "reload_error", "repair", "jobs")
+    __slots__ = ("schema", "node", "state", "remedy", "reason", "would_be", "faults", "checks", "gpus", "waiting_for", "silences", "maintenance", "reload_error", "repair", "jobs", "holds")
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class Verdict(_message.Message):
     RELOAD_ERROR_FIELD_NUMBER: _ClassVar[int]
     REPAIR_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_FIELD_NUMBER: _ClassVar[int]
     schema: int
     node: str
     state: str
@@ -38,7 +39,26 @@ class Verdict(_message.Message):
     reload_error: str
     repair: str
     jobs: JobCount
-    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., state: _Optional[str] = ..., remedy: _Optional[str] = ..., reason: _Optional[str] = ..., would_be: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., checks: _Optional[_Iterable[_Union[CheckResult, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., waiting_for: _Optional[_Iterable[str]] = ..., silences: _Optional[_Iterable[_Union[ActiveSilence, _Mapping]]] = ..., maintenance: _Optional[_Union[ActiveMaintenance, _Mapping]] = ..., reload_error: _Optional[str] = ..., repair: _Optional[str] = ..., jobs: _Optional[_Union[JobCount, _Mapping]] = ...) -> None: ...
+    holds: _containers.RepeatedCompositeFieldContainer[Hold]
+    def __init__(self, schema: _Optional[int] = ..., node: _Optional[str] = ..., state: _Optional[str] = ..., remedy: _Optional[str] = ..., reason: _Optional[str] = ..., would_be: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., checks: _Optional[_Iterable[_Union[CheckResult, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., waiting_for: _Optional[_Iterable[str]] = ..., silences: _Optional[_Iterable[_Union[ActiveSilence, _Mapping]]] = ..., maintenance: _Optional[_Union[ActiveMaintenance, _Mapping]] = ..., reload_error: _Optional[str] = ..., repair: _Optional[str] = ..., jobs: _Optional[_Union[JobCount, _Mapping]] = ..., holds: _Optional[_Iterable[_Union[Hold, _Mapping]]] = ...) -> None: ...
+
+class Hold(_message.Message):
+    __slots__ = ("kind", "until", "by", "reason", "subjects", "admits_jobs", "waiting")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    SUBJECTS_FIELD_NUMBER: _ClassVar[int]
+    ADMITS_JOBS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    until: _timestamp_pb2.Timestamp
+    by: str
+    reason: str
+    subjects: _containers.RepeatedScalarFieldContainer[str]
+    admits_jobs: bool
+    waiting: bool
+    def __init__(self, kind: _Optional[str] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ..., subjects: _Optional[_Iterable[str]] = ..., admits_jobs: bool = ..., waiting: bool = ...) -> None: ...
 
 class JobCount(_message.Message):
     __slots__ = ("state", "count", "counted", "reason")
@@ -260,16 +280,18 @@ class ReportRequest(_message.Message):
     def __init__(self, message: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., remedy: _Optional[str] = ...) -> None: ...
 
 class ClearRequest(_message.Message):
-    __slots__ = ("matching", "all", "reason", "forget")
+    __slots__ = ("matching", "all", "reason", "forget", "verify")
     MATCHING_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     FORGET_FIELD_NUMBER: _ClassVar[int]
+    VERIFY_FIELD_NUMBER: _ClassVar[int]
     matching: _containers.RepeatedScalarFieldContainer[str]
     all: bool
     reason: str
     forget: bool
-    def __init__(self, matching: _Optional[_Iterable[str]] = ..., all: bool = ..., reason: _Optional[str] = ..., forget: bool = ...) -> None: ...
+    verify: bool
+    def __init__(self, matching: _Optional[_Iterable[str]] = ..., all: bool = ..., reason: _Optional[str] = ..., forget: bool = ..., verify: bool = ...) -> None: ...
 
 class SilenceRequest(_message.Message):
     __slots__ = ("check", "until", "reason")
@@ -356,3 +378,131 @@ class Spell(_message.Message):
     until: _timestamp_pb2.Timestamp
     observed: bool
     def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., scope: _Optional[str] = ..., message: _Optional[str] = ..., shared: bool = ..., secondary: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., observed: bool = ...) -> None: ...
+
+class RunTestsRequest(_message.Message):
+    __slots__ = ("checks", "seconds")
+    CHECKS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    checks: _containers.RepeatedScalarFieldContainer[str]
+    seconds: float
+    def __init__(self, checks: _Optional[_Iterable[str]] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class RunTestsReply(_message.Message):
+    __slots__ = ("progress", "report")
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    progress: ActiveTestProgress
+    report: ActiveTestReport
+    def __init__(self, progress: _Optional[_Union[ActiveTestProgress, _Mapping]] = ..., report: _Optional[_Union[ActiveTestReport, _Mapping]] = ...) -> None: ...
+
+class GetMeasurementsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ActiveTestProgress(_message.Message):
+    __slots__ = ("doing", "done", "step", "planned")
+    DOING_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    PLANNED_FIELD_NUMBER: _ClassVar[int]
+    doing: str
+    done: float
+    step: float
+    planned: float
+    def __init__(self, doing: _Optional[str] = ..., done: _Optional[float] = ..., step: _Optional[float] = ..., planned: _Optional[float] = ...) -> None: ...
+
+class ActiveTestReport(_message.Message):
+    __slots__ = ("schema", "nodes", "outliers", "problems", "measurements", "passed", "untested", "notes")
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    OUTLIERS_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    MEASUREMENTS_FIELD_NUMBER: _ClassVar[int]
+    PASSED_FIELD_NUMBER: _ClassVar[int]
+    UNTESTED_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    schema: int
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    outliers: _containers.RepeatedCompositeFieldContainer[ComparedMeasurement]
+    problems: _containers.RepeatedCompositeFieldContainer[Problem]
+    measurements: _containers.RepeatedCompositeFieldContainer[ComparedMeasurement]
+    passed: _containers.RepeatedCompositeFieldContainer[Tested]
+    untested: _containers.RepeatedCompositeFieldContainer[Untested]
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, schema: _Optional[int] = ..., nodes: _Optional[_Iterable[str]] = ..., outliers: _Optional[_Iterable[_Union[ComparedMeasurement, _Mapping]]] = ..., problems: _Optional[_Iterable[_Union[Problem, _Mapping]]] = ..., measurements: _Optional[_Iterable[_Union[ComparedMeasurement, _Mapping]]] = ..., passed: _Optional[_Iterable[_Union[Tested, _Mapping]]] = ..., untested: _Optional[_Iterable[_Union[Untested, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ComparedMeasurement(_message.Message):
+    __slots__ = ("name", "value", "unit", "better", "setup", "tolerance", "node", "check", "subject", "time", "model", "uuid", "comparison", "expected", "against")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    BETTER_FIELD_NUMBER: _ClassVar[int]
+    SETUP_FIELD_NUMBER: _ClassVar[int]
+    TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    CHECK_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    UUID_FIELD_NUMBER: _ClassVar[int]
+    COMPARISON_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    AGAINST_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: float
+    unit: str
+    better: str
+    setup: str
+    tolerance: float
+    node: str
+    check: str
+    subject: str
+    time: _timestamp_pb2.Timestamp
+    model: str
+    uuid: str
+    comparison: str
+    expected: float
+    against: str
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ..., unit: _Optional[str] = ..., better: _Optional[str] = ..., setup: _Optional[str] = ..., tolerance: _Optional[float] = ..., node: _Optional[str] = ..., check: _Optional[str] = ..., subject: _Optional[str] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., model: _Optional[str] = ..., uuid: _Optional[str] = ..., comparison: _Optional[str] = ..., expected: _Optional[float] = ..., against: _Optional[str] = ...) -> None: ...
+
+class Tested(_message.Message):
+    __slots__ = ("node", "check", "subject")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    CHECK_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    check: str
+    subject: str
+    def __init__(self, node: _Optional[str] = ..., check: _Optional[str] = ..., subject: _Optional[str] = ...) -> None: ...
+
+class Untested(_message.Message):
+    __slots__ = ("node", "check", "subject", "outcome", "reason")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    CHECK_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    check: str
+    subject: str
+    outcome: str
+    reason: str
+    def __init__(self, node: _Optional[str] = ..., check: _Optional[str] = ..., subject: _Optional[str] = ..., outcome: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Problem(_message.Message):
+    __slots__ = ("node", "check", "subject", "outcome", "code", "message", "shared")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    CHECK_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    check: str
+    subject: str
+    outcome: str
+    code: str
+    message: str
+    shared: bool
+    def __init__(self, node: _Optional[str] = ..., check: _Optional[str] = ..., subject: _Optional[str] = ..., outcome: _Optional[str] = ..., code: _Optional[str] = ..., message: _Optional[str] = ..., shared: bool = ...) -> None: ...

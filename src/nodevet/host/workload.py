@@ -1,0 +1,11 @@
+"""How much a test is to do."""
+
+from typing import NamedTuple
+
+TERM_GRACE = 5.0  # seconds from SIGTERM to SIGKILL, in which a test's program can cancel its load
+
+
+class Workload(NamedTuple):
+    brief: bool = False  # a preflight: only what finds most in the least time
+    sustain: float = 0.0  # a burn-in: seconds to keep up a sustained load, beyond the usual. The deadline grows by it
+    gpus: frozenset[str] | None = None  # the subjects of the GPUs that it may load; None means all that it can see
