@@ -228,6 +228,28 @@ CLOCK(nvmlDeviceGetApplicationsClock, "clock")
 CLOCK(nvmlDeviceGetDefaultApplicationsClock, "default_clock")
 LARGE(nvmlDeviceGetCurrentClocksEventReasons, "clock_reasons")
 LARGE(nvmlDeviceGetCurrentClocksThrottleReasons, "clock_reasons")
+SMALL(nvmlDeviceGetPowerUsage, "power")
+
+int nvmlDeviceGetClockInfo(Device *gpu, unsigned type, unsigned *out) {
+    ENTER(gpu);
+    return type == 1 ? small(gpu, "sm_clock", 0, out) : UNSUPPORTED;
+}
+
+int nvmlDeviceGetTemperature(Device *gpu, unsigned sensor, unsigned *out) {
+    ENTER(gpu);
+    return sensor ? INVALID : small(gpu, "temperature", 0, out);
+}
+
+int nvmlDeviceGetTemperatureV(Device *gpu, struct { unsigned version, sensor, degrees; } *out) {
+    ENTER(gpu);
+    if (out->version != VERSION(sizeof *out, 1)) return WRONG_VERSION;
+    return out->sensor ? INVALID : small(gpu, "temperature", 0, &out->degrees);
+}
+
+int nvmlDeviceGetUtilizationRates(Device *gpu, struct { unsigned gpu, memory; } *out) {
+    ENTER(gpu);
+    return small(gpu, "utilization", 0, &out->gpu);
+}
 
 int nvmlDeviceGetTotalEccErrors(Device *gpu, int uncorrected, int lifetime, u64 *out) {
     ENTER(gpu);

@@ -45,6 +45,10 @@ H100 = {
     **dict.fromkeys(("clock", "default_clock"), 1980),
     **dict.fromkeys(("power_limit", "default_power_limit"), 700_000),
     "pstate": 0,
+    "temperature": 62,  # these four are what it shows under load
+    "sm_clock": 1755,
+    "utilization": 99,
+    "power": 640_000,
     "links": (1,) * 18,
     "peers": tuple(5 + link % 4 for link in range(18)),  # four switches
     **dict.fromkeys(("replays", "recoveries", "crc"), (0,) * 18),

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nodevet.host import pci
 from nodevet.host.view import Folder, Host
@@ -16,6 +17,10 @@ _DETAILS = (
     "revision",
     *("current_compute_partition", "current_memory_partition", "power_dpm_force_performance_level"),
     *("hwmon/*/power1_cap", "hwmon/*/power1_cap_default"),
+)
+_LOAD = (
+    *("gpu_busy_percent", "hwmon/*/temp1_input", "hwmon/*/temp2_input", "hwmon/*/freq1_input"),
+    *("hwmon/*/power1_input", "hwmon/*/power1_average"),
 )
 _KFD = "/sys/class/kfd/kfd"  # the part of the driver that ROCm computes through
 
@@ -40,6 +45,11 @@ class AmdCard(Struct, frozen=True):
     performance_level: str
     power_limit: int | None  # µW
     default_power_limit: int | None
+    # These four are read only while the GPU is busy.
+    temperature: int | None = None  # degrees C, at the junction if it tells that, and else at the edge
+    sm_clock: int | None = None  # MHz, of its compute units
+    utilization: int | None = None  # percent
+    power: int | None = None  # µW that it draws
 
     @property
     def busy(self) -> bool:
@@ -55,7 +65,7 @@ class _KfdNode(NamedTuple):
 
 async def cards(host: Host) -> list[AmdCard]:
     """AMD's GPUs in the order of their addresses. One that sleeps has no details, as asking would wake it."""
-    found, asleep = {}, set()
+    found, asleep, awake = {}, set(), {}
     for folder in await host.folders("/sys/class/drm/card*/device", "vendor", "uevent", "power/runtime_status"):
         uevent = folder.files.get("uevent", "")
         address = PCI_ADDRESS.fullmatch(folder.target.name) or re.search(r"(?<=PCI_SLOT_NAME=)\S+", uevent)
@@ -63,7 +73,7 @@ async def cards(host: Host) -> list[AmdCard]:
             if folder.files.get("power/runtime_status") == "suspended":
                 asleep.add(address[0])
             else:
-                path = f"/sys/class/drm/{folder.path.parent.name}/device"
+                path = awake[address[0]] = f"/sys/class/drm/{folder.path.parent.name}/device"
                 folder = next(iter(await host.folders(path, *_DETAILS)), folder)
             found[address[0]] = folder
     if not found:
@@ -74,7 +84,30 @@ async def cards(host: Host) -> list[AmdCard]:
     users = await _read_users(host, nodes)
     computing = {address: each.target for address, each in found.items() if each.files.get("class", "")[:6] != "0x0300"}
     paths = await pci.paths_at(host, {address: at for address, at in computing.items() if address not in asleep})
-    return [_card(address, found[address], nodes, complete, users, paths.get(address, [])) for address in sorted(found)]
+    listed = [_card(at, found[at], nodes, complete, users, paths.get(at, [])) for at in sorted(found)]
+    return [
+        await _with_load(host, card, awake[card.address]) if card.busy and card.address in awake else card
+        for card in listed
+    ]
+
+
+async def _with_load(host: Host, card: AmdCard, path: str) -> AmdCard:
+    for folder in await host.folders(path, *_LOAD):
+        heat, hertz = _read_hwmon(folder, "temp2_input", "temp1_input"), _read_hwmon(folder, "freq1_input")
+        card = replace(
+            card,
+            temperature=heat and heat // 1000,
+            sm_clock=hertz and hertz // 10**6,
+            utilization=folder.number("gpu_busy_percent"),
+            power=_read_hwmon(folder, "power1_input", "power1_average"),
+        )
+    return card
+
+
+def _read_hwmon(folder: Folder, *files: str) -> int | None:
+    """The number in the first of these files that has one."""
+    numbers = (folder.number(name) for file in files for name in folder.files if name.endswith(f"/{file}"))
+    return next((number for number in numbers if number is not None), None)
 
 
 async def _read_nodes(host: Host) -> tuple[list[_KfdNode], bool]:
@@ -118,10 +151,6 @@ def _card(
         for kind, count in re.findall(r"^(ue|ce|de): *(\d+)", text, re.MULTILINE)
     }
     xgmi = re.findall(r"\b[0-9a-f]{2}\b", files.get("xgmi_num_links", ""))  # to each other GPU
-
-    def of_hwmon(file: str) -> int | None:
-        return next((folder.number(name) for name in files if name.endswith(f"/{file}")), None)
-
     return AmdCard(
         address=address,
         uuid=f"GPU-{files['unique_id']}" if files.get("unique_id", "").strip("0") else "",  # as ROCm spells it
@@ -140,6 +169,6 @@ def _card(
         xgmi_peers=sum(count != "00" for count in xgmi) if xgmi else None,
         links=[link for depth, link in enumerate(links) if not depth or link.vendor in pci.CARD_BRIDGES],
         performance_level=files.get("power_dpm_force_performance_level", ""),
-        power_limit=of_hwmon("power1_cap"),
-        default_power_limit=of_hwmon("power1_cap_default"),
+        power_limit=_read_hwmon(folder, "power1_cap"),
+        default_power_limit=_read_hwmon(folder, "power1_cap_default"),
     )

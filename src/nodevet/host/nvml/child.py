@@ -158,6 +158,15 @@ class GpuReader:
         found["at_full_power"] = busy and before == self.ask("PerformanceState") == 0
         return {} if self.errors else found
 
+    def load(self) -> dict[str, Any]:
+        temperature, rates = self.ask("TemperatureV", 0), self.ask("UtilizationRates")
+        return {
+            "temperature": self.ask("Temperature", 0) if temperature is None else temperature,
+            "sm_clock": self.ask("ClockInfo", 1),
+            "utilization": rates and rates.gpu,
+            "power": self.ask("PowerUsage"),
+        }
+
     def retired(self, *counts: int | None) -> int | None:
         if None in counts:
             counts = tuple(len(pages) for cause in (0, 1) if (pages := self.ask("RetiredPages", cause)) is not None)
@@ -288,6 +297,8 @@ class DriverReader:
         found |= gpu.health()
         if not gpu.errors:
             found |= GpuReader(gpu.handle).settings(bool(found["pids"]))
+        if found["pids"] and not gpu.errors:
+            found |= GpuReader(gpu.handle).load()
         up, wiring = self.wirings.get(uuid, ([], {}))
         if (up != gpu.up or wiring.get("peers") is None) and LOST not in gpu.errors.values():
             wiring = GpuReader(gpu.handle).wiring(gpu.up)  # apart, as an error in this says nothing of its health

@@ -95,6 +95,11 @@ class GpuReading(Struct):
     default_clock: int | None = None
     power_limit: int | None = None  # mW
     default_power_limit: int | None = None
+    # These four are read only while the GPU is busy.
+    temperature: int | None = None  # degrees C
+    sm_clock: int | None = None  # MHz
+    utilization: int | None = None  # the percentage of the time in which a kernel ran
+    power: int | None = None  # mW that it draws
 
     @property
     def busy(self) -> bool:
