@@ -11,6 +11,9 @@ SILENT = "silent"
 NAME_CLASH = "name-clash"
 STATES = ("healthy", "degraded", "pending", "unhealthy", SILENT)
 CLIQUE, DRIVER, GPU_COUNT = (f"nvidia.com/{name}" for name in ("gpu.clique", "cuda.driver-version.full", "gpu.count"))
+MAX_MEASUREMENTS, MAX_GROUPS = 2000, 500  # that the hub keeps for one node
+MAX_GROUP_LENGTH = 1000  # characters in a measurement's check, name, unit, model and setup together
+MAX_SUBJECT_LENGTH = 256
 
 
 class Disruption(StrEnum):

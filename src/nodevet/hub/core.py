@@ -10,6 +10,7 @@ from nodevet.hub import brake, cliques, history, incidents, job_counts, nodes, o
 from nodevet.hub.heartbeats import HeartbeatMonitor
 from nodevet.hub.lemons.ranker import Ranker
 from nodevet.hub.lemons.tallies import count_events
+from nodevet.hub.measurements import FleetMeasurements
 from nodevet.hub.outage import OutageBuffer
 from nodevet.hub.records import NODES, ORDERS
 from nodevet.hub.settings import HubOptions
@@ -31,6 +32,7 @@ class Hub:
         self.view = self.outage.shown
         self.heartbeats = HeartbeatMonitor(self.store, self.outage, self.id, options.silent_after)
         self.ranker = Ranker(self.store, options)
+        self.measurements = FleetMeasurements(self.store)
 
     async def command(self, verb: str, command: OperatorRequest, by: str) -> Receipt:
         if verb in tuple(Verb):
