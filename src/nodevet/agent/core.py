@@ -8,16 +8,21 @@ from datetime import UTC, datetime
 from functools import partial
 
 from nodevet import __version__, policy
+from nodevet.agent.comparer import AskPeers, Comparer
 from nodevet.agent.jobs import Jobs
 from nodevet.agent.ledger import Ledger
+from nodevet.agent.measurements import Measurements
 from nodevet.agent.runner import CheckPool
 from nodevet.agent.settings import Settings
 from nodevet.agent.store import Store
+from nodevet.agent.tester import Tester
 from nodevet.api.fleet import Disruption
 from nodevet.api.serving.callers import Caller
 from nodevet.checks.notes import Notes
+from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.model import DEEP, WITHDRAWN, Decision, Event, Finding, Granted, Refused, Subject, Verdict
+from nodevet.policy.outliers import OUTLIER
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
 
@@ -34,7 +39,10 @@ class Agent:
         self.store = Store(options.state_dir, options.history_for, options.history_events)
         self.ledger = Ledger(settings.plan, self.host, self.store)
         self.jobs = Jobs(self.ledger)
-        self.pool = CheckPool(self.host, self.ledger)
+        self.measurements = Measurements(self.store)
+        self.ask_peers: AskPeers | None = None  # through the hub
+        self.pool = CheckPool(self.host, self.ledger, Comparer(self.ledger, self.measurements, lambda: self.ask_peers))
+        self.tester = Tester(self)
         self.pool.configure(settings.checks)
         self.withholds_gpus = False  # a device plugin keeps faulty GPUs from new work, and the node goes on
         self.withdrawn = False  # it leaves the schedulers alone, until it is restarted
@@ -78,10 +86,7 @@ class Agent:
 
     def _start_due_checks(self) -> None:
         record, runners = self.ledger.record, self.pool.runners
-        idle = not record.maintenance and not any(runner.check.devices_in_use() for runner in runners.values())
-        self.pool.start_idle(
-            name for name in policy.checks_due(record, self.ledger.plan) if idle or not runners[name].check.deep
-        )
+        self.pool.start_idle(policy.checks_due(record, self.ledger.plan))  # the quick ones
         self.pool.start_idle(name for name in self.ledger.verdict.waiting_for if name not in record.results)
         # A run right now sees the driver's recovery action before a quick reset undoes it, and releases the GPUs.
         gpu_faults = {name for name, tracked in record.faults.items() if Subject.is_gpu(tracked.subject)}
@@ -162,6 +167,7 @@ class Agent:
         if DEEP in groups or any(self.settings.checks[name].deep for name in self.pool.select(names)):
             caller.require_operator("run deep checks")
         chosen = self.pool.select(names, groups)
+        tests = [name for name in chosen if self.settings.checks[name].deep]
         deadline = None if within is None else asyncio.get_running_loop().time() + within
         await self.pace(caller)
         self.ledger.verify_store = True
@@ -170,6 +176,8 @@ class Agent:
                 for call in self.before_fresh_run.copy():
                     await call()
                 await self.pool.run(name for name in chosen if name in self.pool.runners)
+                if tests:
+                    await self.tester.run_for_gate(tests, caller)
                 await self.current_verdict()
         return self.ledger.verdict
 
@@ -181,8 +189,17 @@ class Agent:
         if self._fresh_run_limit.take(now, max_wait=1):
             await asyncio.sleep(1 - now % 1)  # all who wait wake together, and share the run
 
-    async def clear(self, words: tuple[str, ...], by: str, reason: str, *, forget: bool = False) -> list[Event]:
-        """Clears the faults that match. Without `forget`, hardware that is still gone opens its fault again."""
+    async def clear(
+        self, words: tuple[str, ...], by: str, reason: str, *, forget: bool = False, verify: bool = False
+    ) -> list[Event]:
+        """Clears the faults that match. Without `forget`, hardware that is still gone opens its fault again.
+
+        With `verify`, they stay open until the checks and the tests have passed.
+        """
+        if verify and forget:
+            raise BadInput("--verify says that it was mended, and --forget that it is gone; give one of them")
+        if verify:
+            return await self.ledger.apply(partial(policy.verify, words=words, by=by, reason=reason))
         chosen = _matching_findings(self.ledger.record, words)
         missing = {check for check, finding in chosen if finding.lost and self._is_quick(check)}
         if missing and not forget:  # it may have been put back a moment ago
@@ -199,6 +216,8 @@ class Agent:
                 (check, finding.subject) for check, finding in left if finding.lost == forget and not finding.unusual
             }
             for check, finding in _matching_findings(record, words):
+                if finding.code == OUTLIER:
+                    self.measurements.clear(check, finding.subject, accept=forget)
                 if check in runners and forget:
                     runners[check].check.notes.accept(finding.subject, finding.code)
                 if check in runners and (check, finding.subject) not in needed and not finding.unusual:
@@ -207,6 +226,7 @@ class Agent:
 
         runners = self.pool.runners
         events = await self.ledger.apply(step)
+        await self.measurements.save()
         again = {check for check, finding in chosen if finding.lost or finding.code == "gpu-lost"}
         self.pool.refresh(filter(self._is_quick, again))
         return events
@@ -215,7 +235,9 @@ class Agent:
         return check in self.pool.runners and not self.pool.runners[check].check.deep
 
     async def stop(self) -> None:
+        await self.tester.stop()
         await self.pool.stop()
+        await self.measurements.save()
         self.host.close()
         self.store.close()
 

@@ -7,7 +7,7 @@ import contextlib
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -96,6 +96,19 @@ def write(db: sqlite3.Connection, snapshot: bytes, events: Sequence[Event]) -> N
     db.execute("REPLACE INTO state VALUES (1, ?)", (snapshot.decode(),))
     rows = ((e.id, e.time.timestamp(), msgspec.json.encode(e).decode()) for e in map(bad_events.make_sendable, events))
     db.executemany("REPLACE INTO events VALUES (?, ?, ?)", rows)
+
+
+def read_measurements(db: sqlite3.Connection) -> dict[str, bytes]:
+    """Each check's measurements, as JSON. Their table is made with the first of them."""
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'measurements'").fetchone():
+        return {}
+    return dict(db.execute("SELECT CAST(name AS TEXT), CAST(json AS BLOB) FROM measurements"))
+
+
+def write_measurements(db: sqlite3.Connection, by_check: Mapping[str, bytes]) -> None:
+    db.execute("CREATE TABLE IF NOT EXISTS measurements (name TEXT PRIMARY KEY, json TEXT NOT NULL)")
+    db.execute("DELETE FROM measurements")
+    db.executemany("INSERT INTO measurements VALUES (?, ?)", ((name, data.decode()) for name, data in by_check.items()))
 
 
 def advance_clock(db: sqlite3.Connection, elapsed: float) -> float:

@@ -5,10 +5,11 @@ import contextlib
 import copy
 import logging
 import random
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from nodevet import policy
+from nodevet.agent.comparer import Comparer, add_problems
 from nodevet.agent.ledger import Ledger
 from nodevet.checks.attempt import attempt, sanitize
 from nodevet.checks.base import Check, StreamCheck, Watching
@@ -16,7 +17,7 @@ from nodevet.checks.notes import Notes
 from nodevet.config import suggest
 from nodevet.errors import BadInput
 from nodevet.host import Host
-from nodevet.model import DEEP, EVERY_QUICK, GROUPS
+from nodevet.model import DEEP, EVERY_QUICK, GROUPS, Finding
 
 RETRY = 1.0  # seconds between the tries of a failing check
 SPACING = 0.1  # the least between the starts of a check's runs, however many ask
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 class CheckRunner:
     """Runs one check, one run at a time. All who ask before the next run begins share that run."""
 
-    def __init__(self, name: str, check: Check, host: Host, ledger: Ledger) -> None:
+    def __init__(self, name: str, check: Check, host: Host, ledger: Ledger, comparer: Comparer) -> None:
         self.name = name
         self.check = check
         self.suspended = False
@@ -38,6 +39,7 @@ class CheckRunner:
         self.overdue = False  # an operator's gate has given up on the run that is under way
         self._host = host
         self._ledger = ledger
+        self._comparer = comparer
         self._queued: tuple[asyncio.Event, Host] | None = None
         self._task: asyncio.Task[None] | None = None
         self._listener: asyncio.Task[None] | None = None  # waits for a stream's data, or for a polled check's events
@@ -66,9 +68,12 @@ class CheckRunner:
         return self.suspended or bool(maintenance)
 
     def request(self, round: Host) -> asyncio.Event:
-        """Asks for a run. The event is set when a run that began after this call has been judged."""
+        """Asks for a run. The event is set when a run that began after this call has been judged.
+
+        A test runs only under a hold, through `run`.
+        """
         done = self._queued[0] if self._queued else asyncio.Event()
-        if self.paused:
+        if self.paused or self.check.deep:
             done.set()
             return done
         self._queued = done, round
@@ -144,8 +149,9 @@ class CheckRunner:
                 await self._ledger.apply(partial(policy.observe_occurrences, check=self.name, findings=findings))
             await self.request(self._host.new_round()).wait()
 
-    async def _run(self, round: Host) -> None:
-        ledger = self._ledger
+    async def run(self, round: Host, standing: Sequence[Finding] = ()) -> list[Finding]:
+        """Tries the check until its findings count, and hands them to the policy. No pass undoes those `standing`."""
+        ledger, check, findings = self._ledger, self.check, list[Finding]()
         for tries in range(self.check.fail_after):
             if tries:
                 await asyncio.sleep(RETRY)
@@ -154,12 +160,20 @@ class CheckRunner:
             muted = ledger.plan.observes(self.name) or self.name in ledger.record.silences
             round.may_act = self._host.may_act and not muted
             with ledger.running_check():
-                findings = await attempt(self.check, round)
+                findings = await attempt(check, round)
+            if any(each.measurements for each in findings) or self._comparer.measurements.of_check(self.name).latest:
+                findings = await self._comparer.judge(check, round, findings, partial(_attempt_afresh, check, round))
+            findings = add_problems(findings, standing) if standing else findings
             await ledger.apply(
                 partial(policy.observe, report=policy.CheckReport(self.name, findings, round.clock() - began))
             )
             if not policy.wants_retry(ledger.record, ledger.plan, self.name):
                 break
+        return findings
+
+    async def _run(self, round: Host) -> None:
+        await self.run(round)
+        ledger = self._ledger
         if self._recount:
             self._recount.cancel()
         # A quiet log starts no run, so a timer does when one of its failures has lasted long enough.
@@ -167,6 +181,10 @@ class CheckRunner:
             self._recount = asyncio.get_running_loop().call_later(
                 due - round.clock(), lambda: self.request(self._host.new_round())
             )
+
+
+async def _attempt_afresh(check: Check, round: Host) -> list[Finding]:
+    return await attempt(check, round.new_round())
 
 
 def _listens(check: Check) -> bool:
@@ -185,7 +203,8 @@ async def _release_after(check: Check, tasks: list[asyncio.Task[None]]) -> None:
 class CheckPool:
     """The runners of all the node's checks, and their timers."""
 
-    def __init__(self, host: Host, ledger: Ledger) -> None:
+    def __init__(self, host: Host, ledger: Ledger, comparer: Comparer) -> None:
+        self.comparer = comparer
         self.runners: dict[str, CheckRunner] = {}
         self._host = host
         self._ledger = ledger
@@ -199,7 +218,7 @@ class CheckPool:
         notes = self._ledger.notes = _carry_notes_over(checks, self._ledger)
         for name, check in checks.items():
             runner = self.runners[name] = (
-                old.pop(name) if name in old else CheckRunner(name, check, self._host, self._ledger)
+                old.pop(name) if name in old else CheckRunner(name, check, self._host, self._ledger, self.comparer)
             )
             if name in changed and runner.check is not check:
                 runner.replace_check(check)
@@ -210,6 +229,7 @@ class CheckPool:
             check.neighbours = running
         for runner in old.values():
             runner.release()
+        self.comparer.measurements.show_only(checks)
         return changed
 
     def select(self, names: Iterable[str] = (), groups: Iterable[str] = ()) -> list[str]:
@@ -304,6 +324,14 @@ def _carry_notes_over(checks: Mapping[str, Check], ledger: Ledger) -> dict[str, 
 
 def known_groups(checks: Mapping[str, Check]) -> set[str]:
     return {*GROUPS, *(group for check in checks.values() for group in check.groups)}
+
+
+def select_tests(checks: Mapping[str, Check], names: Iterable[str] = ()) -> list[str]:
+    """The names of the tests that were asked for; by default, all."""
+    chosen = select(checks, names := list(names), () if names else [DEEP])
+    for quick in (name for name in chosen if not checks[name].deep):
+        raise BadInput(f'{quick} is a quick check and no test; a test has `groups = ["deep"]`')
+    return chosen
 
 
 def select(checks: Mapping[str, Check], names: Iterable[str] = (), groups: Iterable[str] = ()) -> list[str]:

@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import UTC, datetime
 from pathlib import Path
@@ -121,6 +121,22 @@ class Store:
                     raise StoreError(reason_of(error)) from None
                 self._signature = None  # so that the next save inspects the file, and reports it
                 return []
+
+    def load_measurements(self) -> dict[str, bytes]:
+        """Each check's measurements. If they can't be read there are none: they are no reason to stop the agent."""
+        with self._mutex, contextlib.suppress(*_ERRORS), database.reading(self.path) as db:
+            return database.read_measurements(db) if db else {}
+        return {}
+
+    def save_measurements(self, by_check: Mapping[str, bytes]) -> bool:
+        """Returns whether they were written. Any trouble with the store is for `save` to find and report."""
+        with self._mutex, contextlib.suppress(*_ERRORS):
+            if self.is_untouched():
+                with database.writing(self.path) as db:
+                    database.write_measurements(db, by_check)
+                self._signature = _signature(self.path)
+                return True
+        return False
 
     def close(self) -> None:
         self._closed.set()

@@ -4,7 +4,7 @@ import asyncio
 import os
 import ssl
 import threading
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from datetime import datetime
 from queue import SimpleQueue
@@ -24,7 +24,17 @@ from nodevet.api.endpoint import Endpoint, Tls, discover
 from nodevet.api.protobuf import from_message, to_message
 from nodevet.api.v1 import agent_pb2 as pb
 from nodevet.errors import BadInput, NodevetError, NotPermitted, TimedOut, Unreachable
-from nodevet.model import Blame, Culprit, Event, Remedy, Severity, Subject, Verdict
+from nodevet.model import (
+    ActiveTestProgress,
+    ActiveTestReport,
+    Blame,
+    Culprit,
+    Event,
+    Remedy,
+    Severity,
+    Subject,
+    Verdict,
+)
 from nodevet.policy import may_start
 
 __all__ = ["BadInput", "Change", "Client", "NotPermitted", "TimedOut", "Tls", "Unreachable", "may_start"]
@@ -46,6 +56,11 @@ class Change(Struct, frozen=True):
 
     verdict: Verdict
     events: tuple[Event, ...] = ()
+
+
+class _TestsReply(Struct):
+    progress: ActiveTestProgress | None = None
+    report: ActiveTestReport | None = None
 
 
 class _File(Struct):
@@ -83,6 +98,25 @@ class Client:
         """Runs those checks and groups afresh, or every quick check if you name none."""
         return self._call("RunChecks", {"checks": _names(checks), "groups": _names(groups)}, Verdict, timeout)
 
+    def test(
+        self,
+        checks: Iterable[str] = (),
+        *,
+        seconds: float = 0,
+        on_progress: Callable[[ActiveTestProgress], object] = lambda progress: None,
+    ) -> ActiveTestReport:
+        """Runs those tests, or all, once the node's jobs have ended. `seconds` makes it a burn-in."""
+        for reply in self._stream("RunTests", {"checks": _names(checks), "seconds": seconds}, _TestsReply, None):
+            if reply.report:
+                return reply.report
+            if reply.progress:
+                on_progress(reply.progress)
+        raise Unreachable(f"lost the agent at {self.endpoint} before the tests had ended")
+
+    def measurements(self) -> ActiveTestReport:
+        """Returns every check's latest measurements, and the outliers among them."""
+        return self._call("GetMeasurements", {}, ActiveTestReport, self.timeout)
+
     def watch(self) -> Iterator[Verdict]:
         """Yields the current verdict, then each new one."""
         return self._stream("WatchVerdicts", {}, Verdict, None)
@@ -112,12 +146,17 @@ class Client:
         request = {"message": message, "subject": subject, "code": code, "severity": severity, "remedy": remedy}
         return self._call("Report", request, Change, self.timeout)
 
-    def clear(self, *matching: str, all: bool = False, reason: str = "", forget: bool = False) -> Change:
+    def clear(
+        self, *matching: str, all: bool = False, reason: str = "", forget: bool = False, verify: bool = False
+    ) -> Change:
         """Clears each fault that has all of `matching` among its check, subject and code.
 
-        Hardware that is still gone opens its fault again, unless `forget` accepts the loss.
+        Hardware that is still gone opens its fault again, unless `forget` accepts the loss. With `verify`, the faults
+        stay open until the checks and the tests have passed.
         """
-        request = {"matching": matching, "all": all, "reason": reason, "forget": forget}
+        if verify:  # an agent that has no measurements would ignore `verify`, and clear outright
+            self.measurements()
+        request = {"matching": matching, "all": all, "reason": reason, "forget": forget, "verify": verify}
         return self._call("Clear", request, Change, self.timeout)
 
     def silence(self, check: str, until: datetime | None, *, reason: str = "") -> Change:
@@ -198,6 +237,8 @@ class Client:
                 while (reply := await asyncio.wait_for(stream.recv_message(), message_timeout)) is not None:
                     yield reply
         except GRPCError as error:
+            if error.status is Status.UNIMPLEMENTED:
+                raise Unreachable(f"the agent at {where} is too old for this; upgrade it") from None
             raise _ERRORS.get(error.status, Unreachable)(error.message or error.status.name) from None
         except TimeoutError:
             raise TimedOut(f"the agent at {where} did not answer in time") from None

@@ -91,15 +91,15 @@ def discover(config: Path | None = None, *, trusted: bool = False) -> Endpoint:
         named = _named(config, trusted)
     except BadInput:
         if saved := _saved(config):
-            return next(filter(_listens, saved), saved[0])
+            return next(filter(listens, saved), saved[0])
         with contextlib.suppress(BadInput):
             document = Document.load_valid_lines(config, trusted=trusted)
             # A file that is not there may be a slip in --config, and says nothing of which agent is meant.
             guess = configured(document) or (_running() if config and os.path.lexists(config) else None)
-            if guess and _listens(guess):
+            if guess and listens(guess):
                 return guess
         raise
-    return named if _listens(named) else next(filter(_listens, _saved(config)), named)
+    return named if listens(named) else next(filter(listens, _saved(config)), named)
 
 
 def _named(config: Path | None, trusted: bool) -> Endpoint:
@@ -122,10 +122,10 @@ def _saved(config: Path | None) -> list[Endpoint]:
 
 
 def _running() -> Endpoint | None:
-    return next(filter(_listens, map(Endpoint, gate.default_sockets())), None)
+    return next(filter(listens, map(Endpoint, gate.default_sockets())), None)
 
 
-def _listens(endpoint: Endpoint) -> bool:
+def listens(endpoint: Endpoint) -> bool:
     """Whether something listens there. A TCP endpoint is not tried, and counts as listening."""
     try:
         if endpoint.path:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import Counter
 from typing import Self
 
@@ -10,7 +11,7 @@ from msgspec.structs import asdict, replace
 from nodevet.checks.base import Check, skipped, unknown
 from nodevet.host import Host, Hung, Unreadable
 from nodevet.host.workload import TERM_GRACE
-from nodevet.model import MAX_EVIDENCE, Device, Finding, Outcome, Subject, as_code, one_line
+from nodevet.model import MAX_EVIDENCE, Device, Finding, Measurement, Outcome, Subject, as_code, one_line
 from nodevet.policy.opening import class_of
 
 MAX_FINDINGS = 256  # that are polled
@@ -78,7 +79,13 @@ def sanitize(finding: Finding) -> Finding:
         message=one_line(str(finding.message)),
         device=finding.device and _sanitize_device(finding.device),
         evidence="\n".join(one_line(line, MAX_EVIDENCE) for line in lines),
+        measurements=tuple(_sanitize_measurement(each) for each in finding.measurements if math.isfinite(each.value)),
     )
+
+
+def _sanitize_measurement(measurement: Measurement) -> Measurement:
+    texts = {"name": one_line(measurement.name, 64), "unit": one_line(measurement.unit, 24)}
+    return replace(measurement, value=float(measurement.value), setup=one_line(measurement.setup, 200), **texts)
 
 
 def _sanitize_device(device: Device) -> Device:

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import math
 import re
 
 import msgspec
 
 from nodevet.host import Unreadable
 from nodevet.host.commands import MAX_OUTPUT
-from nodevet.model import Device, Finding, Outcome, Remedy, Subject
+from nodevet.model import Device, Finding, Measurement, Outcome, Remedy, Subject
 
 CODES = {Outcome.WARN: "script-warning", Outcome.FAIL: "script-failed"}
 MAX_BROKEN = 20  # pieces of JSON that may fail to parse before the rest is given up
@@ -26,12 +27,14 @@ class ScriptFinding(msgspec.Struct):
     remedy: Remedy | None = None
     evidence: str = ""
     device: Device | None = None
+    measurements: tuple[Measurement, ...] = ()
 
     def finding(self) -> Finding:
         remedy = self.remedy or (Remedy.INVESTIGATE if self.outcome is Outcome.FAIL else Remedy.NONE)
         code = self.code or CODES.get(self.outcome, "")
         subject = Subject.parse(self.subject) or Subject.NODE
-        return Finding(subject, self.outcome, code, self.message or code, remedy, self.evidence, device=self.device)
+        finding = Finding(subject, self.outcome, code, self.message or code, remedy, self.evidence, device=self.device)
+        return msgspec.structs.replace(finding, measurements=self.measurements)
 
 
 def parse(stdout: str) -> list[Finding]:
@@ -53,7 +56,7 @@ def parse(stdout: str) -> list[Finding]:
             values = [json.loads(line) for line in lines if '"outcome"' in line] or [json.loads(text)]
         return _findings(values)
     except msgspec.ValidationError as error:
-        key = re.search(rf"at `\$\.({'|'.join(ScriptFinding.__struct_fields__)})\b[\w.]*`$", str(error))
+        key = re.search(rf"at `\$\.({'|'.join(ScriptFinding.__struct_fields__)})\b[\w.\[\]]*`$", str(error))
         raise Unreadable(f"`{key[1]}` is not valid" if key else "each must be an object with `outcome`") from None
     except (ValueError, RecursionError):
         raise Unreadable("they are not valid JSON") from None
@@ -71,7 +74,7 @@ def bad_findings(stdout: str) -> list[Finding]:
             continue
         for item in value["findings"] if isinstance(value.get("findings"), list) else [value]:
             with contextlib.suppress(msgspec.ValidationError, ValueError, RecursionError):
-                found += _findings([item])
+                found += _findings([item | {"measurements": []} if isinstance(item, dict) else item])
     return [finding for finding in found if finding.outcome in CODES]
 
 
@@ -86,4 +89,21 @@ def _findings(values: list[object]) -> list[Finding]:
     items = [item for items in msgspec.convert(lists, list[list[dict[str, object]]]) for item in items]
     for item in items:
         item.update({key: str(item[key]).strip().lower() for key in ("outcome", "remedy") if item.get(key)})
+        item["measurements"] = _measurements(item.get("measurements") or [])
     return [msgspec.convert(item, ScriptFinding).finding() for item in items]
+
+
+def _measurements(value: object) -> list[Measurement]:
+    try:
+        items = msgspec.convert(value, list[dict[str, object]])
+        tidied = [item | {"better": str(item.get("better") or "").strip().lower() or None} for item in items]
+        found = msgspec.convert(tidied, list[Measurement], strict=False)  # a shell's `jq --arg` makes a number a string
+    except msgspec.ValidationError:
+        raise Unreadable(
+            "each of `measurements` needs a `name`, a number as `value`, and `better` as higher or lower"
+        ) from None
+    if not all(
+        each.name.strip() and math.isfinite(each.value) and 0 < (each.tolerance or 1) < math.inf for each in found
+    ):
+        raise Unreadable("a measurement has no name, a value that is not finite, or a tolerance under 0")
+    return found

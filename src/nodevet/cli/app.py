@@ -18,6 +18,7 @@ COMMANDS = (
     "watch",
     "history",
     "gate",
+    "test",
     "report",
     "clear",
     "silence",

@@ -9,6 +9,7 @@ from nodevet.agent.once import check_once
 from nodevet.agent.runner import select
 from nodevet.cli import options, output, wiring
 from nodevet.errors import NoAnswer
+from nodevet.model import ActiveTestReport
 
 
 @click.command()
@@ -23,11 +24,20 @@ def check(groups: list[str], root: Path | None, config: Path | None, as_json: bo
     """
     loaded = wiring.load(config, root=root)
     checks = {name: loaded.checks[name] for name in select(loaded.checks, groups=groups)}
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that no script outlives us
-        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    reports: list[ActiveTestReport] = []
+    interrupt_on_signals()
     with output.progress(list(checks)) as finished:
-        verdict = asyncio.run(check_once(loaded.agent, checks, finished))
+        verdict = asyncio.run(check_once(loaded.agent, checks, finished, tested=reports.append))
     output.verdict(verdict, as_json, stored=False)
-    if policy.may_start(verdict) and (doubt := policy.find_reason_untested(verdict)):
-        raise NoAnswer(doubt)
+    if policy.may_start(verdict) and reports:
+        from nodevet.agent.testing.reporting import find_hidden_doubt
+
+        if doubt := find_hidden_doubt(reports[0], checks):
+            raise NoAnswer(doubt)
     return 0 if policy.may_start(verdict) else 1
+
+
+def interrupt_on_signals() -> None:
+    """Has SIGTERM and SIGHUP act like Ctrl-C, so that no script outlives us."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))

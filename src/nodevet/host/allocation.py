@@ -4,7 +4,8 @@ import os
 
 from nodevet.host.view import Host
 
-_MARKS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+JOB_MARKS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+_MARKS = (*JOB_MARKS, "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/run/host/container-manager", "/.singularity.d")
 
 
@@ -12,6 +13,17 @@ def confined() -> bool:
     """Whether we may have only a part of the node. A GPU that we can't see is then somebody else's, and not missing."""
     some = os.environ.get("NVIDIA_VISIBLE_DEVICES", "all") != "all"
     return os.geteuid() != 0 or some or any(mark in os.environ for mark in _MARKS)
+
+
+def in_job() -> bool:
+    """Whether we run in a batch job, whose devices we may load although the node is not idle."""
+    return any(mark in os.environ for mark in (*JOB_MARKS, "HQ_JOB_ID"))
+
+
+def has_own_devices() -> bool:
+    """Whether a scheduler or a container has given us a part of the node."""
+    marks = (*_MARKS, "NVIDIA_VISIBLE_DEVICES", "KUBERNETES_SERVICE_HOST")
+    return in_job() or any(mark in os.environ for mark in marks)
 
 
 async def in_container(host: Host) -> bool:

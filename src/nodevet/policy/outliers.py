@@ -53,11 +53,18 @@ def compare(
     peers: Mapping[str, Norm] = {},
     past: Mapping[str, float] = {},
     accepted: Collection[str] = (),
+    earlier: Iterable[ComparedMeasurement] = (),
 ) -> list[ComparedMeasurement]:
     """Judges one run on one node. Each measurement comes back as ok, suspect or not compared.
 
     `peers` is keyed by `group_of`, and `past` by `identity_of`. An `accepted` identity is held only to its past.
+    An `earlier` outlier stays held to what was expected of it, should its siblings or peers be out of reach now.
     """
+    owed = {
+        (identity_of(each), each.against): Norm(each.expected, 0, 1)
+        for each in earlier
+        if each.comparison is Comparison.OUTLIER and each.expected is not None
+    }
     keys = [group_of(each) for each in measurements]
     groups: dict[str, list[float]] = defaultdict(list)
     for key, each in zip(keys, measurements, strict=True):
@@ -65,8 +72,9 @@ def compare(
     siblings = {key: find_norm(values) for key, values in groups.items()}
     judged = []
     for key, each in zip(keys, measurements, strict=True):
-        identity = identity_of(each) if past or accepted else ""
-        others = [] if identity in accepted else [(Basis.SIBLINGS, siblings[key]), (Basis.PEERS, peers.get(key))]
+        identity = identity_of(each) if past or accepted or owed else ""
+        norms = () if identity in accepted else ((Basis.SIBLINGS, siblings[key]), (Basis.PEERS, peers.get(key)))
+        others = [(basis, norm or owed.get((identity, basis))) for basis, norm in norms]
         own = [(Basis.PAST, Norm(past[identity], 0, 1))] if identity in past else []
         judged.append(_judge(each, [*others, *own], groups[key] if others else ()))
     return judged

@@ -10,14 +10,15 @@ from prometheus_client.registry import Collector
 
 from nodevet import __version__, policy
 from nodevet.agent.core import Agent
-from nodevet.model import Outcome, State, Verdict
+from nodevet.model import ComparedMeasurement, Comparison, HoldKind, Outcome, State, Verdict
 
 MAX_REQUEST = 8192
 
 
 class AgentCollector(Collector):
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: Verdict, measurements: Sequence[ComparedMeasurement] = ()) -> None:
         self._verdict = verdict
+        self._measurements = measurements
 
     def collect(self) -> Iterator[Metric]:
         verdict = self._verdict
@@ -38,6 +39,17 @@ class AgentCollector(Collector):
         yield _gauge("check_duration_seconds", "How long each check's latest try took.", durations)
         gpus = [({"subject": g.subject, "uuid": g.uuid}, g.state is not State.UNHEALTHY) for g in verdict.gpus]
         yield _gauge("gpu_usable", "Whether a GPU is free of critical faults.", gpus)
+        held = [({"kind": kind}, any(hold.kind is kind for hold in verdict.holds)) for kind in HoldKind]
+        yield _gauge("hold", "Whether the node, or a device of it, is under a hold of this kind.", held)
+        rows = [({key: getattr(m, key) for key in ("check", "subject", "name", "unit")}, m) for m in self._measurements]
+        yield _gauge("measurement", "Each latest measurement, in its unit.", [(labels, m.value) for labels, m in rows])
+        compared = [(labels, m, m.expected) for labels, m in rows if m.expected is not None]
+        expected = [(labels, value) for labels, _, value in compared]
+        yield _gauge("measurement_expected", "What a measurement was compared with.", expected)
+        outliers = [(labels, m.comparison is Comparison.OUTLIER) for labels, m, _ in compared]
+        yield _gauge("measurement_outlier", "Whether a measurement that was compared is an outlier.", outliers)
+        times = [({"check": check}, time.timestamp()) for check, time in {m.check: m.time for _, m in rows}.items()]
+        yield _gauge("measurement_timestamp_seconds", "When each check last measured.", times)
 
 
 def _gauge(name: str, meaning: str, samples: Sequence[tuple[Mapping[str, object], float]]) -> Metric:
@@ -65,7 +77,10 @@ class MetricsProtocol(asyncio.Protocol):
             self._reply("431 Request Header Fields Too Large", b"")
         elif b"\n\n" in self._request.replace(b"\r", b""):
             if self._request.replace(b"?", b" ").split()[:2] == [b"GET", b"/metrics"]:
-                collectors = AgentCollector(self._agent.ledger.verdict), PROCESS_COLLECTOR
+                collectors = (
+                    AgentCollector(self._agent.ledger.verdict, self._agent.measurements.latest()),
+                    PROCESS_COLLECTOR,
+                )
                 self._reply("200 OK", b"".join(map(generate_latest, collectors)))
             else:
                 self._reply("404 Not Found", b"try GET /metrics\n")

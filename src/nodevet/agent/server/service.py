@@ -1,5 +1,6 @@
 """The gRPC service `nodevet.v1.Agent`."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from enum import StrEnum
 from functools import lru_cache, partial
@@ -15,7 +16,20 @@ from nodevet.api.v1 import agent_pb2 as pb
 from nodevet.config import suggest
 from nodevet.errors import BadInput
 from nodevet.host import Hung
-from nodevet.model import Event, Finding, Outcome, Remedy, Severity, Subject, Verdict, as_code, one_line
+from nodevet.model import (
+    ActiveTestProgress,
+    ActiveTestReport,
+    Comparison,
+    Event,
+    Finding,
+    Outcome,
+    Remedy,
+    Severity,
+    Subject,
+    Verdict,
+    as_code,
+    one_line,
+)
 
 Word = TypeVar("Word", bound=StrEnum)
 
@@ -72,7 +86,9 @@ class AgentService(Service):
         if bool(request.matching) == request.all:
             raise BadInput("name a fault by its check, subject or code, or ask for all; not both")
         words = tuple(Subject.parse(word) for word in request.matching)
-        return self._change(await self._agent.clear(words, by, one_line(request.reason), forget=request.forget))
+        return self._change(
+            await self._agent.clear(words, by, one_line(request.reason), forget=request.forget, verify=request.verify)
+        )
 
     async def Silence(self, request: pb.SilenceRequest) -> pb.Change:
         by = await _require_operator("silence a check")
@@ -83,6 +99,29 @@ class AgentService(Service):
     async def SetMaintenance(self, request: pb.SetMaintenanceRequest) -> pb.Change:
         by = await _require_operator("take the node for maintenance")
         return self._change(await self._agent.maintain(time_of(request.until), by, one_line(request.reason)))
+
+    async def RunTests(self, request: pb.RunTestsRequest) -> AsyncIterator[pb.RunTestsReply]:
+        tester, steps = self._agent.tester, asyncio.Queue[ActiveTestProgress | None]()
+        by = await tester.name_caller(callers.CURRENT.get())
+        run = tester.run(
+            request.checks, by=by, reason="asked for", seconds=request.seconds, on_progress=steps.put_nowait
+        )
+        task = asyncio.create_task(run)
+        task.add_done_callback(lambda _: steps.put_nowait(None))
+        try:
+            while step := await steps.get():
+                yield pb.RunTestsReply(progress=to_message(step, pb.ActiveTestProgress))
+            yield pb.RunTestsReply(report=to_message(task.result(), pb.ActiveTestReport))
+        finally:
+            if not task.cancelling():
+                task.cancel()
+
+    async def GetMeasurements(self, request: pb.GetMeasurementsRequest) -> pb.ActiveTestReport:
+        await self._agent.pace(callers.CURRENT.get())  # there can be thousands
+        latest = tuple(self._agent.measurements.latest())
+        outliers = tuple(each for each in latest if each.comparison is Comparison.OUTLIER)
+        report = ActiveTestReport(nodes=(self._ledger.plan.node,), outliers=outliers, measurements=latest)
+        return to_message(report, pb.ActiveTestReport)
 
     async def GetLabels(self, request: pb.GetLabelsRequest) -> pb.Labels:
         return pb.Labels(labels=self._agent.labels())

@@ -17,7 +17,7 @@ from grpclib.protocol import H2Protocol
 from grpclib.server import Server, Stream
 from h2.exceptions import ProtocolError
 
-from nodevet.errors import BadInput, NotPermitted, StoreError
+from nodevet.errors import BadInput, NoAnswer, NotPermitted
 from nodevet.runtime.rate_limit import TokenBucket
 
 MAX_MESSAGE = 16 * 1024
@@ -28,7 +28,7 @@ MAX_UNFINISHED = 80 * 1024  # bytes that complete nothing; a window's worth may 
 MAX_UNREAD = 512  # frames
 _CLOSED_CALLS = 256  # that h2 remembers; its own 65,536 take megabytes for each connection
 _Call = Callable[[Stream[Any, Any]], Awaitable[None]]
-_STATUS = {BadInput: Status.INVALID_ARGUMENT, NotPermitted: Status.PERMISSION_DENIED, StoreError: Status.UNAVAILABLE}
+_STATUS = {BadInput: Status.INVALID_ARGUMENT, NotPermitted: Status.PERMISSION_DENIED, NoAnswer: Status.UNAVAILABLE}
 
 
 class Service:
@@ -74,7 +74,7 @@ def _serve(method: Callable[[Any], Any]) -> _Call:
 def grpc_errors() -> Iterator[None]:
     try:
         yield
-    except (BadInput, NotPermitted, StoreError) as error:
+    except (BadInput, NotPermitted, NoAnswer) as error:
         raise GRPCError(next(_STATUS[kind] for kind in _STATUS if isinstance(error, kind)), str(error)) from None
 
 

@@ -1,0 +1,125 @@
+"""Runs the agent's tests under a hold, for whoever asks."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+from nodevet import policy
+from nodevet.agent.runner import select_tests
+from nodevet.api.serving.callers import Caller
+from nodevet.checks.active.base import ActiveTest
+from nodevet.errors import BadInput, NoAnswer
+from nodevet.host import Hung, allocation, file_probes
+from nodevet.host.workload import Workload
+from nodevet.model import ActiveTestProgress, ActiveTestReport, HoldKind, Severity
+
+if TYPE_CHECKING:
+    from nodevet.agent.core import Agent
+    from nodevet.agent.testing.session import ActiveTestSession
+
+LONGEST = 30 * 86400  # seconds of a burn-in
+
+
+class Tester:
+    def __init__(self, agent: "Agent") -> None:
+        self._agent = agent
+        self._one_at_a_time = asyncio.Lock()
+        self._callers: set[asyncio.Task[object]] = set()
+
+    @property
+    def busy(self) -> bool:
+        """Whether a run is under way, or waits for its turn."""
+        return bool(self._callers)
+
+    async def run(
+        self,
+        names: Collection[str] = (),
+        *,
+        by: str,
+        reason: str,
+        seconds: float = 0,
+        gpus: Collection[str] | None = None,
+        gives_way: bool = False,
+        on_progress: Callable[[ActiveTestProgress], object] = lambda progress: None,
+    ) -> ActiveTestReport:
+        """Runs these tests, or all, and has their faults opened and cleared. `seconds` makes it a burn-in.
+
+        With `gives_way`, it raises `HoldLost` when work arrives.
+        """
+        from nodevet.agent.holds import HoldLost
+        from nodevet.agent.testing.session import ActiveTestSession
+
+        agent, chosen = self._agent, select_tests(self._agent.settings.checks, names)
+        if not 0 <= seconds <= LONGEST:
+            raise BadInput("a burn-in may last up to 30 days")
+        workload = Workload(gpus=None if gpus is None else frozenset(gpus))
+
+        def tell(waiting_for: str) -> None:
+            on_progress(ActiveTestProgress(doing=waiting_for))
+
+        task = asyncio.current_task()
+        assert task
+        self._callers.add(task)
+        try:
+            if self._one_at_a_time.locked():
+                tell("another run of the tests has not ended yet")
+            async with self._one_at_a_time:
+                session = ActiveTestSession(agent.pool, agent.ledger, agent.host, chosen, workload, on_progress)
+                if not (loading := [name for name, planned in (await session.plan()).items() if planned]):
+                    await session.run()
+                    return session.report.build()
+                tests = [agent.settings.checks.get(name) for name in loading]
+                narrow = all(isinstance(test, ActiveTest) and test.only_given_gpus for test in tests)
+                subjects = gpus if gpus and narrow else ()
+                try:
+                    async with agent.holds.take(
+                        HoldKind.TEST, by, reason, subjects=subjects, gives_way=gives_way, on_wait=tell
+                    ):
+                        await self._run_held(session, seconds)
+                except HoldLost as lost:
+                    if gives_way:
+                        raise
+                    session.report.cut_short(f"the tests gave way: {lost}")
+                return session.report.build()
+        finally:
+            self._callers.discard(task)
+
+    async def name_caller(self, caller: Caller) -> str:
+        """The name of an operator who asks for tests. It refuses one in a job, for whose end the tests would wait."""
+        caller.require_operator("run tests")
+        path, marks = f"/proc/{caller.pid}/environ", allocation.JOB_MARKS if self._agent.settings.schedulers else ()
+        with contextlib.suppress(OSError, Hung):
+            host = self._agent.host.new_round().within(5)
+            environment = await host.probe("a caller's environment", file_probes.read_bytes, path) if marks else b""
+            if any(each.partition(b"=")[0].decode(errors="replace") in marks for each in environment.split(b"\0")):
+                raise BadInput("the tests would wait for the job that asks for them; in a job, use `nodevet test`")
+        return await caller.name()
+
+    async def run_for_gate(self, names: Collection[str], caller: Caller) -> None:
+        """Runs tests for a caller who gets only the verdict, and raises `NoAnswer` if that would look like a pass."""
+        from nodevet.agent.testing.reporting import find_hidden_doubt
+
+        report, checks = (
+            await self.run(names, by=await self.name_caller(caller), reason="asked for"),
+            self._agent.settings.checks,
+        )
+        if policy.may_start(self._agent.ledger.verdict) and (doubt := find_hidden_doubt(report, checks)):
+            raise NoAnswer(doubt)
+
+    async def _run_held(self, session: "ActiveTestSession", seconds: float) -> None:
+        pool, ledger = self._agent.pool, self._agent.ledger
+        before = {(f.subject, f.code) for f in ledger.verdict.faults if f.severity is Severity.CRITICAL}
+        await session.run(seconds)
+        pool.refresh()  # what the load has broken must be known before work is let in
+        await pool.catch_up()
+        critical = (f for f in ledger.verdict.faults if f.severity is Severity.CRITICAL and not f.silenced)
+        session.report.add_faults(f for f in critical if (f.subject, f.code) not in before and not f.shared)
+
+    async def stop(self) -> None:
+        """Ends every run, and waits until its programs have had their SIGTERM."""
+        for task in self._callers:
+            if not task.cancelling():  # a second cancellation would cut that short
+                task.cancel()
+        with contextlib.suppress(ValueError):
+            await asyncio.wait(self._callers)
