@@ -14,4 +14,5 @@ from nodevet.policy.operator import clear, maintain, report, silence
 from nodevet.policy.plan import CheckPolicy, Plan
 from nodevet.policy.record import Now, Record, RecordChange
 from nodevet.policy.recovery import checks_due, reset_wanted
+from nodevet.policy.returning import verify
 from nodevet.policy.verdict import find_reason_untested, verdict

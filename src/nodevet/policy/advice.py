@@ -3,19 +3,22 @@
 import shlex
 
 from nodevet.config import Duration
-from nodevet.model import ClearsOn, Fault
+from nodevet.model import AGENT, ClearsOn, Fault
+from nodevet.policy import suspicion
 from nodevet.policy.effect import CLEARS_ON_REPAIR, Effect, lifetime
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import Record, TrackedFault
 from nodevet.policy.recovery import find_clearing_check, passes_needed, reset_target
 
-_RUN_DEEP = "nodevet gate --fresh --group deep"
+_RUN_TESTS = "nodevet test"
 
 
 def describe_recovery(record: Record, plan: Plan, tracked: TrackedFault, effect: Effect) -> str:
     fault, occurrence = effect.fault, effect.finding.occurrence
     names = shlex.join([fault.check, fault.subject, fault.code])
     passes = _describe_passes(record, plan, tracked, effect)
+    if suspicion.asks_for_test(tracked):
+        return _describe_suspicion(plan, tracked, effect, names)
     ways = [_describe_repair(tracked, fault, f"nodevet clear {names}") or (None if occurrence else passes)]
     if occurrence and fault.clears_on not in (ClearsOn.VERIFICATION, ClearsOn.OPERATOR):
         ways += ["a line in the log that says it has recovered" if occurrence.recovers else None, passes]
@@ -30,6 +33,15 @@ def describe_recovery(record: Record, plan: Plan, tracked: TrackedFault, effect:
     return "; or ".join(filter(None, ways))
 
 
+def _describe_suspicion(plan: Plan, tracked: TrackedFault, effect: Effect, names: str) -> str:
+    if suspicion.is_untestable(tracked, plan):
+        lasts = lifetime(effect.finding)
+        other = f"{Duration(lasts)} with no repeat" if lasts else f"an operator: nodevet clear {names}"
+        return f"{other}, as no test can load this GPU ({_RUN_TESTS} says why)"
+    due = False in suspicion.tests_left(tracked, effect, plan).values()
+    return f"a pass of the tests{', which run when the node is next idle' if due else ''}: {_RUN_TESTS}"
+
+
 def _describe_passes(record: Record, plan: Plan, tracked: TrackedFault, effect: Effect) -> str | None:
     check = find_clearing_check(record, effect)
     if not check or not (options := plan.checks.get(check)):
@@ -37,7 +49,7 @@ def _describe_passes(record: Record, plan: Plan, tracked: TrackedFault, effect: 
     needed = passes_needed(tracked, effect, options)
     passes = f"{needed} passes of {check} in a row" if needed > 1 else f"a pass of {check}"
     if options.deep:
-        return f"{passes}, which runs only on request: {_RUN_DEEP}"
+        return f"{passes}, which runs only on request: {_RUN_TESTS}"
     longer = ", more than usual as it keeps returning" if needed > options.recover_after else ""
     return f"{passes}, {options.every} apart{longer} ({tracked.passes} so far)" if needed > 1 else passes
 
@@ -54,8 +66,10 @@ def _describe_repair(tracked: TrackedFault, fault: Fault, by_hand: str) -> str |
             return "another device in the slot, then passing checks"
         case ClearsOn.VERIFICATION:
             waits = ", ".join(f"{name} ({said})" if said else name for name, said in tracked.awaiting.items())
-            when = f"; to try again: {_RUN_DEEP}" if any(tracked.awaiting.values()) else ", run once the GPUs are idle"
-            return f"repaired; waiting for a pass of {waits}{when if tracked.deep else ''}"
+            when = (
+                f"; to try again: {_RUN_TESTS}" if any(tracked.awaiting.values()) else ", run once no job is in the way"
+            )
+            return f"{'' if fault.check == AGENT else 'repaired; '}waiting for a pass of {waits}{when if tracked.deep else ''}"
         case ClearsOn.OPERATOR if tracked.repairs:
             return f"an operator, as it outlived {len(tracked.repairs)} resets or reboots: {by_hand}"
         case _:

@@ -3,20 +3,20 @@
 from msgspec.structs import asdict, replace
 
 from nodevet.model import ClearsOn, Device, Finding, Outcome, Remedy, one_line
-from nodevet.policy import recovery
+from nodevet.policy import recovery, suspicion
 from nodevet.policy.draft import RecordDraft
-from nodevet.policy.effect import CLEARS_ON_REPAIR
+from nodevet.policy.effect import CLEARS_ON_REPAIR, options_of
 from nodevet.policy.opening import MAX_FAULTS
 from nodevet.policy.record import TrackedFault, key_of
 
 MAX_CONDEMNED = 64  # devices that have left the node
 
 
-def identify_device(draft: RecordDraft, finding: Finding) -> None:
+def identify_device(draft: RecordDraft, check: str, finding: Finding) -> None:
     """Records the device that a finding names, whichever check it comes from."""
     record, subject = draft.record, finding.subject
     if not (device := finding.device):
-        if finding.outcome is Outcome.SKIP:
+        if finding.outcome is Outcome.SKIP and not draft.plan.checks[check].deep:  # a test skips what it can't load
             record.devices.pop(subject, None)
         return
     _store_device(draft, subject, device)
@@ -62,7 +62,8 @@ def _apply_replacement(draft: RecordDraft, tracked: TrackedFault, uuid: str) -> 
         draft.put_fault(replace(tracked, uuid=uuid))
         return
     worn_out, clears_on = _is_worn_out(draft, tracked), draft.effect_of(tracked).fault.clears_on
-    if clears_on in (*CLEARS_ON_REPAIR.values(), ClearsOn.VERIFICATION) or tracked.outlived_repairs:
+    tested = _is_from_test(draft, tracked) or suspicion.asks_for_test(tracked)
+    if clears_on in (*CLEARS_ON_REPAIR.values(), ClearsOn.VERIFICATION) or tracked.outlived_repairs or tested:
         if worn_out:
             _remember_bad_device(draft, tracked)
         how = f"{uuid} has replaced {tracked.uuid}"
@@ -75,7 +76,12 @@ def _is_worn_out(draft: RecordDraft, tracked: TrackedFault) -> bool:
     """Whether the fault is in the device itself, and so follows it to any slot."""
     effect = draft.effect_of(tracked)
     worn_out = Remedy.REPLACE in (effect.fault.remedy, effect.finding.remedy) or tracked.outlived_repairs
-    return worn_out and not tracked.repaired
+    return (worn_out or _is_from_test(draft, tracked)) and not tracked.repaired
+
+
+def _is_from_test(draft: RecordDraft, tracked: TrackedFault) -> bool:
+    """Whether a test found the fault. No timer runs that test again, on this device or on the next."""
+    return tracked.polled and any(options_of(draft.record, check).deep for check in tracked.findings)
 
 
 def _remember_bad_device(draft: RecordDraft, tracked: TrackedFault) -> None:

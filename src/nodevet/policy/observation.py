@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodevet.model import CheckResult, EventType, Finding, Outcome, Remedy, Subject, one_line
-from nodevet.policy import devices, lifecycle, occurrences, recovery
+from nodevet.policy import devices, lifecycle, occurrences, parts, recovery, suspicion
 from nodevet.policy.codes import as_configured, escalate
 from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import is_critical, is_problem
@@ -23,6 +23,7 @@ class CheckReport(Struct, frozen=True):
     check: str
     findings: Sequence[Finding]  # never empty
     duration: float = 0.0
+    gpus: frozenset[str] | None = None  # of a test that was to load only these
 
 
 def observe(record: Record, plan: Plan, now: Now, report: CheckReport) -> RecordChange:
@@ -31,15 +32,22 @@ def observe(record: Record, plan: Plan, now: Now, report: CheckReport) -> Record
         return draft.finish()
     polled = [finding for finding in report.findings if not finding.occurrence] or [Finding(Subject.NODE, Outcome.PASS)]
     _store_covered_subjects(draft, report.check, polled)
+    replacements = parts.track_parts(draft, report.check, polled)
     for finding in report.findings:
-        devices.identify_device(draft, finding)
+        devices.identify_device(draft, report.check, finding)
         if finding.reset:
             recovery.apply_reset(draft, finding.subject)
         if finding.occurrence:
             occurrences.apply_occurrence(draft, report.check, finding)
+    parts.apply_replacements(draft, report.check, replacements)
     # Maintenance pauses the quick checks, which all report again at its end. A deep check is run on purpose.
     if not draft.record.maintenance or plan.checks[report.check].deep:
         _apply_poll(draft, replace(report, findings=polled))
+    if plan.checks[report.check].deep and report.gpus is None:
+        others = {name: time for name, time in draft.record.last_tested.items() if name in plan.checks}
+        draft.record.last_tested = others | {report.check: now.time}
+    suspicion.apply_test(draft, report.check, polled, report.gpus)
+    suspicion.shorten_untestable(draft)
     occurrences.confirm_reset_requests(draft)
     lifecycle.end_pending_if_ready(draft)
     return draft.finish()
@@ -65,7 +73,7 @@ def _store_covered_subjects(draft: RecordDraft, check: str, findings: Sequence[F
 def _apply_poll(draft: RecordDraft, report: CheckReport) -> None:
     check, options, findings = report.check, draft.plan.checks[report.check], report.findings
     before = draft.record.results.get(check) or LatestResult(CheckResult(check, Outcome.SKIP))
-    recovery.apply_evidence(draft, check, findings)
+    recovery.apply_evidence(draft, check, findings, report.gpus)
 
     judged = {finding.subject for finding in findings if finding.outcome not in (Outcome.UNKNOWN, Outcome.SKIP)}
     streaks: dict[tuple[str, Outcome], FailureStreak] = {}

@@ -82,6 +82,12 @@ class Plan(Struct, frozen=True, dict=True):
     boot_grace: float = 0.0
     confined: bool = False  # the agent has only some of the node's GPUs
     waits: bool = True  # false for a single run with no agent, which can't wait for a failure in a log to pass
+    may_move: bool = False  # a virtual machine, which a boot may put on other hardware that needs no test
+
+    @cached_property
+    def gpu_tests(self) -> list[str]:
+        """The tests that load GPUs, and the site's own deep checks, which may."""
+        return [name for name, check in self.checks.items() if check.deep and getattr(check, "loads_gpus", True)]
 
     def observes(self, check: str) -> bool:
         return self.mode is Mode.OBSERVE or (check in self.checks and self.checks[check].observes)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodevet.model import CheckResult, Device, Event, Finding, Maintenance, Outcome, Remedy, Silence, Spell
+from nodevet.model import CheckResult, Device, Event, Finding, Hold, HoldKind, Maintenance, Outcome, Remedy, Silence, Spell
 from nodevet.policy.plan import KnownCheck
 
 
@@ -72,6 +72,8 @@ class TrackedFault(Struct, frozen=True, omit_defaults=True):
     repaired: bool = False
     awaiting: dict[str, str] = {}  # after a repair: the checks that have yet to pass, and what each last said
     deep: bool = False  # those are the deep ones
+    by_order: bool = False  # an operator said that it was mended, so the tests verify even a warning
+    tested: dict[str, Outcome] = {}  # of a warning that asks for a test: what each test has said since
 
     @property
     def key(self) -> str:
@@ -95,6 +97,13 @@ class ClearedFault(Struct, frozen=True, omit_defaults=True):
     repairs: tuple[datetime, ...] = ()
     by_operator: bool = False
     moment: Now | None = None  # of a fault from a log: its earlier lines in that boot open nothing
+
+
+class KnownPart(Struct, frozen=True, omit_defaults=True):
+    """Where a check last saw a part, and its serial number."""
+
+    subject: str
+    serial: str = ""
 
 
 class AttemptStage(StrEnum):
@@ -166,9 +175,11 @@ class Record(Struct):
     silences: dict[str, Silence] = {}
     devices: dict[str, Device] = {}  # by subject
     unseen_devices: tuple[str, ...] = ()  # those subjects that no check has identified since this boot
+    parts: dict[str, dict[str, KnownPart]] = {}  # by check and UUID: each part that it has seen, until it is replaced
+    last_tested: dict[str, datetime] = {}  # by test: when it last ran to its end, on the whole node
     covers: dict[str, tuple[str, ...]] = {}  # by check: the subjects that it reports on
     noted: dict[str, datetime] = {}  # errors that have just been put into the history
-    maintenance: Maintenance | None = None
+    holds: tuple[Hold, ...] = ()  # at most one of each kind
     maintenance_ended: datetime | None = None
     began: datetime | None = None  # nothing is known of the time before
     rebooted: datetime | None = None  # when the latest boot began, if we knew the one before
@@ -181,6 +192,26 @@ class Record(Struct):
     stopped: bool = False  # it was its stop
     attempts: tuple[RepairAttempt, ...] = ()
     epoch: datetime | None = None  # when the boot began, by the wall clock as it was last seen; it moves if that is set
+
+    @property
+    def maintenance(self) -> Maintenance | None:
+        hold = self.find_hold(HoldKind.MAINTENANCE)
+        return Maintenance(hold.until, hold.by, hold.reason, hold.admits_jobs) if hold else None
+
+    @property
+    def work_hold(self) -> Hold | None:
+        """The hold of a test or of a repair. They exclude each other."""
+        return next((hold for hold in self.holds if hold.kind is not HoldKind.MAINTENANCE), None)
+
+    def find_hold(self, kind: HoldKind) -> Hold | None:
+        return next((hold for hold in self.holds if hold.kind is kind), None)
+
+    def put_hold(self, hold: Hold) -> None:
+        others = (each for each in self.holds if each.kind is not hold.kind)
+        self.holds = tuple(sorted((*others, hold), key=lambda each: each.kind))
+
+    def drop_hold(self, kind: HoldKind) -> None:
+        self.holds = tuple(hold for hold in self.holds if hold.kind is not kind)
 
     def findings_of(self, check: str) -> list[StoredFinding]:
         return [tracked.findings[check] for tracked in self.faults.values() if check in tracked.findings]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nodevet.model import ClearsOn, Finding, Outcome, Remedy, Severity, Subject
+from nodevet.model import AGENT, ClearsOn, Finding, Outcome, Remedy, Scope, Severity, Subject
 from nodevet.policy.codes import as_configured, escalate
 from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import Effect, is_critical, is_failure, open_faults
@@ -35,10 +35,15 @@ def find_clearing_check(record: Record, effect: Effect) -> str | None:
     return record.renamed.get(occurrence.cleared_by, occurrence.cleared_by) or None
 
 
-def apply_evidence(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> None:
-    """Takes one try of a check as evidence for or against each fault that waits for that check."""
+def apply_evidence(draft: RecordDraft, check: str, findings: Sequence[Finding], gpus: frozenset[str] | None) -> None:
+    """Takes one try of a check as evidence for or against each fault that waits for that check.
+
+    A test that was given only some `gpus` says nothing of any other subject.
+    """
     codes, evidence = draft.plan.checks[check].codes, findings
     for tracked, effect in draft.effects():
+        if gpus is not None and tracked.subject not in gpus:
+            continue
         if codes:  # a code that the site has lowered still holds its own fault, but no other
             evidence = [(escalate if f.code == tracked.code else as_configured)(codes, f) for f in findings]
         if tracked.polled and check in tracked.findings and tracked.findings[check].retired:
@@ -51,7 +56,7 @@ def apply_evidence(draft: RecordDraft, check: str, findings: Sequence[Finding]) 
 
 def _review_retired(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
     """Judges the old fault of a check that was removed and is back. It counts again, unless the first try passes."""
-    if _find_problem(_findings_about(tracked.subject, findings)):
+    if _find_problem(findings_about(tracked.subject, findings, deep=draft.plan.checks[check].deep)):
         draft.put_fault(replace(tracked, findings={check: replace(tracked.findings[check], retired=False)}, passes=0))
     else:
         draft.drop_fault(tracked, f"{check} passed")
@@ -61,7 +66,7 @@ def _count_pass(
     draft: RecordDraft, tracked: TrackedFault, effect: Effect, check: str, findings: Sequence[Finding]
 ) -> None:
     options, clock = draft.plan.checks[check], draft.now.clock
-    about = _findings_about(tracked.subject, findings)
+    about = findings_about(tracked.subject, findings, deep=options.deep)
     warning = next((f for f in about if f.code == tracked.code and f.outcome is Outcome.WARN), None)
     if _find_problem(about) or (warning and not is_failure(effect.finding)):
         draft.put_fault(replace(tracked, passes=0, next_pass=0.0))
@@ -80,14 +85,17 @@ def _count_pass(
         close_fault(draft, tracked, f"{check} passed{repeats}")
 
 
-def _findings_about(subject: str, findings: Sequence[Finding]) -> Sequence[Finding]:
+def findings_about(subject: str, findings: Sequence[Finding], *, deep: bool) -> Sequence[Finding]:
     """The findings that speak for a subject: those that name it, or else all of them.
 
-    A check that lists devices, and not this one, says nothing for it.
+    A check that lists devices, and not this one, says nothing for it. Nor does a test that passed or skipped others
+    of its kind, such as another NUMA node.
     """
     if named := [finding for finding in findings if finding.subject == subject]:
         return named
-    if Subject.abilities(subject).identifiable and any(finding.device for finding in findings):
+    kind = f"{subject.partition(':')[0]}:"
+    others = deep and any(f.subject.startswith(kind) and f.outcome in (Outcome.PASS, Outcome.SKIP) for f in findings)
+    if others or (Subject.abilities(subject).identifiable and any(finding.device for finding in findings)):
         return [Finding(subject, Outcome.SKIP, message=f"it does not see {subject}")]
     return findings
 
@@ -106,38 +114,70 @@ def count_repair(draft: RecordDraft, tracked: TrackedFault, how: str) -> None:
     start_verification(draft, replace(tracked, repairs=(*tracked.repairs, *tried)), how)
 
 
-def start_verification(draft: RecordDraft, tracked: TrackedFault, how: str) -> None:
+def require_tests(draft: RecordDraft, finding: Finding, uuid: str = "") -> None:
+    """Opens a fault of the agent's own for hardware that is new, and that only waits for its verification.
+
+    It is shared, as nothing is known to be broken: it ends no job, and doesn't count against the node.
+    """
+    if any(options.deep and not options.observes for options in draft.plan.checks.values()):
+        stored = StoredFinding(replace(finding, shared=True), draft.now.time.replace(microsecond=0))
+        tracked = TrackedFault(finding.subject, finding.code, {AGENT: stored}, uuid, draft.record.boot_id)
+        start_verification(draft, tracked, finding.message)
+
+
+def is_of_one_device(effect: Effect) -> bool:
+    """Whether the fault leaves the rest of the node free to work."""
+    return effect.fault.scope is Scope.DEVICE and Subject.is_gpu(effect.fault.subject)
+
+
+def start_verification(draft: RecordDraft, tracked: TrackedFault, how: str, by: str = AGENT) -> None:
     """Makes the fault wait for the subject's polled checks to pass, and then for the deep group."""
     if not draft.effect_of(tracked).counts:
         draft.drop_fault(tracked, how)
         return
     covers, own = draft.record.covers, tracked.findings if tracked.polled else ()
-    awaiting = {
-        name: ""
-        for name, options in draft.plan.checks.items()
-        if not options.deep and (tracked.subject in covers.get(name, ()) or name in own)
-    }
+    quick = [name for name, options in draft.plan.checks.items() if not options.deep]
+    awaiting = {name: "" for name in quick if tracked.subject in covers.get(name, ()) or name in own}
+    if tracked.by_order and not awaiting:  # an operator may report a subject that no check knows
+        awaiting = dict.fromkeys(quick, "")
     tracked = replace(tracked, repaired=True, awaiting=awaiting, deep=False, outlived_repairs=False)
     tracked = replace(tracked, passes=0, next_pass=0.0)
-    draft.put_fault(tracked, f"{how}; the checks must now pass")
+    draft.put_fault(tracked, f"{how}; the checks must now pass", by)
     advance_verification(draft, tracked)
 
 
 def _apply_verification(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
     options = draft.plan.checks[check]
-    about = _findings_about(tracked.subject, findings)
-    if options.deep:  # all of it must pass, but the failure of a device that is handed out separately doesn't count
-        relevant = [f for f in findings if f.subject == tracked.subject or not Subject.abilities(f.subject).allocatable]
-        about = relevant or findings
-    problem = _find_problem(about)
-    if problem and not (tracked.polled and check in tracked.findings):
-        # Another check holds the fault only if it can't tell, or fails critically: a high load doesn't.
-        mild = problem.outcome is Outcome.FAIL and not is_critical(problem, options)
-        problem = None if mild or problem.outcome is Outcome.SKIP else problem
+    own = tracked.polled and check in tracked.findings
+    about = findings_about(tracked.subject, findings, deep=options.deep)
+    problem = _find_problem(about) if own else None
+    if options.deep:
+        about = _relevant_findings(draft, tracked, findings)
+    if own:
+        problem = problem if problem and problem.outcome is Outcome.SKIP else _find_problem(about)
+    else:  # Another check holds the fault only if it can't tell, or fails critically: a high load doesn't.
+        problem = next((f for f in about if f.outcome is Outcome.UNKNOWN or is_critical(f, options)), None)
     awaiting = {name: said for name, said in tracked.awaiting.items() if name != check}
     if problem:
         awaiting[check] = f"{problem.outcome}: {problem.message}"
-    advance_verification(draft, replace(tracked, awaiting=awaiting), "repaired, and the checks passed")
+    how = "the checks passed" if AGENT in tracked.findings else "repaired, and the checks passed"
+    advance_verification(draft, replace(tracked, awaiting=awaiting), how)
+
+
+def _relevant_findings(draft: RecordDraft, tracked: TrackedFault, findings: Sequence[Finding]) -> Sequence[Finding]:
+    """The findings of a test that a verification depends on.
+
+    All of a test must pass, but the failure of another device that is handed out separately has a fault of its own.
+    """
+    subject, devices = tracked.subject, draft.record.devices
+    if Subject.abilities(subject).allocatable and subject in devices and all(f.subject != subject for f in findings):
+        siblings = (f for f in findings if f.device and Subject.device_kind(f.subject) is Subject.device_kind(subject))
+        if any(f.device and f.device.product == devices[subject].product for f in siblings):
+            return [Finding(subject, Outcome.UNKNOWN, message=f"it did not test {subject}")]
+    whole_node = not is_of_one_device(draft.effect_of(tracked))
+    relevant = [f for f in findings if f.subject == subject or not Subject.abilities(f.subject).allocatable]
+    doubts = [f for f in findings if whole_node and f.outcome is Outcome.UNKNOWN]
+    return [*relevant, *doubts] if relevant else findings
 
 
 def advance_verification(
@@ -153,8 +193,8 @@ def advance_verification(
     tracked = replace(tracked, awaiting={name: said for name, said in tracked.awaiting.items() if counts(name)})
     if not tracked.awaiting and not tracked.deep:
         # A node that only has a warning is in service, where only the deep check that found it must run again.
-        critical = effect.fault.severity is Severity.CRITICAL
-        wanted = [name for name in plan.checks if critical or (name in tracked.findings and is_failure(effect.finding))]
+        every = tracked.by_order or effect.fault.severity is Severity.CRITICAL
+        wanted = [name for name in plan.checks if every or name in tracked.findings]
         deep = {name: "" for name in wanted if plan.checks[name].deep and counts(name)}
         tracked = replace(tracked, awaiting=deep, deep=True)
     draft.put_fault(tracked)
@@ -163,7 +203,7 @@ def advance_verification(
 
 
 def checks_due(record: Record, plan: Plan) -> set[str]:
-    """The checks that a repaired fault waits for, and that have not run since."""
+    """The checks and tests that a repaired fault waits for, and that have not run since."""
     waited = [item for tracked in record.faults.values() for item in tracked.awaiting.items()]
     return {name for name, said in waited if not said and name in plan.checks}
 

@@ -1,0 +1,104 @@
+"""Notices that a part was replaced, records both serial numbers, and has the node tested before it takes work."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from nodevet.model import Finding, Outcome
+from nodevet.policy import recovery
+from nodevet.policy.draft import RecordDraft
+from nodevet.policy.record import KnownPart
+
+REPLACED = "part-replaced"
+MAX_PARTS = 512  # for each check
+Parts = dict[str, KnownPart]  # by UUID
+
+
+class Replacement(NamedTuple):
+    old_uuid: str
+    old: KnownPart
+    new_uuid: str
+    new: KnownPart
+    needs_tests: bool
+
+    @property
+    def message(self) -> str:
+        old, new = _describe(self.old_uuid, self.old), _describe(self.new_uuid, self.new)
+        return f"{self.new.subject} was replaced: it was {old}, and is now {new}"
+
+
+def track_parts(draft: RecordDraft, check: str, findings: Sequence[Finding]) -> list[Replacement]:
+    """Remembers the parts that a quick check lists, and returns the replacements among them.
+
+    Each check has a list of its own, as two may spell one UUID differently. Call it before `identify_device`.
+    """
+    record, plan = draft.record, draft.plan
+    listed = [(f.subject, f.device) for f in findings if f.device and f.device.uuid]
+    if not listed or plan.checks[check].deep or plan.confined or not plan.waits:
+        return []
+    known = record.parts.get(check) or _list_before_boot(draft, {_kind(subject) for subject, _ in listed})
+    present: Parts = {}
+    for subject, device in listed:
+        before = known.get(device.uuid)
+        present[device.uuid] = KnownPart(subject, device.serial or (before.serial if before else ""))
+    unsure = {f.subject for f in findings if f.outcome in (Outcome.UNKNOWN, Outcome.FAIL, Outcome.WARN)}
+    replacements = []
+    for old, new in _pair(known, present, unsure):
+        # A virtual machine that was stopped and started has other hardware, and nobody has worked on it.
+        kept = any(uuid in known and _kind(part.subject) == _kind(known[old].subject) for uuid, part in present.items())
+        moved = plan.may_move and not kept and known[old].subject in record.unseen_devices
+        muted = check in record.silences or plan.checks[check].observes
+        replacements.append(Replacement(old, known[old], new, present[new], needs_tests=not (moved or muted)))
+    lists = {name: parts for name, parts in record.parts.items() if name in plan.checks} | {check: known}
+    for each in replacements:  # so that no second check tells of it again
+        for name in [name for name, parts in lists.items() if each.old_uuid in parts]:
+            others = {uuid: part for uuid, part in lists[name].items() if uuid != each.old_uuid}
+            lists[name] = others | {each.new_uuid: each.new}
+    record.parts = lists | {check: dict([*(lists[check] | present).items()][-MAX_PARTS:])}
+    return replacements
+
+
+def apply_replacements(draft: RecordDraft, check: str, replacements: Sequence[Replacement]) -> None:
+    """Puts each into the history, and keeps its slot out, unless a fault of the old part does so already."""
+    for each in replacements:
+        subject = each.new.subject
+        draft.add_action(each.message, code="replaced", check=check, subject=subject)
+        faults = [effect.fault for tracked, effect in draft.effects() if tracked.repaired and effect.counts]
+        covered = any(f.subject == subject and f.stops_work for f in faults)
+        if each.needs_tests and (not covered or any((f.subject, f.code) == (subject, REPLACED) for f in faults)):
+            recovery.require_tests(draft, Finding(subject, Outcome.FAIL, REPLACED, each.message), each.new_uuid)
+
+
+def _list_before_boot(draft: RecordDraft, kinds: set[str]) -> Parts:
+    """For a check with no list, as after an upgrade or from a mirror: the devices of the boot before."""
+    record = draft.record
+    return {
+        device.uuid: KnownPart(subject, device.serial)
+        for subject, device in record.devices.items()
+        if device.uuid and subject in record.unseen_devices and _kind(subject) in kinds
+    }
+
+
+def _pair(known: Mapping[str, KnownPart], present: Parts, unsure: set[str]) -> Iterator[tuple[str, str]]:
+    """The UUIDs of each old part and its replacement. A part that has only moved, or was added, replaces none."""
+    for uuid, part in present.items():
+        if uuid in known and known[uuid].serial not in ("", part.serial):
+            yield uuid, uuid
+    gone = {uuid: part.subject for uuid, part in reversed([*known.items()]) if uuid not in present}
+    new = {uuid: part.subject for uuid, part in present.items() if uuid not in known}
+    for same_slot in (True, False):  # a boot may have renumbered the slots too
+        for uuid, subject in [*new.items()]:
+            if same_slot:
+                fitting = (old for old, slot in gone.items() if slot == subject)
+            else:
+                fitting = (old for old, slot in gone.items() if _kind(slot) == _kind(subject) and slot not in unsure)
+            if old := next(fitting, None):
+                del gone[old], new[uuid]
+                yield old, uuid
+
+
+def _kind(subject: str) -> str:
+    return subject.partition(":")[0]
+
+
+def _describe(uuid: str, part: KnownPart) -> str:
+    return f"serial number {part.serial} ({uuid})" if part.serial not in ("", uuid) else uuid

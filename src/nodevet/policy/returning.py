@@ -1,0 +1,61 @@
+"""Keeps out what is said to be mended, and what is new, until the checks and the tests have passed."""
+
+from msgspec.structs import replace
+
+from nodevet.config import suggest
+from nodevet.errors import BadInput
+from nodevet.model import AGENT, Finding, Outcome, Subject
+from nodevet.policy import lifecycle, recovery
+from nodevet.policy.plan import Plan
+from nodevet.policy.record import ClearedFault, Now, Record, RecordChange
+
+NEW_NODE = "new-node"
+
+
+def verify(record: Record, plan: Plan, now: Now, words: tuple[str, ...], by: str, reason: str = "") -> RecordChange:
+    """Takes an operator's word that the faults which match were mended. Each stays until it has been verified."""
+    draft = lifecycle.start_draft(record, plan, now)
+    faults = [tracked for tracked, effect in draft.effects() if effect.counts]
+    chosen = [tracked for tracked in faults if tracked.matches(words)]
+    if words and not chosen:
+        choices = {name for each in faults for name in (*each.findings, each.subject, each.code)}
+        unknown = next((word for word in words if word not in choices), None)
+        hint = f"; {suggest(unknown, choices)}" if unknown else ""
+        raise BadInput(f"no open fault matches {' '.join(words)}{hint}")
+    for tracked in chosen:
+        # As after a plain clear, the repair loop starts afresh, and a log's earlier lines open nothing.
+        draft.record.attempts = tuple(each for each in draft.record.attempts if each.subject != tracked.subject)
+        recovery.remember_cleared(draft, tracked, ClearedFault(now.time, by_operator=True))
+        mended = replace(tracked, repairs=(), returns=0, by_order=True)
+        recovery.start_verification(draft, mended, reason or "mended by an operator", by)
+        if tracked.key not in draft.record.faults:
+            raise BadInput(f"no check is configured that could verify {tracked.code}; clear it without --verify")
+    return draft.finish()
+
+
+def hold_new_node(record: Record, plan: Plan, now: Now) -> RecordChange:
+    """Keeps a node out until it has passed its tests, if it has any."""
+    draft = lifecycle.start_draft(record, plan, now)
+    finding = Finding(Subject.NODE, Outcome.FAIL, NEW_NODE, "the node is new, and has not passed its tests yet")
+    recovery.require_tests(draft, finding)
+    return draft.finish()
+
+
+def release_new_node(record: Record, plan: Plan, now: Now) -> RecordChange:
+    """Undoes `hold_new_node`, for a node whose past has turned up."""
+    draft = lifecycle.start_draft(record, plan, now)
+    for tracked in draft.faults():
+        if tracked.matches((AGENT, NEW_NODE)):
+            draft.drop_fault(tracked, "the mirror shows that the node is not new")
+    return draft.finish()
+
+
+def narrow_to_gpu_tests(record: Record, plan: Plan, now: Now) -> RecordChange:
+    """Lets the faults of single devices return without the tests of the rest of the node, which is in service."""
+    draft = lifecycle.start_draft(record, plan, now)
+    for tracked in draft.faults():
+        if tracked.repaired and tracked.deep and recovery.is_of_one_device(draft.effect_of(tracked)):
+            kept = {*tracked.findings, *plan.gpu_tests}
+            awaiting = {name: said for name, said in tracked.awaiting.items() if name in kept}
+            recovery.advance_verification(draft, replace(tracked, awaiting=awaiting))
+    return draft.finish()
