@@ -9,6 +9,7 @@ from functools import partial
 
 from nodevet import __version__, policy
 from nodevet.agent.comparer import AskPeers, Comparer
+from nodevet.agent.holds import HoldKeeper
 from nodevet.agent.jobs import Jobs
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.measurements import Measurements
@@ -39,6 +40,7 @@ class Agent:
         self.store = Store(options.state_dir, options.history_for, options.history_events)
         self.ledger = Ledger(settings.plan, self.host, self.store)
         self.jobs = Jobs(self.ledger)
+        self.holds = HoldKeeper(self)
         self.measurements = Measurements(self.store)
         self.ask_peers: AskPeers | None = None  # through the hub
         self.pool = CheckPool(self.host, self.ledger, Comparer(self.ledger, self.measurements, lambda: self.ask_peers))

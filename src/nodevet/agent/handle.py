@@ -8,7 +8,7 @@ To judge a verdict, use `policy.admit` (may work start?) and `policy.evictions` 
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
@@ -20,7 +20,20 @@ from msgspec import Struct
 from nodevet import policy
 from nodevet.api.fleet import Disruption
 from nodevet.host.gpu_inventory import InventoryGpu, MigDevice, MigStrategy
-from nodevet.model import AGENT, Decision, Event, Finding, JobCount, Outcome, Remedy, Subject, Verdict, one_line
+from nodevet.model import (
+    AGENT,
+    Decision,
+    Event,
+    Finding,
+    Granted,
+    JobCount,
+    Outcome,
+    Refused,
+    Remedy,
+    Subject,
+    Verdict,
+    one_line,
+)
 from nodevet.policy import repairs
 from nodevet.policy.record import RepairAttempt
 
@@ -43,9 +56,9 @@ class Scheduler(Protocol):
         """Refuses while the repair would hit jobs, more jobs may still come, or the scheduler can't be read."""
 
     async def count_jobs(self, *, changed: bool) -> JobCount:
-        """Counts the node's jobs in maintenance, with `JobCount.of` or `JobCount.unknown`.
+        """Counts the node's jobs under a hold, with `JobCount.of` or `JobCount.unknown`.
 
-        Thousands of nodes may call it at once. `changed` says that the maintenance is new, or that a job has ended.
+        Thousands of nodes may call it at once. `changed` says that the hold is new, or that a job has ended.
         """
 
 
@@ -55,6 +68,18 @@ class Rebooter(Protocol):
 
     async def reboot(self, attempt: RepairAttempt) -> None:
         """Asks for a reboot after which the node stays out of service, or raises `RepairError`."""
+
+
+@runtime_checkable
+class GpuWithholder(Protocol):
+    """A `Scheduler` that may keep work off single GPUs. With any other, a test of one GPU holds the whole node."""
+
+    @property
+    def withholds_gpus(self) -> bool:
+        """Whether it is set up to."""
+
+    async def count_jobs_on(self, subjects: Collection[str]) -> JobCount:
+        """Like `count_jobs`, for the jobs that have any of these GPUs."""
 
 
 @runtime_checkable
@@ -245,6 +270,15 @@ class AgentHandle:
             yield
         finally:
             self._agent.before_fresh_run.remove(call)
+
+    async def admit_work(self, subjects: Collection[str]) -> Decision:
+        """Call it just before work starts on these GPUs. It ends a test that gives way, and refuses while one runs."""
+        await self._agent.holds.make_way(subjects)
+        hold = self.verdict.closing_hold
+        if hold and not hold.waiting and not policy.may_start(self.verdict, subjects):
+            return Refused(hold.sentence)
+        self._agent.holds.note_admission(0, subjects)
+        return Granted()
 
     async def permit(self, action: Disruption) -> Decision:
         """Asks whether running work may be disrupted now. Ask just before each eviction."""

@@ -29,8 +29,9 @@ from nodevet.model import (
     Event,
     EventType,
     Fault,
+    Hold,
+    HoldKind,
     JobCount,
-    Maintenance,
     Remedy,
     Scope,
     Severity,
@@ -73,7 +74,7 @@ class Ledger:
         self._left: tuple[object, concurrent.futures.Future[bool]] | None = None  # its latest write
         self._remarks: dict[str, str] = {}
         self._warnings: dict[str, Fault] = {}
-        self._job_counts: dict[Maintenance, JobCount] = {}  # at most one: it holds only for that maintenance
+        self._job_counts: dict[Hold, JobCount] = {}  # by `_identity`: each is true only for that hold
         self.verdict = policy.verdict(self.record, plan)
         self._host = host
         self._store = store
@@ -125,10 +126,10 @@ class Ledger:
             self._remarks |= {name: one_line(text, 1000) for name, text in texts.items()}
             await self.apply(policy.advance)
 
-    async def set_job_count(self, maintenance: Maintenance, jobs: JobCount) -> None:
-        """Shows the count in the verdict, for as long as this maintenance lasts."""
-        if self._job_counts.get(maintenance, JobCount()) != jobs:
-            self._job_counts = {maintenance: jobs}
+    async def set_job_count(self, hold: Hold, jobs: JobCount) -> None:
+        """Shows the count in the verdict, for as long as this hold lasts. That of a maintenance comes first."""
+        if self._job_counts.get(_identity(hold), JobCount()) != jobs:
+            self._job_counts[_identity(hold)] = jobs
             await self.apply(policy.advance)
 
     async def warn(self, code: str, message: str) -> None:
@@ -207,10 +208,11 @@ class Ledger:
                 self._store.watch(LOOK_EVERY, partial(loop.call_soon_threadsafe, self._store_changed))
             verdict = policy.verdict(record, plan, [*filter(None, [self.trouble]), *self._warnings.values()])
             verdict = replace(verdict, **self._remarks)
-            if verdict.maintenance and self._store:
-                verdict = replace(verdict, jobs=self._job_counts.get(verdict.maintenance, JobCount()))
-            else:
-                self._job_counts = {}
+            standing = [*map(_identity, record.holds)]
+            self._job_counts = {hold: jobs for hold, jobs in self._job_counts.items() if hold in standing}
+            if standing and self._store:
+                jobs = self._job_counts.get(standing[0])
+                verdict = replace(verdict, jobs=jobs or (JobCount() if verdict.maintenance else None))
             await self._leave_verdict(verdict)
             news = last_id > self.journal.published or without_figures(verdict) != without_figures(self.verdict)
             self.verdict, self.journal.published = verdict, last_id
@@ -319,6 +321,13 @@ def _encode(record: Record, notes: dict[str, Notes]) -> tuple[bytes, str | None]
     # Unlike msgspec, this can replace a lone surrogate.
     text = json.dumps(msgspec.to_builtins(Snapshot(record.durable(), kept)), ensure_ascii=False)
     return text.encode(errors="replace"), left_out
+
+
+def _identity(hold: Hold) -> Hold:
+    """What stays the same while a test's or a repair's hold is renewed. A changed maintenance is a new one."""
+    if hold.kind is HoldKind.MAINTENANCE:
+        return hold
+    return replace(hold, until=datetime.min, waiting=False)
 
 
 def _action(time: datetime, code: str, message: str) -> Event:

@@ -1,7 +1,11 @@
-"""Counts the jobs on a node that has no scheduler table: the guarded ones, and those that `idle_command` knows."""
+"""Counts the jobs on a node that has no scheduler table: guarded ones, Ray workers, and what `idle_command` knows."""
+
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from nodevet.agent.admitted import AdmittedWork
+from nodevet.agent.repair_commands import address_of
 from nodevet.agent.settings import RepairOptions, Settings
 from nodevet.checks.attempt import attempt
 from nodevet.checks.script import CommandLine, Script
@@ -13,12 +17,21 @@ GUARDED = "jobs under `nodevet run` or `hq guard`"
 TIMEOUT = 10.0  # seconds for reading the process table
 
 
-async def count_local_jobs(host: Host, settings: Settings) -> JobCount:
-    guarded = await _count_guarded(host.new_round().within(TIMEOUT), settings)
+async def count_local_jobs(
+    host: Host, settings: Settings, admitted: AdmittedWork, subjects: Collection[str] = ()
+) -> JobCount:
+    """Counts the jobs that may use the subjects, or with none given, all."""
+    jobs = await _count_guarded(host.new_round().within(TIMEOUT), settings)
+    if jobs.count and subjects:  # the process table doesn't tell a job's GPUs, but its guard has told the gate
+        jobs = JobCount.of(min(jobs.count, admitted.count_callers(subjects)), GUARDED, kept_out=True)
+    if jobs.count is not None and (workers := admitted.count_workers(subjects)):
+        return JobCount.of(jobs.count + workers, f"{GUARDED}, and Ray workers", kept_out=True)
     if not (settings.repair and settings.repair.idle_command):
-        return guarded
-    answer = guarded if guarded.state is not JobCountState.IDLE else await _ask_idle_command(host, settings.repair)
-    return replace(answer, counted=f"{GUARDED}, and repair.idle_command")
+        return jobs
+    for subject in subjects or [Subject.NODE]:
+        if jobs.state is JobCountState.IDLE:
+            jobs = await _ask_idle_command(host, settings.repair, subject)
+    return replace(jobs, counted=f"{GUARDED}, and repair.idle_command")
 
 
 async def _count_guarded(host: Host, settings: Settings) -> JobCount:
@@ -35,10 +48,10 @@ async def _count_guarded(host: Host, settings: Settings) -> JobCount:
     return JobCount.of(count, GUARDED, kept_out=True)  # a guard that starts from now on is refused
 
 
-async def _ask_idle_command(host: Host, options: RepairOptions) -> JobCount:
-    """Runs the command as for a repair of the whole node. It tells whether there are jobs, but not how many."""
-    words = CommandLine(word.replace("{gpu}", "") for word in options.idle_command or ())
-    env = {"NODEVET_REMEDY": Remedy.NONE.value, "NODEVET_SUBJECT": Subject.NODE, "NODEVET_REASON": "maintenance"}
+async def _ask_idle_command(host: Host, options: RepairOptions, subject: str) -> JobCount:
+    """Runs the command as for a repair of the subject. It tells whether there are jobs, but not how many."""
+    words = CommandLine(word.replace("{gpu}", address_of(subject)) for word in options.idle_command or ())
+    env = {"NODEVET_REMEDY": Remedy.NONE.value, "NODEVET_SUBJECT": subject, "NODEVET_REASON": "maintenance"}
     script = Script(command=words, env=env, timeout=options.timeout)
     script.identity = "of the job count"
     for finding in await attempt(script, host.new_round()):

@@ -19,7 +19,7 @@ from nodevet.checks import failed
 from nodevet.checks.notes import Notes
 from nodevet.errors import StoreError, reason_of
 from nodevet.host import Host, Unreadable, mounts
-from nodevet.model import AGENT, MIRROR_UNREAD, ClearsOn, Severity, Subject
+from nodevet.model import AGENT, MIRROR_UNREAD, ClearsOn, HoldKind, Severity, Subject
 from nodevet.policy import Record, repairs
 from nodevet.policy.effect import effects
 from nodevet.policy.recovery import ENDS_WITHOUT_REPAIR
@@ -134,7 +134,8 @@ class Mirror:
             for tracked, found in effects(record, self._ledger.plan)
             if found.fault.clears_on is not ClearsOn.EXPIRY
         }
-        kept = replace(record, pending=True, faults=faults, results={}, noted={})
+        holds = tuple(hold for hold in record.holds if hold.kind is HoldKind.MAINTENANCE)  # the others end at a boot
+        kept = replace(record, pending=True, faults=faults, results={}, noted={}, holds=holds)
         kept = replace(kept, spells={}, ended_spells=(), earlier_spells=0, gaps=(), open_gaps={}, watched_until=None)
         # The schedulers' notes are kept, and those of a check that misses hardware: without them it would pass.
         missing = {check for each in faults.values() for check, stored in each.findings.items() if stored.finding.lost}

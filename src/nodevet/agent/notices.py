@@ -53,7 +53,7 @@ class Notifier:
 
     def open_topics(self) -> OpenTopics:
         verdict, found = self._ledger.verdict, OpenTopics()
-        if verdict.maintenance or verdict.state is State.PENDING:
+        if verdict.maintenance or (verdict.state is State.PENDING and verdict.starting):
             return OpenTopics(held={self.source})
         for fault in [fault for fault in verdict.faults if fault.stops_work]:
             cause = " ".join(word for word in (fault.check, fault.subject, fault.code) if word != "node")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nodevet import policy
 from nodevet.agent.core import Agent
 from nodevet.agent.handle import Rebooter, RepairError, Scheduler
+from nodevet.agent.holds import Claim, HoldLost
 from nodevet.agent.mirror import Mirror, forgets_at_boot
 from nodevet.agent.repair_commands import CommandResult, address_of, run_command
 from nodevet.agent.reset import procedure
@@ -16,7 +17,7 @@ from nodevet.agent.settings import RepairOptions
 from nodevet.api.fleet import Disruption
 from nodevet.checks.script import CommandLine
 from nodevet.errors import StoreError
-from nodevet.model import Decision, Granted, Mode, Refused, Remedy
+from nodevet.model import AGENT, Decision, Granted, HoldKind, Mode, Refused, Remedy
 from nodevet.policy import repairs
 from nodevet.policy.record import RepairAttempt
 from nodevet.runtime.backoff import backoff
@@ -42,7 +43,7 @@ class Repairer:
         self._agent = agent
         self._ledger = agent.ledger
         self._mirror = mirror
-        self._clients = GpuClients(agent, lambda: self._schedulers)
+        self._clients = GpuClients(agent, lambda: [] if agent.withdrawn else self._schedulers)
         self._clients_lock = asyncio.Lock()  # nothing is put back during a reset
         self._clients_left = asyncio.Event()
         self._postponed: dict[str, PostponedReset] = {}  # by subject
@@ -80,17 +81,37 @@ class Repairer:
             self._postponed = {subject: each for subject, each in self._postponed.items() if subject in faulty}
             self._options = options
             try:
-                if options and (attempt := await self._prepare(options)):
-                    await self._carry_out(attempt, options)
+                if options and (attempt := await self._allowed_attempt(options)):
+                    await self._repair_under_hold(attempt, options)
             except RepairError as error:
                 status = str(error)
             await self._ledger.remark(repair=status)
             await set_or_after(changed, options.every if options and status else None)
 
-    async def _prepare(self, options: RepairOptions) -> RepairAttempt | None:
-        """Runs the `before` command for the attempt that may start now, if any, and returns that attempt."""
-        if not (attempt := await self._allowed_attempt(options)):
-            return None
+    async def _repair_under_hold(self, attempt: RepairAttempt, options: RepairOptions) -> None:
+        """A reset holds only its device. Until a reboot's hold, jobs could start on the GPUs that have no fault."""
+        reboots, problem = attempt.remedy is Remedy.REBOOT, None
+        subjects, was_open = () if reboots else (attempt.subject,), policy.may_start(self._ledger.verdict, ())
+        holding = self._agent.holds.take_for_repair(
+            AGENT, attempt.reason, subjects, quiet=bool(self._refusals(attempt))
+        )
+        try:
+            async with holding as claim:
+                if reboots and was_open and isinstance(answer := await self._is_idle(attempt, options), Refused):
+                    raise RepairError(f"waiting: {answer.reason}")
+                if due := await self._prepare(attempt, options):
+                    if (due.remedy, due.subject) != (attempt.remedy, attempt.subject) and not reboots:
+                        raise RepairError("waiting: the repair has changed")  # and the hold doesn't cover it
+                    problem = await self._carry_out(due, options, claim)
+        except HoldLost as error:
+            raise RepairError(f"waiting: {error}") from None
+        if problem:
+            await self._ledger.remark(repair=problem)
+            await asyncio.sleep(options.every)  # what made it fail may pass
+            raise RepairError(problem)
+
+    async def _prepare(self, attempt: RepairAttempt, options: RepairOptions) -> RepairAttempt | None:
+        """Runs the `before` command, and returns the attempt that may start after it, if any."""
         if self._refusals(attempt):  # the evidence is saved, and the verdict goes on naming the holders
             return attempt
         await self._ledger.remark(repair=f"{attempt.remedy} of {attempt.subject} is under way")
@@ -101,10 +122,13 @@ class Repairer:
             await self._ledger.record_event("repair-hook-failed", f"repair.before: {problem}; repairing all the same")
         return await self._allowed_attempt(options)
 
-    async def _carry_out(self, attempt: RepairAttempt, options: RepairOptions) -> None:
+    async def _carry_out(self, attempt: RepairAttempt, options: RepairOptions, claim: Claim) -> str | None:
+        """Makes the attempt. Returns the problem, if it failed."""
         await self._ledger.apply(partial(repairs.begin, attempt=attempt, again=bool(self._refusals(attempt))))
         if attempt.remedy is Remedy.REBOOT:
+            claim.until_boot = True  # beforehand: the shutdown may stop us while the command still runs
             problem = await self._reboot(attempt, options)
+            claim.until_boot = not problem
         elif isinstance(result := await self._reset(attempt, options), Refused):
             refusals = self._refusals(attempt)
             pause = backoff(refusals, options.every, options.every * LONGEST_PAUSE)
@@ -115,10 +139,7 @@ class Repairer:
             self._postponed.pop(attempt.subject, None)
             problem = result.problem if result else None
         await self._ledger.apply(partial(repairs.finish, attempt=attempt, problem=problem))
-        if problem:
-            await self._ledger.remark(repair=problem)
-            await asyncio.sleep(options.every)  # what made it fail may pass
-            raise RepairError(problem)
+        return problem
 
     async def _reboot(self, attempt: RepairAttempt, options: RepairOptions) -> str | None:
         """Asks for a reboot. Returns the problem, if there is one."""
@@ -170,6 +191,8 @@ class Repairer:
         """The attempt that is due, if any. Raises `RepairError` if it may not start now."""
         if not (attempt := self._due_attempt(options)):
             return None
+        if self._ledger.record.find_hold(HoldKind.TEST):  # before a permit is taken
+            raise RepairError("waiting: a test holds the node")
         if self._ledger.trouble:
             raise RepairError("none while the store can't be written")
         if attempt.remedy is Remedy.REBOOT:
@@ -194,6 +217,8 @@ class Repairer:
         return self._due_attempt(options, expected=attempt)  # the asking took time
 
     async def _is_idle(self, attempt: RepairAttempt, options: RepairOptions) -> Decision:
+        if self._agent.settings.schedulers and self._agent.withdrawn:
+            return Refused("the agent is withdrawn from the scheduler")
         if self._agent.settings.schedulers and not self._schedulers:
             return Refused("the scheduler has not been asked yet")
         for scheduler in self._schedulers:

@@ -40,13 +40,16 @@ class LastVerdict(msgspec.Struct, frozen=True):
         return not set(self.state_dir).isdisjoint(_digests(folder))
 
     def standing(self) -> Verdict:
-        """The verdict as it counts now: a silence or maintenance may have ended, and nothing is starting any more."""
+        """The verdict as it counts now: a silence or a hold may have ended, and nothing is starting any more."""
         now, verdict = datetime.now(UTC), self.verdict
         ended = {silence.check for silence in verdict.silences if silence.until <= now}
         maintenance = verdict.maintenance if verdict.maintenance and verdict.maintenance.until > now else None
+        holds = tuple(hold for hold in verdict.holds if hold.until > now)
+        closed = (maintenance and not maintenance.admits_jobs) or any(not hold.admits_jobs for hold in holds)
         return replace(
             verdict,
-            state=State.DEGRADED if verdict.state is State.PENDING and not maintenance else verdict.state,
+            state=State.DEGRADED if verdict.state is State.PENDING and not closed else verdict.state,
+            holds=holds,
             faults=tuple(replace(f, silenced=False) if f.check in ended else f for f in verdict.faults),
             silences=tuple(silence for silence in verdict.silences if silence.check not in ended),
             maintenance=maintenance,

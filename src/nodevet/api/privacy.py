@@ -10,12 +10,12 @@ from nodevet.model import AGENT, Event, EventType, JobCount, JobCountState, Subj
 HIDDEN = "only operators may read this"
 # The actions whose messages hold nothing but our own words. Any other may name a job, or quote the configuration.
 _PUBLIC_ACTIONS = {
-    *("started", "boot", "first-pass", "maintenance-end", "reloaded", "renamed", "restored", "repair"),
+    *("started", "boot", "first-pass", "maintenance-end", "reloaded", "renamed", "restored", "repair", "hold-end"),
     *("heard", "silent", "permit", "permit-ended", "incident", "incident-closed", "history-lost", "leased"),
 }
 # In these an operator's note follows a colon.
 _WITH_A_NOTE = {
-    *("silence", "unsilence", "maintenance", "fleet-silence", "fleet-clear", "fleet-maintenance"),
+    *("silence", "unsilence", "maintenance", "hold", "fleet-silence", "fleet-clear", "fleet-maintenance"),
     *("paused", "resumed", "forgotten", "incident-agreed"),
 }
 _OF_NHC = re.compile(r"nhc\.|.*\.(cmd_(output|status)|dmi_|file_|fs_|hw_|net_|nvsmi_|ps_)")
@@ -30,6 +30,7 @@ def public_verdict(verdict: Verdict) -> Verdict:
         faults=tuple(replace(fault, evidence="") for fault in verdict.faults),
         silences=tuple(replace(silence, reason="") for silence in verdict.silences),
         maintenance=verdict.maintenance and replace(verdict.maintenance, reason=""),
+        holds=tuple(replace(hold, reason="") for hold in verdict.holds),
         reload_error=verdict.reload_error and f"the configuration was not applied in full; {HIDDEN}",
         repair=verdict.repair and f"a repair is due or under way; {HIDDEN}",
         jobs=verdict.jobs and public_job_count(verdict.jobs),

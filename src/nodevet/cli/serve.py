@@ -101,7 +101,7 @@ async def _serve(
         loop.add_signal_handler(number, event.set)
     agent = Agent(first)
     mirror = Mirror(agent.ledger, lambda: agent.settings)
-    schedulers: list[Scheduler] = []  # those that run now
+    schedulers = agent.holds.schedulers
     counter = JobCounter(agent, lambda: schedulers)
     reloader = Reloader(agent, config, load)
     try:
@@ -121,6 +121,7 @@ async def _serve(
             release_free_memory()
             loops = (
                 agent.follow_record(),
+                agent.holds.run(),
                 _follow_settings(
                     agent, partial(_scheduler_tables, agent), partial(_scheduler_loops, agent, schedulers)
                 ),
@@ -151,6 +152,8 @@ def _scheduler_tables(agent: Agent) -> Mapping[str, object]:
 
 def _scheduler_loops(agent: Agent, schedulers: list[Scheduler]) -> list[Loop]:
     tables = _scheduler_tables(agent)
+    if agent.withdrawn:  # the schedulers stay, only to count their jobs for a hold
+        return []
     schedulers[:] = [wiring.integration(name).create(AgentHandle(agent, name), tables[name]) for name in tables]
     return [scheduler.reconcile for scheduler in schedulers]
 

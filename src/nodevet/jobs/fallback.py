@@ -147,7 +147,7 @@ class Fallback:
             loaded = structs.replace(loaded, checks=own)
         run = partial(check_in_place_of_agent, loaded, config, within=FRESH, locks=self._locks)
         assessment = await run(away, with_store=not beside_agent)
-        if after_failure and any(each.verdict.maintenance or each.verdict.waiting_for for each in assessment.sources):
+        if after_failure and any(each.verdict.maintenance or each.verdict.starting for each in assessment.sources):
             hidden = await run(away, with_store=False)  # maintenance and a boot both hide a failing check
             assessment = replace(assessment, sources=assessment.sources + hidden.sources)
         return assessment
@@ -170,6 +170,8 @@ async def check_in_place_of_agent(
             stored = await once.read_stored(loaded.agent, within / 2)
         except NoAnswer as error:
             trouble = str(error)
+    # Only an agent follows a reservation. It may be over, and then a job must not pass unchecked.
+    stored.record.holds = tuple(hold for hold in stored.record.holds if not hold.admits_jobs)
     own = next((last for last in away.values() if last.has_config(config)), None)
     if own and not stored.record.boot_id:
         # Only the store knows what is silenced, and which lines of a log have been dealt with.

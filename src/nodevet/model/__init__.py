@@ -5,7 +5,7 @@
 # ruff: noqa: F401
 from nodevet.model.findings import CheckResult, Fault, Finding, Occurrence
 from nodevet.model.history import Blame, Event, Spell
-from nodevet.model.holds import HoldKind, JobCount, JobCountState, Maintenance
+from nodevet.model.holds import Hold, HoldKind, JobCount, JobCountState, Maintenance
 from nodevet.model.measurements import Basis, Better, ComparedMeasurement, Comparison, Measurement, Norm
 from nodevet.model.reports import ActiveTestProgress, ActiveTestReport, Problem, Tested, Untested
 from nodevet.model.subjects import DEVICE_KINDS, PCI_ADDRESS, Abilities, Device, DeviceKind, Subject

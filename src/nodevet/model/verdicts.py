@@ -6,8 +6,11 @@ from typing import Literal
 from msgspec import Struct
 
 from nodevet.model.findings import CheckResult, Fault
-from nodevet.model.holds import JobCount, Maintenance
+from nodevet.model.holds import Hold, HoldKind, JobCount, Maintenance
 from nodevet.model.words import Remedy, Severity, State
+
+# Clients of 0.1.0 know no holds. If a GPU's fault makes the node unhealthy, only `waiting_for` keeps them out.
+HOLD_IN_WAITING_FOR = "the end of a hold"
 
 
 class Silence(Struct, frozen=True):
@@ -50,7 +53,18 @@ class Verdict(Struct, frozen=True, kw_only=True):
     maintenance: Maintenance | None = None
     reload_error: str = ""  # why the agent runs on an older configuration than its files hold
     repair: str = ""  # what the repair loop is doing, or waiting for
-    jobs: JobCount | None = None  # only in maintenance
+    jobs: JobCount | None = None  # only under a hold
+    holds: tuple[Hold, ...] = ()  # that of `maintenance` too
+
+    @property
+    def closing_hold(self) -> Hold | None:
+        """The hold of a test or a repair, if it keeps new work out."""
+        return next((h for h in self.holds if h.kind is not HoldKind.MAINTENANCE and not h.admits_jobs), None)
+
+    @property
+    def starting(self) -> bool:
+        """Whether checks have yet to report, since a boot or a maintenance."""
+        return any(name != HOLD_IN_WAITING_FOR for name in self.waiting_for)
 
     @property
     def would_drain(self) -> bool:

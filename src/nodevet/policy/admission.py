@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from nodevet.model import Decision, Fault, Gpu, Granted, Refused, Scope, Spell, State, Subject, Verdict
+from nodevet.model import Decision, Fault, Gpu, Granted, HoldKind, Refused, Scope, Spell, State, Subject, Verdict
 
 GpuNames = Collection[str | int] | None  # as `subjects_of` reads them; None means all
 
@@ -13,17 +13,27 @@ def may_start(verdict: Verdict, gpus: GpuNames = None) -> bool:
     return bool(admit(verdict, gpus))
 
 
-def admit(verdict: Verdict, gpus: GpuNames = None) -> Decision:
-    """Like `may_start`, with the reason for a refusal."""
+def admit(verdict: Verdict, gpus: GpuNames = None, *, counted: bool = False) -> Decision:
+    """Like `may_start`, with the reason for a refusal.
+
+    `counted` work is part of a job that the scheduler has placed here already. A test waits for it, and lets it pass.
+    """
     if faults := obstacles(verdict, gpus):
         return Refused(f"{faults[0].check}: {faults[0].message}")
-    if verdict.state is State.PENDING:
+    if verdict.state not in (State.PENDING, State.UNHEALTHY):
+        return Granted()
+    closed, hold = verdict.maintenance and not verdict.maintenance.admits_jobs, verdict.closing_hold
+    if verdict.state is State.PENDING and (closed or verdict.starting or not hold):
         return Refused(verdict.reason)
-    closed = verdict.maintenance and not verdict.maintenance.admits_jobs
-    if verdict.state is State.UNHEALTHY and (verdict.waiting_for or closed):
-        # Another GPU's fault hides that the node is pending.
+    if closed or verdict.starting:  # another GPU's fault hides that the node is pending
         return Refused("in maintenance" if closed else "starting")
-    return Granted()
+    if hold and not (counted and hold.waiting):
+        used = subjects_of(verdict, gpus)
+        if used is None or not hold.subjects or used.intersection(hold.subjects):
+            return Refused(hold.sentence)
+    # A hold of a kind that only a newer release knows is read as maintenance.
+    unknown = [h for h in verdict.holds if h.kind is HoldKind.MAINTENANCE and not h.admits_jobs]
+    return Refused("held") if unknown else Granted()
 
 
 def obstacles(verdict: Verdict, gpus: GpuNames = None) -> list[Fault]:

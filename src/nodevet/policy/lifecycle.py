@@ -5,7 +5,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from nodevet.config import Duration
-from nodevet.model import AGENT, Outcome
+from nodevet.model import AGENT, Hold, HoldKind, Outcome
 from nodevet.policy import configuration, gaps, occurrences, recovery
 from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import effect_by_check, is_ignored, lifetime
@@ -70,9 +70,15 @@ def end_maintenance(draft: RecordDraft, by: str = AGENT) -> None:
     """Ends the maintenance. The node stays pending until every quick check has reported."""
     assert draft.record.maintenance
     draft.record.maintenance_ended = min(draft.record.maintenance.until, draft.now.time)
-    draft.record.maintenance = None
+    draft.record.drop_hold(HoldKind.MAINTENANCE)
     draft.record.results.clear()
     draft.add_action("the maintenance is over; every quick check must now report", code="maintenance-end", by=by)
+
+
+def end_hold(draft: RecordDraft, hold: Hold, why: str = "") -> None:
+    """Ends a test's or a repair's hold. The quick checks went on under it, so the node need not wait for them."""
+    draft.record.drop_hold(hold.kind)
+    draft.add_action(f"the hold for a {hold.kind} is over{why and ': '}{why}", code="hold-end")
 
 
 def _apply_boot(draft: RecordDraft) -> None:
@@ -81,6 +87,8 @@ def _apply_boot(draft: RecordDraft) -> None:
         return
     if record.boot_id:
         draft.add_action("the node has rebooted", code="boot")
+        if hold := record.work_hold:
+            end_hold(draft, hold, "the node has rebooted")
         gaps.add_reboot(record, draft.now)
         recovery.apply_reboot(draft)
         record.results.clear()
@@ -129,6 +137,8 @@ def _apply_clock_step(draft: RecordDraft) -> None:
     record.spells = {name: moved(spell) for name, spell in record.spells.items()}
     record.ended_spells = (*record.ended_spells[:earlier], *map(moved, record.ended_spells[earlier:]))
     gaps.move_gaps(record, now.boot_id, step)
+    if hold := record.work_hold:  # its end is a lease, and no time of day
+        record.put_hold(replace(hold, until=hold.until + step))
     if record.rebooted:
         record.rebooted += step
     elif record.began:
@@ -142,6 +152,8 @@ def _expire(draft: RecordDraft) -> None:
         draft.add_action(f"the silence of {silence.check} is over", check=silence.check, code="unsilence")
     if record.maintenance and record.maintenance.until <= time:
         end_maintenance(draft)
+    if (hold := record.work_hold) and hold.until <= time:
+        end_hold(draft, hold, "it was not renewed")
     for tracked in draft.faults():
         findings = [effect_by_check(record, draft.plan, tracked, check).finding for check in tracked.findings]
         if all(f.occurrence and 0 < lifetime(f) <= (time - f.occurrence.time).total_seconds() for f in findings):

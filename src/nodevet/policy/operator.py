@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nodevet.config import suggest
 from nodevet.errors import BadInput
-from nodevet.model import AGENT, DEVICE_KINDS, OPERATOR, Finding, Maintenance, Outcome, Remedy, Silence, format_utc
+from nodevet.model import AGENT, DEVICE_KINDS, OPERATOR, Finding, Hold, HoldKind, Outcome, Remedy, Silence, format_utc
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import Plan
@@ -114,7 +114,8 @@ def maintain(
     """
     draft = lifecycle.start_draft(record, plan, now)
     if until > now.time:
-        draft.record.maintenance = Maintenance(until, by, reason, admits_jobs)
+        hold = Hold(kind=HoldKind.MAINTENANCE, until=until, by=by, reason=reason, admits_jobs=admits_jobs)
+        draft.record.put_hold(hold)
         draft.record.pending = True
         message = f"in maintenance until {format_utc(until)}{reason and ': '}{reason}"
         draft.add_action(message, code="maintenance", by=by)

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from nodevet.model import ClearsOn, Refused, Remedy, Subject, Verdict, format_utc
+from nodevet.model import ClearsOn, HoldKind, Refused, Remedy, Subject, Verdict, format_utc
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_REPAIRS, REPAIRS_WITHIN
 from nodevet.policy.plan import Plan
@@ -71,6 +71,13 @@ def reboot_ahead(record: Record, verdict: Verdict, now: Now, allowed: Collection
     return asked and step is not None
 
 
+def awaits_reboot(record: Record, verdict: Verdict, now: Now) -> bool:
+    """Whether a reboot has been asked for in this boot, may still come, and is still needed."""
+    asked = [last for last in record.attempts[-1:] if last.remedy is Remedy.REBOOT and last.boot_id == now.boot_id]
+    needed = any(fault.stops_work and fault.remedy in (Remedy.RESET_GPU, Remedy.REBOOT) for fault in verdict.faults)
+    return needed and any(now.time - last.time < REBOOT_TAKES for last in asked)
+
+
 def begin(record: Record, plan: Plan, now: Now, attempt: RepairAttempt, again: bool = False) -> RecordChange:
     """Records an attempt, before it is made. One that is tried `again` after a refusal is no news for the history."""
     draft = lifecycle.start_draft(record, plan, now)
@@ -112,8 +119,8 @@ def restore(record: Record, plan: Plan, now: Now, mirrored: Record) -> RecordCha
         setattr(draft.record, name, getattr(old, name) | getattr(draft.record, name))
     draft.record.unseen_devices = tuple(subject for subject in old.unseen_devices if subject not in record.devices)
     draft.record.attempts = (*old.attempts, *record.attempts)
-    if old.maintenance and not record.maintenance:
-        draft.record.maintenance = old.maintenance
+    if (maintenance := old.find_hold(HoldKind.MAINTENANCE)) and not record.maintenance:
+        draft.record.put_hold(maintenance)
         draft.record.pending = True
     draft.add_action(f"restored {len(mirrored.faults)} faults from the mirror", code="restored")
     draft.events += [event for event in events if event.check]

@@ -4,7 +4,22 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import asdict, replace
 
-from nodevet.model import CheckResult, Fault, Gpu, Mode, Outcome, Remedy, Severity, State, Subject, Verdict, format_utc
+from nodevet.model import (
+    CheckResult,
+    Fault,
+    Gpu,
+    Hold,
+    Mode,
+    Outcome,
+    Remedy,
+    Scope,
+    Severity,
+    State,
+    Subject,
+    Verdict,
+    format_utc,
+)
+from nodevet.model.verdicts import HOLD_IN_WAITING_FOR
 from nodevet.policy.advice import describe_recovery
 from nodevet.policy.effect import Effect, effect_by_check, effects, is_ignored, is_in_view, options_of
 from nodevet.policy.lifecycle import pending_checks
@@ -26,14 +41,18 @@ def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdi
     waiting = tuple(pending_checks(record, plan)) if record.pending and not record.maintenance else ()
     doubts = [check for check in checks if check.outcome is Outcome.UNKNOWN and check.name not in record.silences]
 
-    pending = record.pending and not (record.maintenance and record.maintenance.admits_jobs)
+    closed = record.pending and not (record.maintenance and record.maintenance.admits_jobs)
+    hold = record.work_hold if record.work_hold and not record.work_hold.admits_jobs else None
+    pending = closed or hold
     mild = State.DEGRADED if faults or doubts else State.HEALTHY
     critical = [fault for fault in faults if fault.severity is Severity.CRITICAL and not fault.silenced]
     enforced = State.UNHEALTHY if critical else State.PENDING if pending else mild
     if any(fault.stops_work for fault in faults):
         state, reason = State.UNHEALTHY, faults[0].message
+        if hold and not waiting and _reaches_past_faults(hold, faults):
+            waiting = (HOLD_IN_WAITING_FOR,)
     elif pending and plan.mode is Mode.ENFORCE:
-        state, reason = State.PENDING, _pending_reason(waiting, record)
+        state, reason = State.PENDING, hold.sentence if hold and not closed else _pending_reason(waiting, record)
     else:
         state, reason = mild, "".join([*(f.message for f in faults), *(f"{c.name}: {c.message}" for c in doubts)][:1])
     return Verdict(
@@ -48,7 +67,16 @@ def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdi
         waiting_for=waiting,
         silences=tuple(record.silences.values()),
         maintenance=record.maintenance,
+        holds=record.holds,
     )
+
+
+def _reaches_past_faults(hold: Hold, faults: Sequence[Fault]) -> bool:
+    """Whether the hold keeps out any work that the faults would let in."""
+    stops = [fault for fault in faults if fault.stops_work]
+    if any(fault.scope is Scope.NODE for fault in stops):
+        return False
+    return not hold.subjects or not {fault.subject for fault in stops}.issuperset(hold.subjects)
 
 
 def _root_cause_first(fault: Fault) -> tuple[object, ...]:

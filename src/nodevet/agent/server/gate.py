@@ -44,7 +44,7 @@ class GateProtocol(asyncio.Protocol):
 
     def eof_received(self) -> bool:
         # It may still be reading, as after `echo ... | nc -U`; but a wait would then hold its place for ever.
-        return bool(self._task) and b" wait" not in self._request
+        return bool(self._task) and not re.search(rb" (wait|worker)", self._request)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._task:
@@ -74,13 +74,18 @@ class GateProtocol(asyncio.Protocol):
             "wait": self._wait,
             "job": self._job,
             "ended": self._ended,
+            "worker": self._worker,
         }
         if verb not in handlers:
             raise BadInput("not a request that this agent knows")
         for stranger in options.keys() - _OPTIONS:
             raise BadInput(f"this agent does not know the option {stranger[:64]!r}")
-        if verb == "gate" and "job" in options:  # before the checks: what they find is this job's to meet
+        if verb == "worker":
+            return await self._worker(options)
+        if verb == "gate" and options.get("job"):  # before the checks: what they find is this job's to meet
             self._agent.jobs.note_start(callers.CURRENT.get(), options["job"])
+        if verb == "gate" and "status" not in options and DEEP not in _groups(options):
+            await self._agent.holds.make_way(self._gpus(options))  # first, so that no check meets a test's load
         if "fresh" in options or "group" in options:
             await self._run_checks(options)
         else:
@@ -102,16 +107,28 @@ class GateProtocol(asyncio.Protocol):
             options["since"] = f"{max(0, _number(options, 'since') + step):.3f}"
 
     async def _gate(self, options: Options) -> tuple[int, str]:
-        verdict = self._agent.ledger.verdict
-        if not callers.CURRENT.get().operator:
-            verdict = privacy.public_verdict(verdict)
-        if isinstance(answer := policy.admit(verdict, self._gpus(options)), Refused):
+        """With `status`, no work follows the answer. With `job`, the work is of a job that Slurm has placed here."""
+        agent, caller, gpus, is_work = self._agent, callers.CURRENT.get(), self._gpus(options), "status" not in options
+        if is_work:
+            await agent.holds.make_way(gpus)
+        verdict = agent.ledger.verdict if caller.operator else privacy.public_verdict(agent.ledger.verdict)
+        counted = "job" in options and bool(agent.settings.schedulers)
+        if isinstance(answer := policy.admit(verdict, gpus, counted=counted), Refused):
             return REFUSED, f"{verdict.node} is {verdict.state}: {answer.reason}"
         if self._overdue:
             raise NoAnswer(f"{self._overdue[0]}: no result within {_number(options, 'within'):.0f}s")
         if DEEP in _groups(options) and (doubt := policy.find_reason_untested(verdict)):
             raise NoAnswer(doubt)
+        if is_work and not counted:
+            agent.holds.note_admission(caller.pid, gpus)
         return 0, verdict.state
+
+    async def _worker(self, options: Options) -> tuple[int, str]:
+        """Counts as a job until the caller hangs up. It is for a worker whose tasks ask no gate."""
+        holds, gpus = self._agent.holds, self._gpus(options)
+        with holds.admitted.running_worker(policy.subjects_of(self._agent.ledger.verdict, gpus)):
+            await holds.make_way(gpus)
+            return await asyncio.Future()
 
     async def _blame(self, options: Options) -> tuple[int, str]:
         since = datetime.fromtimestamp(_number(options, "since"), UTC)

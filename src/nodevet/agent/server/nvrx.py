@@ -38,6 +38,7 @@ class NvrxService(Service):
     async def RunHealthCheck(self, request: pb.HealthCheckRequest) -> pb.HealthCheckResponse:
         agent, now = self._agent, asyncio.get_running_loop().time()
         await agent.pace(callers.CURRENT.get())
+        await agent.holds.make_way(await self._callers_gpus())
         groups = named_groups(request.args, known_groups(agent.settings.checks))
         runs = agent.pool.start(agent.pool.select(groups=groups))
         with contextlib.suppress(TimeoutError):
@@ -45,7 +46,10 @@ class NvrxService(Service):
                 for done in runs.values():
                     await done.wait()
         gpus = await self._callers_gpus()
+        await agent.holds.make_way(gpus)
         reply = self._reply(gpus, overdue_checks(agent.pool, agent.ledger, runs, now))
+        if reply.success:
+            agent.holds.note_admission(callers.CURRENT.get().pid, gpus)
         if now >= self._quiet_until:  # anyone may call, so not every call is logged
             self._quiet_until = now + 1
             log.info(
@@ -56,7 +60,8 @@ class NvrxService(Service):
     async def _callers_gpus(self) -> list[str] | None:
         """The GPUs that the caller's environment names, since its request doesn't. None means all."""
         agent, process = self._agent, f"/proc/{callers.CURRENT.get().pid}"
-        if policy.obstacles(agent.ledger.verdict) == policy.obstacles(agent.ledger.verdict, ()):
+        verdict = agent.ledger.verdict
+        if policy.obstacles(verdict) == policy.obstacles(verdict, ()) and not any(h.subjects for h in verdict.holds):
             return None  # they make no difference
         probe = partial(agent.host.within(READ_WITHIN).probe, process)
         try:
@@ -73,7 +78,8 @@ class NvrxService(Service):
         verdict = privacy.public_verdict(self._agent.ledger.verdict)
         grave = policy.obstacles(verdict, gpus)
         failures = {fault.check: fault.message for fault in reversed(grave)}
-        if not failures and isinstance(answer := policy.admit(verdict, gpus), Refused):
+        counted = bool(self._agent.settings.schedulers)  # a launcher is inside its job, which a refusal could end
+        if not failures and isinstance(answer := policy.admit(verdict, gpus, counted=counted), Refused):
             failures["pending"] = answer.reason
         for name in overdue:  # a hang is a failure, of this call at least
             failures.setdefault(name, f"no result within {DEADLINE:g}s")
