@@ -1,1 +1,3 @@
 """The kind `pytorch`."""
+
+from nodevet.checks.pytorch.check import PyTorchTest as PyTorchTest

@@ -1,0 +1,71 @@
+"""All that differs between a CPU and a GPU."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+MIB = 1 << 20
+
+
+class CpuDevice:
+    """A CPU in the place of a GPU. Its work is small, so that the scheduler seldom interrupts a sample."""
+
+    backend = "gloo"
+    pinned = False
+    batch = 1  # operations in one timed sample
+    copy_bytes = memory_bytes = reduce_bytes = MIB
+    gemm_size = 256
+
+    def __init__(self, index: int, target: dict[str, Any]) -> None:
+        self.where = torch.device("cpu")
+        self.gemm_type = torch.float32  # most CPUs only emulate bf16
+        self.exact_types = [torch.float32, torch.bfloat16, torch.float64]
+        self.facts: dict[str, str] = {}
+        self._cpus = target["cpus"]
+
+    def activate(self) -> None:
+        os.sched_setaffinity(0, self._cpus)
+
+    def synchronize(self) -> None:
+        """Waits for the work that was started. A CPU has done it already."""
+
+
+class GpuDevice(CpuDevice):
+    """A GPU of NVIDIA's or AMD's. PyTorch calls both `cuda`, and both their collective libraries `nccl`."""
+
+    backend = "nccl"
+    pinned = True
+    batch = 8
+    copy_bytes = 64 * MIB
+    reduce_bytes = 256 * MIB
+
+    def __init__(self, index: int, target: dict[str, Any]) -> None:
+        self.where = torch.device("cuda", index)
+        properties = torch.cuda.get_device_properties(index)
+        uuid = str(getattr(properties, "uuid", ""))  # older releases don't tell it
+        if uuid and target["uuid"] and not _is_same_uuid(uuid, target["uuid"]):
+            raise LookupError(f"asked for {target['uuid']}, but PyTorch opened {uuid}")
+        large = properties.total_memory >= 12 << 30
+        self.memory_bytes = (1024 if large else 256) * MIB  # well above the size of its caches
+        self.gemm_size = 8192 if large else 4096
+        has_bf16 = bool(torch.version.hip) or properties.major >= 8
+        self.gemm_type = torch.bfloat16 if has_bf16 else torch.float16 if properties.major == 7 else torch.float32
+        self.exact_types = [torch.float32, torch.float16, torch.float64, *([torch.bfloat16] if has_bf16 else [])]
+        self.facts = {"uuid": uuid, "units": str(properties.multi_processor_count)}
+        if torch.version.hip:
+            torch.use_deterministic_algorithms(True)  # or rocBLAS may add with atomics, in any order
+
+    def activate(self) -> None:
+        torch.cuda.set_device(self.where)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize(self.where)
+
+
+def _is_same_uuid(told: str, expected: str) -> bool:
+    """PyTorch prints 16 bytes in hex. On ROCm those bytes are themselves the text of 16 hex digits."""
+    told, expected = (text.lower().removeprefix("gpu-").replace("-", "") for text in (told, expected))
+    return told in (expected, expected.encode().hex())
