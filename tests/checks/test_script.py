@@ -12,7 +12,7 @@ from machine import brief, make, run
 from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.jobs.health_check import health_checks
-from nodevet.model import MAX_EVIDENCE, MAX_MESSAGE
+from nodevet.model import MAX_EVIDENCE, MAX_MESSAGE, Better, Measurement
 
 
 @pytest.fixture
@@ -326,3 +326,24 @@ def test_a_full_memory_takes_new_subjects(listing):
     finds()
     finds("disk:new")
     assert "disk:new" in check.notes.seen and len(check.notes.seen) == 256
+
+
+def _measuring(outcome, **fields):
+    finding = {"outcome": outcome, "measurements": [{"name": "gemm", "value": 640.5, "better": "higher", **fields}]}
+    return run(make("script", command=["echo", json.dumps(finding)]))
+
+
+def test_a_measurement_as_people_write_it():
+    (finding,) = _measuring("pass", value="640.5", better=" Higher", unit="TFLOP/s")
+    assert finding.measurements == (Measurement("gemm", 640.5, "TFLOP/s", Better.HIGHER),)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [{"value": v} for v in (float("nan"), float("inf"), "fast", None, True, 10**400)]
+    + [{"better": "more"}, {"name": " "}, {"tolerance": -1}],
+)
+def test_a_bad_measurement_is_no_pass_and_hides_no_failure(mistake):
+    (finding,) = _measuring("pass", **mistake)
+    assert finding.outcome == "unknown" and "measurement" in finding.message
+    assert "fail node script-failed" in brief(_measuring("fail", **mistake))

@@ -106,7 +106,7 @@ class Client:
         on_progress: Callable[[ActiveTestProgress], object] = lambda progress: None,
     ) -> ActiveTestReport:
         """Runs those tests, or all, once the node's jobs have ended. `seconds` makes it a burn-in."""
-        for reply in self._stream("RunTests", {"checks": _names(checks), "seconds": seconds}, _TestsReply, None):
+        for reply in self._stream("RunTests", {"checks": _names(checks), "seconds": float(seconds)}, _TestsReply, None):
             if reply.report:
                 return reply.report
             if reply.progress:

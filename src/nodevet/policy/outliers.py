@@ -14,9 +14,10 @@ from nodevet.policy.comparison import FEWEST
 
 OUTLIER = "outlier"  # the code of the fault
 TOLERANCE = 0.10
-WIDE_GAP = 0.30  # from the second best sibling
-DEVIATIONS = 3  # by which a measurement must also be worse, in a group that is large enough to tell its own spread
-FEWEST_FOR_DEVIATION = 8
+WIDER = 0.20  # added to the tolerance against the second best sibling
+# By the least size of a group: the deviations by which a measurement must also be worse. A small group often
+# overstates its spread, and a tiny one can't tell it.
+DEVIATIONS = {16: 3, 8: 2, 0: 0}
 _MAD_TO_DEVIATION = 1.4826
 _NO_DEVICES = ("mount", "service", "process", "file", "port")  # two of these have nothing in common
 
@@ -41,10 +42,12 @@ def identity_of(measurement: ComparedMeasurement) -> str:
 
 
 def find_norm(values: Collection[float]) -> Norm | None:
-    """What is usual among the values; None if they are too few."""
+    """What is usual among the values; None if they are too few, or fall into two halves of which neither is usual."""
     if len(values) < FEWEST:
         return None
-    median = _median(values)
+    low, high = _middle(values)
+    if high - low > TOLERANCE * abs(median := (low + high) / 2):
+        return None
     return Norm(median, _median([abs(value - median) for value in values]) * _MAD_TO_DEVIATION, len(values))
 
 
@@ -147,11 +150,11 @@ def _judge(
     measurement: ComparedMeasurement, norms: Sequence[tuple[Basis, Norm | None]], siblings: Collection[float]
 ) -> ComparedMeasurement:
     m, tolerance = measurement, TOLERANCE if measurement.tolerance is None else measurement.tolerance
+    if len(siblings) > FEWEST:  # when half or more are slow, the median is among them
+        second_best = sorted(siblings, reverse=m.better is Better.HIGHER)[1]
+        norms = [*norms, (Basis.BEST_SIBLINGS, Norm(second_best, 0, 1))]
     # A share of 0 is no tolerance at all, so nothing is compared with a median of 0.
     found = [_expect(m, basis, norm, tolerance) for basis, norm in norms if norm and norm.median and m.better]
-    if found and len(siblings) > FEWEST:  # when half or more are slow, the median is among them
-        second_best = sorted(siblings, reverse=m.better is Better.HIGHER)[1]
-        found.append(_expect(m, Basis.BEST_SIBLINGS, Norm(second_best, 0, 1), max(WIDE_GAP, 2 * tolerance)))
     if not found:
         return replace(m, comparison=Comparison.NOT_COMPARED, expected=None, against=None)
     shown = next((each for each in found if each.is_missed), found[0])
@@ -160,11 +163,17 @@ def _judge(
 
 
 def _expect(measurement: ComparedMeasurement, against: Basis, norm: Norm, tolerance: float) -> _Expectation:
-    spread = DEVIATIONS * norm.deviation if norm.count >= FEWEST_FOR_DEVIATION else 0
+    if against is Basis.BEST_SIBLINGS:
+        tolerance = tolerance + WIDER
+    spread = norm.deviation * next(factor for size, factor in DEVIATIONS.items() if norm.count >= size)
     worse_by = (norm.median - measurement.value) * (1 if measurement.better is Better.HIGHER else -1)
     return _Expectation(against, norm.median, worse_by > max(tolerance * abs(norm.median), spread))
 
 
 def _median(values: Collection[float]) -> float:
-    ordered = sorted(values)  # `statistics` would cost the idle agent a MiB
-    return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+    return sum(_middle(values)) / 2  # `statistics` would cost the idle agent a MiB
+
+
+def _middle(values: Collection[float]) -> tuple[float, float]:
+    ordered = sorted(values)
+    return ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]

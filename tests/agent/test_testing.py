@@ -1,0 +1,270 @@
+"""`nodevet test` on one node, with an agent and without: one test at a time, comparison, and the stored measurements."""
+
+import json
+import os
+import pty
+import signal
+import socket
+import sqlite3
+import subprocess
+import urllib.request
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from agents import NODEVET, nodevet, until
+from processes import gone
+
+from nodevet.errors import BadInput
+
+SLOW = "gpu:0000:03:00"
+
+
+def speeds(*values, name="gemm", **fields):
+    return [
+        {
+            "outcome": "pass",
+            "subject": f"gpu:0000:{slot:02x}:00",
+            "measurements": [{"name": name, "value": value, "unit": "TFLOP/s", "better": "higher"}],
+            **fields,
+        }
+        for slot, value in enumerate(values)
+    ]
+
+
+def in_turn(switch, *runs):
+    """Has the script give these findings in its next runs, and the last from then on."""
+    cases = "".join(
+        f"{switch.runs + n}) cat <<'END'\n{json.dumps(run)}\nEND\n;;\n" for n, run in enumerate(runs[:-1], 1)
+    )
+    runs_file = switch.script.with_suffix(".runs")
+    switch.does(f"case $(wc -l < {runs_file}) in\n{cases}*) cat <<'END'\n{json.dumps(runs[-1])}\nEND\n;;\nesac")
+
+
+def run_test(agent, *options):
+    done = agent.cli("test", "--json", *options)
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def run_alone(agent, *options, **env):
+    return nodevet("test", "--config", agent.write(), *options, env={**os.environ, **env})
+
+
+@pytest.fixture
+def load(agent):
+    return agent.switch("load", groups=["deep"])
+
+
+def test_a_slow_gpu_is_confirmed_named_and_cleared_by_the_same_test(agent, load):
+    other = agent.switch("other", groups=["deep"])
+    load.finds(*speeds(640, 645, 635, 540))
+    status, report = run_test(agent.start())
+    assert (status, load.runs, other.runs) == (1, 2, 1)
+    (outlier,) = report["outliers"]
+    assert [outlier[key] for key in ("node", "subject", "name", "value", "expected")] == [
+        "gpu017",
+        SLOW,
+        "gemm",
+        540,
+        637.5,
+    ]
+    (fault,) = agent.verdict().faults
+    assert (fault.check, fault.subject, fault.code, fault.scope) == ("load", SLOW, "outlier", "device")
+
+    assert run_test(agent, "--check", "other")[0] == 0
+    assert agent.verdict().state == "unhealthy"
+    load.finds(*speeds(640, 645, 635, 638))
+    assert run_test(agent)[0] == 0
+    assert agent.verdict().state == "healthy"
+
+
+def test_one_slow_run_is_no_fault_and_a_wrong_answer_needs_no_second(agent, load):
+    in_turn(load, speeds(640, 640, 640, 500), speeds(640, 640, 640, 640))
+    assert not agent.start().client.test().found_fault
+    assert (load.runs, agent.events("opened")) == (2, [])
+
+    wrong = {"outcome": "fail", "subject": "gpu:0000:00:00", "code": "wrong-answer"}
+    in_turn(load, [wrong, *speeds(640, 640, 640, 500)[1:]], speeds(640, 640, 640, 640))
+    assert [each.code for each in agent.client.test().problems] == ["wrong-answer"]
+    assert [each.code for each in agent.verdict().faults] == ["wrong-answer"]
+
+
+def test_a_suspect_that_is_not_measured_again_is_no_pass(agent, load):
+    in_turn(load, speeds(640, 640, 640, 500), [*speeds(640, 640, 640), {"outcome": "pass", "subject": SLOW}])
+    status, report = run_test(agent.start())
+    assert (status, [each["subject"] for each in report["untested"]]) == (3, [SLOW])
+    assert not agent.verdict().faults
+
+
+def test_the_past_is_frozen_and_outlasts_a_crash(agent, load):
+    agent.start()
+    for value in 100, 101, 99, 96, 93, 91:  # each is within 10% of the one before
+        load.finds(*speeds(value))
+        assert not agent.client.test().found_fault
+    agent.stop(signal.SIGKILL)
+    load.finds(*speeds(88))
+    (outlier,) = agent.start().client.test().outliers
+    assert (outlier.expected, outlier.against) == (100, "past")
+
+
+def test_forget_accepts_the_difference_and_holds_the_device_to_that(agent, load):
+    load.finds(*speeds(640, 640, 640, 500))
+    assert agent.start().client.test().found_fault
+    agent.client.clear("outlier")
+    assert agent.client.test().found_fault
+    agent.client.clear("outlier", forget=True)
+    assert not agent.client.test().found_fault
+    load.finds(*speeds(640, 640, 640, 400))
+    assert [each.expected for each in agent.client.test().outliers] == [500]
+
+
+def test_a_quick_check_is_compared_and_exported(agent):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    agent.tables["metrics"] = {"endpoint": f"127.0.0.1:{port}"}
+    probe = agent.switch()
+    probe.finds(*speeds(640, 640, 640, 500, name='a "b"\x1b[31m\nc'))
+    assert [each.code for each in agent.start().verdict().faults] == ["outlier"]
+    text = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
+    labels = f'{{check="probe",name="a \\"b\\" c",subject="{SLOW}",unit="TFLOP/s"}}'
+    for metric, value in ("measurement", 500), ("measurement_expected", 640), ("measurement_outlier", 1):
+        assert f"nodevet_{metric}{labels} {value}.0\n" in text
+    assert "500 -22% OUTLIER" in agent.cli("test", "--last").stdout
+
+    probe.finds(*speeds(640, 640, 640, 640, name='a "b" c'))
+    assert agent.client.run().state == "healthy"
+    agent.checks.clear()
+    agent.reload()
+    assert not agent.client.measurements().measurements
+
+
+def test_measurements_stay_within_their_limit(agent, load):
+    agent.start()
+    for run in range(6):
+        load.finds(
+            {
+                "outcome": "pass",
+                "measurements": [{"name": f"{run}-{n}", "value": 1, "better": "lower"} for n in range(1100)],
+            }
+        )
+        assert len(agent.client.test().measurements) == 1024
+    db = sqlite3.connect(agent.state_dir / "state.db")
+    (row,) = db.execute("SELECT json FROM measurements").fetchall()
+    db.close()
+    assert len(json.loads(row[0])["past"]) == 4096
+
+
+@pytest.mark.parametrize("way", [["test"], ["gate", "--group", "deep"], ["check", "--group", "deep"]])
+def test_tests_run_one_at_a_time(agent, way):
+    marker = agent.folder / "running"
+    for name in "abc":
+        agent.switch(name, groups=["deep"]).does(f"mkdir {marker} || exit 1; sleep 0.2; rmdir {marker}")
+    agent.start()
+    done = nodevet(*way, "--config", agent.config)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("ending", ["timeout", "ctrl-c", "stop"])
+def test_a_tests_tool_gets_sigterm_first_even_behind_a_wrapper(agent, ending):
+    began, cancelled = agent.folder / "began", agent.folder / "cancelled"
+    tool = f"trap 'sleep 0.2; touch {cancelled}; exit' TERM; echo \\$\\$ > {began}; while :; do sleep 0.05; done"
+    agent.switch(groups=["deep"], timeout="3s" if ending == "timeout" else "5m").does(f'sh -c "{tool}"; echo never')
+    with subprocess.Popen([*NODEVET, "test", "--endpoint", agent.start().socket], stdout=subprocess.DEVNULL) as command:
+        pid = until(lambda: began.exists() and began.read_text().strip())
+        if ending == "ctrl-c":
+            command.send_signal(signal.SIGINT)
+        elif ending == "stop":
+            assert agent.stop() == 0
+        assert command.wait(30) == {"timeout": 1, "ctrl-c": 130, "stop": 3}[ending]
+    until(lambda: gone(pid))
+    assert cancelled.exists()
+    if ending == "stop":
+        agent.start()
+    until(lambda: not agent.verdict().holds)
+    assert [each.code for each in agent.verdict().faults] == ["script-timeout"] * (ending == "timeout")
+
+
+def test_a_burn_in_keeps_the_fault_of_any_round(agent, load):
+    in_turn(load, [{"outcome": "fail", "subject": SLOW, "code": "wrong-answer"}], speeds(1, 1, 1, 1))
+    status, report = run_test(agent.start(), "--for", "3s")
+    assert (status, [each["code"] for each in report["problems"]]) == (1, ["wrong-answer"])
+    assert load.runs > 1
+    assert agent.verdict().state == "unhealthy"
+
+
+def test_a_fault_that_another_check_sees_under_the_load_counts(agent, load):
+    broken = agent.folder / "broken"
+    agent.switch().does(f"[ ! -e {broken} ] || {{ echo it fell off the bus; exit 1; }}")
+    load.does(f"touch {broken}")
+    status, report = run_test(agent.start())
+    assert (status, [each["check"] for each in report["problems"]]) == (1, ["probe"])
+
+
+def test_an_operator_may_test_in_maintenance(agent, load):
+    load.finds(*speeds(640, 640, 640, 500))
+    agent.start().client.maintenance(datetime.now(UTC) + timedelta(hours=1))
+    assert agent.client.test().found_fault
+    assert agent.verdict().maintenance
+
+
+def test_in_a_job_it_tests_by_itself_and_opens_no_fault(agent, load):
+    load.finds(*speeds(640, 645, 635, 540))
+    agent.start()
+    done = run_alone(agent, SLURM_JOB_ID="7")
+    assert done.returncode == 1
+    assert [line.split() for line in done.stdout.splitlines()[:6]] == [
+        ["load", "gemm", "(TFLOP/s)"],
+        ["gpu:0000:00:00", "640", "+0%"],
+        ["gpu:0000:01:00", "645", "+1%"],
+        ["gpu:0000:02:00", "635", "+0%"],
+        [SLOW, "540", "-15%", "OUTLIER"],
+        ["expected", "637.5", "(siblings)"],
+    ]
+    assert agent.verdict().state == "healthy"
+
+
+def test_too_few_are_not_compared(agent, load):
+    load.finds(*speeds(640, 300))
+    done = run_alone(agent)
+    assert (done.returncode, load.runs) == (0, 1)
+    assert "not compared" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("findings", "status"),
+    [
+        ([{"outcome": "skip", "message": "why"}], 3),
+        ([{"outcome": "pass"}, {"outcome": "unknown", "subject": "fan:1", "message": "why"}], 3),
+        ([{"outcome": "pass"}, {"outcome": "skip", "subject": SLOW, "message": "why"}], 3),
+        ([{"outcome": "pass"}, {"outcome": "skip", "subject": "fan:1", "message": "why"}], 0),
+    ],
+)
+def test_what_was_not_tested_is_listed(agent, load, findings, status):
+    load.finds(*findings)
+    done = run_alone(agent, "--json")
+    assert (done.returncode, [each["reason"] for each in json.loads(done.stdout)["untested"]]) == (status, ["why"])
+
+
+def test_the_bar_and_the_table_on_a_terminal(agent, load):
+    load.finds(*speeds(640, 640, 640, 500, name="[bold]gemm"))
+    ours, theirs = pty.openpty()
+    command = [*NODEVET, "test", "--config", agent.write()]
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env={**os.environ, "TERM": "xterm"}) as process:
+        os.close(theirs)
+        shown = subprocess.run(["cat"], stdin=ours, capture_output=True, text=True).stdout
+        os.close(ours)
+    assert process.returncode == 1
+    assert "━" in shown and "[bold]gemm (TFLOP/s)" in shown and "OUTLIER" in shown
+
+
+def test_bad_requests(agent, load):
+    agent.switch()
+    agent.start()
+    for options, message in (
+        ({"checks": "probe"}, "quick check"),
+        ({"checks": "lod"}, "load"),
+        ({"seconds": -1}, "30 days"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            agent.client.test(**options)
+    assert not load.runs
