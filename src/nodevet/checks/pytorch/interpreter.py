@@ -55,15 +55,21 @@ class Interpreter(Struct, frozen=True):
         subject: str = "pytorch",
         keep: int = MAX_OUTPUT,
     ) -> Completed:
-        """Runs source text as `host.run` runs a program. The option `env` overrides the `env` given here.
+        """Runs source text as `host.run` runs a program."""
+        return await host.run(*self.command(source, arguments, env), subject, keep=keep)
+
+    def command(
+        self, source: str, arguments: Sequence[str] = (), env: Mapping[str, str] = {}
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command line that runs source text, and the variables to add. The option `env` overrides those given.
 
         The text goes on the command line, so that the user needs none of our files. Linux allows it 128 KiB.
         """
-        env, argv = {**env, **self.env}, [self.path, "-B", "-c", source, *arguments]
+        added, argv = {**env, **self.env}, [self.path, "-B", "-c", source, *arguments]
         if self.user:
             as_user = str(Path(__file__).with_name("as_user.py"))
-            argv = [sys.executable, "-I", "-S", as_user, self.user, ",".join(env), *argv]
-        return await host.run(argv, env, subject, keep=keep)
+            argv = [sys.executable, "-I", "-S", as_user, self.user, ",".join(added), *argv]
+        return argv, added
 
 
 class _Refused(Unreadable):
