@@ -17,7 +17,7 @@ from nodevet.checks.pytorch.options import PyTorchOptions, PyTorchPart
 from nodevet.checks.pytorch.results import ProbeResults, TestedDevice
 from nodevet.checks.pytorch.sensors import GpuSensors
 from nodevet.checks.pytorch.steps import ProbePlan, ProbeTarget, run_probe
-from nodevet.checks.pytorch.wiring import GpuRoute, read_wiring
+from nodevet.checks.pytorch.wiring import GpuRoute, GpuWiring, read_wiring
 from nodevet.host import Host, Unreadable
 from nodevet.model import Finding, Outcome, Subject
 
@@ -144,10 +144,7 @@ class PyTorchSession:
         selector = "ROCR_VISIBLE_DEVICES" if gpus[0].amd else "CUDA_VISIBLE_DEVICES"
         async with contextlib.aclosing(GpuSensors(self._host, gpus[0].amd)) as sensors:
             wiring = await read_wiring(self._host, gpus, await sensors.poll_nvml())
-            targets = [
-                ProbeTarget(gpu.subject, wiring.cpus.get(gpu.subject, ()), _name_for_runtime(gpu), gpu.device.uuid)
-                for gpu in gpus
-            ]
+            targets = [_describe_target(gpu, wiring) for gpu in gpus]
             recording = asyncio.create_task(sensors.record(min(self._gemm_seconds / 10, 2.0)))
             try:
                 run = await run_probe(self._host, interpreter, self._plan(targets, selector))
@@ -178,13 +175,15 @@ def _find_reason_to_skip(gpu: TargetGpu, gpus: Sequence[TargetGpu], interpreter:
 
 
 def _find_obstacle(gpu: TargetGpu) -> str | None:
-    if not (gpu.answers and _name_for_runtime(gpu)):
+    has_name = gpu.device.uuid or (gpu.amd and gpu.device.index is not None)
+    if not (gpu.answers and has_name):
         return f"{gpu.subject} was not tested: its driver does not offer it"
     if gpu.pids:
         return f"{gpu.subject} was not tested: it is in use by process {gpu.pids[0]}"
     return None
 
 
-def _name_for_runtime(gpu: TargetGpu) -> str:
-    """CUDA does not count GPUs as NVML does. ROCm counts as we do, which serves for the cards that have no UUID."""
-    return gpu.device.uuid or (str(gpu.device.index) if gpu.amd and gpu.device.index is not None else "")
+def _describe_target(gpu: TargetGpu, wiring: GpuWiring) -> ProbeTarget:
+    # CUDA does not count GPUs as NVML does. ROCm counts as we do, which serves for the cards that have no UUID.
+    uuid = wiring.uuids[gpu.subject]
+    return ProbeTarget(gpu.subject, wiring.cpus.get(gpu.subject, ()), uuid or str(gpu.device.index), uuid)

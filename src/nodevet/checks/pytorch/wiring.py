@@ -13,6 +13,7 @@ from nodevet.host.nvml.readings import NvmlPoll
 from nodevet.host.view import Folder
 from nodevet.model import Subject
 
+_KFD_NODES = ("/sys/class/kfd/kfd/topology/nodes/*", "properties", "io_links/*/properties")
 _XGMI = 11  # among the types of KFD's links
 
 
@@ -29,6 +30,7 @@ class GpuWiring(NamedTuple):
     cpus: Mapping[str, tuple[int, ...]]  # by subject: those that are near it, and that we may use
     uplinks: Mapping[str, str]  # by subject: its way to the host
     routes: Mapping[tuple[str, str], GpuRoute]
+    uuids: Mapping[str, str]  # by subject: as CUDA or ROCm knows it
 
 
 async def read_wiring(host: Host, gpus: Sequence[TargetGpu], poll: NvmlPoll) -> GpuWiring:
@@ -40,14 +42,15 @@ async def read_wiring(host: Host, gpus: Sequence[TargetGpu], poll: NvmlPoll) -> 
     paths = await pci.paths_at(host, {subject: folder.target for subject, folder in folders.items()})
     cpus = {subject: _find_usable(folder.files.get("local_cpulist", "")) for subject, folder in folders.items()}
     uplinks = {gpu.subject: _describe_uplink(paths.get(gpu.subject, []), bool(cpus.get(gpu.subject))) for gpu in gpus}
-    fast = await _read_xgmi(host) if gpus[0].amd else _find_nvlinks(poll)
+    fast, known = _read_kfd(await host.folders(*_KFD_NODES)) if gpus[0].amd else (_find_nvlinks(poll), {})
+    uuids = {gpu.subject: known.get(gpu.subject, gpu.device.uuid) for gpu in gpus}
     nodes = await host.folders("/sys/devices/system/node/node*", "distance")
     routes = {
         (one.subject, other.subject): fast.get((Subject.gpu(one.address), Subject.gpu(other.address)))
         or _find_pcie_route(folders.get(one.subject), folders.get(other.subject), nodes)
         for one, other in permutations(gpus, 2)
     }
-    return GpuWiring(cpus, uplinks, routes)
+    return GpuWiring(cpus, uplinks, routes, uuids)
 
 
 def _find_usable(cpulist: str) -> tuple[int, ...]:
@@ -80,25 +83,28 @@ def _find_nvlinks(poll: NvmlPoll) -> dict[tuple[str, str], GpuRoute]:
     return routes
 
 
-async def _read_xgmi(host: Host) -> dict[tuple[str, str], GpuRoute]:
-    def numbers(text: str) -> dict[str, int]:
-        pairs = (line.partition(" ")[::2] for line in text.splitlines())
-        return {name: int(value) for name, value in pairs if value.isdecimal()}
+def _read_properties(text: str) -> dict[str, int]:
+    pairs = (line.partition(" ")[::2] for line in text.splitlines())
+    return {name: int(value) for name, value in pairs if value.isdecimal()}
 
-    nodes = await host.folders("/sys/class/kfd/kfd/topology/nodes/*", "properties", "io_links/*/properties")
-    subjects = {}
+
+def _read_kfd(nodes: Sequence[Folder]) -> tuple[dict[tuple[str, str], GpuRoute], dict[str, str]]:
+    """The xGMI links between AMD's GPUs, and the UUIDs that ROCm knows them by."""
+    subjects, uuids, routes = {}, {}, {}
     for node in nodes:
-        own = numbers(node.files.get("properties", ""))
+        own = _read_properties(node.files.get("properties", ""))
         place = own.get("location_id", 0)
-        subjects[node.path.name] = f"gpu:{own.get('domain', 0):04x}:{place >> 8 & 0xFF:02x}:{place >> 3 & 0x1F:02x}"
-    routes = {}
+        subject = f"gpu:{own.get('domain', 0):04x}:{place >> 8 & 0xFF:02x}:{place >> 3 & 0x1F:02x}"
+        subjects[node.path.name] = subject
+        if own.get("unique_id"):
+            uuids[subject] = f"GPU-{own['unique_id']:016x}"
     for node in nodes:
-        for link in map(numbers, node.files.values()):
+        for link in map(_read_properties, node.files.values()):
             if link.get("type") == _XGMI and (far := subjects.get(str(link.get("node_to")))):
                 rate, weight = link.get("max_bandwidth", 0), link.get("weight", 0)  # the weight rises with the hops
                 name = f"xGMI {rate} MB/s, weight {weight}"
                 routes[subjects[node.path.name], far] = GpuRoute((2, rate - weight), name, direct=bool(rate))
-    return routes
+    return routes, uuids
 
 
 def _find_pcie_route(one: Folder | None, other: Folder | None, nodes: Sequence[Folder]) -> GpuRoute:

@@ -1,0 +1,124 @@
+"""The kind `pytorch` on real PyTorch: with CPUs as its devices, and with stand-ins for `torch.cuda` and for NVML."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from agents import NODEVET, nodevet, toml, until
+from checks.parts import fill, state_of
+from gpu.conftest import library, nvml, outside_any_job  # noqa: F401
+from gpu.test_amd import KFD, plug_in, subject
+from machine import make
+from peers.programs import program
+
+
+def options(faults, **env):
+    env |= {"PYTHONPATH": str(Path(__file__).with_name("torch_site")), "FAULTS": json.dumps(faults)}
+    return {"python": str(program("nvrx/venv/bin/python")), "env": env, "gemm_for": "0.3s"}
+
+
+def write_config(folder, options):
+    check = {"kind": "pytorch", **options}
+    env = check.pop("env")
+    tables = {"agent": {"default_checks": False}, "checks.pytorch": check, "checks.pytorch.env": env}
+    (folder / "nodevet.toml").write_text(toml(tables))
+    return folder / "nodevet.toml"
+
+
+def by_subject(findings):
+    return {each.subject: each for each in findings}
+
+
+def values(finding):
+    return {each.name: each.value for each in finding.measurements}
+
+
+def test_just_the_slow_cpu_and_the_wrong_ones_are_named(tmp_path, machine):
+    faults = {"cpu:1": "slow", "cpu:3": "wrong sum", "cpu:4": "other bits"}
+    config = write_config(tmp_path, options(faults) | {"cpus": 6})
+    done = nodevet("test", "--json", "--config", config, "--root", machine.root)
+    report = json.loads(done.stdout)
+    assert sorted((each["subject"], each["code"]) for each in report["problems"]) == [
+        ("cpu:1", "outlier"),
+        ("cpu:3", "wrong-answer"),
+        ("cpu:4", "wrong-answer"),
+    ]
+    assert [(each["subject"], each["name"]) for each in report["outliers"]] == [("cpu:1", "gemm")]
+    assert sorted(each["subject"] for each in report["passed"]) == ["cpu:0", "cpu:2", "cpu:5", "node"]
+    assert {each["name"] for each in report["measurements"] if each["subject"] in ("cpu:0", "node")} == {
+        *("host-to-device", "device-to-host", "memory-bandwidth", "gemm"),
+        *("peer-copy-in", "peer-copy-out", "all-reduce"),
+    }
+    assert (done.returncode, report["untested"]) == (1, [])
+
+
+def test_each_nvidia_gpu_answers_for_itself(nvml, machine):  # noqa: F811
+    faults = ["ecc", "exclusive", "no memory", "another gpu", "glitch", "bad memory", "bad uplink", "wrong reduction"]
+    nvml.gpus += [nvml.new_gpu(slot) for slot in (8, 9, 10)]
+    nvml.set_all(processes=1)
+    busy = shutil.copy(nvml.folder / "steering", nvml.folder / "busy")
+    nvml.set_all(processes=0)
+    env = {"FAKE_GPUS": "cuda", "START_JOB": json.dumps([str(busy), str(nvml.folder / "steering")])}
+    chosen = options({nvml.subject(n): fault for n, fault in enumerate(faults)}, **env) | {"gemm_for": "3s"}
+    found = by_subject(machine.run(make("pytorch", **chosen)))
+    expected = [
+        ("fail", "device-error", "computing a known answer: RuntimeError: CUDA error: uncorrectable ECC error"),
+        ("unknown", "", "busy or unavailable"),
+        ("unknown", "", "out of memory"),
+        ("unknown", "", f"asked for {nvml.gpus[3]['uuid']}, but PyTorch opened"),
+        ("fail", "wrong-answer", "repeat 1 of one bfloat16 product gave other bits"),
+        ("fail", "wrong-answer", "its memory changed 1 of"),
+        ("fail", "wrong-answer", "a copy from the host and back changed 1 of"),
+        ("fail", "wrong-answer", "an all-reduce gave 15 of"),
+        *[("pass", "", "")] * 3,
+    ]
+    for index, (outcome, code, words) in enumerate(expected):
+        finding = found.pop(nvml.subject(index))
+        assert (finding.outcome, finding.code, finding.device.uuid) == (outcome, code, nvml.gpus[index]["uuid"]), (
+            finding
+        )
+        assert words in finding.message
+    assert [(each.subject, each.outcome) for each in found.values()] == [("node", "pass")]
+    setups = {each.name: each.setup for each in finding.measurements if each.better}
+    assert len(setups) == 6 and "NVSwitch" in setups["peer-copy-in"]
+    assert setups["gemm"].startswith("bfloat16 64, torch 2.") and "driver 580.65.06, 700 W" in setups["gemm"]
+    shown = {each.name: each.value for each in finding.measurements if not each.better}
+    assert shown == {"gemm-temperature": 62, "gemm-clock": 1755}
+
+
+def test_amd_gpus_outlast_one_that_aborts(nvml, machine):  # noqa: F811
+    nvml.gpus = []
+    nvml.write()
+    plug_in(machine, 5, 6, 7)
+    for one, other in ((1, 2), (2, 1)):
+        text = f"type 11\nnode_to {other}\nweight 15\nmax_bandwidth 64000"
+        fill(machine, f"{KFD}/topology/nodes/{one}/io_links/0", {"properties": text})
+    chosen = options({subject(7): "abort"}, FAKE_GPUS="rocm", CUDA_VISIBLE_DEVICES="0,1,2")
+    found = by_subject(machine.run(make("pytorch", **chosen)))
+    link = "link:0000:05:00-0000:06:00"
+    assert {name: each.code or each.outcome for name, each in found.items()} == {
+        **dict.fromkeys((subject(5), subject(6), link, "node"), "pass"),
+        subject(7): "device-error",
+    }
+    assert "GPU Hang" in found[subject(7)].message
+    assert values(found[link])["link-copy"] > 0 < values(found["node"])["all-reduce"]
+
+
+@pytest.mark.usefixtures("outside_any_job")
+def test_sigkill_leaves_no_worker(tmp_path, machine):
+    def workers():
+        listed = subprocess.run(["pgrep", "-f", str(tmp_path / "mark")], capture_output=True, text=True).stdout
+        return [pid for pid in listed.split() if state_of(pid) not in ("", "Z")]
+
+    wrapper = tmp_path / "python"  # its argument marks the processes as ours
+    wrapper.write_text(f'#!/bin/sh\nexec {program("nvrx/venv/bin/python")} -X {tmp_path}/mark "$@"\n')
+    wrapper.chmod(0o755)
+    config = write_config(tmp_path, {"python": wrapper, "cpus": 2, "gemm_for": "5m", "env": {}})
+    with subprocess.Popen([*NODEVET, "test", "--config", config, "--root", machine.root]) as running:
+        try:
+            until(lambda: len(workers()) == 3, "the workers")
+        finally:
+            running.kill()
+    until(lambda: not workers(), "the workers to end")
