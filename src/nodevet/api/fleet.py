@@ -14,6 +14,8 @@ CLIQUE, DRIVER, GPU_COUNT = (f"nvidia.com/{name}" for name in ("gpu.clique", "cu
 MAX_MEASUREMENTS, MAX_GROUPS = 2000, 500  # that the hub keeps for one node
 MAX_GROUP_LENGTH = 1000  # characters in a measurement's check, name, unit, model and setup together
 MAX_SUBJECT_LENGTH = 256
+# The verbs of orders that have no route of their own. An older agent refuses them.
+CLEAR_VERIFY, TEST, CANCEL_TEST = "clear-verify", "test", "cancel-test"
 
 
 class Disruption(StrEnum):
@@ -110,6 +112,7 @@ class FleetStatus(Struct, frozen=True, kw_only=True):
     would_drain: str = ""  # hosts that take work only because of observe mode
     would_drain_causes: tuple[Cause, ...] = ()  # each with the state that its nodes would have
     jobs: tuple[JobGroup, ...] | None = None  # of the nodes in maintenance; None from a hub that can't count
+    being_tested: str = ""  # hosts under a test's hold
     nodes: tuple[NodeStatus, ...] = ()
 
 
@@ -126,6 +129,7 @@ class OperatorRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     words: tuple[str, ...] = ()
     all: bool = False
     forget: bool = False  # for a clear: also accept that missing hardware is gone
+    verify: bool = False  # for a clear: the faults stay until the node has passed its tests
     seconds: float = 0
     incident: int = 0
     reason: str = ""

@@ -12,6 +12,7 @@ from nodevet.api.hub_client import HubClient
 from nodevet.cli import options, output
 from nodevet.cli.fleet_maintenance import maintenance
 from nodevet.cli.fleet_output import show_receipt, show_status
+from nodevet.cli.fleet_test import test
 from nodevet.cli.hub_options import seconds_until, with_hub
 from nodevet.model import one_line
 
@@ -120,24 +121,28 @@ def silence(hosts: str, check: str, until: datetime | None, reason: str, wait: f
 @click.argument("matching", nargs=-1, metavar="[CHECK] [SUBJECT] [CODE]")
 @click.option("--all", "everything", is_flag=True, help="Clear every open fault.")
 @click.option("--forget", is_flag=True, help="Also accept that a missing GPU, port or link is gone.")
+@click.option("--verify", is_flag=True, help="It was mended: keep the faults until the node has passed its tests.")
 @_reason
 @_wait
 @_sent_to_hub
 def clear(
-    hosts: str, matching: tuple[str, ...], everything: bool, forget: bool, reason: str, wait: float
+    hosts: str, matching: tuple[str, ...], everything: bool, forget: bool, verify: bool, reason: str, wait: float
 ) -> OperatorRequest:
     """Clear the faults on HOSTS that match every word given. What is still broken opens again."""
-    return OperatorRequest(hosts=hosts, words=matching, all=everything, forget=forget, reason=reason, wait=float(wait))
+    return OperatorRequest(
+        hosts=hosts, words=matching, all=everything, forget=forget, verify=verify, reason=reason, wait=float(wait)
+    )
 
 
 fleet.add_command(maintenance)
+fleet.add_command(test)
 
 
 @fleet.command()
 @options.reason
 @_sent_to_hub
 def pause(reason: str) -> OperatorRequest:
-    """Stop all evictions, resets and reboots. Bad nodes still take no new work."""
+    """Stop all evictions, resets, reboots and tests of idle nodes. Bad nodes still take no new work."""
     return OperatorRequest(reason=reason)
 
 

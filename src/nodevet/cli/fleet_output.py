@@ -37,6 +37,7 @@ def show_status(status: FleetStatus) -> None:
         output.say("\n" + one_line(f"Would be drained without observe mode: {status.would_drain}", LONGEST_LINE))
         _show_causes(status.would_drain_causes, "would be ")
     lines = [f"In maintenance, {line}" for line in job_lines(status.jobs or ())]
+    lines += [f"Being tested: {status.being_tested}"] if status.being_tested else []
     for each in status.incidents:
         lines.append(f"Incident {each.id}, since {output.when(each.opened)}: {each.cause} on {each.hosts}")
         lines += [f"  They share: {', '.join(each.shared)}"] if each.shared else []

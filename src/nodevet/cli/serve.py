@@ -169,12 +169,14 @@ async def _repair_once_needed(agent: Agent, mirror: Mirror, schedulers: list[Sch
 
 def _hub_loops(agent: Agent) -> list[Loop]:
     agent.ask_hub = None
+    agent.ask_peers = None
     if not agent.settings.fleet:
         return []
     from nodevet.agent.fleet.link import HubLink
 
     link = HubLink(agent, agent.settings.fleet)
     agent.ask_hub = link.permit
+    agent.ask_peers = link.find_norms
     return [link.reconcile]
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from nodevet.api.fleet import OperatorRequest, Receipt, Verb
 from nodevet.config.hosts import fold
-from nodevet.hub import brake, cliques, history, incidents, job_counts, nodes, orders, status
+from nodevet.hub import brake, cliques, history, idle_tests, incidents, job_counts, nodes, orders, status
 from nodevet.hub.heartbeats import HeartbeatMonitor
 from nodevet.hub.lemons.ranker import Ranker
 from nodevet.hub.lemons.tallies import count_events
@@ -25,7 +25,8 @@ class Hub:
     def __init__(self, options: HubOptions) -> None:
         self.id = secrets.token_hex(6)
         self.options = options
-        last_steps = partial(incidents.update_incidents, options=options), cliques.remember_cliques, count_events
+        find_incidents = partial(incidents.update_incidents, options=options)
+        last_steps = find_incidents, cliques.remember_cliques, idle_tests.follow_holds, count_events
         self.store = HubStore(Database(options.database, options.state_dir), last_steps)
         self.store.first_steps.append(history.record_loss)
         self.outage = OutageBuffer(self.store)
@@ -64,7 +65,7 @@ class Hub:
             unanswered = any(each.id == order and each.changed is None for each in self.view[ORDERS].get(name, ()))
             jobs = job_counts.find_job_count(self.view, name, self.store.now()) if beginning else None
             uncounted = bool(jobs and jobs.state is JobCountState.COUNTING)
-            return unanswered or uncounted or (ending and bool(node.verdict.waiting_for))
+            return unanswered or uncounted or (ending and node.verdict.starting)
 
         deadline = loop.time() + min(command.wait, LONGEST_WAIT)
         while any(map(awaited, names)) and loop.time() < deadline:

@@ -1,4 +1,4 @@
-"""The hub's periodic work: it expires permits, samples availability, and deletes old rows."""
+"""The hub's periodic work: it expires permits and runs, samples availability, and deletes old rows."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from functools import partial
 import sqlalchemy as sa
 
 from nodevet.errors import StoreError
-from nodevet.hub import brake, orders, status
+from nodevet.hub import brake, idle_tests, measurements, ordered_tests, orders, status
 from nodevet.hub.records import NODES, PERMITS
 from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import HubStore, Transaction, tables
@@ -26,6 +26,13 @@ async def run_housekeeping(store: HubStore, options: HubOptions) -> None:
         with contextlib.suppress(StoreError):
             if any(permit.expires <= store.now() for permit in store.view[PERMITS].values()):
                 await store.change(_expire)
+            if any(idle_tests.is_unused(each, store.now()) for each in store.view[idle_tests.TEST_PERMITS].values()):
+                await store.change(idle_tests.end_unused)
+            if any(run.until <= store.now() for run in store.view[ordered_tests.RUNS].values()):
+                await store.change(ordered_tests.end_abandoned)
+            if tick % max(1, min(30, int(options.measurements_for))) == 0:
+                while await store.change(partial(measurements.drop_old, keep_for=options.measurements_for)):
+                    await asyncio.sleep(0.1)
             if tick % 30 == 0:
                 await store.change(_sample)
                 while await store.change(partial(_prune, keep_for=options.history_for)) == AT_ONCE:

@@ -13,7 +13,7 @@ from nodevet.hub.storage import Changes, HubStore, Transaction
 from nodevet.model import ComparedMeasurement, Norm
 from nodevet.runtime.threads import in_thread
 
-BRIEF = 0.02  # seconds of CPU; what takes no longer is worked out again after each change
+BRIEF = 0.005  # seconds of CPU; what takes no longer is worked out again after each change
 REST = 20  # what takes longer is kept for this many times as long as it took
 AGED_AT_ONCE = 200  # nodes in one transaction
 T = TypeVar("T")

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from nodevet.api.fleet import SILENT
 from nodevet.hub import history
+from nodevet.hub.packing import MEASUREMENTS
 from nodevet.hub.records import CONNECTIONS, NODES, ORDERS, PERMITS, NodeConnection, NodeRecord, NodeReport, cause_of
 from nodevet.hub.storage import Transaction
 from nodevet.model import Event, EventType, Verdict
@@ -32,6 +33,7 @@ def normalize_verdict(verdict: Verdict, name: str, skew: timedelta, now: datetim
         gpus=tuple(replace(gpu, subject=intern(gpu.subject), product=intern(gpu.product)) for gpu in verdict.gpus),
         faults=tuple(replace(f, since=min(ours(f.since), now), evidence="") for f in verdict.faults),
         silences=tuple(replace(silence, until=ours(silence.until)) for silence in verdict.silences),
+        holds=tuple(replace(hold, until=ours(hold.until)) for hold in verdict.holds),
         maintenance=verdict.maintenance and replace(verdict.maintenance, until=ours(verdict.maintenance.until)),
     )
 
@@ -44,7 +46,7 @@ def apply_report(tx: Transaction, name: str, report: NodeReport) -> None:
     node = replace(old or NodeRecord(verdict=verdict, since=tx.now), verdict=verdict, silent=False, causes=causes)
     node = replace(node, version=report.version, boot_id=report.boot_id)
     # An agent that has just started has no labels yet.
-    node = replace(node, labels=labels or (node.labels if verdict.waiting_for else {}))
+    node = replace(node, labels=labels or (node.labels if verdict.starting else {}))
     if verdict.maintenance:
         node = replace(node, maintenance=verdict.maintenance)
     elif node.maintenance and not any(order.changed is None for order in tx[ORDERS].get(name, ())):
@@ -87,7 +89,7 @@ def mark_silent(tx: Transaction, name: str, after: object) -> None:
 def forget(tx: Transaction, names: Collection[str], by: str, reason: str) -> None:
     """Removes nodes. Their history and cursors stay, so that no event is doubled if they come back."""
     for name in names:
-        del tx[NODES][name], tx[ORDERS][name]  # a permit runs out by itself
+        del tx[NODES][name], tx[ORDERS][name], tx[MEASUREMENTS][name]  # a permit runs out by itself
         tx[CONNECTIONS][name] = replace(tx[CONNECTIONS].get(name, NodeConnection()), hub="", session=0, streams=())
         history.record_action(tx, name, "forgotten", "forgotten", by, reason)
     tx.causes_changed = True

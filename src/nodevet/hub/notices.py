@@ -51,7 +51,7 @@ def open_topics(
         if left := seconds_excused(node, permits.get(name), now, return_within):
             found.held.add(name)
             found.due = min(left, found.due or left)
-        elif node.maintenance:
+        elif node.maintenance and not node.out_for_test:
             found.held.add(name)
             found.add(name, TopicDetails(kind=Kind.NOT_RETURNED, cause="maintenance", message=node.maintenance.reason))
         elif node.state == State.PENDING:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from nodevet.api.fleet import OperatorRequest, Receipt, Verb
+from nodevet.api.fleet import CLEAR_VERIFY, OperatorRequest, Receipt, Verb
 from nodevet.config.hosts import expand, fold
 from nodevet.errors import BadInput
 from nodevet.hub import history, job_counts
@@ -31,11 +31,13 @@ def queue_order(tx: Transaction, verb: Verb, names: Sequence[str], command: Oper
         raise BadInput("name one check to silence")
     if verb is Verb.CLEAR and (bool(words) == command.all or len(words) > 3):
         raise BadInput("name a fault by its check, subject or code, or ask for all; not both")
-    if command.forget and verb is not Verb.CLEAR:
-        raise BadInput("forget is only for a clear")
+    if (command.forget or command.verify) and verb is not Verb.CLEAR:
+        raise BadInput(f"{'forget' if command.forget else 'verify'} is only for a clear")
+    if command.forget and command.verify:
+        raise BadInput("forget says that the hardware is gone, and verify that it was mended; not both")
     until = None if verb is Verb.CLEAR else tx.now + timedelta(seconds=command.seconds)
     order = Order(id=secrets.token_hex(8), verb=verb, words=words, given=tx.now, until=until, by=by, reason=reason)
-    order = replace(order, forget=command.forget)
+    order = replace(order, verb=CLEAR_VERIFY if command.verify else verb, forget=command.forget)
     for name in names:
         # A later order of the same kind replaces one that is still waiting.
         kept = [o for o in tx[ORDERS].get(name, ()) if o.changed is not None or _kind(o) != _kind(order)]
@@ -46,7 +48,7 @@ def queue_order(tx: Transaction, verb: Verb, names: Sequence[str], command: Oper
         # Noted at once, so that a node that is already down pages nobody.
         if verb is Verb.MAINTENANCE and until and ((node := tx[NODES][name]).maintenance or command.seconds):
             tx[NODES][name] = replace(node, maintenance=Maintenance(until, by, reason))
-    said = " ".join((verb, *["--forget"] * command.forget, *words))
+    said = " ".join((verb, *["--forget"] * command.forget, *["--verify"] * command.verify, *words))
     history.record_action(tx, "", f"fleet-{verb}", f"{said} on {fold(names)}", by, reason)
     return order.id
 

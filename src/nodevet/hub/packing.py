@@ -17,7 +17,7 @@ from nodevet.model import Basis, Better, ComparedMeasurement, Comparison
 from nodevet.policy.outliers import group_of
 
 LARGEST = 1e100  # so that no sum or difference of values overflows
-# The stored number of each is its place here, so add only at the end.
+# The stored number of each is its place here. Another value, or another row, needs a table with a new name.
 COMPARISONS = Comparison.NOT_COMPARED, Comparison.OK, Comparison.SUSPECT, Comparison.OUTLIER
 BASES = None, Basis.SIBLINGS, Basis.BEST_SIBLINGS, Basis.PEERS, Basis.PAST
 # Value, expected, tolerance, time, subject, comparison, basis. NaN stands for a number that was not given.
@@ -52,6 +52,8 @@ class PackedMeasurements(Struct, frozen=True, kw_only=True):
     oldest: int  # the time of the oldest row
 
     def __post_init__(self) -> None:
+        if len(self.groups) != len(self.sizes) or len(self.rows) != sum(self.sizes) * ROW.size:
+            raise ValueError("its rows don't match its groups")
         force_setattr(self, "groups", tuple(map(intern, self.groups)))
         force_setattr(self, "subjects", tuple(map(intern, self.subjects)))
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from nodevet.api.fleet import SILENT, Pause, Permit
 from nodevet.hub.storage import RecordTable
-from nodevet.model import Event, Fault, Maintenance, Remedy, State, Subject, Verdict, one_line
+from nodevet.model import Event, Fault, HoldKind, Maintenance, Remedy, State, Subject, Verdict, one_line
 
 
 class NodeRecord(Struct, frozen=True, kw_only=True):
@@ -28,6 +28,16 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
     @property
     def usable(self) -> bool:
         return not self.silent and self.verdict.state in (State.HEALTHY, State.DEGRADED)
+
+    @property
+    def being_tested(self) -> bool:
+        return not self.silent and any(hold.kind is HoldKind.TEST for hold in self.verdict.holds)
+
+    @property
+    def out_for_test(self) -> bool:
+        """Whether a test's hold keeps work out, and no fault does."""
+        hold = self.verdict.closing_hold
+        return self.state == State.PENDING and hold is not None and hold.kind is HoldKind.TEST
 
     @property
     def would_drain(self) -> bool:

@@ -1,11 +1,8 @@
 """The hub's configuration file, and its `[hub]` table."""
 
 import os
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -13,35 +10,14 @@ from msgspec.structs import replace
 from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import own_socket
+from nodevet.api.node_count import NodeCount
 from nodevet.config import Document, Duration, OptionError, decode, suggest
 from nodevet.config.document import AGENT_TABLES
 from nodevet.config.groups import Group
-from nodevet.errors import BadInput
 from nodevet.notify.options import NotifyOptions
 
 TABLES = ("hub", "notify", "fleet")
 DATABASE = "NODEVET_HUB_DATABASE"  # keeps a password out of the file
-
-
-@dataclass(frozen=True)
-class NodeCount:
-    """A number of nodes, or a percentage of the fleet."""
-
-    value: float
-    percent: bool = False
-
-    @classmethod
-    def parse(cls, value: object) -> Self:
-        text = str(value).strip()
-        if re.fullmatch(r"\d{1,9}", text) and int(text):
-            return cls(int(text))
-        if (match := re.fullmatch(r"(\d{1,3}(?:\.\d{1,6})?)\s*%", text)) and 0 < float(match[1]) <= 1000:
-            return cls(float(match[1]), percent=True)
-        raise BadInput(f'{value!r} is not a number of nodes above 0, or a percentage such as "5%"')
-
-    def of(self, fleet: int) -> int:
-        """Returns the number for a fleet of this size: rounded down, but at least one."""
-        return max(1, int(self.value * fleet / 100 if self.percent else self.value))
 
 
 def _default_state_dir() -> Path:
@@ -58,17 +34,19 @@ class HubOptions(Struct, frozen=True, kw_only=True):
     silent_after: Duration = Duration(60)
     at_once: NodeCount = NodeCount(5, percent=True)
     per_hour: NodeCount = NodeCount(20, percent=True)
+    tests_at_once: NodeCount = NodeCount(2, percent=True)
     permit_for: Duration = Duration(900)
     reboot_for: Duration = Duration(3600)
     incident_nodes: int = 3
     incident_within: Duration = Duration(600)
     return_within: Duration = Duration(600)
     history_for: Duration = Duration(90 * 86400)
+    measurements_for: Duration = Duration(30 * 86400)
 
     def __post_init__(self) -> None:
         if self.listen and self.listen.path:
             raise OptionError("listen", "must be IP:PORT; the socket's path is hub.endpoint")
-        for key in ("silent_after", "permit_for", "reboot_for", "history_for"):
+        for key in ("silent_after", "permit_for", "reboot_for", "history_for", "measurements_for"):
             if getattr(self, key) < 0.5:
                 raise OptionError(key, "must be at least 0.5s")
         if self.incident_nodes < 2:

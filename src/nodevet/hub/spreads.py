@@ -1,4 +1,4 @@
-"""Works out each group's norm and spread from the packed measurements of all nodes. It blocks, so it runs in a thread."""
+"""Works out each group's norm and spread from all nodes' packed measurements. It blocks, so it runs in a thread."""
 
 import bisect
 import itertools
@@ -6,17 +6,21 @@ import math
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nodevet.hub.packing import BASES, COMPARISONS, ROW, GroupName, PackedMeasurements
-from nodevet.model import Basis, Better, Comparison, Norm
+from nodevet.model import Basis, Better, ComparedMeasurement, Comparison, Norm
 from nodevet.policy import outliers
 from nodevet.policy.comparison import FEWEST
 
 BINS = 20
 MAX_NAMED = 100  # outliers of one group, and as many suspects
 _SUSPECT, _OUTLIER = COMPARISONS.index(Comparison.SUSPECT), COMPARISONS.index(Comparison.OUTLIER)
+_SAMPLE = ComparedMeasurement("", 0, node="", check="", subject="", time=datetime.fromtimestamp(0, UTC))
 
 
 class NamedValue(Struct, frozen=True):
@@ -78,6 +82,30 @@ class _Worst:
         return sorted(self.kept, key=lambda each: (self.sign * each.value, each.node))[:MAX_NAMED]
 
 
+class _Cutoffs:
+    """Tells which of a group's values miss its norm.
+
+    To ask `outliers.compare` about each would be too slow, so it searches for the best value that this finds bad.
+    """
+
+    def __init__(self, group: str, norm: Norm, ordered: Sequence[float]) -> None:
+        self.norm = norm
+        self._sign = _sign(group)
+        self._better = Better.HIGHER if self._sign > 0 else Better.LOWER
+        self._worst_first = ordered[:: self._sign]
+        self._by_tolerance: dict[float | None, float] = {}
+
+    def is_missed(self, value: float, tolerance: float | None) -> bool:
+        if (cutoff := self._by_tolerance.get(tolerance)) is None:
+            bad = bisect.bisect(self._worst_first, False, key=partial(self._is_fine, tolerance=tolerance))
+            cutoff = self._by_tolerance[tolerance] = self._sign * self._worst_first[bad - 1] if bad else -math.inf
+        return self._sign * value <= cutoff
+
+    def _is_fine(self, value: float, tolerance: float | None) -> bool:
+        given = replace(_SAMPLE, value=value, better=self._better, tolerance=tolerance and round(tolerance, 6))
+        return not outliers.is_bad(outliers.compare([given], {outliers.group_of(given): self.norm})[0])
+
+
 def find_norms(nodes: Mapping[str, PackedMeasurements]) -> dict[str, Norm]:
     """The norm of each group that at least three nodes have."""
     return _norms_of(_gather(nodes))
@@ -87,15 +115,24 @@ def find_spreads(nodes: Mapping[str, PackedMeasurements]) -> tuple[Spread, ...]:
     """Each group's spread: first those with outliers, then with suspects, then with the most nodes."""
     columns = _gather(nodes)
     norms = _norms_of(columns)
-    bad = _find_bad(nodes, norms)
+    for column in columns.values():
+        column.values = array("d", sorted(column.values))
+    compared = {group: norm for group, norm in norms.items() if _sign(group)}
+    bad = _find_bad(nodes, {group: _Cutoffs(group, norm, columns[group].values) for group, norm in compared.items()})
     spreads = []
     for group, column in columns.items():
-        ordered, parts = sorted(column.values), GroupName.parse(group)
+        ordered, parts = column.values, GroupName.parse(group)
         confirmed, suspected = bad.get(group) or (_Worst(1), _Worst(1))
         spreads.append(
             Spread(
                 group=group,
-                **parts._asdict() | {"better": Better(parts.better) if parts.better else None},
+                check=parts.check,
+                name=parts.name,
+                unit=parts.unit,
+                better=Better(parts.better) if parts.better else None,
+                kind=parts.kind,
+                model=parts.model,
+                setup=parts.setup,
                 devices=len(ordered),
                 nodes=len(column.sizes),
                 norm=norms.get(group),
@@ -140,38 +177,26 @@ def _votes(column: _Column) -> Sequence[float]:
     return votes
 
 
-def _find_bad(nodes: Mapping[str, PackedMeasurements], norms: Mapping[str, Norm]) -> dict[str, tuple[_Worst, _Worst]]:
-    """The outliers and the suspects of each group that has any.
-
-    It applies the rule for peers of `outliers.compare` to the rows as they are, since an object for each is too slow.
-    """
-    limits = {group: _limits(group, norm) for group, norm in norms.items()}
+def _find_bad(
+    nodes: Mapping[str, PackedMeasurements], cutoffs: Mapping[str, _Cutoffs]
+) -> dict[str, tuple[_Worst, _Worst]]:
+    """The outliers and the suspects of each group that has any."""
     bad: dict[str, tuple[_Worst, _Worst]] = {}
     for node, packed in nodes.items():
         rows = ROW.iter_unpack(packed.rows)
         for group, size in zip(packed.groups, packed.sizes, strict=True):
-            sign, median, noise = limits.get(group) or (0, 0.0, 0.0)
+            cutoff = cutoffs.get(group)
             for value, expected, tolerance, _, subject, comparison, basis in itertools.islice(rows, size):
                 if comparison >= _SUSPECT:
                     like = None if math.isnan(expected) else expected, BASES[basis]
-                elif (worse_by := sign * (median - value)) > noise and worse_by > _share(tolerance) * abs(median):
-                    like = median, Basis.PEERS
+                elif cutoff and cutoff.is_missed(value, None if math.isnan(tolerance) else tolerance):
+                    like = cutoff.norm.median, Basis.PEERS
                 else:
                     continue
                 confirmed, suspected = bad.get(group) or bad.setdefault(group, _new_lists(group))
                 named = NamedValue(node, packed.subjects[subject], value, *like)
                 (confirmed if comparison == _OUTLIER else suspected).add(named)
     return bad
-
-
-def _limits(group: str, norm: Norm) -> tuple[int, float, float]:
-    """Which way is better (0 if it isn't compared), the median, and the difference that is only noise."""
-    noise = outliers.DEVIATIONS * norm.deviation if norm.count >= outliers.FEWEST_FOR_DEVIATION else 0.0
-    return _sign(group) if norm.median else 0, norm.median, noise
-
-
-def _share(tolerance: float) -> float:
-    return outliers.TOLERANCE if math.isnan(tolerance) else round(tolerance, 6)
 
 
 def _sign(group: str) -> int:

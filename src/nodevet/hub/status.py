@@ -17,7 +17,7 @@ from nodevet.hub import brake, incidents, job_counts
 from nodevet.hub.records import INCIDENTS, NODES, Incident, NodeRecord, cause_of
 from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import HubStore, Transaction, View
-from nodevet.model import JobCount, Outcome, Remedy, State, Verdict, one_line
+from nodevet.model import Hold, HoldKind, JobCount, Outcome, Remedy, State, Verdict, one_line
 
 LOSS_SHOWN_FOR = timedelta(days=7)
 
@@ -65,6 +65,7 @@ def summary(
         name_clashes={name: node.name_clash for name, node in chosen.items() if node.name_clash},
         reload_failed=hosts.fold(name for name, node in chosen.items() if node.verdict.reload_error),
         history_lost=lost if lost and now - lost < LOSS_SHOWN_FOR else None,
+        being_tested=hosts.fold(name for name, node in chosen.items() if node.verdict.holds and node.being_tested),
         would_drain=hosts.fold(observed),
         would_drain_causes=_would_drain_causes(observed),
         jobs=job_counts.group_job_counts(view, (n for n, node in chosen.items() if node.maintenance), now, guest=guest),
@@ -98,11 +99,18 @@ def main_cause(node: NodeRecord, now: datetime) -> tuple[str, str]:
         return "maintenance", node.maintenance.reason
     if node.silent:
         return SILENT, "no heartbeat"
+    if verdict.state is State.PENDING and (hold := verdict.closing_hold):
+        return _hold_cause(hold, verdict.jobs)
     if verdict.state is State.PENDING:
         return "unconfirmed" if node.unconfirmed else "starting", verdict.reason
     if verdict.faults:
         return cause_of(verdict.faults[0]), verdict.faults[0].message
     return next((f"{c.name} unknown" for c in verdict.checks if c.outcome is Outcome.UNKNOWN), ""), verdict.reason
+
+
+def _hold_cause(hold: Hold, jobs: JobCount | None) -> tuple[str, str]:
+    waiting = f"; waiting, as {jobs.sentence}" if hold.waiting and jobs else ""
+    return "testing" if hold.kind is HoldKind.TEST else "repairing", one_line(hold.summary + waiting)
 
 
 def _causes(nodes: Mapping[str, NodeRecord], now: datetime) -> tuple[Cause, ...]:
@@ -126,6 +134,8 @@ def would_drain_cause(verdict: Verdict) -> tuple[str, str, Remedy]:
         return cause_of(faults[0]), faults[0].message, faults[0].remedy
     if verdict.maintenance:
         return "maintenance", verdict.maintenance.reason, Remedy.NONE
+    if hold := verdict.closing_hold:
+        return *_hold_cause(hold, verdict.jobs), Remedy.NONE
     return "starting", f"waiting for {', '.join(verdict.waiting_for[:5]) or 'its checks'}", Remedy.NONE
 
 
@@ -149,8 +159,8 @@ def _worst_first(causes: Iterable[Cause]) -> tuple[Cause, ...]:
 def public_node(node: NodeRecord) -> NodeRecord:
     """The node without operators' notes or configuration values."""
     verdict = node.verdict
-    in_maintenance = node.maintenance or verdict.maintenance
-    if not (verdict.faults or verdict.silences or verdict.reload_error or verdict.repair or in_maintenance):
+    held = node.maintenance or verdict.maintenance or verdict.holds
+    if not (verdict.faults or verdict.silences or verdict.reload_error or verdict.repair or held):
         return node  # most of a large fleet
     if verdict.maintenance:  # an agent of 0.1.0 puts the note into its reason
         verdict = replace(verdict, reason=verdict.reason.removesuffix(f": {verdict.maintenance.reason}"))

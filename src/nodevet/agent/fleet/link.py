@@ -1,30 +1,34 @@
-"""Sends the hub heartbeats, the verdict, labels and events, and asks it for permits."""
+"""Sends the hub heartbeats, the verdict, labels, events and measurements, and asks it for permits and norms."""
 
 import asyncio
 import itertools
 import random
 import socket
 import ssl
+from collections.abc import Collection, Mapping
 
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+from h2.exceptions import H2Error
 
 from nodevet import __version__
 from nodevet.agent.core import Agent
 from nodevet.agent.fleet import messages
+from nodevet.agent.fleet.ordered_tests import OrderedTestRunner
 from nodevet.agent.fleet.orders import execute_order
 from nodevet.agent.fleet.stream import HubLost, HubStream, open_stream
 from nodevet.agent.ledger import without_figures
 from nodevet.api.endpoint import Endpoint
-from nodevet.api.fleet import NAME_CLASH, Disruption
+from nodevet.api.fleet import CANCEL_TEST, NAME_CLASH, TEST, Disruption
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.errors import BadInput, StoreError
-from nodevet.model import Decision, Granted, Refused, one_line
+from nodevet.model import Decision, Granted, Norm, Refused, one_line
 from nodevet.runtime.backoff import backoff
 from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
 
 LONGEST_PAUSE = 15.0  # seconds between tries
+_NO_ANSWER = OSError, GRPCError, StreamTerminatedError, ProtocolError, H2Error
 
 
 def retry_delay(failures: int, heartbeat: float, silent_after: float) -> float:
@@ -44,6 +48,9 @@ class HubLink:
         self._last_sent: object = None
         self._hub_in_trouble = False
         self._name_clashes = False
+        self._hub_compares = False  # a hub of 0.1.0 doesn't
+        self._sent_version: int | None = None  # of the measurements
+        self._tests = OrderedTestRunner(agent)
 
     async def permit(self, action: Disruption) -> Decision:
         """Asks the hub whether this node may be disrupted now. Without an answer, it may not."""
@@ -51,11 +58,30 @@ class HubLink:
             return Refused(self._trouble)
         try:  # with the verdict, by which the hub judges
             answer = await stream.request(permit_for=action, standing=self._changed_standing())
-        except (OSError, GRPCError, StreamTerminatedError, ProtocolError):
+        except _NO_ANSWER:
             return Refused(f"the hub at {stream.where} did not answer")
         return Refused(one_line(answer.refusal)) if answer.refusal else Granted()
 
+    async def find_norms(self, groups: Collection[str]) -> Mapping[str, Norm]:
+        """Asks the hub what is usual in these groups of measurements. Without an answer, none has a norm."""
+        if not ((stream := self._stream) and self._hub_compares and groups):
+            return {}
+        # A test that is cancelled must not leave half a message on the stream.
+        asking = asyncio.create_task(stream.request(norms_for=messages.encode_groups(groups)))
+        asking.add_done_callback(lambda _: asking.cancelled() or asking.exception())
+        try:
+            answer = await asyncio.shield(asking)
+        except _NO_ANSWER:
+            return {}
+        return {group: Norm(norm.median, norm.deviation, norm.count) for group, norm in answer.norms.items()}
+
     async def reconcile(self) -> None:
+        try:
+            await self._stay_connected()
+        finally:
+            self._tests.cancel("the agent's link to the hub was closed")
+
+    async def _stay_connected(self) -> None:
         hubs = random.sample(self._options.endpoint, len(self._options.endpoint))
         await asyncio.sleep(random.uniform(0, min(self._options.heartbeat, 1)))
         for where in itertools.cycle(hubs):
@@ -63,6 +89,7 @@ class HubLink:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._connect(where))
             self._failures += 1
+            self._tests.note_hub(heard=False)
             if self._failures == len(hubs) + 1:  # a hub's restart is not worth a line in every node's history
                 await self._ledger.record_event("hub-trouble", f"{self._trouble}; trying again")
             await asyncio.sleep(retry_delay(self._failures - 1, self._options.heartbeat, self._silent_after))
@@ -77,6 +104,8 @@ class HubLink:
                 group.create_task(stream.receive(orders.put_nowait))
                 cursor = await self._send_hello(stream)
                 group.create_task(self._execute_orders(stream, orders))
+                if self._hub_compares:
+                    group.create_task(self._send_test_states(stream))
                 await self._send_updates(stream, cursor)
         except (HubLost, BadInput, StoreError) as error:
             self._trouble = one_line(str(error))
@@ -93,6 +122,8 @@ class HubLink:
         welcome = (await stream.request(hello=hello, standing=self._changed_standing())).welcome
         self._silent_after = max(welcome.silent_after, 0.4)
         self._stream = stream
+        self._hub_compares = welcome.compares
+        self._sent_version = None
         stream.timeout = self._silent_after / 2
         trouble_recorded = self._failures > len(self._options.endpoint)
         self._failures = 0
@@ -118,9 +149,26 @@ class HubLink:
                 batch = messages.encode_events(events)
                 answer = await stream.request(standing=standing, events=batch)
                 cursor, due = batch[-1].id if batch else cursor, loop.time() + every
+                self._tests.note_hub(heard=True)
                 await self._record_hub_warnings(stream, answer)
+            await self._send_measurements(stream)
             if not events:
                 await set_or_after(changed, due - loop.time())
+
+    async def _send_measurements(self, stream: HubStream) -> None:
+        measurements = self._agent.measurements
+        if self._hub_compares and self._sent_version != measurements.version:
+            self._sent_version = measurements.version
+            await stream.request(measurements=messages.encode_measurements(measurements.latest()))
+
+    async def _send_test_states(self, stream: HubStream) -> None:
+        while True:
+            changed = self._tests.next_change()
+            if state := self._tests.state:
+                await self._send_measurements(stream)  # the hub's norms must have them when the command asks
+                if not (await stream.request(test=state, standing=self._changed_standing())).trouble:
+                    self._tests.note_stored(state)
+            await changed.wait()
 
     async def _record_hub_warnings(self, stream: HubStream, answer: pb.HubMessage) -> None:
         """Records the hub's database trouble, and a clash of our name, when they begin or end."""
@@ -147,5 +195,8 @@ class HubLink:
 
     async def _execute_orders(self, stream: HubStream, orders: asyncio.Queue[pb.Order]) -> None:
         while order := await orders.get():
+            if order.verb in (TEST, CANCEL_TEST):
+                self._tests.take(order)
+                continue
             done = await asyncio.shield(execute_order(self._agent, order))
             await stream.send(done=done, standing=self._changed_standing())

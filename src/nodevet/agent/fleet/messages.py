@@ -10,11 +10,28 @@ from google.protobuf.message import Message
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from nodevet.api.fleet import skipped_event
+from nodevet.api.fleet import MAX_GROUP_LENGTH, MAX_GROUPS, MAX_MEASUREMENTS, skipped_event
 from nodevet.api.protobuf import to_message
 from nodevet.api.v1 import agent_pb2
 from nodevet.api.v1 import hub_pb2 as pb
-from nodevet.model import AGENT, ClearsOn, Event, Fault, Outcome, Remedy, Scope, Severity, Subject, Verdict
+from nodevet.model import (
+    AGENT,
+    DEEP,
+    ActiveTestProgress,
+    ActiveTestReport,
+    ClearsOn,
+    ComparedMeasurement,
+    Event,
+    Fault,
+    Outcome,
+    Remedy,
+    Scope,
+    Severity,
+    Subject,
+    Untested,
+    Verdict,
+)
+from nodevet.policy.outliers import is_bad
 
 KIB = 1024
 MAX_TEXT = 2000  # characters
@@ -61,13 +78,57 @@ def encode_events(waiting: Iterable[Event]) -> list[agent_pb2.Event]:
     return batch
 
 
+def encode_measurements(latest: Iterable[ComparedMeasurement]) -> pb.LatestMeasurements:
+    return pb.LatestMeasurements(latest=_fit_measurements(latest, 512 * KIB))
+
+
+def encode_groups(groups: Iterable[str]) -> list[str]:
+    """The keys of as many groups as a hub keeps for one node, and as fit."""
+    keys, room = [], 512 * KIB
+    for group in sorted(groups)[:MAX_GROUPS]:
+        key = _text(group, 2 * MAX_GROUP_LENGTH)
+        if (room := room - len(key.encode())) >= 0:
+            keys.append(key)
+    return keys
+
+
+def encode_progress(progress: ActiveTestProgress) -> agent_pb2.ActiveTestProgress:
+    return to_message(_truncate(progress), agent_pb2.ActiveTestProgress)
+
+
+def encode_report(report: ActiveTestReport) -> agent_pb2.ActiveTestReport:
+    """Encodes the report of a node's tests. If it is too large, the worst stays, and the report is no pass."""
+    problems = sorted(report.problems, key=lambda each: each.outcome is not Outcome.FAIL)
+    untested = sorted(report.untested, key=lambda each: each.outcome is Outcome.SKIP)
+    message = agent_pb2.ActiveTestReport(
+        outliers=_fit_measurements(report.outliers, 96 * KIB),
+        problems=_encode_what_fits(problems, agent_pb2.Problem, 1000, 128 * KIB),
+        measurements=_fit_measurements(report.measurements, 512 * KIB),
+        passed=_encode_what_fits(report.passed, agent_pb2.Tested, 2000, 128 * KIB),
+        untested=_encode_what_fits(untested, agent_pb2.Untested, 1000, 96 * KIB),
+        notes=[_text(note, 400) for note in report.notes[:10]],
+    )
+    lists = "outliers", "problems", "measurements", "passed", "untested"
+    if left_out := sum(len(getattr(report, name)) - len(getattr(message, name)) for name in lists):
+        reason = f"{left_out} parts of the node's report did not fit into a message; run `nodevet test` on the node"
+        gap = Untested(node="", check=DEEP, subject=Subject.NODE, outcome=Outcome.UNKNOWN, reason=reason)
+        message.untested.append(to_message(gap, agent_pb2.Untested))
+    return message
+
+
+def _fit_measurements(measurements: Iterable[ComparedMeasurement], room: int) -> list[agent_pb2.ComparedMeasurement]:
+    """Those that fit: first the outliers and suspects, and last those that are never compared."""
+    ordered = sorted(measurements, key=lambda each: (not is_bad(each), not each.better))
+    return _encode_what_fits(ordered, agent_pb2.ComparedMeasurement, MAX_MEASUREMENTS, room)
+
+
 def _encode_what_fits(parts: Iterable[Struct], kind: type[M], most: int, room: int) -> list[M]:
     kept: list[M] = []
     for part in parts:
         try:
             message = to_message(_truncate(part), kind)
         except _UNSENDABLE as error:
-            log.debug("left a part out of the verdict for the hub: %s", error)
+            log.debug("left a part out of a message for the hub: %s", error)
             continue
         if len(kept) == most or (room := room - message.ByteSize()) < 0:
             break

@@ -5,7 +5,7 @@ from functools import partial
 
 from nodevet import policy
 from nodevet.agent.core import Agent
-from nodevet.api.fleet import Verb
+from nodevet.api.fleet import CLEAR_VERIFY, Verb
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.errors import BadInput
 from nodevet.model import Event, Subject, one_line
@@ -35,11 +35,12 @@ async def _carry_out(agent: Agent, order: pb.Order) -> list[Event]:
     if order.verb == Verb.SILENCE:
         check = one_line("".join(order.words[:1]))
         return await agent.ledger.apply(partial(policy.silence, check=check, until=until, by=by, reason=reason))
-    if order.verb != Verb.CLEAR:
+    if order.verb not in (Verb.CLEAR, CLEAR_VERIFY):
         raise BadInput(f"this agent is too old for the order {order.verb[:64]!r}")
     words, given, events = tuple(map(Subject.parse, order.words)), now - timedelta(seconds=order.age), []
     for key, tracked in list(agent.ledger.record.faults.items()):
         check, stored = next(iter(tracked.findings.items()))
         if tracked.matches(words) and stored.since <= given and key in agent.ledger.record.faults:
-            events += await agent.clear((check, tracked.subject, tracked.code), by, reason, forget=order.forget)
+            fault = check, tracked.subject, tracked.code
+            events += await agent.clear(fault, by, reason, forget=order.forget, verify=order.verb == CLEAR_VERIFY)
     return events

@@ -8,20 +8,54 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class NodeMessage(_message.Message):
-    __slots__ = ("sent", "hello", "standing", "events", "permit_for", "done")
+    __slots__ = ("sent", "hello", "standing", "events", "permit_for", "done", "measurements", "norms_for", "test")
     SENT_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     STANDING_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     PERMIT_FOR_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
+    MEASUREMENTS_FIELD_NUMBER: _ClassVar[int]
+    NORMS_FOR_FIELD_NUMBER: _ClassVar[int]
+    TEST_FIELD_NUMBER: _ClassVar[int]
     sent: _timestamp_pb2.Timestamp
     hello: Hello
     standing: Standing
     events: _containers.RepeatedCompositeFieldContainer[_agent_pb2.Event]
     permit_for: str
     done: Done
-    def __init__(self, sent: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., standing: _Optional[_Union[Standing, _Mapping]] = ..., events: _Optional[_Iterable[_Union[_agent_pb2.Event, _Mapping]]] = ..., permit_for: _Optional[str] = ..., done: _Optional[_Union[Done, _Mapping]] = ...) -> None: ...
+    measurements: LatestMeasurements
+    norms_for: _containers.RepeatedScalarFieldContainer[str]
+    test: OrderedTestState
+    def __init__(self, sent: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., standing: _Optional[_Union[Standing, _Mapping]] = ..., events: _Optional[_Iterable[_Union[_agent_pb2.Event, _Mapping]]] = ..., permit_for: _Optional[str] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., measurements: _Optional[_Union[LatestMeasurements, _Mapping]] = ..., norms_for: _Optional[_Iterable[str]] = ..., test: _Optional[_Union[OrderedTestState, _Mapping]] = ...) -> None: ...
+
+class LatestMeasurements(_message.Message):
+    __slots__ = ("latest",)
+    LATEST_FIELD_NUMBER: _ClassVar[int]
+    latest: _containers.RepeatedCompositeFieldContainer[_agent_pb2.ComparedMeasurement]
+    def __init__(self, latest: _Optional[_Iterable[_Union[_agent_pb2.ComparedMeasurement, _Mapping]]] = ...) -> None: ...
+
+class OrderedTestState(_message.Message):
+    __slots__ = ("order", "progress", "report", "problem")
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    order: str
+    progress: _agent_pb2.ActiveTestProgress
+    report: _agent_pb2.ActiveTestReport
+    problem: str
+    def __init__(self, order: _Optional[str] = ..., progress: _Optional[_Union[_agent_pb2.ActiveTestProgress, _Mapping]] = ..., report: _Optional[_Union[_agent_pb2.ActiveTestReport, _Mapping]] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class Norm(_message.Message):
+    __slots__ = ("median", "deviation", "count")
+    MEDIAN_FIELD_NUMBER: _ClassVar[int]
+    DEVIATION_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    median: float
+    deviation: float
+    count: int
+    def __init__(self, median: _Optional[float] = ..., deviation: _Optional[float] = ..., count: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("node", "version", "boot_id", "host")
@@ -61,28 +95,39 @@ class Done(_message.Message):
     def __init__(self, order: _Optional[str] = ..., problem: _Optional[str] = ..., events: _Optional[int] = ...) -> None: ...
 
 class HubMessage(_message.Message):
-    __slots__ = ("welcome", "refusal", "orders", "trouble", "name_clash")
+    __slots__ = ("welcome", "refusal", "orders", "trouble", "name_clash", "norms")
+    class NormsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Norm
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Norm, _Mapping]] = ...) -> None: ...
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     ORDERS_FIELD_NUMBER: _ClassVar[int]
     TROUBLE_FIELD_NUMBER: _ClassVar[int]
     NAME_CLASH_FIELD_NUMBER: _ClassVar[int]
+    NORMS_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     refusal: str
     orders: _containers.RepeatedCompositeFieldContainer[Order]
     trouble: str
     name_clash: str
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., refusal: _Optional[str] = ..., orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ..., trouble: _Optional[str] = ..., name_clash: _Optional[str] = ...) -> None: ...
+    norms: _containers.MessageMap[str, Norm]
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., refusal: _Optional[str] = ..., orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ..., trouble: _Optional[str] = ..., name_clash: _Optional[str] = ..., norms: _Optional[_Mapping[str, Norm]] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("cursor", "silent_after", "cursor_time")
+    __slots__ = ("cursor", "silent_after", "cursor_time", "compares")
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     SILENT_AFTER_FIELD_NUMBER: _ClassVar[int]
     CURSOR_TIME_FIELD_NUMBER: _ClassVar[int]
+    COMPARES_FIELD_NUMBER: _ClassVar[int]
     cursor: int
     silent_after: float
     cursor_time: float
-    def __init__(self, cursor: _Optional[int] = ..., silent_after: _Optional[float] = ..., cursor_time: _Optional[float] = ...) -> None: ...
+    compares: bool
+    def __init__(self, cursor: _Optional[int] = ..., silent_after: _Optional[float] = ..., cursor_time: _Optional[float] = ..., compares: bool = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("id", "verb", "words", "seconds_left", "age", "by", "reason", "forget")

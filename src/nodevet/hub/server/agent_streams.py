@@ -1,26 +1,31 @@
 """Serves the agents' streams: stores what they report, answers them, and sends them orders."""
 
 import asyncio
-import contextlib
 import random
 from datetime import timedelta
+from functools import partial
+from typing import Any
 
 from grpclib.const import Status
-from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+from grpclib.exceptions import GRPCError
 from grpclib.server import Stream
-from h2.exceptions import H2Error
 
-from nodevet.api.fleet import Disruption
+from nodevet.api.fleet import MAX_GROUPS, Disruption
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.errors import BadInput, StoreError
-from nodevet.hub import brake, name_clashes, nodes, orders
+from nodevet.hub import brake, name_clashes, nodes, ordered_tests, orders
 from nodevet.hub.core import Hub
+from nodevet.hub.ordered_tests import ORDERED_TESTS
+from nodevet.hub.packing import MEASUREMENTS, pack
 from nodevet.hub.records import CONNECTIONS, HUBS, NODES, ORDERS, AgentStream, NodeConnection
-from nodevet.hub.server import messages
+from nodevet.hub.server import messages, results
 from nodevet.hub.server.access import Principal
+from nodevet.hub.server.order_sender import OrderSender
 from nodevet.hub.storage import Changes, Transaction
+from nodevet.hub.storage.replica import Step
 from nodevet.model import Decision, Refused, one_line
 from nodevet.runtime.rate_limit import TokenBucket
+from nodevet.runtime.threads import in_thread
 
 HELLO_WITHIN = 20.0  # seconds
 BURST, PER_SECOND = 100, 25  # messages of one node
@@ -68,9 +73,9 @@ class AgentStreams:
                 if must_resend or not conn or not conn.admits(handler.session):
                     self._remove(handler)
                     handler.deadline.reschedule(0)  # ends the stream
-        for name in changes.get(ORDERS, {}):
+        for name in {*changes.get(ORDERS, ()), *changes.get(ORDERED_TESTS, ())}:
             for handler in self.handlers.get(name, ()):
-                handler.send_orders()
+                handler.orders.send_new(name)
 
 
 class StreamHandler:
@@ -90,8 +95,7 @@ class StreamHandler:
         self._skew = timedelta()  # to add to the node's times
         self._lag = float("inf")  # seconds by which the last message seemed late
         self._sending = asyncio.Lock()
-        self._sent_orders: set[str] = set()
-        self._order_task: asyncio.Task[None] | None = None
+        self.orders = OrderSender(self._hub, self._send)
 
     async def receive_hello(self, principal: Principal, peer: str) -> None:
         hub, first = self._hub, await self._stream.recv_message()
@@ -121,8 +125,9 @@ class StreamHandler:
             raise Superseded
         self._streams.handlers.setdefault(name, set()).add(self)
         welcome = pb.Welcome(cursor=conn.cursor, cursor_time=conn.cursor_time, silent_after=hub.options.silent_after)
+        welcome.compares = True
         await self._answer(welcome=welcome)
-        self.send_orders()
+        self.orders.send_new(name)
 
     async def serve(self) -> None:
         loop, hub = asyncio.get_running_loop(), self._hub
@@ -131,14 +136,16 @@ class StreamHandler:
             hub.heartbeats.record_heartbeat(self.name)
             self._read_clock(message)
             decision = None
-            has_content = any(field.name != "sent" for field, _ in message.ListFields())
+            has_content = any(field.name not in ("sent", "norms_for") for field, _ in message.ListFields())
             if has_content or hub.view[CONNECTIONS][self.name].streams:
                 decision = await self._store_message(message)
             behind_for = loop.time() - self.behind_since if self.behind_since else 0
             if hub.heartbeats.cut_off or (hub.store.database.shared and behind_for > KEPT_WITHOUT_POSTGRES):
                 raise StoreError("this hub has lost its database")
             if not message.HasField("done"):
-                await self._answer(decision)
+                await self._answer(decision, norms=await self._find_norms(message) if message.norms_for else None)
+            if message.HasField("test"):
+                self.orders.follow_test(self.name, message.test)
             await limit.wait(max(1, message.ByteSize() * PER_SECOND / BYTES_PER_SECOND))
 
     def _redirect_if_possible(self) -> None:
@@ -146,11 +153,18 @@ class StreamHandler:
         if not self._hub.heartbeats.is_only_hub:
             raise StoreError(self._hub.store.trouble)
 
-    async def _answer(self, decision: Decision | None = None, welcome: pb.Welcome | None = None) -> None:
+    async def _answer(self, decision: Decision | None = None, **fields: Any) -> None:
         node, trouble = self._hub.view[NODES].get(self.name), self._hub.store.trouble
         clash = node.name_clash if node else ""
         refusal = decision.reason if isinstance(decision, Refused) else ""
-        await self._send(pb.HubMessage(welcome=welcome, refusal=refusal, trouble=trouble, name_clash=clash))
+        await self._send(pb.HubMessage(refusal=refusal, trouble=trouble, name_clash=clash, **fields))
+
+    async def _find_norms(self, message: pb.NodeMessage) -> dict[str, pb.Norm]:
+        """The norms that a node asks for. In a second round, they include all that the first has measured."""
+        wanted = ordered_tests.find_wanted(self._hub.view, self.name, self._hub.store.now())
+        norms = await self._hub.measurements.norms(as_of=wanted[1].round_began if wanted else None)
+        found = {group: norms[group] for group in message.norms_for[:MAX_GROUPS] if group in norms}
+        return {key: pb.Norm(median=n.median, deviation=n.deviation, count=n.count) for key, n in found.items()}
 
     def _read_clock(self, message: pb.NodeMessage) -> None:
         """Estimates the node's clock skew by the lesser of two readings: one may have waited for a paused hub."""
@@ -158,29 +172,6 @@ class StreamHandler:
         behind = min(lag, self._lag)
         self._skew = timedelta(seconds=round(behind) if SKEW < abs(behind) < 1e12 else 0)
         self._lag = lag
-
-    def send_orders(self) -> None:
-        if self.name in self._hub.view[ORDERS] and (not self._order_task or self._order_task.done()):
-            self._order_task = asyncio.create_task(self._send_new_orders())
-
-    async def _send_new_orders(self) -> None:
-        with contextlib.suppress(OSError, StreamTerminatedError, ProtocolError, H2Error):
-            while fresh := self._new_orders():
-                await self._send(pb.HubMessage(orders=fresh))
-
-    def _new_orders(self) -> list[pb.Order]:
-        now = self._hub.store.now()
-        waiting = [order for order in self._hub.view[ORDERS].get(self.name, ()) if order.changed is None]
-        fresh = [order for order in waiting if order.id not in self._sent_orders]
-        self._sent_orders = {order.id for order in waiting}
-        return [
-            pb.Order(
-                **{key: getattr(order, key) for key in ("id", "verb", "words", "by", "reason", "forget")},
-                seconds_left=max(0, ((order.until or now) - now).total_seconds()),
-                age=max(0, (now - order.given).total_seconds()),
-            )
-            for order in fresh
-        ]
 
     async def _send(self, message: pb.HubMessage) -> None:
         async with self._sending:
@@ -192,6 +183,8 @@ class StreamHandler:
         report = messages.read_report(message.standing, hello, skew, now) if message.HasField("standing") else None
         events = messages.read_events(message, now)
         sent = self._began, message.sent.ToMicroseconds() / 1e6
+        has_results = message.HasField("measurements") or message.HasField("test")
+        store_results = await in_thread(partial(self._read_results, message)) if has_results else None
         if self.behind_since:  # storing these would move the cursor past the earlier ones
             events = []
 
@@ -200,6 +193,9 @@ class StreamHandler:
                 raise Superseded
             if tx.is_stored and message.HasField("done"):
                 orders.record_answer(tx, name, message.done.order, message.done.events, message.done.problem)
+                ordered_tests.record_refusal(tx, name, message.done.order, message.done.problem)
+            if tx.is_stored and store_results:
+                store_results(tx)
             name_clashes.record_message(tx, name, self.session, sent, report)
             if not tx.is_stored:
                 return Refused(one_line(f"the hub {hub.store.trouble}")) if message.permit_for else None
@@ -216,7 +212,24 @@ class StreamHandler:
         decision, stored = await hub.outage.change(step)
         if not stored:
             self._redirect_if_possible()
-            if events or message.HasField("done"):
+            if events or has_results or message.HasField("done"):
                 self.behind_since = self.behind_since or asyncio.get_running_loop().time()
                 hub.outage.keep_unsaved([name], hub.outage.unsaved)
         return decision
+
+    def _read_results(self, message: pb.NodeMessage) -> Step:
+        """Reads and packs the measurements and the state of a test, and returns the step that stores them."""
+        name, now, test = self.name, self._hub.store.now(), message.test
+        latest = results.read_measurements(message.measurements.latest, name, self._skew, now)
+        packed, report = pack(latest, now - timedelta(seconds=self._hub.options.measurements_for)), b""
+        if test.HasField("report"):
+            report = ordered_tests.pack_report(results.read_test_report(test.report, name, self._skew, now))
+
+        def step(tx: Transaction) -> None:
+            if message.HasField("measurements"):
+                tx[MEASUREMENTS][name] = packed
+            if test.order:
+                progress = results.read_progress(test.progress)
+                ordered_tests.record_state(tx, name, test.order, progress, report, test.problem)
+
+        return step

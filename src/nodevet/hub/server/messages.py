@@ -17,7 +17,7 @@ from nodevet.hub.records import NodeReport
 from nodevet.model import Event, Remedy, Severity, State, Verdict, one_line
 
 MAX_EVENTS, MAX_PARTS = 100, 5000  # in one message; of each kind in one verdict
-_UNREADABLE = msgspec.ValidationError, json_format.Error, ValueError, OverflowError
+UNREADABLE = msgspec.ValidationError, json_format.Error, ValueError, OverflowError
 
 
 def describe_agent(hello: pb.Hello, peer: str) -> str:
@@ -28,14 +28,14 @@ def describe_agent(hello: pb.Hello, peer: str) -> str:
 
 def read_report(message: pb.Standing, hello: pb.Hello, skew: timedelta, now: datetime) -> NodeReport:
     sent = message.verdict
-    for parts in (sent.checks, sent.faults, sent.gpus, sent.waiting_for, sent.silences):
+    for parts in (sent.checks, sent.faults, sent.gpus, sent.waiting_for, sent.silences, sent.holds):
         del parts[MAX_PARTS:]
     for fault in sent.faults:
         if not fault.HasField("evicts"):  # an agent of 0.1.0 evicts for every fault of the node's own
             fault.evicts = fault.severity != Severity.WARNING and not fault.shared
     try:
         verdict = from_message(sent, Verdict)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         reason = one_line(f"{one_line(sent.reason)} (the hub can't read the rest: {error})", 1000)
         verdict = from_message(agent_pb2.Verdict(state=sent.state, remedy=Remedy.NONE, reason=reason), Verdict)
     if verdict.state != sent.state and any(fault.stops_work for fault in verdict.faults):
@@ -57,7 +57,7 @@ def read_events(message: pb.NodeMessage, now: datetime) -> list[Event]:
 def _read_event(message: agent_pb2.Event, now: datetime) -> Event:
     try:
         return from_message(message, Event)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         time = now
         with contextlib.suppress(ValueError, OverflowError):
             time = message.time.ToDatetime(UTC)

@@ -14,6 +14,7 @@ from nodevet import __version__
 from nodevet.api.fleet import STATES, Disruption
 from nodevet.hub import brake, notices
 from nodevet.hub.core import Hub
+from nodevet.hub.idle_tests import TEST_PERMITS
 from nodevet.hub.records import CONNECTIONS, INCIDENTS, NODES, PERMITS
 from nodevet.hub.server import http
 from nodevet.model import Remedy, as_code
@@ -47,7 +48,7 @@ class HubCollector(Collector):
         for name, node in view[NODES].items():
             states[node.state] += 1
             planned += node.in_maintenance(self._now)
-            if node.usable or node.unconfirmed:
+            if node.usable or node.unconfirmed or node.out_for_test:
                 continue
             if self._is_excused(name):
                 continue
@@ -58,9 +59,11 @@ class HubCollector(Collector):
                 codes.update(stopping)
         yield _labelled("nodes", "Nodes in each state.", "state", states)
         yield _labelled(
-            "nodes_out", "Nodes that take no work, unless maintenance or a reboot explains it.", "state", unplanned
+            "nodes_out", "Nodes that take no work, unless planned work or a reboot explains it.", "state", unplanned
         )
         yield _gauge("nodes_in_maintenance", "Nodes in maintenance.", planned)
+        tested = sum(node.being_tested for node in view[NODES].values())
+        yield _gauge("nodes_being_tested", "Nodes under a test's hold.", tested)
         yield _gauge("nodes_not_returned", "Nodes that are not back in time after maintenance.", late)
         behind = sum(bool(node.verdict.reload_error) for node in view[NODES].values())
         yield _gauge("nodes_reload_failed", "Nodes that run on their last good configuration.", behind)
@@ -85,8 +88,11 @@ class HubCollector(Collector):
         counts = {"false": len(unexplained) - agreed, "true": agreed}
         yield _labelled("incidents", "Open incidents that planned work doesn't explain.", "agreed", counts)
         actions = dict.fromkeys(map(str, Disruption), 0) | Counter(str(permit.action) for permit in state.permits)
+        actions[Disruption.TEST] = len(view[TEST_PERMITS])
         yield _labelled("permits", "Permits that are held.", "action", actions)
         yield _gauge("permits_limit", "How many permits may be held at once.", state.at_once)
+        tests_at_once = self._hub.options.tests_at_once.of(len(view[NODES]))
+        yield _gauge("test_permits_limit", "How many idle nodes may be tested at once.", tests_at_once)
         yield _gauge("hourly_permits", "Permits granted within the last hour.", state.this_hour)
         yield _gauge("hourly_permits_limit", "How many permits may be granted in an hour.", state.per_hour)
         yield _gauge("paused", "Whether an operator has paused all disruption.", bool(state.paused))
