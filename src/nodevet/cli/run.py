@@ -4,7 +4,7 @@ import click
 
 from nodevet.api.gate import for_this_node
 from nodevet.cli import guard_options, options
-from nodevet.jobs.job import MAX_REQUEUES, Job, spans_nodes
+from nodevet.jobs.job import MAX_REQUEUES, Job, leads_nodes, spans_nodes
 from nodevet.jobs.nodes.interfaces import JobNodes
 from nodevet.jobs.nodes.messages import RunMark
 from nodevet.jobs.nodes.node_guard import NodeGuard, ThisNode
@@ -21,6 +21,7 @@ from nodevet.jobs.run import run_guarded
 )
 @guard_options.health_check
 @guard_options.health_timeout
+@click.option("--preflight", is_flag=True, help="First test the job's nodes under load, alone and in pairs.")
 @click.option("--kill-on-fault", is_flag=True, help="End the job as soon as a critical fault is confirmed.")
 @click.option("--stall-after", type=options.DURATION, help="End a job that makes no progress for this long.")
 @guard_options.every
@@ -28,7 +29,7 @@ from nodevet.jobs.run import run_guarded
 @click.option(
     "--all-nodes/--one-node",
     default=None,
-    help="Guard every node of the Slurm allocation. Default: if COMMAND has srun, mpirun or mpiexec.",
+    help="Guard every node of the Slurm allocation. Default: with --preflight, or srun, mpirun or mpiexec in COMMAND.",
 )
 @click.option(
     "--silent-after", type=options.DURATION, default="30s", help="A node that is not heard is then a suspect."
@@ -44,6 +45,7 @@ def run(
     max_requeues: int,
     health_check: tuple[str, ...],
     health_timeout: float,
+    preflight: bool,
     kill_on_fault: bool,
     stall_after: float | None,
     every: float,
@@ -83,12 +85,19 @@ def run(
             stall = StallDetector(nodes, stall_after, job.id, nodes.names[0] if isinstance(nodes, ThisNode) else "")
         return JobWatcher(nodes, grace, kill_on_fault=kill_on_fault, stall=stall)
 
-    if requeue or (spans_nodes(argv) if all_nodes is None else all_nodes):
+    if requeue or (spans_nodes(argv) or (preflight and leads_nodes()) if all_nodes is None else all_nodes):
         from nodevet.schedulers.slurm.whole_job import run_on_all_nodes
 
-        status = run_on_all_nodes(argv, job, guard, make_watcher, silent_after=silent_after, requeue=requeue)
+        status = run_on_all_nodes(
+            argv, job, guard, make_watcher, silent_after=silent_after, requeue=requeue, preflight=preflight
+        )
         if status is not None:
             return status
     gate = guard.make_gate()
     node = ThisNode(NodeGuard(for_this_node("%n"), gate, job, guard.every, guard.mark))
-    return run_guarded(argv, job, gate, make_watcher(node) if kill_on_fault or stall_after else None)
+    watcher = make_watcher(node) if kill_on_fault or stall_after else None
+    if not preflight:
+        return run_guarded(argv, job, gate, watcher)
+    from nodevet.jobs.testing.preflight import preflight_here
+
+    return run_guarded(argv, job, gate, watcher, lambda: preflight_here(config))

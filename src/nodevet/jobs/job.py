@@ -48,15 +48,27 @@ class Job:
         return self.requeues < self.max_requeues
 
 
+def leads_nodes() -> bool:
+    """Whether we run once for a Slurm allocation of several nodes: in its batch script, or under salloc."""
+    return _has_other_nodes() and not _is_task()
+
+
 def spans_nodes(command: list[str]) -> bool:
     """Whether the command starts work on the other nodes of a Slurm allocation."""
-    get = posix.environ.get
-    if get(b"SLURM_JOB_NUM_NODES", b"1") == b"1" or not get(b"SLURM_JOB_NODELIST"):
+    if not _has_other_nodes():
         return False
-    if get(b"SLURM_STEP_ID", _INTERACTIVE_STEP) != _INTERACTIVE_STEP:  # each of the step's tasks may be such a guard
+    if _is_task():  # each of the step's tasks may be such a guard
         return command[0].rpartition("/")[2] == "srun"
     words = " ".join(command).replace(";", " ").split()  # as in `sh -c 'cd x; srun ...'`
     return any(word.rpartition("/")[2] in _LAUNCHERS for word in words)
+
+
+def _has_other_nodes() -> bool:
+    return posix.environ.get(b"SLURM_JOB_NUM_NODES", b"1") != b"1" and bool(posix.environ.get(b"SLURM_JOB_NODELIST"))
+
+
+def _is_task() -> bool:
+    return posix.environ.get(b"SLURM_STEP_ID", _INTERACTIVE_STEP) != _INTERACTIVE_STEP
 
 
 def environment() -> dict[str, str]:

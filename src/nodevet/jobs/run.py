@@ -9,15 +9,24 @@ from nodevet.jobs.process import OWN_75, JobProcess
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from nodevet.jobs.answers import Obstacle
     from nodevet.jobs.nodes.job_gate import WholeJobGate
     from nodevet.jobs.nodes.watcher import JobWatcher
 
 INTERRUPTED = 130
 
 
-def run_guarded(argv: list[str], job: Job, gate: "Gate | WholeJobGate", watcher: "JobWatcher | None" = None) -> int:
-    """Runs the job's command if the gate allows it, and returns the guard's exit status."""
-    if obstacle := gate.find_obstacle(job):
+def run_guarded(
+    argv: list[str],
+    job: Job,
+    gate: "Gate | WholeJobGate",
+    watcher: "JobWatcher | None" = None,
+    preflight: "Callable[[], Obstacle | None] | None" = None,
+) -> int:
+    """Runs the job's command if the gate and then the preflight allow it, and returns the guard's exit status."""
+    if obstacle := gate.find_obstacle(job) or (preflight and preflight()):
         say(f"the job was not started: {obstacle.reason}")
         return NODE_AT_FAULT
     process = JobProcess(argv)

@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from enum import StrEnum
+from statistics import median
 from typing import NamedTuple
 
 from nodevet.model import Norm
 from nodevet.policy.comparison import FEWEST
-from nodevet.policy.outliers import DEVIATIONS, FEWEST_FOR_DEVIATION, WIDE_GAP, find_norm
 
 Pair = tuple[str, str]  # in the order of the names
 RETEST_AT = 0.7  # of the tolerance. A slow node may be lucky once, so a pair that is near the limit clears nobody
+DEVIATIONS = 3  # by which a pair must also be slower, where there are enough pairs to tell their spread
+FEWEST_FOR_DEVIATION = 8
+WIDE_GAP = 0.30  # below the fast pairs; a pair that is slower still has no part in the norm
+_MAD_TO_DEVIATION = 1.4826
 
 
 class PairOutcome(StrEnum):
@@ -49,8 +53,8 @@ class Trials:
         norm = _find_healthy([sum(own) / len(own) for own in speeds if own], tolerance)
         self.expected = norm.median
         # Among few pairs, only their repeats show how noisy the measurement is.
-        swings = find_norm([abs(own[0] - own[1]) for own in speeds if len(own) > 1])
-        self._margin = max(_margin(norm, tolerance), 2 * swings.median if swings else 0)
+        swings = [abs(own[0] - own[1]) for own in speeds if len(own) > 1]
+        self._margin = max(_margin(norm, tolerance), 2 * median(swings) if len(swings) >= FEWEST else 0)
         self.passed = {pair for pair, own in self.by_pair.items() if any(map(self._passes, own))}
         self.good = {node for pair in self.passed for node in pair}
         # With few good pairs, one lucky run would make all others look slow.
@@ -91,7 +95,8 @@ def _find_healthy(speeds: list[float], tolerance: float) -> Norm:
 
 
 def _norm(speeds: list[float]) -> Norm:
-    return find_norm(speeds) or Norm(sum(speeds) / len(speeds), 0, len(speeds))
+    middle = median(speeds)
+    return Norm(middle, median(abs(speed - middle) for speed in speeds) * _MAD_TO_DEVIATION, len(speeds))
 
 
 def _margin(norm: Norm, tolerance: float) -> float:

@@ -5,9 +5,10 @@ from collections.abc import Mapping, MutableMapping
 from enum import StrEnum
 from typing import Self
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 _MARK = "SLURM_NODEVET_RUN"  # srun passes on every SLURM_ variable, whatever its --export says
+_NOTHING = Raw(b"null")
 
 
 class RunMark(Struct, frozen=True):
@@ -37,6 +38,7 @@ class Request(StrEnum):
     RAS = "ras"
     TERMINATE = "terminate"
     KILL = "kill"
+    TEST = "test"
 
 
 class Question(Struct, frozen=True, omit_defaults=True):
@@ -47,6 +49,8 @@ class Question(Struct, frozen=True, omit_defaults=True):
     age: float = 0.0  # seconds since the job began, as the nodes' clocks may differ
     status: int = 0
     job_at_fault: bool = False
+    patient: bool = False  # the answer may take any time, as a burn-in does
+    order: Raw = _NOTHING  # with a test; its types are in jobs/testing/, which most guards never load
 
 
 class Rank(Struct, frozen=True):
@@ -85,6 +89,7 @@ class Answer(Struct, frozen=True, omit_defaults=True):
     at_fault: bool = False  # as `Attribution.node_at_fault`
     activity: Activity | None = None
     ras: str = ""
+    reply: Raw = _NOTHING  # to an order
     warnings: tuple[str, ...] = ()
     alarm: str = ""  # a fault that hits the job; it comes unasked
     bad_input: str = ""  # a mistake in the guard's options

@@ -76,7 +76,7 @@ class Allocation:
             self._asked[question.id] = question, answers
             self.tell(question)
             self._start_guards()
-            self._changed.wait_for(is_settled, ANSWER_WITHIN)
+            self._changed.wait_for(is_settled, None if question.patient else ANSWER_WITHIN)
             del self._asked[question.id]
             for name in set(names) - answers.keys() - set(self.silent()):
                 answers[name] = Answer(trouble=self._nodes[name].trouble or "no answer came through srun")

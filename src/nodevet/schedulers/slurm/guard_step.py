@@ -6,6 +6,8 @@ import os
 import re
 import subprocess
 import sys
+import threading
+from collections import deque
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from nodevet.config.hosts import fold
 from nodevet.jobs.nodes.messages import Answer, Question
 from nodevet.jobs.nodes.options import GuardOptions
 from nodevet.model import one_line
+from nodevet.runtime.threads import start_thread
 from nodevet.schedulers.slurm import node_guard_main
 from nodevet.schedulers.slurm.node_guard_main import LAST, PREFIX
 from nodevet.schedulers.slurm.own_job import node_names
@@ -71,12 +74,24 @@ class GuardStep:
         )
         assert self._process.stdin and self._process.stdout
         self._input, self._output, self.pid = self._process.stdin, self._process.stdout, self._process.pid
-        os.set_blocking(self._input.fileno(), False)
+        self._unsent: deque[bytes] = deque()
+        self._sendable = threading.Semaphore(0)
+        start_thread(self._write)
 
     def send(self, question: Question) -> None:
-        """Never blocks. If srun is stuck, the question is lost, and its nodes fall silent."""
-        with contextlib.suppress(OSError, ValueError):
-            os.write(self._input.fileno(), msgspec.json.encode(question) + b"\n")
+        """Never blocks. If srun is stuck, its nodes fall silent."""
+        self._queue(msgspec.json.encode(question) + b"\n")
+
+    def _queue(self, line: bytes) -> None:
+        self._unsent.append(line)
+        self._sendable.release()
+
+    def _write(self) -> None:
+        """In a thread, since a round of many pairs is more than a pipe holds. An empty line ends the input."""
+        with contextlib.suppress(OSError), self._input:
+            while self._sendable.acquire() and (line := self._unsent.popleft()):
+                while line:
+                    line = line[os.write(self._input.fileno(), line) :]
 
     def events(self) -> Iterator[Heard | GuardEnded | Unreachable]:
         """What happens in the step, until srun ends."""
@@ -96,7 +111,7 @@ class GuardStep:
 
     def close(self) -> None:
         """Lets the guards finish what they were told, and ends srun."""
-        self._input.close()
+        self._queue(b"")
         for patience, end in ((LEAVE_WITHIN, self._process.terminate), (1, self._process.kill)):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(patience)

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -19,6 +20,9 @@ from nodevet.jobs.nodes.node_guard import NodeGuard
 from nodevet.jobs.nodes.options import GuardOptions
 from nodevet.model import one_line
 from nodevet.runtime.threads import start_thread
+
+if TYPE_CHECKING:
+    from nodevet.jobs.testing.node_tester import NodeTester
 
 PREFIX, MORE, LAST = b"NODEVET", b"+", b"."
 PIECE = 700  # bytes; srun mixes the nodes' lines if they are over 1024
@@ -40,6 +44,8 @@ class _Responder:
         self._warnings: list[str] = []
         self._writing = threading.Lock()
         self._guard: NodeGuard | None = None
+        self._tester: NodeTester | None = None
+        self._config = options.config
         self._mistake = ""
         job = Job.from_environment(options.gpus)
         if options.all_gpus and options.gpus is None:
@@ -63,13 +69,31 @@ class _Responder:
 
     def _answer(self, question: Question) -> None:
         try:
-            answer = self._guard.answer(question) if self._guard else Answer(bad_input=self._mistake)
+            if question.request is Request.TEST:
+                answer = self._test(question.order)
+            else:
+                answer = self._guard.answer(question) if self._guard else Answer(bad_input=self._mistake)
         except BadInput as error:
             answer = Answer(bad_input=one_line(str(error)))
         except (NodevetError, OSError) as error:
             answer = Answer(trouble=one_line(str(error)))
         warnings = tuple(map(one_line, self._warnings)) if question.request is Request.GATE else ()
         self._send(replace(answer, id=question.id, warnings=warnings))
+
+    def _test(self, order: msgspec.Raw) -> Answer:
+        from nodevet.jobs.testing.node_tester import NodeTester
+
+        self._tester = self._tester or NodeTester(self._name, self._config)
+        try:
+            return Answer(reply=self._tester.answer(order))
+        except NodevetError:
+            raise
+        except Exception as error:  # the other nodes would wait for this answer for ever
+            return Answer(trouble=one_line(f"the test broke: {type(error).__name__}: {error}"))
+
+    def close(self) -> None:
+        if self._tester:
+            self._tester.cancel()
 
     def _send(self, answer: Answer) -> None:
         data = msgspec.json.encode(answer)
@@ -85,6 +109,7 @@ def main() -> None:
     responder = _Responder(msgspec.convert(json.loads(sys.argv[1]), GuardOptions))
     for line in sys.stdin.buffer:
         responder.take(msgspec.json.decode(line, type=Question))
+    responder.close()
 
 
 if __name__ == "__main__":

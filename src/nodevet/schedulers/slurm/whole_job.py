@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from nodevet.api.gate import NODE_AT_FAULT
 from nodevet.config.hosts import fold
 from nodevet.errors import BadInput
+from nodevet.jobs.answers import Obstacle
 from nodevet.jobs.gate import say
 from nodevet.jobs.job import Job
 from nodevet.jobs.nodes.interfaces import JobNodes, summarize
@@ -28,6 +29,7 @@ def run_on_all_nodes(
     *,
     silent_after: float,
     requeue: bool,
+    preflight: bool,
 ) -> int | None:
     """Returns the guard's exit status, or None if no node can be reached, and the command has not been run."""
     names = node_names(os.environ.get("SLURM_JOB_NODELIST", ""))
@@ -43,11 +45,18 @@ def run_on_all_nodes(
             say(f"cannot reach {summarize({n: a.trouble for n, a in answers.items()})}; guarding only this node")
             return None
         gate, watcher = WholeJobGate(nodes), make_watcher(nodes)
-        status = run_guarded(argv, job, gate, watcher)
+        status = run_guarded(argv, job, gate, watcher, (lambda: _preflight(nodes, gate)) if preflight else None)
     if status == NODE_AT_FAULT:
         accused = gate.accused or (watcher.ending.nodes if watcher.ending else [])
         _prepare_next_run(accused, requeue=requeue and job.may_requeue)
     return status
+
+
+def _preflight(nodes: JobNodes, gate: WholeJobGate) -> Obstacle | None:
+    from nodevet.jobs.testing.preflight import preflight_all
+    from nodevet.schedulers.slurm.leaves import find_leaves
+
+    return preflight_all(nodes, find_leaves(nodes.names), gate)
 
 
 def _prepare_next_run(accused: Collection[str], *, requeue: bool) -> None:

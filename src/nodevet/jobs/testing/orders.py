@@ -1,0 +1,75 @@
+"""What a node is asked to do in a test of its allocation, and what it replies."""
+
+from msgspec import Struct
+
+from nodevet.checks.pytorch.pair_process import EndResult
+from nodevet.model import ActiveTestReport, Untested
+from nodevet.policy.plan import KnownCheck
+
+
+class Link(Struct, frozen=True, kw_only=True):
+    """A way to exchange data. Nodes are paired with those that have an equal one."""
+
+    check: str
+    subject: str  # a port, or the node for the all-reduce
+    name: str  # of the measurement
+    unit: str
+    model: str
+    setup: str
+    tolerance: float
+    round_seconds: float  # as planned
+
+
+class Group(Struct, frozen=True, array_like=True):
+    """Nodes that run one trial. They meet at the first."""
+
+    nodes: tuple[str, ...]
+    hosts: tuple[str, ...]  # of the first two
+    ports: tuple[int, ...]
+
+
+class TestAlone(Struct, frozen=True, tag=True):
+    names: tuple[str, ...] = ()
+    brief: bool = False
+    seconds: float = 0.0
+
+
+class TestAgain(Struct, frozen=True, tag=True):
+    names: dict[str, list[str]]  # by node
+    brief: bool
+
+
+class FindLinks(Struct, frozen=True, tag=True):
+    names: tuple[str, ...]
+    brief: bool
+
+
+class Prepare(Struct, frozen=True, tag=True):
+    link: Link
+    nodes: tuple[str, ...]
+
+
+class Meet(Struct, frozen=True, tag=True):
+    link: Link
+    groups: tuple[Group, ...]
+
+
+class Finish(Struct, frozen=True, tag=True):
+    pass
+
+
+Order = TestAlone | TestAgain | FindLinks | Prepare | Meet | Finish
+
+
+class OrderReply(Struct, frozen=True, omit_defaults=True):
+    """Which fields are set depends on the order."""
+
+    report: ActiveTestReport | None = None
+    checks: dict[str, KnownCheck] = {}  # how the node's configuration rates what its tests find
+    links: tuple[Link, ...] = ()
+    untested: tuple[Untested, ...] = ()
+    notes: tuple[str, ...] = ()
+    host: str = ""
+    port: int = 0
+    result: EndResult | None = None
+    broke: str = ""  # why the test could not run, which is no sign of a fault

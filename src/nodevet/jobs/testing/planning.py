@@ -1,0 +1,43 @@
+"""How long a test of an allocation should take, and what fits into a preflight."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nodevet.jobs.testing.orders import Link
+from nodevet.model import Subject
+
+# All in seconds. Those for GPUs are estimates.
+PREFLIGHT = 30.0
+OWN_TESTS = 12.0  # the most that a node's brief tests plan
+PROBE_START = 3.0  # importing PyTorch, whose files the node's own test has just read
+GPU_ROUND = 4.5  # new CUDA contexts 1.5, NCCL's set-up 2.5, and measuring 0.5
+CPU_ROUND = 1.0
+NODES_PER_EXTRA_ROUND = 256  # NCCL's set-up grows with the number of ranks
+
+
+class LinkWork(NamedTuple):
+    """What it takes to test one link, if all is well."""
+
+    nodes: Sequence[str]
+    rounds: int
+
+
+class PairPlan(NamedTuple):
+    links: list[Link]  # to test in pairs, in this order
+    whole: list[Link]  # to end with on all their nodes at once
+    seconds: float
+
+
+def plan_pairs(work: Mapping[Link, LinkWork], *, brief: bool) -> PairPlan:
+    """A preflight always has the all-reduce in pairs. It adds the whole allocation, and then ports, while they fit."""
+    reduces = [link for link in work if link.subject == Subject.NODE]
+    links, whole = list(reduces), list[Link]()
+    seconds = PROBE_START * bool(reduces) + sum(link.round_seconds * work[link].rounds for link in reduces)
+    extras = [(whole, link, 2 + len(work[link].nodes) / NODES_PER_EXTRA_ROUND) for link in reduces]
+    extras = [each for each in extras if len(work[each[1]].nodes) > 2]
+    extras += [(links, link, work[link].rounds) for link in work if link not in reduces]
+    for chosen, link, rounds in extras:
+        if not brief or OWN_TESTS + seconds + link.round_seconds * rounds < PREFLIGHT:
+            chosen.append(link)
+            seconds += link.round_seconds * rounds
+    return PairPlan(links, whole, seconds)
