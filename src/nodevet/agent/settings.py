@@ -23,7 +23,7 @@ from nodevet.config.document import AGENT_TABLES
 from nodevet.config.files import Contents, recording
 from nodevet.config.groups import Group
 from nodevet.errors import BadInput
-from nodevet.host import allocation
+from nodevet.host import allocation, virtual
 from nodevet.model import Mode, Remedy
 from nodevet.policy import Plan
 
@@ -94,6 +94,20 @@ class RepairOptions(Struct, frozen=True, kw_only=True):
         return [remedy for remedy in (Remedy.RESET_GPU, Remedy.REBOOT) if getattr(self, remedy)]
 
 
+class ActiveTestOptions(Struct, frozen=True, kw_only=True):
+    every: Duration | None = None  # None tests no idle node
+    idle_for: Duration = Duration(300)
+    new_nodes: bool = False
+    retry_after: Duration = Duration(60)
+
+    def __post_init__(self) -> None:
+        if self.every is not None and self.every < 1:
+            raise OptionError("every", "must be at least 1s; leave it out to turn the periodic tests off")
+        for name in ("idle_for", "retry_after"):
+            if getattr(self, name) < 0.05:
+                raise OptionError(name, "must be at least 0.05s")
+
+
 class Settings(Struct, frozen=True, dict=True):
     """The whole configuration of an agent."""
 
@@ -107,11 +121,13 @@ class Settings(Struct, frozen=True, dict=True):
     fleet: FleetOptions | None = None
     notify: "NotifyOptions | None" = None
     notify_setup: "NotifySetup | None" = None  # `notify` with its secrets, which only `serve` reads
+    tests: ActiveTestOptions = ActiveTestOptions()
     contents: Contents = {}  # of every file that was read for these settings
 
     @property
     def plan(self) -> Plan:
-        return Plan(self.agent.node, self.checks, self.agent.mode, self.agent.boot_grace, allocation.confined())
+        agent, may_move = self.agent, not self.tests.new_nodes and virtual.is_virtual(self.agent.root)
+        return Plan(agent.node, self.checks, agent.mode, agent.boot_grace, allocation.confined(), may_move=may_move)
 
     @cached_property
     def for_schedulers(self) -> NodeSettings:
@@ -195,7 +211,8 @@ def _read(
         raise document.table("fleet").error("endpoint", advice)
     node, observing = running_as or agent.node, agent.mode is Mode.OBSERVE
     checks = read_checks(document.table("checks"), node, defaults=agent.default_checks, observing=observing)
-    return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen, fleet, _read_notify(document))
+    notify, tests = _read_notify(document), decode(document.table("tests"), ActiveTestOptions)
+    return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen, fleet, notify, tests=tests)
 
 
 def _read_notify(document: Document) -> "NotifyOptions | None":

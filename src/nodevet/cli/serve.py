@@ -16,6 +16,7 @@ from nodevet.agent.handle import AgentHandle, Scheduler
 from nodevet.agent.job_counter import JobCounter
 from nodevet.agent.mirror import Mirror
 from nodevet.agent.reloading import Reloader
+from nodevet.agent.scheduled_tests import ScheduledTests
 from nodevet.agent.server import serving
 from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint
@@ -105,7 +106,7 @@ async def _serve(
     counter = JobCounter(agent, lambda: schedulers)
     reloader = Reloader(agent, config, load)
     try:
-        await mirror.restore()
+        await (tests := ScheduledTests(agent, mirror)).new_node.restore_or_hold()
         await agent.prepare()
         async with serving(agent), asyncio.TaskGroup() as group:
             sockets = [each.path for each in (first.agent.endpoint, first.agent.guest_endpoint) if each and each.path]
@@ -122,6 +123,7 @@ async def _serve(
             loops = (
                 agent.follow_record(),
                 agent.holds.run(),
+                _restart_on_error(tests.run),
                 _follow_settings(
                     agent, partial(_scheduler_tables, agent), partial(_scheduler_loops, agent, schedulers)
                 ),

@@ -11,7 +11,7 @@ from nodevet.config import files
 from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
 
-AGENT_TABLES = ("agent", "checks", "tls", "metrics", "repair", "fleet", "notify")
+AGENT_TABLES = ("agent", "checks", "tls", "metrics", "repair", "tests", "fleet", "notify")
 DEFAULT_FILE = Path("/etc/nodevet/nodevet.toml")
 
 

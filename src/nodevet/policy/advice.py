@@ -65,12 +65,18 @@ def _describe_repair(tracked: TrackedFault, fault: Fault, by_hand: str) -> str |
         case ClearsOn.REPLACEMENT if fault.uuid:
             return "another device in the slot, then passing checks"
         case ClearsOn.VERIFICATION:
-            waits = ", ".join(f"{name} ({said})" if said else name for name, said in tracked.awaiting.items())
-            when = (
-                f"; to try again: {_RUN_TESTS}" if any(tracked.awaiting.values()) else ", run once no job is in the way"
-            )
-            return f"{'' if fault.check == AGENT else 'repaired; '}waiting for a pass of {waits}{when if tracked.deep else ''}"
+            return _describe_verification(tracked, fault)
         case ClearsOn.OPERATOR if tracked.repairs:
             return f"an operator, as it outlived {len(tracked.repairs)} resets or reboots: {by_hand}"
         case _:
             return f"an operator: {by_hand}"
+
+
+def _describe_verification(tracked: TrackedFault, fault: Fault) -> str:
+    waits = ", ".join(f"{name} ({said})" if said else name for name, said in tracked.awaiting.items())
+    sentence = f"{'' if fault.check == AGENT else 'repaired; '}waiting for a pass of {waits}"
+    if not tracked.deep:
+        return sentence
+    if any(tracked.awaiting.values()):
+        return f"{sentence}; to try again: {_RUN_TESTS}"
+    return f"{sentence}, which the agent runs once no job is in the way, as {_RUN_TESTS} would"

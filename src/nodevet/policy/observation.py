@@ -37,7 +37,7 @@ def observe(record: Record, plan: Plan, now: Now, report: CheckReport) -> Record
         devices.identify_device(draft, report.check, finding)
         if finding.reset:
             recovery.apply_reset(draft, finding.subject)
-        if finding.occurrence:
+        if finding.occurrence and not suspicion.is_under_test(draft.record, finding):
             occurrences.apply_occurrence(draft, report.check, finding)
     parts.apply_replacements(draft, report.check, replacements)
     # Maintenance pauses the quick checks, which all report again at its end. A deep check is run on purpose.

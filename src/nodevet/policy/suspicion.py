@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nodevet.model import Finding, Outcome
+from nodevet.model import Finding, HoldKind, Outcome
 from nodevet.policy import recovery
 from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import Effect, is_problem
 from nodevet.policy.plan import Plan
-from nodevet.policy.record import TrackedFault
+from nodevet.policy.record import Record, TrackedFault
 
 ASK_FOR_TEST = ("gpu-hot", "gpu-slow")
 LASTS_UNTESTED = 86400.0  # seconds with no repeat, once it is known that no test can judge the subject
@@ -17,6 +17,13 @@ LASTS_UNTESTED = 86400.0  # seconds with no repeat, once it is known that no tes
 
 def asks_for_test(tracked: TrackedFault) -> bool:
     return tracked.code in ASK_FOR_TEST and not (tracked.polled or tracked.repaired)
+
+
+def is_under_test(record: Record, finding: Finding) -> bool:
+    """Whether a finding asks for a test of what a test is loading. Then one test would lead to the next, for ever."""
+    hold = record.find_hold(HoldKind.TEST)
+    loaded = hold and not hold.waiting and (not hold.subjects or finding.subject in hold.subjects)
+    return finding.code in ASK_FOR_TEST and bool(loaded)
 
 
 def tests_left(tracked: TrackedFault, effect: Effect, plan: Plan) -> dict[str, bool]:

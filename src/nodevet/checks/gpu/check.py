@@ -23,6 +23,7 @@ from nodevet.policy.codes import CodeTable
 
 if TYPE_CHECKING:
     from nodevet.checks.gpu.fabric_manager import FabricManagerWatch
+    from nodevet.checks.gpu.lagging import LagWatch
     from nodevet.checks.gpu.leftovers import LeftoverFinder
     from nodevet.checks.kernel.rules import Rules
 
@@ -45,6 +46,7 @@ class _GpuCheckState:
     survey: GpuSurvey | None = None  # of the latest poll
     polled_at: float = 0.0  # in seconds since 1970
     leftovers: "LeftoverFinder | None" = None
+    lags: "LagWatch | None" = None  # only while a GPU is busy
     fabric_manager: "FabricManagerWatch | None" = None  # only on a board with NVSwitches
     bus: Sequence[gpus.PciGpu] = ()
     in_container: bool = False
@@ -62,7 +64,7 @@ class GpuCheck(GpuOptions, tag="gpu"):
     `remap-failed`, `remap-pending`, `repair-pending`, `retired-pages`, `retire-pending`, `sram-threshold`,
     `inforom-corrupt`, `gpu-slowdown`, `pcie-width`, `pcie-speed`, `nvlink-down`, `nvlink-errors`, `xgmi-down`,
     `gpu-memory`, `gpu-vbios`, `gpu-mig`, `gpu-partition`, `gpu-compute-mode`, `gpu-clocks`, `gpu-leftover`,
-    `gpu-leftover-ended`, `fabric-manager`, `fabric-not-ready`,
+    `gpu-leftover-ended`, `gpu-hot`, `gpu-slow`, `fabric-manager`, `fabric-not-ready`,
     `fabric-failed`, `fabric-unhealthy`, `fabric-degraded`, `fabric-split`, `imex-nodes`, `ras-uncorrected`,
     `ras-deferred`, `ras-corrected`, `ras-bad-pages`.
     """
@@ -129,6 +131,7 @@ class GpuCheck(GpuOptions, tag="gpu"):
     async def release(self) -> None:
         self._state.busy = False
         self._state.timers = GpuTimers()
+        self._state.lags = None
         await self._state.session.close()
 
     def labels(self) -> dict[str, str]:
@@ -191,8 +194,18 @@ class GpuCheck(GpuOptions, tag="gpu"):
 
         contained = await self._find_contained(survey.with_new_errors())
         findings = list(listed.judge(survey, self._state.timers, contained, host.clock()))
+        findings += self._judge_lags(survey, host.clock())
         left = host.deadline - asyncio.get_running_loop().time()
         return findings + await self._judge_processes(host.within(min(self.timeout / 4, max(left, 0.2))), survey)
+
+    def _judge_lags(self, survey: GpuSurvey, now: float) -> list[Finding]:
+        if not survey.busy:
+            self._state.lags = None
+            return []
+        from nodevet.checks.gpu.lagging import LagWatch
+
+        self._state.lags = self._state.lags or LagWatch()
+        return list(self._state.lags.judge(survey, now))
 
     async def _find_contained(self, subjects: Collection[str]) -> set[str]:
         """Those of the GPUs that have had an Xid 94 since about the last poll, by NVML or by the kernel's log."""

@@ -1,6 +1,7 @@
 """Names the processes that a finished job has left on a GPU, and ends them if the site asks for that."""
 
 import contextlib
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from nodevet.checks import warned
 from nodevet.checks.gpu.known import gpu_name
 from nodevet.checks.gpu.survey import GpuSurvey
-from nodevet.host import Host, Hung, leftover_probes
+from nodevet.host import Host, Hung, leftover_probes, lineage_probes
 from nodevet.model import Finding, Occurrence, Remedy
 from nodevet.policy.codes import CodeSeverity
 
@@ -58,6 +59,10 @@ class LeftoverFinder:
         proc, now = host.path("/proc"), host.clock()
         rows = await host.probe("the GPUs' processes", leftover_probes.describe, proc, pids) if pids else []
         processes = [GpuProcess(*row) for row in rows]
+        # A test that we run may have a job's environment or cgroup, which it got from us.
+        if suspects := [each.pid for each in processes if (each.job or each.zombie) and os.getpid() != 1]:
+            ours = await host.probe("the GPUs' processes", lineage_probes.find_descendants, proc, suspects, os.getpid())
+            processes = [each for each in processes if each.pid not in ours]
         self.zombie_since = {each.pid: self.zombie_since.get(each.pid, now) for each in processes if each.zombie}
         jobs = {each.job for each in processes if each.job}
         for candidates in (list(self.steps.values()), None) if jobs else ():

@@ -30,6 +30,9 @@ class GpuOptions(Check):
     """Memory pages that a GPU older than Ampere may have retired."""
     slowdown_for: Duration | None = None
     """How long the hardware must keep slowing the clocks before it counts. By default, twice `every`."""
+    lagging_for: Duration | None = None
+    """How long a busy GPU must stay [hotter or slower](returning.md#a-gpu-that-lags-under-a-job) than its siblings.
+    By default, ten times `every`."""
     imex_nodes: HostPath = HostPath("/etc/nvidia-imex/nodes_config.cfg")
     """The IMEX nodes file, under the driver's root, for the label `nvidia.com/gpu.imex-domain`."""
     mig_strategy: MigStrategy = MigStrategy.NONE
@@ -37,6 +40,10 @@ class GpuOptions(Check):
     timeout: Duration = Duration(19)
     """Two tries end just before NVRx must be answered."""
     groups: tuple[str, ...] = ("gpu",)
+
+    @property
+    def lags_for(self) -> float:
+        return self.every * 10 if self.lagging_for is None else self.lagging_for
 
     def __post_init__(self) -> None:
         for name in ("count", "nvlinks", "max_corrected", "max_link_errors", "max_retired_pages"):
