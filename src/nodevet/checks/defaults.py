@@ -15,6 +15,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "infiniband": {"kind": "infiniband"},
     "pcie": {"kind": "pcie", "every": "5m"},  # it reads every device
     "gpu": {"kind": "gpu"},
+    "pytorch": {"kind": "pytorch"},
     # A time service needs some minutes after a boot or a resume.
     "clock": {"kind": "clock", "required": False, "severity": "warning", "fail_for": "10m"},
 }
