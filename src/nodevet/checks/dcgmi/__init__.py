@@ -1,0 +1,3 @@
+"""The kind `dcgmi`."""
+
+from nodevet.checks.dcgmi.check import Dcgmi as Dcgmi

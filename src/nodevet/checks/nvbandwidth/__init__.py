@@ -1,0 +1,3 @@
+"""The kind `nvbandwidth`."""
+
+from nodevet.checks.nvbandwidth.check import Nvbandwidth as Nvbandwidth
