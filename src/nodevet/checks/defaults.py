@@ -18,4 +18,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "pytorch": {"kind": "pytorch"},
     # A time service needs some minutes after a boot or a resume.
     "clock": {"kind": "clock", "required": False, "severity": "warning", "fail_for": "10m"},
+    "dcgmi": {"kind": "dcgmi"},
+    "nccl": {"kind": "nccl_tests"},
+    "nvbandwidth": {"kind": "nvbandwidth"},
 }
