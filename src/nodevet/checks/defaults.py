@@ -18,6 +18,10 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "pytorch": {"kind": "pytorch"},
     # A time service needs some minutes after a boot or a resume.
     "clock": {"kind": "clock", "required": False, "severity": "warning", "fail_for": "10m"},
+    "perftest": {"kind": "perftest"},
+    "memory-speed": {"kind": "memory_speed"},
+    "cpu-speed": {"kind": "cpu_speed"},
+    "drive-speed": {"kind": "drive_speed"},
     "dcgmi": {"kind": "dcgmi"},
     "nccl": {"kind": "nccl_tests"},
     "nvbandwidth": {"kind": "nvbandwidth"},
