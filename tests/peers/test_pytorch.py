@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,12 @@ from agents import NODEVET, nodevet, toml, until
 from checks.parts import fill, state_of
 from gpu.conftest import library, nvml, outside_any_job  # noqa: F401
 from gpu.test_amd import KFD, plug_in, subject
-from machine import make
+from machine import brief, make
+from msgspec.structs import asdict
 from peers.programs import program
+
+from nodevet.model import ComparedMeasurement
+from nodevet.policy import outliers
 
 
 def options(faults, **env):
@@ -52,6 +57,17 @@ def test_just_the_slow_cpu_and_the_wrong_ones_are_named(tmp_path, machine):
         *("peer-copy-in", "peer-copy-out", "all-reduce"),
     }
     assert (done.returncode, report["untested"]) == (1, [])
+
+
+def test_a_bad_link_names_its_device_and_not_the_partners(machine):
+    findings = machine.run(make("pytorch", **options({"cpu:0": "bad links"}), cpus=5, run_only="peer_copy"))
+    assert brief(each for each in findings if each.outcome != "pass") == ["fail cpu:3 wrong-answer"]
+    measurements = [
+        ComparedMeasurement(**asdict(each), node="n", check="c", subject=finding.subject, time=datetime.now(UTC))
+        for finding in findings
+        for each in finding.measurements
+    ]
+    assert {each.subject for each in outliers.compare(measurements) if outliers.is_bad(each)} == {"cpu:1"}
 
 
 def test_each_nvidia_gpu_answers_for_itself(nvml, machine):  # noqa: F811
@@ -95,14 +111,23 @@ def test_amd_gpus_outlast_one_that_aborts(nvml, machine):  # noqa: F811
     for one, other in ((1, 2), (2, 1)):
         text = f"type 11\nnode_to {other}\nweight 15\nmax_bandwidth 64000"
         fill(machine, f"{KFD}/topology/nodes/{one}/io_links/0", {"properties": text})
-    chosen = options({subject(7): "abort"}, FAKE_GPUS="rocm", CUDA_VISIBLE_DEVICES="0,1,2")
+    with machine.path(f"{KFD}/topology/nodes/3/properties").open("a") as properties:
+        properties.write("\nunique_id 255\n")  # ROCm goes by this, and not by the card's own
+    fill(
+        machine, "/sys/devices/pci0000:00/0000:05:00.0/hwmon/hwmon0", {"temp2_input": 71000, "freq1_input": 21 * 10**8}
+    )
+    fill(machine, "/job/4242", {"vram_101": 4096})
+    job = json.dumps([str(machine.path("/job")), str(machine.path(f"{KFD}/proc"))])
+    env = {"FAKE_GPUS": "rocm", "CUDA_VISIBLE_DEVICES": "0,1,2", "START_JOB": job}
+    chosen = options({subject(7): "abort"}, **env) | {"gemm_for": "3s"}
     found = by_subject(machine.run(make("pytorch", **chosen)))
     link = "link:0000:05:00-0000:06:00"
     assert {name: each.code or each.outcome for name, each in found.items()} == {
         **dict.fromkeys((subject(5), subject(6), link, "node"), "pass"),
         subject(7): "device-error",
     }
-    assert "GPU Hang" in found[subject(7)].message
+    assert "GPU Hang" in found[subject(7)].message and "GPU-00000000000000ff" in found[subject(7)].evidence
+    assert (values(found[subject(5)])["gemm-temperature"], values(found[subject(5)])["gemm-clock"]) == (71, 2100)
     assert values(found[link])["link-copy"] > 0 < values(found["node"])["all-reduce"]
 
 

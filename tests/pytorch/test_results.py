@@ -32,6 +32,7 @@ ONE_BRIDGE = [*BRIDGED[:2], [], []]
 
 def judge(steps, count, routes=None):
     opened = [ProbeStep("open", gpu, facts={"torch": "2.8"}) for gpu in GPUS[:count]]
+    opened += [ProbeStep("known_answer", gpu) for gpu in GPUS[:count]]
     devices = {gpu: results.TestedDevice(Device(gpu, product="H100")) for gpu in GPUS[:count]}
     routes = routes or dict.fromkeys(permutations(devices, 2), GpuRoute((0, 0), "PCIe"))
     return results.ProbeResults(ProbeRun([*opened, *steps]), devices, routes, Duration(60)).findings()

@@ -40,7 +40,7 @@ def matmul(real, left, right, **options):
     if mine == "ecc":
         raise RuntimeError("CUDA error: uncorrectable ECC error encountered\nCUDA kernel errors might be reported late")
     if mine == "abort":
-        print("HW Exception by GPU node-2 (Agent handle: 0x55d0) reason :GPU Hang", file=sys.stderr, flush=True)
+        print(f"HW Exception by GPU node-2 ({visible()}) reason :GPU Hang", file=sys.stderr, flush=True)
         os.abort()
     return product
 
@@ -55,6 +55,13 @@ def copy(real, destination, source, **options):
     real(destination, source, **options)
     if options and fault() == "bad uplink" and getattr(source, "is_pinned_here", False):
         flip_a_bit(destination)
+    if fault() == "bad links":  # of the one process that makes all copies between devices
+        caller = sys._getframe(3).f_back.f_locals
+        ends = caller["source"], caller["destination"]
+        for _ in range(20 if 1 in ends else 0):
+            real(destination, source, **options)
+        if ends[0] == 3:
+            flip_a_bit(destination)
     return destination
 
 

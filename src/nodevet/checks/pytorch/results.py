@@ -69,8 +69,10 @@ class ProbeResults:
         self._judge_digests()
         self._judge_peer_copies()
         self._judge_all_reduce()
-        if why := self._run.cut_short:
-            for subject in self._devices:
+        worked = [each for each in self._run.steps if each.step not in ("import", "open")]
+        loaded = {subject for each in worked for subject in (each.subject, each.peer)}
+        for subject in self._devices:
+            if why := self._run.cut_short or (subject not in loaded and "the other devices dropped out"):
                 self._add(unknown(subject, f"{subject} was not fully tested: {why}"))
         together = [Subject.NODE] if len(self._facts) > 1 and not self._run.cut_short else []
         findings = []

@@ -45,8 +45,9 @@ class GpuSensors:
             await asyncio.sleep(every)
 
     def summarize(self, address: str, start: float, end: float) -> list[Measurement]:
-        """The highest temperature and the lowest clock of a period."""
+        """The highest temperature and the lowest clock in the last third of a period."""
         samples = [each for each in self._samples[Subject.gpu(address)] if start <= each.time <= end]
+        samples = samples[2 * len(samples) // 3 :]
         temperature = max((each.temperature for each in samples if each.temperature), default=0)
         clock = min((each.clock for each in samples if each.clock), default=0)
         found = [Measurement("gemm-temperature", temperature, "C"), Measurement("gemm-clock", clock, "MHz")]

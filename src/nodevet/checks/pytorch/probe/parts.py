@@ -110,7 +110,7 @@ class Parts:
             "values": {"gemm": 2 * size**3 / statistics.median(samples) / 1e12},
             "setup": f"{_name(device.gemm_type)} {size}",
             "digest": f"{digest % 2**64:016x}",
-            "period": [tail, now],
+            "period": [began, now],
         }
 
     def peer_copy(self, source: int, destination: int) -> Answer:
