@@ -184,8 +184,8 @@ def test_a_hold_that_is_still_being_written_stops_a_repair(site, agent):
         await core.pool.run(["gpu"])
         async with asyncio.timeout(30), asyncio.TaskGroup() as group:
             repairing = group.create_task(Repairer(core, Mirror(core.ledger, lambda: core.settings), []).run())
-            await core.ledger.next_change().wait()
-            assert "is under way" in core.ledger.verdict.repair
+            while "is under way" not in core.ledger.verdict.repair:
+                await core.ledger.next_change().wait()
             await core.ledger.apply(partial(policy.report, finding=failed("node", "hold", "hands off"), by="a test"))
             while "hands off" not in core.ledger.verdict.repair:
                 await core.ledger.next_change().wait()

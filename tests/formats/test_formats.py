@@ -36,6 +36,7 @@ def rows(database, query):
 def as_in_0_1_0(record):
     """Today's record, with what has since been renamed or is now worked out, in the words of that release."""
     fields = {**msgspec.structs.asdict(record), "cases": {}, "pasts": {}, "results": {}}
+    fields["maintenance"] = record.maintenance
     for tracked in record.faults.values():
         for check, stored in tracked.findings.items():
             name = f"{check} {tracked.code} {tracked.subject}"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nodevet.api import privacy, wire
 from nodevet.config.document import DEFAULT_FILE
-from nodevet.model import Severity, State, Verdict
+from nodevet.model import HoldKind, Severity, State, Verdict
 from nodevet.runtime.digest import sha256_hex
 from nodevet.runtime.files import write_atomically
 
@@ -44,7 +44,8 @@ class LastVerdict(msgspec.Struct, frozen=True):
         now, verdict = datetime.now(UTC), self.verdict
         ended = {silence.check for silence in verdict.silences if silence.until <= now}
         maintenance = verdict.maintenance if verdict.maintenance and verdict.maintenance.until > now else None
-        holds = tuple(hold for hold in verdict.holds if hold.until > now)
+        over = HoldKind.MAINTENANCE if verdict.maintenance and not maintenance else None
+        holds = tuple(hold for hold in verdict.holds if hold.until > now and hold.kind is not over)
         closed = (maintenance and not maintenance.admits_jobs) or any(not hold.admits_jobs for hold in holds)
         return replace(
             verdict,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from nodevet.config import Duration
-from nodevet.model import Event, Fault, JobCount, Remedy, State, Verdict, one_line
+from nodevet.model import Event, Fault, Hold, HoldKind, JobCount, Remedy, State, Verdict, one_line
 
 if TYPE_CHECKING:
     from nodevet.api.client import Change
@@ -119,13 +119,25 @@ def verdict(verdict: Verdict, as_json: bool, *, stored: bool = True) -> None:
         say(f"The agent does not run on the configuration in its files: {verdict.reload_error}")
     if maintenance := verdict.maintenance:
         say(f"in maintenance until {when(maintenance.until)}{maintenance.reason and ': '}{maintenance.reason}")
-    elif verdict.state is State.PENDING:
+    elif verdict.state is State.PENDING and (verdict.starting or not verdict.closing_hold):
         say(verdict.reason)
-    if verdict.maintenance and stored:
+    for hold in verdict.holds:
+        if hold.kind is not HoldKind.MAINTENANCE:
+            say(_describe_hold(hold))
+    if stored and (verdict.maintenance or (verdict.jobs and any(hold.waiting for hold in verdict.holds))):
         say((verdict.jobs or JobCount.unsupported("agent")).sentence)
     if verdict.would_drain:
         say(f"Without observe mode, this node would be drained: {_would_drain_reason(verdict)}")
     _highlight(headline(verdict), verdict.state)
+
+
+def _describe_hold(hold: Hold) -> str:
+    notes = [
+        hold.summary + (f" of {', '.join(hold.subjects)}" if hold.subjects else "") + (hold.by and f" by {hold.by}"),
+        "which waits for the jobs to end" if hold.waiting else "",
+        "and gives way to any job" if hold.admits_jobs else "",
+    ]
+    return ", ".join(filter(None, notes)) + (hold.reason and f": {hold.reason}")
 
 
 def _would_drain_reason(verdict: Verdict) -> str:

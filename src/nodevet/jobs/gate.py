@@ -75,9 +75,14 @@ class Gate:
     def _has_own_checks(self) -> bool:
         return bool(self._fallback and self._fallback.has_own_checks)
 
-    def find_obstacle(self, job: Job, *, fresh: bool = False, confirmed: bool = False) -> Obstacle | None:
-        """Why the job may not start, if it may not. With `confirmed`, a check that has failed only once is let off."""
-        words = ["gate", *job.gpus.words()]
+    def find_obstacle(
+        self, job: Job, *, fresh: bool = False, confirmed: bool = False, starts: bool = True
+    ) -> Obstacle | None:
+        """Why the job may not start, if it may not. With `confirmed`, a check that has failed only once is let off.
+
+        Without `starts`, no work follows a yes, so no test need give way to it.
+        """
+        words = ["gate", *job.gpus.words(), ("job" if _is_placed(job) else "") if starts else "status"]
         reply = self.ask_fresh(words, FRESH) if fresh else self.ask(words)
         if reply and reply.answered and reply.status in (REFUSED, NO_ANSWER):
             return Obstacle(reply.sentence)
@@ -181,6 +186,13 @@ class Gate:
         # An agent that starts removes the old socket for a moment, but never its lock.
         files = (path + suffix for path in expected for suffix in ("", LOCK_SUFFIX))
         return bool(self._met) or any(posix.access(file, posix.F_OK) for file in files)
+
+
+def _is_placed(job: Job) -> bool:
+    """Whether it is a Slurm job or a pod. A test waits for those, so it need not keep out what they start."""
+    if job.id:
+        return job.id == posix.environ.get(b"SLURM_JOB_ID", b"").decode(errors="replace")
+    return b"KUBERNETES_SERVICE_HOST" in posix.environ
 
 
 def _blame_request(job: Job, status: int | None) -> list[str]:

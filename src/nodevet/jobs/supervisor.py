@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import signal
 import socket
 import struct
@@ -19,6 +20,7 @@ from nodevet.jobs.answers import Obstacle
 from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
 from nodevet.jobs.watch import watching
+from nodevet.model.holds import HELD
 from nodevet.runtime.threads import in_thread
 
 ASK_EVERY = 1.0  # seconds between questions to an agent, which cost next to nothing
@@ -51,7 +53,7 @@ class WorkerSupervisor(ABC):
 
     async def find_obstacle(self, *, fresh: bool = False) -> Obstacle | None:
         """Why no worker may start, if none may."""
-        return await in_thread(partial(self.gate.find_obstacle, self.job, fresh=fresh))
+        return await in_thread(partial(self.gate.find_obstacle, self.job, fresh=fresh, starts=False))
 
     @property
     def counts_passes(self) -> bool:
@@ -69,6 +71,11 @@ class WorkerSupervisor(ABC):
         """Meanwhile, calls `alarm` on our loop with each fault that the worker's tasks should be taken away from."""
         loop = asyncio.get_running_loop()
         return watching(self.gate, job, self.every, lambda fault: loop.call_soon_threadsafe(alarm, fault))
+
+
+def is_hold(obstacle: Obstacle) -> bool:
+    """Whether only a test or a repair keeps the work out. The reason's first words are part of the gate's protocol."""
+    return bool(re.match(rf"(\S+ is \w+: )?{HELD}", obstacle.reason))
 
 
 @contextlib.contextmanager

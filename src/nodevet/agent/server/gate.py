@@ -1,6 +1,7 @@
 """The agent's side of the job gates' one-line protocol, which `nodevet.api.gate` describes."""
 
 import asyncio
+import os
 import re
 import time
 from datetime import UTC, datetime
@@ -84,7 +85,7 @@ class GateProtocol(asyncio.Protocol):
             return await self._worker(options)
         if verb == "gate" and options.get("job"):  # before the checks: what they find is this job's to meet
             self._agent.jobs.note_start(callers.CURRENT.get(), options["job"])
-        if verb == "gate" and "status" not in options and DEEP not in _groups(options):
+        if verb == "gate" and _announces_work(options) and DEEP not in _groups(options):
             await self._agent.holds.make_way(self._gpus(options))  # first, so that no check meets a test's load
         if "fresh" in options or "group" in options:
             await self._run_checks(options)
@@ -107,8 +108,8 @@ class GateProtocol(asyncio.Protocol):
             options["since"] = f"{max(0, _number(options, 'since') + step):.3f}"
 
     async def _gate(self, options: Options) -> tuple[int, str]:
-        """With `status`, no work follows the answer. With `job`, the work is of a job that Slurm has placed here."""
-        agent, caller, gpus, is_work = self._agent, callers.CURRENT.get(), self._gpus(options), "status" not in options
+        """With `job`, the work is part of a job that the scheduler has placed here."""
+        agent, caller, gpus, is_work = self._agent, callers.CURRENT.get(), self._gpus(options), _announces_work(options)
         if is_work:
             await agent.holds.make_way(gpus)
         verdict = agent.ledger.verdict if caller.operator else privacy.public_verdict(agent.ledger.verdict)
@@ -162,6 +163,16 @@ class GateProtocol(asyncio.Protocol):
 
     def _gpus(self, options: Options) -> list[str] | None:
         return JobGpus.from_options(options).as_seen(self._agent.ledger.plan.confined)
+
+
+def _announces_work(options: Options) -> bool:
+    """Whether work follows a yes, so that an idle test must give way."""
+    if "job" in options:
+        return True
+    if "status" in options or "within" in options:  # a supervisor's watch, or Slurm's Epilog or health check
+        return False
+    is_probe = not options and callers.CURRENT.get().operator and "KUBERNETES_SERVICE_HOST" in os.environ
+    return not is_probe  # the kubelet asks so whether our own pod is alive
 
 
 def _epoch() -> float:

@@ -13,7 +13,7 @@ from nodevet.api.gate import NODE_AT_FAULT, Reply
 from nodevet.jobs.answers import AT_FAULT
 from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
-from nodevet.jobs.supervisor import ASK_EVERY
+from nodevet.jobs.supervisor import ASK_EVERY, is_hold
 from nodevet.runtime.threads import in_thread
 from nodevet.schedulers.hyperqueue.requeues import RequeueCount, job_of
 from nodevet.schedulers.hyperqueue.worker import HqWorker
@@ -50,6 +50,8 @@ class WorkerTasks:
             if not (obstacle or self.stop_reason):
                 self._running[task] = pid
                 return Reply(0, "go")
+            if obstacle and is_hold(obstacle):  # it ends no task, however long the others take
+                deadline = time.monotonic() + self._grace + ASK_EVERY
             if obstacle and (not self._running or time.monotonic() >= deadline):
                 self.stop(obstacle.reason, deadline)
             if not self.stop_reason:  # it may clear before the others are done

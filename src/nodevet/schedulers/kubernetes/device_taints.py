@@ -1,4 +1,4 @@
-"""Publishes each faulty GPU as a device taint of Dynamic Resource Allocation, where the cluster has them."""
+"""Publishes each faulty or held GPU as a device taint of Dynamic Resource Allocation, where the cluster has them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -53,7 +53,9 @@ class DeviceTainter:
     def _faulty_gpus(self) -> dict[str, str]:
         """The reason for each GPU that must get no work. In observe mode there is none."""
         faults = [fault for fault in self._handle.verdict.faults if fault.stops_work and Subject.is_gpu(fault.subject)]
-        return {fault.subject: as_reason(fault.code) for fault in reversed(faults)}
+        hold = self._handle.verdict.closing_hold
+        held = dict.fromkeys(filter(Subject.is_gpu, hold.subjects), as_reason(f"held-for-{hold.kind}")) if hold else {}
+        return held | {fault.subject: as_reason(fault.code) for fault in reversed(faults)}
 
     async def _update_rules(self, path: str, node: KubeNode, faulty: Mapping[str, str]) -> set[str]:
         """Makes the rules match the faulty GPUs, and returns those of them that have a rule."""

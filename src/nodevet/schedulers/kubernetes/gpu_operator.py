@@ -100,7 +100,10 @@ class GpuOperator:
             self._driver_due = None
             return False
         self._driver_due = self._driver_due or now + DRIVER_ARRIVES_WITHIN
-        causes = {*verdict.waiting_for, *(fault.check for fault in verdict.faults if fault.stops_work)}
+        causes = {
+            *(verdict.waiting_for if verdict.starting else ()),
+            *(fault.check for fault in verdict.faults if fault.stops_work),
+        }
         # Another check may be failing only for want of the driver; if it goes on, the node is bad anyway.
         return now < self._driver_due or bool(awaited and causes <= set(driverless))
 

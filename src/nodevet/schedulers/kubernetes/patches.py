@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nodevet import policy
-from nodevet.model import Remedy, State, Verdict, format_utc, one_line
+from nodevet.model import Hold, Remedy, State, Verdict, format_utc, one_line
 from nodevet.schedulers.kubernetes.objects import CONDITION, KubeNode, Taint
 from nodevet.schedulers.kubernetes.options import KubernetesOptions, belongs_to_kubernetes
 
@@ -33,12 +33,19 @@ def as_reason(code: str) -> str:
     return "".join(word.capitalize() for word in re.findall(r"[A-Za-z0-9]+", code)) or "Fault"
 
 
+def find_sole_hold(verdict: Verdict) -> Hold | None:
+    """The hold of a test or a repair, unless a start or a maintenance keeps work out anyway."""
+    return None if verdict.starting or verdict.maintenance else verdict.closing_hold
+
+
 def health_of(verdict: Verdict) -> NodeHealth:
     if stops := [fault for fault in verdict.faults if fault.stops_work]:
         first, more = stops[0], f"; and {len(stops) - 1} more" if stops[1:] else ""
         remedy = "" if verdict.remedy is Remedy.NONE else f"; remedy: {verdict.remedy}"
         message = f"{first.check}: {first.message} ({first.code} on {first.subject}{remedy}{more})"
         return NodeHealth("False", as_reason(first.code), one_line(message, 1000))
+    if verdict.state is State.PENDING and (hold := find_sole_hold(verdict)):
+        return NodeHealth("Unknown", as_reason(f"held-for-{hold.kind}"), ", ".join((hold.summary, *hold.subjects)))
     if verdict.state is State.PENDING:
         return NodeHealth("Unknown", "Maintenance" if verdict.maintenance else "Starting", verdict.reason)
     return NodeHealth("True", as_reason(verdict.state), verdict.reason or "all checks pass")
@@ -48,7 +55,9 @@ def taint_for(
     verdict: Verdict, options: KubernetesOptions, rebooting: bool = False, tainted_gpus: Collection[str] = ()
 ) -> str | None:
     """The key of the taint that the Node needs, if any. Our plugin or a device taint keeps pods off a faulty GPU."""
-    by_device_taints = options.dra_only and all(fault.subject in tainted_gpus for fault in policy.obstacles(verdict))
+    held = verdict.closing_hold.subjects if verdict.closing_hold else ()
+    out = {*held, *(fault.subject for fault in policy.obstacles(verdict))}
+    by_device_taints = options.dra_only and out.issubset(tainted_gpus)
     gpus = () if options.device_plugin or by_device_taints else None
     if rebooting or not policy.may_start(msgspec.structs.replace(verdict, state=State.HEALTHY), gpus):
         return options.taint

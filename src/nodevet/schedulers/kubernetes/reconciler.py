@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from datetime import UTC, datetime
 from functools import partial
 
 from nodevet.agent.handle import AgentHandle, RepairAttempt
-from nodevet.model import Decision, Granted, JobCount, Refused, Remedy, Scope
+from nodevet.model import Decision, Granted, JobCount, Refused, Remedy, Scope, State
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.kubernetes import gpu_clients, patches
@@ -78,13 +78,10 @@ class KubernetesReconciler:
             has_rule = self._options.dra_only and attempt.subject in self._tainter.tainted
             if not (node.effect_of(self._options.taint) or (one_gpu and (self._options.device_plugin or has_rule))):
                 return Refused("the node is not tainted yet")
-            pods = await self._api.pods()
             if one_gpu:
-                held = await gpus_by_pod(self._handle, self._options, self._api, pods)
-                clients = {pod.key for pod in pods if gpu_clients.is_client(pod)}  # the reset pauses those
-                users = ["/".join(key) for key in held if key not in clients and may_hold(held[key], attempt.subject)]
+                users = await self._pods_with([attempt.subject])
             else:
-                users = [str(pod) for pod in pods if pod.is_waited_for]
+                users = [str(pod) for pod in await self._api.pods() if pod.is_waited_for]
         except KubernetesError as error:
             return Refused(str(error))
         if not users:
@@ -94,6 +91,30 @@ class KubernetesReconciler:
 
     async def count_jobs(self, *, changed: bool) -> JobCount:
         return await self._pod_counter.count(changed)
+
+    @property
+    def withholds_gpus(self) -> bool:
+        return self._options.device_plugin or self._options.dra_only
+
+    async def count_jobs_on(self, subjects: Collection[str]) -> JobCount:
+        counted = f"pods with {', '.join(subjects)}"
+        try:
+            node = await self._api.node()
+            tainted = any(
+                node.effect_of(key) == patches.HARD for key in (self._options.taint, self._options.pending_taint)
+            )
+            kept_out = tainted or self._options.device_plugin or self._tainter.tainted.issuperset(subjects)
+            return JobCount.of(len(await self._pods_with(subjects)), counted, kept_out=kept_out)
+        except KubernetesError as error:
+            return JobCount.unknown(counted, str(error))
+
+    async def _pods_with(self, subjects: Collection[str]) -> list[str]:
+        """The pods that may have any of these GPUs, without the node's own clients, which a reset pauses."""
+        pods = await self._api.pods()
+        held = await gpus_by_pod(self._handle, self._options, self._api, pods)
+        clients = {pod.key for pod in pods if gpu_clients.is_client(pod)}
+        users = (key for key in held if key not in clients and any(may_hold(held[key], each) for each in subjects))
+        return ["/".join(key) for key in users]
 
     async def pause_gpu_clients(self) -> bool:
         return await gpu_clients.pause_clients(self._api)
@@ -207,14 +228,17 @@ class KubernetesReconciler:
     def _allocatable_patch(self, node: KubeNode) -> patches.Patch:
         faults = [fault for fault in self._handle.verdict.faults if fault.stops_work and fault.scope is Scope.DEVICE]
         recent = any(datetime.now(UTC) - fault.since < patches.KUBELET_REPORTS_WITHIN for fault in faults)
-        return patches.allocatable_patch(node, self._healthy_devices()) if recent else {}
+        hold = self._handle.verdict.closing_hold
+        return patches.allocatable_patch(node, self._healthy_devices()) if recent or (hold and hold.subjects) else {}
 
     def _words(self) -> tuple[patches.NodeHealth, Preview]:
         """What to say of the verdict. A message's figures change with every round, which is no news to Kubernetes."""
         verdict = self._handle.verdict
         faults = [(f.check, f.subject, f.code, f.severity, f.observed, f.silenced, f.evicts) for f in verdict.faults]
         repairs, states = self._handle.settings.repairs, (verdict.state, verdict.would_be)
-        cause = states, verdict.remedy, faults, verdict.waiting_for, verdict.maintenance, repairs
+        hold = verdict.closing_hold if verdict.state is State.PENDING else None
+        waits = verdict.starting and verdict.waiting_for, verdict.maintenance, hold and (hold.kind, hold.subjects)
+        cause = states, verdict.remedy, faults, waits, repairs
         if not self._said or self._said[0] != cause:
             self._said = cause, (patches.health_of(verdict), preview_of(verdict, self._options, repairs))
         return self._said[1]

@@ -8,6 +8,7 @@ from nodevet.api.job_gpus import JobGpus
 from nodevet.jobs.answers import Attribution
 from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
+from nodevet.jobs.supervisor import is_hold
 from nodevet.runtime.threads import in_thread
 
 
@@ -39,7 +40,8 @@ class SharedRounds:
         if not blame.node_at_fault or len(tasks) == 1:
             return dict.fromkeys(tasks, blame)
         # The fault may be another GPU's, or have ended before a task began. One that still stands needs no new round.
-        if hit := {task: blame for task in tasks if self._gate.find_obstacle(task)}:
+        obstacles = {task: self._gate.find_obstacle(task, starts=False) for task in tasks}
+        if hit := {task: blame for task, obstacle in obstacles.items() if obstacle and not is_hold(obstacle)}:
             return hit | self._blame_all([task for task in tasks if task not in hit])
         by_age, half = sorted(tasks, key=lambda task: task.began), len(tasks) // 2
         return self._blame_all(by_age[:half]) | self._blame_all(by_age[half:])

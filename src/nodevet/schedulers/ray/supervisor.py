@@ -21,6 +21,7 @@ from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.ray.failure import AGENT_VARIABLE, ANNOUNCED_SUFFIX, SOCKET_VARIABLE
 from nodevet.schedulers.ray.keeper import Ending
 from nodevet.schedulers.ray.launch import RayCommand
+from nodevet.schedulers.ray.presence import counting_as_job
 from nodevet.schedulers.ray.task_server import TaskServer
 from nodevet.schedulers.ray.worker import RayWorker
 
@@ -68,8 +69,10 @@ class RaySupervisor(WorkerSupervisor):
         ours = policy.subjects_of(verdict, self.job.gpus.as_seen(confined))
         good = [gpu for gpu in verdict.gpus if gpu.uuid and gpu.index is not None and gpu.state is not State.UNHEALTHY]
         good.sort(key=lambda gpu: gpu.index or 0)
-        left = tuple(gpu.uuid for gpu in good if ours is None or gpu.subject in ours)
-        return left if left and not await in_thread(partial(self.gate.find_obstacle, self._job_on(left))) else obstacle
+        held = verdict.closing_hold.subjects if verdict.closing_hold else ()
+        left = tuple(gpu.uuid for gpu in good if (ours is None or gpu.subject in ours) and gpu.subject not in held)
+        ask = partial(self.gate.find_obstacle, self._job_on(left), starts=False)
+        return left if left and not await in_thread(ask) else obstacle
 
     async def verdict(self) -> Verdict | None:
         """The agent's verdict, or else the fallback's that knows the GPUs."""
@@ -94,6 +97,7 @@ class RaySupervisor(WorkerSupervisor):
             worker = RayWorker(self._stop_deadline, partial(os.path.exists, f"{path}{ANNOUNCED_SUFFIX}"))
             tasks = TaskServer(worker, self.gate, self.job, gpus, ORDINARY if self.deadline is None else self.deadline)
             async with (
+                counting_as_job(self.gate, self._job_on(gpus)),
                 tasks.serving(listener),
                 worker.started(self.command.python, self.command.argv(gpus), env, locks),
             ):
@@ -119,8 +123,8 @@ class RaySupervisor(WorkerSupervisor):
 
         with self.watching(job, alarm):
             while not faults:
-                # A shared fault or maintenance keeps new tasks out, and ends none. Ray can't undrain after a blip.
-                if obstacle := await in_thread(partial(self.gate.find_obstacle, job, confirmed=True)):
+                # A shared fault or a hold keeps new tasks out, and ends none. Ray can't undrain after a blip.
+                if obstacle := await in_thread(partial(self.gate.find_obstacle, job, confirmed=True, starts=False)):
                     await set_or_after(hit, 0.1)
                     if not faults:
                         worker.drain(obstacle.reason, self._stop_deadline, enforce=False)

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from nodevet import policy
 from nodevet.model import AGENT, MIRROR_UNREAD, ClearsOn, Decision, Fault, Granted, Refused, Verdict, one_line
+from nodevet.model.holds import HELD
 from nodevet.schedulers.slurm.ownership import PREFIX, REBOOT_ISSUED, has_stale_reason, is_ours
 from nodevet.schedulers.slurm.state import SlurmJob, SlurmNode
 
 STARTING = f"{PREFIX} starting"
+HELD_FOR = f"{PREFIX} {HELD}"  # then the kind of the hold
 MARK = " [needs repair]"  # tells an agent that has lost its state that passing checks prove nothing
 INHERITED = "inherited-drain"  # the code of the fault that stands for such a drain
 NO_REASON = "none"  # as sinfo shows an empty one, which scontrol can't set
@@ -25,13 +27,17 @@ class DrainStep(NamedTuple):
         return self.changes[0] == "state=drain" if self.changes else is_ours(before)
 
 
-def drain_reason(verdict: Verdict, deep: Collection[str] = ()) -> str:
-    """The Reason that Slurm should show, which is empty for a node in service. `deep` names the deep checks."""
-    if not isinstance(answer := policy.admit(verdict), Refused):
+def drain_reason(verdict: Verdict, deep: Collection[str] = (), *, counted: bool = False) -> str:
+    """The Reason that Slurm should show, which is empty for a node in service. `deep` names the deep checks.
+
+    With `counted`, it is the reason to refuse a job that Slurm has placed here already.
+    """
+    if not isinstance(answer := policy.admit(verdict, counted=counted), Refused):
         return ""
-    faults = [fault for fault in verdict.faults if fault.stops_work]
-    if not faults and not verdict.maintenance:
-        return STARTING
+    faults, hold = [fault for fault in verdict.faults if fault.stops_work], verdict.closing_hold
+    if not faults and (not verdict.maintenance or verdict.maintenance.admits_jobs):
+        # A job that has woken the node comes first, and the hold waits for it.
+        return f"{PREFIX} {hold.summary}" if hold and not (verdict.starting and hold.waiting) else STARTING
     text = answer.reason if faults else "in maintenance"
     text = one_line(text.replace('"', "'"), 180).replace(MARK.strip(), "(needs repair)")
     text = text.replace(REBOOT_ISSUED, "reboot-issued")
@@ -83,7 +89,7 @@ def _drain(node: SlurmNode, reason: str, refusing_job: bool) -> DrainStep:
         return DrainStep("the node is powering down")
     # Such a job woke the node. A drain ends it while the node powers up, and a resume can while its Prolog waits.
     has_job = node.has("allocated", "mixed") and not node.out and not refusing_job
-    if reason == STARTING and (node.waking or has_job):
+    if (reason == STARTING and (node.waking or has_job)) or (reason.startswith(HELD_FOR) and node.waking):
         return DrainStep("the node is starting for a job")
     if node.adopted and node.has("invalid_reg"):  # its reason says more than ours would
         return DrainStep(_INVALID)

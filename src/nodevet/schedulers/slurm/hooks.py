@@ -71,8 +71,9 @@ class Hook:
             if self.refuses:
                 say(self._reason(settings, judgement).removeprefix(ownership.PREFIX))
             if capped:
+                is_bad = self.refuses and not self._reason(settings, judgement).startswith(drains.HELD_FOR)
                 with _saying_errors():
-                    say(await requeues.decide_at_cap(controller, capped, node_is_bad=self.refuses))
+                    say(await requeues.decide_at_cap(controller, capped, node_is_bad=is_bad))
 
     async def _judge(self, settings: HookSettings) -> Judgement:
         judgement = await judge(self._name, settings, self._reply, self.deadline)
@@ -84,7 +85,8 @@ class Hook:
     def _reason(self, settings: HookSettings, judgement: Judgement, verdict: Verdict | None = None) -> str:
         """The reason for a drain, which is empty if the node may take work."""
         verdict, overdue = verdict or judgement.verdict, judgement.assessment.overdue
-        reason = drains.drain_reason(verdict, settings.deep_checks) if verdict else ""
+        counted = bool(self._name == "prolog" and judgement.by_agent and settings.slurm)
+        reason = drains.drain_reason(verdict, settings.deep_checks, counted=counted) if verdict else ""
         # An overdue check keeps this job out. It is no fault yet, so the other hooks leave the node as it is.
         if overdue and self._name == "prolog" and reason in ("", drains.STARTING):
             return f"{ownership.PREFIX} {overdue}"

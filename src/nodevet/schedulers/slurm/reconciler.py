@@ -107,7 +107,7 @@ class SlurmReconciler:
         if cause != self._reason[0]:
             self._reason = cause, reason
         own = frozenset((fault.check, fault.subject, fault.code) for fault in policy.disruptions(verdict))
-        pending = verdict.waiting_for or verdict.maintenance
+        pending = verdict.starting or verdict.maintenance
         labels = {} if not self._options.features else None if pending else self._handle.labels()
         wanted = None if labels is None else features.of_labels(labels)
         return DesiredState(self._reason[1], own, wanted, comment=comment)

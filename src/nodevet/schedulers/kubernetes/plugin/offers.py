@@ -38,10 +38,13 @@ def offers_by_resource(handle: AgentHandle, options: KubernetesOptions, driver_m
     lost = {
         fault.subject for fault in handle.verdict.faults if fault.code == "gpu-lost"
     }  # the driver may list it still
+    # While a hold of the whole node waits, its taint keeps new pods out. One that was placed before must get its GPUs.
+    verdict = handle.verdict
+    tainted = bool(verdict.closing_hold and not verdict.closing_hold.subjects)
     for resource, gpu, part in _devices(inventory.gpus, inventory.mig_strategy, options):
         # No fault need stop work for this, as in observe mode. A pod that got such a GPU could not even start.
         out_of_reach = driver_missing or gpu.index is None or bool(lost & {gpu.subject, Subject.NODE})
-        offer = DeviceOffer(gpu, part, not out_of_reach and policy.may_start(handle.verdict, [gpu.subject]))
+        offer = DeviceOffer(gpu, part, not out_of_reach and bool(policy.admit(verdict, [gpu.subject], counted=tainted)))
         found.setdefault(resource, {}).update({offer.uuid + suffix: offer for suffix in suffixes})
     return found
 

@@ -44,7 +44,7 @@ async def serve(handle: AgentHandle, options: KubernetesOptions) -> None:
                     pause = UNTIL_FIRST_POLL
                 current = offers_by_resource(handle, options, driver_missing)
                 for resource in current.keys() - services.keys():
-                    services[resource] = PluginService(handle.host, options, resource)
+                    services[resource] = PluginService(handle.host, options, resource, handle.admit_work)
                     group.create_task(PluginRegistration(services[resource], options.kubelet_dir).run())
                 for resource, service in services.items():
                     service.set_offers(current.get(resource, {}))

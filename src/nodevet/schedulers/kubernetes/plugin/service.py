@@ -1,12 +1,13 @@
 """Serves the kubelet's calls to `v1beta1.DevicePlugin`, for one resource."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sized
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sized
 
 from nodevet.api.kubelet import plugin_pb2 as pb
 from nodevet.api.serving.grpc import Service
 from nodevet.errors import BadInput
 from nodevet.host import Host
+from nodevet.model import Decision, Refused
 from nodevet.schedulers.kubernetes.options import KubernetesOptions
 from nodevet.schedulers.kubernetes.plugin.allocation import allocate
 from nodevet.schedulers.kubernetes.plugin.kubelet import PLUGIN_OPTIONS
@@ -14,12 +15,13 @@ from nodevet.schedulers.kubernetes.plugin.offers import Offers
 from nodevet.schedulers.kubernetes.plugin.preference import prefer
 
 MAX_CONTAINERS = 64  # in one call; the kubelet names one
+Admit = Callable[[Collection[str]], Awaitable[Decision]]  # is asked just before GPUs are handed out
 
 
 class PluginService(Service):
     descriptor = pb.DESCRIPTOR.services_by_name["DevicePlugin"]
 
-    def __init__(self, host: Host, options: KubernetesOptions, resource: str) -> None:
+    def __init__(self, host: Host, options: KubernetesOptions, resource: str, admit: Admit) -> None:
         self.resource = resource
         self.offers: Offers = {}
         self.watched = asyncio.Event()  # a ListAndWatch stream is open
@@ -27,6 +29,7 @@ class PluginService(Service):
         self.unwatched.set()
         self._host = host
         self._options = options
+        self._admit = admit
         self._streams: set[asyncio.Event] = set()  # each is set when its list may have changed
 
     def set_offers(self, offers: Offers) -> None:
@@ -79,6 +82,8 @@ class PluginService(Service):
             if unknown := [name for name in each.devices_ids if name not in offers]:
                 raise BadInput(f"{self.resource} has no device {unknown[0][:80]!r}")
             chosen = [offers[name] for name in each.devices_ids]
+            if isinstance(answer := await self._admit({offer.gpu.subject for offer in chosen}), Refused):
+                raise BadInput(f"{self.resource} is {answer.reason}")
             reply.container_responses.append(await allocate(self._host, self._options, chosen))
         return reply
 
