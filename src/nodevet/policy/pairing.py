@@ -201,6 +201,8 @@ class _Search:
             if not trials.good.issuperset(pair):
                 if len(self._nodes) == 2 and len(own) < 2:  # there is no other partner
                     self._round.add(*pair)
+            elif trials.is_explained_by_its_nodes(pair):
+                self._explained.add(pair)
             elif trials.fall_short([pair]):
                 if len(own) < (3 if trials.is_thin and trials.is_only_slow(pair) else 2):
                     self._round.add(*pair)

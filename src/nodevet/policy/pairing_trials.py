@@ -1,7 +1,7 @@
 """What pairs of nodes have measured, and which of them fall short of a healthy pair."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
 from statistics import median
 from typing import NamedTuple
@@ -73,6 +73,14 @@ class Trials:
         """Whether these pairs are on average worse than the tolerance allows. A run that failed has no speed."""
         speeds = [max(trial.speed, trial.peak) for trial in self.of(pairs)]
         return not self.expected or sum(speeds) / len(speeds) < self.expected - self._margin
+
+    def is_explained_by_its_nodes(self, pair: Pair) -> bool:
+        """Whether it is hardly slower than one of its nodes is at best, as a node may be just within the tolerance."""
+        speeds = [self._best(pair_of(node, each) for each in self.partners[node]) for node in pair]
+        return self.is_only_slow(pair) and self._best([pair]) >= min(speeds) - RETEST_AT * self._margin
+
+    def _best(self, pairs: Iterable[Pair]) -> float:
+        return max(max(trial.speed, trial.peak) for pair in pairs for trial in self.by_pair[pair])
 
     def _passes(self, trial: Trial) -> bool:
         least = self.expected - RETEST_AT * self._margin

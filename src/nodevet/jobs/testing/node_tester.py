@@ -37,7 +37,7 @@ class NodeTester:
         self._untested: list[Untested] = []
         self._notes: list[str] = []
         self._loop = asyncio.new_event_loop()
-        start_thread(self._loop.run_forever)
+        start_thread(self._serve)
 
     def answer(self, order: msgspec.Raw) -> msgspec.Raw:
         """Blocks until the order is done. Raises `BadInput` for a mistake in the configuration or in a test's name."""
@@ -47,9 +47,14 @@ class NodeTester:
             reply = OrderReply(broke=one_line(str(error)) or "it gave no answer in time")
         return msgspec.Raw(msgspec.json.encode(reply))
 
-    def cancel(self) -> None:
+    def close(self) -> None:
         """Ends whatever runs, with SIGTERM first."""
         self._wait(self._cancel())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _serve(self) -> None:
+        self._loop.run_forever()
+        self._loop.close()
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()

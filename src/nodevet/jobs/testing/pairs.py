@@ -15,6 +15,8 @@ MAX_BREAKS = 2  # in a row, after which a node is left out. The first may be its
 
 
 class PairRounds:
+    """The trials of one link, among the nodes that have it."""
+
     def __init__(self, nodes: JobNodes, link: Link, members: Sequence[str]) -> None:
         self.link = link
         self.members = members
@@ -31,6 +33,8 @@ class PairRounds:
                 break
             announce(number)
             results = self.run(decision.next_pairs)
+            if len(results) < len(decision.next_pairs):  # so that the nodes of a broken trial get other partners
+                self.members = [*self.members[1:], self.members[0]]
             for pair in decision.next_pairs:
                 if result := results.get(pair):
                     self.trials.append(Trial(pair, result.outcome, result.speed, result.peak, result.detail))

@@ -25,13 +25,13 @@ def preflight_here(config: str | None) -> Obstacle | None:
         return None
     node = for_this_node("%n")
     reply = asyncio.run(run_own_tests(node, config, brief=True))
-    return _judge(reply.report or ActiveTestReport(), Ratings({node: reply.checks}))[0]
+    return _judge(reply.report or ActiveTestReport(), ActiveTestReport(), Ratings({node: reply.checks}))[0]
 
 
 def preflight_all(nodes: JobNodes, leaves: Mapping[str, str], gate: WholeJobGate) -> Obstacle | None:
     """Tests all the job's nodes, and tells the gate which of them its next run should avoid."""
     test = AllocationTest(nodes, leaves, brief=True)
-    obstacle, gate.accused = _judge(test.run(), test.ratings)
+    obstacle, gate.accused = _judge(test.run(), test.in_pairs, test.ratings)
     if silent := nodes.silent():
         gate.accused = sorted({*gate.accused, *silent})
         lost = summarize(dict.fromkeys(silent, SILENT))
@@ -39,13 +39,13 @@ def preflight_all(nodes: JobNodes, leaves: Mapping[str, str], gate: WholeJobGate
     return obstacle
 
 
-def _judge(report: ActiveTestReport, ratings: Ratings) -> tuple[Obstacle | None, list[str]]:
+def _judge(report: ActiveTestReport, in_pairs: ActiveTestReport, ratings: Ratings) -> tuple[Obstacle | None, list[str]]:
     """Why the job may not start, and the nodes at fault. It says all else that the user should know."""
     stopping = [each for each in report.problems if ratings.stops_jobs(each)]
     if not stopping:
         if report.problems:
             say(f"the preflight warns: {_describe(report.problems)}; going on all the same")
-        if gaps := _describe_gaps(report):
+        if gaps := _describe_gaps(report, in_pairs):
             say(f"the preflight could not test {gaps}; going on all the same")
         return None, []
     own, shared = ([each for each in stopping if each.shared is wanted] for wanted in (False, True))
@@ -63,21 +63,19 @@ def _describe(problems: Iterable[Problem], link: str = ": ") -> str:
     return one_line("; ".join(filter(None, (summarize(by_node, link), *others[:MAX_SHOWN], more))), MAX_SENTENCE)
 
 
-def _describe_gaps(report: ActiveTestReport) -> str:
+def _describe_gaps(report: ActiveTestReport, in_pairs: ActiveTestReport) -> str:
     """What a pass should have covered. A kind whose hardware the node lacks is not worth a line in every job's log."""
     judged = {(each.node, each.subject) for each in (*report.passed, *report.problems)}
-    tested, paired = {node for node, _ in judged}, {each.node for each in report.measurements if "pair_" in each.name}
+    tested, paired = {node for node, _ in judged}, {each.node for each in in_pairs.passed}
+    of_pairs = set(in_pairs.untested)
     gaps: dict[str, dict[str, str]] = {}
     for each in report.untested:
         is_device = bool(Subject.device_kind(each.subject))
-        if (
-            each.outcome is Outcome.UNKNOWN
-            or each.reason == LEFT_OUT
-            or each.node not in tested
-            or (each.reason.startswith("in pairs: ") and each.node not in paired)
-            or (is_device and each.node not in paired and (each.node, each.subject) not in judged)
-            or (each.subject.startswith("gpu:") and (each.node, each.subject) not in judged)
-        ):
+        if each in of_pairs:
+            matters = is_device or each.node not in paired
+        else:
+            matters = each.node not in tested or (is_device and (each.node, each.subject) not in judged)
+        if matters or each.outcome is Outcome.UNKNOWN or each.reason == LEFT_OUT:
             gaps.setdefault(each.node, {}).setdefault(each.check, each.reason)
     texts = {node: ", ".join(f"{check} ({why})" for check, why in own.items()) for node, own in gaps.items()}
     return one_line(summarize(texts), MAX_SENTENCE)

@@ -33,6 +33,7 @@ class AllocationTest:
         on_progress: Callable[[ActiveTestProgress], object] = lambda progress: None,
     ) -> None:
         self.ratings = Ratings({})
+        self.in_pairs = ActiveTestReport()  # that part of the report
         self._nodes = nodes
         self._leaves = leaves
         self._names = tuple(names)
@@ -52,7 +53,8 @@ class AllocationTest:
         report = compare_with_peers(nodes, report, self.ratings, brief=self._brief, announce=self._show)
         if self._brief and any(map(self.ratings.stops_jobs, report.problems)):  # the job won't start in any case
             return reconcile(report)
-        return reconcile(ActiveTestReport.of_all([report, *self._run_pairs()]))
+        self.in_pairs = ActiveTestReport.of_all(list(self._run_pairs()))
+        return reconcile(ActiveTestReport.of_all([report, self.in_pairs]))
 
     def _run_pairs(self) -> Iterator[ActiveTestReport]:
         if len(self._nodes.names) < 2:

@@ -93,7 +93,7 @@ class _Responder:
 
     def close(self) -> None:
         if self._tester:
-            self._tester.cancel()
+            self._tester.close()
 
     def _send(self, answer: Answer) -> None:
         data = msgspec.json.encode(answer)
