@@ -201,6 +201,9 @@ class Agent:
         if verify and forget:
             raise BadInput("--verify says that it was mended, and --forget that it is gone; give one of them")
         if verify:
+            for check, finding in _matching_findings(self.ledger.record, words):
+                if self._is_quick(check):  # or the errors that it counted before the repair would fail it again
+                    self.pool.runners[check].check.cleared(finding.subject, forget=False)
             return await self.ledger.apply(partial(policy.verify, words=words, by=by, reason=reason))
         chosen = _matching_findings(self.ledger.record, words)
         missing = {check for check, finding in chosen if finding.lost and self._is_quick(check)}
