@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from checks.parts import script
+from machine import make
 
 THIRD = "gpu:0000:5d:00"
 LEFT = [f"warn {THIRD} gpu-leftover"]
@@ -52,6 +53,15 @@ def test_whose_process_it_is(rig, machine):
     ]:
         process(machine, 500, name, **facts)
         assert rig.poll() == expected, facts
+
+
+def test_a_test_of_ours_is_no_leftover_whatever_it_got_from_the_agent(rig, machine):
+    rig.check.neighbours = [make("script", command=["true"], groups=["deep"])]
+    process(machine, 499, "launcher", parent=os.getpid())
+    process(machine, 500, "python", parent=499, environ="SLURM_JOB_ID=41")
+    assert rig.poll() == []
+    process(machine, 500, "python", environ="SLURM_JOB_ID=41")
+    assert rig.poll() == LEFT
 
 
 def test_a_zombie_that_still_holds_the_gpu_at_the_next_poll(rig, machine):

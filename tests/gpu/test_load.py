@@ -31,3 +31,62 @@ def test_so_is_only_a_busy_gpu_of_amd(rig, nvml, machine):
     assert rig.poll() == []
     idle, busy = rig.check._state.survey.amd.values()
     assert (load(idle), load(busy)) == ((None,) * 4, (71, 2100, 97, 7 * 10**8))
+
+
+def lags(rig, polls=11):
+    """The codes and subjects that this many polls, 30 seconds apart, give."""
+    return {(f.code, f.subject) for _ in range(polls) for f in (rig.poll(), rig.findings)[1] if f.code}
+
+
+@pytest.mark.parametrize(("change", "code"), [({"temperature": 86}, "gpu-hot"), ({"sm_clock": 1490}, "gpu-slow")])
+def test_a_gpu_that_lags_for_five_minutes_is_named(rig, nvml, change, code):
+    nvml.set_all(processes=1)
+    nvml.set(5, **change)
+    assert not lags(rig, 5)
+    nvml.set_all(utilization=0)  # a checkpoint
+    assert not lags(rig, 2)
+    nvml.set_all(utilization=98)
+    assert not lags(rig, 3)
+    assert lags(rig, 1) == {(code, nvml.subject(5))}
+    (finding,) = (each for each in rig.findings if each.code)
+    assert finding.outcome == "warn" and "on its busy siblings, for 5m of a job" in finding.message
+
+
+def test_what_a_good_board_or_an_uneven_job_does_is_no_lag(rig, nvml):
+    hot = {"temperature": 86, "sm_clock": 1400}
+    boards = {
+        "a back row": [{"temperature": 60 + index % 4 + 15 * (index > 3)} for index in range(8)],
+        "one GPU of the back row": [{}, {}, {}, {"temperature": 78}],
+        "more work": [hot, *[{"utilization": 70}] * 7],
+        "the others wait in a collective": [hot, *[{"power": 200_000}] * 7],
+        "another power limit": [hot | {"power_limit": 500_000}, *[{}] * 7],
+        "another model": [hot | {"name": "NVIDIA H200", "uuid": "GPU-200"}, *[{}] * 7],
+        "only two": [hot, {}],
+        "no sensor": [{"temperature": None, "sm_clock": 0}, *[{}] * 7],
+    }
+    idle = nvml.gpus
+    for name, loads in boards.items():
+        nvml.gpus = [gpu | {"processes": 1} | own for gpu, own in zip(idle, loads, strict=False)] + idle[len(loads) :]
+        nvml.write()
+        assert not {code for code, _ in lags(rig, 12)} & {"gpu-hot", "gpu-slow"}, name
+
+
+def test_each_job_begins_afresh(rig, nvml):
+    nvml.set(5, temperature=86)
+    for processes in (1, 0, 1):
+        nvml.set_all(processes=processes)
+        assert not lags(rig, 8 if processes else 1)
+
+
+def test_the_agent_tests_a_hot_gpu_once_the_job_has_ended(agent, nvml, machine):
+    agent.options["root"] = machine.root
+    agent.check("gpu", "gpu", every="0.1s", lagging_for="0.3s")
+    diag = agent.switch("diag", groups=["deep"])
+    nvml.set_all(processes=1)
+    nvml.set(5, temperature=86)
+    (fault,) = agent.start().becomes("degraded").faults
+    assert (fault.code, fault.subject, diag.runs) == ("gpu-hot", nvml.subject(5), 0)
+    assert "next idle" in fault.recovery
+    nvml.set_all(processes=0)
+    agent.becomes("healthy")
+    assert diag.runs

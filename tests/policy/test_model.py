@@ -167,6 +167,7 @@ class BrokenHardware(RuleBasedStateMachine):
         elif work == "replace a GPU":  # sooner or later with one that was taken out before
             self.shelf.append(self.gpus[slot])
             self.gpus[slot] = self.shelf.pop(0)
+            self.recovering.add((slot, "part-replaced"))
         self.node.at(self.node.second + 300).reboots()
         self.pass_time(1)
         self.poll_gpus()

@@ -69,7 +69,11 @@ def test_faults_open_and_clear_only_on_their_evidence(steps):
         after, seen = by_key(node.verdict), step[2] if step[0] == "sees" else None
         arrived = seen and seen.device and seen.device.uuid in condemned and seen.device.uuid
         condemned.update(fault.uuid for fault in after.values() if fault.clears_on in ("replacement", "operator"))
+        condemned.update(fault.uuid for fault in after.values() if fault.check == "diag")
         for key in (key for key in after.keys() - before.keys() if after[key].uuid != arrived):
+            if key[2] == "part-replaced":
+                assert seen.device.uuid == after[key].uuid and after[key].clears_on == "verification"
+                continue
             assert key == (step[1], seen.subject, seen.code)
             assert seen.outcome in ("fail", "warn") and seen.remedy != "restart_job"
         for key, fault in before.items():
@@ -81,7 +85,7 @@ def test_faults_open_and_clear_only_on_their_evidence(steps):
                 if fault.clears_on == "passes":
                     assert step[:2] == ("sees", fault.check) and seen.outcome not in ("unknown", "skip")
                 else:
-                    assert key in repaired
+                    assert key in repaired or fault.code == "part-replaced"
                 repaired.discard(key)
 
 

@@ -16,7 +16,7 @@ from nodevet.agent.new_node import NewNodeCheck
 from nodevet.api.fleet import Disruption
 from nodevet.errors import BadInput
 from nodevet.model import AGENT, ActiveTestProgress
-from nodevet.policy import returning
+from nodevet.policy import returning, suspicion
 from nodevet.policy.due_tests import DueTests, find_due_tests, may_test, seconds_until_periodic
 from nodevet.runtime.backoff import backoff
 from nodevet.runtime.waiting import set_or_after
@@ -65,7 +65,8 @@ class ScheduledTests:
         now = time.monotonic()
         if not (due := self._find_due(retry=True)):
             self._tried, self._retry_at, self._retries = None, None, 0
-            return None
+            # A warning that comes again asks for another test, with no event.
+            return LONGEST_PAUSE if any(map(suspicion.asks_for_test, self._ledger.record.faults.values())) else None
         if not due.again:
             self._retry_at, self._retries = None, 0
         elif self._retry_at is None and self._retries < RETRIES:
@@ -73,7 +74,7 @@ class ScheduledTests:
         retry = not due.again or (self._retry_at is not None and now >= self._retry_at)
         if not (due := self._find_due(retry=retry)):
             self._tried = None
-            return None if self._retry_at is None else self._retry_at - now
+            return LONGEST_PAUSE if self._retry_at is None else self._retry_at - now
         if due == self._tried and now < self._next_try:
             return self._next_try - now
         if due.gpus and await self._narrow(due):

@@ -79,4 +79,4 @@ def _describe_verification(tracked: TrackedFault, fault: Fault) -> str:
         return sentence
     if any(tracked.awaiting.values()):
         return f"{sentence}; to try again: {_RUN_TESTS}"
-    return f"{sentence}, which the agent runs once no job is in the way, as {_RUN_TESTS} would"
+    return f"{sentence}; the agent runs {_RUN_TESTS} itself, once no job is in the way"

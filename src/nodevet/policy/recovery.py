@@ -197,6 +197,8 @@ def advance_verification(
         wanted = [name for name in plan.checks if every or name in tracked.findings]
         deep = {name: "" for name in wanted if plan.checks[name].deep and counts(name)}
         tracked = replace(tracked, awaiting=deep, deep=True)
+        if deep:
+            draft.add_action(f"{tracked.code} now waits for the tests", code="tests-due", subject=tracked.subject)
     draft.put_fault(tracked)
     if not tracked.awaiting:
         close_fault(draft, tracked, how)

@@ -41,6 +41,8 @@ class LeftoverFinder:
         users |= {subject: list(card.pids) for subject, card in survey.amd.items()}
         # A large process is slow to end, so a zombie counts only at the next poll.
         left = await self._find(host, sorted({pid for pids in users.values() for pid in pids}), survey.options.every)
+        if left and any(check.deep for check in survey.options.neighbours):
+            left = await _without_our_tests(host, left)
         wanted = survey.options.end_leftovers and survey.options.codes.get("gpu-leftover") is not CodeSeverity.IGNORE
         ended = await _end(host, left) if wanted and host.may_act and not survey.confined else set()
         findings = []
@@ -59,10 +61,6 @@ class LeftoverFinder:
         proc, now = host.path("/proc"), host.clock()
         rows = await host.probe("the GPUs' processes", leftover_probes.describe, proc, pids) if pids else []
         processes = [GpuProcess(*row) for row in rows]
-        # A test that we run may have a job's environment or cgroup, which it got from us.
-        if suspects := [each.pid for each in processes if (each.job or each.zombie) and os.getpid() != 1]:
-            ours = await host.probe("the GPUs' processes", lineage_probes.find_descendants, proc, suspects, os.getpid())
-            processes = [each for each in processes if each.pid not in ours]
         self.zombie_since = {each.pid: self.zombie_since.get(each.pid, now) for each in processes if each.zombie}
         jobs = {each.job for each in processes if each.job}
         for candidates in (list(self.steps.values()), None) if jobs else ():
@@ -74,6 +72,15 @@ class LeftoverFinder:
             for each in processes
             if (now - self.zombie_since[each.pid] >= patience if each.zombie else each.job not in ("", *self.steps))
         ]
+
+
+async def _without_our_tests(host: Host, processes: list[GpuProcess]) -> list[GpuProcess]:
+    """Leaves out what descends from the agent. A test may have a job's environment or cgroup, which it got from us."""
+    pids = [each.pid for each in processes]
+    ours = await host.probe(
+        "the GPUs' processes", lineage_probes.find_descendants, host.path("/proc"), pids, os.getpid()
+    )
+    return [each for each in processes if each.pid not in ours]
 
 
 def _finding(subject: str, code: str, what: str, processes: Sequence[GpuProcess]) -> Finding:
