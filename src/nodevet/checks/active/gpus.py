@@ -1,14 +1,15 @@
 """Finds the GPUs that a test may load: the node's, or in an allocation the job's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
 from nodevet.checks.gpu.known import KnownGpus
 from nodevet.checks.gpu.options import GpuOptions
+from nodevet.checks.gpu.presence import select_visible
 from nodevet.checks.gpu.survey import GpuSurvey
 from nodevet.checks.notes import Notes
-from nodevet.host import Host, Unreadable, amdgpu
+from nodevet.host import Host, Unreadable, amdgpu, gpus
 from nodevet.host.nvml.readings import NvmlStatus
 from nodevet.host.nvml.session import NvmlSession
 from nodevet.model import Device
@@ -71,9 +72,25 @@ async def _list_gpus(host: Host) -> list[TargetGpu]:
             partitioned=len(card.indices) > 1,
             answers=not card.unknown_to_rocm,
         )
-        for subject, card in survey.amd.items()
+        for subject, card in _narrow_by_hip(survey.amd).items()
     ]
     return sorted([*nvidia, *amd], key=lambda gpu: gpu.subject)
+
+
+def _narrow_by_hip(cards: Mapping[str, amdgpu.AmdCard]) -> Mapping[str, amdgpu.AmdCard]:
+    """Those that HIP's own variable leaves. It counts among the cards that `ROCR_VISIBLE_DEVICES` has left."""
+    rocr, hip = gpus.visible_devices("ROCR_VISIBLE_DEVICES"), gpus.visible_devices("HIP_VISIBLE_DEVICES")
+    if hip is None and rocr is None:  # Slurm gives CUDA's variable the same numbers as ROCR's, and means the same GPUs
+        hip = gpus.visible_devices("CUDA_VISIBLE_DEVICES")
+    if hip is None:
+        return cards
+    order = [
+        (rocr or []).index(str(n)) if str(n) in (rocr or []) else n for card in cards.values() for n in card.indices
+    ]
+    owners = [subject for subject, card in cards.items() for _ in card.indices]
+    subjects = [subject for _, subject in sorted(zip(order, owners, strict=True))]
+    chosen = select_visible(hip, [(n, [cards[subject].uuid]) for n, subject in enumerate(subjects)])
+    return {subjects[n]: cards[subjects[n]] for n in chosen}
 
 
 def _describe_setup(driver: str, watts: int, partitioning: str = "") -> str:
