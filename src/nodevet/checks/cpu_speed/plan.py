@@ -57,15 +57,20 @@ class CpuPlan(NamedTuple):
             numbers = (conditions.measure(name, value, "rounds/s", setup, TOLERANCE) for name, value in speeds.items())
             return measured(passed(subject, message), *numbers)
 
-        findings = list(problems.values())
+        findings, tested = list(problems.values()), Counter(core.socket for core in results)
         for core in self._choose(setups, well):
-            findings.append(report(f"cpu:{core.cpu}", f"CPU {core.cpu} computes rightly", well[core], setups[core]))
+            findings.append(report(f"cpu:{core.cpu}", f"CPU {core.cpu} gives right answers", well[core], setups[core]))
         for socket in sorted({core.socket for core in well}):
             own = [core for core in well if core.socket == socket]
             usual = statistics.mode(setups[core] for core in own)
             medians = _find_medians([well[core] for core in own if setups[core] == usual])
             findings.append(
-                report(f"socket:{socket}", f"{len(own)} cores of socket {socket} compute rightly", medians, usual)
+                report(
+                    f"socket:{socket}",
+                    f"socket {socket}: right answers from {len(own)} of {tested[socket]} cores",
+                    medians,
+                    usual,
+                )
             )
         return findings
 
@@ -102,7 +107,7 @@ async def make_plan(host: Host, notes: Notes) -> CpuPlan:
 def _find_problem(core: Core, result: WorkerResult) -> Finding | None:
     subject, name = f"cpu:{core.cpu}", f"CPU {core.cpu} in socket {core.socket}"
     if result.wrong:
-        return failed(subject, "wrong-answer", f"{name} computes wrongly: {result.wrong}")
+        return failed(subject, "wrong-answer", f"{name} gave a wrong answer: {result.wrong}")
     if result.hung:
         return failed(subject, "hung", f"{name} did not finish its work")
     return unknown(subject, f"{name} was not tested: {result.error}") if result.error else None
