@@ -31,7 +31,7 @@ OTHER_WARNING = ErrorMeaning(Outcome.WARN, "dcgm-failed")
 _SETTING = ErrorMeaning(Outcome.WARN, "dcgm-setting")
 _WRONG_ANSWER = _failure("wrong-answer")
 _WORN_OUT = _failure("dcgm-memory", Remedy.REPLACE)
-_FAULTY_MEMORY, _XID = 52, 101
+_FAULTY_MEMORY, NO_MEMORY, _XID = 52, 56, 101
 
 # Each meaning with its errors' numbers, and with a pattern for their texts, which is all that DCGM gives before 3.3.
 _MEANINGS: dict[ErrorMeaning, tuple[tuple[int, ...], str]] = {
@@ -75,13 +75,14 @@ _MEANINGS: dict[ErrorMeaning, tuple[tuple[int, ...], str]] = {
         (
             *(11, 19, 21, 26, 27, 32, 37, 44, 47, 49, 53, 64, 65, 67, 69, 77, 82, 97, 130),  # DCGM's own trouble
             *(18, 20, 22, 23, 24, 89, 90, 91, 92, 93, 94, 96, 124),  # files, libraries, permissions and programs
-            *(51, 54, 56, 59, 66, 73, 129),  # CUDA and NCCL, unless the text shows bad hardware
+            *(51, 54, NO_MEMORY, 59, 66, 73, 129),  # CUDA and NCCL, unless the text shows bad hardware
             *(61, 72, 75, 76, 108, 112, 122, 123),  # modes, limits and the fabric's services
         ),
         r"could not be accessed|number of devices NVML|Cannot (open library|get pointer|allocate|reliably)|permission"
         r"|on the (deny|black)list|Could not (connect|query)|Couldn't allocate|Error (using|calling)|API call|aborted"
         r"|internal error|CUDA context|corresponding CUDA device|Unable to (generate|get|add)|Enforced power limit"
-        r"|Bad parameter|pending state|No (valid GPUs|\w+ clocks)|busy or unavailable|out of memory|fabric ?manager",
+        r"|Bad parameter|pending state|No (valid GPUs|\w+ clocks)|busy or unavailable|out of memory|fabric ?manager"
+        r"|not supported by this API|only return up to|restore GPU state",
     ),
 }
 BY_ID = {number: meaning for meaning, (numbers, _) in _MEANINGS.items() for number in numbers}

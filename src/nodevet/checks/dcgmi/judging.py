@@ -5,8 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nodevet.checks.base import failed, passed, unknown
-from nodevet.checks.dcgmi.errors import NOT_RUN, OTHER_FAILURE, OTHER_WARNING, SET_UP, ErrorMeaning, interpret_error
-from nodevet.checks.dcgmi.report import DiagReport, DiagResult, DiagTest
+from nodevet.checks.dcgmi.errors import (
+    NO_MEMORY,
+    NOT_RUN,
+    OTHER_FAILURE,
+    OTHER_WARNING,
+    SET_UP,
+    ErrorMeaning,
+    interpret_error,
+)
+from nodevet.checks.dcgmi.report import DiagError, DiagReport, DiagResult, DiagTest
 from nodevet.checks.vendor.cuda_errors import find_hardware_remedy
 from nodevet.checks.vendor.running import ProgramRun
 from nodevet.model import Finding, Outcome, Subject
@@ -60,7 +68,7 @@ class DiagJudge:
 
     def _observe(self, test: DiagTest) -> Iterator[_Observation]:
         explained = [
-            _Observation(test, result, self._soften(interpret_error(error, test), result), error.text)
+            _Observation(test, result, self._weigh(error, test, result), error.text)
             for result in test.results
             for error in result.errors
         ]
@@ -76,22 +84,27 @@ class DiagJudge:
             elif result.status not in ("fail", "warn"):
                 yield _Observation(test, result, SET_UP, f"its status {result.status!r} is not known")
             elif not explained:
-                yield _Observation(test, result, self._soften(None, result), "it gave no reason")
+                yield _Observation(test, result, self._judge_unexplained(result), "it gave no reason")
             # DCGM often marks all GPUs as failed for the error of one, or of none.
             elif any(each.meaning.outcome in (Outcome.FAIL, Outcome.UNKNOWN) for each in explained):
                 yield _Observation(test, result, SET_UP, "it has no result, because of an error elsewhere")
             else:
                 yield _Observation(test, result, _PASSED if test.is_software else NOT_RUN)
 
-    def _soften(self, meaning: ErrorMeaning | None, result: DiagResult) -> ErrorMeaning:
-        """The meaning of an error, given the status beside it. DCGM prints a warning as "Fail", but exits with 0."""
+    def _weigh(self, error: DiagError, test: DiagTest, result: DiagResult) -> ErrorMeaning:
+        """The meaning of an error, given the status beside it."""
+        meaning = interpret_error(error, test)
         if result.status == "skip" and meaning in (None, SET_UP):
             return NOT_RUN
         if meaning is None:
-            return OTHER_FAILURE if result.status == "fail" and not self._run.is_clean else OTHER_WARNING
-        if result.status == "pass" and meaning == SET_UP:
+            return self._judge_unexplained(result)
+        if result.status == "pass" and meaning == SET_UP and error.id != NO_MEMORY:  # 4.5 passes what it can't allocate
             return _PASSED
         return meaning
+
+    def _judge_unexplained(self, result: DiagResult) -> ErrorMeaning:
+        """DCGM prints a warning as "Fail" too, but then exits with 0."""
+        return OTHER_FAILURE if result.status == "fail" and not self._run.is_clean else OTHER_WARNING
 
     def _is_finished(self, problems: Sequence[Finding]) -> bool:
         """Whether the report is complete, and explains the exit status."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+MAX_LINES = 50_000  # more would stall the agent; NCCL_DEBUG=INFO gives a few thousand
 MAX_LINE = 2000  # characters that are read of each
 _LABEL = re.compile(r"^(\[[\w@:.,-]+\]<std(out|err)>:|\s*\d+: )")  # of `mpirun --tag-output` and `srun --label`
 _RANK = re.compile(r"#\s+Rank +(\d{1,9}) .*?\bon +(\S+) +device +(\d{1,9}) +\[([\w:.]+)\] *(.*)")
@@ -62,7 +63,7 @@ class _Columns(NamedTuple):
 
 
 def read_output(text: str) -> NcclOutput:
-    lines = [_LABEL.sub("", line[:MAX_LINE]) for line in text.splitlines()]
+    lines = [_LABEL.sub("", line[:MAX_LINE].rstrip()) for line in text.split("\n", MAX_LINES)[:MAX_LINES]]
     output, columns = NcclOutput(), None
     for line in lines:
         if error := _ERROR.search(line):

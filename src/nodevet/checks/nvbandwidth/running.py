@@ -13,7 +13,7 @@ from nodevet.checks.vendor.design import join_setup, read_designs
 from nodevet.checks.vendor.plan import VendorPlan
 from nodevet.checks.vendor.running import ProgramRun, run_program
 from nodevet.host import Host
-from nodevet.model import Finding, Measurement, Subject
+from nodevet.model import MAX_EVIDENCE, Finding, Measurement, Subject
 
 TESTS = ("host_to_device_memcpy_ce", "device_to_host_memcpy_ce", "device_to_device_memcpy_write_ce")
 BUFFER_MIB = 128  # its own 512 would take four times as long
@@ -59,7 +59,7 @@ async def run_copies(check: Nvbandwidth, host: Host, plan: VendorPlan) -> list[F
 
 def _find_problem(run: ProgramRun, report: CopyReport) -> Finding | None:
     """What makes the whole run count for nothing. Its errors don't say which GPU they are about."""
-    said = report.error or ("" if run.is_clean else run.text)
+    said = (report.error or ("" if run.is_clean else run.text))[-MAX_EVIDENCE:]
     if _CORRUPT.search(said):
         return failed(Subject.NODE, "wrong-answer", "nvbandwidth: a copy arrived with other values than were sent")
     for line in said.splitlines():
