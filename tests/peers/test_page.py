@@ -12,14 +12,14 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 from agents import nodevet
-from hubs import fault
+from hubs import fault, measured
 from peers.programs import CHECKOUT, program
 from peers.sandbox import Sandbox
 from playwright.sync_api import expect, sync_playwright
 
 from nodevet.api.fleet import CLIQUE, DRIVER
 from nodevet.hub.records import NodeRecord
-from nodevet.model import CheckResult, Gpu, Verdict
+from nodevet.model import Basis, CheckResult, Comparison, Gpu, Verdict
 
 HUB = "https://127.0.0.1:7443"
 HOSTILE = "\"'></title></code><img src=x onerror=alert(1)>{{7*7}}"
@@ -161,6 +161,44 @@ def test_it_is_live_and_works_from_the_keyboard(hub, network, page):
     hub.start(prefix=network.prefix).command("forget", hosts="gpu[13-16]")
     expect(page.locator(".tally")).to_have_text(["12/12"])
     expect(page.locator("#alarm")).to_be_hidden()
+
+
+def test_spreads_are_live_and_fit_a_phone(hub, page):
+    nodes = [hub.node(f"gpu{number}") for number in range(4)]
+    foreign = {"name": HOSTILE, "unit": HOSTILE, "model": "W" * 200, "setup": HOSTILE, "subject": f"gpu:{HOSTILE}"}
+    for node in nodes:
+        node.measure(measured(100, **foreign))
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.goto(f"{HUB}/measurements").status == 401
+    assert {status(page, path) for path in ("/outliers", "/page/measurements", "/page/measurements/0")} == {401}
+    sign_in(page, hub.tokens["ops"])
+
+    def expect_to_fit():
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        expect(page.locator("main img")).to_have_count(0)
+
+    expect(page.locator(".spread")).to_contain_text("no outliers")
+    page.get_by_role("link", name=HOSTILE).focus()
+    slow = measured(50, **foreign, comparison=Comparison.OUTLIER, expected=100, against=Basis.PEERS)
+    nodes[3].measure(slow)
+    expect(page.locator(".histogram .outlier")).to_be_visible()
+    expect(page.get_by_role("link", name=HOSTILE)).to_be_focused()  # though another link has appeared before it
+    expect_to_fit()
+
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator(".measured")).to_contain_text("50% worse")
+    expect_to_fit()
+    page.locator("summary").press("Enter")
+    nodes[3].measure(slow, measured(1, **foreign | {"name": "other"}))
+    expect(page.locator("summary")).to_contain_text("1 not compared")
+    expect(page.locator("summary")).to_be_focused()
+    expect(page.locator(".measured")).to_be_hidden()  # as the viewer left it
+
+    page.get_by_role("link", name="Fleet").click()
+    expect(page.locator("#worst_outliers").get_by_role("link", name="gpu3")).to_be_visible()
+    expect(page.locator("#worst_spreads .histogram")).to_have_count(2)
+    expect_to_fit()
 
 
 def stock(hub, size):

@@ -13,6 +13,7 @@ from nodevet.errors import StoreError
 from nodevet.hub import cliques, status
 from nodevet.hub.core import Hub
 from nodevet.hub.page import availability
+from nodevet.hub.page.fleet_spreads import RankedSpreads
 from nodevet.hub.page.render import panel, short_clique_name
 from nodevet.hub.records import FLEET, INCIDENTS, NODES, ORDERS, PERMITS
 from nodevet.hub.storage import Changes
@@ -57,6 +58,7 @@ class Overview:
         self._stale: set[Callable[[], None]] = set()
         self._done: dict[object, tuple[float, float]] = {}  # when each piece of work began, and how long it took
         self._reading: dict[str, asyncio.Task[None]] = {}
+        self._spreads_version = -1
         self._answers: dict[tuple[int, int], msgspec.Raw] = {}
         hub.store.listeners.append(self._on_change)
 
@@ -72,6 +74,12 @@ class Overview:
             maps = {"cells": self._cells, "odd": self._odd, "panels": self._panels}
             self._answers[span] = msgspec.Raw(msgspec.json.encode({k: v.after(span[0]) for k, v in maps.items()}))
         return {"cursor": f"{self._hub.id}-{self.version}", "afresh": not known, "changes": self._answers[span]}
+
+    def show_spreads(self, fleet: RankedSpreads) -> None:
+        if fleet.version != self._spreads_version:
+            self._spreads_version = fleet.version
+            for name in ("worst_outliers", "worst_spreads"):
+                self._panels.put(name, panel(name, fleet, template="spreads.html").strip())
 
     def _on_change(self, changes: Changes) -> None:
         if NODES in changes:

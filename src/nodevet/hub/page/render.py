@@ -12,7 +12,11 @@ from starlette.responses import HTMLResponse
 from nodevet import __version__
 from nodevet.api.fleet import STATES
 from nodevet.api.job_groups import sum_job_groups
-from nodevet.model import one_line
+from nodevet.hub.page import fleet_spreads, histogram
+from nodevet.hub.spreads import MAX_NAMED
+from nodevet.model import Basis, one_line
+from nodevet.policy import outliers
+from nodevet.policy.comparison import FEWEST
 
 _HERE = Path(__file__).parent
 HEADERS = {
@@ -43,6 +47,10 @@ def _utc(time: datetime) -> str:
     return (time.astimezone(UTC) if 1 < time.year < 9999 else time).isoformat(" ")[:19]
 
 
+def _basis(against: Basis | None) -> str:
+    return f"its {against}" if against else "others"
+
+
 TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_HERE / "templates"),
     autoescape=True,
@@ -52,7 +60,17 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters |= {"line": one_line, "short": short_clique_name, "utc": _utc, "number": "{:,}".format}
+TEMPLATES.filters |= {
+    "basis": _basis,
+    "draw": histogram.draw,
+    "gap": fleet_spreads.describe_gap,
+    "group_id": fleet_spreads.group_id,
+    "group_of": outliers.group_of,
+    "value": outliers.format_value,
+}
 TEMPLATES.globals |= {
+    "FEWEST": FEWEST,
+    "MAX_NAMED": MAX_NAMED,
     "STATES": STATES,
     "fleet_command": _command,
     "sum_job_groups": sum_job_groups,
@@ -62,9 +80,9 @@ TEMPLATES.globals |= {
 }
 
 
-def panel(name: str, /, *values: Any) -> str:
-    """Renders a macro of panels.html."""
-    return str(getattr(TEMPLATES.get_template("panels.html").module, name)(*values))
+def panel(name: str, /, *values: Any, template: str = "panels.html") -> str:
+    """Renders a macro."""
+    return str(getattr(TEMPLATES.get_template(template).module, name)(*values))
 
 
 def page(template: str, code: int = 200, /, **values: Any) -> HTMLResponse:

@@ -17,7 +17,7 @@ COOKIE = "__Host-nodevet"
 LASTS = 30 * 86400  # seconds
 MAX_FORM = 4096
 _TOKEN = re.compile(r"[\w.~+/=-]{1,256}", re.ASCII)
-_OURS = re.compile(r"/nodes/[\w.-]+")
+_OURS = re.compile(r"/nodes/[\w.-]+|/measurements(/[0-9a-f]+)?|/outliers")
 
 
 def authorize(request: Request) -> tuple[Hub, bool]:

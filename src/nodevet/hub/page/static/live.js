@@ -6,6 +6,9 @@
   const alarm = document.getElementById("alarm"), search = document.getElementById("search");
   let cursor = main.dataset.cursor ?? "", ahead = 0, heard = Date.now();
 
+  const opened = new Map(); // what the viewer has opened or closed, by its key
+  const nameOf = (stop) => `${stop.closest("details")?.dataset.key} ${stop.href}`;
+
   const write = (element, text) => {
     if (element.textContent !== text) element.textContent = text;
   };
@@ -20,10 +23,15 @@
 
   // The HTML comes from the hub's templates, which escape all foreign text.
   function replace(panel, html) {
-    const stops = () => [...panel.querySelectorAll("a, button")];
-    const focused = stops().indexOf(document.activeElement);
+    const stops = () => [...panel.querySelectorAll("a, button, summary")];
+    const same = (stop) => stop.tagName === was.tagName && nameOf(stop) === nameOf(was);
+    const was = document.activeElement, place = stops().indexOf(was);
     panel.innerHTML = html;
-    stops()[focused]?.focus({ preventScroll: true });
+    for (const details of panel.querySelectorAll("details")) details.open = opened.get(details.dataset.key) ?? details.open;
+    if (place < 0) return;
+    // A list that is sorted by badness changes its order, and the focus should stay with its link.
+    const now = stops(), next = now[place] && same(now[place]) ? now[place] : now.find(same) ?? now[place];
+    next?.focus({ preventScroll: true });
   }
 
   function show(state, word, warning) {
@@ -36,7 +44,8 @@
   async function ask() {
     let news;
     try {
-      const address = `${main.dataset.news}?after=${encodeURIComponent(cursor)}`;
+      const address = new URL(main.dataset.news, location.origin);
+      address.searchParams.set("after", cursor);
       const answer = await fetch(address, { signal: AbortSignal.timeout(cursor ? PATIENCE : 5 * PATIENCE) });
       if (answer.status === 401 || answer.status === 403) return location.reload(); // to the sign-in form
       if (!answer.ok) throw new Error(answer.statusText);
@@ -69,6 +78,10 @@
     event.preventDefault();
     search.focus();
     search.select();
+  });
+  main.addEventListener("click", ({ target }) => {
+    const details = target.closest("summary")?.parentElement;
+    if (details) opened.set(details.dataset.key, !details.open);
   });
   follow();
 }
