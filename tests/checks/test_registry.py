@@ -2,6 +2,7 @@ import inspect
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from machine import brief, make, run
@@ -69,6 +70,9 @@ def test_a_kind_that_cannot_be_had(name, problem):
 @pytest.mark.parametrize("kind", built_in_kinds().values(), ids=built_in_kinds())
 def test_each_kind_documents_its_codes(kind):
     listed = kind.__doc__.partition("Codes:")[2]
-    used = re.findall(r'(?:failed|warned)\)?\(\s*[\w.]+, "([a-z-]+)"', inspect.getsource(kind))
+    file = Path(inspect.getfile(kind))
+    is_package = file.parent.name == kind.__struct_config__.tag
+    source = "".join(map(Path.read_text, file.parent.glob("*.py"))) if is_package else inspect.getsource(kind)
+    used = re.findall(r'(?:failed|warned)\)?\(\s*[\w.]+, "([a-z-]+)"', source)
     assert used or kind.__struct_config__.tag == "kernel_log"  # its codes are in the rules
     assert [code for code in used if f"`{code}`" not in listed] == []

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from nodevet.checks import Check
-from nodevet.checks.active.base import ActiveTest
+from nodevet.checks.active.base import NOT_LOADED, ActiveTest
 from nodevet.model import (
     ActiveTestReport,
     ComparedMeasurement,
@@ -65,6 +65,8 @@ class ReportBuilder:
                     message=finding.message,
                     shared=shared,
                 )
+            elif finding.code == NOT_LOADED:
+                self._add_untested(check, subject, finding.message, skipped=True)
             elif finding.outcome is Outcome.PASS:
                 self._passed[check, subject] = Tested(node=node, check=check, subject=subject)
             else:  # a job's error too, as the job was the test

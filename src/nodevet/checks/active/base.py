@@ -7,7 +7,9 @@ from msgspec.structs import replace
 from nodevet.checks.base import Check
 from nodevet.config import Duration
 from nodevet.host import Host
-from nodevet.model import DEEP, Finding, Measurement
+from nodevet.model import DEEP, Finding, Measurement, Outcome
+
+NOT_LOADED = "not-loaded"
 
 
 class ActiveTest(Check):
@@ -32,3 +34,8 @@ class ActiveTest(Check):
 def measured(finding: Finding, *measurements: Measurement) -> Finding:
     """Adds measurements to a finding."""
     return replace(finding, measurements=(*finding.measurements, *measurements))
+
+
+def passed_unloaded(subject: str, message: str) -> Finding:
+    """A pass that loaded nothing. It clears what the same test found before, but the subject is listed as untested."""
+    return Finding(subject, Outcome.PASS, NOT_LOADED, message)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from nodevet.checks.active.base import passed_unloaded
 from nodevet.checks.base import failed, passed, unknown
 from nodevet.checks.dcgmi.errors import (
     NO_MEMORY,
@@ -137,7 +138,7 @@ class DiagJudge:
             what = "no hardware test" if must_load else "no test"
             return unknown(subject, f"dcgmi diag ran {what}{f': {reasons}' if reasons else ''}")
         if not must_load:
-            return passed(subject, "the software tests of dcgmi diag pass; they load no GPU")
+            return passed_unloaded(subject, "the software tests of dcgmi diag pass; they load no GPU, as level 2 would")
         message = f"dcgmi diag passes: {', '.join(passes)}"
         left_out = ", ".join(name for name in skips if name not in passes)
         return passed(subject, f"{message}; it skipped {left_out}" if left_out else message)
