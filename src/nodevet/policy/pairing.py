@@ -123,7 +123,8 @@ class _Search:
             if not self._find_partner(node, near) and not (needs_near and len(pairs) >= WITNESSES):
                 self._find_partner(node, self._unpaired_good)
             return []
-        if not trials.fall_short(pairs):
+        if not trials.fall_short(pairs):  # it is slower than most, but within the tolerance
+            self._explained.update(filter(trials.is_only_slow, pairs))
             return []
         if trials.is_thin and all(map(trials.is_only_slow, pairs)):
             once = [pair for pair in (*pairs[:WITNESSES], *sorted(trials.passed)) if len(trials.by_pair[pair]) < 2]
