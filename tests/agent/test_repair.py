@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -26,6 +27,7 @@ class Site:
         self.idle, self.reset, self.reboot, self.hook = (
             Switch(agent.folder, n) for n in ("idle", "reset", "reboot", "hook")
         )
+        machine.write("/proc/1/stat", "1 (init) S" + " 0" * 30)  # so that other tests' guards are not counted
         agent.options |= {"root": machine.root, "volatile_state": False}
         agent.tables["repair"] = {
             "idle_command": [self.idle.script],
@@ -87,17 +89,46 @@ def test_a_reset_waits_for_the_jobs_saves_evidence_and_is_followed_by_the_deep_g
     assert order.read_text().splitlines() == [f"hook reset_gpu {GPU}", "reset 0000:3b:00.0", "diag"]
 
 
+def test_a_reset_holds_only_its_gpu_and_waits_for_a_test(site, agent):
+    testing, resetting = agent.folder / "testing", agent.folder / "resetting"
+    for switch, flag in (site.diag, testing), (site.reset, resetting):
+        switch.does(f"[ -e {flag}.done ] && exit; touch {flag}; until [ -e {flag}.done ]; do sleep 0.05; done")
+    agent.start()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(agent.cli, "gate", "--group", "deep")
+        until(testing.exists, "the test to begin")
+        site.breaks("reset_gpu")
+        site.says("waiting: a test holds the node")
+        testing.with_suffix(".done").touch()
+    until(resetting.exists, "the reset to begin")
+    assert [(hold.kind, hold.subjects) for hold in agent.verdict().holds] == [("repair", (GPU,))]
+    assert agent.cli("gate", "--gpus", "0000:5e:00").returncode == 0
+    resetting.with_suffix(".done").touch()
+    assert not agent.becomes("healthy").holds
+
+
+def test_the_hold_of_a_reboot_that_never_comes_ends_with_its_fault(site, agent):
+    agent.start()
+    site.breaks("reboot")
+    site.says("a reboot was asked for")
+    assert [(hold.kind, hold.subjects) for hold in agent.verdict().holds] == [("repair", ())]
+    agent.client.clear(all=True)
+    assert not agent.becomes("healthy").holds
+
+
 def test_resets_that_fail_lead_to_one_reboot_and_a_failed_deep_check_keeps_the_node_out(site, agent):
     site.reset.fail("Unable to reset GPU: Unknown Error")
     site.diag.fail("bandwidth is low")
     agent.start()
     site.breaks("reset_gpu")
     site.says("a reboot was asked for")
+    assert "held for a repair until" in agent.cli("gate", "--gpus", "0000:5e:00").stderr
     agent.stop(signal.SIGKILL)
-    agent.start()
+    agent.start(settled=False)
     site.says("a reboot was asked for")
     assert (site.reset.runs, site.reboot.runs) == (2, 1)
     site.boots()
+    assert "the hold for a repair is over: the node has rebooted" in [each.message for each in agent.events()]
     until(lambda: "bandwidth is low" in agent.verdict().faults[0].recovery + agent.verdict().faults[-1].recovery)
     assert agent.verdict().state == "unhealthy" and site.diag.runs == 1
 

@@ -40,6 +40,15 @@ def upgrade(request, agent, machine):
     return start
 
 
+@pytest.mark.parametrize("more", [{}, {"admits_jobs": True}], ids=["released", "with a reservation"])
+def test_a_maintenance_becomes_a_hold(upgrade, more):
+    fields = {"until": LATER, "by": "root", "reason": "new firmware", **more}
+    verdict = upgrade(lambda record, case: record.update(maintenance=fields, cases={}))
+    (hold,) = verdict.holds
+    assert (hold.kind, hold.until.year, hold.by, hold.reason) == ("maintenance", 2999, "root", "new firmware")
+    assert (verdict.maintenance.until, verdict.maintenance.admits_jobs) == (hold.until, bool(more))
+
+
 def test_an_xid_that_was_stored_as_a_warning_is_critical_again(upgrade):
     verdict = upgrade(lambda record, case: case["fault"].update(severity="warning"))
     assert (verdict.state, verdict.remedy) == ("unhealthy", "reboot")

@@ -4,10 +4,12 @@ import json
 import os
 import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from agents import NODEVET, Switch
+from agents import NODEVET, Switch, until
+from guards import own_process_table
 from nvrx_caller import ask_nvrx, gpu_findings
 from slurm.standin import Slurm
 
@@ -27,6 +29,7 @@ TABLE = {
     "its GPU": STOP,
     "another GPU": GO,
     "maintenance": STOP,
+    "a test": STOP,
 }
 # Root without these can't enter a folder of mode 0 either.
 UNPRIVILEGED = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
@@ -46,7 +49,14 @@ def arrange(agent, state, fault):
         probe.fail()
     else:
         probe.finds(*gpu_findings(*("fail" if fault == bad else "pass" for bad in ("its GPU", "another GPU"))))
+    if fault == "a test":  # which another GPU's fault must not hide
+        probe.finds(*gpu_findings("pass", "fail"))
+        own_process_table(agent)
+        agent.switch("burn", groups=["deep"], timeout="5m").does("exec sleep 300")
     agent.start()
+    if fault == "a test":
+        threading.Thread(target=agent.cli, args=("gate", "--group", "deep"), daemon=True).start()
+        until(lambda: any(not hold.waiting for hold in agent.verdict().holds), "the test to begin")
     operator = {
         "stored": ["report", "the fan rattles"],
         "silenced": ["silence", "probe", "--for", "1h"],

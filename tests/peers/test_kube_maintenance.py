@@ -1,19 +1,74 @@
-"""`maintenance --wait` on a real API server and kubelet."""
+"""`maintenance --wait` and a test's hold on a real API server and kubelet."""
 
+import signal
+import sys
+
+from agents import until
 from guards import Commands
 from peers.kube_site import PENDING, Site
+
+# The agent's command, in which SIGUSR1 holds the GPU that the file `subject` names.
+HOLDING = """
+import asyncio, signal, sys
+from nodevet import cli
+from nodevet.agent.core import Agent
+from nodevet.model import HoldKind
+
+async def hold(agent):
+    subject = agent.settings.agent.state_dir.with_name("subject").read_text()
+    async with agent.holds.take(HoldKind.TEST, "root", "", subjects=[subject]):
+        await asyncio.Event().wait()
+
+async def start(agent, start=Agent.start, tasks=[]):
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGUSR1, lambda: tasks.append(asyncio.create_task(hold(agent))))
+    await start(agent)
+
+Agent.start = start
+del sys.argv[0]
+raise SystemExit(cli.main())
+"""
 
 
 def test_it_waits_for_the_last_pod(kube, agent, machine, tmp_path):
     site = Site(kube, agent, machine)
+    burn = agent.switch("burn", groups=["deep"])
     site.start()
     site.shows("True")
     kube.apply(kube.pod("train"))
     kube.pod_becomes("train", "Running")
     with Commands(tmp_path) as commands:
+        test = commands.start("gate", "--endpoint", agent.socket, "--group", "deep")
+        site.tainted({PENDING: "NoSchedule"})
+        assert site.shows("Unknown")["reason"] == "HeldForTest"
+        until(lambda: (jobs := agent.verdict().jobs) and jobs.count == 1, "the pod to be counted")
         waiting = commands.start("maintenance", "--endpoint", agent.socket, "--for", "1h", "--wait")
         waiting.says("1 job still runs (counting pods")
+        assert burn.runs == 0
         kube.delete("pod", "train")
-        assert waiting.status() == 0
+        assert (waiting.status(), test.status(), burn.runs) == (0, 1, 1)  # the gate refuses for the maintenance
     assert all(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in kube.list("pod"))  # if it is still listed
     site.tainted({PENDING: "NoSchedule"})
+
+
+def test_the_hold_of_one_gpu_waits_only_for_its_pod(kube, agent, machine):
+    site = Site(kube, agent, machine)
+    site.with_gpus()
+    agent.tables["kubernetes"]["device_plugin"] = True
+    agent.start(prefix=[*kube.prefix, sys.executable, "-c", HOLDING])
+
+    def allocatable():
+        return kube.node()["status"]["allocatable"].get("nvidia.com/gpu")
+
+    until(lambda: allocatable() == "8", "the GPUs")
+    for name in ("train", "neighbour"):
+        kube.apply(kube.pod(name, "echo $NVIDIA_VISIBLE_DEVICES; exec sleep 3600", gpus=1))
+        kube.pod_becomes(name, "Running")
+    uuid = until(lambda: kube.logs("train").strip())
+    (agent.folder / "subject").write_text(next(gpu.subject for gpu in agent.verdict().gpus if gpu.uuid == uuid))
+    agent.process.send_signal(signal.SIGUSR1)
+    until(lambda: (jobs := agent.verdict().jobs) and jobs.count == 1, "its pod to be counted")
+    until(lambda: allocatable() == "7", "the GPU to be withheld")
+    kube.delete("pod", "train")
+    until(lambda: not agent.verdict().holds[0].waiting, "the test to begin", 60)
+    assert not kube.taints() and kube.get("pod", "neighbour")["status"]["phase"] == "Running"

@@ -71,6 +71,7 @@ class HoldKeeper:
         self._counter = JobCounter(agent, lambda: self.schedulers)
         self._turn = asyncio.Lock()
         self._claim: Claim | None = None
+        self._awaits_boot = False  # the last claim has left its hold standing
 
     @property
     def at_work(self) -> HoldKind | None:
@@ -140,20 +141,20 @@ class HoldKeeper:
     async def run(self) -> None:
         """Ends the holds that no task owns, until cancelled: a dead agent's, and that of a reboot which never came."""
         ledger, loop = self._ledger, asyncio.get_running_loop()
-        inherited, grace_ends = ledger.record.holds, loop.time() + ORPHAN_GRACE
+        grace_ends = loop.time() + ORPHAN_GRACE
         while True:
             while self._claim:
                 await self._claim.ended.wait()
             changed, pause = ledger.next_change(), None
             if hold := ledger.record.work_hold:
-                if hold.kind is HoldKind.REPAIR and repairs.awaits_reboot(ledger.record, ledger.verdict, ledger.now()):
-                    inherited, pause = (), LEASE / 2
-                    if hold.until - datetime.now(UTC) < timedelta(seconds=LEASE * 0.6):
-                        await ledger.apply(partial(holds.update, hold=replace(hold, until=_lease_end())))
-                elif hold in inherited and loop.time() < grace_ends:
+                if not self._awaits_boot and loop.time() < grace_ends:
                     pause = grace_ends - loop.time()
+                elif self._awaits_boot and repairs.awaits_reboot(ledger.record, ledger.verdict, ledger.now()):
+                    pause = LEASE / 4
+                    if hold.until - datetime.now(UTC) < timedelta(seconds=LEASE / 2):
+                        await ledger.apply(partial(holds.update, hold=replace(hold, until=_lease_end())))
                 else:
-                    why = "the agent was restarted" if hold in inherited else "no reboot is awaited any more"
+                    why = "no reboot is awaited any more" if self._awaits_boot else "the agent was restarted"
                     await ledger.apply(partial(holds.end, kind=hold.kind, why=why))
             await set_or_after(changed, pause)
 
@@ -201,7 +202,7 @@ class HoldKeeper:
                 if claim.stored and not claim.until_boot:
                     await self._ledger.apply(partial(holds.end, kind=hold.kind, why=claim.lost, quiet=quiet))
             finally:
-                self._claim = None
+                self._claim, self._awaits_boot = None, claim.until_boot
                 claim.ended.set()
 
     async def _begin(self, claim: Claim, *, quiet: bool = False) -> None:

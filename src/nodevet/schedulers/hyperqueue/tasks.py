@@ -50,9 +50,9 @@ class WorkerTasks:
             if not (obstacle or self.stop_reason):
                 self._running[task] = pid
                 return Reply(0, "go")
-            if obstacle and is_hold(obstacle):  # it ends no task, however long the others take
-                deadline = time.monotonic() + self._grace + ASK_EVERY
-            if obstacle and (not self._running or time.monotonic() >= deadline):
+            if held := bool(obstacle and is_hold(obstacle)):  # it ends no task, however long they take
+                deadline = time.monotonic() + self._grace
+            if obstacle and (not self._running or (not held and time.monotonic() >= deadline)):
                 self.stop(obstacle.reason, deadline)
             if not self.stop_reason:  # it may clear before the others are done
                 await asyncio.sleep(ASK_EVERY)
