@@ -103,6 +103,14 @@ def test_an_idle_node_is_tested_gives_way_and_drains_for_what_the_test_finds(age
     assert agent.becomes("unhealthy").reason == "bandwidth is low"
 
 
+def test_with_a_hub_an_idle_node_is_tested_on_its_permit(agent, diag, lite_hub):
+    lite_hub.enrol(agent)
+    agent.tables["tests"] = {"every": "7d", "idle_for": "0.1s"}
+    agent.start()
+    until(lambda: diag.runs == 1 and not is_held(agent), "the periodic test")
+    assert agent.verdict().state == "healthy"
+
+
 def test_a_known_node_is_not_new_and_its_last_run_is_remembered(agent, diag):
     agent.start().client.test()
     agent.stop()

@@ -1,6 +1,7 @@
 """What is read of a GPU while it works."""
 
 import pytest
+from agents import start_guard, until
 from checks.parts import fill
 from gpu.standin import StandIn, build
 from gpu.test_amd import plug_in, process
@@ -90,3 +91,19 @@ def test_the_agent_tests_a_hot_gpu_once_the_job_has_ended(agent, nvml, machine):
     nvml.set_all(processes=0)
     agent.becomes("healthy")
     assert diag.runs
+
+
+def test_a_swapped_gpu_returns_beside_a_job_on_the_others_if_no_test_can_load_it(agent, nvml, machine):
+    agent.options["root"] = machine.root
+    agent.check("gpu", "gpu")
+    agent.checks |= {"perftest": {"kind": "perftest"}, "nvbandwidth": {"kind": "nvbandwidth"}}
+    old = nvml.gpus[3]["serial"]
+    agent.start()
+    with start_guard(agent, "echo ready; read line", "--gpus", "0") as guard:
+        nvml.swap(3)
+        agent.client.run()
+        until(lambda: [event.type for event in agent.events("part-replaced")] == ["opened", "cleared"])
+        guard.communicate("\n")
+    (event,) = agent.events("replaced")
+    assert old in event.message and nvml.gpus[3]["serial"] in event.message
+    assert (guard.returncode, agent.verdict().state) == (0, "healthy")

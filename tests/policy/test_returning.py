@@ -189,6 +189,14 @@ def test_a_replaced_gpu_is_recorded_and_tested_first(node, slot, upgraded):
     assert passes_tests(node) == "healthy"
 
 
+def test_a_drive_that_is_swapped_under_another_name_has_the_whole_node_tested(node):
+    node.sees("kernel", ok("disk:nvme0", uuid="S1"), ok("disk:nvme1", uuid="S2"))
+    assert node.sees("kernel", ok("disk:nvme0", uuid="S1")) == "healthy"
+    assert node.sees("kernel", ok("disk:nvme0", uuid="S1"), ok("disk:nvme2", uuid="S3")) == "unhealthy"
+    assert replacements(node) == ["disk:nvme2 was replaced: it was S2, and is now S3"]
+    assert due(node, by_device=True).gpus is None and not policy.disruptions(node.verdict)
+
+
 def test_another_serial_number_is_a_replacement_and_a_missing_one_is_not(node):
     for serial, count in (("", 0), ("165a", 0), ("999", 1), ("999", 1)):
         node.sees("gpu", replace(ok(GPU0), device=Device("GPU-a", serial=serial)), ok(GPU1, uuid="GPU-b"))

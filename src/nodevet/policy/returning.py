@@ -54,8 +54,8 @@ def narrow_to_gpu_tests(record: Record, plan: Plan, now: Now) -> RecordChange:
     """Lets the faults of single devices return without the tests of the rest of the node, which is in service."""
     draft = lifecycle.start_draft(record, plan, now)
     for tracked in draft.faults():
-        if tracked.repaired and tracked.deep and recovery.is_of_one_device(draft.effect_of(tracked)):
-            kept = {*tracked.findings, *plan.gpu_tests}
+        if tracked.repaired and recovery.is_of_one_device(draft.effect_of(tracked)):
+            kept = {*tracked.findings, *plan.gpu_tests, *(name for name, each in plan.checks.items() if not each.deep)}
             awaiting = {name: said for name, said in tracked.awaiting.items() if name in kept}
             recovery.advance_verification(draft, replace(tracked, awaiting=awaiting))
     return draft.finish()
