@@ -107,6 +107,9 @@ def test_with_a_hub_an_idle_node_is_tested_on_its_permit(agent, diag, lite_hub):
     lite_hub.enrol(agent)
     agent.tables["tests"] = {"every": "7d", "idle_for": "0.1s"}
     agent.start()
+    until(lambda: agent.events("hub-trouble"))
+    assert not diag.runs
+    lite_hub.start()
     until(lambda: diag.runs == 1 and not is_held(agent), "the periodic test")
     assert agent.verdict().state == "healthy"
 
