@@ -112,7 +112,7 @@ def test_a_node_shows_its_holds(lite_hub):
 @pytest.mark.parametrize(
     ("values", "better", "expected"),
     [
-        ((100, 50), Better.HIGHER, "2 values on 2 nodes · not compared across nodes: that takes 3"),
+        ((100, 50), Better.HIGHER, "2 values on 2 nodes · not compared across nodes: fewer than 3 have it"),
         ((100, 100, 50), None, "not compared: neither way is better"),
         ((0, 0, 5), Better.LOWER, "not compared: the median is 0"),
         ((7, 7, 7), Better.LOWER, "7 7 3 values on 3 nodes · no outliers"),
@@ -126,6 +126,12 @@ def test_what_a_spread_says(values, better, expected):
     assert expected in words(shown)
     assert ("no outliers" in shown) == ("no outliers" in expected)
     assert all(0 <= float(place) <= 100 for place in re.findall(r' x\d?="([^"]*)%"', shown))
+
+
+def test_two_mounts_have_spreads_that_can_be_told_apart():
+    fleet = ranked({"gpu1": [measured(1, subject=f"mount:{path}", model="Xeon") for path in ("/tmp", "/scratch")]})
+    shown = listed(listings.list_spreads, fleet)
+    assert "bench · mount:/tmp · Xeon" in shown and "bench · mount:/scratch · Xeon" in shown
 
 
 def test_the_histogram_shows_one_value_among_thousands():
