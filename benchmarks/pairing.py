@@ -7,7 +7,7 @@ from harness import CHECKOUT, Figure
 
 from nodevet.checks.perftest.check import SECONDS_PER_PORT
 from nodevet.jobs.testing import planning
-from nodevet.jobs.testing.orders import Link
+from nodevet.jobs.testing.orders import PairLink
 from nodevet.policy.outliers import TOLERANCE
 from nodevet.policy.pairing import count_healthy_rounds
 from nodevet.policy.pairing_trials import PairOutcome
@@ -59,7 +59,7 @@ def measure(installation):
 
 
 def link(subject, seconds):
-    return Link(
+    return PairLink(
         check="", subject=subject, name="", unit="", model="", setup="", tolerance=TOLERANCE, round_seconds=seconds
     )
 

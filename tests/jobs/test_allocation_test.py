@@ -17,7 +17,7 @@ from nodevet.jobs.nodes.job_gate import WholeJobGate
 from nodevet.jobs.nodes.messages import Answer
 from nodevet.jobs.testing import orders, planning
 from nodevet.jobs.testing.node_tester import NodeTester
-from nodevet.jobs.testing.orders import Link, OrderReply
+from nodevet.jobs.testing.orders import OrderReply, PairLink
 from nodevet.jobs.testing.preflight import preflight_all
 from nodevet.jobs.testing.whole import AllocationTest
 from nodevet.model import ActiveTestReport
@@ -25,7 +25,7 @@ from nodevet.policy.pairing import count_healthy_rounds
 from nodevet.policy.pairing_trials import PairOutcome
 from nodevet.schedulers.slurm.leaves import parse_leaves
 
-GPUS = Link(
+GPUS = PairLink(
     check="pytorch",
     subject="node",
     name="pair_all_reduce",

@@ -1,10 +1,9 @@
 """This node's end of each link that can be tested in pairs."""
 
 import asyncio
-import contextlib
 from typing import Protocol
 
-from nodevet.checks.active.gpus import TargetGpu, find_gpus
+from nodevet.checks.active.gpus import TargetGpu
 from nodevet.checks.perftest import ends as perftest
 from nodevet.checks.perftest.check import SECONDS_PER_PORT
 from nodevet.checks.perftest.ports import TargetPort
@@ -12,8 +11,7 @@ from nodevet.checks.pytorch.interpreter import Interpreter
 from nodevet.checks.pytorch.options import PyTorchOptions
 from nodevet.checks.pytorch.pair_process import CPU_BYTES, GPU_BYTES, EndResult, PairProcess
 from nodevet.host import Host, Unreadable
-from nodevet.jobs.job import Job
-from nodevet.jobs.testing.orders import Group, Link
+from nodevet.jobs.testing.orders import Meeting, PairLink
 from nodevet.jobs.testing.planning import CPU_ROUND, GPU_ROUND
 from nodevet.model import Outcome, Subject
 from nodevet.policy.outliers import TOLERANCE
@@ -27,12 +25,12 @@ BRIEF_DEADLINE = 30.0  # seconds for a pair in a preflight
 class LinkEnd(Protocol):
     """Its methods raise `Unreadable` if the test itself has broken."""
 
-    link: Link
+    link: PairLink
 
     async def prepare(self) -> int:
         """Gets ready for one trial, and returns the TCP port at which this node can be met."""
 
-    async def meet(self, group: Group, position: int) -> EndResult: ...
+    async def meet(self, group: Meeting, position: int) -> EndResult: ...
 
     async def close(self) -> None: ...
 
@@ -40,7 +38,7 @@ class LinkEnd(Protocol):
 class AllReduceEnd:
     """An all-reduce through the site's PyTorch, over the job's GPUs or else on CPUs."""
 
-    def __init__(self, link: Link, process: PairProcess, gpus: int, deadline: float) -> None:
+    def __init__(self, link: PairLink, process: PairProcess, gpus: int, deadline: float) -> None:
         self.link = link
         self.gpus = gpus
         self._process = process
@@ -58,7 +56,7 @@ class AllReduceEnd:
             raise
         gpus = 0 if check.cpus else found
         how = f"nccl on {gpus} GPUs, {GPU_BYTES >> 20} MiB" if gpus else f"gloo on CPUs, {CPU_BYTES >> 20} MiB"
-        link = Link(
+        link = PairLink(
             check=name,
             subject=Subject.NODE,
             name=ALL_REDUCE,
@@ -73,7 +71,7 @@ class AllReduceEnd:
     async def prepare(self) -> int:
         return await self._process.prepare(self.gpus, max(self._deadline, BRIEF_DEADLINE))
 
-    async def meet(self, group: Group, position: int) -> EndResult:
+    async def meet(self, group: Meeting, position: int) -> EndResult:
         addresses, count = (group.hosts[0], group.nodes[0]), len(group.nodes)
         seconds = self._deadline * (1 if count == 2 else 2 + count // 256)
         try:
@@ -90,7 +88,7 @@ class RdmaEnd:
     """`ib_write_bw` on one port. Both nodes write at once, since a port may be slow in only one direction."""
 
     def __init__(self, name: str, host: Host, port: TargetPort) -> None:
-        self.link = Link(
+        self.link = PairLink(
             check=name,
             subject=port.subject,
             name=RDMA_WRITE,
@@ -106,7 +104,7 @@ class RdmaEnd:
     async def prepare(self) -> int:
         return perftest.find_free_tcp_port()
 
-    async def meet(self, group: Group, position: int) -> EndResult:
+    async def meet(self, group: Meeting, position: int) -> EndResult:
         host, port, other = self._host, self._port, 1 - position
         problem, findings = await asyncio.gather(
             perftest.run_server(host, port, group.ports[position]),
@@ -122,14 +120,3 @@ class RdmaEnd:
 
     async def close(self) -> None:
         pass
-
-
-async def find_own_gpus(host: Host) -> list[TargetGpu]:
-    """The node's GPUs that the job's environment names. If a name fits none, all count."""
-    gpus: list[TargetGpu] = []
-    with contextlib.suppress(Unreadable):  # PyTorch will say what it can't use
-        gpus += await find_gpus(host)
-    if (names := Job.from_environment().gpus.visible) is None:
-        return gpus
-    own = [gpu for gpu in gpus if {str(gpu.device.index), gpu.device.uuid} & set(names)]
-    return own if len(own) == len(names) else gpus

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from nodevet.agent.runner import select_tests
+from nodevet.checks.active.gpus import find_gpus
 from nodevet.checks.perftest import Perftest
 from nodevet.checks.perftest.ports import find_ports
 from nodevet.checks.pytorch.interpreter import NOT_FOUND, find_interpreter
@@ -16,8 +17,18 @@ from nodevet.checks.pytorch.options import PyTorchOptions, PyTorchPart
 from nodevet.errors import reason_of
 from nodevet.host import Host, Hung, Unreadable, hardware
 from nodevet.host.workload import TERM_GRACE
-from nodevet.jobs.testing.ends import AllReduceEnd, LinkEnd, RdmaEnd, find_own_gpus
-from nodevet.jobs.testing.orders import FindLinks, Finish, Link, Meet, Order, OrderReply, Prepare, TestAgain, TestAlone
+from nodevet.jobs.testing.ends import AllReduceEnd, LinkEnd, RdmaEnd
+from nodevet.jobs.testing.orders import (
+    FindLinks,
+    Finish,
+    Meet,
+    Order,
+    OrderReply,
+    PairLink,
+    Prepare,
+    TestAgain,
+    TestAlone,
+)
 from nodevet.jobs.testing.own_tests import load_settings, run_own_tests
 from nodevet.model import Outcome, Subject, Untested, one_line
 from nodevet.runtime.threads import start_thread
@@ -33,7 +44,7 @@ class NodeTester:
         self._node = node
         self._config = config
         self._host: Host | None = None
-        self._ends: dict[Link, LinkEnd] = {}
+        self._ends: dict[PairLink, LinkEnd] = {}
         self._untested: list[Untested] = []
         self._notes: list[str] = []
         self._loop = asyncio.new_event_loop()
@@ -83,7 +94,7 @@ class NodeTester:
                 await self._finish()
         return OrderReply()
 
-    def _end_of(self, link: Link) -> LinkEnd:
+    def _end_of(self, link: PairLink) -> LinkEnd:
         if link not in self._ends:
             raise Unreadable("the node's guard was killed during the test")
         return self._ends[link]
@@ -108,7 +119,7 @@ class NodeTester:
         if not (interpreter := await find_interpreter(check, host)):
             self._leave_out(name, NOT_FOUND)
             return
-        own = [] if check.cpus else await find_own_gpus(host)
+        own = [] if check.cpus else list(await find_gpus(host))
         if any(gpu.partitioned for gpu in own):
             self._leave_out(name, "NCCL can't use a part of a GPU")
             return

@@ -7,7 +7,7 @@ from nodevet.model import ActiveTestReport, Untested
 from nodevet.policy.plan import KnownCheck
 
 
-class Link(Struct, frozen=True, kw_only=True):
+class PairLink(Struct, frozen=True, kw_only=True):
     """A way to exchange data. Nodes are paired with those that have an equal one."""
 
     check: str
@@ -20,7 +20,7 @@ class Link(Struct, frozen=True, kw_only=True):
     round_seconds: float  # as planned
 
 
-class Group(Struct, frozen=True, array_like=True):
+class Meeting(Struct, frozen=True, array_like=True):
     """Nodes that run one trial. They meet at the first."""
 
     nodes: tuple[str, ...]
@@ -45,13 +45,13 @@ class FindLinks(Struct, frozen=True, tag=True):
 
 
 class Prepare(Struct, frozen=True, tag=True):
-    link: Link
+    link: PairLink
     nodes: tuple[str, ...]
 
 
 class Meet(Struct, frozen=True, tag=True):
-    link: Link
-    groups: tuple[Group, ...]
+    link: PairLink
+    groups: tuple[Meeting, ...]
 
 
 class Finish(Struct, frozen=True, tag=True):
@@ -66,7 +66,7 @@ class OrderReply(Struct, frozen=True, omit_defaults=True):
 
     report: ActiveTestReport | None = None
     checks: dict[str, KnownCheck] = {}  # how the node's configuration rates what its tests find
-    links: tuple[Link, ...] = ()
+    links: tuple[PairLink, ...] = ()
     untested: tuple[Untested, ...] = ()
     notes: tuple[str, ...] = ()
     host: str = ""

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from nodevet.checks.pytorch.pair_process import EndResult
 from nodevet.config.hosts import fold
 from nodevet.jobs.testing.ordering import list_broken
-from nodevet.jobs.testing.orders import Link
+from nodevet.jobs.testing.orders import PairLink
 from nodevet.jobs.testing.pairs import PairRounds
 from nodevet.jobs.testing.rating import NO_NODE, Ratings
 from nodevet.model import (
@@ -78,7 +78,7 @@ def report_pairs(
     )
 
 
-def report_whole(link: Link, nodes: Sequence[str], result: EndResult | None, ratings: Ratings) -> ActiveTestReport:
+def report_whole(link: PairLink, nodes: Sequence[str], result: EndResult | None, ratings: Ratings) -> ActiveTestReport:
     """A run of all nodes at once has nothing to be compared with, so only its failure is a fault."""
     where = f"on all {len(nodes)} nodes at once"
     if not result:
@@ -90,7 +90,7 @@ def report_whole(link: Link, nodes: Sequence[str], result: EndResult | None, rat
     return ActiveTestReport(problems=ratings.rate(NO_NODE, link.check, [finding]))
 
 
-def _find_shared(link: Link, decision: PairingDecision, leaves: Mapping[str, str]) -> Iterator[Finding]:
+def _find_shared(link: PairLink, decision: PairingDecision, leaves: Mapping[str, str]) -> Iterator[Finding]:
     for leaf, proof in decision.switches.items():
         yield _finding(link, f"switch:{leaf}", proof, decision.expected, f"through the switch {leaf}")
     paths: dict[str, list[Trial]] = defaultdict(list)  # all between the same two switches are one fault
@@ -102,7 +102,7 @@ def _find_shared(link: Link, decision: PairingDecision, leaves: Mapping[str, str
         yield _finding(link, subject, proof, decision.expected, where)
 
 
-def _finding(link: Link, subject: str, proof: Sequence[Trial], expected: float | None, where: str) -> Finding:
+def _finding(link: PairLink, subject: str, proof: Sequence[Trial], expected: float | None, where: str) -> Finding:
     """Tells the gravest that happened in these trials."""
     what = link.name if link.subject == Subject.NODE else f"{link.name} of {link.subject}"
     for outcome, happened in _HAPPENED.items():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from nodevet.checks.pytorch.pair_process import EndResult
 from nodevet.jobs.nodes.interfaces import JobNodes
 from nodevet.jobs.testing.ordering import give_order
-from nodevet.jobs.testing.orders import Group, Link, Meet, Prepare
+from nodevet.jobs.testing.orders import Meet, Meeting, PairLink, Prepare
 from nodevet.policy.pairing import MAX_ROUNDS, PairingDecision, decide
 from nodevet.policy.pairing_trials import PairOutcome, Trial
 
@@ -17,7 +17,7 @@ MAX_BREAKS = 2  # in a row, after which a node is left out. The first may be its
 class PairRounds:
     """The trials of one link, among the nodes that have it."""
 
-    def __init__(self, nodes: JobNodes, link: Link, members: Sequence[str]) -> None:
+    def __init__(self, nodes: JobNodes, link: PairLink, members: Sequence[str]) -> None:
         self.link = link
         self.members = members
         self.trials: list[Trial] = []
@@ -49,7 +49,7 @@ class PairRounds:
         ready = give_order(self._nodes, Prepare(self.link, tuple(node for group in groups for node in group)))
         self._count_breaks({node: ready[node].broke for group in groups for node in group if ready[node].broke})
         meetings = tuple(
-            Group(group, tuple(ready[node].host for node in group[:2]), tuple(ready[node].port for node in group[:2]))
+            Meeting(group, tuple(ready[node].host for node in group[:2]), tuple(ready[node].port for node in group[:2]))
             for group in groups
             if not any(ready[node].broke for node in group)
         )

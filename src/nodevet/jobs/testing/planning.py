@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from nodevet.jobs.testing.orders import Link
+from nodevet.jobs.testing.orders import PairLink
 from nodevet.model import Subject
 
 # All in seconds. Those for GPUs are estimates.
@@ -23,15 +23,15 @@ class LinkWork(NamedTuple):
 
 
 class PairPlan(NamedTuple):
-    links: list[Link]  # to test in pairs, in this order
-    whole: list[Link]  # to end with on all their nodes at once
+    links: list[PairLink]  # to test in pairs, in this order
+    whole: list[PairLink]  # to end with on all their nodes at once
     seconds: float
 
 
-def plan_pairs(work: Mapping[Link, LinkWork], *, brief: bool) -> PairPlan:
+def plan_pairs(work: Mapping[PairLink, LinkWork], *, brief: bool) -> PairPlan:
     """A preflight always has the all-reduce in pairs. It adds the whole allocation, and then ports, while they fit."""
     reduces = [link for link in work if link.subject == Subject.NODE]
-    links, whole = list(reduces), list[Link]()
+    links, whole = list(reduces), list[PairLink]()
     seconds = PROBE_START * bool(reduces) + sum(link.round_seconds * work[link].rounds for link in reduces)
     extras = [(whole, link, 2 + len(work[link].nodes) / NODES_PER_EXTRA_ROUND) for link in reduces]
     extras = [each for each in extras if len(work[each[1]].nodes) > 2]

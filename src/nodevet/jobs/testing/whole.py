@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from nodevet.jobs.nodes.interfaces import JobNodes
 from nodevet.jobs.testing.ordering import give_order, list_broken
-from nodevet.jobs.testing.orders import FindLinks, Finish, Link, TestAlone
+from nodevet.jobs.testing.orders import FindLinks, Finish, PairLink, TestAlone
 from nodevet.jobs.testing.pair_report import report_pairs, report_whole
 from nodevet.jobs.testing.pairs import PairRounds
 from nodevet.jobs.testing.peers import compare_with_peers
@@ -61,7 +61,7 @@ class AllocationTest:
             yield ActiveTestReport(notes=("the allocation has one node, so there are no pairs",))
             return
         self._show("what can be tested in pairs")
-        members: dict[Link, list[str]] = defaultdict(list)
+        members: dict[PairLink, list[str]] = defaultdict(list)
         for node, reply in give_order(self._nodes, FindLinks(self._names, self._brief)).items():
             untested = (*reply.untested, *list_broken({node: reply.broke}, "pairs"))
             yield ActiveTestReport(untested=untested, notes=reply.notes)
@@ -80,7 +80,7 @@ class AllocationTest:
             yield from self._test_link(link, members[link], link in plan.whole, left)
         give_order(self._nodes, Finish())
 
-    def _test_link(self, link: Link, members: list[str], whole: bool, left: float) -> Iterator[ActiveTestReport]:
+    def _test_link(self, link: PairLink, members: list[str], whole: bool, left: float) -> Iterator[ActiveTestReport]:
         rounds, title = PairRounds(self._nodes, link, members), f"{link.name} of {link.subject}"
         decision = rounds.search(self._leaves, lambda n: self._show(f"{title}, round {n}", link.round_seconds, left))
         yield report_pairs(rounds, decision, self._leaves, self.ratings)
@@ -96,5 +96,5 @@ class AllocationTest:
         self._on_progress(ActiveTestProgress(doing=doing, done=done, step=step, planned=done + step + max(left, 0)))
 
 
-def _skipped(node: str, link: Link, why: str) -> Untested:
+def _skipped(node: str, link: PairLink, why: str) -> Untested:
     return Untested(node=node, check=link.check, subject=link.subject, outcome=Outcome.SKIP, reason=f"in pairs: {why}")
