@@ -21,7 +21,7 @@ from nodevet.api.hub_client import HubClient
 from nodevet.api.protobuf import to_message
 from nodevet.api.v1 import agent_pb2, hub_pb2
 from nodevet.errors import NoAnswer
-from nodevet.model import Event, Fault, Verdict
+from nodevet.model import Better, ComparedMeasurement, Event, Fault, Verdict
 
 
 class Hub:
@@ -141,6 +141,13 @@ def fault(code="xid-79", *, check="kernel", subject="gpu:0000:3b:00", ago=0, **m
     return {"check": check, "subject": subject, "code": code, "ago": ago} | usual | more
 
 
+def measured(value, **fields):
+    """A measurement, for `Node.measure`."""
+    usual = {"name": "speed", "unit": "GB/s", "better": Better.HIGHER, "node": "gpu1", "check": "bench"}
+    time = datetime.now(UTC).replace(microsecond=0)
+    return ComparedMeasurement(value=value, **usual | {"subject": "node", "time": time} | fields)
+
+
 class Node:
     """It speaks through grpcio, and only when told to: it sends no heartbeats by itself."""
 
@@ -197,6 +204,19 @@ class Node:
 
     def carry_out(self, order):
         self._out.put(hub_pb2.NodeMessage(done=hub_pb2.Done(order=order.id, events=1)))
+
+    def refuse(self, order):
+        """As an agent does that doesn't know the verb."""
+        problem = f"this agent is too old for the order {order.verb!r}"
+        self._out.put(hub_pb2.NodeMessage(done=hub_pb2.Done(order=order.id, problem=problem)))
+
+    def measure(self, *measurements):
+        latest = [agent_pb2.ComparedMeasurement(**asdict(each)) for each in measurements]  # JSON has no NaN
+        self.ask(measurements=hub_pb2.LatestMeasurements(latest=latest))
+
+    def norms(self, *groups):
+        """The median of each of these groups that has a norm."""
+        return {group: norm.median for group, norm in self.ask(norms_for=groups).norms.items()}
 
     def hang_up(self):
         self._out.put(None)

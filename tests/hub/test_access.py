@@ -65,6 +65,8 @@ def test_people_need_a_token_of_the_right_kind(lite_hub, keys):
     tries = [("", "status"), ("wall", "status"), ("wall", "pause"), ("ops", "pause")]
     assert [over_tcp(lite_hub, keys, *each).returncode for each in tries] == [3, 0, 3, 0]
     assert lite_hub.status().brake.paused.by == "ops"
+    refused = over_tcp(lite_hub, keys, "wall", "test", "@all")
+    assert (refused.returncode, "operator" in refused.stderr) == (3, True)
     (keys / "hub/tokens").write_text("")
     assert "does not know this token" in over_tcp(lite_hub, keys, "ops", "resume").stderr
     assert "not trusted" in nodevet("fleet", "status", "--endpoint", lite_hub.tcp).stderr

@@ -92,11 +92,15 @@ def list_unconfirmed(report: ActiveTestReport) -> ActiveTestReport:
 
 
 def _reviewed(measurement: ComparedMeasurement, norms: Mapping[str, Norm]) -> ComparedMeasurement:
-    if outliers.is_bad(measurement) or not measurement.better:
-        return measurement
-    judged = _against_peers(measurement, norms)
-    only_past = measurement.against in (None, Basis.PAST) and judged.comparison is Comparison.OK
-    return judged if only_past or outliers.is_bad(judged) else measurement
+    m = measurement
+    if outliers.is_bad(m) or not m.better or not (norm := norms.get(outliers.group_of(m))):
+        return m
+    was_alone = m.against in (None, Basis.PAST)
+    tolerance = outliers.TOLERANCE if m.tolerance is None else m.tolerance
+    if not was_alone and abs(m.value - norm.median) <= tolerance * abs(norm.median):
+        return m  # as nearly all of a large fleet's are, and the rest takes longer
+    judged = _against_peers(m, norms)
+    return judged if outliers.is_bad(judged) or (was_alone and judged.comparison is Comparison.OK) else m
 
 
 def _against_peers(measurement: ComparedMeasurement, norms: Mapping[str, Norm]) -> ComparedMeasurement:
