@@ -16,6 +16,7 @@ GPU = "gpu:0000:3b:00"
 @pytest.fixture
 def diag(agent, machine):
     agent.options["root"] = machine.root
+    machine.write("/proc/1/stat", f"1 (init) S 0 {'0 ' * 20}\n")  # else other tests' guards count as its jobs
     agent.probe = agent.switch()
     return agent.switch("diag", groups=["deep"])
 
@@ -51,10 +52,11 @@ def test_verify_waits_for_maintenance_outlasts_a_restart_and_tries_an_unknown_ag
     assert (agent.verdict().state, diag.runs) == ("healthy", 6)
 
 
-def test_a_replaced_part_waits_for_the_job_and_a_clear_calls_the_test_off(agent, diag):
+def test_a_replaced_part_waits_for_the_job_and_a_clear_calls_the_test_off(agent, diag, machine):
     def lists(uuid):
         agent.probe.finds({"outcome": "pass", "subject": GPU, "device": {"uuid": uuid, "serial": uuid[4:]}})
 
+    shutil.rmtree(machine.path("/proc/1"))  # so that the agent looks for guards among the real processes
     lists("GPU-1651")
     agent.start()
     with start_guard(agent, "echo ready; read line") as guard:

@@ -81,6 +81,7 @@ def test_each_job_begins_afresh(rig, nvml):
 
 def test_the_agent_tests_a_hot_gpu_once_the_job_has_ended(agent, nvml, machine):
     agent.options["root"] = machine.root
+    machine.write("/proc/1/stat", f"1 (init) S 0 {'0 ' * 20}\n")  # else other tests' guards count as its jobs
     agent.check("gpu", "gpu", every="0.1s", lagging_for="0.3s")
     diag = agent.switch("diag", groups=["deep"])
     nvml.set_all(processes=1)

@@ -50,9 +50,6 @@ class LagWatch:
 
     def judge(self, survey: GpuSurvey, now: float) -> Iterator[Finding]:
         loads, span = _read_loads(survey), survey.options.lags_for
-        # A short pause in the work, as for a checkpoint, proves nothing either way.
-        patience = max(span / 3, survey.options.every * 1.5)
-        self.streaks = {key: each for key, each in self.streaks.items() if now - each.latest <= patience}
         for subject, own in loads.items():
             for code, what in _compare(own, _find_siblings(subject, loads)).items():
                 old = self.streaks.pop((subject, code), _Streak(now, now, 0))
@@ -60,6 +57,9 @@ class LagWatch:
                     yield _finding(survey, subject, code, f"{what}, for {Duration(span)} of a job")
                 elif what:
                     self.streaks[subject, code] = _Streak(old.since, now, old.polls + 1)
+        # A short pause in the work, as for a checkpoint, proves nothing either way.
+        patience = max(span / 3, survey.options.every * 1.5)
+        self.streaks = {key: each for key, each in self.streaks.items() if now - each.latest <= patience}
 
 
 def _read_loads(survey: GpuSurvey) -> dict[str, GpuLoad]:
