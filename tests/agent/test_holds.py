@@ -260,7 +260,7 @@ def test_a_job_that_has_just_passed_the_gate_gets_time_to_show(inside, monkeypat
         await node.until(lambda: node.waits)
         task.cancel()
         await node.until(lambda: node.waits[1:])
-        assert node.waits == ["waiting: a test holds the node", "waiting: a job has just been let in"]
+        assert node.waits == ["a test holds the node", "a job has just been let in"]
         second.cancel()
         await asyncio.wait([second])
         assert not node.core.ledger.verdict.holds

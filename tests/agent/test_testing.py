@@ -1,4 +1,4 @@
-"""`nodevet test` on one node, with an agent and without: one test at a time, comparison, and the stored measurements."""
+"""`nodevet test` on one node, with an agent and without: one test at a time, comparison, stored measurements."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from agents import NODEVET, nodevet, until
+from guards import own_process_table
 from processes import gone
 
 from nodevet.errors import BadInput
@@ -48,6 +49,11 @@ def run_test(agent, *options):
 
 def run_alone(agent, *options, **env):
     return nodevet("test", "--config", agent.write(), *options, env={**os.environ, **env})
+
+
+@pytest.fixture(autouse=True)
+def no_other_jobs(agent):
+    own_process_table(agent)
 
 
 @pytest.fixture

@@ -111,7 +111,7 @@ def test_a_slow_attachment_goes_on_into_the_second_try(rig, nvml):
 def test_no_second_child_starts_while_one_is_stuck_even_after_a_reload(hasty, nvml, monkeypatch):
     stuck = hasty.check._state.session._child
     os.kill(stuck.pid, signal.SIGSTOP)
-    monkeypatch.setattr(stuck, "_kill", lambda: None)  # as in D state, neither way of killing it works
+    monkeypatch.setattr(stuck, "_signal_group", lambda number: True)  # as in D state, neither way of killing it works
     lifeline = os.dup(stuck._lifeline)
     try:
         assert hasty.poll()[0] == hasty.poll()[0] == "fail node driver-hung"

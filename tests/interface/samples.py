@@ -12,11 +12,23 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from agents import NODEVET, Agent, nodevet, until
+from guards import own_process_table
 from hubs import Hub, ask
 from interface import manual
 from receivers import DIRECT, QUICK, Receiver
 
 GPU_FAULT = {"outcome": "fail", "subject": "gpu:0000:3b:00", "device": {"uuid": "GPU-5d1c7e02", "index": 0}}
+MEASURED = [
+    {"outcome": "skip", "subject": "fan:4"},
+    *(
+        {
+            "outcome": "pass",
+            "subject": f"fan:{n}",
+            "measurements": [{"name": "a", "value": 1 + n // 2, "better": "lower"}],
+        }
+        for n in range(3)
+    ),
+]
 KERNEL_LOG = """\
 Mar  2 10:00:00 gpu017 kernel: NVRM: Xid (PCI:0000:3b:00): 13, pid=7, name=a, Graphics Exception
 Mar  2 10:00:01 gpu017 kernel: NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.
@@ -41,6 +53,8 @@ def collect():
         hub.start().enrol(agent)
         agent.tables["metrics"] = {"endpoint": (address := _free_address())}
         agent.switch().finds(GPU_FAULT)
+        agent.switch("load", groups=["deep"]).finds(*MEASURED)
+        own_process_table(agent)
         agent.start().becomes("unhealthy")
         outputs = {"the webhook": (web.nth(1), ["notifications"]), **_of_the_node(agent), **_of_the_hub(hub)}
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as page:
@@ -65,6 +79,7 @@ def _of_the_node(agent):
         ("watch --events", [*endpoint, "--after", "0"], "verdict"),
         ("history", endpoint, "commands"),
         ("blame", [*endpoint, "--since", "1h"], "blame"),
+        ("test", endpoint, "testing"),
         ("report", [*endpoint, "a test"], "commands"),
         ("clear", [*endpoint, "operator"], "commands"),
         ("silence", [*endpoint, "probe", "--for", "1h"], "commands"),

@@ -192,7 +192,9 @@ def python():
 
 
 def _defined_in(module):
-    return [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+    """Also what a package takes from its own modules, as `nodevet.model` does."""
+    homes = {key: f"{getattr(value, '__module__', '')}." for key, value in vars(module).items()}
+    return [key for key, home in homes.items() if home.startswith(f"{module.__name__}.")]
 
 
 def _python_name(name, value, code):

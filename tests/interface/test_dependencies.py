@@ -13,8 +13,8 @@ ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src/nodevet"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = {"hub": "hub", "kubernetes": "schedulers/kubernetes", "notify": "notify"}  # the folder that may use each
-# The code that imports Ray runs in Ray's own Python, and `_sha2` is part of Python from 3.12 on.
-PROVIDED = {"nodevet", "ray", "_sha2"}
+# The code that imports Ray or PyTorch runs in their own Python, and `_sha2` is part of Python from 3.12 on.
+PROVIDED = {"nodevet", "ray", "torch", "_sha2"}
 
 
 def declared(requirements):

@@ -99,10 +99,10 @@ class HoldKeeper:
         if gives_way and (other := self._find_other(with_maintenance=True)):
             raise HoldLost(other)
         if other := self._find_other():
-            report(f"waiting: {other}")
+            report(other)
         async with self._turn:
             while other := self._find_unowned():
-                report(f"waiting: {other}")
+                report(other)
                 await self._ledger.next_change().wait()
             hold = self._new_hold(kind, by, reason, subjects)
             hold = replace(hold, admits_jobs=gives_way or self._keeps_nobody_out, waiting=not gives_way)
@@ -250,7 +250,7 @@ class HoldKeeper:
         longest = LONGEST_PAUSE if self._agent.settings.schedulers else LONGEST_GPU_PAUSE  # each round counts again
         while True:
             if (pause := self.admitted.settled_at(subjects) - time.monotonic()) > 0:
-                report("waiting: a job has just been let in")
+                report("a job has just been let in")
                 await asyncio.sleep(pause)
             began = time.monotonic()
             async with contextlib.aclosing(self._counter.counts(subjects)) as counts:
@@ -258,11 +258,11 @@ class HoldKeeper:
                     await self._ledger.set_job_count(claim.hold, jobs.as_shown(admitting=claim.hold.admits_jobs))
                     if jobs.state is JobCountState.IDLE or (claim.hold.admits_jobs and jobs.count == 0):
                         break
-                    report(f"waiting: {jobs.sentence}")
+                    report(jobs.sentence)
                     began = time.monotonic()
             admitting = claim.hold.admits_jobs
             if busy := await self._find_busy_gpus(subjects):
-                report(f"waiting: {busy}")
+                report(busy)
                 await asyncio.sleep(backoff(tries, FIRST_GPU_PAUSE, longest))
                 tries += 1
             elif self.admitted.settled_at(subjects) <= began and admitting == claim.hold.admits_jobs:

@@ -2,7 +2,7 @@
 
 from nodevet.agent.core import Agent
 from nodevet.agent.mirror import Mirror
-from nodevet.model import Event
+from nodevet.model import NEW_NODE, Event
 from nodevet.policy import returning
 from nodevet.policy.due_tests import awaits_mirror
 
@@ -37,7 +37,7 @@ class NewNodeCheck:
         events = await self._events_since_restore() if self._in_doubt else []
         self._in_doubt = False
         # If the node had not passed its tests before the boot, the mirror has brought that fault back.
-        if events and not any(event.code == returning.NEW_NODE for event in events):
+        if events and not any(event.code == NEW_NODE for event in events):
             await self._ledger.apply(returning.release_new_node)
 
     async def _events_since_restore(self) -> list[Event]:

@@ -74,9 +74,6 @@ async def check_on_top_of(
 ) -> RoundResult:
     """Runs the quick checks for up to `within` seconds."""
     began = datetime.now(UTC)
-    if (maintenance := stored.record.maintenance) and maintenance.admits_jobs:
-        # Only an agent follows the reservation. It may be over, and then a job must not pass unchecked.
-        stored = replace(stored, record=replace(stored.record, maintenance=None))
     async with _without_agent(settings.agent, settings.plan, settings.checks, stored, locks) as (pool, ledger, _):
         overdue = await _run_quick(pool, ledger, within)
     # A line with no date is taken to be of the moment when it is read, which would be in every later job too.

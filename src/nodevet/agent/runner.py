@@ -165,7 +165,10 @@ class CheckRunner:
                 findings = await self._comparer.judge(check, round, findings, partial(_attempt_afresh, check, round))
             findings = add_problems(findings, standing) if standing else findings
             await ledger.apply(
-                partial(policy.observe, report=policy.CheckReport(self.name, findings, round.clock() - began))
+                partial(
+                    policy.observe,
+                    report=policy.CheckReport(self.name, findings, round.clock() - began, round.workload.gpus),
+                )
             )
             if not policy.wants_retry(ledger.record, ledger.plan, self.name):
                 break

@@ -16,7 +16,7 @@ _PUBLIC_ACTIONS = {
 # In these an operator's note follows a colon.
 _WITH_A_NOTE = {
     *("silence", "unsilence", "maintenance", "hold", "fleet-silence", "fleet-clear", "fleet-maintenance"),
-    *("paused", "resumed", "forgotten", "incident-agreed"),
+    *("fleet-test", "paused", "resumed", "forgotten", "incident-agreed"),
 }
 _OF_NHC = re.compile(r"nhc\.|.*\.(cmd_(output|status)|dmi_|file_|fs_|hw_|net_|nvsmi_|ps_)")
 _WITHOUT_ARGUMENTS = re.compile(r".*\.(\w+-[0-9a-f]{8}|(?!ps_)\w+|no-checks|unused-lines)")

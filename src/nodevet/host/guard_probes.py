@@ -9,7 +9,7 @@ from nodevet.host.file_probes import read_bytes
 from nodevet.host.process_probes import list_ids
 from nodevet.runtime.proc_stat import ProcStat
 
-_FLAGS = ("--kill-on-fault",)  # the options of `run` that take no value
+_FLAGS = ("--kill-on-fault", "--requeue", "--preflight", "--all-nodes", "--one-node")  # of `run`; they take no value
 _PYTHON_VALUED = ("-X", "-W")
 
 

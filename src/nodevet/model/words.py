@@ -6,6 +6,7 @@ OPERATOR = "operator"  # the `check` of a fault that an operator reported
 AGENT = "agent"  # the `check` of a warning about the agent itself
 MIRROR_UNREAD = "mirror-unread"  # the code of the fault that stands until a configured mirror has been read
 WITHDRAWN = "withdrawn"  # the code of the warning that stands from `nodevet withdraw` until the agent restarts
+PART_REPLACED, NEW_NODE = AWAIT_TESTS = "part-replaced", "new-node"  # the codes of faults that only ask for tests
 DEEP = "deep"
 EVERY_QUICK = ("prolog", "epilog")
 GROUPS = ("host", "storage", "network", "gpu", "logs", *EVERY_QUICK, DEEP)

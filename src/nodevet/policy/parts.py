@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from nodevet.model import Finding, Outcome
+from nodevet.model import PART_REPLACED, Finding, Outcome
 from nodevet.policy import recovery
 from nodevet.policy.draft import RecordDraft
 from nodevet.policy.record import KnownPart
 
-REPLACED = "part-replaced"
 MAX_PARTS = 512  # for each check
 Parts = dict[str, KnownPart]  # by UUID
 
@@ -64,8 +63,8 @@ def apply_replacements(draft: RecordDraft, check: str, replacements: Sequence[Re
         draft.add_action(each.message, code="replaced", check=check, subject=subject)
         faults = [effect.fault for tracked, effect in draft.effects() if tracked.repaired and effect.counts]
         covered = any(f.subject == subject and f.stops_work for f in faults)
-        if each.needs_tests and (not covered or any((f.subject, f.code) == (subject, REPLACED) for f in faults)):
-            recovery.require_tests(draft, Finding(subject, Outcome.FAIL, REPLACED, each.message), each.new_uuid)
+        if each.needs_tests and (not covered or any((f.subject, f.code) == (subject, PART_REPLACED) for f in faults)):
+            recovery.require_tests(draft, Finding(subject, Outcome.FAIL, PART_REPLACED, each.message), each.new_uuid)
 
 
 def _list_before_boot(draft: RecordDraft, kinds: set[str]) -> Parts:

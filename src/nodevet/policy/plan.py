@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import ClassVar
 
 from msgspec import Struct, field
 
@@ -41,6 +42,8 @@ class CheckPolicy(Struct, kw_only=True):
     """Whether its faults evict jobs whatever their remedy, where the scheduler's `evict` is on."""
     mode: Mode = Mode.ENFORCE
     """With `observe`, its faults are recorded and shown, but stop no work."""
+
+    loads_gpus: ClassVar[bool] = True  # as a test; a site's own script may
 
     @property
     def deep(self) -> bool:
@@ -87,7 +90,7 @@ class Plan(Struct, frozen=True, dict=True):
     @cached_property
     def gpu_tests(self) -> list[str]:
         """The tests that load GPUs, and the site's own deep checks, which may."""
-        return [name for name, check in self.checks.items() if check.deep and getattr(check, "loads_gpus", True)]
+        return [name for name, check in self.checks.items() if check.deep and check.loads_gpus]
 
     def observes(self, check: str) -> bool:
         return self.mode is Mode.OBSERVE or (check in self.checks and self.checks[check].observes)

@@ -11,7 +11,19 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodevet.model import CheckResult, Device, Event, Finding, Hold, HoldKind, Maintenance, Outcome, Remedy, Silence, Spell
+from nodevet.model import (
+    CheckResult,
+    Device,
+    Event,
+    Finding,
+    Hold,
+    HoldKind,
+    Maintenance,
+    Outcome,
+    Remedy,
+    Silence,
+    Spell,
+)
 from nodevet.policy.plan import KnownCheck
 
 

@@ -12,6 +12,18 @@ from nodevet.policy.plan import Plan
 from nodevet.policy.record import AttemptStage, Now, Record, RecordChange, RepairAttempt
 
 REBOOT_TAKES = timedelta(hours=1)  # before one that was asked for and never came may be asked for again
+_RESTORED = (
+    "faults",
+    "cleared",
+    "condemned",
+    "removed_checks",
+    "renamed",
+    "devices",
+    "covers",
+    "silences",
+    "parts",
+    "last_tested",
+)
 
 
 class GivenUp(Refused, frozen=True):
@@ -115,7 +127,7 @@ def restore(record: Record, plan: Plan, now: Now, mirrored: Record) -> RecordCha
     """Takes back what a mirror kept. What has happened since the boot comes first."""
     draft = lifecycle.start_draft(record, plan, now)
     old, events = lifecycle.advance(mirrored, plan, now)
-    for name in ("faults", "cleared", "condemned", "removed_checks", "renamed", "devices", "covers", "silences"):
+    for name in _RESTORED:
         setattr(draft.record, name, getattr(old, name) | getattr(draft.record, name))
     draft.record.unseen_devices = tuple(subject for subject in old.unseen_devices if subject not in record.devices)
     draft.record.attempts = (*old.attempts, *record.attempts)

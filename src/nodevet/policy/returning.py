@@ -4,12 +4,10 @@ from msgspec.structs import replace
 
 from nodevet.config import suggest
 from nodevet.errors import BadInput
-from nodevet.model import AGENT, Finding, Outcome, Subject
+from nodevet.model import AGENT, NEW_NODE, Finding, Outcome, Subject
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import ClearedFault, Now, Record, RecordChange
-
-NEW_NODE = "new-node"
 
 
 def verify(record: Record, plan: Plan, now: Now, words: tuple[str, ...], by: str, reason: str = "") -> RecordChange:

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from nodevet.model import Culprit, Finding, Scope, Severity, Spell, Subject
+from nodevet.model import AGENT, AWAIT_TESTS, Culprit, Finding, Scope, Severity, Spell, Subject
 from nodevet.policy import gaps
 from nodevet.policy.codes import find_severity
 from nodevet.policy.effect import CLEARS_ON_REPAIR, Effect, effects, is_failure, options_of
@@ -68,7 +68,7 @@ def add_moment(record: Record, now: Now, check: str, finding: Finding, culprit: 
 
 def _kind_of(record: Record, effect: Effect) -> SpellKind | None:
     fault, finding = effect.fault, effect.finding
-    if not effect.counts:
+    if not effect.counts or (fault.check == AGENT and fault.code in AWAIT_TESTS):
         return None
     if fault.severity is Severity.CRITICAL:
         return SpellKind.SILENCED if fault.silenced else SpellKind.CRITICAL

@@ -41,6 +41,8 @@ class AgentCollector(Collector):
         yield _gauge("gpu_usable", "Whether a GPU is free of critical faults.", gpus)
         held = [({"kind": kind}, any(hold.kind is kind for hold in verdict.holds)) for kind in HoldKind]
         yield _gauge("hold", "Whether the node, or a device of it, is under a hold of this kind.", held)
+        waiting = any(hold.waiting for hold in verdict.holds)
+        yield _gauge("hold_waiting", "Whether a test still waits for the node's jobs to end.", [({}, waiting)])
         rows = [({key: getattr(m, key) for key in ("check", "subject", "name", "unit")}, m) for m in self._measurements]
         yield _gauge("measurement", "Each latest measurement, in its unit.", [(labels, m.value) for labels, m in rows])
         compared = [(labels, m, m.expected) for labels, m in rows if m.expected is not None]
