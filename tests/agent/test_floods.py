@@ -74,6 +74,7 @@ def test_every_call_is_refused_to_an_ordinary_user_unless_it_only_asks(agent, co
     deep = agent.switch("diag", groups=["deep"])
     agent.start()
     asking = {"GetVerdict", "RunChecks", "WatchVerdicts", "WatchEvents", "GetHistory", "GetBlame", "GetLabels"}
+    asking.add("GetMeasurements")
     for method in set(pb.DESCRIPTOR.services_by_name["Agent"].methods_by_name) - asking:
         assert grpc_status(connect, f"{AGENT}/{method}") == 7, method  # PERMISSION_DENIED
     for request in (pb.RunChecksRequest(checks=["diag"]), pb.RunChecksRequest(groups=["prolog", "DEEP"])):

@@ -23,6 +23,7 @@ LIVE = {
         history_events""",
     "repair": "reset_gpu reboot reset_command reboot_command idle_command before timeout every",
     "fleet": "endpoint heartbeat ca cert key token_file",
+    "tests": "every idle_for new_nodes retry_after",
     "notify": "urls urls_file webhook webhook_file webhook_token_file group_for timeout retry_after retry_for",
     "slurm": "bin_dir conf every timeout features maintenance evict max_requeues",
     "kubernetes": """kubeconfig timeout taint pending_taint startup_taints labels gpu_operator evict device_plugin
@@ -178,7 +179,7 @@ def test_a_change_that_needs_a_restart_is_shown_until_then(agent):
 def test_every_key_takes_effect_or_needs_a_restart():
     pytest.importorskip("nodevet.schedulers.kubernetes.integration")
     tables = {"agent": settings.AgentOptions, "tls": Tls, "metrics": settings.MetricsOptions, "fleet": FleetOptions}
-    tables |= {"repair": settings.RepairOptions, "notify": NotifyOptions}
+    tables |= {"repair": settings.RepairOptions, "notify": NotifyOptions, "tests": settings.ActiveTestOptions}
     tables |= {name: wiring.integration(name).options for name in wiring.SCHEDULERS}
     assert {*tables, "checks"} == {*AGENT_TABLES, *wiring.SCHEDULERS}  # a check that differs is replaced
     for name, options in tables.items():

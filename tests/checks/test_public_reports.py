@@ -121,7 +121,7 @@ def test_an_unkillable_check_stops_no_other_and_is_not_started_twice(tmp_path, m
 
     async def scenario(host):
         with monkeypatch.context() as patch:
-            patch.setattr(children.Child, "_kill", lambda _: None)  # as in state D
+            patch.setattr(children.Child, "_signal_group", lambda *_: True)  # as in state D
             patch.setattr(children, "_die_with_pipe", lambda *_: None)
             tries = [brief(await attempt(check, host)) for check in (stuck, stuck, make("script", command="true"))]
         assert tries == [["fail node script-timeout"], ["fail node script-timeout"], ["pass node"]]

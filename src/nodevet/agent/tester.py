@@ -41,11 +41,12 @@ class Tester:
         seconds: float = 0,
         gpus: Collection[str] | None = None,
         gives_way: bool = False,
+        recheck: bool = True,
         on_progress: Callable[[ActiveTestProgress], object] = lambda progress: None,
     ) -> ActiveTestReport:
         """Runs these tests, or all, and has their faults opened and cleared. `seconds` makes it a burn-in.
 
-        With `gives_way`, it raises `HoldLost` when work arrives.
+        With `gives_way`, it raises `HoldLost` when work arrives. With `recheck`, the quick checks run afterwards.
         """
         from nodevet.agent.holds import HoldLost
         from nodevet.agent.testing.session import ActiveTestSession
@@ -76,7 +77,7 @@ class Tester:
                     async with agent.holds.take(
                         HoldKind.TEST, by, reason, subjects=subjects, gives_way=gives_way, on_wait=tell
                     ):
-                        await self._run_held(session, seconds)
+                        await self._run_held(session, seconds, recheck)
                 except HoldLost as lost:
                     if gives_way:
                         raise
@@ -100,18 +101,17 @@ class Tester:
         """Runs tests for a caller who gets only the verdict, and raises `NoAnswer` if that would look like a pass."""
         from nodevet.agent.testing.reporting import find_hidden_doubt
 
-        report, checks = (
-            await self.run(names, by=await self.name_caller(caller), reason="asked for"),
-            self._agent.settings.checks,
-        )
+        report = await self.run(names, by=await self.name_caller(caller), reason="asked for", recheck=False)
+        checks = self._agent.settings.checks
         if policy.may_start(self._agent.ledger.verdict) and (doubt := find_hidden_doubt(report, checks)):
             raise NoAnswer(doubt)
 
-    async def _run_held(self, session: "ActiveTestSession", seconds: float) -> None:
+    async def _run_held(self, session: "ActiveTestSession", seconds: float, recheck: bool) -> None:
         pool, ledger = self._agent.pool, self._agent.ledger
         before = {(f.subject, f.code) for f in ledger.verdict.faults if f.severity is Severity.CRITICAL}
         await session.run(seconds)
-        pool.refresh()  # what the load has broken must be known before work is let in
+        if recheck:
+            pool.refresh()  # what the load has broken must be known before work is let in
         await pool.catch_up()
         critical = (f for f in ledger.verdict.faults if f.severity is Severity.CRITICAL and not f.silenced)
         session.report.add_faults(f for f in critical if (f.subject, f.code) not in before and not f.shared)

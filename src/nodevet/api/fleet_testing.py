@@ -125,9 +125,7 @@ def sum_progress(
     """The progress of a round, from that of its nodes. It is None while none of them has told any."""
     told = {name: progress for name, progress in running.items() if progress and progress.doing}
     working = [progress for progress in told.values() if progress.step and progress.planned]
-    held_up = _describe_waiting(
-        {name: progress.doing for name, progress in told.items() if not progress.step}
-    )
+    held_up = _describe_waiting({name: progress.doing for name, progress in told.items() if not progress.step})
     planned = max((progress.planned for progress in working), default=0.0) * math.ceil(size / limit)
     if not working:
         return ActiveTestProgress(doing=held_up) if held_up else None

@@ -1,5 +1,7 @@
 import asyncio
+import contextlib
 import signal
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -25,8 +27,7 @@ def check(groups: list[str], root: Path | None, config: Path | None, as_json: bo
     loaded = wiring.load(config, root=root)
     checks = {name: loaded.checks[name] for name in select(loaded.checks, groups=groups)}
     reports: list[ActiveTestReport] = []
-    interrupt_on_signals()
-    with output.progress(list(checks)) as finished:
+    with interrupted_by_signals(), output.progress(list(checks)) as finished:
         verdict = asyncio.run(check_once(loaded.agent, checks, finished, tested=reports.append))
     output.verdict(verdict, as_json, stored=False)
     if policy.may_start(verdict) and reports:
@@ -37,7 +38,19 @@ def check(groups: list[str], root: Path | None, config: Path | None, as_json: bo
     return 0 if policy.may_start(verdict) else 1
 
 
-def interrupt_on_signals() -> None:
-    """Has SIGTERM and SIGHUP act like Ctrl-C, so that no script outlives us."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+@contextlib.contextmanager
+def interrupted_by_signals() -> Iterator[None]:
+    """Has SIGTERM and SIGHUP act like Ctrl-C during the block, so that no script outlives us."""
+    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) is signal.SIG_DFL]  # `nohup`
+    for number in numbers:
+        signal.signal(number, _interrupt)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _interrupt(*_: object) -> None:
+    handler = signal.getsignal(signal.SIGINT)  # asyncio's, which cancels the task. A background job ignores SIGINT
+    (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, None)

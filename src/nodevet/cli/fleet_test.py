@@ -42,15 +42,14 @@ def test(
     """
     from nodevet.api.fleet_testing import FleetTestRun
     from nodevet.cli import test_output
-    from nodevet.cli.check import interrupt_on_signals
+    from nodevet.cli.check import interrupted_by_signals
 
     checks = tuple(name.strip() for value in names for name in value.split(",") if name.strip())
     if names and not checks:
         raise click.UsageError("--check needs the name of a test")
     request = RunRequest(hosts=hosts, checks=checks, seconds=float(seconds or 0), reason=reason)
-    interrupt_on_signals()
     try:
-        with test_output.progress_bar() as on_progress:
+        with interrupted_by_signals(), test_output.progress_bar() as on_progress:
             report = FleetTestRun(client, request, at_once, waiting.patience(), on_progress).run()
     except KeyboardInterrupt:
         click.echo("nodevet: interrupted; no further node starts, and the tests that were ordered stop", err=True)

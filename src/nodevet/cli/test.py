@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nodevet.agent.once import run_tests_once
 from nodevet.api.endpoint import Endpoint, listens
 from nodevet.cli import options, test_output, wiring
-from nodevet.cli.check import interrupt_on_signals
+from nodevet.cli.check import interrupted_by_signals
 from nodevet.errors import NotPermitted
 from nodevet.host import allocation
 from nodevet.model import ActiveTestReport
@@ -55,7 +55,6 @@ def test(
         from nodevet.cli.test_all_nodes import test_all_nodes
 
         return test_all_nodes(Path(config) if config else None, chosen, seconds or 0, as_json)
-    interrupt_on_signals()
     file = options.config_here(config)
     if allocation.in_job() and not last:
         return test_output.show_report(_test_here(file, root, chosen, seconds or 0, IN_JOB), as_json)
@@ -78,6 +77,6 @@ def _test_here(
     file: Path | None, root: Path | None, names: Sequence[str], seconds: float, note: str
 ) -> ActiveTestReport:
     settings = wiring.load(file, root=root)
-    with test_output.progress_bar() as on_progress:
+    with interrupted_by_signals(), test_output.progress_bar() as on_progress:
         report = asyncio.run(run_tests_once(settings, names, seconds=seconds, on_progress=on_progress))
     return replace(report, notes=(*report.notes, note))
