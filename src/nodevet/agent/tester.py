@@ -10,7 +10,7 @@ from nodevet.agent.runner import select_tests
 from nodevet.api.serving.callers import Caller
 from nodevet.checks.active.base import ActiveTest
 from nodevet.errors import BadInput, NoAnswer
-from nodevet.host import Hung, allocation, file_probes
+from nodevet.host import Hung, allocation
 from nodevet.host.workload import Workload
 from nodevet.model import ActiveTestProgress, ActiveTestReport, HoldKind, Severity
 
@@ -88,13 +88,15 @@ class Tester:
 
     async def name_caller(self, caller: Caller) -> str:
         """The name of an operator who asks for tests. It refuses one in a job, for whose end the tests would wait."""
+        from nodevet.host import job_probes
+
         caller.require_operator("run tests")
-        path, marks = f"/proc/{caller.pid}/environ", allocation.JOB_MARKS if self._agent.settings.schedulers else ()
+        marks = [*allocation.JOB_MARKS] if self._agent.settings.schedulers else []
         with contextlib.suppress(OSError, Hung):
             host = self._agent.host.new_round().within(5)
-            environment = await host.probe("a caller's environment", file_probes.read_bytes, path) if marks else b""
-            if any(each.partition(b"=")[0].decode(errors="replace") in marks for each in environment.split(b"\0")):
-                raise BadInput("the tests would wait for the job that asks for them; in a job, use `nodevet test`")
+            if await host.probe("a caller's job", job_probes.is_in_job, caller.pid, marks):
+                advice = "in a job, use `nodevet test`, with no sudo"
+                raise BadInput(f"the tests would wait for the job that asks for them; {advice}")
         return await caller.name()
 
     async def run_for_gate(self, names: Collection[str], caller: Caller) -> None:
@@ -113,8 +115,9 @@ class Tester:
         if recheck:
             pool.refresh()  # what the load has broken must be known before work is let in
         await pool.catch_up()
-        critical = (f for f in ledger.verdict.faults if f.severity is Severity.CRITICAL and not f.silenced)
+        critical = [f for f in ledger.verdict.faults if f.severity is Severity.CRITICAL and not f.silenced]
         session.report.add_faults(f for f in critical if (f.subject, f.code) not in before and not f.shared)
+        session.report.note_other_faults(f for f in critical if f.stops_work)
 
     async def stop(self) -> None:
         """Ends every run, and waits until its programs have had their SIGTERM."""

@@ -15,7 +15,7 @@ from nodevet.host import allocation
 from nodevet.model import ActiveTestReport
 
 IN_JOB = "This tested the job's own devices, and told no agent."
-NO_AGENT = "No agent runs here, so no job was kept out and nothing was stored."
+NO_AGENT = "No agent took part, so no job was kept out and nothing was stored."
 
 
 @click.command()

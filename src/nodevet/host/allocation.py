@@ -16,8 +16,10 @@ def confined() -> bool:
 
 
 def in_job() -> bool:
-    """Whether we run in a batch job, whose devices we may load although the node is not idle."""
-    return any(mark in os.environ for mark in (*JOB_MARKS, "HQ_JOB_ID"))
+    """Whether we run in a batch job or a guarded one, whose devices we may load although the node is not idle."""
+    from nodevet.host.job_probes import is_guarded  # the idle agent does without it
+
+    return any(mark in os.environ for mark in (*JOB_MARKS, "HQ_JOB_ID")) or is_guarded(os.getpid())
 
 
 def has_own_devices() -> bool:

@@ -92,6 +92,13 @@ class ReportBuilder:
             )
             self._problems.setdefault((f.check, f.subject, f.code), problem)
 
+    def note_other_faults(self, faults: Iterable[Fault]) -> None:
+        """Notes the open faults that the tests did not find, so that a pass is not taken for a return to service."""
+        found = {(subject, code) for _, subject, code in self._problems}
+        if others := [f for f in faults if (f.subject, f.code) not in found]:
+            more = f" (and {len(others) - 1} more)" if others[1:] else ""
+            self.notes.append(f"{self._node} still has a fault that keeps work out: {others[0].message}{more}")
+
     def cut_short(self, reason: str) -> None:
         for check in self._not_run or {check for check, _ in self._passed}:
             self._not_run[check] = reason
