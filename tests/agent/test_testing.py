@@ -1,5 +1,6 @@
 """`nodevet test` on one node, with an agent and without: one test at a time, comparison, stored measurements."""
 
+import asyncio
 import json
 import os
 import pty
@@ -12,10 +13,22 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from agents import NODEVET, nodevet, until
+from gpu.standin import COMPILER, StandIn
 from guards import own_process_table
+from msgspec.structs import replace
 from processes import gone
 
+from nodevet import policy
+from nodevet.agent.comparer import Comparer
+from nodevet.agent.ledger import Ledger
+from nodevet.agent.measurements import MAX_STORED, Measurements
+from nodevet.checks import Check, passed
+from nodevet.checks.active.base import measured
+from nodevet.checks.attempt import sanitize
 from nodevet.errors import BadInput
+from nodevet.host import Host
+from nodevet.host.workload import Workload
+from nodevet.model import Device, Measurement
 
 SLOW = "gpu:0000:03:00"
 
@@ -77,7 +90,10 @@ def test_a_slow_gpu_is_confirmed_named_and_cleared_by_the_same_test(agent, load)
     (fault,) = agent.verdict().faults
     assert (fault.check, fault.subject, fault.code, fault.scope) == ("load", SLOW, "outlier", "device")
 
-    assert run_test(agent, "--check", "other")[0] == 0
+    assert report["notes"] == []
+
+    status, report = run_test(agent, "--check", "other")
+    assert status == 0 and f"still has a fault that keeps work out: {SLOW}" in report["notes"][0]
     assert agent.verdict().state == "unhealthy"
     load.finds(*speeds(640, 645, 635, 638))
     assert run_test(agent)[0] == 0
@@ -227,6 +243,78 @@ def test_in_a_job_it_tests_by_itself_and_opens_no_fault(agent, load):
         ["expected", "637.5", "(siblings)"],
     ]
     assert agent.verdict().state == "healthy"
+
+
+@pytest.mark.parametrize(("command", "status"), [(["test"], 0), (["gate", "--group", "deep"], 2)])
+def test_a_guarded_job_never_waits_for_its_own_end(agent, load, command, status):
+    done = agent.start().cli("run", "--", "sh", "-c", '"$@"; exit', "sh", *NODEVET, *command, "--config", agent.config)
+    assert (done.returncode, load.runs) == (status, not status), done.stderr
+    assert not agent.events("hold")
+
+
+@pytest.mark.skipif(not COMPILER, reason="needs a C compiler")
+def test_another_model_is_no_outlier_however_a_script_names_it(agent):
+    nvml = StandIn(agent.folder / "nvml", count=4)
+    nvml.set(3, name="NVIDIA T400")
+    spellings = {
+        "address": lambda n: {"subject": nvml.subject(n)},
+        "device": lambda n: {"subject": nvml.subject(n), "device": {"uuid": nvml.gpus[n]["uuid"]}},
+        "uuid": lambda n: {"subject": f"gpu:{nvml.gpus[n]['uuid']}"},
+        "index": lambda n: {"subject": f"gpu:{n}"},
+    }
+    for name, spell in spellings.items():
+        agent.switch(name, groups=["deep"]).finds(*(f | spell(n) for n, f in enumerate(speeds(640, 500, 640, 20))))
+    report = json.loads(run_alone(agent, "--json", **nvml.env).stdout)
+    assert {(each["check"], each["value"]) for each in report["outliers"]} == {
+        (name, 500) for name in ("address", "device", "uuid")
+    }
+
+
+class Bench:
+    """A comparer with no agent, which is given a plug-in's findings."""
+
+    def __init__(self, folder):
+        self.host, self.stored = Host(folder), Measurements()
+        self._comparer = Comparer(Ledger(policy.Plan("gpu017", {}), self.host), self.stored)
+
+    def judge(self, name, findings):
+        async def again():
+            return [*map(sanitize, findings)]
+
+        async def judge():
+            return await self._comparer.judge(check, self.host, await again(), again)
+
+        check = Check(groups=("deep",))
+        check.identity = name
+        return {each.subject: each.code or each.outcome for each in asyncio.run(judge()) if each.outcome != "pass"}
+
+
+def gemm(slot, value, uuid=""):
+    finding = replace(passed(f"gpu:0000:{slot:02x}:00"), device=Device(uuid or f"GPU-{slot}", product="H100"))
+    return measured(finding, Measurement("gemm", value, better="higher"))
+
+
+def test_a_replacement_that_is_tested_alone_is_compared_with_its_siblings(tmp_path):
+    bench = Bench(tmp_path)
+    assert not bench.judge("load", [gemm(slot, 640) for slot in range(4)])
+    bench.host.workload = Workload(gpus=frozenset([SLOW]))
+    assert bench.judge("load", [gemm(3, 500, "GPU-new")]) == {SLOW: "outlier"}
+
+
+def test_an_outlier_whose_fault_is_gone_is_not_waited_for(tmp_path):
+    bench = Bench(tmp_path)
+    assert bench.judge("load", [gemm(slot, 500 if slot == 3 else 640) for slot in range(4)])
+    assert not bench.judge("load", [passed("node")])
+    assert not bench.stored.latest()
+
+
+def test_a_check_that_makes_up_names_costs_no_other_its_past(tmp_path):
+    bench = Bench(tmp_path)
+    bench.judge("load", [gemm(3, 640)])
+    for run in range(MAX_STORED // 1024 + 1):
+        numbers = (Measurement(f"{run}-{n}", 1, better="lower") for n in range(1024))
+        bench.judge("noisy", [measured(passed("node"), *numbers)])
+    assert bench.judge("load", [gemm(3, 500)]) == {SLOW: "outlier"}
 
 
 def test_too_few_are_not_compared(agent, load):

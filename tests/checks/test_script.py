@@ -333,6 +333,12 @@ def _measuring(outcome, **fields):
     return run(make("script", command=["echo", json.dumps(finding)]))
 
 
+def test_no_measurement_hides_another_of_the_same_name():
+    findings = [{"outcome": "pass", "measurements": [{"name": "gemm", "value": value}]} for value in (1, 640)]
+    (finding,) = run(make("script", command=["echo", json.dumps(findings)]))
+    assert finding.outcome == "unknown" and "same subject and name" in finding.message
+
+
 def test_a_measurement_as_people_write_it():
     (finding,) = _measuring("pass", value="640.5", better=" Higher", unit="TFLOP/s")
     assert finding.measurements == (Measurement("gemm", 640.5, "TFLOP/s", Better.HIGHER),)
@@ -341,7 +347,7 @@ def test_a_measurement_as_people_write_it():
 @pytest.mark.parametrize(
     "mistake",
     [{"value": v} for v in (float("nan"), float("inf"), "fast", None, True, 10**400)]
-    + [{"better": "more"}, {"name": " "}, {"tolerance": -1}],
+    + [{"better": "more"}, {"name": " "}, {"tolerance": -1}, {"tolerance": 15}],
 )
 def test_a_bad_measurement_is_no_pass_and_hides_no_failure(mistake):
     (finding,) = _measuring("pass", **mistake)

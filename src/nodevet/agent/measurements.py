@@ -112,16 +112,19 @@ class Measurements:
             self._unsaved |= not (done and writing.result())
 
     def _keep_within_limit(self) -> None:
-        """Forgets what has gone unused longest, but no outlier: its fault is judged by what was expected of it."""
+        """Forgets the latest values of the checks that ran longest ago, but no outlier: its fault is judged by them.
+
+        The past can't be measured again, so only the check with the most loses any. It may make up new names.
+        """
         extra_latest = sum(len(own.latest) for own in self._by_check.values()) - MAX_STORED
         extra_past = sum(len(own.past) for own in self._by_check.values()) - MAX_STORED
+        for _ in range(extra_past):
+            most = max((own.past for own in self._by_check.values()), key=len)
+            del most[next(iter(most))]
         for check, own in list(self._by_check.items()):
             if extra_latest > 0:
                 before, own.latest = len(own.latest), list(filter(outliers.is_bad, own.latest))
                 extra_latest -= before - len(own.latest)
-            for identity in list(own.past)[: max(extra_past, 0)]:
-                del own.past[identity]
-                extra_past -= 1
             if not (own.latest or own.past):
                 del self._by_check[check]
 

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from nodevet.checks.base import Check, skipped, unknown
 from nodevet.host import Host, Hung, Unreadable
 from nodevet.host.workload import TERM_GRACE
-from nodevet.model import MAX_EVIDENCE, Device, Finding, Measurement, Outcome, Subject, as_code, one_line
+from nodevet.model import MAX_EVIDENCE, Better, Device, Finding, Measurement, Outcome, Subject, as_code, one_line
 from nodevet.policy.opening import class_of
 
 MAX_FINDINGS = 256  # that are polled
@@ -85,7 +85,9 @@ def sanitize(finding: Finding) -> Finding:
 
 def _sanitize_measurement(measurement: Measurement) -> Measurement:
     texts = {"name": one_line(measurement.name, 64), "unit": one_line(measurement.unit, 24)}
-    return replace(measurement, value=float(measurement.value), setup=one_line(measurement.setup, 200), **texts)
+    texts["setup"] = one_line(measurement.setup, 200)
+    better = Better(measurement.better) if measurement.better else None  # a plug-in may give the plain word
+    return replace(measurement, value=float(measurement.value), better=better, **texts)
 
 
 def _sanitize_device(device: Device) -> Device:

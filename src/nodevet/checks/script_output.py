@@ -9,7 +9,7 @@ import msgspec
 
 from nodevet.host import Unreadable
 from nodevet.host.commands import MAX_OUTPUT
-from nodevet.model import Device, Finding, Measurement, Outcome, Remedy, Subject
+from nodevet.model import Better, Device, Finding, Measurement, Outcome, Remedy, Subject
 
 CODES = {Outcome.WARN: "script-warning", Outcome.FAIL: "script-failed"}
 MAX_BROKEN = 20  # pieces of JSON that may fail to parse before the rest is given up
@@ -90,7 +90,11 @@ def _findings(values: list[object]) -> list[Finding]:
     for item in items:
         item.update({key: str(item[key]).strip().lower() for key in ("outcome", "remedy") if item.get(key)})
         item["measurements"] = _measurements(item.get("measurements") or [])
-    return [msgspec.convert(item, ScriptFinding).finding() for item in items]
+    findings = [msgspec.convert(item, ScriptFinding).finding() for item in items]
+    measured = {(finding.subject, each) for finding in findings for each in finding.measurements}
+    if len({(subject, each.name) for subject, each in measured}) < len(measured):  # the last would hide the others
+        raise Unreadable("two measurements have the same subject and name")
+    return findings
 
 
 def _measurements(value: object) -> list[Measurement]:
@@ -102,8 +106,9 @@ def _measurements(value: object) -> list[Measurement]:
         raise Unreadable(
             "each of `measurements` needs a `name`, a number as `value`, and `better` as higher or lower"
         ) from None
-    if not all(
-        each.name.strip() and math.isfinite(each.value) and 0 < (each.tolerance or 1) < math.inf for each in found
-    ):
-        raise Unreadable("a measurement has no name, a value that is not finite, or a tolerance under 0")
+    for each in found:
+        if not (each.name.strip() and math.isfinite(each.value)):
+            raise Unreadable("a measurement has no name, or a value that is not finite")
+        if not 0 <= (each.tolerance or 0) < (1 if each.better is Better.HIGHER else math.inf):
+            raise Unreadable("a measurement's `tolerance` must be a share, such as 0.15 for 15%")
     return found
