@@ -13,7 +13,7 @@ groups:
         expr: >-
           max by (job, instance, subject, code, remedy)
           (nodevet_fault{severity="critical", observed="false", silenced="false", shared="false"})
-          unless on (job, instance) nodevet_maintenance == 1
+          unless on (job, instance) (nodevet_maintenance == 1 or nodevet_hold{kind="test"} == 1)
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} has {{ $labels.code }} on {{ $labels.subject }}; remedy: {{ $labels.remedy }}"}

@@ -1,7 +1,7 @@
 # promtool test rules *.test.yaml
 rule_files: [agent.rules.yaml]
 tests:
-  - name: a reboot, maintenance, a warning, and faults that are observed or silenced are no alarm
+  - name: a reboot, maintenance, a test, a warning, and faults that are observed or silenced are no alarm
     interval: 1m
     input_series:
       - {series: 'up{job="nodevet-agent", instance="a"}', values: 1 0x10 1x60}
@@ -9,6 +9,10 @@ tests:
       - {series: 'nodevet_maintenance{job="nodevet-agent", instance="m"}', values: 1x10 stale}
       - series: nodevet_fault{job="nodevet-agent", instance="m", severity="critical", shared="false", observed="false", silenced="false"}
         values: 1x10 stale
+      - {series: 'nodevet_maintenance{job="nodevet-agent", instance="t"}', values: 0x70}
+      - {series: 'nodevet_hold{job="nodevet-agent", instance="t", kind="test"}', values: 1x70}
+      - series: nodevet_fault{job="nodevet-agent", instance="t", severity="critical", shared="false", observed="false", silenced="false"}
+        values: 1x70
       - {series: 'nodevet_fault{severity="warning", shared="false", observed="false", silenced="false"}', values: 1x70}
       - {series: 'nodevet_fault{severity="critical", shared="false", observed="true", silenced="false"}', values: 1x70}
       - {series: 'nodevet_fault{severity="critical", shared="true", observed="false", silenced="true"}', values: 1x70}
