@@ -9,7 +9,7 @@ from nodevet.checks.base import failed, passed, skipped, unknown
 from nodevet.checks.nccl_tests.check import NcclTests
 from nodevet.checks.nccl_tests.output import NcclOutput, Rank
 from nodevet.checks.vendor.base import HUNG
-from nodevet.checks.vendor.cuda_errors import find_hardware_remedy
+from nodevet.checks.vendor.cuda_errors import NCCL_BUG, find_hardware_remedy
 from nodevet.checks.vendor.design import join_setup
 from nodevet.checks.vendor.plan import VendorPlan
 from nodevet.checks.vendor.running import ProgramRun
@@ -53,7 +53,7 @@ class CollectiveJudge:
                 message = f"{name} gave {wrong} wrong values, first at {Size(sizes[0])}"
             found.append(failed(Subject.NODE, "wrong-answer", message))
         for error in output.errors:
-            if remedy := find_hardware_remedy(error):
+            if remedy := find_hardware_remedy(NCCL_BUG.sub("", error)):
                 return [*found, failed(Subject.NODE, "cuda-error", f"{name}: {error}", remedy)]
         if timeout := next((error for error in output.errors if error.startswith("Test timeout")), ""):
             found.append(failed(Subject.NODE, HUNG, f"{name} hangs in a collective: {timeout}"))

@@ -12,6 +12,10 @@ from nodevet.model import Finding
 
 SIZE = "512M"  # near the top speed of NVLink, and three such buffers fit into any GPU that NCCL supports
 COLLECTIVE_SECONDS = 60  # after which the program takes a collective for hung
+_ENV = {  # unless the site sets them
+    "NCCL_DEBUG": "WARN",  # or NCCL's own error names no cause
+    "NCCL_MNNVL_ENABLE": "0",  # or NCCL refuses to start on an NVLink rack, unless a job's IMEX channel is there
+}
 
 
 async def run_collective(check: NcclTests, host: Host, plan: VendorPlan) -> list[Finding]:
@@ -24,8 +28,7 @@ async def run_collective(check: NcclTests, host: Host, plan: VendorPlan) -> list
         *given,
     ]
     timeout = given.unless_given(["-T", str(COLLECTIVE_SECONDS)], "--timeout")
-    # NCCL's own error names no cause unless its warnings are on.
-    env = {"NCCL_DEBUG": check.env.get("NCCL_DEBUG") or os.environ.get("NCCL_DEBUG") or "WARN", **plan.cuda_env}
+    env = {name: check.env.get(name) or os.environ.get(name) or value for name, value in _ENV.items()} | plan.cuda_env
     run = await run_program(check, host, plan, [*timeout, *arguments], env)
     if timeout and "USAGE:" in run.text and "--timeout" not in run.text:  # a build from before 2.13
         run = await run_program(check, host, plan, arguments, env)

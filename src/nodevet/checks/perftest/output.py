@@ -44,7 +44,7 @@ def explain_exit(done: Completed) -> str:
     if interruption := done.find_interruption():
         return interruption
     if match := _NO_LOCKED_MEMORY.search(done.stderr):
-        return f"could not lock memory ({match[0]}); raise the limit that `ulimit -l` shows"
+        return f"may be unable to lock memory ({match[0]}); check the limit that `ulimit -l` shows"
     lines = [line.strip() for line in done.stderr.splitlines() if not _NOISE.search(line)]
     what = f"exited with status {done.status}" if done.status else "printed no result"
     return f"{what}: {lines[0]}" if lines else what  # the first line has the cause, and the others its effects
