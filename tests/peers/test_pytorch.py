@@ -53,8 +53,8 @@ def test_just_the_slow_cpu_and_the_wrong_ones_are_named(tmp_path, machine):
     assert [(each["subject"], each["name"]) for each in report["outliers"]] == [("cpu:1", "gemm")]
     assert sorted(each["subject"] for each in report["passed"]) == ["cpu:0", "cpu:2", "cpu:5", "node"]
     assert {each["name"] for each in report["measurements"] if each["subject"] in ("cpu:0", "node")} == {
-        *("host-to-device", "device-to-host", "memory-bandwidth", "gemm"),
-        *("peer-copy-in", "peer-copy-out", "all-reduce"),
+        *("host_to_device", "device_to_host", "memory_bandwidth", "gemm"),
+        *("peer_copy_in", "peer_copy_out", "all_reduce"),
     }
     assert (done.returncode, report["untested"]) == (1, [])
 
@@ -73,6 +73,7 @@ def test_a_bad_link_names_its_device_and_not_the_partners(machine):
 def test_each_nvidia_gpu_answers_for_itself(nvml, machine):  # noqa: F811
     faults = ["ecc", "exclusive", "no memory", "another gpu", "glitch", "bad memory", "bad uplink", "wrong reduction"]
     nvml.gpus += [nvml.new_gpu(slot) for slot in (8, 9, 10)]
+    nvml.set(8, name="NVIDIA T400")
     nvml.set_all(processes=1)
     busy = shutil.copy(nvml.folder / "steering", nvml.folder / "busy")
     nvml.set_all(processes=0)
@@ -96,12 +97,13 @@ def test_each_nvidia_gpu_answers_for_itself(nvml, machine):  # noqa: F811
             finding
         )
         assert words in finding.message
+        assert ("peer_copy_in" in values(finding)) == (index in (7, 9, 10))  # the odd model is tested only alone
     assert [(each.subject, each.outcome) for each in found.values()] == [("node", "pass")]
     setups = {each.name: each.setup for each in finding.measurements if each.better}
-    assert len(setups) == 6 and "NVSwitch" in setups["peer-copy-in"]
+    assert len(setups) == 6 and "NVSwitch" in setups["peer_copy_in"]
     assert setups["gemm"].startswith("bfloat16 64, torch 2.") and "driver 580.65.06, 700 W" in setups["gemm"]
     shown = {each.name: each.value for each in finding.measurements if not each.better}
-    assert shown == {"gemm-temperature": 62, "gemm-clock": 1755}
+    assert shown == {"gemm_temperature": 62, "gemm_clock": 1755}
 
 
 def test_amd_gpus_outlast_one_that_aborts(nvml, machine):  # noqa: F811
@@ -127,8 +129,8 @@ def test_amd_gpus_outlast_one_that_aborts(nvml, machine):  # noqa: F811
         subject(7): "device-error",
     }
     assert "GPU Hang" in found[subject(7)].message and "GPU-00000000000000ff" in found[subject(7)].evidence
-    assert (values(found[subject(5)])["gemm-temperature"], values(found[subject(5)])["gemm-clock"]) == (71, 2100)
-    assert values(found[link])["link-copy"] > 0 < values(found["node"])["all-reduce"]
+    assert (values(found[subject(5)])["gemm_temperature"], values(found[subject(5)])["gemm_clock"]) == (71, 2100)
+    assert values(found[link])["link_copy"] > 0 < values(found["node"])["all_reduce"]
 
 
 @pytest.mark.usefixtures("outside_any_job")

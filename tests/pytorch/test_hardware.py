@@ -16,6 +16,6 @@ def test_every_gpu_passes_and_is_measured():
     for finding in (each for each in findings if each.device and each.outcome == "pass"):
         values = {each.name: each.value for each in finding.measurements}
         # A rate beyond these would mean that a clock was read before the GPU had finished.
-        assert 0.5 < values["host-to-device"] < 1000 and 0.5 < values["device-to-host"] < 1000
-        assert 20 < values["memory-bandwidth"] < 30_000 and 0.5 < values["gemm"] < 10_000
-        assert 20 < values["gemm-temperature"] < 115
+        assert 0.5 < values["host_to_device"] < 1000 and 0.5 < values["device_to_host"] < 1000
+        assert 20 < values["memory_bandwidth"] < 30_000 and 0.5 < values["gemm"] < 10_000
+        assert 20 < values["gemm_temperature"] < 115

@@ -164,7 +164,7 @@ def zeros(*_, **__):
 """
     check = make("pytorch", python=site("stuck", body=body), cpus=2, run_only="all_reduce", hang_after="3s")
     findings = machine.run(check)
-    assert brief(findings) == ["unknown cpu:0", "fail cpu:1 test-hang"]  # an all-reduce needs two
+    assert brief(findings) == ["unknown cpu:0", "fail cpu:1 hung"]  # an all-reduce needs two
 
 
 def test_a_probe_that_is_cut_short_passes_nothing(machine, site):

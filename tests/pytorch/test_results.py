@@ -78,7 +78,7 @@ def test_a_slow_gpu_or_link_is_named_and_not_its_partners(machine, board, slow, 
         )
 
     pairs = permutations(range(len(board)), 2)
-    steps = [ProbeStep("peer_copy", GPUS[a], GPUS[b], {"peer-copy": rate(a, b)}) for a, b in pairs]
+    steps = [ProbeStep("peer_copy", GPUS[a], GPUS[b], values={"peer_copy": rate(a, b)}) for a, b in pairs]
     measurements = [
         ComparedMeasurement(**asdict(each), node="n", check="c", subject=finding.subject, time=datetime.now(UTC))
         for finding in judge(steps, len(board), wire(machine, board).routes)
@@ -122,11 +122,32 @@ def test_the_majority_names_the_gpu_with_other_bits(digests, expected):
     )
 
 
-@pytest.mark.parametrize("trouble", [{"wrong": "other bits"}, {"error": "CUDA error: an illegal instruction was"}])
-def test_what_befalls_every_gpu_alike_is_blamed_on_none(trouble):
-    steps = [ProbeStep("gemm", gpu, **trouble) for gpu in GPUS[:4]]
+@pytest.mark.parametrize(
+    ("part", "trouble"),
+    [
+        ("gemm", {"wrong": "other bits"}),
+        ("gemm", {"error": "CUDA error: an illegal instruction was"}),
+        ("known_answer", {"wrong": "3 values wrong"}),
+        ("known_answer", {"hung": True}),
+    ],
+)
+def test_what_befalls_every_gpu_alike_is_blamed_on_none(part, trouble):
+    steps = [ProbeStep(part, gpu, **trouble) for gpu in GPUS[:4]]
     assert problems(steps) == [f"unknown {gpu}" for gpu in GPUS[:4]]
     assert [line.split()[:2] for line in problems(steps[:1])] == [["fail", GPUS[0]]]
+
+
+def test_a_card_that_this_pytorch_has_no_code_for_is_skipped():
+    error = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
+    assert problems([ProbeStep("open", GPUS[3], error=error)]) == [f"skip {GPUS[3]}"]
+
+
+@pytest.mark.parametrize(("board", "compared"), [([[]] * 4, False), (SWITCHED[:4], True)])
+def test_copies_through_the_host_are_compared_only_where_a_link_should_carry_them(machine, board, compared):
+    pairs = permutations(GPUS[:4], 2)
+    steps = [ProbeStep("peer_copy", *pair, staged=True, values={"peer_copy": 20}) for pair in pairs]
+    findings = judge(steps, 4, wire(machine, board).routes)
+    assert {bool(each.better) for finding in findings for each in finding.measurements} == {compared}
 
 
 def test_wrong_copies_name_the_gpu_that_they_share():
@@ -136,15 +157,17 @@ def test_wrong_copies_name_the_gpu_that_they_share():
     everywhere = [ProbeStep("all_reduce", gpu, wrong="wrong") for gpu in GPUS[:4]]
     assert problems(wrong((0, 2), (1, 2)) + everywhere) == [f"fail {GPUS[2]} wrong-answer"]
     assert problems(wrong((0, 2), (2, 0))) == problems(everywhere) == ["fail node wrong-answer"]
-    assert problems([ProbeStep("peer_copy", GPUS[0], GPUS[1], hung=True)]) == ["fail node test-hang"]
+    assert problems([ProbeStep("peer_copy", GPUS[0], GPUS[1], hung=True)]) == ["fail node hung"]
 
 
 @pytest.mark.parametrize(
     ("first", "others", "expected"),
     [
-        ({"hung": True}, {"hung": True}, "fail node test-hang"),
-        ({"hung": True}, {"values": {"all-reduce": 400}}, f"fail {GPUS[0]} test-hang"),
+        ({"hung": True}, {"hung": True}, "fail node hung"),
+        ({"hung": True}, {"values": {"all_reduce": 400}}, f"fail {GPUS[0]} hung"),
         ({"error": "CUDA error: uncorrectable NVLink error detected"}, {"hung": True}, f"fail {GPUS[0]} device-error"),
+        ({"error": "CUDA error: unspecified launch failure"}, {"hung": True}, f"fail {GPUS[0]} device-error"),
+        ({"error": "CUDA error: an illegal memory access was encountered"}, {"hung": True}, "unknown node"),
         ({"error": "NCCL error: unhandled system error"}, {"hung": True}, "unknown node"),
     ],
 )

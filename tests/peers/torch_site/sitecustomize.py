@@ -116,6 +116,7 @@ def fake_gpus():
     torch.version.hip = "6.4" if PLATFORM == "rocm" else None
     torch.cuda.get_device_properties, torch.cuda.set_device = get_device_properties, set_device
     torch.cuda.synchronize = lambda device: None
+    torch.cuda.can_device_access_peer = lambda device, peer: True
     wrap(torch, "zeros", zeros)
     wrap(torch.distributed, "init_process_group", init_process_group)
 

@@ -10,7 +10,7 @@ from nodevet.host import Host, Hung, Unreadable
 class PyTorchTest(PyTorchOptions, tag="pytorch"):
     """Tests and measures each GPU through the site's PyTorch. See [its page](pytorch-test.md).
 
-    Codes: `wrong-answer`, `device-error`, `test-hang`, `outlier`.
+    Codes: `wrong-answer`, `device-error`, `hung`, `outlier`.
     """
 
     loads_gpus: ClassVar[bool] = True

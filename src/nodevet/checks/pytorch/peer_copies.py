@@ -16,8 +16,10 @@ def attribute_rates(
     A device gets its best rate among the partners that it reaches by one kind of route. A slow device is slow with all
     of them, while each of them has another partner. A direct link between two devices is a subject of its own.
     """
-    rates = {(each.subject, each.peer): each.values["peer-copy"] for each in copies}
+    rates = {(each.subject, each.peer): each.values["peer_copy"] for each in copies}
     rates = {pair: rate for pair, rate in rates.items() if pair[::-1] in rates}
+    # Without peer access, as on a GeForce, the rate depends on which NUMA node the driver took its buffer from.
+    staged = {each.subject for each in copies if each.staged and routes[each.subject, each.peer].is_pcie}
     partners: dict[str, dict[GpuRoute, list[str]]] = defaultdict(lambda: defaultdict(list))
     for one, other in rates:
         partners[one][routes[one, other]].append(other)
@@ -31,9 +33,10 @@ def attribute_rates(
 
     for one, by_route in partners.items():
         route, others = max(by_route.items(), key=lambda item: (len(item[1]) > 1, item[0].speed))
-        compared = len(others) > 1  # with one partner, a low rate could be the fault of either
-        yield one, measure("peer-copy-out", max(rates[one, each] for each in others), route, compared=compared)
-        yield one, measure("peer-copy-in", max(rates[each, one] for each in others), route, compared=compared)
+        # With one partner, a low rate could be the fault of either.
+        compared = len(others) > 1 and not (one in staged and route.is_pcie)
+        yield one, measure("peer_copy_out", max(rates[one, each] for each in others), route, compared=compared)
+        yield one, measure("peer_copy_in", max(rates[each, one] for each in others), route, compared=compared)
 
     for one, other in rates:
         if one < other and (route := routes[one, other]).direct:
@@ -42,6 +45,6 @@ def attribute_rates(
             if all(len(others) > 1 for others in ends.values()):
                 # As a share of what its slower end can do, so that a slow device does not make all its links outliers.
                 possible = min(max(both_ways(end, each) for each in others) for end, others in ends.items())
-                yield link, measure("link-copy-share", 100 * both_ways(one, other) / possible, route, "%")
+                yield link, measure("link_copy_share", 100 * both_ways(one, other) / possible, route, "%")
             else:
-                yield link, measure("link-copy", both_ways(one, other), route)
+                yield link, measure("link_copy", both_ways(one, other), route)

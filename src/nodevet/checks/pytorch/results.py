@@ -8,10 +8,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nodevet.checks.active.base import measured
-from nodevet.checks.base import failed, passed, unknown
+from nodevet.checks.base import failed, passed, skipped, unknown
 from nodevet.checks.pytorch.peer_copies import attribute_rates
 from nodevet.checks.pytorch.steps import ProbeRun, ProbeStep
 from nodevet.checks.pytorch.wiring import GpuRoute
+from nodevet.checks.vendor.cuda_errors import NCCL_BUG
 from nodevet.config import Duration
 from nodevet.model import Better, Device, Finding, Measurement, Outcome, Subject
 
@@ -23,6 +24,7 @@ _KERNEL_FAULT = re.compile(
     r"|invalid program counter|Memory access fault by GPU|CUBLAS_STATUS_EXECUTION_FAILED",
     re.I,
 )
+_NO_CODE = re.compile(r"no kernel image is available|invalid device function", re.I)
 _TOGETHER = ("peer_copy", "all_reduce")
 _DOING = {
     "import": "importing PyTorch",
@@ -46,6 +48,12 @@ class TestedDevice(NamedTuple):
     @property
     def model(self) -> str:
         return self.device.product if self.device else ""
+
+
+def _find_fault(error: str, *, blames_kernels: bool) -> str | None:
+    """The line of an error that shows bad hardware."""
+    signs = (_HARDWARE_ERROR, _KERNEL_FAULT) if blames_kernels else (_HARDWARE_ERROR,)
+    return next((line for line in error.splitlines() for sign in signs if sign.search(line)), None)
 
 
 class ProbeResults:
@@ -101,18 +109,25 @@ class ProbeResults:
         steps = [each for each in self._run.steps if each.step not in _TOGETHER and each.subject in self._devices]
         all_fault = self._befell_all([each.subject for each in steps if _KERNEL_FAULT.search(each.error)])
         none_repeats = self._befell_all([each.subject for each in self._steps("gemm") if each.wrong])
+        # The first product loads the BLAS library, which may be broken, or may have to compile its kernels.
+        none_computes = self._befell_all(
+            [each.subject for each in self._steps("known_answer") if each.wrong or each.hung]
+        )
         for step in steps:
             subject, doing = step.subject, _DOING.get(step.step, step.step)
             if step.wrong and step.step == "gemm" and none_repeats:
                 self._add(unknown(subject, "no device repeats a product bit for bit, so this PyTorch probably can't"))
+            elif step.step == "known_answer" and none_computes:
+                what = step.wrong or "its first product took too long"
+                self._add(unknown(subject, f"{subject}: {what}; no device did better, so check this PyTorch"))
+            elif step.step == "open" and _NO_CODE.search(step.error):
+                self._add(skipped("this PyTorch is not built for this model; set `python` to one that is", subject))
             elif step.wrong:
                 self._add(failed(subject, WRONG_ANSWER, f"{subject}: {step.wrong}"))
             elif step.hung and (step.step == "import" or (step.step == "open" and not self._facts)):
                 self._add(unknown(subject, f"{subject} was not tested: {doing} took too long; raise `hang_after`"))
             elif step.hung:
-                self._add(
-                    failed(subject, "test-hang", f"{subject} gave no answer for {self._hang_after} while {doing}")
-                )
+                self._add(failed(subject, "hung", f"{subject} gave no answer for {self._hang_after} while {doing}"))
             elif step.error:
                 self._judge_error(subject, f"{subject}, while {doing}", step, blames_kernels=not all_fault)
             tested = self._devices[subject]
@@ -124,12 +139,10 @@ class ProbeResults:
             ]
 
     def _judge_error(self, subject: str, where: str, step: ProbeStep, *, blames_kernels: bool = True) -> None:
-        lines = step.error.splitlines()
-        signs = (_HARDWARE_ERROR, _KERNEL_FAULT) if blames_kernels else (_HARDWARE_ERROR,)
-        if line := next((line for line in lines for sign in signs if sign.search(line)), None):
+        if line := _find_fault(step.error, blames_kernels=blames_kernels):
             self._add(failed(subject, "device-error", f"{where}: {line}"), step.error)
         else:
-            self._add(unknown(subject, f"could not test {where}: {' '.join(lines)}"), step.error)
+            self._add(unknown(subject, f"could not test {where}: {' '.join(step.error.splitlines())}"), step.error)
 
     def _judge_digests(self) -> None:
         """Devices of one design that got the same inputs must give the same bits."""
@@ -162,7 +175,7 @@ class ProbeResults:
         for step in copies:
             what = f"the copy from {step.subject} to {step.peer}"
             if step.hung:
-                self._add(failed(Subject.NODE, "test-hang", f"{what} did not end within {self._hang_after}"))
+                self._add(failed(Subject.NODE, "hung", f"{what} did not end within {self._hang_after}"))
             elif step.error:
                 self._judge_error(Subject.NODE, what, step)
         if any(each.hung or each.error for each in copies):
@@ -177,14 +190,14 @@ class ProbeResults:
         errors, hung = [each for each in steps if each.error], [each for each in steps if each.hung]
         wrong = [each for each in steps if each.wrong]
         # A fault on one rank breaks the others too, so it is named only if most of them did not see it themselves.
-        faulty = [each for each in errors if _HARDWARE_ERROR.search(each.error) or _KERNEL_FAULT.search(each.error)]
+        faulty = [each for each in errors if _find_fault(each.error, blames_kernels=not NCCL_BUG.search(each.error))]
         for step in faulty or errors[:1]:
             subject = step.subject if faulty and 2 * len(faulty) <= len(steps) else Subject.NODE
-            self._judge_error(subject, f"the all-reduce on {step.subject}", step)
+            self._judge_error(subject, f"the all-reduce on {step.subject}", step, blames_kernels=bool(faulty))
         for step in () if errors else hung:
             subject = step.subject if 2 * len(hung) < len(steps) else Subject.NODE
             message = f"the all-reduce of {len(steps)} devices gave no answer for {self._hang_after}"
-            self._add(failed(subject, "test-hang", message))
+            self._add(failed(subject, "hung", message))
         explained = any(each.wrong for each in self._steps("peer_copy"))
         for step in wrong:
             if len(wrong) == 1 or 2 * len(wrong) < len(steps):
@@ -192,12 +205,12 @@ class ProbeResults:
             elif not explained:
                 self._add(failed(Subject.NODE, WRONG_ANSWER, f"{step.wrong}, on {len(wrong)} of {len(steps)} devices"))
         if steps and all(each.values for each in steps) and not self._run.cut_short:
-            tested, rates = self._devices[steps[0].subject], sorted(each.values["all-reduce"] for each in steps)
+            tested, rates = self._devices[steps[0].subject], sorted(each.values["all_reduce"] for each in steps)
             routes = Counter(self._routes[a.subject, b.subject].name for a in steps for b in steps if a is not b)
             wiring = " + ".join(f"{count // 2} by {name}" for name, count in sorted(routes.items()))
             setup = self._setup(steps[0].subject, steps[0].setup, f"{len(steps)} x {tested.model or 'CPU'}", wiring)
             # On CPUs it measures mostly the scheduler, so it is only shown.
             better = Better.HIGHER if tested.device else None
             self._measurements[Subject.NODE].append(
-                Measurement("all-reduce", rates[len(rates) // 2], "GB/s", better, setup)
+                Measurement("all_reduce", rates[len(rates) // 2], "GB/s", better, setup)
             )

@@ -50,7 +50,7 @@ class GpuSensors:
         samples = samples[2 * len(samples) // 3 :]
         temperature = max((each.temperature for each in samples if each.temperature), default=0)
         clock = min((each.clock for each in samples if each.clock), default=0)
-        found = [Measurement("gemm-temperature", temperature, "C"), Measurement("gemm-clock", clock, "MHz")]
+        found = [Measurement("gemm_temperature", temperature, "C"), Measurement("gemm_clock", clock, "MHz")]
         return [each for each in found if each.value]
 
     async def aclose(self) -> None:

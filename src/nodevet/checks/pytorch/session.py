@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import statistics
 from collections.abc import Sequence
 from itertools import permutations
 from typing import Self
@@ -144,7 +145,8 @@ class PyTorchSession:
         selector = "ROCR_VISIBLE_DEVICES" if gpus[0].amd else "CUDA_VISIBLE_DEVICES"
         async with contextlib.aclosing(GpuSensors(self._host, gpus[0].amd)) as sensors:
             wiring = await read_wiring(self._host, gpus, await sensors.poll_nvml())
-            targets = [_describe_target(gpu, wiring) for gpu in gpus]
+            usual = statistics.mode(gpu.device.product for gpu in gpus)  # a card for the display would slow them all
+            targets = [_describe_target(gpu, wiring, usual) for gpu in gpus]
             recording = asyncio.create_task(sensors.record(min(self._gemm_seconds / 10, 2.0)))
             try:
                 run = await run_probe(self._host, interpreter, self._plan(targets, selector))
@@ -183,7 +185,7 @@ def _find_obstacle(gpu: TargetGpu) -> str | None:
     return None
 
 
-def _describe_target(gpu: TargetGpu, wiring: GpuWiring) -> ProbeTarget:
+def _describe_target(gpu: TargetGpu, wiring: GpuWiring, usual_model: str) -> ProbeTarget:
     # CUDA does not count GPUs as NVML does. ROCm counts as we do, which serves for the cards that have no UUID.
-    uuid = wiring.uuids[gpu.subject]
-    return ProbeTarget(gpu.subject, wiring.cpus.get(gpu.subject, ()), uuid or str(gpu.device.index), uuid)
+    uuid, cpus = wiring.uuids[gpu.subject], wiring.cpus.get(gpu.subject, ())
+    return ProbeTarget(gpu.subject, cpus, uuid or str(gpu.device.index), uuid, gpu.device.product == usual_model)

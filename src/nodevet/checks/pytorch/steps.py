@@ -27,6 +27,7 @@ _ENV = {
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_NET": "Socket",
     "NCCL_IB_DISABLE": "1",
+    "NCCL_MNNVL_ENABLE": "0",  # or NCCL refuses to start on an NVLink rack, unless a job's IMEX channel is there
 }
 
 
@@ -37,6 +38,7 @@ class ProbeTarget(Struct, frozen=True):
     cpus: tuple[int, ...] = ()  # to bind its worker to
     name: str = ""  # in the plan's `selector`
     uuid: str = ""
+    together: bool = True  # it takes part in the copies between devices, and in the all-reduce
 
 
 class ProbePlan(Struct, frozen=True, kw_only=True):
@@ -54,6 +56,7 @@ class ProbeStep(Struct, frozen=True):
     step: str  # a part, or `import`, `open` or `end`
     subject: str = ""
     peer: str = ""  # that a copy went to
+    staged: bool = False  # that copy went by way of the host's memory
     values: dict[str, float] = {}
     setup: str = ""
     facts: dict[str, str] = {}

@@ -25,6 +25,10 @@ class GpuRoute(NamedTuple):
     direct: bool = False  # a link that joins only these two
     tolerance: float | None = None
 
+    @property
+    def is_pcie(self) -> bool:
+        return self.speed[0] < 2
+
 
 class GpuWiring(NamedTuple):
     cpus: Mapping[str, tuple[int, ...]]  # by subject: those that are near it, and that we may use
@@ -96,8 +100,8 @@ def _read_kfd(nodes: Sequence[Folder]) -> tuple[dict[tuple[str, str], GpuRoute],
         place = own.get("location_id", 0)
         subject = f"gpu:{own.get('domain', 0):04x}:{place >> 8 & 0xFF:02x}:{place >> 3 & 0x1F:02x}"
         subjects[node.path.name] = subject
-        if own.get("unique_id"):
-            uuids[subject] = f"GPU-{own['unique_id']:016x}"
+        if "unique_id" in own:  # with 0, ROCm knows it by no UUID, whatever the card itself says
+            uuids[subject] = f"GPU-{own['unique_id']:016x}" if own["unique_id"] else ""
     for node in nodes:
         for link in map(_read_properties, node.files.values()):
             if link.get("type") == _XGMI and (far := subjects.get(str(link.get("node_to")))):

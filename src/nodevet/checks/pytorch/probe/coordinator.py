@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
@@ -13,14 +14,19 @@ from typing import Any
 from nodevet.checks.pytorch.probe.worker import Worker, open_scratch_file
 
 MARK = "nodevet-step "  # a wrapper or a library may print lines of its own
-IMPORT_PATIENCE = 3  # times `hang_after`: PyTorch may come from a cold network file system
+# These steps load PyTorch, its BLAS library and its collectives, which may come from a cold network file system.
+LOADING_STEPS = ("import", "known_answer", "all_reduce")
+LOADING_PATIENCE = 3  # times `hang_after`, until the first sign of life
 AFTER_ERROR = 5.0  # seconds that the other ranks get once one has left a collective
 
 
 def main(plan: dict[str, Any]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # We inherit the agent's protection, but if memory runs out, the test should be the one to go.
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
     coordinator = Coordinator(plan)
-    sound = coordinator.test_each_alone()
+    sound = [target for target in coordinator.test_each_alone() if target["together"]]
     if len(sound) > 1:
         coordinator.test_together(sound)
     _print({"step": "end"})
@@ -70,8 +76,8 @@ class Coordinator:
 
     def _ask(self, workers: list[Worker], step: str, *arguments: object, **names: str) -> list[Worker]:
         """Has the workers do a step at the same time. Returns those that gave a right answer."""
-        patience = self._plan["hang_after"] * (IMPORT_PATIENCE if step == "import" else 1)
-        due = {each: time.monotonic() + patience for each in workers}
+        patience = self._plan["hang_after"]
+        due = dict.fromkeys(workers, time.monotonic() + patience * (LOADING_PATIENCE if step in LOADING_STEPS else 1))
         for each in workers:
             each.send(step, arguments)
         well = []

@@ -28,7 +28,7 @@ class Parts:
         self._rank = rank
         self._kind = GpuDevice if on_gpus else CpuDevice
         self._beat = beat  # tells the coordinator that a long step goes on
-        torch.set_num_threads(1)
+        self._kind.configure()
 
     @functools.cached_property
     def _device(self) -> CpuDevice:
@@ -53,7 +53,7 @@ class Parts:
         outward = _time(lambda: received.copy_(there, non_blocking=True), seconds, device)
         if count := _count_differences(sent, received):
             return {"wrong": f"a copy from the host and back changed {count} of {sent.numel()} words"}
-        return {"values": {"host-to-device": size / inward / 1e9, "device-to-host": size / outward / 1e9}, **_mib(size)}
+        return {"values": {"host_to_device": size / inward / 1e9, "device_to_host": size / outward / 1e9}, **_mib(size)}
 
     def memory(self, seconds: float) -> Answer:
         device, size = self._device, self._device.memory_bytes
@@ -62,7 +62,7 @@ class Parts:
         took = _time(lambda: torch.bitwise_not(source, out=copy), seconds, device)  # a kernel, and not the copy engine
         if count := _count_differences(copy.bitwise_not_(), _pattern(size, device.where)):
             return {"wrong": f"its memory changed {count} of {copy.numel()} words"}
-        return {"values": {"memory-bandwidth": 2 * size / took / 1e9}, **_mib(size)}
+        return {"values": {"memory_bandwidth": 2 * size / took / 1e9}, **_mib(size)}
 
     def known_answer(self) -> Answer:
         device, tiles = self._device, max(self._device.gemm_size // 2 // DEPTH, 1)
@@ -121,13 +121,13 @@ class Parts:
         took = _time(lambda: received.copy_(sent, non_blocking=True), PEER_SECONDS, sender, receiver)
         if count := _count_differences(received, _pattern(size, receiver.where, source)):
             return {"wrong": f"changed {count} of {sent.numel()} words"}
-        return {"values": {"peer-copy": size / took / 1e9}, **_mib(size)}
+        return {"values": {"peer_copy": size / took / 1e9}, "staged": not sender.reaches(receiver), **_mib(size)}
 
     def all_reduce(self, store: str, hang_after: float) -> Answer:
         from torch import distributed
 
         device, ranks, size = self._device, len(self._visible), self._device.reduce_bytes
-        timeout = datetime.timedelta(seconds=3 * hang_after)  # the coordinator gives up first
+        timeout = datetime.timedelta(seconds=5 * hang_after)  # the coordinator gives up first
         meeting = distributed.FileStore(store, ranks)
         distributed.init_process_group(
             device.backend, store=meeting, rank=self._rank, world_size=ranks, timeout=timeout
@@ -147,7 +147,7 @@ class Parts:
         if wrong:
             return {"wrong": f"an all-reduce gave {wrong} of {REDUCTIONS * base.numel()} values wrong"}
         bus_bytes = size * 2 * (ranks - 1) / ranks  # what each link carries, as nccl-tests counts it
-        return {"values": {"all-reduce": bus_bytes / statistics.median(samples[1:]) / 1e9}, **_mib(size)}
+        return {"values": {"all_reduce": bus_bytes / statistics.median(samples[1:]) / 1e9}, **_mib(size)}
 
 
 def _time(operation: Callable[[], object], seconds: float, *devices: CpuDevice) -> float:
