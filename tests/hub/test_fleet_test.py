@@ -50,10 +50,11 @@ def commands(tmp_path):
         yield made
 
 
-def test_the_slow_node_is_named_though_it_was_tested_first(hub, new_agent):
-    slow, *others = agents = start_fleet(hub.start(), new_agent, 70, 100, 101)
+def test_the_slow_node_is_named_though_it_was_tested_first(lite_hub, new_agent):
+    slow, *others = agents = start_fleet(hub := lite_hub.start(), new_agent, 70, 100, 101)
     status, report = fleet_test(hub, "gpu[1-2]")
     assert (status, comparisons(report)) == (0, {"gpu1": "not compared", "gpu2": "not compared"})
+    assert report["notes"][0].startswith("not compared with peers: bench on gpu[1-2]")
 
     busy, clash = hub.folder / "busy", hub.folder / "clash"
     for agent, value in zip(agents, (70, 100, 101), strict=True):

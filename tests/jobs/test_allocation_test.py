@@ -2,15 +2,17 @@
 
 import json
 import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
-from agents import nodevet, toml
+from agents import NODEVET, nodevet, toml, until
 from checks.parts import ib_port, script
 from machine import Machine
 from simulated_pairs import Fabric
 
+from nodevet.agent import once
 from nodevet.checks.pytorch.pair_process import EndResult
 from nodevet.errors import BadInput
 from nodevet.jobs.nodes.job_gate import WholeJobGate
@@ -124,6 +126,11 @@ def test_what_a_node_has_confirmed_against_its_siblings_stands(nodes):
     assert [each.comparison for each in report.measurements].count("outlier") == 1
 
 
+def test_nodes_with_too_few_peers_are_named_though_their_devices_agree(nodes):
+    nodes.measure([[100] * 3], [[50] * 3], [[]])
+    assert AllocationTest(nodes, {}).run().notes[0].startswith("not compared with peers: bench on n[1-2], as fewer")
+
+
 def test_the_sites_severity_counts(nodes):
     nodes.measure([[100]], [[60], [61]], [[102]], severity="warning")
     assert [each.outcome for each in AllocationTest(nodes, {}).run().problems] == ["warn"]
@@ -135,11 +142,55 @@ def test_an_unknown_test_is_a_mistake(nodes):
         AllocationTest(nodes, {}, ["bnech"]).run()
 
 
-def test_a_preflight_leaves_out_a_sites_script_and_says_so(nodes, capsys):
-    nodes.measure([[100]], [[60]], [[102]])
+def test_a_suspect_repeats_a_burn_in_as_a_short_run_gives_other_numbers(nodes, monkeypatch):
+    lengths, run = [], once.run_tests_once
+
+    async def run_briefly(settings, names, *, brief, seconds):
+        lengths.append(seconds)
+        return await run(settings, names)
+
+    monkeypatch.setattr(once, "run_tests_once", run_briefly)
+    nodes.measure([[100]], [[60], [61]], [[102]])
+    assert named(AllocationTest(nodes, {}).run(7200)) == [("n2", "npu:0", 61, 100)]
+    assert lengths == [7200] * 4
+
+
+def test_a_number_that_was_measured_in_another_way_clears_no_suspect(nodes):
+    nodes.measure([[100]], [[60], [61]], [[102]])
+    answers = nodes.folder / "n2.answers"
+    answers.write_text(answers.read_text().replace('"value": 61', '"value": 61, "setup": "cold"'))
+    report = AllocationTest(nodes, {}).run()
+    assert "could not be confirmed" in report.find_doubt().reason
+    assert {each.node for each in report.passed} == {"n1", "n3"}
+
+
+def test_a_preflight_compares_what_a_sites_script_measures(nodes):
+    nodes.measure([[100]], [[60], [61]], [[102]])
+    obstacle = preflight_all(nodes, {}, gate := WholeJobGate(nodes))
+    assert gate.accused == ["n2"] and "bench: npu:0: speed is 61, expected 100 like its peers" in obstacle.reason
+
+
+def deep_script(line, **options):
+    return {"kind": "script", "command": ["/bin/sh", "-c", line], "groups": ["deep"], **options}
+
+
+def test_a_script_that_fails_on_one_node_stops_the_job(nodes):
+    for node in nodes.names:
+        nodes.configure(node, sums=deep_script(f"echo wrong sum; test {node} != n3", fail_after=1))
+    obstacle = preflight_all(nodes, {}, gate := WholeJobGate(nodes))
+    assert (obstacle.reason, gate.accused) == ("the preflight failed: n3 is at fault: sums: wrong sum", ["n3"])
+
+
+def test_a_script_that_takes_too_long_is_ended_and_untested_and_starves_no_other(nodes, capsys, monkeypatch):
+    monkeypatch.setattr(planning, "PREFLIGHT", 0)
+    monkeypatch.setattr(planning, "LEAST_FOR_SCRIPTS", 2)
+    pid, ran = nodes.folder / "pid", nodes.folder / "ran"
+    nodes.configure("n1", long=deep_script(f"echo $$ >{pid}; exec sleep 600"), quick=deep_script(f"touch {ran}"))
+    nodes.configure("n2")
+    nodes.configure("n3")
     assert preflight_all(nodes, {}, WholeJobGate(nodes)) is None
-    assert "could not test n[1-3]: bench (a preflight runs only" in capsys.readouterr().err
-    assert (nodes.folder / "n2.answers").read_text()
+    assert "long (it did not finish in the time that was left)" in capsys.readouterr().err
+    assert ran.exists() and not os.path.exists(f"/proc/{pid.read_text().strip()}")
 
 
 @pytest.mark.parametrize(("mode", "stops"), [("enforce", True), ("observe", False)])
@@ -196,6 +247,7 @@ HUNG, WRONG, UNCONNECTED = PairOutcome.HUNG, PairOutcome.WRONG, PairOutcome.UNCO
             "a shared fault: pytorch: pair_all_reduce is 50 GB/s, expected 100, through the switch s1",
         ),
         (8, {"up:s1": 0.5}, {}, [], True, "between the switches s0 and s1"),
+        (3, {(0, 2): 0.1}, {}, [], True, "between n0000 and n0002, but not on other paths"),
         (2, {0: WRONG}, {}, [], True, "undecided: pair_all_reduce gave a wrong answer among n[0000-0001]; two nodes"),
         (3, {0: HUNG, 1: HUNG}, {}, [], True, "no pair was good"),
         (
@@ -265,7 +317,17 @@ def test_all_nodes_is_refused_where_it_cannot_work(variables, words):
 
 
 def test_a_preflight_outside_slurm_tests_this_node(nodes):
-    nodes.measure([[100]], [[100]], [[100]])
+    nodes.configure("n1", sums=deep_script("echo wrong sum; exit 1", fail_after=1))
     options = "--preflight", "--config", nodes.folder / "n1.toml", "--endpoint", nodes.folder / "none.sock"
     done = nodevet("run", *options, "--", "sh", "-c", "exit 7", env=outside_slurm())
-    assert done.returncode == 7 and "the preflight could not test" in done.stderr and "bench (" in done.stderr
+    assert done.returncode == 75 and "is at fault: sums: wrong sum" in done.stderr
+
+
+def test_a_preflight_that_is_ended_leaves_no_script_behind(nodes):
+    pid = nodes.folder / "pid"
+    nodes.configure("n1", long=deep_script(f"echo $$ >{pid}; exec sleep 600"))
+    options = "--preflight", "--config", nodes.folder / "n1.toml", "--endpoint", nodes.folder / "none.sock"
+    with subprocess.Popen([*NODEVET, "run", *options, "--", "true"], env=outside_slurm()) as guard:
+        until(lambda: pid.exists() and pid.read_text(), "the script to begin")
+        guard.terminate()
+    assert guard.returncode == 130 and not os.path.exists(f"/proc/{pid.read_text().strip()}")

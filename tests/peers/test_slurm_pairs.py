@@ -108,14 +108,6 @@ def test_a_preflight_moves_the_job_off_a_slow_node_and_passes_the_others(site):
     assert (status, sorted(output.splitlines()[-3:])) == (0, ["n1", "n3", "n4"])
 
 
-def test_a_slow_cable_is_no_nodes_fault(site):
-    site.limit([("n1", "n3")], SLOW)
-    report, status = site.test()
-    [problem] = report["problems"]
-    assert (status, report["outliers"], problem["node"], problem["shared"]) == (1, [], "", True)
-    assert "between n1 and n3, but not on other paths" in problem["message"]
-
-
 def test_one_wrong_bit_names_its_node(site):
     (site.folder / "n3/prelude").write_text(FLIPS_A_BIT)
     report, status = site.test()

@@ -64,7 +64,8 @@ class FleetTestRun:
                 doubted[name] = checks if whole else disputed
         for name, again in self._run_round(RunStep(run=begun.run, round=2), doubted, limit).items():
             reports[name] = peer_review.merge(reports[name], again, norms)
-        return ActiveTestReport.of_all([peer_review.list_unconfirmed(report) for report in reports.values()])
+        whole_fleet = ActiveTestReport.of_all([peer_review.list_unconfirmed(report) for report in reports.values()])
+        return peer_review.note_missing_peers(whole_fleet, norms)
 
     def _run_round(
         self, step: RunStep, checks: Mapping[str, tuple[str, ...]], limit: int

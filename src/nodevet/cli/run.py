@@ -4,6 +4,7 @@ import click
 
 from nodevet.api.gate import for_this_node
 from nodevet.cli import guard_options, options
+from nodevet.jobs.answers import Obstacle
 from nodevet.jobs.job import MAX_REQUEUES, Job, leads_nodes, spans_nodes
 from nodevet.jobs.nodes.interfaces import JobNodes
 from nodevet.jobs.nodes.messages import RunMark
@@ -98,6 +99,12 @@ def run(
     watcher = make_watcher(node) if kill_on_fault or stall_after else None
     if not preflight:
         return run_guarded(argv, job, gate, watcher)
+    return run_guarded(argv, job, gate, watcher, lambda: _preflight_here(config))
+
+
+def _preflight_here(config: str | None) -> Obstacle | None:
+    from nodevet.cli.check import interrupted_by_signals
     from nodevet.jobs.testing.preflight import preflight_here
 
-    return run_guarded(argv, job, gate, watcher, lambda: preflight_here(config))
+    with interrupted_by_signals():
+        return preflight_here(config)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from nodevet.config.hosts import fold
 from nodevet.model import (
     DEEP,
     ActiveTestReport,
@@ -89,6 +90,18 @@ def list_unconfirmed(report: ActiveTestReport) -> ActiveTestReport:
     spoiled = {(each.check, each.subject) for each in suspects}
     passed = tuple(each for each in report.passed if (each.check, each.subject) not in spoiled)
     return replace(report, passed=passed, untested=(*report.untested, *gaps))
+
+
+def note_missing_peers(report: ActiveTestReport, norms: Norms) -> ActiveTestReport:
+    """Names the nodes whose measurements have no norm. Their devices may agree with each other, and all be slow."""
+    if norms is None:  # `review` has said so
+        return report
+    alone = [each for each in report.measurements if each.better and outliers.group_of(each) not in norms]
+    if not alone:
+        return report
+    nodes, checks = fold({each.node for each in alone}), ", ".join(sorted({each.check for each in alone}))
+    note = f"not compared with peers: {checks} on {nodes}, as fewer than three nodes are alike, or no majority agrees"
+    return replace(report, notes=(*report.notes, note))
 
 
 def _reviewed(measurement: ComparedMeasurement, norms: Mapping[str, Norm]) -> ComparedMeasurement:

@@ -78,10 +78,10 @@ class NodeTester:
     async def _carry_out(self, order: Order) -> OrderReply:
         node = self._node
         match order:
-            case TestAlone(names, brief, seconds):
-                return await run_own_tests(node, self._config, names, brief=brief, seconds=seconds)
-            case TestAgain(by_node, brief) if node in by_node:
-                return await run_own_tests(node, self._config, by_node[node], brief=brief)
+            case TestAlone():
+                return await run_own_tests(node, self._config, order)
+            case TestAgain(by_node) if node in by_node:
+                return await run_own_tests(node, self._config, by_node[node])
             case FindLinks():
                 await self._find_links(order)
                 return OrderReply(links=tuple(self._ends), untested=tuple(self._untested), notes=tuple(self._notes))

@@ -14,7 +14,8 @@ from nodevet.model import Outcome, Subject, Untested
 
 def give_order(nodes: JobNodes, order: Order) -> dict[str, OrderReply]:
     """Each node's reply, with `broke` for one that gave none. Raises `BadInput` if a node finds a mistake."""
-    patient = isinstance(order, TestAlone | TestAgain) and not order.brief
+    parts = order.orders.values() if isinstance(order, TestAgain) else [order]
+    patient = any(isinstance(each, TestAlone) and not each.brief for each in parts)
     answers = nodes.ask(Question(Request.TEST, patient=patient, order=msgspec.Raw(msgspec.json.encode(order))))
     if mistakes := {node: answer.bad_input for node, answer in answers.items() if answer.bad_input}:
         raise BadInput(summarize(mistakes))

@@ -30,13 +30,13 @@ class Meeting(Struct, frozen=True, array_like=True):
 
 class TestAlone(Struct, frozen=True, tag=True):
     names: tuple[str, ...] = ()
-    brief: bool = False
-    seconds: float = 0.0
+    brief: bool = False  # only the built-in tests, in their short form
+    seconds: float = 0.0  # of a burn-in
+    scripts_within: float = 0.0  # if set, only the site's own tests run, for at most so many seconds in all
 
 
 class TestAgain(Struct, frozen=True, tag=True):
-    names: dict[str, list[str]]  # by node
-    brief: bool
+    orders: dict[str, TestAlone]  # by node
 
 
 class FindLinks(Struct, frozen=True, tag=True):
@@ -66,6 +66,7 @@ class OrderReply(Struct, frozen=True, omit_defaults=True):
 
     report: ActiveTestReport | None = None
     checks: dict[str, KnownCheck] = {}  # how the node's configuration rates what its tests find
+    has_scripts: bool = False  # that a brief test has left for later
     links: tuple[PairLink, ...] = ()
     untested: tuple[Untested, ...] = ()
     notes: tuple[str, ...] = ()

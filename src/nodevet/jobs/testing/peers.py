@@ -7,16 +7,21 @@ from msgspec.structs import replace
 
 from nodevet.jobs.nodes.interfaces import JobNodes
 from nodevet.jobs.testing.ordering import give_order, list_broken
-from nodevet.jobs.testing.orders import TestAgain
+from nodevet.jobs.testing.orders import TestAgain, TestAlone
 from nodevet.jobs.testing.rating import Ratings
 from nodevet.model import ActiveTestReport, ComparedMeasurement, Comparison
-from nodevet.policy import outliers
+from nodevet.policy import outliers, peer_review
 
 
 def compare_with_peers(
-    nodes: JobNodes, first: ActiveTestReport, ratings: Ratings, *, brief: bool, announce: Callable[[str], object]
+    nodes: JobNodes, first: ActiveTestReport, ratings: Ratings, repeat: Callable[[tuple[str, ...]], TestAlone]
 ) -> ActiveTestReport:
-    """`first` is the sum of the nodes' own reports. What a node has confirmed against its siblings stands."""
+    """`first` is the sum of the nodes' own reports, and `repeat` makes the order that runs some tests again.
+
+    What a node has confirmed against its siblings stands.
+    """
+    norms = outliers.find_norms(first.measurements)
+    first = peer_review.note_missing_peers(first, norms)
     confirmed = {_key(each): each for each in first.measurements if each.comparison is Comparison.OUTLIER}
     judged = {_key(each): each for each in outliers.compare_nodes(first.measurements)} | confirmed
     suspects = {key: each for key, each in judged.items() if each.comparison is Comparison.SUSPECT}
@@ -26,13 +31,13 @@ def compare_with_peers(
     if not again:
         return replace(first, measurements=tuple(judged.values()))
 
-    announce("the suspects, a second time")
-    norms, replies = outliers.find_norms(first.measurements), give_order(nodes, TestAgain(dict(again), brief))
+    replies = give_order(nodes, TestAgain({node: repeat(tuple(checks)) for node, checks in again.items()}))
     parts, found = [], defaultdict(list)
     for node in again:
         second = replies[node].report or ActiveTestReport()
         for each in outliers.confirm(suspects.values(), outliers.compare(second.measurements, norms)):
-            if suspects.pop(_key(each), None):
+            if _is_comparable(each, suspects.get(_key(each))):
+                del suspects[_key(each)]
                 judged[_key(each)] = each
                 found[node, each.check].append(each)
         # What else went wrong in the second run counts, such as a wrong answer.
@@ -47,6 +52,11 @@ def compare_with_peers(
         bad = tuple(each for each in own if each.comparison is Comparison.OUTLIER)
         parts.append(ActiveTestReport(outliers=bad, problems=ratings.rate(node, check, outliers.to_findings(bad))))
     return ActiveTestReport.of_all([replace(first, measurements=tuple(judged.values())), *parts])
+
+
+def _is_comparable(second: ComparedMeasurement, first: ComparedMeasurement | None) -> bool:
+    """A number that was measured in another way neither confirms a suspect nor clears it."""
+    return first is not None and outliers.group_of(second) == outliers.group_of(first)
 
 
 def _key(measurement: ComparedMeasurement) -> tuple[str, str, str, str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Iterable, Mapping
 
 from nodevet.api.gate import for_this_node
@@ -9,7 +10,9 @@ from nodevet.jobs.answers import Obstacle
 from nodevet.jobs.gate import say
 from nodevet.jobs.nodes.interfaces import MAX_SHOWN, JobNodes, summarize
 from nodevet.jobs.nodes.job_gate import SILENT, WholeJobGate
-from nodevet.jobs.testing.own_tests import LEFT_OUT, run_own_tests
+from nodevet.jobs.testing.orders import TestAlone
+from nodevet.jobs.testing.own_tests import run_own_tests
+from nodevet.jobs.testing.planning import plan_scripts
 from nodevet.jobs.testing.rating import NO_NODE, Ratings
 from nodevet.jobs.testing.whole import AllocationTest
 from nodevet.model import ActiveTestReport, Outcome, Problem, Subject, one_line
@@ -23,9 +26,13 @@ def preflight_here(config: str | None) -> Obstacle | None:
         if os.environ.get("SLURM_PROCID") == "0":
             say("the preflight was left out, as the tasks of a node would test it all at once; put it in front of srun")
         return None
-    node = for_this_node("%n")
-    reply = asyncio.run(run_own_tests(node, config, brief=True))
-    return _judge(reply.report or ActiveTestReport(), ActiveTestReport(), Ratings({node: reply.checks}))[0]
+    node, began = for_this_node("%n"), time.monotonic()
+    replies = [first := asyncio.run(run_own_tests(node, config, TestAlone(brief=True)))]
+    if first.has_scripts:
+        order = TestAlone(brief=True, scripts_within=plan_scripts(time.monotonic() - began))
+        replies.append(asyncio.run(run_own_tests(node, config, order)))
+    report = ActiveTestReport.of_all([reply.report for reply in replies if reply.report])
+    return _judge(report, ActiveTestReport(), Ratings({node: first.checks}))[0]
 
 
 def preflight_all(nodes: JobNodes, leaves: Mapping[str, str], gate: WholeJobGate) -> Obstacle | None:
@@ -75,7 +82,7 @@ def _describe_gaps(report: ActiveTestReport, in_pairs: ActiveTestReport) -> str:
             matters = is_device or each.node not in paired
         else:
             matters = each.node not in tested or (is_device and (each.node, each.subject) not in judged)
-        if matters or each.outcome is Outcome.UNKNOWN or each.reason == LEFT_OUT:
+        if matters or each.outcome is Outcome.UNKNOWN:
             gaps.setdefault(each.node, {}).setdefault(each.check, each.reason)
     texts = {node: ", ".join(f"{check} ({why})" for check, why in own.items()) for node, own in gaps.items()}
     return one_line(summarize(texts), MAX_SENTENCE)

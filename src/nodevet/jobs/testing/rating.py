@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from nodevet.model import ActiveTestReport, Finding, Mode, Outcome, Problem
+from nodevet.model import ActiveTestReport, Comparison, Finding, Mode, Outcome, Problem
 from nodevet.policy.effect import is_critical, is_ignored
 from nodevet.policy.outliers import OUTLIER
 from nodevet.policy.plan import KnownCheck
@@ -42,8 +42,9 @@ class Ratings:
 
 
 def reconcile(report: ActiveTestReport) -> ActiveTestReport:
-    """Takes back the pass of a subject that has since been found bad, and an outlier that the site ignores."""
+    """Takes back the pass of a subject that has since proved bad or suspect, and an outlier that the site ignores."""
     bad = {(each.node, each.check, each.subject) for each in report.problems}
+    bad |= {(m.node, m.check, m.subject) for m in report.measurements if m.comparison is Comparison.SUSPECT}
     slow = {(each.node, each.check, each.subject) for each in report.problems if each.code == OUTLIER}
     return replace(
         report,
