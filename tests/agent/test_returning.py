@@ -1,5 +1,6 @@
 """The tests that the agent starts by itself, with a real agent and scripts for tests."""
 
+import json
 import shutil
 import signal
 from datetime import UTC, datetime, timedelta
@@ -23,6 +24,10 @@ def diag(agent, machine):
 
 def codes(agent):
     return [fault.code for fault in agent.verdict().faults]
+
+
+def lists(agent, uuid):
+    agent.probe.finds({"outcome": "pass", "subject": GPU, "device": {"uuid": uuid, "serial": uuid[4:]}})
 
 
 def is_held(agent):
@@ -53,24 +58,21 @@ def test_verify_waits_for_maintenance_outlasts_a_restart_and_tries_an_unknown_ag
 
 
 def test_a_replaced_part_waits_for_the_job_and_a_clear_calls_the_test_off(agent, diag, machine):
-    def lists(uuid):
-        agent.probe.finds({"outcome": "pass", "subject": GPU, "device": {"uuid": uuid, "serial": uuid[4:]}})
-
-    shutil.rmtree(machine.path("/proc/1"))  # so that the agent looks for guards among the real processes
-    lists("GPU-1651")
+    lists(agent, "GPU-1651")
     agent.start()
-    with start_guard(agent, "echo ready; read line") as guard:
-        lists("GPU-1652")
+    with start_guard(agent, "echo ready; read line; exit 3") as guard:
+        machine.path(f"/proc/{guard.pid}").symlink_to(f"/proc/{guard.pid}")
+        lists(agent, "GPU-1652")
         agent.client.run()
         until(lambda: is_held(agent), "the hold")
         (event,) = agent.events("replaced")
         assert "serial number 1651" in event.message and "serial number 1652" in event.message
         agent.client.clear("part-replaced")
         agent.becomes("healthy")
-        lists("GPU-1653")
+        lists(agent, "GPU-1653")
         assert (agent.client.run().state, diag.runs) == ("unhealthy", 0)
         guard.communicate("\n")
-    assert guard.returncode == 0
+    assert guard.returncode == 3  # its own failure, for which the new part is not blamed
     agent.becomes("healthy")
     assert diag.runs == 1
 
@@ -95,6 +97,26 @@ def test_a_new_node_is_tested_once_also_if_it_is_diskless_and_its_mirror_comes_l
         assert diag.runs == 1
 
 
+@pytest.mark.parametrize("late", [False, True])
+def test_a_diskless_node_knows_its_old_parts_from_the_mirror(agent, diag, machine, late):
+    (shared := agent.folder / "shared").mkdir()
+    mirror = agent.options["mirror"] = shared / "mirror.json"
+    lists(agent, "GPU-1651")
+    agent.start()
+    until(lambda: mirror.exists() and "GPU-1651" in mirror.read_text())
+    agent.stop(signal.SIGKILL)
+    shutil.rmtree(agent.state_dir)
+    machine.reboot(uptime=1000)
+    lists(agent, "GPU-1652")
+    away = shared.rename(agent.folder / "away") if late else shared
+    agent.start()
+    away.rename(shared)
+    agent.client.report("wakes the mirror", severity="warning")
+    until(lambda: diag.runs, "the test")
+    (event,) = agent.events("replaced")
+    assert "serial number 1651" in event.message
+
+
 def test_an_idle_node_is_tested_gives_way_and_drains_for_what_the_test_finds(agent, diag):
     agent.tables["tests"] = {"every": "2s", "idle_for": "0.1s"}
     diag.does("exec sleep 600")
@@ -116,12 +138,37 @@ def test_with_a_hub_an_idle_node_is_tested_on_its_permit(agent, diag, lite_hub):
     assert agent.verdict().state == "healthy"
 
 
-def test_a_known_node_is_not_new_and_its_last_run_is_remembered(agent, diag):
+@pytest.mark.parametrize("diskless", [False, True])
+def test_a_known_node_is_not_new_and_its_last_run_is_remembered(agent, diag, diskless):
+    mirror = agent.options["mirror"] = agent.folder / "mirror.json"
+
+    def mirrored():
+        return json.loads(mirror.read_text())["record"] if mirror.exists() else {}
+
     agent.start().client.test()
+    last_tested = until(lambda: mirrored().get("last_tested"))
     agent.stop()
+    if diskless:
+        shutil.rmtree(agent.state_dir)
     agent.tables["tests"] = {"every": "7d", "idle_for": "0.05s", "new_nodes": True}
-    agent.start()
-    assert (agent.client.run().state, diag.runs) == ("healthy", 1)
+    assert (agent.start().client.run().state, diag.runs) == ("healthy", 1)
+    agent.client.report("is written to the mirror")
+    until(lambda: mirrored()["faults"])
+    assert mirrored()["last_tested"] == last_tested
+
+
+def test_a_run_on_some_gpus_clears_no_fault_of_the_node(agent, diag):
+    lists(agent, "GPU-1651")
+    diag.fail("the all-reduce is wrong")
+    agent.checks["diag"]["severity"] = "warning"
+    agent.start().client.test()
+    diag.mend()
+    lists(agent, "GPU-1652")
+    agent.client.run()
+    until(lambda: diag.runs == 2 and not is_held(agent), "the new GPU's test")
+    assert [fault.message for fault in agent.verdict().faults] == ["the all-reduce is wrong"]
+    agent.client.test()
+    assert not codes(agent)
 
 
 @pytest.mark.parametrize(

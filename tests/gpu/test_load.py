@@ -1,10 +1,15 @@
 """What is read of a GPU while it works."""
 
+import os
+
 import pytest
 from agents import start_guard, until
 from checks.parts import fill
 from gpu.standin import StandIn, build
 from gpu.test_amd import plug_in, process
+from guards import own_process_table
+
+from nodevet.checks.defaults import DEFAULTS
 
 
 def load(gpu):
@@ -79,9 +84,8 @@ def test_each_job_begins_afresh(rig, nvml):
         assert not lags(rig, 8 if processes else 1)
 
 
-def test_the_agent_tests_a_hot_gpu_once_the_job_has_ended(agent, nvml, machine):
-    agent.options["root"] = machine.root
-    machine.write("/proc/1/stat", f"1 (init) S 0 {'0 ' * 20}\n")  # else other tests' guards count as its jobs
+def test_the_agent_tests_a_hot_gpu_once_the_job_has_ended(agent, nvml):
+    own_process_table(agent)
     agent.check("gpu", "gpu", every="0.1s", lagging_for="0.3s")
     diag = agent.switch("diag", groups=["deep"])
     nvml.set_all(processes=1)
@@ -108,3 +112,19 @@ def test_a_swapped_gpu_returns_beside_a_job_on_the_others_if_no_test_can_load_it
     (event,) = agent.events("replaced")
     assert old in event.message and nvml.gpus[3]["serial"] in event.message
     assert (guard.returncode, agent.verdict().state) == (0, "healthy")
+
+
+def test_a_broken_tool_that_nobody_asked_for_strands_no_gpu(agent, nvml):
+    own_process_table(agent)
+    dcgmi = agent.folder / "dcgmi"
+    dcgmi.write_text("#!/bin/sh\necho 'Error: Unable to connect to host engine.'\nexit 255\n")
+    dcgmi.chmod(0o755)
+    agent.env["PATH"] = f"{agent.folder}:{os.environ['PATH']}"
+    agent.options["default_checks"] = True
+    agent.checks = {name: {"enabled": False} for name in DEFAULTS.keys() - {"gpu", "dcgmi"}}
+    agent.tables["tests"] = {"retry_after": "0.05s"}
+    agent.start()
+    nvml.swap(3)
+    agent.client.run()
+    (event,) = until(lambda: agent.events("cleared"))
+    assert "dcgmi could not test" in event.message and len(agent.events("hold")) == 4

@@ -197,6 +197,55 @@ def test_a_drive_that_is_swapped_under_another_name_has_the_whole_node_tested(no
     assert due(node, by_device=True).gpus is None and not policy.disruptions(node.verdict)
 
 
+@pytest.mark.parametrize("under_old_name", [[], [ok("disk:nvme1", uuid="S3")]], ids=["plain", "as `drive` says it"])
+def test_a_slow_drive_that_is_swapped_under_another_name_takes_its_fault_along(node, under_old_name):
+    node.sees("kernel", ok("disk:nvme0", uuid="S1"), ok("disk:nvme1", uuid="S2"))
+    node.sees("cpu", ok("disk:nvme0"), fail("disk:nvme1", "outlier"))
+    node.sees("kernel", ok("disk:nvme0", uuid="S1"), ok("disk:nvme2", uuid="S3"), *under_old_name)
+    assert (node.fault.subject, node.fault.code) == ("disk:nvme2", "part-replaced")
+    node.sees("burn", ok())
+    assert node.sees("cpu", ok("disk:nvme0"), ok("disk:nvme2")) == "healthy"
+    node.sees("kernel", ok("disk:nvme0", uuid="S1"), ok("disk:nvme2", uuid="S3"), ok("disk:nvme3", uuid="S2"))
+    assert (node.fault.subject, node.fault.code) == ("disk:nvme3", "outlier")
+
+
+def test_a_check_that_is_added_across_a_boot_replaces_no_part_of_another(node):
+    node.reboots()
+    node.reloads(**node.plan.checks, site=terms(source="site"))
+    node.sees("site", ok(GPU0, uuid="a"))
+    assert not replacements(node)
+
+
+def test_a_new_node_is_tested_again_if_its_gpus_appear_only_after_its_tests():
+    node = Node(gpu=terms(source="nvml"), burn=deep(source="burn"))
+    node.plan = replace(node.plan, tests_new_nodes=True)
+    node.apply(returning.hold_new_node)
+    node.sees("gpu", ok())
+    assert node.sees("burn", skip()) == "healthy"
+    assert (polls(node), node.fault.code) == ("unhealthy", "new-node")
+    assert node.sees("burn", ok(GPU0), ok(GPU1)) == polls(node) == "healthy"
+    node.record.parts = {}  # as in a store of 0.1.0
+    assert polls(node) == "healthy"
+
+
+@pytest.mark.parametrize("asked", ["", "by a table", "by --verify", "for a new node", "by its own fault"])
+def test_a_broken_test_keeps_a_node_out_only_if_it_was_asked_for(node, asked):
+    node.plan = replace(node.plan, unconfigured=frozenset({"cpu"} if asked == "by a table" else {"cpu", "burn"}))
+    if asked == "for a new node":
+        node.apply(returning.hold_new_node)
+    elif asked == "by its own fault":
+        node.sees("burn", fail(GPU0, "outlier"))
+    polls(node, (GPU0, "c"), (GPU1, "b"))
+    if asked == "by --verify":
+        verifies(node)
+    node.sees("kernel", ok())
+    polls(node, (GPU0, "c"), (GPU1, "b"))
+    node.sees("cpu", ok())
+    assert node.sees("burn", unknown()) == "unhealthy"
+    assert node.apply(returning.give_up_on_broken_tests) == ("unhealthy" if asked else "degraded")
+    assert asked or node.events[-1].message == "the checks passed, but burn could not test the node"
+
+
 def test_another_serial_number_is_a_replacement_and_a_missing_one_is_not(node):
     for serial, count in (("", 0), ("165a", 0), ("999", 1), ("999", 1)):
         node.sees("gpu", replace(ok(GPU0), device=Device("GPU-a", serial=serial)), ok(GPU1, uuid="GPU-b"))
@@ -254,6 +303,13 @@ def test_a_hot_gpu_warns_until_a_test_of_it_passes(node):
     assert node.fault.code == "gpu-hot" and not due(node)
     assert (due(node, retry=True).names, due(node, retry=True).gives_way) == ({"burn"}, True)
     assert node.sees("burn", ok(GPU0)) == "healthy"
+
+
+def test_a_hot_gpu_that_was_mended_is_verified_under_a_long_load(node):
+    runs_hot(node)
+    verifies(node)
+    polls(node)
+    assert due(node).sustained
 
 
 def test_with_no_test_for_it_the_warning_expires_in_a_day(node):

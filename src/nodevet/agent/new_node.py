@@ -19,23 +19,28 @@ class NewNodeCheck:
         self._mirror = mirror
         self._looks_new = not (record.boot_id or record.began or record.checks)
         self._first_event = agent.ledger.journal.published
-        self._in_doubt = False  # the mirror could not be read at the start
+        self._mirror_is_late = False  # it could not be read at the start
+        self._held = False
 
     async def restore_or_hold(self) -> None:
         """Restores the mirror, and holds the node if that doesn't know it either."""
         await self._mirror.restore()
-        settings = self._agent.settings
-        wanted = self._looks_new and settings.tests.new_nodes and not self._ledger.plan.confined
+        self._mirror_is_late = awaits_mirror(self._ledger.record)
+        wanted = self._looks_new and self._ledger.plan.tests_new_nodes and not self._ledger.plan.confined
         if wanted and not await self._events_since_restore():
-            self._in_doubt = awaits_mirror(self._ledger.record)
+            self._held = True
             await self._ledger.apply(returning.hold_new_node)
 
     async def settle(self) -> None:
-        """Lets go of a node that only looked new, as its mirror's file system came late."""
-        while self._in_doubt and awaits_mirror(self._ledger.record):
+        """Waits for a mirror whose file system comes late, and lets go of a node that only looked new."""
+        if not self._mirror_is_late:
+            return
+        while awaits_mirror(self._ledger.record):
             await self._ledger.next_change().wait()
-        events = await self._events_since_restore() if self._in_doubt else []
-        self._in_doubt = False
+        self._agent.pool.refresh()  # only now can a poll tell that a part was replaced
+        await self._agent.pool.catch_up()
+        events = await self._events_since_restore() if self._held else []
+        self._mirror_is_late = False
         # If the node had not passed its tests before the boot, the mirror has brought that fault back.
         if events and not any(event.code == NEW_NODE for event in events):
             await self._ledger.apply(returning.release_new_node)

@@ -14,6 +14,7 @@ from nodevet.agent.job_counter import JobCounter
 from nodevet.agent.mirror import Mirror
 from nodevet.agent.new_node import NewNodeCheck
 from nodevet.api.fleet import Disruption
+from nodevet.checks.gpu.options import GpuOptions
 from nodevet.errors import BadInput
 from nodevet.model import AGENT, ActiveTestProgress
 from nodevet.policy import returning, suspicion
@@ -69,7 +70,9 @@ class ScheduledTests:
             return LONGEST_PAUSE if any(map(suspicion.asks_for_test, self._ledger.record.faults.values())) else None
         if not due.again:
             self._retry_at, self._retries = None, 0
-        elif self._retry_at is None and self._retries < RETRIES:
+        elif self._retries >= RETRIES:
+            await self._ledger.apply(returning.give_up_on_broken_tests)
+        elif self._retry_at is None:
             self._retry_at = now + self._agent.settings.tests.retry_after * 2**self._retries
         retry = not due.again or (self._retry_at is not None and now >= self._retry_at)
         if not (due := self._find_due(retry=retry)):
@@ -97,8 +100,8 @@ class ScheduledTests:
 
     async def _run_for_faults(self, due: DueTests) -> bool:
         # A GPU's cooling shows only under a load as long as the one that raised the warning.
-        spans = (getattr(check, "lags_for", 0) for check in self._agent.settings.checks.values())
-        seconds = max(spans) if due.sustained else 0
+        spans = (check.lags_for for check in self._agent.settings.checks.values() if isinstance(check, GpuOptions))
+        seconds = max(spans, default=0) if due.sustained else 0
         return await self._run(due, reason=due.reason, seconds=seconds, gpus=due.gpus, gives_way=due.gives_way)
 
     async def _test_periodically(self) -> float | None:

@@ -17,6 +17,7 @@ from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint, Tls, configured, default_endpoint
 from nodevet.api.hub_access import FleetOptions, read_options
 from nodevet.checks import Check
+from nodevet.checks.defaults import DEFAULTS
 from nodevet.checks.script import CommandLine
 from nodevet.config import Document, Duration, OptionError, Table, decode, suggest
 from nodevet.config.document import AGENT_TABLES
@@ -122,12 +123,21 @@ class Settings(Struct, frozen=True, dict=True):
     notify: "NotifyOptions | None" = None
     notify_setup: "NotifySetup | None" = None  # `notify` with its secrets, which only `serve` reads
     tests: ActiveTestOptions = ActiveTestOptions()
+    unconfigured: frozenset[str] = frozenset()  # the default checks that have no table
     contents: Contents = {}  # of every file that was read for these settings
 
     @property
     def plan(self) -> Plan:
-        agent, may_move = self.agent, not self.tests.new_nodes and virtual.is_virtual(self.agent.root)
-        return Plan(agent.node, self.checks, agent.mode, agent.boot_grace, allocation.confined(), may_move=may_move)
+        return Plan(
+            node=self.agent.node,
+            checks=self.checks,
+            mode=self.agent.mode,
+            boot_grace=self.agent.boot_grace,
+            confined=allocation.confined(),
+            may_move=not self.tests.new_nodes and virtual.is_virtual(self.agent.root),
+            tests_new_nodes=self.tests.new_nodes,
+            unconfigured=self.unconfigured,
+        )
 
     @cached_property
     def for_schedulers(self) -> NodeSettings:
@@ -212,7 +222,10 @@ def _read(
     node, observing = running_as or agent.node, agent.mode is Mode.OBSERVE
     checks = read_checks(document.table("checks"), node, defaults=agent.default_checks, observing=observing)
     notify, tests = _read_notify(document), decode(document.table("tests"), ActiveTestOptions)
-    return Settings(agent, checks, tls, metrics, tuple(document.files), repair, chosen, fleet, notify, tests=tests)
+    files, unconfigured = tuple(document.files), frozenset(DEFAULTS.keys() - document.table("checks").values.keys())
+    return Settings(
+        agent, checks, tls, metrics, files, repair, chosen, fleet, notify, tests=tests, unconfigured=unconfigured
+    )
 
 
 def _read_notify(document: Document) -> "NotifyOptions | None":

@@ -33,6 +33,15 @@ def identify_device(draft: RecordDraft, check: str, finding: Finding) -> None:
         _reopen_in_slot(draft, tracked, subject)
 
 
+def vacate_slot(draft: RecordDraft, subject: str, how: str) -> None:
+    """Ends what the tests found in a slot whose device has its replacement in another. No test can pass there again."""
+    for tracked in draft.faults():
+        if tracked.subject == subject and _is_from_test(draft, tracked):
+            if tracked.uuid and _is_worn_out(draft, tracked):
+                _remember_bad_device(draft, tracked)
+            draft.drop_fault(tracked, how)
+
+
 def detach_from_unseen_device(draft: RecordDraft, check: str, finding: Finding) -> None:
     """Takes the UUID off a fault that is logged again before the first poll of a boot.
 

@@ -57,7 +57,7 @@ def find_due_tests(record: Record, plan: Plan, *, by_device: bool, retry: bool) 
         reason=_describe(chosen[0].effect.fault, repaired=chosen[0].tracked.repaired),
         gpus=frozenset(each.tracked.subject for each in urgent) if narrow else None,
         gives_way=not urgent,
-        sustained=not chosen[0].tracked.repaired,
+        sustained=any(each.tracked.code in suspicion.ASK_FOR_TEST for each in chosen),
         again=all(tried for each in chosen for tried in each.tests.values()),
     )
 

@@ -31,8 +31,8 @@ def observe(record: Record, plan: Plan, now: Now, report: CheckReport) -> Record
     if report.check not in plan.checks:
         return draft.finish()
     polled = [finding for finding in report.findings if not finding.occurrence] or [Finding(Subject.NODE, Outcome.PASS)]
-    _store_covered_subjects(draft, report.check, polled)
     replacements = parts.track_parts(draft, report.check, polled)
+    _store_covered_subjects(draft, report.check, polled)
     for finding in report.findings:
         devices.identify_device(draft, report.check, finding)
         if finding.reset:

@@ -1,6 +1,7 @@
 """What an operator may do to the record."""
 
 import itertools
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -53,21 +54,26 @@ def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, chec
     return draft.finish()
 
 
+def select_faults(faults: Sequence[TrackedFault], words: tuple[str, ...]) -> list[TrackedFault]:
+    """The faults that have all of `words` among their checks, subject and code. Words that match none are an error."""
+    chosen = [tracked for tracked in faults if tracked.matches(words)]
+    if words and not chosen:
+        choices = {name for each in faults for name in (*each.findings, each.subject, each.code)}
+        unknown = next((word for word in words if word not in choices), None)
+        hint = f"; {suggest(unknown, choices)}" if unknown else ""
+        raise BadInput(f"no open fault matches {' '.join(words)}{hint}")
+    return chosen
+
+
 def clear(
     record: Record, plan: Plan, now: Now, words: tuple[str, ...], by: str, reason: str = "", forget: bool = False
 ) -> RecordChange:
-    """Clears each fault that has all of `words` among its checks, subject and code, and forgets its past.
+    """Clears each fault that matches `words`, and forgets its past.
 
     With `forget`, the subject's device is no longer listed either.
     """
     draft = lifecycle.start_draft(record, plan, now)
-    chosen = [tracked for tracked in draft.faults() if tracked.matches(words)]
-    if words and not chosen:
-        choices = {name for each in draft.faults() for name in (*each.findings, each.subject, each.code)}
-        unknown = next((word for word in words if word not in choices), None)
-        hint = f"; {suggest(unknown, choices)}" if unknown else ""
-        raise BadInput(f"no open fault matches {' '.join(words)}{hint}")
-    for tracked in chosen:
+    for tracked in select_faults(draft.faults(), words):
         draft.drop_fault(tracked, reason or "cleared by an operator", by)
         recovery.remember_cleared(draft, tracked, ClearedFault(now.time, by_operator=True))
         for check, stored in tracked.findings.items():

@@ -86,6 +86,8 @@ class Plan(Struct, frozen=True, dict=True):
     confined: bool = False  # the agent has only some of the node's GPUs
     waits: bool = True  # false for a single run with no agent, which can't wait for a failure in a log to pass
     may_move: bool = False  # a virtual machine, which a boot may put on other hardware that needs no test
+    tests_new_nodes: bool = False
+    unconfigured: frozenset[str] = frozenset()  # the default checks that the site has no table for
 
     @cached_property
     def gpu_tests(self) -> list[str]:

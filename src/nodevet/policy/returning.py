@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from nodevet.config import suggest
 from nodevet.errors import BadInput
 from nodevet.model import AGENT, NEW_NODE, Finding, Outcome, Subject
 from nodevet.policy import lifecycle, recovery
+from nodevet.policy.operator import select_faults
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import ClearedFault, Now, Record, RecordChange
 
@@ -13,14 +13,7 @@ from nodevet.policy.record import ClearedFault, Now, Record, RecordChange
 def verify(record: Record, plan: Plan, now: Now, words: tuple[str, ...], by: str, reason: str = "") -> RecordChange:
     """Takes an operator's word that the faults which match were mended. Each stays until it has been verified."""
     draft = lifecycle.start_draft(record, plan, now)
-    faults = [tracked for tracked, effect in draft.effects() if effect.counts]
-    chosen = [tracked for tracked in faults if tracked.matches(words)]
-    if words and not chosen:
-        choices = {name for each in faults for name in (*each.findings, each.subject, each.code)}
-        unknown = next((word for word in words if word not in choices), None)
-        hint = f"; {suggest(unknown, choices)}" if unknown else ""
-        raise BadInput(f"no open fault matches {' '.join(words)}{hint}")
-    for tracked in chosen:
+    for tracked in select_faults([tracked for tracked, effect in draft.effects() if effect.counts], words):
         # As after a plain clear, the repair loop starts afresh, and a log's earlier lines open nothing.
         draft.record.attempts = tuple(each for each in draft.record.attempts if each.subject != tracked.subject)
         recovery.remember_cleared(draft, tracked, ClearedFault(now.time, by_operator=True))
@@ -45,6 +38,19 @@ def release_new_node(record: Record, plan: Plan, now: Now) -> RecordChange:
     for tracked in draft.faults():
         if tracked.matches((AGENT, NEW_NODE)):
             draft.drop_fault(tracked, "the mirror shows that the node is not new")
+    return draft.finish()
+
+
+def give_up_on_broken_tests(record: Record, plan: Plan, now: Now) -> RecordChange:
+    """Stops waiting for the tests that can't tell, if nobody asked for them: they run because their tool was found."""
+    draft = lifecycle.start_draft(record, plan, now)
+    for tracked in draft.faults():
+        unknown = {name for name, said in tracked.awaiting.items() if said.startswith(Outcome.UNKNOWN)}
+        broken = (unknown & plan.unconfigured) - tracked.findings.keys()
+        if broken and tracked.deep and not (tracked.by_order or tracked.code == NEW_NODE):
+            awaiting = {name: said for name, said in tracked.awaiting.items() if name not in broken}
+            how = f"the checks passed, but {' and '.join(sorted(broken))} could not test the node"
+            recovery.advance_verification(draft, replace(tracked, awaiting=awaiting), how)
     return draft.finish()
 
 
