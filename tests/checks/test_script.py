@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from agents import until
 from checks.parts import as_root, eventually, script, state_of
 from machine import brief, make, run
 
@@ -13,6 +14,7 @@ from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.jobs.health_check import health_checks
 from nodevet.model import MAX_EVIDENCE, MAX_MESSAGE, Better, Measurement
+from nodevet.runtime.proc_stat import ProcStat
 
 
 @pytest.fixture
@@ -326,6 +328,16 @@ def test_a_full_memory_takes_new_subjects(listing):
     finds()
     finds("disk:new")
     assert "disk:new" in check.notes.seen and len(check.notes.seen) == 256
+
+
+def test_a_script_begins_only_once_it_would_die_with_us(says, monkeypatch, tmp_path):
+    def arm_late(read_end, group):
+        stat = Path(f"/proc/{group}/stat")
+        until(lambda: ProcStat(stat.read_bytes()).state in (b"S", b"Z"))  # it waits, or has ended
+        (tmp_path / "armed").touch()
+
+    monkeypatch.setattr("nodevet.runtime.children._die_with_pipe", arm_late)
+    assert [each.outcome for each in says(f"test -e {tmp_path}/armed")] == ["pass"]
 
 
 def _measuring(outcome, **fields):

@@ -1,6 +1,7 @@
 """Runs a program under a deadline, and keeps a bounded part of its output."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import re
@@ -17,7 +18,8 @@ MAX_OUTPUT = 64 * 1024
 NO_FORK = "could not start a process, for lack of memory or of process ids"
 # Starting a program on a hung mount would block the agent, so a local shell makes the exec call for us.
 _ENTER = 'cd "$1" 2>/dev/null || { echo "$0: its folder cannot be entered" >&2; exit 126; }'
-_LAUNCHER = ("/bin/sh", "-c", f'{_ENTER}; shift; exec "$@"', "nodevet-exec")
+# It first waits for a line, which comes once the group is set to die with us.
+_LAUNCHER = ("/bin/sh", "-c", f'read -r nodevet_go || exit; {_ENTER}; shift; exec "$@" </dev/null', "nodevet-exec")
 _NO_RESOURCES = r"(Resource temporarily unavailable|Cannot allocate memory|Out of (memory|space))"
 # As shells and their tools say it: `NAME: [LINE: ]WHAT`. A line quoted from a log has more before it.
 _NO_FORK = re.compile(
@@ -95,7 +97,10 @@ async def run(
     output = None
     try:
         async with locks.take(subject, deadline):
-            child = Child([*_LAUNCHER, folder, *argv], env={**os.environ, **env}, stdin=False)
+            child = Child([*_LAUNCHER, folder, *argv], env={**os.environ, **env}, stdin=True)
+            assert child.stdin
+            with contextlib.suppress(BrokenPipeError), child.stdin:
+                child.stdin.write(b"\n")
             stdout, stderr = _Capture(child.stdout, keep), _Capture(child.stderr, MAX_OUTPUT)
             try:
                 status = await asyncio.shield(child.status)
