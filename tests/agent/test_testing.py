@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import pty
+import resource
 import signal
 import socket
 import sqlite3
@@ -127,6 +128,16 @@ def test_the_past_is_frozen_and_outlasts_a_crash(agent, load):
     load.finds(*speeds(88))
     (outlier,) = agent.start().client.test().outliers
     assert (outlier.expected, outlier.against) == (100, "past")
+
+
+def test_measurements_are_stored_once_the_disk_has_room_again(agent, load):
+    load.finds(*speeds(640))
+    limits = resource.prlimit(agent.start().process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(agent.process.pid, resource.RLIMIT_FSIZE, (4000, limits[1]))
+    assert agent.client.test().measurements
+    resource.prlimit(agent.process.pid, resource.RLIMIT_FSIZE, limits)
+    agent.client.report("this is written at once")
+    until(lambda: b"TFLOP/s" in (agent.state_dir / "state.db").read_bytes())
 
 
 def test_forget_accepts_the_difference_and_holds_the_device_to_that(agent, load):

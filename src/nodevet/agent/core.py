@@ -71,8 +71,12 @@ class Agent:
         """Starts the checks that the record calls for, and ends silences and maintenance on time, until cancelled."""
         ledger, loop = self.ledger, asyncio.get_running_loop()
         recheck_at = loop.time() + RECHECK_EVERY
+        had_trouble = False
         while True:
             changed = ledger.next_change()
+            if had_trouble and not ledger.trouble:  # no test may come soon to store what could not be written
+                await self.measurements.save()
+            had_trouble = bool(ledger.trouble)
             await self._follow_maintenance()
             self._start_due_checks()
             verdict = ledger.verdict
