@@ -136,10 +136,12 @@ def test_the_sites_severity_counts(nodes):
     assert [each.outcome for each in AllocationTest(nodes, {}).run().problems] == ["warn"]
 
 
-def test_an_unknown_test_is_a_mistake(nodes):
+def test_a_test_that_one_node_lacks_is_a_mistake_before_any_node_begins(nodes):
     nodes.measure([[1]], [[1]], [[1]])
-    with pytest.raises(BadInput, match="no check is named 'bnech'"):
-        AllocationTest(nodes, {}, ["bnech"]).run()
+    nodes.configure("n3", bnech=deep_script("true"))
+    with pytest.raises(BadInput, match="no check is named 'bench'"):
+        AllocationTest(nodes, {}, ["bench"]).run()
+    assert (nodes.folder / "n1.answers").read_text()
 
 
 def test_a_suspect_repeats_a_burn_in_as_a_short_run_gives_other_numbers(nodes, monkeypatch):

@@ -19,6 +19,7 @@ from nodevet.host import Host, Hung, Unreadable, hardware
 from nodevet.host.workload import TERM_GRACE
 from nodevet.jobs.testing.ends import AllReduceEnd, LinkEnd, RdmaEnd
 from nodevet.jobs.testing.orders import (
+    CheckSettings,
     FindLinks,
     Finish,
     Meet,
@@ -29,7 +30,7 @@ from nodevet.jobs.testing.orders import (
     TestAgain,
     TestAlone,
 )
-from nodevet.jobs.testing.own_tests import load_settings, run_own_tests
+from nodevet.jobs.testing.own_tests import choose_tests, load_settings, run_own_tests
 from nodevet.model import Outcome, Subject, Untested, one_line
 from nodevet.runtime.threads import start_thread
 
@@ -78,6 +79,8 @@ class NodeTester:
     async def _carry_out(self, order: Order) -> OrderReply:
         node = self._node
         match order:
+            case CheckSettings(names):
+                choose_tests(load_settings(self._config), names)
             case TestAlone():
                 return await run_own_tests(node, self._config, order)
             case TestAgain(by_node) if node in by_node:

@@ -28,6 +28,12 @@ class Meeting(Struct, frozen=True, array_like=True):
     ports: tuple[int, ...]
 
 
+class CheckSettings(Struct, frozen=True, tag=True):
+    """Asks only whether the node can read its configuration, and has these tests."""
+
+    names: tuple[str, ...]
+
+
 class TestAlone(Struct, frozen=True, tag=True):
     names: tuple[str, ...] = ()
     brief: bool = False  # only the built-in tests, in their short form
@@ -58,7 +64,7 @@ class Finish(Struct, frozen=True, tag=True):
     pass
 
 
-Order = TestAlone | TestAgain | FindLinks | Prepare | Meet | Finish
+Order = CheckSettings | TestAlone | TestAgain | FindLinks | Prepare | Meet | Finish
 
 
 class OrderReply(Struct, frozen=True, omit_defaults=True):

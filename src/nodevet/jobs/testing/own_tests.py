@@ -19,11 +19,15 @@ def load_settings(config: str | None) -> settings.Settings:
     return settings.load(None if config is None else Path(for_this_node(config)), schedulers=None)
 
 
+def choose_tests(loaded: settings.Settings, names: Sequence[str]) -> list[str]:
+    """These tests, or all that there are. Raises `BadInput` for a name that is no test's."""
+    return select_tests(loaded.checks, names) if names or any(check.deep for check in loaded.checks.values()) else []
+
+
 async def run_own_tests(node: str, config: str | None, order: TestAlone) -> OrderReply:
     """The report calls this node `node`, whatever its configuration does. Raises `BadInput`."""
     loaded = load_settings(config)
-    has_tests = any(check.deep for check in loaded.checks.values())
-    chosen = select_tests(loaded.checks, order.names) if order.names or has_tests else []
+    chosen = choose_tests(loaded, order.names)
     scripts = [name for name in chosen if order.brief and not isinstance(loaded.checks[name], ActiveTest)]
     if not chosen:
         report = _not_tested("deep", Outcome.SKIP, "no test is configured")

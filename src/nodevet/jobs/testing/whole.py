@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nodevet.jobs.nodes.interfaces import JobNodes
 from nodevet.jobs.testing.ordering import give_order, list_broken
-from nodevet.jobs.testing.orders import FindLinks, Finish, PairLink, TestAlone
+from nodevet.jobs.testing.orders import CheckSettings, FindLinks, Finish, PairLink, TestAlone
 from nodevet.jobs.testing.pair_report import report_pairs, report_whole
 from nodevet.jobs.testing.pairs import PairRounds
 from nodevet.jobs.testing.peers import compare_with_peers
@@ -48,6 +48,8 @@ class AllocationTest:
 
     def run(self, seconds: float = 0.0) -> ActiveTestReport:
         """`seconds` makes the nodes' own tests a burn-in. Raises `BadInput` for a mistake that a node finds."""
+        if not self._brief:  # or one node's mistake would show only after the others' burn-in, and waste it
+            give_order(self._nodes, CheckSettings(self._names))
         self._show("each node's own tests", seconds or OWN_TESTS_SHOWN, PAIRS_SHOWN)
         report = self._test_alone(TestAlone(self._names, self._brief, seconds))
         if not self._stops_job(report):
