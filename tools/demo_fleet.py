@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 
 from nodevet import __version__
+from nodevet.agent.fleet.messages import encode_measurements
 from nodevet.agent.fleet.stream import HubLost, open_stream
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import CLIQUE, DRIVER, GPU_COUNT
@@ -24,7 +25,7 @@ from nodevet.api.protobuf import to_message
 from nodevet.api.v1 import agent_pb2, hub_pb2
 from nodevet.hub import serve, settings
 from nodevet.hub.page import render
-from nodevet.model import CheckResult, Event, Fault, Gpu, Maintenance, Verdict
+from nodevet.model import CheckResult, ComparedMeasurement, Event, Fault, Gpu, Maintenance, Verdict
 
 RACKS, IN_A_RACK, SPARES, HEARTBEAT = 18, 18, 36, 2.5
 SLOTS = [f"gpu:{domain:04x}:01:00" for domain in (0x8, 0x9, 0x18, 0x19)]
@@ -35,8 +36,11 @@ FAULTS = {  # by code: check, subject, message, remedy, what clears it
     "xid-64": ("kernel", SLOTS[3], "GPU 3 could not remap a row", "replace", "replacement"),
     "link-slow": ("infiniband", "ib:mlx5_2/1", "mlx5_2 port 1 runs at 100 Gb/s, expected 400", "investigate", "passes"),
     "disk-full": ("tmp", "mount:/tmp", "/tmp has 3 GiB free, needs 18 GiB", "investigate", "passes"),
+    "outlier": ("pytorch", SLOTS[1], "gemm is 1490 TFLOP/s, expected 1800 like its siblings", "investigate", "passes"),
     "reported": ("operator", "node", "a fan rattles", "investigate", "operator"),
 }
+SPEEDS = ("gemm", 1800, "TFLOP/s"), ("memory", 7000, "GB/s")  # of a healthy GPU; invented
+SLOW_GEMM = 1490
 # How many samples ago each began, how many it lasted, and how many nodes it took.
 OUTAGES = (7000, 70, 54), (4100, 150, 18), (1300, 40, 36), (190, 21, 18), (30, 30, 6), (1, 1, 11)
 dice = random.Random(6)
@@ -91,6 +95,16 @@ class Node:
         checks = [CheckResult(name, bad if fault and fault.check == name else "pass") for name in names]
         return Verdict(node=self.name, state=state, gpus=gpus, checks=checks, **more)
 
+    def measure(self):
+        slow = self.fault.subject if self.fault and self.fault.code == "outlier" else None
+        same = {"node": self.name, "check": "pytorch", "model": "NVIDIA GB200", "time": ago(hours=3)}
+        for slot in SLOTS if self.gpus else ():
+            for name, usual, unit in SPEEDS:
+                is_slow = (slot, name) == (slow, "gemm")
+                value = SLOW_GEMM if is_slow else round(dice.gauss(usual, usual * 0.015))
+                judged = {"comparison": "outlier" if is_slow else "ok", "expected": usual, "against": "siblings"}
+                yield ComparedMeasurement(name, value, unit, "higher", subject=slot, **judged, **same)
+
     async def attend(self, hub, running):
         await asyncio.sleep(dice.uniform(0, HEARTBEAT))
         while not (running.done() or (self.dies and not self.events)):
@@ -108,6 +122,8 @@ class Node:
                 told, verdict = self.fault, to_message(self.verdict(), agent_pb2.Verdict)
                 standing = hub_pb2.Standing(verdict=verdict, labels=self.labels)
             await stream.request(hello=hello, standing=standing, events=events, permit_for=self.wants)
+            if hello and self.gpus:
+                await stream.request(measurements=encode_measurements(self.measure()))
             hello, self.wants, self.events = None, "", self.events[len(events) :]
             if self.dies:
                 raise HubLost("it has lost power")
@@ -126,6 +142,7 @@ def fleet():
         node.fail("xid-74", 4)
     for number, code, minutes in ((41, "xid-79", 12), (250, "xid-95", 2), (96, "xid-64", 310), (185, "reported", 95)):
         nodes[number].fail(code, minutes)
+    nodes[16].fail("outlier", 180)
     nodes[41].wants, nodes[250].wants = "reboot", "reset_gpu"
     for number in (8, 77, 163, 222, 301):
         nodes[number].fail("disk-full", dice.randrange(600), "warning")
