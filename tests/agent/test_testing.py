@@ -341,6 +341,7 @@ def test_too_few_are_not_compared(agent, load):
         ([{"outcome": "skip", "message": "why"}], 3),
         ([{"outcome": "pass"}, {"outcome": "unknown", "subject": "fan:1", "message": "why"}], 3),
         ([{"outcome": "pass"}, {"outcome": "skip", "subject": SLOW, "message": "why"}], 3),
+        ([{"outcome": "warn"}, {"outcome": "skip", "subject": "fan:1", "message": "why"}], 0),
         ([{"outcome": "pass"}, {"outcome": "skip", "subject": "fan:1", "message": "why"}], 0),
     ],
 )

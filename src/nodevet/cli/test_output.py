@@ -60,7 +60,7 @@ def progress_bar() -> Iterator[Callable[[ActiveTestProgress], None]]:
 def show_report(report: ActiveTestReport, as_json: bool) -> int:
     """Prints the report, and returns the exit status."""
     doubt = report.find_doubt()
-    status = 1 if report.found_fault else 3 if doubt or not report.passed else 0
+    status = 1 if report.found_fault else 3 if doubt or not (report.passed or report.problems) else 0
     if as_json:
         output.json(report)
         return status
@@ -100,7 +100,7 @@ def _conclude(report: ActiveTestReport, status: int) -> str:
         return one_line(f"no pass: {doubt.node} was not fully tested: {doubt.check}: {doubt.reason}", 1000)
     if status:
         return "no pass: nothing was tested"
-    tests = len({each.check for each in report.passed})
+    tests = len({each.check for each in (*report.passed, *report.problems)})
     alone = sum(each.comparison is Comparison.NOT_COMPARED and bool(each.better) for each in report.measurements)
     but = f"; {alone} of {len(report.measurements)} measurements were not compared, for lack of others" if alone else ""
     return f"{nodes} passed {tests} test{'s' * (tests != 1)}{but}"

@@ -62,7 +62,9 @@ class ActiveTestReport(Struct, frozen=True, kw_only=True):
 
     def find_doubt(self) -> Untested | None:
         """What keeps this from being a pass: a test that broke, or a node or a device that no test has judged."""
-        judged = {(each.node, each.subject) for each in (*self.passed, *self.problems)}
+        skipped = {(each.node, each.check, each.subject) for each in self.untested}  # a warning about it is no test
+        results = (*self.passed, *self.problems)
+        judged = {(each.node, each.subject) for each in results if (each.node, each.check, each.subject) not in skipped}
         nodes = {node for node, _ in judged}
         for each in sorted(self.untested, key=lambda each: each.outcome is not Outcome.UNKNOWN):
             left_out = Subject.device_kind(each.subject) and (each.node, each.subject) not in judged

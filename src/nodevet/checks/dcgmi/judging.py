@@ -65,7 +65,10 @@ class DiagJudge:
             what = "dcgmi diag passes" if must_load else "the software tests of dcgmi diag pass"
             rest.insert(0, passed(Subject.NODE, f"{what} on {count} GPU{'s' * (count != 1)}"))
         warned = {each.subject for each in problems}
-        return [*problems, *(each for each in rest if each.outcome is not Outcome.PASS or each.subject not in warned)]
+        return [
+            *problems,
+            *(each for each in rest if each.outcome is not Outcome.PASS or each.code or each.subject not in warned),
+        ]
 
     def _observe(self, test: DiagTest) -> Iterator[_Observation]:
         explained = [
