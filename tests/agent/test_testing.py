@@ -20,11 +20,14 @@ from msgspec.structs import replace
 from processes import gone
 
 from nodevet import policy
+from nodevet.agent import settings
 from nodevet.agent.comparer import Comparer
 from nodevet.agent.ledger import Ledger
 from nodevet.agent.measurements import MAX_STORED, Measurements
+from nodevet.agent.once import run_tests_once
+from nodevet.agent.testing import session
 from nodevet.checks import Check, passed
-from nodevet.checks.active.base import measured
+from nodevet.checks.active.base import ActiveTest, measured
 from nodevet.checks.attempt import sanitize
 from nodevet.errors import BadInput
 from nodevet.host import Host
@@ -374,3 +377,22 @@ def test_bad_requests(agent, load):
         with pytest.raises(BadInput, match=message):
             agent.client.test(**options)
     assert not load.runs
+
+
+def test_each_round_of_a_burn_in_sustains_its_load(agent, monkeypatch):
+    sustained = []
+
+    class Heater(ActiveTest, tag="heater"):
+        async def planned_seconds(self, host):
+            return 0.01 + host.workload.sustain
+
+        async def run(self, host):
+            sustained.append(host.workload.sustain)
+            await asyncio.sleep(host.workload.sustain)
+            return passed("node")
+
+    for name, seconds in ("LONGEST_SUSTAIN", 0.4), ("HOT", 0.3), ("SHORTEST_ROUND", 0):
+        monkeypatch.setattr(session, name, seconds)
+    loaded = replace(settings.load(agent.write()), checks={"heater": Heater()})
+    assert asyncio.run(run_tests_once(loaded, seconds=1)).passed
+    assert sustained[0] == 0.4 and min(sustained) >= 0.3  # the last has less time left, but must compare with the rest

@@ -91,6 +91,13 @@ def test_the_past_follows_a_device_to_another_slot():
     assert marks(outliers.compare([moved, new], past=past)) == "s?"
 
 
+def test_a_fleet_that_has_slowed_alike_only_warns():
+    slow = measurement(80)
+    judged = twice([slow], {outliers.group_of(slow): Norm(81, 1, 80)}, {outliers.identity_of(slow): 100.0})
+    (finding,) = outliers.to_findings(judged)
+    assert finding.outcome == "warn" and "peers are no better" in finding.message
+
+
 def test_an_outlier_is_bad_twice_running():
     first = outliers.compare(gpus(100, 100, 100, 80, 80, 100, 100))
     second = outliers.compare(gpus(100, 100, 100, 80, 100, 80, 100))

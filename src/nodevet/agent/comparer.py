@@ -12,12 +12,12 @@ from nodevet.agent.ledger import Ledger
 from nodevet.agent.measurements import MAX_MEASUREMENTS, SAVE_EVERY, Measurements
 from nodevet.checks import Check, unknown
 from nodevet.host import Host, Hung, hardware, rdma
+from nodevet.host.workload import HOT
 from nodevet.model import ComparedMeasurement, Comparison, Device, Finding, Norm, Outcome, Subject, one_line
 from nodevet.policy import outliers
 from nodevet.policy.effect import is_problem
 
 MAX_RUNS = 3  # the second may show a new suspect
-HOT = 60.0  # seconds of extra load from which the hardware is warmer, and slower, than in a short run
 _UNJUDGED = Outcome.SKIP, Outcome.UNKNOWN
 AskPeers = Callable[[Collection[str]], Awaitable[Mapping[str, Norm]]]
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 TERM_GRACE = 5.0  # seconds from SIGTERM to SIGKILL, in which a test's program can cancel its load
+HOT = 60.0  # seconds of sustained load from which the hardware is warmer, and slower, than in a short run
 
 
 class Workload(NamedTuple):

@@ -19,7 +19,7 @@ from nodevet.policy.outliers import group_of
 LARGEST = 1e100  # so that no sum or difference of values overflows
 # The stored number of each is its place here. Another value, or another row, needs a table with a new name.
 COMPARISONS = Comparison.NOT_COMPARED, Comparison.OK, Comparison.SUSPECT, Comparison.OUTLIER
-BASES = None, Basis.SIBLINGS, Basis.BEST_SIBLINGS, Basis.PEERS, Basis.PAST
+BASES = None, Basis.SIBLINGS, Basis.BEST_SIBLINGS, Basis.PEERS, Basis.PAST, Basis.PAST_ONLY
 # Value, expected, tolerance, time, subject, comparison, basis. NaN stands for a number that was not given.
 ROW = struct.Struct("<ddfIHBB")
 _VALUE = struct.Struct(f"<d{ROW.size - 8}x")

@@ -38,6 +38,7 @@ class Basis(StrEnum):
     BEST_SIBLINGS = "best siblings"  # which are no majority, so an outlier only warns
     PEERS = "peers"
     PAST = "past"
+    PAST_ONLY = "past only"  # its peers are no better now, so an outlier only warns
 
 
 class ComparedMeasurement(Measurement, frozen=True, kw_only=True):

@@ -18,6 +18,10 @@ WIDER = 0.20  # added to the tolerance against the second best sibling
 # By the least size of a group: the deviations by which a measurement must also be worse. A small group often
 # overstates its spread, and a tiny one can't tell it.
 DEVIATIONS = {16: 3, 8: 2, 0: 0}
+_LIKE: dict[Basis | None, str] = {
+    Basis.PAST: "as in its own past",
+    Basis.PAST_ONLY: "as in its own past, though its peers are no better",
+}
 _MAD_TO_DEVIATION = 1.4826
 _NO_DEVICES = ("mount", "service", "process", "file", "port")  # two of these have nothing in common
 
@@ -118,7 +122,7 @@ def describe(measurement: ComparedMeasurement) -> str:
     """Says what was seen and what was expected, as in `gemm is 540 TFLOP/s, expected 640 like its siblings`."""
     m = measurement
     seen = f"{m.name} is {format_value(m.value)} {m.unit}".rstrip()
-    like = "as in its own past" if m.against is Basis.PAST else f"like its {m.against}"
+    like = _LIKE.get(m.against, f"like its {m.against}")
     return seen if m.expected is None else f"{seen}, expected {format_value(m.expected)} {like}"
 
 
@@ -159,6 +163,8 @@ def _judge(
         return replace(m, comparison=Comparison.NOT_COMPARED, expected=None, against=None)
     shown = next((each for each in found if each.is_missed), found[0])
     comparison = Comparison.SUSPECT if shown.is_missed else Comparison.OK
+    if shown.is_missed and shown.against is Basis.PAST and any(each.against is Basis.PEERS for each in found):
+        shown = shown._replace(against=Basis.PAST_ONLY)  # what slows a whole fleet must not drain it
     return replace(m, comparison=comparison, expected=shown.value, against=shown.against)
 
 

@@ -14,7 +14,7 @@ from nodevet.checks import unknown
 from nodevet.checks.active.base import ActiveTest
 from nodevet.checks.active.gpus import TargetGpu, find_gpus
 from nodevet.host import Host, Hung, Unreadable
-from nodevet.host.workload import Workload
+from nodevet.host.workload import HOT, Workload
 from nodevet.model import ActiveTestProgress, Subject
 
 OnProgress = Callable[[ActiveTestProgress], object]
@@ -64,10 +64,11 @@ class ActiveTestSession:
         growth = (
             (sum((await self.plan(LONGEST_SUSTAIN)).values()) - sum(short.values())) / LONGEST_SUSTAIN if seconds else 0
         )
-        began, total, done = loop.time(), max(seconds, sum(short.values())), 0.0
+        began, total, done, sustain = loop.time(), max(seconds, sum(short.values())), 0.0, 0.0
         while True:
             round_began, spare = loop.time(), seconds - (loop.time() - began) - sum(short.values())
-            sustain = min(spare / growth, LONGEST_SUSTAIN) if spare > 0 < growth else 0.0
+            least = min(sustain, HOT)  # or the last round's numbers would compare with no other round's or node's
+            sustain = max(min(spare / growth, LONGEST_SUSTAIN), least) if growth > 0 else 0.0
             for name, planned in (await self.plan(sustain) if sustain else short).items():
                 if planned:
                     self._on_progress(ActiveTestProgress(doing=name, done=done, step=planned, planned=total))

@@ -48,7 +48,7 @@ def _utc(time: datetime) -> str:
 
 
 def _basis(against: Basis | None) -> str:
-    return f"its {against}" if against else "others"
+    return f"its {Basis.PAST if against is Basis.PAST_ONLY else against}" if against else "others"
 
 
 TEMPLATES = jinja2.Environment(
