@@ -25,6 +25,7 @@ from nodevet.jobs.job import Job
 from nodevet.model import HoldKind, JobCount
 from nodevet.schedulers.hyperqueue import tasks as hq_tasks
 from nodevet.schedulers.hyperqueue.requeues import RequeueCount
+from nodevet.schedulers.ray import presence
 from nodevet.schedulers.ray.presence import counting_as_job
 
 FIRST, SECOND = "gpu:0000:3b:00", "gpu:0000:5e:00"
@@ -175,11 +176,52 @@ def test_it_gives_way_to_work_before_the_answer_and_not_to_a_question(inside):
             assert await work()
             assert node.steps == ["began", "ended"] and not node.core.ledger.verdict.holds
             assert await task == "a job has come"
+            assert await node.ask("ended", "job=7") == 0
 
     inside(scenario)
 
 
-def test_it_gives_way_to_a_ray_worker_and_does_not_begin_beside_one(inside):
+def test_with_only_the_hooks_it_waits_from_the_prolog_to_the_epilog(inside):
+    async def scenario(node):
+        for epilog in ("ended", "job=7"), ("nojobs",):
+            assert await node.ask("gate", "job=7") == 0
+            assert "Slurm's, such as 7" in await node.hold(gives_way=True)
+            node.waits.clear()
+            task = node.hold()
+            await node.until(lambda: node.waits)
+            assert (await node.ask("gate", "job"), await node.ask("gate", "job=8"), node.steps) == (0, 1, [])
+            assert await node.ask(*epilog) == 0
+            await node.until(lambda: node.steps)
+            task.cancel()
+            await asyncio.wait([task])
+
+    inside(scenario)
+
+
+def test_a_worker_in_a_job_or_a_pod_goes_on_while_the_hold_waits_for_that(inside, monkeypatch):
+    async def scenario(node):
+        scheduler, gate = Counting(), Gate([node.socket])
+        node.core.settings.schedulers["counting"] = None
+        node.core.holds.schedulers.append(scheduler)
+        task = node.hold()
+        await node.until(lambda: node.waits)
+        watch = partial(asyncio.to_thread, gate.find_obstacle, Job("1.0"), starts=False)
+        assert await watch()
+        for variable in "SLURM_JOB_ID", "KUBERNETES_SERVICE_HOST":
+            with monkeypatch.context() as inside_job:
+                inside_job.setenv(variable, "7")
+                assert not await watch() and not await asyncio.to_thread(gate.find_obstacle, Job("1.0"))
+        scheduler.jobs = JobCount.of(0, "jobs", kept_out=True)
+        with node.core.holds.admitted.running_worker(None):  # one that the scheduler doesn't know
+            await node.until(lambda: "Ray workers" in node.waits[-1])
+        await node.until(lambda: node.steps)
+        task.cancel()
+        await asyncio.wait([task])
+
+    inside(scenario)
+
+
+def test_it_gives_way_to_a_ray_worker_and_does_not_begin_beside_one(inside, monkeypatch):
     async def scenario(node):
         task = await node.held(gives_way=True)
         async with counting_as_job(Gate([node.socket]), Job()):
@@ -190,9 +232,13 @@ def test_it_gives_way_to_a_ray_worker_and_does_not_begin_beside_one(inside):
             await node.until(lambda: node.waits)
             assert "1 job still runs" in node.waits[0] and not node.steps
         await node.until(lambda: node.steps)
-        task.cancel()
-        await asyncio.wait([task])
-        assert node.core.ledger.verdict.state == "healthy"
+        gate, asked = Gate([node.socket]), []
+        monkeypatch.setattr(presence, "ASK_EVERY", 0.01)
+        monkeypatch.setattr(gate, "find_obstacle", lambda job, ask=gate.find_obstacle: asked.append(job) or ask(job))
+        ending = asyncio.create_task(node.until(lambda: asked[1:]))
+        ending.add_done_callback(lambda _: task.cancel())
+        async with counting_as_job(gate, Job()):  # as if the test had begun just after the supervisor asked
+            assert node.steps == ["began", "ended"] and node.core.ledger.verdict.state == "healthy"
 
     inside(scenario)
 

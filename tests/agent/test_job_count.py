@@ -9,7 +9,7 @@ from agents import Switch, until
 from guards import Commands, own_process_table
 
 from nodevet.api.privacy import public_verdict
-from nodevet.host.guard_probes import count_guards
+from nodevet.host.guard_probes import find_jobs
 
 FOR_AN_HOUR = "--for", "1h"
 
@@ -136,4 +136,19 @@ def test_which_processes_are_jobs(machine, tmp_path, count, lines):
         machine.write(f"/proc/{pid}/stat", f"{pid} ({os.path.basename(words[0])}) S {pid - 1}" + " 0" * 30)
         machine.write(f"/proc/{pid}/cmdline", "\0".join([*words, ""]))
         machine.path(f"/proc/{pid}/root").symlink_to("/")
-    assert count_guards(str(machine.path("/proc")), [str(sockets["ours"])]) == count
+    assert find_jobs(str(machine.path("/proc")), [str(sockets["ours"])], True) == (count, [])
+
+
+def test_a_slurm_job_counts_once_whatever_its_steps_and_guards(machine):
+    titles = "/usr/sbin/slurmstepd infinity", "slurmstepd: [7.extern]", "slurmstepd: [7.0]", "slurmstepd: [8.batch]"
+    for pid, title in enumerate(titles, 10):
+        machine.write(f"/proc/{pid}/stat", f"{pid} (slurmstepd) S 1" + " 0" * 30)
+        machine.write(f"/proc/{pid}/cmdline", f"{title}\0")
+    machine.write("/proc/14/stat", "14 (slurmstepd) S 1" + " 0" * 30)
+    machine.write("/proc/14/cmdline", "slurmstepd: [9.0]\0")
+    machine.path("/proc/14/ns").mkdir()
+    machine.path("/proc/14/ns/net").symlink_to("net:[1]")  # a container's
+    machine.write("/proc/20/stat", "20 (nodevet) S 13" + " 0" * 30)
+    machine.write("/proc/20/cmdline", "nodevet\0run\0train\0")
+    assert find_jobs(str(machine.path("/proc")), [], True) == (0, ["7", "8"])
+    assert find_jobs(str(machine.path("/proc")), [], False) == (1, [])

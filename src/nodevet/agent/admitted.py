@@ -17,7 +17,7 @@ class _Admission(NamedTuple):
 
 
 class AdmittedWork:
-    """The latest yes that each process got, and the workers that say they are running. Nothing of it is stored.
+    """The latest yes that each process got, and the jobs and workers that say they run. Nothing of it is stored.
 
     The questions take the subjects of a hold, where none means the whole node.
     """
@@ -25,6 +25,7 @@ class AdmittedWork:
     def __init__(self) -> None:
         self._admissions: dict[int, _Admission] = {}  # by process id, which is 0 if it is not known
         self._workers: list[Subjects] = []
+        self.slurm_jobs: set[str] = set()  # from their Prolog to their Epilog, if there is no `[slurm]` table
 
     def note(self, pid: int, subjects: Subjects) -> None:
         if earlier := self._admissions.pop(pid, None):  # one process may ask for several jobs

@@ -79,6 +79,11 @@ class HoldKeeper:
         claim = self._claim
         return claim.hold.kind if claim and claim.stored and not (claim.hold.waiting or claim.closing) else None
 
+    @property
+    def counts_placed(self) -> bool:
+        """Whether a hold waits for the jobs that a scheduler has placed here, and so must let them go on."""
+        return bool(self._agent.settings.schedulers or self.admitted.slurm_jobs)
+
     @contextlib.asynccontextmanager
     async def take(
         self,

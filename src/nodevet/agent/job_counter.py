@@ -50,6 +50,12 @@ class JobCounter:
 
     async def count(self, subjects: Collection[str] = (), *, changed: bool = True) -> JobCount:
         """One count. It is 0 also if new jobs are not kept out; then its state is not `idle`."""
+        jobs = await self._count_jobs(subjects, changed)
+        if jobs.count == 0 and (workers := self._agent.holds.admitted.count_workers(subjects)):
+            return JobCount.of(workers, "Ray workers", kept_out=True)  # which no scheduler has started
+        return jobs
+
+    async def _count_jobs(self, subjects: Collection[str], changed: bool) -> JobCount:
         agent = self._agent
         try:
             if not agent.settings.schedulers:

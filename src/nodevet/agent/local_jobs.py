@@ -1,4 +1,4 @@
-"""Counts the jobs on a node that has no scheduler table: guarded ones, Ray workers, and what `idle_command` knows."""
+"""Counts jobs where there is no scheduler table: guarded ones, Slurm's, and what `idle_command` knows."""
 
 from collections.abc import Collection
 
@@ -9,7 +9,7 @@ from nodevet.agent.repair_commands import address_of
 from nodevet.agent.settings import RepairOptions, Settings
 from nodevet.checks.attempt import attempt
 from nodevet.checks.script import CommandLine, Script
-from nodevet.host import Host, Hung, guard_probes, process_probes, processes
+from nodevet.host import Host, Hung, allocation, guard_probes, process_probes, processes
 from nodevet.host.view import Unreadable
 from nodevet.model import JobCount, JobCountState, Outcome, Remedy, Subject
 
@@ -21,20 +21,18 @@ async def count_local_jobs(
     host: Host, settings: Settings, admitted: AdmittedWork, subjects: Collection[str] = ()
 ) -> JobCount:
     """Counts the jobs that may use the subjects, or with none given, all."""
-    jobs = await _count_guarded(host.new_round().within(TIMEOUT), settings)
-    if jobs.count and subjects:  # the process table doesn't tell a job's GPUs, but its guard has told the gate
-        jobs = JobCount.of(min(jobs.count, admitted.count_callers(subjects)), GUARDED, kept_out=True)
-    if jobs.count is not None and (workers := admitted.count_workers(subjects)):
-        return JobCount.of(jobs.count + workers, f"{GUARDED}, and Ray workers", kept_out=True)
+    jobs = await _count_processes(host.new_round().within(TIMEOUT), settings, admitted, subjects)
     if not (settings.repair and settings.repair.idle_command):
         return jobs
     for subject in subjects or [Subject.NODE]:
         if jobs.state is JobCountState.IDLE:
             jobs = await _ask_idle_command(host, settings.repair, subject)
-    return replace(jobs, counted=f"{GUARDED}, and repair.idle_command")
+    return replace(jobs, counted=f"{jobs.counted or GUARDED}, and repair.idle_command")
 
 
-async def _count_guarded(host: Host, settings: Settings) -> JobCount:
+async def _count_processes(
+    host: Host, settings: Settings, admitted: AdmittedWork, subjects: Collection[str]
+) -> JobCount:
     sockets = [each.path for each in (settings.agent.endpoint, settings.agent.guest_endpoint) if each and each.path]
     try:
         proc = host.path("/proc")
@@ -42,10 +40,15 @@ async def _count_guarded(host: Host, settings: Settings) -> JobCount:
             proc = "/proc"  # the root holds only some of a host's files
         elif await processes.hidden(host):
             return JobCount.unknown(GUARDED, "/proc hides other users' processes from the agent")
-        count = await host.probe("guards", guard_probes.count_guards, proc, sockets)
+        with_slurm = not allocation.in_job()  # a user's own agent would wait for the job that it is part of
+        guards, stepping = await host.probe("jobs", guard_probes.find_jobs, proc, sockets, with_slurm)
     except (OSError, Hung, Unreadable) as error:
         return JobCount.unknown(GUARDED, f"cannot read the process table: {str(error) or 'it hangs'}")
-    return JobCount.of(count, GUARDED, kept_out=True)  # a guard that starts from now on is refused
+    if subjects:  # the process table doesn't tell a job's GPUs, but its guard has told the gate
+        guards = min(guards, admitted.count_callers(subjects))
+    in_slurm = sorted(admitted.slurm_jobs.union(stepping))  # an allocation may have no step for now
+    counted = f"{GUARDED}, and Slurm's, such as {in_slurm[0]}" if in_slurm else GUARDED
+    return JobCount.of(guards + len(in_slurm), counted, kept_out=True)  # a guard or a Prolog is refused from now on
 
 
 async def _ask_idle_command(host: Host, options: RepairOptions, subject: str) -> JobCount:

@@ -1,4 +1,4 @@
-"""Finds the processes of `nodevet run` and `nodevet hq guard`. It runs in the probe child.
+"""Finds the processes of `nodevet run`, `nodevet hq guard` and Slurm's steps. It runs in the probe child.
 
 A guard lives as long as its job. So the process table tells the jobs, and the guards need not report them.
 """
@@ -13,13 +13,18 @@ _FLAGS = ("--kill-on-fault", "--requeue", "--preflight", "--all-nodes", "--one-n
 _PYTHON_VALUED = ("-X", "-W")
 
 
-def count_guards(proc: str, sockets: list[str]) -> int:
-    """The number of guarded jobs, without those whose `--endpoint` is another agent's. `sockets` are this agent's."""
-    parents, guards = {}, set()
+def find_jobs(proc: str, sockets: list[str], with_slurm: bool) -> tuple[int, list[str]]:
+    """The number of guarded jobs outside Slurm, and the ids of Slurm's jobs.
+
+    A guard whose `--endpoint` is another agent's is left out. `sockets` are this agent's.
+    """
+    parents, guards, steps = {}, set(), {}
     for pid in list_ids(proc):
         try:
             stat = ProcStat(read_bytes(f"{proc}/{pid}/stat"))
             parents[pid] = stat.parent
+            if with_slurm and stat.name == b"slurmstepd" and (job := _find_slurm_job(proc, pid)):
+                steps[pid] = job
             if not stat.name.startswith((b"nodevet", b"python")):  # reading a stuck task's command line can block
                 continue
             words = _find_arguments(os.fsdecode(read_bytes(f"{proc}/{pid}/cmdline", 65536)).split("\0")) or []
@@ -27,7 +32,24 @@ def count_guards(proc: str, sockets: list[str]) -> int:
             continue
         if words[:2] == ["hq", "guard"] or (words[:1] == ["run"] and not _asks_other(f"{proc}/{pid}", words, sockets)):
             guards.add(pid)
-    return sum(guards.isdisjoint(_ancestors(pid, parents)) for pid in guards)  # a guard inside a job is no second job
+    jobs = guards | steps.keys()  # a guard inside a job is no second job
+    return sum(jobs.isdisjoint(_ancestors(pid, parents)) for pid in guards), sorted(set(steps.values()))
+
+
+def _find_slurm_job(proc: str, pid: int) -> str:
+    """The id in a title such as `slurmstepd: [4711.batch]`, unless the step belongs to a container's own Slurm."""
+    if _network_of(f"{proc}/{pid}") not in (None, _network_of("/proc/self"), _network_of(f"{proc}/1")):
+        return ""
+    title = os.fsdecode(read_bytes(f"{proc}/{pid}/cmdline", 256))
+    job = title.removeprefix("slurmstepd: [").partition(".")[0]
+    return job if job.isdecimal() else ""  # the one that only keeps Slurm's cgroup alive has no such title
+
+
+def _network_of(process: str) -> str | None:
+    try:
+        return os.readlink(f"{process}/ns/net")
+    except OSError:
+        return None
 
 
 def _find_arguments(argv: list[str]) -> list[str] | None:

@@ -82,7 +82,7 @@ class Gate:
 
         Without `starts`, no work follows a yes, so no test need give way to it.
         """
-        words = ["gate", *job.gpus.words(), ("job" if _is_placed(job) else "") if starts else "status"]
+        words = ["gate", *job.gpus.words(), "job" if _is_placed() else "", "" if starts else "status"]
         reply = self.ask_fresh(words, FRESH) if fresh else self.ask(words)
         if reply and reply.answered and reply.status in (REFUSED, NO_ANSWER):
             return Obstacle(reply.sentence)
@@ -188,11 +188,9 @@ class Gate:
         return bool(self._met) or any(posix.access(file, posix.F_OK) for file in files)
 
 
-def _is_placed(job: Job) -> bool:
-    """Whether it is a Slurm job or a pod. A test waits for those, so it need not keep out what they start."""
-    if job.id:
-        return job.id == posix.environ.get(b"SLURM_JOB_ID", b"").decode(errors="replace")
-    return b"KUBERNETES_SERVICE_HOST" in posix.environ
+def _is_placed() -> bool:
+    """Whether we are in a Slurm job or a pod. A test waits for those, so a worker that waited for it would hang."""
+    return b"SLURM_JOB_ID" in posix.environ or b"KUBERNETES_SERVICE_HOST" in posix.environ
 
 
 def _blame_request(job: Job, status: int | None) -> list[str]:

@@ -69,6 +69,10 @@ class GateProtocol(asyncio.Protocol):
             callers.CURRENT.get().require_operator("withdraw the node")
             await self._agent.withdraw()
             return 0, self._agent.settings.agent.node
+        if verb == "nojobs":  # from Slurm's health check, in case an Epilog was missed
+            callers.CURRENT.get().require_operator("say that Slurm has no job here")
+            self._agent.holds.admitted.slurm_jobs.clear()
+            return 0, "noted"
         handlers = {
             "gate": self._gate,
             "blame": self._blame,
@@ -113,15 +117,19 @@ class GateProtocol(asyncio.Protocol):
         if is_work:
             await agent.holds.make_way(gpus)
         verdict = agent.ledger.verdict if caller.operator else privacy.public_verdict(agent.ledger.verdict)
-        counted = "job" in options and bool(agent.settings.schedulers)
+        from_prolog = bool(options.get("job") and caller.operator)
+        # With no scheduler table, only the Prolog keeps Slurm's new jobs out.
+        counted = "job" in options and (bool(agent.settings.schedulers) if from_prolog else agent.holds.counts_placed)
         if isinstance(answer := policy.admit(verdict, gpus, counted=counted), Refused):
             return REFUSED, f"{verdict.node} is {verdict.state}: {answer.reason}"
         if self._overdue:
             raise NoAnswer(f"{self._overdue[0]}: no result within {_number(options, 'within'):.0f}s")
         if DEEP in _groups(options) and (doubt := policy.find_reason_untested(verdict)):
             raise NoAnswer(doubt)
-        if is_work and not counted:
+        if is_work and not (counted and verdict.closing_hold):  # a closed node's count of 0 rules out counted work
             agent.holds.note_admission(caller.pid, gpus)
+        if from_prolog and not agent.settings.schedulers:
+            agent.holds.admitted.slurm_jobs.add(options["job"][:64])
         return 0, verdict.state
 
     async def _worker(self, options: Options) -> tuple[int, str]:
@@ -154,6 +162,8 @@ class GateProtocol(asyncio.Protocol):
     async def _ended(self, options: Options) -> tuple[int, str]:
         if not re.fullmatch(r"[0-9]{1,20}", job := options.get("job", "")):
             raise BadInput("job must be a number")
+        if callers.CURRENT.get().operator:  # first, since the event of its end starts a count
+            self._agent.holds.admitted.slurm_jobs.discard(job)
         uid = int(_number(options, "uid")) if "uid" in options else None
         nodes = int(_number(options, "nodes")) if "nodes" in options else 1
         ended = EndedJob(job, uid, nodes, _status(options) if "status" in options else 0)
@@ -167,10 +177,10 @@ class GateProtocol(asyncio.Protocol):
 
 def _announces_work(options: Options) -> bool:
     """Whether work follows a yes, so that an idle test must give way."""
-    if "job" in options:
-        return True
-    if "status" in options or "within" in options:  # a supervisor's watch, or Slurm's Epilog or health check
+    if "status" in options:  # a supervisor's watch
         return False
+    if "job" in options or "within" in options:  # with no job, it is Slurm's Epilog or health check
+        return "job" in options
     is_probe = not options and callers.CURRENT.get().operator and "KUBERNETES_SERVICE_HOST" in os.environ
     return not is_probe  # the kubelet asks so whether our own pod is alive
 

@@ -78,7 +78,7 @@ class NvrxService(Service):
         verdict = privacy.public_verdict(self._agent.ledger.verdict)
         grave = policy.obstacles(verdict, gpus)
         failures = {fault.check: fault.message for fault in reversed(grave)}
-        counted = bool(self._agent.settings.schedulers)  # a launcher is inside its job, which a refusal could end
+        counted = self._agent.holds.counts_placed  # a launcher is inside its job, which a refusal could end
         if not failures and isinstance(answer := policy.admit(verdict, gpus, counted=counted), Refused):
             failures["pending"] = answer.reason
         for name in overdue:  # a hang is a failure, of this call at least

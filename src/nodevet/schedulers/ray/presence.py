@@ -8,6 +8,7 @@ from functools import partial
 from nodevet.api.gate import GREETING
 from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
+from nodevet.jobs.supervisor import ASK_EVERY, is_hold
 from nodevet.runtime.threads import in_thread
 
 RECONNECT = 0.5  # seconds
@@ -16,10 +17,12 @@ WITH_AN_OLD_AGENT = 60.0  # the same, after one that doesn't know the request
 
 @contextlib.asynccontextmanager
 async def counting_as_job(gate: Gate, job: Job) -> AsyncIterator[None]:
-    """Keeps a connection to the agent during the block, which begins once any idle test has given way."""
+    """Keeps a connection to the agent during the block, which begins once no test runs."""
+    # A hold may have begun since the supervisor asked. After a yes, it gives us the time to connect.
+    while (obstacle := await in_thread(partial(gate.find_obstacle, job))) and is_hold(obstacle):
+        await asyncio.sleep(ASK_EVERY)
     task = asyncio.create_task(_stay_connected(gate.sockets, job))
     try:
-        await in_thread(partial(gate.ask, ["gate", *job.gpus.words()]))
         yield
     finally:
         task.cancel()

@@ -119,6 +119,8 @@ class Hook:
             return
         had_drain = traces.time_of(self._socket, traces.OUR_DRAIN)
         node = ownership.adopt_by_traces(await controller.node(), self._socket)
+        if lifts and reason and self._socket and not node.has("allocated", "mixed", "completing"):
+            gate.Gate([self._socket]).ask(["nojobs"], 2)  # or a hold would wait for ever for an Epilog that was missed
         if drains.has_agent_fault(verdict, drains.INHERITED) and had_drain and not (node.out or settings.observing):
             reason = self._reason(settings, judgement, clear_inherited(settings, verdict, self.deadline))
             self.refuses = bool(reason)
