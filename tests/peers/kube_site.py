@@ -1,9 +1,33 @@
 """An agent with `[kubernetes]` and eight stand-in GPUs, on the real cluster's node."""
 
+import signal
+import sys
+
 from agents import until
 from gpu.standin import StandIn
 
 UNHEALTHY, PENDING = "nodevet.io/unhealthy", "nodevet.io/pending"
+# The agent's command, in which SIGUSR1 holds the GPU that the file `subject`, beside its configuration, names.
+HOLDING = """
+import asyncio, pathlib, signal, sys
+from nodevet import cli
+from nodevet.agent.core import Agent
+from nodevet.model import HoldKind
+
+async def hold(agent):
+    subject = pathlib.Path(sys.argv[-1]).with_name("subject").read_text()
+    async with agent.holds.take(HoldKind.TEST, "root", "", subjects=[subject]):
+        await asyncio.Event().wait()
+
+async def start(agent, start=Agent.start, tasks=[]):
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGUSR1, lambda: tasks.append(asyncio.create_task(hold(agent))))
+    await start(agent)
+
+Agent.start = start
+del sys.argv[0]
+raise SystemExit(cli.main())
+"""
 
 
 class Site:
@@ -20,9 +44,14 @@ class Site:
         self.agent.check("gpu", "gpu", **options)
         return self.nvml
 
-    def start(self, **options):
+    def start(self, *, can_hold=False, **options):
         self.options |= options
-        self.agent.start(prefix=self.kube.prefix, settled=False)
+        wrapper = (sys.executable, "-c", HOLDING) if can_hold else ()
+        self.agent.start(prefix=[*self.kube.prefix, *wrapper], settled=False)
+
+    def hold(self, subject):
+        (self.agent.folder / "subject").write_text(subject)
+        self.agent.process.send_signal(signal.SIGUSR1)
 
     def breaks(self):
         self.probe.fail("the fan has stopped")

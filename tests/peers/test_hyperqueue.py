@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from agents import NODEVET, until
+from guards import Commands, own_process_table
 from peers.programs import program
 from peers.sandbox import OWN_PROCESSES
 
@@ -139,6 +140,23 @@ def test_over_the_delayed_link_a_guard_that_did_not_wait_would_fail_the_job(star
     cluster.submit("touch server/held; ./hq --server-dir server worker stop 1; exit 1", tasks=1, guard=())
     assert cluster.outcome() == (0, 1)
     (cluster.folder / "server/held").unlink()
+
+
+def test_a_hold_interrupts_no_task_and_the_worker_comes_back(start, agent, tmp_path):
+    burn, cluster = agent.switch("burn", groups=["deep"]), start()
+    burn.does(f"grep -qx 0 {tmp_path}/done")
+    own_process_table(agent)
+    options = "--endpoint", agent.start().socket, "--rejoin", "--grace=0.1s", "--every=0.2s", "--recover-after=1"
+    cluster.worker("held", *options)
+    show = f"ln -s /proc/$PPID {agent.machine.path('/proc')}/"  # the guard, to the agent
+    cluster.submit(f"[ $HQ_TASK_ID = 0 ] && {show} && touch began; until [ -e go ]; do sleep 0.05; done; {WORK}", 6)
+    until((tmp_path / "began").exists, "the first task")
+    with Commands(tmp_path) as commands:
+        test = commands.start("test", "--endpoint", agent.socket)
+        test.says("1 job still runs")
+        (tmp_path / "go").touch()
+        assert test.status() == 0
+    assert cluster.outcome() == (6, 0) and sorted((tmp_path / "done").read_text().split()) == [*"012345"]
 
 
 def test_a_real_bug_fails_once_and_stops_nothing(start):

@@ -126,3 +126,21 @@ def test_partitions_are_tainted_and_only_our_rules_are_lifted(kube, site):
     assert "the taint of the device gpu-9-136" in said
     tainted_devices(kube, "theirs")
     kube.delete("devicetaintrule")
+
+
+def test_a_held_gpu_is_tainted_and_waits_only_for_its_own_pod(kube, site):
+    ids = [gpu["uuid"] for gpu in site.nvml.gpus]
+    publish(kube, {f"gpu-{n}": {"uuid": uuid} for n, uuid in enumerate(ids)})
+    site.start(dra_only=True, can_hold=True)
+    for name, gpu in ("user", 2), ("other", 5):
+        claim_gpu(kube, name, ids[gpu])
+    for name in "user", "other":
+        kube.pod_becomes(name, "Running")
+    site.hold(site.nvml.subject(2))
+    tainted_devices(kube, "gpu-2")
+    until(lambda: (jobs := site.agent.verdict().jobs) and jobs.count == 1, "its pod to be counted")
+    kube.delete("pod", "user")
+    until(lambda: not site.agent.verdict().holds[0].waiting, "the test to begin", 60)
+    site.tainted({})
+    claim_gpu(kube, "next", ids[2])
+    is_refused(kube, "next", "cannot allocate")

@@ -1,33 +1,8 @@
 """`maintenance --wait` and a test's hold on a real API server and kubelet."""
 
-import signal
-import sys
-
 from agents import until
 from guards import Commands
 from peers.kube_site import PENDING, Site
-
-# The agent's command, in which SIGUSR1 holds the GPU that the file `subject` names.
-HOLDING = """
-import asyncio, signal, sys
-from nodevet import cli
-from nodevet.agent.core import Agent
-from nodevet.model import HoldKind
-
-async def hold(agent):
-    subject = agent.settings.agent.state_dir.with_name("subject").read_text()
-    async with agent.holds.take(HoldKind.TEST, "root", "", subjects=[subject]):
-        await asyncio.Event().wait()
-
-async def start(agent, start=Agent.start, tasks=[]):
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGUSR1, lambda: tasks.append(asyncio.create_task(hold(agent))))
-    await start(agent)
-
-Agent.start = start
-del sys.argv[0]
-raise SystemExit(cli.main())
-"""
 
 
 def test_it_waits_for_the_last_pod(kube, agent, machine, tmp_path):
@@ -54,8 +29,7 @@ def test_it_waits_for_the_last_pod(kube, agent, machine, tmp_path):
 def test_the_hold_of_one_gpu_waits_only_for_its_pod(kube, agent, machine):
     site = Site(kube, agent, machine)
     site.with_gpus()
-    agent.tables["kubernetes"]["device_plugin"] = True
-    agent.start(prefix=[*kube.prefix, sys.executable, "-c", HOLDING])
+    site.start(device_plugin=True, can_hold=True)
 
     def allocatable():
         return kube.node()["status"]["allocatable"].get("nvidia.com/gpu")
@@ -65,10 +39,22 @@ def test_the_hold_of_one_gpu_waits_only_for_its_pod(kube, agent, machine):
         kube.apply(kube.pod(name, "echo $NVIDIA_VISIBLE_DEVICES; exec sleep 3600", gpus=1))
         kube.pod_becomes(name, "Running")
     uuid = until(lambda: kube.logs("train").strip())
-    (agent.folder / "subject").write_text(next(gpu.subject for gpu in agent.verdict().gpus if gpu.uuid == uuid))
-    agent.process.send_signal(signal.SIGUSR1)
+    site.hold(next(gpu.subject for gpu in agent.verdict().gpus if gpu.uuid == uuid))
     until(lambda: (jobs := agent.verdict().jobs) and jobs.count == 1, "its pod to be counted")
     until(lambda: allocatable() == "7", "the GPU to be withheld")
     kube.delete("pod", "train")
     until(lambda: not agent.verdict().holds[0].waiting, "the test to begin", 60)
     assert not kube.taints() and kube.get("pod", "neighbour")["status"]["phase"] == "Running"
+
+
+def test_an_idle_test_has_ended_before_a_pod_gets_its_gpu(kube, agent, machine):
+    site = Site(kube, agent, machine)
+    site.with_gpus()
+    burn, flag = agent.switch("burn", groups=["deep"], timeout="5m"), agent.folder / "burning"
+    burn.does(f"trap 'rm {flag}; exit' TERM; touch {flag}; while :; do sleep 0.1; done")
+    agent.tables["tests"] = {"every": "1s", "idle_for": "0.1s"}
+    site.start(device_plugin=True)
+    until(flag.exists, "the idle test to begin", 60)
+    kube.apply(kube.pod("train", gpus=1))
+    kube.pod_becomes("train", "Running")
+    assert not flag.exists() and agent.events("hold-end")[0].message.endswith("a job has come")

@@ -7,6 +7,7 @@ import uuid
 import pytest
 from agents import Switch, until
 from gpu.standin import StandIn
+from guards import Commands, own_process_table
 from peers.ray_cluster import Ray, family, is_alive, read, send
 
 pytestmark = pytest.mark.timeout(300)
@@ -153,3 +154,21 @@ def test_a_shared_fault_ends_no_task_and_a_frozen_worker_is_killed_at_last(agent
     agent.client.report("smoke")
     assert supervisor.wait(60) == 75
     assert not any(map(is_alive, frozen))
+
+
+def test_a_hold_ends_no_task_and_the_worker_comes_back(agent, ray, tmp_path):
+    burn, task, finish = agent.switch("burn", groups=["deep"]), tmp_path / "task", tmp_path / "finish"
+    burn.does(f"[ $(wc -l < {task}) = 1 -a -e {finish} ]")
+    own_process_table(agent)
+    agent.start()
+    supervisor = ray.supervise(6, "--endpoint", agent.socket, "--drain-deadline", "0s", args=("--num-cpus=1",))
+    ray.do(f'results = [task.options(max_retries=0).remote("{task}", "{finish}") for _ in range(2)]\n0')
+    starts(task, 1)
+    with Commands(tmp_path) as commands:
+        test = commands.start("test", "--endpoint", agent.socket)
+        test.says("1 job still runs (counting Ray workers)")
+        until(lambda: ray.do("ray._private.state.state.get_draining_nodes()"), "the drain")
+        finish.touch()
+        assert (test.status(), burn.runs) == (0, 1)
+    assert ray.do("ray.get(results, timeout=90)") == ["finished"] * 2
+    stop(supervisor)

@@ -1,37 +1,50 @@
-"""A test's hold on a real Slurm."""
+"""A test's hold on a real Slurm: on a node with `[slurm]`, and on one that has only the hooks."""
 
+import pytest
 from agents import NODEVET, until
-from guards import Commands
+from guards import Commands, own_process_table
+from peers.slurm import RELEASES
 
 
-def test_a_test_waits_for_the_job_and_the_next_job_for_the_test(cluster, tmp_path):
-    node, flag = cluster.nodes[0], cluster.folder / "burning"
+def add_burn(node):
+    """A deep check that runs until its flag is removed."""
     burn = node.switch("burn", groups=["deep"], timeout="5m")
-    burn.does(f"touch {flag}; while [ -e {flag} ]; do sleep 0.1; done")
-    cluster.start(1)
-    cluster.settle()
-    step = f"{cluster.folder}/step"
-    guarded = f"{NODEVET[0]} run --endpoint {node.socket} -- touch {step}"
-    running = cluster.submit(f"until [ -e go ]; do sleep 0.1; done; {guarded}", "--mem=1")
+    burn.flag = node.folder / "burning"
+    burn.does(f"touch {burn.flag}; while [ -e {burn.flag} ]; do sleep 0.1; done")
+    return burn
+
+
+@pytest.mark.parametrize("cluster", RELEASES[-1:], indirect=True)  # other tests cover each release's drains and hooks
+def test_a_test_waits_for_the_job_and_the_next_job_for_the_test(cluster, tmp_path):
+    node, hooked = nodes = cluster.nodes[:2]
+    del hooked.tables["slurm"]
+    own_process_table(hooked)
+    burn, other = burns = [add_burn(each) for each in nodes]
+    cluster.start(2, "HealthCheckInterval=5")
+    cluster.catch_up(node)
+    node.is_in_service()
+    guarded = f"srun sh -c 'exec {NODEVET[0]} run --one-node --endpoint {cluster.folder}/%n/agent.sock -- true'"
+    running = cluster.submit(f"until [ -e go ]; do sleep 0.1; done; {guarded}", "--mem=1", "--nodes=2")
     cluster.job_begins(running)
     with Commands(tmp_path) as commands:
-        test = commands.start("gate", "--endpoint", node.socket, "--group", "deep")
+        tests = [commands.start("gate", "--endpoint", each.socket, "--group", "deep") for each in nodes]
         node.is_drained("nodevet: held for a test")
-        queued = cluster.submit(f"[ ! -e {flag} ]", "--mem=1")
-        until(lambda: (jobs := node.verdict().jobs) and jobs.count == 1, "the job to be counted")
-        assert burn.runs == 0
+        queued = cluster.submit(f"[ ! -e {burn.flag} ]", "--mem=1", f"--nodelist={node.name}")
+        until(lambda: all((jobs := each.verdict().jobs) and jobs.count == 1 for each in nodes), "the job to be counted")
+        assert burn.runs == other.runs == 0
         (cluster.folder / "go").touch()  # its next step is guarded, and is let in all the same
-        until(flag.exists, "the test to begin")
+        until(lambda: burn.flag.exists() and other.flag.exists(), "the tests to begin")
         assert cluster.jobs() == {running: "COMPLETED", queued: "PENDING"} and "drain" in node.flags
-        flag.unlink()
-        assert test.status() == 0
-        cluster.job_becomes(queued, "COMPLETED")
+        for each in burns:
+            each.flag.unlink()
+        assert [test.status() for test in tests] == [0, 0]
+    cluster.job_becomes(queued, "COMPLETED")
+    hooked.is_in_service()
 
-        node.options["mode"] = "observe"  # in which a test gives way
-        node.reload()
-        test = commands.start("test", "--endpoint", node.socket)
-        until(flag.exists, "the second test to begin")
-        assert "drain" not in node.flags
-        cluster.job_becomes(cluster.submit(f"! pgrep -f '^/bin/sh {burn.script}'", "--mem=1"), "COMPLETED")
-        assert test.status() == 3 and "gave way" in test.stdout + test.stderr
-    assert node.events("hold-end")[-1].message.endswith("a job has come")
+    node.tables["tests"] = {"every": "1s", "idle_for": "0.1s"}
+    node.reload()
+    until(burn.flag.exists, "the idle test to begin")
+    assert "drain" not in node.flags
+    alone = cluster.submit(f"! pgrep -f '^/bin/sh {burn.script}'", "--mem=1", f"--nodelist={node.name}")
+    cluster.job_becomes(alone, "COMPLETED")
+    assert node.events("hold-end")[1].message.endswith("a job has come")
