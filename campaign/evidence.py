@@ -22,6 +22,7 @@ class Evidence:
         (self.run,) = self.noted("began")
         self._slurm = [row for row in self._slurm_log() if row.time >= self.run.time]
         self.runs = [Row(time=float(t), node=n, job=j, what=w) for t, n, j, w in self._table("runs")]
+        self.tests = [Row(time=float(t), until=float(u), node=n) for t, u, n in self._table("tests")]
         self.disruptions = [Row(time=float(t), node=n, what=w) for t, n, w in self._table("disruptions")]
         self.disruptions += [Row(time=row.asked, node=row.node, what="reboot") for row in self.noted("going-down")]
         accounts = (dict(word.partition("=")[::2] for word in words) for words in self._table("jobcomp"))

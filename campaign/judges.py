@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import re
 
 from campaign import soak
@@ -9,6 +10,7 @@ from campaign import soak
 LATE_HOOK = 15  # seconds in which a hook that saw the fault may still drain for it
 LAUNCH = 15  # seconds after a fault in which a job that Slurm had placed before it may still begin
 REPEAT = 15  # an agent tells the same job's error only once in ten seconds
+VERIFIED = ("gpu_worn", "gpu_needs_reset", "gpu_off_the_bus")  # the faults whose mending the tests must confirm
 JOB_ERRORS = {"application_xid": "xid-", "job_out_of_memory": "cgroup-oom", "job_segfault": "process-crashed"}
 
 
@@ -42,6 +44,8 @@ def no_lookalike_took_a_node_out(seen):
         spans = [(f.injected, f.back) for f in seen.faults if f.node == drain.node and re.search(f.reason, drain.text)]
         if drain.text == "nodevet: starting":
             spans = [(span.since, span.until) for span in seen.spans("going-down", "back", drain.node)]
+        elif drain.text == "nodevet: held for a test":  # the fault clears a moment before its test's hold ends
+            spans = [(f.mended, f.back) for f in seen.faults if f.node == drain.node and f.kind in VERIFIED]
         explained = any(since - 0.001 <= drain.time <= until + LATE_HOOK for since, until in spans)
         if not explained and drain.text != "an operator's own":
             yield f"{seen.when(drain)} was drained for: {drain.text}"
@@ -60,6 +64,17 @@ def no_fault_cleared_without_evidence(seen):
     for row in seen.noted("mended"):  # under an operator's drain, Slurm's log would show nothing
         if row.cleared:
             yield f"{seen.when(row)}: the fault had cleared before it was mended"
+
+
+def every_repair_was_tested_alone(seen):
+    for fault in (fault for fault in seen.faults if fault.kind in VERIFIED):
+        back = next((row.time for row in seen.slurm("resumed", fault.node, fault.mended)), math.inf)
+        if not any(test.node == fault.node and fault.mended < test.until < back for test in seen.tests):
+            yield f"{seen.when(fault)}: no test ended between the mending of {fault.kind} and the resume"
+    for test in seen.tests:
+        for run in seen.runs:
+            if run.node == test.node and run.what != "prolog" and test.time < run.time < test.until:
+                yield f"job {run.job} {run.what} on {seen.when(run)}, during a test"
 
 
 def no_event_was_lost_or_doubled(seen):
@@ -150,6 +165,7 @@ ALL = [
     no_job_was_lost,
     no_lookalike_took_a_node_out,
     no_fault_cleared_without_evidence,
+    every_repair_was_tested_alone,
     no_event_was_lost_or_doubled,
     no_foreign_drain_was_touched,
     no_permit_cap_was_exceeded,

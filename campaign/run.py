@@ -77,7 +77,7 @@ def _thread(record, work, *given):
 
 
 def _keep(site, out):
-    for name in ("runs", "disruptions", "jobcomp", "output"):
+    for name in ("runs", "tests", "disruptions", "jobcomp", "output"):
         (out / name).write_text("".join(f"{line}\n" for line in site.cluster.lines(name)))
     shutil.copy(site.cluster.controller_log, out)
     (out / "hub.log").write_text(site.hub.log)

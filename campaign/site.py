@@ -35,6 +35,7 @@ echo "$(date +%s.%N) {node} reset" >>{folder}/disruptions
 touch {folder}/{node}/resetting
 while [ -e {folder}/{node}/resetting ]; do sleep 0.1; done
 """
+TEST = 'began=$(date +%s.%N); sleep 0.3; echo "$began $(date +%s.%N) {node}" >>{folder}/tests'
 
 
 class Stuck(Exception):
@@ -101,6 +102,7 @@ class Rig:
         node.check("scratch", "mount", path="/scratch", options=["rw"], every="0.5s", timeout=site.hang)
         node.check("gpu", "gpu", count=GPUS, every="0.5s")
         node.check("kernel", "kernel_log", path="/var/log/kern.log")
+        node.switch("burn", groups=["deep"]).does(TEST.format(**names))
         node.tables["slurm"] |= {"evict": True, "max_requeues": 1000, "bin_dir": programs, "every": "2s"}
         node.tables["repair"] = {"every": "0.5s", "reset_command": [program(programs / "reset", RESET.format(**names))]}
         node.tables["fleet"] = {"endpoint": self.folder / "hub.sock", "heartbeat": "0.5s"}
