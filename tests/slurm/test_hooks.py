@@ -4,6 +4,7 @@ import time
 
 import pytest
 from agents import NODEVET, nodevet, until
+from guards import own_process_table
 
 BROKEN = "nodevet: probe: it is broken"
 MARKED = "nodevet: kernel: GPU 3 fell off the bus [needs repair]"
@@ -89,6 +90,16 @@ def test_the_health_check_resumes_for_an_agent_that_knows_no_slurm(agent, slurm,
     calls = slurm.calls()
     hook(agent, "healthcheck", **env)
     assert slurm.calls() == calls
+
+
+def test_the_health_check_makes_up_for_a_missed_epilog(agent, slurm, probe):
+    del agent.tables["slurm"]
+    own_process_table(agent)
+    assert hook(agent.start(), "prolog", SLURM_JOB_ID="7").returncode == 0
+    agent.cli("maintenance", "--for", "1h")
+    until(lambda: agent.verdict().jobs.count == 1, "the job to be counted")
+    hook(agent, "healthcheck", PATH=str(slurm.folder), SLURM_CONF=str(slurm.folder / "slurm.conf"))
+    until(lambda: agent.verdict().jobs.state == "idle", "the job to be forgotten")
 
 
 def test_slurms_prolog_error_is_lifted_if_our_prolog_caused_it(agent, slurm, probe):
