@@ -331,6 +331,11 @@ def test_a_check_that_makes_up_names_costs_no_other_its_past(tmp_path):
     assert bench.judge("load", [gemm(3, 500)]) == {SLOW: "outlier"}
 
 
+def test_the_agent_refuses_a_job_that_would_wait_for_itself(agent, load):
+    done = agent.start().cli("gate", "--group", "deep", env={**os.environ, "SLURM_JOB_ID": "7"})
+    assert (done.returncode, load.runs) == (2, 0) and "would wait for the job" in done.stderr
+
+
 def test_too_few_are_not_compared(agent, load):
     load.finds(*speeds(640, 300))
     done = run_alone(agent)

@@ -74,6 +74,12 @@ class HoldKeeper:
         self._awaits_boot = False  # the last claim has left its hold standing
 
     @property
+    def by_device(self) -> bool:
+        """Whether single GPUs can be held while the others go on."""
+        running = len(self.schedulers) >= len(self._agent.settings.schedulers)
+        return running and all(isinstance(each, GpuWithholder) and each.withholds_gpus for each in self.schedulers)
+
+    @property
     def at_work(self) -> HoldKind | None:
         """What is being done to the node now."""
         claim = self._claim
@@ -179,10 +185,8 @@ class HoldKeeper:
         return f"an earlier {hold.kind} still holds the node" if hold else None
 
     def _new_hold(self, kind: HoldKind, by: str, reason: str, subjects: Collection[str]) -> Hold:
-        running = len(self.schedulers) >= len(self._agent.settings.schedulers)
-        by_device = running and all(isinstance(each, GpuWithholder) and each.withholds_gpus for each in self.schedulers)
         # A reset's GPU is kept out by its fault already, so a wider hold would only refuse the jobs on the others.
-        held = tuple(sorted(subjects)) if by_device or kind is HoldKind.REPAIR else ()
+        held = tuple(sorted(subjects)) if self.by_device or kind is HoldKind.REPAIR else ()
         return Hold(kind=kind, until=_lease_end(), by=one_line(by, 128), reason=one_line(reason), subjects=held)
 
     @contextlib.asynccontextmanager

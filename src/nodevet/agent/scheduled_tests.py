@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from nodevet.agent.core import Agent
-from nodevet.agent.handle import GpuWithholder
 from nodevet.agent.holds import HoldLost
 from nodevet.agent.job_counter import JobCounter
 from nodevet.agent.mirror import Mirror
@@ -56,10 +55,9 @@ class ScheduledTests:
             await set_or_after(changed, None if pause is None else min(max(pause, 0.01), LONGEST_SLEEP))
 
     def _find_due(self, *, retry: bool) -> DueTests | None:
-        schedulers = self._agent.holds.schedulers
-        running = len(schedulers) >= len(self._agent.settings.schedulers)
-        by_device = running and all(isinstance(each, GpuWithholder) and each.withholds_gpus for each in schedulers)
-        return find_due_tests(self._ledger.record, self._ledger.plan, by_device=by_device, retry=retry)
+        return find_due_tests(
+            self._ledger.record, self._ledger.plan, by_device=self._agent.holds.by_device, retry=retry
+        )
 
     async def _test_for_faults(self) -> float | None:
         """Makes the run that the faults wait for, if its time has come. Returns the seconds until the next look."""

@@ -91,7 +91,7 @@ class Tester:
         from nodevet.host import job_probes
 
         caller.require_operator("run tests")
-        marks = [*allocation.JOB_MARKS] if self._agent.settings.schedulers else []
+        marks = [] if allocation.in_job() else [*allocation.JOB_MARKS]  # an agent in a job doesn't count that job
         with contextlib.suppress(OSError, Hung):
             host = self._agent.host.new_round().within(5)
             if await host.probe("a caller's job", job_probes.is_in_job, caller.pid, marks):

@@ -27,7 +27,7 @@ def find_jobs(proc: str, sockets: list[str], with_slurm: bool) -> tuple[int, lis
                 steps[pid] = job
             if not stat.name.startswith((b"nodevet", b"python")):  # reading a stuck task's command line can block
                 continue
-            words = _find_arguments(os.fsdecode(read_bytes(f"{proc}/{pid}/cmdline", 65536)).split("\0")) or []
+            words = find_arguments(os.fsdecode(read_bytes(f"{proc}/{pid}/cmdline", 65536)).split("\0")) or []
         except (FileNotFoundError, ProcessLookupError, ValueError):  # it has just ended
             continue
         if words[:2] == ["hq", "guard"] or (words[:1] == ["run"] and not _asks_other(f"{proc}/{pid}", words, sockets)):
@@ -52,7 +52,7 @@ def _network_of(process: str) -> str | None:
         return None
 
 
-def _find_arguments(argv: list[str]) -> list[str] | None:
+def find_arguments(argv: list[str]) -> list[str] | None:
     """The words after `nodevet`, if that is the program, or Python's script or module."""
     words = iter(argv[1:] if os.path.basename(argv[0]).startswith("python") else argv)
     for word in words:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 
 from nodevet.host.file_probes import read_bytes
-from nodevet.host.guard_probes import _find_arguments
+from nodevet.host.guard_probes import find_arguments
 from nodevet.host.process_probes import read_stat
 
 _MAX_ANCESTORS = 64
@@ -16,7 +16,7 @@ def is_guarded(pid: int) -> bool:
     for ancestor, name in _list_ancestors(pid):
         if name.startswith((b"nodevet", b"python")):
             with contextlib.suppress(OSError):
-                words = _find_arguments(os.fsdecode(read_bytes(f"/proc/{ancestor}/cmdline", 65536)).split("\0")) or []
+                words = find_arguments(os.fsdecode(read_bytes(f"/proc/{ancestor}/cmdline", 65536)).split("\0")) or []
                 if words[:1] == ["run"] or words[:2] in (["hq", "guard"], ["ray", "worker"]):
                     return True
     return False
