@@ -130,17 +130,18 @@ def test_partitions_are_tainted_and_only_our_rules_are_lifted(kube, site):
 
 def test_a_held_gpu_is_tainted_and_waits_only_for_its_own_pod(kube, site):
     ids = [gpu["uuid"] for gpu in site.nvml.gpus]
+    kube.delete("resourceslice")  # a claim's selector is an error on another driver's device
     publish(kube, {f"gpu-{n}": {"uuid": uuid} for n, uuid in enumerate(ids)})
     site.start(dra_only=True, can_hold=True)
-    for name, gpu in ("user", 2), ("other", 5):
+    for name, gpu in ("user", 3), ("other", 6):  # earlier claims keep their devices, as no controller frees them
         claim_gpu(kube, name, ids[gpu])
     for name in "user", "other":
         kube.pod_becomes(name, "Running")
-    site.hold(site.nvml.subject(2))
-    tainted_devices(kube, "gpu-2")
+    site.hold(site.nvml.subject(3))
+    tainted_devices(kube, "gpu-3")
     until(lambda: (jobs := site.agent.verdict().jobs) and jobs.count == 1, "its pod to be counted")
     kube.delete("pod", "user")
     until(lambda: not site.agent.verdict().holds[0].waiting, "the test to begin", 60)
     site.tainted({})
-    claim_gpu(kube, "next", ids[2])
+    claim_gpu(kube, "next", ids[3])
     is_refused(kube, "next", "cannot allocate")

@@ -162,12 +162,14 @@ def test_a_hold_ends_no_task_and_the_worker_comes_back(agent, ray, tmp_path):
     own_process_table(agent)
     agent.start()
     supervisor = ray.supervise(6, "--endpoint", agent.socket, "--drain-deadline", "0s", args=("--num-cpus=1",))
-    ray.do(f'results = [task.options(max_retries=0).remote("{task}", "{finish}") for _ in range(2)]\n0')
+    ray.do(f'results = [task.options(max_retries=0).remote("{task}", "{finish}")]\n0')
     starts(task, 1)
     with Commands(tmp_path) as commands:
         test = commands.start("test", "--endpoint", agent.socket)
         test.says("1 job still runs (counting Ray workers)")
         until(lambda: ray.do("ray._private.state.state.get_draining_nodes()"), "the drain")
+        # Of another size, or Ray would pass it to the process that it has leased already, which the test waits for.
+        ray.do(f'results.append(task.options(max_retries=0, num_cpus=0.5).remote("{task}", "{finish}"))\n0')
         finish.touch()
         assert (test.status(), burn.runs) == (0, 1)
     assert ray.do("ray.get(results, timeout=90)") == ["finished"] * 2
