@@ -20,7 +20,7 @@ from nodevet.cli.hub_options import with_hub
     metavar="N|N%",
     help="Hold at most so many nodes, or this share of HOSTS, at a time. Default: all.",
 )
-@click.option("--check", "names", multiple=True, metavar="NAME", help="Run only this test; may be repeated.")
+@options.test_names
 @click.option("--reason", default="", help="For each node's history.")
 @options.as_json
 @with_hub
@@ -44,10 +44,7 @@ def test(
     from nodevet.cli import test_output
     from nodevet.cli.check import interrupted_by_signals
 
-    checks = tuple(name.strip() for value in names for name in value.split(",") if name.strip())
-    if names and not checks:
-        raise click.UsageError("--check needs the name of a test")
-    request = RunRequest(hosts=hosts, checks=checks, seconds=float(seconds or 0), reason=reason)
+    request = RunRequest(hosts=hosts, checks=names, seconds=float(seconds or 0), reason=reason)
     try:
         with interrupted_by_signals(), test_output.progress_bar() as on_progress:
             report = FleetTestRun(client, request, at_once, waiting.patience(), on_progress).run()

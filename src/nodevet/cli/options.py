@@ -85,6 +85,23 @@ groups = click.option(
     callback=lambda _, __, values: [name.strip() for value in values for name in value.split(",") if name.strip()],
     help="Run only this group; may be repeated.",
 )
+
+
+def _split_test_names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(name.strip() for value in values for name in value.split(",") if name.strip())
+    if values and not names:
+        raise click.UsageError("--check needs the name of a test")
+    return names
+
+
+test_names = click.option(
+    "--check",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    callback=_split_test_names,
+    help="Run only this test; may be repeated.",
+)
 token_file = click.option(
     "--token-file",
     type=FILE,

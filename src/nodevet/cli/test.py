@@ -23,7 +23,7 @@ NO_AGENT = "No agent took part, so no job was kept out and nothing was stored."
     "--for", "seconds", type=options.DURATION, help="A burn-in: test round after round for this long, such as 2h."
 )
 @click.option("--all-nodes", is_flag=True, help="Test every node of this Slurm allocation, alone and in pairs.")
-@click.option("--check", "names", multiple=True, metavar="NAME", help="Run only this test; may be repeated.")
+@options.test_names
 @click.option("--last", is_flag=True, help="Run nothing, and show the agent's latest measurements.")
 @options.root
 @options.as_json
@@ -48,28 +48,27 @@ def test(
 
     Exit status: 0, it passed; 1, it found a fault; 3, a test broke, or a GPU or a port could not be tested.
     """
-    chosen = [name.strip() for value in names for name in value.split(",") if name.strip()]
-    if last and (seconds or all_nodes or chosen):
+    if last and (seconds or all_nodes or names):
         raise click.UsageError("--last runs nothing, so it can't go with --for, --all-nodes or --check")
     if all_nodes:
         from nodevet.cli.test_all_nodes import test_all_nodes
 
-        return test_all_nodes(Path(config) if config else None, chosen, seconds or 0, as_json)
+        return test_all_nodes(Path(config) if config else None, names, seconds or 0, as_json)
     file = options.config_here(config)
     if allocation.in_job() and not last:
-        return test_output.show_report(_test_here(file, root, chosen, seconds or 0, IN_JOB), as_json)
+        return test_output.show_report(_test_here(file, root, names, seconds or 0, IN_JOB), as_json)
     with options.open_client(file, endpoint, **connection) as client:
         if last:
             return test_output.show_measurements(client.measurements(), as_json)
         if root or not (endpoint or listens(client.endpoint)):
-            return test_output.show_report(_test_here(file, root, chosen, seconds or 0, NO_AGENT), as_json)
+            return test_output.show_report(_test_here(file, root, names, seconds or 0, NO_AGENT), as_json)
         try:
             with test_output.progress_bar() as on_progress:
-                report = client.test(chosen, seconds=seconds or 0, on_progress=on_progress)
+                report = client.test(names, seconds=seconds or 0, on_progress=on_progress)
         except NotPermitted as error:
             if not allocation.has_own_devices():
                 raise NotPermitted(f"{error}. Inside a job, anybody may test that job's devices") from None
-            report = _test_here(file, root, chosen, seconds or 0, IN_JOB)
+            report = _test_here(file, root, names, seconds or 0, IN_JOB)
     return test_output.show_report(report, as_json)
 
 
