@@ -105,8 +105,8 @@ class Node:
     def clears(self, *words):
         return self.apply(policy.clear, words, "root")
 
-    def silences(self, check, seconds):
-        return self.apply(policy.silence, check, self.now.time + timedelta(seconds=seconds), "root")
+    def silences(self, check, seconds, code="", subject=""):
+        return self.apply(policy.silence, check, self.now.time + timedelta(seconds=seconds), "root", "", code, subject)
 
     def maintains(self, seconds):
         return self.apply(policy.maintain, self.now.time + timedelta(seconds=seconds), "root")

@@ -127,7 +127,9 @@ def test_the_hubs_tokens(stored):
         assert (visitor.name, visitor.role) == (role, role)
 
 
-NEWER_TABLES = {"0.1.0": {"measurements", "runs", "ordered-tests", "test-permits"}}  # which that release can't have
+NEWER_TABLES = {  # which that release can't have
+    "0.1.0": {"measurements", "runs", "ordered-tests", "test-permits"},
+}
 
 
 def test_the_latest_files_have_something_of_everything(tmp_path):

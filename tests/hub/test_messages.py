@@ -24,7 +24,7 @@ def test_a_huge_verdict_is_heard_with_its_worst_parts(lite_hub):
     noise, worst = made(Severity.WARNING, message="é" * 400), made(Severity.CRITICAL, subject="\udcff" + "x" * 2**21)
     checks = [*[CheckResult("fine", Outcome.PASS, 0, "x" * 400)] * 6000, CheckResult("broken", Outcome.FAIL)]
     verdict = Verdict(node="gpu1", state="unhealthy", faults=(*[noise] * 6000, worst), checks=tuple(checks))
-    standing = messages.encode_standing(verdict, {f"label{n}": "x" * 1000 for n in range(6000)})
+    standing = messages.encode_standing(verdict, {f"label{n}": "x" * 1000 for n in range(6000)}, {})
     said = standing.verdict
     assert standing.ByteSize() < 2**19 and len(said.faults) + len(said.checks) + len(standing.labels) < 5000
     lite_hub.start().node("gpu1").ask(standing=standing)

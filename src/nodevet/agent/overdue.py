@@ -10,7 +10,7 @@ from nodevet.model import Severity
 
 def overdue_checks(pool: CheckPool, ledger: Ledger, names: Iterable[str], asked_at: float) -> list[str]:
     """Those of the checks that have given no answer since `asked_at`, and whose failure would stop work at once."""
-    silenced = {silence.check for silence in ledger.verdict.silences}
+    silenced = {silence.check for silence in ledger.verdict.silences if silence.is_whole}
     took = {result.name: result.duration_ms / 1000 for result in ledger.verdict.checks}
     return [
         runner.name

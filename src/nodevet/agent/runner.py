@@ -157,7 +157,7 @@ class CheckRunner:
                 await asyncio.sleep(RETRY)
                 round = round.new_round()
             began, round.reset_wanted = round.clock(), policy.reset_wanted(ledger.record, ledger.plan)
-            muted = ledger.plan.observes(self.name) or self.name in ledger.record.silences
+            muted = ledger.plan.observes(self.name) or any(s.check == self.name for s in ledger.record.all_silences)
             round.may_act = self._host.may_act and not muted
             with ledger.running_check():
                 findings = await attempt(check, round)

@@ -159,10 +159,13 @@ class Client:
         request = {"matching": matching, "all": all, "reason": reason, "forget": forget, "verify": verify}
         return self._call("Clear", request, Change, self.timeout)
 
-    def silence(self, check: str, until: datetime | None, *, reason: str = "") -> Change:
-        """Keeps the check's faults from stopping work until then. None ends the silence."""
+    def silence(
+        self, check: str, until: datetime | None, *, reason: str = "", code: str = "", subject: str = ""
+    ) -> Change:
+        """Keeps the check's faults, or those with this code and subject, from stopping work. None ends the silence."""
         request = {"check": check, "until": until and until.astimezone(), "reason": reason}
-        return self._call("Silence", request, Change, self.timeout)
+        method = "SilenceFaults" if code or subject else "Silence"
+        return self._call(method, {**request, "code": code, "subject": subject}, Change, self.timeout)
 
     def maintenance(self, until: datetime | None, *, reason: str = "") -> Change:
         """Keeps work out and pauses the quick checks until then. None ends it.

@@ -15,7 +15,7 @@ MAX_MEASUREMENTS, MAX_GROUPS = 2000, 500  # that the hub keeps for one node
 MAX_GROUP_LENGTH = 1000  # characters in a measurement's check, name, unit, model and setup together
 MAX_SUBJECT_LENGTH = 256
 # The verbs of orders that have no route of their own. An older agent refuses them.
-CLEAR_VERIFY, TEST, CANCEL_TEST = "clear-verify", "test", "cancel-test"
+CLEAR_VERIFY, SILENCE_FAULTS, TEST, CANCEL_TEST = "clear-verify", "silence-faults", "test", "cancel-test"
 
 
 class Disruption(StrEnum):
@@ -29,6 +29,14 @@ class Verb(StrEnum):
     SILENCE = "silence"
     CLEAR = "clear"
     MAINTENANCE = "maintenance"
+
+
+class OperatorNote(Struct, frozen=True, kw_only=True):
+    """What an operator wrote about a node, such as a ticket."""
+
+    text: str
+    by: str
+    time: datetime
 
 
 class NodeStatus(Verdict, frozen=True, kw_only=True):
@@ -130,6 +138,8 @@ class OperatorRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     all: bool = False
     forget: bool = False  # for a clear: also accept that missing hardware is gone
     verify: bool = False  # for a clear: the faults stay until the node has passed its tests
+    code: str = ""  # for a silence: only the faults with this code
+    subject: str = ""  # likewise
     seconds: float = 0
     incident: int = 0
     reason: str = ""

@@ -107,7 +107,7 @@ class HubClient:
                 connection.request(method, f"/api/v1/{path}", body, headers)
                 response = connection.getresponse()
                 data = response.read()
-        if response.status == 404 and path.startswith("tests/"):
+        if response.status == 404:
             raise Unreachable(f"{where} has no /api/v1/{path}: it is a hub that is too old for this, or no hub")
         try:
             if response.status == 200:

@@ -42,7 +42,9 @@ class LastVerdict(msgspec.Struct, frozen=True):
     def standing(self) -> Verdict:
         """The verdict as it counts now: a silence or a hold may have ended, and nothing is starting any more."""
         now, verdict = datetime.now(UTC), self.verdict
-        ended = {silence.check for silence in verdict.silences if silence.until <= now}
+        silences = tuple(silence for silence in verdict.silences if silence.until > now)
+        unsilenced = (f for f in verdict.faults if not any(s.covers(f.check, f.subject, f.code) for s in silences))
+        ended = {fault: replace(fault, silenced=False) for fault in unsilenced}
         maintenance = verdict.maintenance if verdict.maintenance and verdict.maintenance.until > now else None
         over = HoldKind.MAINTENANCE if verdict.maintenance and not maintenance else None
         holds = tuple(hold for hold in verdict.holds if hold.until > now and hold.kind is not over)
@@ -51,8 +53,8 @@ class LastVerdict(msgspec.Struct, frozen=True):
             verdict,
             state=State.DEGRADED if verdict.state is State.PENDING and not closed else verdict.state,
             holds=holds,
-            faults=tuple(replace(f, silenced=False) if f.check in ended else f for f in verdict.faults),
-            silences=tuple(silence for silence in verdict.silences if silence.check not in ended),
+            faults=tuple(ended.get(fault, fault) for fault in verdict.faults),
+            silences=silences,
             maintenance=maintenance,
             waiting_for=(),
         )

@@ -9,7 +9,7 @@ import click
 
 from nodevet.api.fleet import OperatorRequest
 from nodevet.api.hub_client import HubClient
-from nodevet.cli import options, output
+from nodevet.cli import fleet_inventory, fleet_note, fleet_report, options, output
 from nodevet.cli.fleet_maintenance import maintenance
 from nodevet.cli.fleet_output import show_receipt, show_status
 from nodevet.cli.fleet_test import test
@@ -107,13 +107,19 @@ def cliques(client: HubClient, as_json: bool) -> None:
 @fleet.command()
 @_hosts
 @click.argument("check")
+@options.only_faults
 @options.period
 @_reason
 @_wait
 @_sent_to_hub
-def silence(hosts: str, check: str, until: datetime | None, reason: str, wait: float) -> OperatorRequest:
-    """Ignore a check on HOSTS for a time, so that its faults stop no work."""
-    return OperatorRequest(hosts=hosts, words=(check,), seconds=seconds_until(until), reason=reason, wait=float(wait))
+def silence(
+    hosts: str, check: str, code: str, subject: str, until: datetime | None, reason: str, wait: float
+) -> OperatorRequest:
+    """Ignore a check on HOSTS, or some of its faults, for a time, so that they stop no work."""
+    seconds = seconds_until(until)
+    return OperatorRequest(
+        hosts=hosts, words=(check,), code=code, subject=subject, seconds=seconds, reason=reason, wait=float(wait)
+    )
 
 
 @fleet.command()
@@ -134,8 +140,8 @@ def clear(
     )
 
 
-fleet.add_command(maintenance)
-fleet.add_command(test)
+for command in (maintenance, test, *fleet_inventory.COMMANDS, *fleet_note.COMMANDS, *fleet_report.COMMANDS):
+    fleet.add_command(command)
 
 
 @fleet.command()

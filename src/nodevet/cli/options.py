@@ -164,6 +164,20 @@ def with_client(command: Command) -> Command:
     return connected
 
 
+def _one_word(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str:
+    """An empty variable in a script must not widen a silence, nor a second value replace the first."""
+    if len(values) > 1 or not all(value.strip() for value in values):
+        raise click.BadParameter("give one value that isn't empty")
+    return "".join(values)
+
+
+def only_faults(command: Command) -> Command:
+    """Passes the command `code` and `subject`, which narrow a silence."""
+    option = functools.partial(click.option, multiple=True, callback=_one_word)
+    command = option("--subject", help="Only the faults of this subject, such as gpu:3 or mount:/scratch.")(command)
+    return option("--code", help="Only the faults with this code, such as xid-119.")(command)
+
+
 def period(command: Command) -> Command:
     """Passes the command `until`: when something is to end, or None for now."""
 

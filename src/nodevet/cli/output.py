@@ -110,7 +110,7 @@ def verdict(verdict: Verdict, as_json: bool, *, stored: bool = True) -> None:
         table((), _fault_rows(fault, stored))
     for silence in verdict.silences:
         why = silence.reason and f": {silence.reason}"
-        say(f"\n{silence.check} is silenced until {when(silence.until)} by {silence.by}{why}")
+        say(f"\n{silence.what} is silenced until {when(silence.until)} by {silence.by}{why}")
     if verdict.checks or verdict.faults:
         say()
     if verdict.repair:

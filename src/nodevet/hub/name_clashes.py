@@ -29,7 +29,7 @@ def add_stream(
     conn, node = tx[CONNECTIONS].get(name, NodeConnection()), tx[NODES].get(name)
     others = [replace(each, sent=None, messages=0) for each in conn.streams]
     if node and not others and (conn.hub in hubs or conn.session in sessions):
-        standing = NodeReport(verdict=node.verdict, labels=node.labels, version=node.version, boot_id=node.boot_id)
+        standing = NodeReport(**{key: getattr(node, key) for key in NodeReport.__struct_fields__})
         others = [AgentStream(session=conn.session, hub=conn.hub, agent=conn.agent, standing=standing, heard=tx.now)]
     if len(others) >= MAX_STREAMS:
         others.remove(min(others, key=lambda each: (each.ended is None, _rank(each))))

@@ -14,6 +14,7 @@ from nodevet.api.fleet import SILENT
 from nodevet.hub import history
 from nodevet.hub.packing import MEASUREMENTS
 from nodevet.hub.records import CONNECTIONS, NODES, ORDERS, PERMITS, NodeConnection, NodeRecord, NodeReport, cause_of
+from nodevet.hub.since import find_since
 from nodevet.hub.storage import Transaction
 from nodevet.model import Event, EventType, Verdict
 
@@ -47,6 +48,7 @@ def apply_report(tx: Transaction, name: str, report: NodeReport) -> None:
     node = replace(node, version=report.version, boot_id=report.boot_id)
     # An agent that has just started has no labels yet.
     node = replace(node, labels=labels or (node.labels if verdict.starting else {}))
+    node = replace(node, facts=report.facts or (node.facts if verdict.starting else {}))
     if verdict.maintenance:
         node = replace(node, maintenance=verdict.maintenance)
     elif node.maintenance and not any(order.changed is None for order in tx[ORDERS].get(name, ())):
@@ -98,7 +100,7 @@ def forget(tx: Transaction, names: Collection[str], by: str, reason: str) -> Non
 def _store_node(tx: Transaction, name: str, old: NodeRecord | None, node: NodeRecord) -> None:
     tx.causes_changed |= node.causes != (old.causes if old else {}) or bool(old and old.maintenance != node.maintenance)
     tx.causes_changed |= bool(old and old.disruptive_causes != node.disruptive_causes)
-    tx[NODES][name] = node if old and old.state == node.state else replace(node, since=tx.now)
+    tx[NODES][name] = replace(node, since=find_since(old, node, tx.now))
 
 
 def _shifted(time: datetime, skew: timedelta, otherwise: datetime) -> datetime:

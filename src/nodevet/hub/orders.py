@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from nodevet.api.fleet import CLEAR_VERIFY, OperatorRequest, Receipt, Verb
+from nodevet.api.fleet import CLEAR_VERIFY, SILENCE_FAULTS, OperatorRequest, Receipt, Verb
 from nodevet.config.hosts import expand, fold
 from nodevet.errors import BadInput
 from nodevet.hub import history, job_counts
@@ -35,9 +35,16 @@ def queue_order(tx: Transaction, verb: Verb, names: Sequence[str], command: Oper
         raise BadInput(f"{'forget' if command.forget else 'verify'} is only for a clear")
     if command.forget and command.verify:
         raise BadInput("forget says that the hardware is gone, and verify that it was mended; not both")
+    only = one_line(command.code, 256), one_line(command.subject, 256)
+    if (command.code or command.subject) and verb is not Verb.SILENCE:
+        raise BadInput("code and subject are only for a silence")
+    if (command.code and not only[0]) or (command.subject and not only[1]):
+        raise BadInput("code and subject must not be blank")
     until = None if verb is Verb.CLEAR else tx.now + timedelta(seconds=command.seconds)
     order = Order(id=secrets.token_hex(8), verb=verb, words=words, given=tx.now, until=until, by=by, reason=reason)
     order = replace(order, verb=CLEAR_VERIFY if command.verify else verb, forget=command.forget)
+    if any(only):
+        order = replace(order, verb=SILENCE_FAULTS, words=(*words, *only))
     for name in names:
         # A later order of the same kind replaces one that is still waiting.
         kept = [o for o in tx[ORDERS].get(name, ()) if o.changed is not None or _kind(o) != _kind(order)]
@@ -49,6 +56,7 @@ def queue_order(tx: Transaction, verb: Verb, names: Sequence[str], command: Oper
         if verb is Verb.MAINTENANCE and until and ((node := tx[NODES][name]).maintenance or command.seconds):
             tx[NODES][name] = replace(node, maintenance=Maintenance(until, by, reason))
     said = " ".join((verb, *["--forget"] * command.forget, *["--verify"] * command.verify, *words))
+    said += "".join(f" --{key} {value}" for key, value in zip(("code", "subject"), only, strict=True) if value)
     history.record_action(tx, "", f"fleet-{verb}", f"{said} on {fold(names)}", by, reason)
     return order.id
 

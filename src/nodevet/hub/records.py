@@ -13,6 +13,7 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     since: datetime  # of its state
     labels: dict[str, str] = {}
+    facts: dict[str, str] = {}  # what the node is made of
     version: str = ""
     boot_id: str = ""
     silent: bool = False
@@ -61,6 +62,7 @@ class NodeReport(Struct, frozen=True, kw_only=True):
 
     verdict: Verdict
     labels: dict[str, str] = {}
+    facts: dict[str, str] = {}  # what the node is made of
     version: str = ""
     boot_id: str = ""
 
@@ -120,6 +122,7 @@ class Incident(Struct, frozen=True, kw_only=True):
     shared: tuple[str, ...] = ()
     agreed_by: str = ""
     disruptive: bool = True  # one of its nodes may ask for a permit because of it
+    capped: tuple[str, ...] = ()  # those of its nodes that `max_out` keeps in service
 
 
 class Fleet(Struct, frozen=True, kw_only=True):

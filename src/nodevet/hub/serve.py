@@ -10,8 +10,9 @@ from nodevet.errors import StoreError
 from nodevet.hub import housekeeping
 from nodevet.hub.core import Hub
 from nodevet.hub.notices import HubOutboxStore
+from nodevet.hub.page import report_page
 from nodevet.hub.page import routes as page
-from nodevet.hub.server import api, metrics, tests_api
+from nodevet.hub.server import api, inventory_api, metrics, notes_api, report_api, tests_api
 from nodevet.hub.server.listeners import serving
 from nodevet.hub.settings import HubSettings
 from nodevet.notify.dispatcher import Dispatcher
@@ -30,6 +31,7 @@ async def serve(settings: HubSettings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     targets = [target.name for target in setup.targets] if setup else []
     routes = [*api.ROUTES, *tests_api.ROUTES, *api.LeaseApi(hub).routes(), *metrics.routes(targets), *page.ROUTES]
+    routes += *inventory_api.ROUTES, *notes_api.ROUTES, *report_api.ROUTES, *report_page.ROUTES
     async with serving(hub, routes), asyncio.TaskGroup() as group:
         loops = [hub.store.run(), hub.heartbeats.run(), housekeeping.run_housekeeping(hub.store, hub.options)]
         loops += [Dispatcher(HubOutboxStore(hub), setup).reconcile()] if setup else []

@@ -175,7 +175,9 @@ async def check_in_place_of_agent(
     own = next((last for last in away.values() if last.has_config(config)), None)
     if own and not stored.record.boot_id:
         # Only the store knows what is silenced, and which lines of a log have been dealt with.
-        silenced = {silence.check for silence in own.standing().silences}
+        silences = own.standing().silences
+        silenced = {silence.check for silence in silences if silence.is_whole}
+        stored.record.fault_silences = tuple(silence for silence in silences if not silence.is_whole)
         rest = {name: each for name, each in loaded.checks.items() if not (name in silenced or "logs" in each.groups)}
         loaded = structs.replace(loaded, checks=rest)
     # No job is ended for what an agent that is only restarting, or one with more rights, may not find.

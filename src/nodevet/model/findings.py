@@ -63,6 +63,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     shared: bool = False
     observed: bool = False
     silenced: bool = False
+    capped: bool = False  # it would stop work, but too many of the fleet's nodes are out
     secondary: bool = False
     evicts: bool = False  # while it stops work, a scheduler whose `evict` is on takes running work away too
     uuid: str = ""
@@ -70,7 +71,7 @@ class Fault(Struct, frozen=True, kw_only=True):
 
     @property
     def stops_work(self) -> bool:
-        return self.severity is Severity.CRITICAL and not (self.observed or self.silenced)
+        return self.severity is Severity.CRITICAL and not (self.observed or self.silenced or self.capped)
 
     @property
     def lets_jobs_finish(self) -> bool:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from nodevet.model.findings import CheckResult, Fault
 from nodevet.model.holds import Hold, HoldKind, JobCount, Maintenance
+from nodevet.model.text import as_code
 from nodevet.model.words import Remedy, Severity, State
 
 # Clients of 0.1.0 know no holds. If a GPU's fault makes the node unhealthy, only `waiting_for` keeps them out.
@@ -14,12 +15,32 @@ HOLD_IN_WAITING_FOR = "the end of a hold"
 
 
 class Silence(Struct, frozen=True):
-    """An operator's order to ignore a check's faults for a time."""
+    """An operator's order to ignore a check's faults for a time: all, or those with this code and subject."""
 
     check: str
     until: datetime
     by: str = ""
     reason: str = ""
+    code: str = ""
+    subject: str = ""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.check, self.code, self.subject
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.code or self.subject)
+
+    @property
+    def what(self) -> str:
+        """What is ignored, in words, such as `xid-119 of kernel on gpu:0000:3b:00`."""
+        return f"{self.code}{self.code and ' of '}{self.check}{self.subject and ' on '}{self.subject}"
+
+    def covers(self, check: str, subject: str, code: str, *, logged: bool = True) -> bool:
+        """Whether it ignores this fault. An Xid that was `logged` is one error, in the kernel's log and in NVML."""
+        same_check = check == self.check or (logged and self.code.startswith("xid-"))
+        return same_check and self.subject in ("", subject) and self.code in ("", as_code(code).replace("_", "-"))
 
 
 class Gpu(Struct, frozen=True):

@@ -10,9 +10,10 @@ from nodevet.policy.gaps import mark_watching
 from nodevet.policy.lifecycle import advance, resume
 from nodevet.policy.observation import CheckReport, observe, observe_occurrences, wants_retry
 from nodevet.policy.occurrences import next_due
-from nodevet.policy.operator import clear, maintain, report, silence
+from nodevet.policy.operator import clear, maintain, report
 from nodevet.policy.plan import CheckPolicy, Plan
 from nodevet.policy.record import Now, Record, RecordChange
 from nodevet.policy.recovery import checks_due, reset_wanted
 from nodevet.policy.returning import verify
+from nodevet.policy.silences import silence
 from nodevet.policy.verdict import find_reason_untested, verdict

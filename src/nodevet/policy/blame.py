@@ -181,7 +181,7 @@ def _find_present_doubt(record: Record, plan: Plan) -> str | None:
     too_brief = "fails, but not for long enough to count"
     for tracked in record.faults.values():
         for name, stored in tracked.findings.items():
-            waits = stored.waiting_since is not None and name not in record.silences
+            waits = stored.waiting_since is not None and not record.is_silenced(name, stored.finding)
             if waits and not is_ignored(stored.finding, options_of(record, name)):
                 return f"{name} {too_brief}: {stored.finding.message}"
     for name, result in record.results.items():

@@ -93,6 +93,7 @@ def _rename_checks(draft: RecordDraft, names: Mapping[str, str]) -> None:
     record.removed_checks = moved(record.removed_checks)
     record.covers = moved(record.covers)
     record.silences = {name: replace(each, check=name) for name, each in moved(record.silences).items()}
+    record.fault_silences = tuple(replace(s, check=names.get(s.check, s.check)) for s in record.fault_silences)
     results = moved(record.results)
     record.results = {name: replace(each, summary=replace(each.summary, name=name)) for name, each in results.items()}
     record.renamed = {former: names.get(name, name) for former, name in record.renamed.items()} | dict(names)

@@ -73,7 +73,7 @@ def effect_by_check(record: Record, plan: Plan, tracked: TrackedFault, check: st
         clears_on=clears_on,
         shared=shared,
         observed=Mode.OBSERVE in (plan.mode, options.mode),
-        silenced=check in record.silences,
+        silenced=record.is_silenced(check, stored.finding),
         secondary=finding.secondary,
         evicts=evicts,
         uuid=tracked.uuid,

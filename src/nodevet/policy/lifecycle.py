@@ -5,7 +5,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from nodevet.config import Duration
-from nodevet.model import AGENT, Hold, HoldKind, Outcome
+from nodevet.model import AGENT, Finding, Hold, HoldKind, Outcome
 from nodevet.policy import configuration, gaps, occurrences, recovery
 from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import effect_by_check, is_ignored, lifetime
@@ -49,11 +49,17 @@ def end_pending_if_ready(draft: RecordDraft) -> None:
 def pending_checks(record: Record, plan: Plan) -> list[str]:
     """The quick checks that have not reported since the boot, or that fail but don't count yet."""
 
+    def is_silenced(name: str, subject: str) -> bool:
+        # A failure has no code in the record until it opens a fault.
+        opened = [each.finding for each in record.findings_of(name) if each.finding.subject == subject]
+        return all(record.is_silenced(name, finding) for finding in opened or [Finding(subject, Outcome.FAIL)])
+
     def is_pending(name: str) -> bool:
         if name not in record.results:
             return True
         options = plan.checks[name]
         failures = [streak for streak in record.results[name].streaks if streak.outcome is Outcome.FAIL]
+        failures = [streak for streak in failures if not is_silenced(name, streak.subject)]
         if not failures or not options.can_be_critical:
             return False
         opened = record.findings_of(name)
@@ -147,9 +153,9 @@ def _apply_clock_step(draft: RecordDraft) -> None:
 
 def _expire(draft: RecordDraft) -> None:
     record, time = draft.record, draft.now.time
-    for silence in [silence for silence in record.silences.values() if silence.until <= time]:
-        del record.silences[silence.check]
-        draft.add_action(f"the silence of {silence.check} is over", check=silence.check, code="unsilence")
+    for silence in [silence for silence in record.all_silences if silence.until <= time]:
+        record.drop_silence(silence)
+        draft.add_action(f"the silence of {silence.what} is over", check=silence.check, code="unsilence")
     if record.maintenance and record.maintenance.until <= time:
         end_maintenance(draft)
     if (hold := record.work_hold) and hold.until <= time:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nodevet.config import suggest
 from nodevet.errors import BadInput
-from nodevet.model import AGENT, DEVICE_KINDS, OPERATOR, Finding, Hold, HoldKind, Outcome, Remedy, Silence, format_utc
+from nodevet.model import AGENT, DEVICE_KINDS, OPERATOR, Finding, Hold, HoldKind, Outcome, Remedy, format_utc
 from nodevet.policy import lifecycle, recovery
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import Plan
@@ -17,7 +17,7 @@ from nodevet.policy.record import ClearedFault, Now, Record, RecordChange, Store
 REPORTED = "reported"  # the code of a report that names none
 
 
-def _resolve_slot(subject: str, record: Record) -> str:
+def resolve_slot(subject: str, record: Record) -> str:
     """Turns a device's index or UUID, as in `gpu:3`, into the subject of its slot."""
     key, colon, name = subject.partition(":")
     kind = DEVICE_KINDS.get(key)
@@ -34,7 +34,7 @@ def report(record: Record, plan: Plan, now: Now, finding: Finding, by: str, chec
     draft = lifecycle.start_draft(record, plan, now)
     if finding.remedy is Remedy.RESTART_JOB:
         raise BadInput("restart_job is the remedy for a job's error, which is no fault of the node")
-    finding = replace(finding, subject=_resolve_slot(finding.subject, record))
+    finding = replace(finding, subject=resolve_slot(finding.subject, record))
     for number in itertools.count(2):  # one person's report must not replace another's
         old = draft.record.faults.get(key_of(check, finding))
         earlier = old and old.findings[check]
@@ -89,25 +89,6 @@ def clear(
             draft.record.devices.pop(tracked.subject, None)
         if by != AGENT:  # an operator's clear also gives the repair loop a fresh start
             draft.record.attempts = tuple(each for each in draft.record.attempts if each.subject != tracked.subject)
-    return draft.finish()
-
-
-def silence(
-    record: Record, plan: Plan, now: Now, check: str, until: datetime, by: str, reason: str = ""
-) -> RecordChange:
-    """Silences a check: its faults are kept and shown, but stop no work. A time in the past ends the silence."""
-    draft = lifecycle.start_draft(record, plan, now)
-    known = {*plan.checks, *record.silences, *(name for tracked in draft.faults() for name in tracked.findings)}
-    if check not in known:
-        raise BadInput(f"no check is named {check!r}; {suggest(check, known)}")
-    why = f": {reason}" if reason else ""
-    if until > now.time:
-        draft.record.silences[check] = Silence(check, until, by, reason)
-        message = f"silenced {check} until {format_utc(until)}{why}"
-        draft.add_action(message, check=check, code="silence", by=by)
-    elif draft.record.silences.pop(check, None):
-        draft.add_action(f"ended the silence of {check}{why}", check=check, code="unsilence", by=by)
-    lifecycle.end_pending_if_ready(draft)
     return draft.finish()
 
 

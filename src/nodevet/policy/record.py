@@ -184,7 +184,8 @@ class Record(Struct):
     removed_checks: dict[str, KnownCheck] = {}
     renamed: dict[str, str] = {}  # from a check's former name, which a kernel rule may still use
     results: dict[str, LatestResult] = {}  # by check; since this boot
-    silences: dict[str, Silence] = {}
+    silences: dict[str, Silence] = {}  # of whole checks
+    fault_silences: tuple[Silence, ...] = ()  # of a code or a subject; apart, so that 0.1.0 never widens one
     devices: dict[str, Device] = {}  # by subject
     unseen_devices: tuple[str, ...] = ()  # those subjects that no check has identified since this boot
     parts: dict[str, dict[str, KnownPart]] = {}  # by check and UUID: each part that it has seen, until it is replaced
@@ -224,6 +225,27 @@ class Record(Struct):
 
     def drop_hold(self, kind: HoldKind) -> None:
         self.holds = tuple(hold for hold in self.holds if hold.kind is not kind)
+
+    @property
+    def all_silences(self) -> tuple[Silence, ...]:
+        return (*self.silences.values(), *self.fault_silences)
+
+    def is_silenced(self, check: str, finding: Finding) -> bool:
+        about, logged = (check, finding.subject, finding.code), bool(finding.occurrence)
+        return check in self.silences or any(each.covers(*about, logged=logged) for each in self.fault_silences)
+
+    def put_silence(self, silence: Silence) -> None:
+        if silence.is_whole:
+            self.silences[silence.check] = silence
+        else:
+            self.drop_silence(silence)
+            self.fault_silences += (silence,)
+
+    def drop_silence(self, silence: Silence) -> None:
+        if silence.is_whole:
+            del self.silences[silence.check]
+        else:
+            self.fault_silences = tuple(each for each in self.fault_silences if each.key != silence.key)
 
     def findings_of(self, check: str) -> list[StoredFinding]:
         return [tracked.findings[check] for tracked in self.faults.values() if check in tracked.findings]

@@ -53,7 +53,7 @@ def add_moment(record: Record, now: Now, check: str, finding: Finding, culprit: 
         secondary=finding.secondary,
         since=since,
         until=until,
-        kind=SpellKind.SILENCED if check in record.silences else kind,
+        kind=SpellKind.SILENCED if record.is_silenced(check, finding) else kind,
     )
     ended = record.ended_spells
     for index in range(record.earlier_spells, len(ended)):  # a burst of lines, or one error from two checks

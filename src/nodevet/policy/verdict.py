@@ -65,7 +65,7 @@ def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdi
         checks=checks,
         gpus=_gpus(record, faults),
         waiting_for=waiting,
-        silences=tuple(record.silences.values()),
+        silences=record.all_silences,
         maintenance=record.maintenance,
         holds=record.holds,
     )

@@ -13,6 +13,7 @@ from h2.exceptions import H2Error
 from nodevet import __version__
 from nodevet.agent.core import Agent
 from nodevet.agent.fleet import messages
+from nodevet.agent.fleet.facts import NodeFacts
 from nodevet.agent.fleet.ordered_tests import OrderedTestRunner
 from nodevet.agent.fleet.orders import execute_order
 from nodevet.agent.fleet.stream import HubLost, HubStream, open_stream
@@ -37,7 +38,7 @@ def retry_delay(failures: int, heartbeat: float, silent_after: float) -> float:
 
 
 class HubLink:
-    def __init__(self, agent: Agent, options: FleetOptions) -> None:
+    def __init__(self, agent: Agent, options: FleetOptions, facts: NodeFacts | None = None) -> None:
         self._agent = agent
         self._ledger = agent.ledger
         self._options = options
@@ -51,6 +52,7 @@ class HubLink:
         self._hub_compares = False  # a hub of 0.1.0 doesn't
         self._sent_version: int | None = None  # of the measurements
         self._tests = OrderedTestRunner(agent)
+        self._facts = facts or NodeFacts(agent)
 
     async def permit(self, action: Disruption) -> Decision:
         """Asks the hub whether this node may be disrupted now. Without an answer, it may not."""
@@ -77,7 +79,8 @@ class HubLink:
 
     async def reconcile(self) -> None:
         try:
-            await self._stay_connected()
+            async with self._facts.kept_current():
+                await self._stay_connected()
         finally:
             self._tests.cancel("the agent's link to the hub was closed")
 
@@ -187,11 +190,11 @@ class HubLink:
                 await self._ledger.record_event(f"{NAME_CLASH}-ended", "no other agent reports under this name now")
 
     def _changed_standing(self) -> pb.Standing | None:
-        verdict, labels = self._ledger.verdict, self._agent.labels()
-        if self._last_sent == (now := (without_figures(verdict), labels)):
+        verdict, labels, facts = self._ledger.verdict, self._agent.labels(), self._facts.latest
+        if self._last_sent == (now := (without_figures(verdict), labels, facts)):
             return None
         self._last_sent = now
-        return messages.encode_standing(verdict, labels)
+        return messages.encode_standing(verdict, labels, facts)
 
     async def _execute_orders(self, stream: HubStream, orders: asyncio.Queue[pb.Order]) -> None:
         while order := await orders.get():

@@ -42,7 +42,7 @@ S = TypeVar("S", bound=Struct)
 log = logging.getLogger(__name__)
 
 
-def encode_standing(verdict: Verdict, labels: Mapping[str, str]) -> pb.Standing:
+def encode_standing(verdict: Verdict, labels: Mapping[str, str], facts: Mapping[str, str]) -> pb.Standing:
     """Encodes the verdict and the labels. If they are too large, the state and the worst faults and checks stay."""
     bare = replace(verdict, faults=(), checks=(), gpus=(), silences=(), waiting_for=())
     message = to_message(_truncate(bare), agent_pb2.Verdict)
@@ -58,9 +58,11 @@ def encode_standing(verdict: Verdict, labels: Mapping[str, str]) -> pb.Standing:
     message.gpus.extend(_encode_what_fits(verdict.gpus, agent_pb2.Gpu, 500, 64 * KIB))
     message.silences.extend(_encode_what_fits(verdict.silences, agent_pb2.ActiveSilence, 500, 32 * KIB))
     message.waiting_for.extend(_text(name, 128) for name in verdict.waiting_for[:MAX_NAMES])
-    return pb.Standing(
-        verdict=message, labels={_text(key, 128): _text(labels[key], 128) for key in list(labels)[:MAX_LABELS]}
-    )
+    return pb.Standing(verdict=message, labels=_fit_pairs(labels), facts=_fit_pairs(facts))
+
+
+def _fit_pairs(pairs: Mapping[str, str]) -> dict[str, str]:
+    return {_text(key, 128): _text(pairs[key], 128) for key in list(pairs)[:MAX_LABELS]}
 
 
 def encode_events(waiting: Iterable[Event]) -> list[agent_pb2.Event]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from nodevet import policy
 from nodevet.agent.core import Agent
-from nodevet.api.fleet import CLEAR_VERIFY, Verb
+from nodevet.api.fleet import CLEAR_VERIFY, SILENCE_FAULTS, Verb
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.errors import BadInput
 from nodevet.model import Event, Subject, one_line
@@ -32,9 +32,10 @@ async def _carry_out(agent: Agent, order: pb.Order) -> list[Event]:
     until = now + timedelta(seconds=order.seconds_left)
     if order.verb == Verb.MAINTENANCE:
         return await agent.maintain(until, by, reason)
-    if order.verb == Verb.SILENCE:
-        check = one_line("".join(order.words[:1]))
-        return await agent.ledger.apply(partial(policy.silence, check=check, until=until, by=by, reason=reason))
+    if order.verb in (Verb.SILENCE, SILENCE_FAULTS):
+        check, code, subject = map(one_line, [*order.words, "", "", ""][:3])
+        step = partial(policy.silence, check=check, until=until, by=by, reason=reason, code=code, subject=subject)
+        return await agent.ledger.apply(step)
     if order.verb not in (Verb.CLEAR, CLEAR_VERIFY):
         raise BadInput(f"this agent is too old for the order {order.verb[:64]!r}")
     words, given, events = tuple(map(Subject.parse, order.words)), now - timedelta(seconds=order.age), []

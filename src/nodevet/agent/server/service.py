@@ -94,7 +94,10 @@ class AgentService(Service):
         by = await _require_operator("silence a check")
         check, until, reason = one_line(request.check), time_of(request.until), one_line(request.reason)
         step = partial(policy.silence, check=check, until=until, by=by, reason=reason)
-        return self._change(await self._ledger.apply(step))
+        return self._change(await self._ledger.apply(partial(step, code=request.code, subject=request.subject)))
+
+    async def SilenceFaults(self, request: pb.SilenceRequest) -> pb.Change:
+        return await self.Silence(request)
 
     async def SetMaintenance(self, request: pb.SetMaintenanceRequest) -> pb.Change:
         by = await _require_operator("take the node for maintenance")

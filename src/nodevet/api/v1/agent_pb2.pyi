@@ -73,7 +73,7 @@ class JobCount(_message.Message):
     def __init__(self, state: _Optional[str] = ..., count: _Optional[int] = ..., counted: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Fault(_message.Message):
-    __slots__ = ("check", "subject", "code", "severity", "scope", "remedy", "message", "since", "clears_on", "recovery", "shared", "observed", "silenced", "uuid", "evidence", "secondary", "evicts")
+    __slots__ = ("check", "subject", "code", "severity", "scope", "remedy", "message", "since", "clears_on", "recovery", "shared", "observed", "silenced", "uuid", "evidence", "secondary", "evicts", "capped")
     CHECK_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
@@ -91,6 +91,7 @@ class Fault(_message.Message):
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     SECONDARY_FIELD_NUMBER: _ClassVar[int]
     EVICTS_FIELD_NUMBER: _ClassVar[int]
+    CAPPED_FIELD_NUMBER: _ClassVar[int]
     check: str
     subject: str
     code: str
@@ -108,7 +109,8 @@ class Fault(_message.Message):
     evidence: str
     secondary: bool
     evicts: bool
-    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., message: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., clears_on: _Optional[str] = ..., recovery: _Optional[str] = ..., shared: bool = ..., observed: bool = ..., silenced: bool = ..., uuid: _Optional[str] = ..., evidence: _Optional[str] = ..., secondary: bool = ..., evicts: bool = ...) -> None: ...
+    capped: bool
+    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., message: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., clears_on: _Optional[str] = ..., recovery: _Optional[str] = ..., shared: bool = ..., observed: bool = ..., silenced: bool = ..., uuid: _Optional[str] = ..., evidence: _Optional[str] = ..., secondary: bool = ..., evicts: bool = ..., capped: bool = ...) -> None: ...
 
 class CheckResult(_message.Message):
     __slots__ = ("name", "outcome", "duration_ms", "message", "deep")
@@ -172,16 +174,20 @@ class Labels(_message.Message):
     def __init__(self, labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ActiveSilence(_message.Message):
-    __slots__ = ("check", "until", "by", "reason")
+    __slots__ = ("check", "until", "by", "reason", "code", "subject")
     CHECK_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
     check: str
     until: _timestamp_pb2.Timestamp
     by: str
     reason: str
-    def __init__(self, check: _Optional[str] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    code: str
+    subject: str
+    def __init__(self, check: _Optional[str] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ..., code: _Optional[str] = ..., subject: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
     __slots__ = ("schema", "id", "time", "type", "message", "check", "subject", "code", "severity", "scope", "remedy", "observed", "by", "job", "status", "culprit", "user", "shared", "silenced", "was")
@@ -294,14 +300,18 @@ class ClearRequest(_message.Message):
     def __init__(self, matching: _Optional[_Iterable[str]] = ..., all: bool = ..., reason: _Optional[str] = ..., forget: bool = ..., verify: bool = ...) -> None: ...
 
 class SilenceRequest(_message.Message):
-    __slots__ = ("check", "until", "reason")
+    __slots__ = ("check", "until", "reason", "code", "subject")
     CHECK_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
     check: str
     until: _timestamp_pb2.Timestamp
     reason: str
-    def __init__(self, check: _Optional[str] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., reason: _Optional[str] = ...) -> None: ...
+    code: str
+    subject: str
+    def __init__(self, check: _Optional[str] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., reason: _Optional[str] = ..., code: _Optional[str] = ..., subject: _Optional[str] = ...) -> None: ...
 
 class GetLabelsRequest(_message.Message):
     __slots__ = ()

@@ -16,7 +16,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from nodevet.api.v1 import agent_pb2 as nodevet_dot_api_dot_v1_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18nodevet/api/v1/hub.proto\x12\nnodevet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1anodevet/api/v1/agent.proto\"\xcd\x02\n\x0bNodeMessage\x12(\n\x04sent\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x05hello\x18\x02 \x01(\x0b\x32\x11.nodevet.v1.Hello\x12&\n\x08standing\x18\x03 \x01(\x0b\x32\x14.nodevet.v1.Standing\x12!\n\x06\x65vents\x18\x04 \x03(\x0b\x32\x11.nodevet.v1.Event\x12\x12\n\npermit_for\x18\x05 \x01(\t\x12\x1e\n\x04\x64one\x18\x06 \x01(\x0b\x32\x10.nodevet.v1.Done\x12\x34\n\x0cmeasurements\x18\x07 \x01(\x0b\x32\x1e.nodevet.v1.LatestMeasurements\x12\x11\n\tnorms_for\x18\x08 \x03(\t\x12*\n\x04test\x18\t \x01(\x0b\x32\x1c.nodevet.v1.OrderedTestState\"E\n\x12LatestMeasurements\x12/\n\x06latest\x18\x01 \x03(\x0b\x32\x1f.nodevet.v1.ComparedMeasurement\"\x92\x01\n\x10OrderedTestState\x12\r\n\x05order\x18\x01 \x01(\t\x12\x30\n\x08progress\x18\x02 \x01(\x0b\x32\x1e.nodevet.v1.ActiveTestProgress\x12,\n\x06report\x18\x03 \x01(\x0b\x32\x1c.nodevet.v1.ActiveTestReport\x12\x0f\n\x07problem\x18\x04 \x01(\t\"8\n\x04Norm\x12\x0e\n\x06median\x18\x01 \x01(\x01\x12\x11\n\tdeviation\x18\x02 \x01(\x01\x12\r\n\x05\x63ount\x18\x03 \x01(\r\"E\n\x05Hello\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0f\n\x07\x62oot_id\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\"\x91\x01\n\x08Standing\x12$\n\x07verdict\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Verdict\x12\x30\n\x06labels\x18\x02 \x03(\x0b\x32 .nodevet.v1.Standing.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\x04\x44one\x12\r\n\x05order\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x0e\n\x06\x65vents\x18\x03 \x01(\r\"\xfd\x01\n\nHubMessage\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Welcome\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12!\n\x06orders\x18\x03 \x03(\x0b\x32\x11.nodevet.v1.Order\x12\x0f\n\x07trouble\x18\x04 \x01(\t\x12\x12\n\nname_clash\x18\x05 \x01(\t\x12\x30\n\x05norms\x18\x06 \x03(\x0b\x32!.nodevet.v1.HubMessage.NormsEntry\x1a>\n\nNormsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.nodevet.v1.Norm:\x02\x38\x01\"V\n\x07Welcome\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\x04\x12\x14\n\x0csilent_after\x18\x02 \x01(\x01\x12\x13\n\x0b\x63ursor_time\x18\x03 \x01(\x01\x12\x10\n\x08\x63ompares\x18\x04 \x01(\x08\"\x7f\n\x05Order\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04verb\x18\x02 \x01(\t\x12\r\n\x05words\x18\x03 \x03(\t\x12\x14\n\x0cseconds_left\x18\x04 \x01(\x01\x12\x0b\n\x03\x61ge\x18\x05 \x01(\x01\x12\n\n\x02\x62y\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0e\n\x06\x66orget\x18\x08 \x01(\x08\" \n\x0fGetFleetRequest\x12\r\n\x05hosts\x18\x01 \x01(\t\"\xe3\x01\n\tFleetNode\x12$\n\x07verdict\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Verdict\x12\x31\n\x06labels\x18\x02 \x03(\x0b\x32!.nodevet.v1.FleetNode.LabelsEntry\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x12\n\nname_clash\x18\x05 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"}\n\x16GetFleetHistoryRequest\x12\r\n\x05hosts\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"<\n\nFleetEvent\x12\x0c\n\x04node\x18\x01 \x01(\t\x12 \n\x05\x65vent\x18\x02 \x01(\x0b\x32\x11.nodevet.v1.Event2\xd7\x01\n\x03Hub\x12=\n\x06\x41ttend\x12\x17.nodevet.v1.NodeMessage\x1a\x16.nodevet.v1.HubMessage(\x01\x30\x01\x12@\n\x08GetFleet\x12\x1b.nodevet.v1.GetFleetRequest\x1a\x15.nodevet.v1.FleetNode0\x01\x12O\n\x0fGetFleetHistory\x12\".nodevet.v1.GetFleetHistoryRequest\x1a\x16.nodevet.v1.FleetEvent0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18nodevet/api/v1/hub.proto\x12\nnodevet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1anodevet/api/v1/agent.proto\"\xcd\x02\n\x0bNodeMessage\x12(\n\x04sent\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x05hello\x18\x02 \x01(\x0b\x32\x11.nodevet.v1.Hello\x12&\n\x08standing\x18\x03 \x01(\x0b\x32\x14.nodevet.v1.Standing\x12!\n\x06\x65vents\x18\x04 \x03(\x0b\x32\x11.nodevet.v1.Event\x12\x12\n\npermit_for\x18\x05 \x01(\t\x12\x1e\n\x04\x64one\x18\x06 \x01(\x0b\x32\x10.nodevet.v1.Done\x12\x34\n\x0cmeasurements\x18\x07 \x01(\x0b\x32\x1e.nodevet.v1.LatestMeasurements\x12\x11\n\tnorms_for\x18\x08 \x03(\t\x12*\n\x04test\x18\t \x01(\x0b\x32\x1c.nodevet.v1.OrderedTestState\"E\n\x12LatestMeasurements\x12/\n\x06latest\x18\x01 \x03(\x0b\x32\x1f.nodevet.v1.ComparedMeasurement\"\x92\x01\n\x10OrderedTestState\x12\r\n\x05order\x18\x01 \x01(\t\x12\x30\n\x08progress\x18\x02 \x01(\x0b\x32\x1e.nodevet.v1.ActiveTestProgress\x12,\n\x06report\x18\x03 \x01(\x0b\x32\x1c.nodevet.v1.ActiveTestReport\x12\x0f\n\x07problem\x18\x04 \x01(\t\"8\n\x04Norm\x12\x0e\n\x06median\x18\x01 \x01(\x01\x12\x11\n\tdeviation\x18\x02 \x01(\x01\x12\r\n\x05\x63ount\x18\x03 \x01(\r\"E\n\x05Hello\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0f\n\x07\x62oot_id\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\"\xef\x01\n\x08Standing\x12$\n\x07verdict\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Verdict\x12\x30\n\x06labels\x18\x02 \x03(\x0b\x32 .nodevet.v1.Standing.LabelsEntry\x12.\n\x05\x66\x61\x63ts\x18\x03 \x03(\x0b\x32\x1f.nodevet.v1.Standing.FactsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a,\n\nFactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\x04\x44one\x12\r\n\x05order\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x0e\n\x06\x65vents\x18\x03 \x01(\r\"\xfd\x01\n\nHubMessage\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Welcome\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12!\n\x06orders\x18\x03 \x03(\x0b\x32\x11.nodevet.v1.Order\x12\x0f\n\x07trouble\x18\x04 \x01(\t\x12\x12\n\nname_clash\x18\x05 \x01(\t\x12\x30\n\x05norms\x18\x06 \x03(\x0b\x32!.nodevet.v1.HubMessage.NormsEntry\x1a>\n\nNormsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.nodevet.v1.Norm:\x02\x38\x01\"V\n\x07Welcome\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\x04\x12\x14\n\x0csilent_after\x18\x02 \x01(\x01\x12\x13\n\x0b\x63ursor_time\x18\x03 \x01(\x01\x12\x10\n\x08\x63ompares\x18\x04 \x01(\x08\"\x7f\n\x05Order\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04verb\x18\x02 \x01(\t\x12\r\n\x05words\x18\x03 \x03(\t\x12\x14\n\x0cseconds_left\x18\x04 \x01(\x01\x12\x0b\n\x03\x61ge\x18\x05 \x01(\x01\x12\n\n\x02\x62y\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0e\n\x06\x66orget\x18\x08 \x01(\x08\" \n\x0fGetFleetRequest\x12\r\n\x05hosts\x18\x01 \x01(\t\"\xe3\x01\n\tFleetNode\x12$\n\x07verdict\x18\x01 \x01(\x0b\x32\x13.nodevet.v1.Verdict\x12\x31\n\x06labels\x18\x02 \x03(\x0b\x32!.nodevet.v1.FleetNode.LabelsEntry\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x12\n\nname_clash\x18\x05 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"}\n\x16GetFleetHistoryRequest\x12\r\n\x05hosts\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"<\n\nFleetEvent\x12\x0c\n\x04node\x18\x01 \x01(\t\x12 \n\x05\x65vent\x18\x02 \x01(\x0b\x32\x11.nodevet.v1.Event2\xd7\x01\n\x03Hub\x12=\n\x06\x41ttend\x12\x17.nodevet.v1.NodeMessage\x1a\x16.nodevet.v1.HubMessage(\x01\x30\x01\x12@\n\x08GetFleet\x12\x1b.nodevet.v1.GetFleetRequest\x1a\x15.nodevet.v1.FleetNode0\x01\x12O\n\x0fGetFleetHistory\x12\".nodevet.v1.GetFleetHistoryRequest\x1a\x16.nodevet.v1.FleetEvent0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,6 +25,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STANDING_LABELSENTRY']._loaded_options = None
   _globals['_STANDING_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_STANDING_FACTSENTRY']._loaded_options = None
+  _globals['_STANDING_FACTSENTRY']._serialized_options = b'8\001'
   _globals['_HUBMESSAGE_NORMSENTRY']._loaded_options = None
   _globals['_HUBMESSAGE_NORMSENTRY']._serialized_options = b'8\001'
   _globals['_FLEETNODE_LABELSENTRY']._loaded_options = None
@@ -40,29 +42,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HELLO']._serialized_start=715
   _globals['_HELLO']._serialized_end=784
   _globals['_STANDING']._serialized_start=787
-  _globals['_STANDING']._serialized_end=932
-  _globals['_STANDING_LABELSENTRY']._serialized_start=887
-  _globals['_STANDING_LABELSENTRY']._serialized_end=932
-  _globals['_DONE']._serialized_start=934
-  _globals['_DONE']._serialized_end=988
-  _globals['_HUBMESSAGE']._serialized_start=991
-  _globals['_HUBMESSAGE']._serialized_end=1244
-  _globals['_HUBMESSAGE_NORMSENTRY']._serialized_start=1182
-  _globals['_HUBMESSAGE_NORMSENTRY']._serialized_end=1244
-  _globals['_WELCOME']._serialized_start=1246
-  _globals['_WELCOME']._serialized_end=1332
-  _globals['_ORDER']._serialized_start=1334
-  _globals['_ORDER']._serialized_end=1461
-  _globals['_GETFLEETREQUEST']._serialized_start=1463
-  _globals['_GETFLEETREQUEST']._serialized_end=1495
-  _globals['_FLEETNODE']._serialized_start=1498
-  _globals['_FLEETNODE']._serialized_end=1725
-  _globals['_FLEETNODE_LABELSENTRY']._serialized_start=887
-  _globals['_FLEETNODE_LABELSENTRY']._serialized_end=932
-  _globals['_GETFLEETHISTORYREQUEST']._serialized_start=1727
-  _globals['_GETFLEETHISTORYREQUEST']._serialized_end=1852
-  _globals['_FLEETEVENT']._serialized_start=1854
-  _globals['_FLEETEVENT']._serialized_end=1914
-  _globals['_HUB']._serialized_start=1917
-  _globals['_HUB']._serialized_end=2132
+  _globals['_STANDING']._serialized_end=1026
+  _globals['_STANDING_LABELSENTRY']._serialized_start=935
+  _globals['_STANDING_LABELSENTRY']._serialized_end=980
+  _globals['_STANDING_FACTSENTRY']._serialized_start=982
+  _globals['_STANDING_FACTSENTRY']._serialized_end=1026
+  _globals['_DONE']._serialized_start=1028
+  _globals['_DONE']._serialized_end=1082
+  _globals['_HUBMESSAGE']._serialized_start=1085
+  _globals['_HUBMESSAGE']._serialized_end=1338
+  _globals['_HUBMESSAGE_NORMSENTRY']._serialized_start=1276
+  _globals['_HUBMESSAGE_NORMSENTRY']._serialized_end=1338
+  _globals['_WELCOME']._serialized_start=1340
+  _globals['_WELCOME']._serialized_end=1426
+  _globals['_ORDER']._serialized_start=1428
+  _globals['_ORDER']._serialized_end=1555
+  _globals['_GETFLEETREQUEST']._serialized_start=1557
+  _globals['_GETFLEETREQUEST']._serialized_end=1589
+  _globals['_FLEETNODE']._serialized_start=1592
+  _globals['_FLEETNODE']._serialized_end=1819
+  _globals['_FLEETNODE_LABELSENTRY']._serialized_start=935
+  _globals['_FLEETNODE_LABELSENTRY']._serialized_end=980
+  _globals['_GETFLEETHISTORYREQUEST']._serialized_start=1821
+  _globals['_GETFLEETHISTORYREQUEST']._serialized_end=1946
+  _globals['_FLEETEVENT']._serialized_start=1948
+  _globals['_FLEETEVENT']._serialized_end=2008
+  _globals['_HUB']._serialized_start=2011
+  _globals['_HUB']._serialized_end=2226
 # @@protoc_insertion_point(module_scope)

@@ -70,8 +70,15 @@ class Hello(_message.Message):
     def __init__(self, node: _Optional[str] = ..., version: _Optional[str] = ..., boot_id: _Optional[str] = ..., host: _Optional[str] = ...) -> None: ...
 
 class Standing(_message.Message):
-    __slots__ = ("verdict", "labels")
+    __slots__ = ("verdict", "labels", "facts")
     class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class FactsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -80,9 +87,11 @@ class Standing(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    FACTS_FIELD_NUMBER: _ClassVar[int]
     verdict: _agent_pb2.Verdict
     labels: _containers.ScalarMap[str, str]
-    def __init__(self, verdict: _Optional[_Union[_agent_pb2.Verdict, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    facts: _containers.ScalarMap[str, str]
+    def __init__(self, verdict: _Optional[_Union[_agent_pb2.Verdict, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., facts: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Done(_message.Message):
     __slots__ = ("order", "problem", "events")

@@ -43,6 +43,7 @@ def read_report(message: pb.Standing, hello: pb.Hello, skew: timedelta, now: dat
     return NodeReport(
         verdict=nodes.normalize_verdict(verdict, hello.node.lower(), skew, now),
         labels=dict(list(message.labels.items())[:MAX_PARTS]),
+        facts=dict(list(message.facts.items())[:MAX_PARTS]),
         version=one_line(hello.version, 64),
         boot_id=one_line(hello.boot_id, 64),
     )

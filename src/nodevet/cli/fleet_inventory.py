@@ -1,0 +1,5 @@
+"""`nodevet fleet inventory`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""`nodevet fleet note`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""`nodevet fleet report`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

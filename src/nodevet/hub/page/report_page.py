@@ -1,0 +1,5 @@
+"""The report, on the page."""
+
+from starlette.routing import Route
+
+ROUTES: list[Route] = []

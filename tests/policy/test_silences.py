@@ -1,0 +1,86 @@
+"""Silences of one code or one subject."""
+
+import pytest
+from timeline import GPU0, GPU1, Node, fail, logged, ok, terms, unknown
+
+from nodevet.errors import BadInput
+from nodevet.policy.silences import MAX_FAULT_SILENCES
+
+
+def silenced(node):
+    return {(fault.subject, fault.code) for fault in node.verdict.faults if fault.silenced}
+
+
+@pytest.mark.parametrize(
+    ("only", "expected"),
+    [
+        ({"code": " XID_119 "}, {(GPU0, "xid-119"), (GPU1, "xid-119")}),
+        ({"subject": "GPU:00000000:3B:00.0"}, {(GPU0, "xid-119"), (GPU0, "xid-79")}),
+        ({"code": "xid-119", "subject": "gpu:1"}, {(GPU1, "xid-119")}),
+        ({"code": "xid-11"}, set()),
+    ],
+)
+def test_only_what_matches_is_silenced_through_a_restart_and_until_the_end(only, expected):
+    node = Node(a=terms())
+    node.sees("a", fail(GPU0, "xid-119", uuid="A"), fail(GPU0, "xid-79", uuid="A"), fail(GPU1, "xid-119", uuid="B"))
+    assert node.silences("a", 60, **only) == node.at(59).restarts() == "unhealthy"
+    assert silenced(node) == expected
+    node.at(60).waits()
+    assert (silenced(node), node.verdict.silences) == (set(), ())
+
+
+def test_an_xid_is_silenced_whichever_check_sees_it_but_another_checks_poll_is_not():
+    node = Node(kernel=terms(), gpu=terms(), script=terms())
+    for check in node.plan.checks:
+        node.sees(check, ok())
+    node.silences("kernel", 60, code="xid-119")
+    assert node.sees("gpu", logged(node, fail(GPU0, "xid-119"))) == "degraded"
+    assert node.sees("kernel", logged(node, fail(GPU0, "xid-119"))) == "degraded"
+    assert node.sees("script", fail(GPU0, "xid-119")) == "unhealthy"
+
+
+def test_each_silence_ends_alone_and_a_bare_end_ends_them_all():
+    node = Node(a=terms())
+    node.sees("a", fail(code="x"), fail(code="y"))
+    node.silences("a", 60, code="x")
+    assert node.silences("a", 60, code="y") == node.silences("a", 30) == node.at(30).waits() == "degraded"
+    assert node.silences("a", 0, code="x") == "unhealthy"
+    assert silenced(node) == {("node", "y")}
+    node.silences("a", 0)
+    assert node.verdict.silences == ()
+
+
+def test_the_rest_of_the_check_still_counts():
+    node = Node(a=terms())
+    assert node.silences("a", 60, code="x") == "pending"
+    assert node.sees("a", unknown()) == "degraded"
+
+
+def test_a_silenced_failure_does_not_keep_a_booting_node_pending():
+    node = Node(boot_grace=300, a=terms(fail_for=60))
+    assert node.sees("a", fail("mount:/old"), ok("mount:/new")) == "pending"
+    assert node.silences("a", 600, subject="mount:/new") == "pending"
+    assert node.silences("a", 600, subject="mount:/old") in ("healthy", "degraded")
+
+
+def test_it_follows_a_renamed_check():
+    node = Node(a=terms(source="s"))
+    node.sees("a", fail(code="x"))
+    node.silences("a", 60, code="x")
+    assert node.reloads(b=terms(source="s")) == "degraded"
+
+
+@pytest.mark.parametrize(
+    "only", [{"code": "xid-*"}, {"code": "a,b"}, {"code": " "}, {"subject": "scratch"}, {"subject": "gpu:7"}]
+)
+def test_what_could_never_match_is_refused(only):
+    with pytest.raises(BadInput):
+        Node(a=terms()).silences("a", 60, **only)
+
+
+def test_their_number_is_limited():
+    node = Node(a=terms())
+    for number in range(MAX_FAULT_SILENCES):
+        node.silences("a", 60, code=f"c{number}")
+    with pytest.raises(BadInput, match="limit"):
+        node.silences("a", 60, code="more")
