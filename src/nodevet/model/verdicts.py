@@ -65,7 +65,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     state: State
     remedy: Remedy = Remedy.NONE
     reason: str = ""
-    would_be: State | None = None  # the state without observe mode, where that differs
+    would_be: State | None = None  # the state without observe mode and `max_out`, where that differs
     faults: tuple[Fault, ...] = ()
     checks: tuple[CheckResult, ...] = ()
     gpus: tuple[Gpu, ...] = ()
@@ -90,7 +90,13 @@ class Verdict(Struct, frozen=True, kw_only=True):
     @property
     def would_drain(self) -> bool:
         """Whether only observe mode lets work start here."""
-        return self.state in (State.HEALTHY, State.DEGRADED) and self.would_be in (State.PENDING, State.UNHEALTHY)
+        is_in = self.state in (State.HEALTHY, State.DEGRADED)
+        return is_in and self.would_be in (State.PENDING, State.UNHEALTHY) and not self.is_capped
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether only the hub's `max_out` lets work start here."""
+        return self.state is State.DEGRADED and any(fault.capped for fault in self.faults)
 
     @property
     def observed_faults(self) -> list[Fault]:
