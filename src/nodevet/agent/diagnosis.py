@@ -21,9 +21,7 @@ from nodevet.model import Mode
 
 
 async def examine(settings: Settings) -> list[Remark]:
-    files = ", ".join(map(str, settings.files)) or "no file, so the defaults serve"
-    summary = f"{files}; {len(settings.checks)} checks on {settings.agent.node}"
-    remarks = [Remark(RemarkLevel.OK, "configuration", summary)]
+    remarks = list(_examine_settings(settings))
     with contextlib.closing(Host(settings.agent.root)) as host, contextlib.closing(Host()) as here:
         remarks += _examine_agent(settings, host)
         if os.geteuid() == 0 and await forgets_at_boot(settings.agent):
@@ -35,16 +33,35 @@ async def examine(settings: Settings) -> list[Remark]:
     return remarks
 
 
-def _examine_agent(settings: Settings, host: Host) -> Iterator[Remark]:
+async def examine_for_other_node(settings: Settings) -> list[Remark]:
+    """Like `examine`, but this machine is not the node. What it lacks, such as a script, the node may have."""
+    remarks = list(_examine_settings(settings))
+    with contextlib.closing(Host()) as host:
+        for found in await asyncio.gather(*(_examine_check(*each, host) for each in settings.checks.items())):
+            remarks += (
+                Remark(RemarkLevel.WARNING, each.about, f"on this machine: {each.message}")
+                if each.level is RemarkLevel.PROBLEM
+                else each
+                for each in found
+            )
+    return remarks
+
+
+def _examine_settings(settings: Settings) -> Iterator[Remark]:
+    files = ", ".join(map(str, settings.files)) or "no file, so the defaults serve"
+    yield Remark(RemarkLevel.OK, "configuration", f"{files}; {len(settings.checks)} checks on {settings.agent.node}")
     if not settings.checks:
         yield Remark(RemarkLevel.WARNING, "checks", "there are none, so this node is always healthy")
     if settings.agent.mode is Mode.OBSERVE:
         yield Remark(RemarkLevel.WARNING, "agent.mode", "in observe mode, work starts whatever the faults")
+    if (mirror := str(settings.agent.mirror or "")) and "{node}" not in mirror and settings.agent.node not in mirror:
+        yield Remark(RemarkLevel.WARNING, "agent.mirror", "each node needs a file of its own; put {node} into the path")
+
+
+def _examine_agent(settings: Settings, host: Host) -> Iterator[Remark]:
     if not boot.boot_id(host):
         advice = f"no boot id under {host.path('/proc')}, so reboots go unnoticed"
         yield Remark(RemarkLevel.WARNING, "agent.root", advice)
-    if (mirror := str(settings.agent.mirror or "")) and "{node}" not in mirror and settings.agent.node not in mirror:
-        yield Remark(RemarkLevel.WARNING, "agent.mirror", "each node needs a file of its own; put {node} into the path")
     if settings.tls:
         try:
             settings.tls.context(server=True)

@@ -1,4 +1,5 @@
 import asyncio
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,37 +9,78 @@ from nodevet.agent import diagnosis, settings
 from nodevet.agent.handle import Remark, RemarkLevel
 from nodevet.api.client import Client
 from nodevet.api.endpoint import Endpoint
+from nodevet.checks.preview import CheckPreview, preview
 from nodevet.cli import options, output, wiring
+from nodevet.config import Document
 from nodevet.errors import BadInput, NodevetError
 from nodevet.model import AGENT, Outcome
 
 
 @click.command()
-@options.config
+@click.option(
+    "--node", metavar="NAME", help="Read the configuration as this node would, and list what would run there."
+)
+@options.raw_config
 @options.endpoint
 @options.as_json
-def doctor(config: Path | None, endpoint: Endpoint | None, as_json: bool) -> int:
+def doctor(node: str | None, config: str | None, endpoint: Endpoint | None, as_json: bool) -> int:
     """Find mistakes in the set-up. It needs no agent, and runs no check.
 
     The exit status is 2 if there is a problem, and 0 if there are only warnings.
     """
+    checks: list[CheckPreview] = []
     try:
-        loaded = wiring.load(config, endpoint=endpoint)
+        if node is None:
+            remarks = _examine_this_node(options.config_here(config), endpoint)
+        else:
+            remarks, checks = _examine_other_node(node := node.strip().lower(), config)
     except BadInput as error:
         if not as_json:
             raise
         remarks = [Remark(RemarkLevel.PROBLEM, "configuration", str(error))]
-    else:
-        of_agent, node = _ask_agent(loaded, bool(config or endpoint))
-        if node and loaded.agent.node == settings.AgentOptions().node:  # `serve --node` may have named it
-            loaded = wiring.load(config, endpoint=endpoint, node=node)
-        remarks = diagnosis.merge_repeats([*asyncio.run(_examine(loaded)), *of_agent])
+    remarks = diagnosis.merge_repeats(remarks)
     ok = all(remark.level is not RemarkLevel.PROBLEM for remark in remarks)
     if as_json:
-        output.json({"schema": 1, "ok": ok, "remarks": remarks})
+        output.json({"schema": 1, "ok": ok, "remarks": remarks} | ({"node": node, "checks": checks} if node else {}))
     else:
+        _show_checks(checks)
         output.table(("RESULT", "ABOUT", "MESSAGE"), [(r.level, r.about, r.message) for r in remarks])
     return 0 if ok else 2
+
+
+def _show_checks(checks: list[CheckPreview]) -> None:
+    rows = [
+        (c.name, c.kind, c.mode, c.severity, c.runs, "; ".join(f"{key} = {value}" for key, value in c.options.items()))
+        for c in checks
+    ]
+    if rows:
+        output.table(("CHECK", "KIND", "MODE", "SEVERITY", "RUNS", "OPTIONS"), rows)
+        output.say()
+
+
+def _examine_this_node(config: Path | None, endpoint: Endpoint | None) -> list[Remark]:
+    loaded = wiring.load(config, endpoint=endpoint)
+    of_agent, node = _ask_agent(loaded, bool(config or endpoint))
+    if node and loaded.agent.node == settings.AgentOptions().node:  # `serve --node` may have named it
+        loaded = wiring.load(config, endpoint=endpoint, node=node)
+    return [*asyncio.run(_examine(loaded)), *of_agent]
+
+
+def _examine_other_node(node: str, config: str | None) -> tuple[list[Remark], list[CheckPreview]]:
+    """It asks no agent, scheduler or hub, since those of this machine say nothing about that node."""
+    if not re.fullmatch(r"[\w.-]{1,253}", node):
+        raise BadInput(f"--node: {node[:80]!r} is not one node's name")
+    file, remarks = None if config is None else Path(config.replace("%n", node.partition(".")[0])), []
+    loaded = wiring.load(file, node=node, root=Path("/"))
+    table = Document.load(file).table("agent")
+    if (key := table.find("node")) and (fixed := str(table.values[key]).lower()) not in (node, node.partition(".")[0]):
+        advice = f"with this file, {node} would call itself {fixed}, and run that node's checks; leave the key out"
+        remarks.append(Remark(RemarkLevel.WARNING, "agent.node", advice))
+    parts = {"repair": loaded.repair, "fleet": loaded.fleet, "notify": loaded.notify, "metrics": loaded.metrics}
+    if turned_on := [*loaded.schedulers, *(name for name, part in parts.items() if part)]:
+        remarks.append(Remark(RemarkLevel.OK, "configuration", f"also turned on: {', '.join(turned_on)}"))
+    checks = [preview(name, check, loaded.agent.mode) for name, check in loaded.checks.items()]
+    return [*asyncio.run(diagnosis.examine_for_other_node(loaded)), *remarks], checks
 
 
 async def _examine(loaded: settings.Settings) -> list[Remark]:
