@@ -39,18 +39,53 @@ class OperatorNote(Struct, frozen=True, kw_only=True):
     time: datetime
 
 
+class NoteGroup(OperatorNote, frozen=True, kw_only=True):
+    """A note, and the nodes that have it."""
+
+    count: int
+    hosts: str
+
+
+class Notes(Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    notes: tuple[NoteGroup, ...]  # oldest first
+
+
+class NoteRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The body of a request to add a note, or to remove some. It has one of `text`, `remove` and `remove_all`."""
+
+    hosts: str = ""
+    text: str = ""
+    remove: str = ""  # the notes that have these whole words
+    remove_all: bool = False
+
+
 class NodeStatus(Verdict, frozen=True, kw_only=True):
-    """A node's verdict as the hub shows it. A silent node has the faults that it last reported."""
+    """A node's verdict as the hub shows it.
+
+    A silent or unconfirmed node has the faults that it last reported. Its GPUs that were usable are `pending`, and its
+    checks that passed are `unknown`.
+    """
 
     state: str  # type: ignore[assignment]  # also `silent`
     since: datetime
     labels: dict[str, str] = {}
     version: str = ""
     name_clash: str = ""  # says which agents report under this name; the verdict is then the worst of theirs
+    notes: tuple[OperatorNote, ...] = ()  # oldest first; none for a guest
 
 
 class NodeEvent(Event, frozen=True, kw_only=True):
     node: str  # "" for the fleet's own, such as a pause
+
+
+class CauseVariant(Struct, frozen=True, kw_only=True):
+    """Those nodes of a cause that have the same message and remedy."""
+
+    message: str
+    remedy: Remedy
+    count: int
+    hosts: str
 
 
 class Cause(Struct, frozen=True, kw_only=True):
@@ -58,10 +93,15 @@ class Cause(Struct, frozen=True, kw_only=True):
 
     state: str
     cause: str
-    message: str  # of the first of them
-    remedy: Remedy
+    message: str  # what is true of all of them; `...` stands for the words that differ
+    remedy: Remedy  # `none` unless all have the same
     count: int
     hosts: str
+    since: datetime | None = None  # when it began on the first of them; None from a hub of 0.1.0
+    latest: datetime | None = None  # and on the last
+    capped: bool = False  # they have a critical fault, and only `max_out` keeps them in service
+    remedies: tuple[Remedy, ...] = ()  # each that one of them has, if they differ
+    variants: tuple[CauseVariant, ...] = ()  # if their messages or remedies differ: the commonest few
 
 
 class JobGroup(JobCount, frozen=True, kw_only=True):
@@ -71,16 +111,26 @@ class JobGroup(JobCount, frozen=True, kw_only=True):
     hosts: str
 
 
+class NextCommand(Struct, frozen=True, kw_only=True):
+    """A command that an operator may want to run next."""
+
+    purpose: str  # such as "If the check misfires"
+    command: str  # quoted for a shell
+
+
 class IncidentStatus(Struct, frozen=True, kw_only=True):
     id: int
     cause: str
     message: str
-    opened: datetime
+    opened: datetime  # when the hub saw that it is one
     count: int  # of the nodes that still have the fault
     hosts: str
     shared: tuple[str, ...]  # what they have in common
     agreed_by: str
     disruptive: bool = True  # else its nodes ask for no permits
+    since: datetime | None = None  # when the fault began on the first node; None from a hub of 0.1.0
+    capped: str = ""  # those of its hosts that `max_out` keeps in service
+    commands: tuple[NextCommand, ...] = ()
 
 
 class Permit(Struct, frozen=True, kw_only=True):
@@ -121,6 +171,9 @@ class FleetStatus(Struct, frozen=True, kw_only=True):
     would_drain_causes: tuple[Cause, ...] = ()  # each with the state that its nodes would have
     jobs: tuple[JobGroup, ...] | None = None  # of the nodes in maintenance; None from a hub that can't count
     being_tested: str = ""  # hosts under a test's hold
+    capped: str = ""  # hosts that have a critical fault, and take work only because of `max_out`
+    notes: tuple[NoteGroup, ...] = ()  # those of the nodes in `causes` first, then the newest; none for a guest
+    notes_left_out: int = 0  # of `notes`, which has a limit
     nodes: tuple[NodeStatus, ...] = ()
 
 

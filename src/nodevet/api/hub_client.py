@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet.api.endpoint import Endpoint
-from nodevet.api.fleet import FleetStatus, History, NodeEvent, OperatorRequest, Receipt
+from nodevet.api.fleet import FleetStatus, History, NodeEvent, NoteRequest, Notes, OperatorRequest, Receipt
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.insights import Cliques, Lemons
 from nodevet.api.wire import from_json
@@ -24,6 +24,10 @@ T = TypeVar("T")
 
 class _HubWithoutDatabase(Unreachable):
     """The hub has lost its database."""
+
+
+class NoSuchRoute(Unreachable):
+    """The hub is too old for this request, or is no hub."""
 
 
 _ERRORS: dict[int, type[NodevetError]] = {400: BadInput, 503: _HubWithoutDatabase, 401: NotPermitted, 403: NotPermitted}
@@ -74,6 +78,14 @@ class HubClient:
     def cliques(self) -> Cliques:
         return self.get("cliques", Cliques)
 
+    def notes(self, hosts: str = "", *, strict: bool = True) -> Notes:
+        """Returns the operators' notes on these nodes, or on all. If `strict`, an unknown node is an error."""
+        return self.get("notes", Notes, hosts=hosts, strict="" if strict else "false")
+
+    def change_notes(self, request: NoteRequest) -> Receipt:
+        """Adds a note to nodes, or removes some of their notes."""
+        return self.post("notes", request, Receipt)
+
     def command(self, verb: str, command: OperatorRequest) -> Receipt:
         """Sends an operator's `silence`, `clear`, `maintenance`, `pause`, `resume`, `agree` or `forget`."""
         return self.post(verb, command, Receipt, self.timeout + command.wait)
@@ -108,7 +120,7 @@ class HubClient:
                 response = connection.getresponse()
                 data = response.read()
         if response.status == 404:
-            raise Unreachable(f"{where} has no /api/v1/{path}: it is a hub that is too old for this, or no hub")
+            raise NoSuchRoute(f"{where} has no /api/v1/{path}: it is a hub that is too old for this, or no hub")
         try:
             if response.status == 200:
                 return from_json(data, into)

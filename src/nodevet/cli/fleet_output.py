@@ -1,14 +1,31 @@
 """Prints the fleet's status, and the receipt of an operator's command."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from nodevet.api.fleet import Cause, FleetStatus, JobGroup, Receipt
+from nodevet.api.fleet import Cause, FleetStatus, JobGroup, NoteGroup, Receipt
 from nodevet.api.job_groups import sum_job_groups
 from nodevet.cli import output
 from nodevet.config.hosts import fold
 from nodevet.model import Remedy, one_line
 
 LONGEST_LINE = 1_000_000  # a host list that is cut short can't be copied
+NOTES_SHOWN = 10  # beside a command's own output
+
+
+def describe_note(note: NoteGroup, hosts: str) -> str:
+    return one_line(f"{hosts}: {note.text} ({note.by}, {output.when(note.time)})", LONGEST_LINE)
+
+
+def note_lines(notes: Sequence[NoteGroup], left_out: int = 0, limit: int = NOTES_SHOWN) -> list[str]:
+    """The first few notes, and how to see the others."""
+    lines = [f"Note on {describe_note(note, _short_hosts(note.hosts, note.count))}" for note in notes[:limit]]
+    if more := left_out + len(notes) - len(lines):
+        lines.append(f"{more} more note{'s' * (more != 1)}; to see a node's: nodevet fleet note HOSTS")
+    return lines
+
+
+def _short_hosts(hosts: str, count: int) -> str:
+    return hosts if len(hosts) <= 300 else f"{count} nodes"
 
 
 def job_lines(groups: Iterable[JobGroup]) -> list[str]:

@@ -4,20 +4,23 @@ A guest sees less. That is a user of the hub's host, who has no credentials and 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from nodevet.api.fleet import SILENT, STATES, Cause, FleetStatus, History, IncidentStatus, NodeStatus
+from nodevet.api.fleet import SILENT, STATES, FleetStatus, History, IncidentStatus, NodeStatus, OperatorNote
 from nodevet.api.privacy import event_for, public_verdict
 from nodevet.config import hosts
 from nodevet.errors import BadInput
-from nodevet.hub import brake, incidents, job_counts
+from nodevet.hub import brake, incidents, job_counts, notes, status_index
+from nodevet.hub.cause_groups import NodeCause, group_by_cause
+from nodevet.hub.next_commands import next_commands
 from nodevet.hub.records import INCIDENTS, NODES, Incident, NodeRecord, cause_of
 from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import HubStore, Transaction, View
-from nodevet.model import Hold, HoldKind, JobCount, Outcome, Remedy, State, Verdict, one_line
+from nodevet.model import CheckResult, Fault, Hold, HoldKind, JobCount, Outcome, Remedy, State, Verdict, one_line
 
 LOSS_SHOWN_FOR = timedelta(days=7)
 
@@ -47,18 +50,26 @@ def select_for_history(view: View, text: str) -> list[str]:
 def summary(
     store: HubStore, view: View, options: HubOptions, names: Iterable[str] | None = None, *, guest: bool = False
 ) -> FleetStatus:
-    now, lost = store.now(), store.history_lost
-    chosen = view[NODES] if names is None else {name: view[NODES][name] for name in names}
+    """The status of the named nodes, or of all. Plainly healthy nodes are only counted, and cost nothing."""
+    now, lost, nodes, index = store.now(), store.history_lost, view[NODES], status_index.index_of(store, view)
+    names = None if names is None else set(names)
+    chosen = index.notable_nodes() if names is None else {name: nodes[name] for name in names}
+    counts = count_states(chosen.values())
+    counts[State.HEALTHY] += len(nodes if names is None else names) - len(chosen)
     braking = brake.brake_status(view, now, options)
     if guest:
         chosen = {name: public_node(node) for name, node in chosen.items()}
         braking = replace(braking, paused=braking.paused and replace(braking.paused, reason=""))
-    observed = {name: node.verdict for name, node in chosen.items() if node.would_drain}
+    listed = {name: node for name, node in chosen.items() if node.state != State.HEALTHY or node.in_maintenance(now)}
+    observed = {name: node for name, node in chosen.items() if node.would_drain}
+    noted = {} if guest else index.note_groups() if names is None else notes.group_notes(view, names)
+    shown_notes = notes.most_relevant(view, noted, listed)
+    open_incidents = sorted(view[INCIDENTS].values(), key=lambda each: each.id)
     return FleetStatus(
         time=now,
-        counts=count_states(chosen.values()),
-        causes=_causes(chosen, now),
-        incidents=tuple(map(_incident_status, sorted(view[INCIDENTS].values(), key=lambda each: each.id))),
+        counts=counts,
+        causes=group_by_cause(_find_cause(name, node, now) for name, node in listed.items()),
+        incidents=tuple(_incident_status(incident, nodes) for incident in open_incidents),
         brake=braking,
         not_returned=hosts.fold(name for name, node in chosen.items() if node.maintenance and node.not_returned(now)),
         trouble=store.trouble,
@@ -67,8 +78,11 @@ def summary(
         history_lost=lost if lost and now - lost < LOSS_SHOWN_FOR else None,
         being_tested=hosts.fold(name for name, node in chosen.items() if node.verdict.holds and node.being_tested),
         would_drain=hosts.fold(observed),
-        would_drain_causes=_would_drain_causes(observed),
+        would_drain_causes=group_by_cause(_find_would_drain_cause(name, node) for name, node in observed.items()),
         jobs=job_counts.group_job_counts(view, (n for n, node in chosen.items() if node.maintenance), now, guest=guest),
+        capped=hosts.fold(name for name, node in listed.items() if _is_capped(node)),
+        notes=shown_notes,
+        notes_left_out=len(noted) - len(shown_notes),
     )
 
 
@@ -76,56 +90,79 @@ def count_states(nodes: Iterable[NodeRecord]) -> dict[str, int]:
     return dict.fromkeys(STATES, 0) | Counter(node.state for node in nodes)
 
 
-def node_status(node: NodeRecord, *, guest: bool = False) -> NodeStatus:
+def node_status(node: NodeRecord, *, guest: bool = False, notes: tuple[OperatorNote, ...] = ()) -> NodeStatus:
+    """One node as it is shown. `notes` are those that it has, and a guest doesn't get them."""
     node = public_node(node) if guest else node
-    fields = asdict(node.verdict)
-    fields |= {"state": node.state, "since": node.since, "maintenance": node.maintenance}
+    last = node.verdict
+    fields = asdict(last) | {"state": node.state, "since": node.since, "maintenance": node.maintenance}
+    if node.silent or node.unconfirmed:
+        why = "the node is silent" if node.silent else "the hub can't tell the node's state"
+        fields["jobs"] = last.jobs and JobCount.unknown("", why)
+        fields["checks"] = tuple(_unheard_check(check, why) for check in last.checks)
+        # Clients of 0.1.0 refuse a GPU's state that they don't know, so it can't be `silent`.
+        fields["gpus"] = tuple(g if g.state is State.UNHEALTHY else replace(g, state=State.PENDING) for g in last.gpus)
     if node.silent:
-        last = node.verdict
-        fields["jobs"] = last.jobs and JobCount.unknown("", "the node is silent")
         fields["reason"] = f"no heartbeat; it was {last.state}{last.reason and ': '}{last.reason}"
+    fields["notes"] = () if guest else notes
     return NodeStatus(**fields, labels=node.labels, version=node.version, name_clash=node.name_clash)
 
 
-def _incident_status(incident: Incident) -> IncidentStatus:
+def _unheard_check(check: CheckResult, why: str) -> CheckResult:
+    if check.outcome is not Outcome.PASS:
+        return check
+    return replace(check, outcome=Outcome.UNKNOWN, message=f"{why}; this passed when it was last heard")
+
+
+def _incident_status(incident: Incident, nodes: Mapping[str, NodeRecord]) -> IncidentStatus:
     same = {key: value for key, value in asdict(incident).items() if key in IncidentStatus.__struct_fields__}
+    same |= {"capped": hosts.fold(incident.capped), "since": incident.first, "commands": next_commands(incident, nodes)}
     return IncidentStatus(**same, count=len(incident.nodes), hosts=hosts.fold(incident.nodes))
+
+
+def _is_capped(node: NodeRecord) -> bool:
+    return not node.silent and node.verdict.is_capped
 
 
 def main_cause(node: NodeRecord, now: datetime) -> tuple[str, str]:
     """The one cause that a node which isn't healthy, or is in maintenance, is listed under, and its message."""
-    verdict = node.verdict
+    found = _find_cause(node.verdict.node, node, now)
+    return found.cause, found.message
+
+
+def _find_cause(name: str, node: NodeRecord, now: datetime) -> NodeCause:
+    verdict, listed = node.verdict, partial(NodeCause, node=name, state=node.state, since=node.since)
+    if _is_capped(node):
+        return _fault_cause(name, node.state, [fault for fault in verdict.faults if fault.capped], capped=True)
     if node.maintenance and node.in_maintenance(now) and node.state != State.UNHEALTHY:
-        return "maintenance", node.maintenance.reason
+        # If the maintenance lets jobs in, the state is older than it, and its beginning isn't known.
+        return listed(cause="maintenance", message=node.maintenance.reason, since=None if node.usable else node.since)
     if node.silent:
-        return SILENT, "no heartbeat"
+        return listed(cause=SILENT, message="no heartbeat")
+    if node.unconfirmed:
+        return listed(cause="unconfirmed", message=verdict.reason)
     if verdict.state is State.PENDING and (hold := verdict.closing_hold):
-        return _hold_cause(hold, verdict.jobs)
+        cause, message = _hold_cause(hold, verdict.jobs)
+        return listed(cause=cause, message=message)
     if verdict.state is State.PENDING:
-        return "unconfirmed" if node.unconfirmed else "starting", verdict.reason
+        return listed(cause="starting", message=verdict.reason)
     if verdict.faults:
-        return cause_of(verdict.faults[0]), verdict.faults[0].message
-    return next((f"{c.name} unknown" for c in verdict.checks if c.outcome is Outcome.UNKNOWN), ""), verdict.reason
+        return replace(_fault_cause(name, node.state, verdict.faults), remedy=verdict.remedy)
+    cause = next((f"{check.name} unknown" for check in verdict.checks if check.outcome is Outcome.UNKNOWN), "")
+    return listed(cause=cause, message=verdict.reason, remedy=verdict.remedy)
+
+
+def _fault_cause(name: str, state: str, faults: Sequence[Fault], *, capped: bool = False) -> NodeCause:
+    """Lists a node under its first fault, since the earliest of those with the same cause."""
+    first, cause = faults[0], cause_of(faults[0])
+    since = min([first.since, *(f.since for f in faults[1:] if f.code == first.code and cause_of(f) == cause)])
+    return NodeCause(
+        node=name, state=state, cause=cause, message=first.message, remedy=first.remedy, since=since, capped=capped
+    )
 
 
 def _hold_cause(hold: Hold, jobs: JobCount | None) -> tuple[str, str]:
     waiting = f"; waiting, as {jobs.sentence}" if hold.waiting and jobs else ""
     return "testing" if hold.kind is HoldKind.TEST else "repairing", one_line(hold.summary + waiting)
-
-
-def _causes(nodes: Mapping[str, NodeRecord], now: datetime) -> tuple[Cause, ...]:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for name, node in nodes.items():
-        if node.state != State.HEALTHY or node.in_maintenance(now):
-            groups.setdefault((node.state, main_cause(node, now)[0]), []).append(name)
-    causes = []
-    for (state, cause), names in groups.items():
-        first = nodes[min(names)]
-        message, remedy = main_cause(first, now)[1], Remedy.NONE if first.silent else first.verdict.remedy
-        causes.append(
-            Cause(state=state, cause=cause, message=message, remedy=remedy, count=len(names), hosts=hosts.fold(names))
-        )
-    return _worst_first(causes)
 
 
 def would_drain_cause(verdict: Verdict) -> tuple[str, str, Remedy]:
@@ -139,21 +176,12 @@ def would_drain_cause(verdict: Verdict) -> tuple[str, str, Remedy]:
     return "starting", f"waiting for {', '.join(verdict.waiting_for[:5]) or 'its checks'}", Remedy.NONE
 
 
-def _would_drain_causes(verdicts: Mapping[str, Verdict]) -> tuple[Cause, ...]:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for name, verdict in verdicts.items():
-        groups.setdefault((str(verdict.would_be), would_drain_cause(verdict)[0]), []).append(name)
-    causes = []
-    for (state, cause), names in groups.items():
-        _, message, remedy = would_drain_cause(verdicts[min(names)])
-        causes.append(
-            Cause(state=state, cause=cause, message=message, remedy=remedy, count=len(names), hosts=hosts.fold(names))
-        )
-    return _worst_first(causes)
-
-
-def _worst_first(causes: Iterable[Cause]) -> tuple[Cause, ...]:
-    return tuple(sorted(causes, key=lambda each: (-STATES.index(each.state), -each.count, each.cause)))
+def _find_would_drain_cause(name: str, node: NodeRecord) -> NodeCause:
+    state = str(node.verdict.would_be)
+    if faults := node.verdict.observed_faults:
+        return _fault_cause(name, state, faults)
+    cause, message, _ = would_drain_cause(node.verdict)
+    return NodeCause(node=name, state=state, cause=cause, message=message, since=None)
 
 
 def public_node(node: NodeRecord) -> NodeRecord:
@@ -170,5 +198,5 @@ def public_node(node: NodeRecord) -> NodeRecord:
 
 def public_history(history: History, user: str) -> History:
     """The page of history without operators' notes, configuration values or other users' jobs."""
-    shown = (event_for(user, event) for event in history.events)
+    shown = (event_for(user, event) for event in history.events if not notes.is_about_a_note(event))
     return replace(history, events=tuple(event for event in shown if event))

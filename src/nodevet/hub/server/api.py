@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 
 import msgspec
@@ -10,15 +10,16 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from nodevet.api.fleet import FleetStatus, OperatorRequest
+from nodevet.api.fleet import FleetStatus, OperatorNote, OperatorRequest
 from nodevet.api.leases import HostReport, LeaseRequest, Leases, pool_named
 from nodevet.config.units import parse_time
 from nodevet.errors import BadInput
-from nodevet.hub import cliques, history, pools, status
+from nodevet.hub import cliques, history, notes, pools, status
 from nodevet.hub.core import COMMANDS, Hub
 from nodevet.hub.nodes import NAME
 from nodevet.hub.records import NODES, NodeRecord
 from nodevet.hub.server import http
+from nodevet.hub.server.notes_api import with_notes
 from nodevet.hub.storage import Changes
 from nodevet.model import one_line
 from nodevet.runtime.waiting import set_or_after
@@ -34,14 +35,18 @@ async def _status(request: Request) -> Response:
     if query.get("nodes") in ("false", "0"):
         return http.json(summary)
     nodes = [hub.view[NODES][name] for name in sorted(names or hub.view[NODES])]
-    return StreamingResponse(_with_nodes(summary, nodes, guest=guest), media_type="application/json")
+    noted = notes.notes_of(hub.view, names or hub.view[NODES], guest=guest)
+    return StreamingResponse(_with_nodes(summary, nodes, noted, guest=guest), media_type="application/json")
 
 
-async def _with_nodes(summary: FleetStatus, nodes: Sequence[NodeRecord], *, guest: bool) -> AsyncIterator[bytes]:
+async def _with_nodes(
+    summary: FleetStatus, nodes: Sequence[NodeRecord], noted: Mapping[str, tuple[OperatorNote, ...]], *, guest: bool
+) -> AsyncIterator[bytes]:
     """In pieces: a large fleet is tens of megabytes. `nodes` is the summary's last key."""
     yield msgspec.json.encode(summary).removesuffix(b"]}")
     for start in range(0, len(nodes), 100):
-        shown = [status.node_status(node, guest=guest) for node in nodes[start : start + 100]]
+        piece = nodes[start : start + 100]
+        shown = [status.node_status(node, guest=guest, notes=noted.get(node.verdict.node, ())) for node in piece]
         yield b"," * bool(start) + msgspec.json.encode(shown)[1:-1]
         await asyncio.sleep(0)
     yield b"]}"
@@ -61,11 +66,13 @@ async def _history(request: Request) -> Response:
 
 
 async def _lemons(request: Request) -> Response:
-    return http.json(await http.hub_for_reader(request).ranker.ranking())
+    ranking = await http.hub_for_reader(request).ranker.ranking()
+    return http.json(with_notes(request, ranking, (lemon.node for lemon in ranking.lemons)))
 
 
 async def _cliques(request: Request) -> Response:
-    return http.json(cliques.list_cliques(http.hub_for_reader(request).view))
+    view = http.hub_for_reader(request).view
+    return http.json(with_notes(request, cliques.list_cliques(view), view[NODES]))
 
 
 async def _welcome(request: Request) -> Response:
