@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nodevet.api.facts import CPU_MODEL, DRIVER_VERSION, GPU_ID, GPUS, SYSTEM_MODEL
 from nodevet.api.fleet import DRIVER, GPU_COUNT
 from nodevet.hub.records import NodeRecord
-from nodevet.model import one_line
+from nodevet.model import ClearsOn, one_line
 
 NO_GPUS = "no GPUs"
 _PRODUCT = "nvidia.com/gpu.product"
@@ -57,7 +57,7 @@ def _read_verdict(node: NodeRecord) -> tuple[str, dict[str, str]]:
     """The node's model of GPU, and the facts in its verdict and labels. An agent of 0.1.0 tells no others."""
     verdict, labels = node.verdict, node.labels
     codes = {fault.code for fault in verdict.faults}
-    gone = {fault.subject for fault in verdict.faults if fault.code in _GONE}
+    gone = {f.subject for f in verdict.faults if f.code in _GONE and f.clears_on is not ClearsOn.VERIFICATION}
     known = [gpu for gpu in verdict.gpus if gpu.uuid or gpu.product]
     present = [gpu for gpu in known if gpu.subject not in gone]
     facts = {
@@ -102,7 +102,7 @@ def _name_gpus(sets: list[tuple[HardwareKind, AlikeNodes]]) -> dict[HardwareKind
 
 
 def _merge_unknown(groups: dict[HardwareKind, list[AlikeNodes]]) -> dict[HardwareKind, list[AlikeNodes]]:
-    """Puts nodes that tell only part of their hardware with the likeliest group: one with such names, or the largest."""
+    """Puts nodes that tell only part of their hardware into a group that fits: one with such names, or the largest."""
     merged: dict[HardwareKind, list[AlikeNodes]] = {}
     sizes = {kind: sum(len(alike.names) for alike in sets) for kind, sets in groups.items()}
     stems = {kind: {_stem(alike.names[0]) for alike in sets} for kind, sets in groups.items()}
