@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from nodevet.model import Event, EventType, JobCount, Remedy, Verdict
+from nodevet.model import Event, EventType, JobCount, Remedy, State, Verdict
 
 SILENT = "silent"
 NAME_CLASH = "name-clash"
@@ -73,6 +73,10 @@ class NodeStatus(Verdict, frozen=True, kw_only=True):
     version: str = ""
     name_clash: str = ""  # says which agents report under this name; the verdict is then the worst of theirs
     notes: tuple[OperatorNote, ...] = ()  # oldest first; none for a guest
+
+    @property
+    def is_capped(self) -> bool:
+        return self.state == State.DEGRADED and any(fault.capped for fault in self.faults)  # `state` is no enum here
 
 
 class NodeEvent(Event, frozen=True, kw_only=True):

@@ -11,15 +11,17 @@ from nodevet.api.fleet import OperatorRequest
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import fleet_inventory, fleet_note, fleet_report, options, output
 from nodevet.cli.fleet_maintenance import maintenance
-from nodevet.cli.fleet_output import show_receipt, show_status
+from nodevet.cli.fleet_note import fetch_notes, json_with_notes, show_notes
+from nodevet.cli.fleet_output import show_receipt
+from nodevet.cli.fleet_status import only_nodes, status
 from nodevet.cli.fleet_test import test
 from nodevet.cli.hub_options import seconds_until, with_hub
+from nodevet.config.hosts import expand
 from nodevet.model import one_line
 
 _hosts = click.argument("hosts")
 _reason = click.option("--reason", required=True, help="For each node's history.")
 _wait = click.option("--wait", type=options.DURATION, default="10s", help="For the nodes' answers. Default: 10s.")
-_nodes = click.option("--node", "nodes", metavar="HOSTS", multiple=True, help="Only these, such as gpu[001-064].")
 
 
 def _sent_to_hub(build: Callable[..., OperatorRequest]) -> options.Command:
@@ -43,17 +45,7 @@ def fleet() -> None:
 
 
 @fleet.command()
-@_nodes
-@options.as_json
-@with_hub
-def status(client: HubClient, nodes: tuple[str, ...], as_json: bool) -> None:
-    """Show which nodes are out, or would be without observe mode, grouped by cause."""
-    answer = client.status(",".join(nodes), nodes=as_json)
-    output.json(answer) if as_json else show_status(answer)
-
-
-@fleet.command()
-@_nodes
+@only_nodes
 @options.past
 @options.as_json
 @with_hub
@@ -61,14 +53,17 @@ def history(
     client: HubClient, nodes: tuple[str, ...], since: datetime | None, until: datetime | None, as_json: bool
 ) -> None:
     """List past events, oldest first."""
-    events = list(client.history(",".join(nodes), since, until))
+    events = list(client.history(hosts := ",".join(nodes), since, until))
+    names = {event.node for event in events}.union(() if hosts.strip().startswith("@") else expand(hosts))
     if as_json:
-        output.json({"schema": 1, "events": events})
-    elif events:
+        output.json({"schema": 1, "events": events, "notes": fetch_notes(client, names)})
+        return
+    if events:
         rows = [(time, event.node or "-", *rest) for event in events for time, *rest in [output.event_row(event)]]
         output.table(("TIME", "NODE", "EVENT", "WHAT"), rows)
     else:
         click.echo("no events of those nodes in that time" if nodes else "no events in that time", err=True)
+    show_notes(client, names)
 
 
 @fleet.command()
@@ -77,11 +72,13 @@ def history(
 def lemons(client: HubClient, as_json: bool) -> None:
     """Rank the nodes that keep failing, and say why. It only advises."""
     answer = client.lemons()
+    names = [each.node for each in answer.lemons]
     if as_json:
-        output.json(answer)
+        output.json(json_with_notes(client, answer, names))
     elif answer.lemons:
         rows = [(each.node, f"{each.score:.1f}", "; ".join(each.reasons)) for each in answer.lemons]
         output.table(("NODE", "SCORE", "WHY"), rows)
+        show_notes(client, names)
     else:
         click.echo(f"no node stands out in the last {answer.days} days", err=True)
 
@@ -92,14 +89,16 @@ def lemons(client: HubClient, as_json: bool) -> None:
 def cliques(client: HubClient, as_json: bool) -> None:
     """List the NVLink cliques, how much of each is usable, and any node that differs from its peers."""
     answer = client.cliques()
+    names = [name for hosts in (answer.unattached, *(each.hosts for each in answer.cliques)) for name in expand(hosts)]
     if as_json:
-        output.json(answer)
+        output.json(json_with_notes(client, answer, names))
     elif answer.cliques:
         rows = [(f"{each.usable} of {each.members}", f"{each.hosts} ({each.name})") for each in answer.cliques]
         output.table(("USABLE", "NODES AND CLIQUE"), rows)
         lines = [f"{node} differs: {how}" for each in answer.cliques for node, how in each.odd.items()]
         for line in lines + [f"In no clique: {answer.unattached}"] * bool(answer.unattached):
             output.say(one_line(line, 2000))
+        show_notes(client, names)
     else:
         click.echo("no node is in an NVLink clique", err=True)
 
@@ -140,7 +139,7 @@ def clear(
     )
 
 
-for command in (maintenance, test, *fleet_inventory.COMMANDS, *fleet_note.COMMANDS, *fleet_report.COMMANDS):
+for command in (status, maintenance, test, *fleet_inventory.COMMANDS, *fleet_note.COMMANDS, *fleet_report.COMMANDS):
     fleet.add_command(command)
 
 
@@ -165,7 +164,7 @@ def resume(reason: str) -> OperatorRequest:
 @options.reason
 @_sent_to_hub
 def agree(incident: int, reason: str) -> OperatorRequest:
-    """Let the nodes of an incident have permits, within the usual limits."""
+    """Let the nodes of an incident go out of service past max_out, and have permits within the usual limits."""
     return OperatorRequest(incident=incident, reason=reason)
 
 
@@ -174,5 +173,5 @@ def agree(incident: int, reason: str) -> OperatorRequest:
 @options.reason
 @_sent_to_hub
 def forget(hosts: str, reason: str) -> OperatorRequest:
-    """Take retired nodes out of the fleet. Their history stays."""
+    """Take retired nodes out of the fleet. Their history and their notes stay."""
     return OperatorRequest(hosts=hosts, reason=reason)

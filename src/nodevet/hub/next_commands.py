@@ -14,9 +14,8 @@ MAX_CHECKS = 3
 def next_commands(incident: Incident, nodes: Mapping[str, NodeRecord]) -> tuple[NextCommand, ...]:
     commands = []
     if not incident.agreed_by and (incident.disruptive or incident.capped):
-        effects = ["take them all out"] * bool(incident.capped) + ["allow permits"] * incident.disruptive
-        purpose = f"If the nodes are really bad, to {' and '.join(effects)}"
-        commands.append(_command(purpose, "agree", [str(incident.id)]))
+        held = ["Capped nodes stay in service"] * bool(incident.capped) + ["No permits"] * incident.disruptive
+        commands.append(_command(f"{'. '.join(held)} until", "agree", [str(incident.id)]))
     if incident.cause == SILENT:
         return (*commands, *_for_silent_nodes(incident))
     members = [nodes[name] for name in incident.nodes[:NODES_READ] if name in nodes]

@@ -94,7 +94,8 @@ def node_status(node: NodeRecord, *, guest: bool = False, notes: tuple[OperatorN
     """One node as it is shown. `notes` are those that it has, and a guest doesn't get them."""
     node = public_node(node) if guest else node
     last = node.verdict
-    fields = asdict(last) | {"state": node.state, "since": node.since, "maintenance": node.maintenance}
+    fields = asdict(last)
+    fields |= {"state": node.state, "since": node.since, "maintenance": node.maintenance}
     if node.silent or node.unconfirmed:
         why = "the node is silent" if node.silent else "the hub can't tell the node's state"
         fields["jobs"] = last.jobs and JobCount.unknown("", why)
