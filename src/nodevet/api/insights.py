@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from nodevet.model import Remedy, Severity
+from nodevet.model.facts import ABSENT, CONFIG
 
 
 class Lemon(Struct, frozen=True, kw_only=True):
@@ -51,6 +52,19 @@ class Difference(Struct, frozen=True, kw_only=True):
     expected: FactValue | None  # the majority's; None if there is none, and then no node is blamed
     values: tuple[FactValue, ...]  # the others, the commonest first
     undecided: str = ""  # why nothing is expected
+
+
+def describe_difference(fact: str, value: str, expected: FactValue) -> str:
+    """Says how a node differs from the majority of its peers."""
+    peers = f"{expected.count} peers"
+    if not fact.startswith(CONFIG):
+        return f"{fact}: {value}, while {peers} have {expected.value}"
+    table = f"[{fact.removeprefix(CONFIG)}]"
+    if value == ABSENT:
+        return f"configuration: lacks {table}, which {peers} have"
+    if expected.value == ABSENT:
+        return f"configuration: has {table}, which {peers} lack"
+    return f"configuration: {table} differs from that of {peers}"
 
 
 class PeerGroup(Struct, frozen=True, kw_only=True):

@@ -6,16 +6,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from nodevet.api.facts import AGENT_CONFIG, CONFIG, GIB, MEMORY
-from nodevet.api.insights import Difference, Differences, FactValue, PeerGroup
+from nodevet.api.insights import Difference, Differences, FactValue, PeerGroup, describe_difference
 from nodevet.config.hosts import fold
 from nodevet.hub.peers import AlikeNodes, group_peers
 from nodevet.hub.records import NODES, NodeRecord
 from nodevet.hub.storage import View
 from nodevet.model import one_line
+from nodevet.model.facts import ABSENT, AGENT_CONFIG, CONFIG, FEWEST_PEERS, GIB, MEMORY
 
-FEWEST_PEERS = 3
-ABSENT = "absent"  # the value of a table that the node's configuration lacks
 MEMORY_TOLERANCE = 0.01  # firmware and the kernel keep a little, and not the same on each node
 COOLDOWN_FACTOR = 20  # an answer is kept for this many times as long as it took
 
@@ -56,13 +54,13 @@ def differences_by_node(view: View, *, guest: bool = False) -> Mapping[str, tupl
 
 
 def differences_of(view: View, name: str, *, guest: bool = False) -> tuple[str, ...]:
-    """How one node differs, such as `driver 570.86.15, but 63 peers have 580.65.06`."""
+    """How one node differs, such as `driver: 570.86.15, while 63 peers have 580.65.06`."""
     return differences_by_node(view, guest=guest).get(name, ())
 
 
 def compare_nodes(nodes: Mapping[str, NodeRecord], names: Collection[str] | None, *, guest: bool) -> Differences:
     asked = set(nodes if names is None else names)
-    differences, groups, odd = [], [], set()
+    differences, groups, odd = [], [], set[str]()
     for kind, sets in group_peers(nodes).items():
         members = [name for alike in sets for name in alike.names]
         if asked.isdisjoint(members):
@@ -98,7 +96,7 @@ def _describe_by_node(nodes: Mapping[str, NodeRecord], guest: bool) -> dict[str,
         for found in _find_disagreements(sets, guest):
             (usual, majority), *others = found.sides
             for value, names in () if found.undecided else others:
-                sentence = one_line(f"{found.fact} {value}, but {len(majority)} peers have {usual}")
+                sentence = one_line(describe_difference(found.fact, value, _fact_value(usual, len(majority), ())))
                 said |= {name: (*said.get(name, ()), sentence) for name in names}
     return said
 
@@ -141,7 +139,9 @@ def _match_digests(counts: Counter[str]) -> dict[str, str]:
 def _match_sizes(counts: Counter[str]) -> dict[str, str]:
     """Maps each size to the commonest that is within the tolerance."""
     sizes = {
-        value: int(number) for value, _ in counts.most_common(1000) if (number := value.removesuffix(GIB)).isdecimal()
+        value: int(number)
+        for value, _ in counts.most_common(1000)
+        if (number := value.removesuffix(GIB)[:12]).isdecimal()
     }
     same: dict[str, str] = {}
     for usual, size in sizes.items():

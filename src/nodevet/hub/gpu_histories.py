@@ -1,5 +1,6 @@
 """Writes the GPUs' histories: arrivals, departures and faults."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 
@@ -151,7 +152,7 @@ class GpuHistoryWriter:
 def in_order(stays: Iterable[GpuStay]) -> tuple[GpuStay, ...]:
     """The stays, oldest first. Each ends when the next begins, as a silent node goes on listing a GPU that has left."""
     ordered = sorted(stays, key=lambda stay: stay.since)[-MAX_STAYS:]
-    pairs = zip(ordered, ordered[1:], strict=False)
+    pairs = itertools.pairwise(ordered)
     return *(replace(stay, until=min(stay.until or then.since, then.since)) for stay, then in pairs), *ordered[-1:]
 
 

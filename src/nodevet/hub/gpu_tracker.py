@@ -40,7 +40,8 @@ class GpuTracker:
             missing = {fault.subject for fault in verdict.faults if fault.code == MISSING}
             for gpu in listed:
                 if gpu.subject not in missing and self._may_have_history(gpu):
-                    if (writer := self._writer(gpu, listed)).record:
+                    writer = self._writer(gpu, listed)
+                    if writer.record:
                         writer.arrive()
         for fault in verdict.faults:
             # A fault that awaits its tests has been mended, and may name the GPU that replaced the bad one.
@@ -61,7 +62,7 @@ class GpuTracker:
         fault = next((f for f in same if f.since <= event.time + CLOCK_SLACK), None)
         entry = self._entry(event, event.time)
         owner = self._owner_of(known, fault) if fault else self._owner_at(known, event.subject, event.time)
-        if owner and (writer := self._begin_history(known, owner, entry)):
+        if owner and (writer := self._begin_history(known, owner, event.code)):
             was_bad = bool(writer.record and writer.record.history.past)
             writer.add_fault_event(entry, got_worse=got_worse)
             if not was_bad and owner not in known.seated:
@@ -129,9 +130,9 @@ class GpuTracker:
 
     def _follow_fault(self, fault: Fault) -> None:
         known = self._tx[NODE_GPUS].get(self._name)
-        if known and self._counts(fault) and (owner := self._owner_of(known, fault)):
-            if writer := self._begin_history(known, owner, entry := self._entry(fault, fault.since)):
-                writer.add_open_fault(entry)
+        owner = self._owner_of(known, fault) if known and self._counts(fault) else None
+        if known and owner and (writer := self._begin_history(known, owner, fault.code)):
+            writer.add_open_fault(self._entry(fault, fault.since))
 
     def _counts(self, fault: Fault | Event) -> bool:
         taken_out = fault.code == MISSING and self._node.in_maintenance(self._tx.now)
@@ -150,10 +151,12 @@ class GpuTracker:
     def _owner_of(self, known: NodeGpus, fault: Fault) -> SeatedGpu | None:
         former = [each.as_seated() for each in known.former if each.subject == fault.subject]
         # A fault that stays open through a replacement takes the UUID of the new GPU.
-        for each in known.former:
-            if each.subject == fault.subject and fault.since < each.until:
-                if self._writer(each.as_seated(), []).has_fault(self._entry(fault, fault.since)):
-                    return each.as_seated()
+        entry = self._entry(fault, fault.since)
+        for gpu in (
+            each.as_seated() for each in known.former if each.subject == fault.subject and fault.since < each.until
+        ):
+            if self._writer(gpu, []).has_fault(entry):
+                return gpu
         if fault.uuid:
             return next((gpu for gpu in (*known.seated, *former) if gpu.uuid == fault.uuid), None)
         return self._owner_at(known, fault.subject, fault.since)
@@ -163,12 +166,12 @@ class GpuTracker:
             return former.as_seated()
         return next((gpu for gpu in known.seated if gpu.subject == subject), None)
 
-    def _begin_history(self, known: NodeGpus, gpu: SeatedGpu, fault: GpuFault) -> GpuHistoryWriter | None:
+    def _begin_history(self, known: NodeGpus, gpu: SeatedGpu, code: str) -> GpuHistoryWriter | None:
         """The writer for a GPU's fault. There is none if the node only misses a GPU that is now in another."""
         writer = self._writer(gpu, seated := known.seated)
         record = writer.begin(known.since) if gpu in seated else writer.record
         moved_on = record and record.history.stays[-1].node != self._name
-        return writer if record and not (moved_on and fault.code == MISSING) else None
+        return writer if record and not (moved_on and code == MISSING) else None
 
     def _follow_replacement(self, known: NodeGpus, event: Event) -> None:
         """Takes the agent's time for a replacement, which the hub may have heard of much later."""

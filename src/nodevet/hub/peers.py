@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from nodevet.api.facts import CPU_MODEL, DRIVER_VERSION, GPU_ID, GPUS, SYSTEM_MODEL
 from nodevet.api.fleet import DRIVER, GPU_COUNT
 from nodevet.hub.records import NodeRecord
 from nodevet.model import ClearsOn, one_line
+from nodevet.model.facts import CPU_MODEL, DRIVER_VERSION, GPU_ID, GPUS, SYSTEM_MODEL
 
 NO_GPUS = "no GPUs"
 _PRODUCT = "nvidia.com/gpu.product"
