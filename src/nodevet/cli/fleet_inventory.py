@@ -8,13 +8,13 @@ from nodevet.api.hub_client import HubClient
 from nodevet.api.insights import Difference, Differences, GpuHistories, GpuHistory, describe_difference
 from nodevet.cli import options, output
 from nodevet.cli.fleet_note import json_with_notes, show_notes
+from nodevet.cli.fleet_output import LONGEST_LINE
 from nodevet.cli.hub_options import with_hub
 from nodevet.config.hosts import expand
 from nodevet.model import one_line
 from nodevet.model.facts import FEWEST_PEERS
 
 VALUES_SHOWN = 10  # of one fact
-LONGEST_LINE = 2000
 
 
 @click.command()

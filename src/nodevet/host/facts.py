@@ -16,6 +16,7 @@ from nodevet.runtime.children import Hung
 
 Facts = dict[str, str]
 TIMEOUT = 5.0  # seconds for each source
+_NVME_FIRMWARE, _DISK_FIRMWARE = "/sys/class/nvme/{}/firmware_rev", "/sys/block/{}/device/rev"
 _FILES = {
     "kernel": ["/proc/sys/kernel/osrelease"],
     SYSTEM_MODEL: ["/sys/class/dmi/id/product_name"],
@@ -106,7 +107,7 @@ async def _read_bus(host: Host) -> Facts:
 
 
 async def _read_rdma(host: Host) -> Facts:
-    await _require_folder(host, "/sys/class/net")  # a node with no RDMA modules has no class for them
+    await _require_folder(host, "/sys/class")  # a node with no RDMA modules has no class for them
     adapters = await host.folders("/sys/class/infiniband/*", "fw_ver", "board_id", "device/device", physical=True)
     models = (each.files.get("board_id") or each.files.get("device/device", "") for each in adapters)
     versions = (each.files.get("fw_ver", "") for each in adapters)
@@ -135,11 +136,8 @@ async def _read_drives(host: Host) -> Facts:
         await _require_folder(host, "/sys/block")
     own = [drive for drive in own if not drive.virtual]
     paths = [
-        f"/sys/class/nvme/{drive.name}/firmware_rev"
-        if drive.protocol == "nvme"
-        else f"/sys/block/{drive.name}/device/rev"
-        for drive in own
+        host.path((_NVME_FIRMWARE if drive.protocol == "nvme" else _DISK_FIRMWARE).format(drive.name)) for drive in own
     ]
-    texts = await host.probe("drives' firmware", file_probes.read_all, [host.path(path) for path in paths])
+    texts = await host.probe("drives' firmware", file_probes.read_all, paths)
     versions = ((drive.model, (text or "").strip()) for drive, text in zip(own, texts, strict=True))
     return {"drives": str(sum(not drive.stopped for drive in own)), **_list_by_model("drive firmware", versions)}

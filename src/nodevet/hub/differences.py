@@ -138,11 +138,8 @@ def _match_digests(counts: Counter[str]) -> dict[str, str]:
 
 def _match_sizes(counts: Counter[str]) -> dict[str, str]:
     """Maps each size to the commonest that is within the tolerance."""
-    sizes = {
-        value: int(number)
-        for value, _ in counts.most_common(1000)
-        if (number := value.removesuffix(GIB)[:12]).isdecimal()
-    }
+    numbers = ((value, value.removesuffix(GIB)[:12]) for value, _ in counts.most_common(1000))
+    sizes = {value: int(number) for value, number in numbers if number.isdecimal()}
     same: dict[str, str] = {}
     for usual, size in sizes.items():
         if usual not in same:

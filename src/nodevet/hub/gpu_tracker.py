@@ -149,13 +149,10 @@ class GpuTracker:
         )
 
     def _owner_of(self, known: NodeGpus, fault: Fault) -> SeatedGpu | None:
-        former = [each.as_seated() for each in known.former if each.subject == fault.subject]
+        former = {each.as_seated(): each.until for each in known.former if each.subject == fault.subject}
         # A fault that stays open through a replacement takes the UUID of the new GPU.
-        entry = self._entry(fault, fault.since)
-        for gpu in (
-            each.as_seated() for each in known.former if each.subject == fault.subject and fault.since < each.until
-        ):
-            if self._writer(gpu, []).has_fault(entry):
+        for gpu, until in former.items():
+            if fault.since < until and self._writer(gpu, []).has_fault(self._entry(fault, fault.since)):
                 return gpu
         if fault.uuid:
             return next((gpu for gpu in (*known.seated, *former) if gpu.uuid == fault.uuid), None)
