@@ -163,6 +163,7 @@ class Agent:
         """The verdict, once overdue checks have reported. A refusal is safe at any age, so it ends the wait."""
         if policy.may_start(self.ledger.verdict, ()):
             await self.pool.catch_up(enough=lambda: not policy.may_start(self.ledger.verdict, gpus))
+        await self.ledger.wait_for_cap()
         return self.ledger.verdict
 
     async def run_checks(
@@ -185,6 +186,7 @@ class Agent:
                 if tests:
                     await self.tester.run_for_gate(tests, caller)
                 await self.current_verdict()
+        await self.ledger.wait_for_cap()
         return self.ledger.verdict
 
     async def pace(self, caller: Caller) -> None:

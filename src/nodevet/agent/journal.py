@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from nodevet.agent.bad_events import make_sendable
 from nodevet.agent.store import Store, in_store_thread
-from nodevet.model import Event, EventType
+from nodevet.model import Event, EventType, Fault
 from nodevet.runtime.threads import awaitable
 
 IN_MEMORY = 1000
@@ -37,6 +37,14 @@ class Journal:
         while len(self._recent) > IN_MEMORY and self._recent[0].id <= self.saved:
             self._recent.popleft()
         return numbered
+
+    def mark_capped(self, faults: Sequence[Fault]) -> None:
+        """Amends the events of these faults that nobody has seen yet. The hub's answer came after they were made."""
+        keys = {(fault.check, fault.subject, fault.code) for fault in faults}
+        for back in range(1, min(len(self._recent), self.last_id - max(self.published, self.saved)) + 1):
+            event = self._recent[-back]
+            if event.type in (EventType.OPENED, EventType.CHANGED) and (event.check, event.subject, event.code) in keys:
+                self._recent[-back] = replace(event, capped=True)
 
     def unsaved(self) -> list[Event]:
         return [event for event in self._recent if event.id > self.saved] if self.last_id > self.saved else []

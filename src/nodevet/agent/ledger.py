@@ -39,7 +39,9 @@ from nodevet.model import (
     Verdict,
     one_line,
 )
-from nodevet.policy import Now, Plan, Record, RecordChange
+from nodevet.model.verdicts import KEPT_IN
+from nodevet.policy import Now, Plan, Record, RecordChange, cap
+from nodevet.policy.record import CapStage
 from nodevet.runtime.threads import POOL
 from nodevet.runtime.waiting import set_or_after
 
@@ -87,6 +89,9 @@ class Ledger:
         self._running_checks = 0
         self._flush_now = asyncio.Event()  # ends the wait for those
         self._changed = asyncio.Event()
+        self._cap_changed = asyncio.Event()
+        self._asks_hub = False  # the link to the hub runs, so an answer is worth waiting for
+        self._proposed: Verdict | None = None  # what the hub is asked about, until the answer is published
         self._booted = ("", 0.0)  # a boot id, and the clock at that boot
         if store:
             store.before_close = self._save_at_close
@@ -105,6 +110,48 @@ class Ledger:
         await asyncio.shield(self._flush_soon())
         return events
 
+    def apply_soon(self, step: Step) -> None:
+        """Applies a step, without waiting for it to be stored and published."""
+        self._take(step)
+        self._flush_soon()
+
+    @property
+    def is_asking(self) -> bool:
+        """Whether a fault waits for the hub to say if the node may go out."""
+        return self.record.cap.stage is CapStage.ASKING
+
+    @property
+    def for_hub(self) -> Verdict:
+        """The verdict that the hub should have. While it is being asked, that has the new faults as capped."""
+        return self._proposed or self.verdict
+
+    def begin_asking(self) -> None:
+        """From now on, a verdict waits for the hub's answer. Until now, the node has stayed in for want of one."""
+        self._asks_hub = True
+        if self.is_asking:
+            self._flush_soon()
+
+    async def wait_for_cap(self) -> None:
+        """Returns once the verdict shows whether the node goes out, or after a few seconds."""
+        if self.is_asking or self._proposed:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(2 * (cap.ASK_FOR + STALL)):
+                    while self.is_asking or self._proposed:
+                        await self._cap_changed.wait()
+
+    def next_cap_change(self) -> asyncio.Event:
+        """A flag that is set when `for_hub` or the record's `cap` next changes."""
+        return self._cap_changed
+
+    def signal_cap_change(self) -> None:
+        self._cap_changed.set()
+        self._cap_changed = asyncio.Event()
+
+    def confirm_last_verdict(self) -> None:
+        """Tells the gates that the hub still keeps the node in, in case the agent is away when they next ask."""
+        if self.last_verdict and self._left and self._left[1].done():
+            POOL.submit(self.last_verdict.touch, or_here=True)
+
     @contextlib.contextmanager
     def running_check(self) -> Iterator[None]:
         """Announces a result, so that those of one round are stored and published together."""
@@ -118,7 +165,11 @@ class Ledger:
 
     async def record_event(self, code: str, message: str) -> None:
         """Puts an action of the agent into the history."""
-        await self.apply(lambda record, _, now: RecordChange(record, [_action(now.time, code, message)]))
+        self.record_event_soon(code, message)
+        await asyncio.shield(self._flush_soon())
+
+    def record_event_soon(self, code: str, message: str) -> None:
+        self.apply_soon(lambda record, _, now: RecordChange(record, [_action(now.time, code, message)]))
 
     async def remark(self, **texts: str) -> None:
         """Sets text fields of the verdict that are not the policy's business."""
@@ -172,6 +223,8 @@ class Ledger:
         if self.record.boot_id and record.boot_id != self.record.boot_id:
             for notes in self.notes.values():
                 notes.rebooted()
+        if record.cap != self.record.cap:
+            self.signal_cap_change()
         self.record = record
         for event in [event for event in events if self._store and event.type is not EventType.JOB]:
             level = logging.WARNING if event.type is EventType.OPENED else logging.INFO
@@ -198,6 +251,8 @@ class Ledger:
             self._next_flush = None
             for _ in range(2):  # a write that finds the store lost is made again, with the report of that
                 self._report_losses()
+                if self.is_asking:
+                    await self._ask_hub()
                 record, plan, last_id = self.record, self.plan, self.journal.last_id
                 if write := self._begin_write():
                     await asyncio.wait([asyncio.wrap_future(write.problem)], timeout=STALL)
@@ -206,8 +261,7 @@ class Ledger:
             if self._store:
                 loop = asyncio.get_running_loop()
                 self._store.watch(LOOK_EVERY, partial(loop.call_soon_threadsafe, self._store_changed))
-            verdict = policy.verdict(record, plan, [*filter(None, [self.trouble]), *self._warnings.values()])
-            verdict = replace(verdict, **self._remarks)
+            verdict = self._make_verdict(record, plan)
             standing = [*map(_identity, record.holds)]
             self._job_counts = {hold: jobs for hold, jobs in self._job_counts.items() if hold in standing}
             if standing and self._store:
@@ -216,9 +270,29 @@ class Ledger:
             await self._leave_verdict(verdict)
             news = last_id > self.journal.published or without_figures(verdict) != without_figures(self.verdict)
             self.verdict, self.journal.published = verdict, last_id
-            if news:
+            if news or self._proposed:
+                self._proposed = None
+                self.signal_cap_change()
                 self._changed.set()
                 self._changed = asyncio.Event()
+
+    async def _ask_hub(self) -> None:
+        """Holds a change back until the hub has said whether the node may go out. Without an answer, it goes."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + cap.ASK_FOR
+        self._proposed = self._make_verdict(self.record, self.plan)
+        self.signal_cap_change()
+        while self._asks_hub and self.is_asking:
+            if loop.time() < deadline:
+                await set_or_after(self._cap_changed, deadline - loop.time())
+            else:
+                log.warning("the hub has not said within %gs whether the node may go out, so it goes", cap.ASK_FOR)
+                self._take(partial(cap.let_out, why="the hub did not answer"))
+        self.journal.mark_capped([f for f in policy.open_faults(self.record, self.plan).values() if f.capped])
+
+    def _make_verdict(self, record: Record, plan: Plan) -> Verdict:
+        verdict = policy.verdict(record, plan, [*filter(None, [self.trouble]), *self._warnings.values()])
+        return replace(verdict, **self._remarks)
 
     async def _leave_verdict(self, verdict: Verdict) -> None:
         """Writes the verdict for the gates to read while the agent is away, unless the last write is stuck."""
@@ -353,4 +427,10 @@ def without_figures(verdict: Verdict) -> object:
     """The verdict without its messages and durations, for telling whether anything has changed."""
     faults = [replace(fault, message="", recovery="", evidence="") for fault in verdict.faults]
     checks = [(check.name, check.outcome) for check in verdict.checks]
-    return replace(verdict, reason="", faults=(), checks=()), faults, checks
+    return (
+        replace(
+            verdict, reason=verdict.reason.rpartition(KEPT_IN)[2] if verdict.is_capped else "", faults=(), checks=()
+        ),
+        faults,
+        checks,
+    )

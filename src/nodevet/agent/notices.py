@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from nodevet.agent.ledger import STALL, Ledger
 from nodevet.errors import reason_of
@@ -57,9 +58,8 @@ class Notifier:
             return OpenTopics(held={self.source})
         for fault in [fault for fault in verdict.faults if fault.stops_work]:
             cause = " ".join(word for word in (fault.check, fault.subject, fault.code) if word != "node")
-            found.add(
-                self.source, TopicDetails(kind=Kind.FAULT, cause=cause, message=fault.message, remedy=fault.remedy)
-            )
+            details = TopicDetails(kind=Kind.FAULT, cause=cause, message=fault.message, remedy=fault.remedy)
+            found.add(self.source, replace(details, since=fault.since))
         return found
 
     def read(self) -> tuple[Mapping[str, Topic], Mapping[str, Notice], Mapping[str, Progress]]:

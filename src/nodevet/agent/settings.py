@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from nodevet.agent.check_tables import read_checks
 from nodevet.agent.handle import NodeSettings
+from nodevet.agent.site_rules import find_site_rules
 from nodevet.api import last_good
 from nodevet.api.endpoint import Endpoint, Tls, configured, default_endpoint
 from nodevet.api.hub_access import FleetOptions, read_options
@@ -137,7 +138,13 @@ class Settings(Struct, frozen=True, dict=True):
             may_move=not self.tests.new_nodes and virtual.is_virtual(self.agent.root),
             tests_new_nodes=self.tests.new_nodes,
             unconfigured=self.unconfigured,
+            has_hub=bool(self.fleet),
+            site_rules=self._site_rules,
         )
+
+    @cached_property
+    def _site_rules(self) -> tuple[str, ...]:
+        return find_site_rules(self.checks.values())
 
     @cached_property
     def for_schedulers(self) -> NodeSettings:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +18,7 @@ from nodevet.runtime.files import write_atomically
 
 SUFFIX = ".verdict"
 MAX_SIZE = 16 * 2**20
+CAP_STANDS = 20.0  # seconds after the hub's last answer; enough for an agent's restart
 
 
 class LastVerdict(msgspec.Struct, frozen=True):
@@ -81,6 +83,12 @@ class LastVerdictWriter:
                     path.unlink()  # it may hold a fault that has cleared
         return written
 
+    def touch(self) -> None:
+        """Dates the files anew, which keeps their capped faults capped. It blocks."""
+        for path in self._paths:
+            with contextlib.suppress(OSError):
+                os.utime(path)
+
 
 def read_all(sockets: Iterable[str]) -> dict[str, LastVerdict]:
     """The last verdict of each agent that has left one, by its socket."""
@@ -88,9 +96,19 @@ def read_all(sockets: Iterable[str]) -> dict[str, LastVerdict]:
     for socket in filter(None, sockets):
         path = Path(socket + SUFFIX)
         with contextlib.suppress(OSError, msgspec.MsgspecError):
-            if path.is_file() and path.stat().st_size <= MAX_SIZE:
-                found[socket] = wire.from_json(path.read_bytes(), LastVerdict)
+            if path.is_file() and (status := path.stat()).st_size <= MAX_SIZE:
+                last = wire.from_json(path.read_bytes(), LastVerdict)
+                found[socket] = last if abs(time.time() - status.st_mtime) < CAP_STANDS else _without_cap(last)
     return found
+
+
+def _without_cap(last: LastVerdict) -> LastVerdict:
+    """A node whose agent stays away can't ask the hub, so it decides alone."""
+    if not (capped := [fault for fault in last.verdict.faults if fault.capped]):
+        return last
+    faults = tuple(replace(fault, capped=False) for fault in last.verdict.faults)
+    verdict = replace(last.verdict, state=State.UNHEALTHY, would_be=None, reason=capped[0].message, faults=faults)
+    return replace(last, verdict=verdict)
 
 
 def _digests(path: Path) -> tuple[str, ...]:

@@ -26,3 +26,19 @@ class NodeCount:
     def of(self, fleet: int) -> int:
         """Returns the number for a fleet of this size: rounded down, but at least one."""
         return max(1, int(self.value * fleet / 100 if self.percent else self.value))
+
+
+class NodeCountOrZero(NodeCount):
+    """A `NodeCount` that may also be none at all."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if re.fullmatch(r"0{1,3}|0{1,3}(\.0{1,6})?\s*%", str(value).strip()):
+            return cls(0)
+        try:
+            return super().parse(value)
+        except BadInput:
+            raise BadInput(f'{value!r} is not a number of nodes, or a percentage such as "10%"') from None
+
+    def of(self, fleet: int) -> int:
+        return super().of(fleet) if self.value else 0

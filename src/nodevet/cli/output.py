@@ -10,6 +10,7 @@ import msgspec
 
 from nodevet.config import Duration
 from nodevet.model import Event, Fault, Hold, HoldKind, JobCount, Remedy, State, Verdict, one_line
+from nodevet.model.verdicts import KEPT_IN
 
 if TYPE_CHECKING:
     from nodevet.api.client import Change
@@ -90,7 +91,8 @@ def when(time: datetime) -> str:
 
 def headline(verdict: Verdict) -> str:
     may = "work may start" if verdict.state in (State.HEALTHY, State.DEGRADED) else "work may not start"
-    observing = f" (observe mode: it would be {verdict.would_be})" if verdict.would_be else ""
+    why = "capped" if any(fault.capped for fault in verdict.faults) else "observe mode"
+    observing = f" ({why}: it would be {verdict.would_be})" if verdict.would_be else ""
     return f"{verdict.node} is {verdict.state}: {may}{observing}"
 
 
@@ -126,6 +128,8 @@ def verdict(verdict: Verdict, as_json: bool, *, stored: bool = True) -> None:
             say(_describe_hold(hold))
     if stored and (verdict.maintenance or (verdict.jobs and any(hold.waiting for hold in verdict.holds))):
         say((verdict.jobs or JobCount.unsupported("agent")).sentence)
+    if verdict.is_capped:
+        say(f"Kept in service: {one_line(verdict.reason.rpartition(KEPT_IN)[2])}")
     if verdict.would_drain:
         say(f"Without observe mode, this node would be drained: {_would_drain_reason(verdict)}")
     _highlight(headline(verdict), verdict.state)
@@ -149,7 +153,7 @@ def _would_drain_reason(verdict: Verdict) -> str:
 
 
 def _fault_rows(fault: Fault, stored: bool) -> list[tuple[str, str]]:
-    marks = [mark for mark in ("shared", "observed", "silenced") if getattr(fault, mark)]
+    marks = [mark for mark in ("shared", "observed", "silenced", "capped") if getattr(fault, mark)]
     age = Duration(max(0, int((datetime.now(UTC) - fault.since).total_seconds())))
     facts = [
         (fault.severity.value, fault.message),
@@ -185,6 +189,7 @@ def event_row(event: Event) -> tuple[str, ...]:
         event.severity if event.type in ("opened", "changed") else "",
         f"remedy {event.remedy}" if has_remedy else "",
         "observed" if event.observed else "",
+        "capped" if event.capped else "",
         f"by {event.by}" if event.by != "agent" else "",
     ]
     remarks = ", ".join(filter(None, notes))

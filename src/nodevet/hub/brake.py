@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from nodevet.api.fleet import Brake, Disruption, Pause, Permit
-from nodevet.hub import history, idle_tests, incidents
+from nodevet.hub import cap, history, idle_tests, incidents
 from nodevet.hub.records import FLEET, NODES, PERMITS, Fleet
 from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import Transaction, View
@@ -30,6 +30,8 @@ def request_permit(tx: Transaction, name: str, action: Disruption, options: HubO
         return Refused(f"name clash: {node.name_clash}")
     if action is Disruption.TEST:
         return idle_tests.request_permit(tx, name, options)
+    if capped := cap.find_reason_capped(tx, name, options):
+        return Refused(f"it is kept in service: {capped}")
     if incident := incidents.find_blocking(tx, name, node.disruptive_causes):
         return Refused(f"it is part of incident {incident.id}; to go on: nodevet fleet agree {incident.id}")
     if not held and action is Disruption.EVICT and fleet.resting.get(name, tx.now) > tx.now:

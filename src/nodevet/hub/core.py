@@ -6,7 +6,7 @@ from functools import partial
 
 from nodevet.api.fleet import OperatorRequest, Receipt, Verb
 from nodevet.config.hosts import fold
-from nodevet.hub import brake, cliques, history, idle_tests, incidents, job_counts, nodes, orders, parts, status
+from nodevet.hub import brake, cap, cliques, history, idle_tests, incidents, job_counts, nodes, orders, parts, status
 from nodevet.hub.heartbeats import HeartbeatMonitor
 from nodevet.hub.lemons.ranker import Ranker
 from nodevet.hub.lemons.tallies import count_events
@@ -28,7 +28,8 @@ class Hub:
         self.id = secrets.token_hex(6)
         self.options = options
         find_incidents = partial(incidents.update_incidents, options=options)
-        last_steps: tuple[Step, ...] = find_incidents, cliques.remember_cliques, idle_tests.follow_holds, count_events
+        last_steps: tuple[Step, ...] = cap.CapKeeper(options).update, find_incidents
+        last_steps += cliques.remember_cliques, idle_tests.follow_holds, count_events
         last_steps += parts.follow_parts, downtime.record_downtime
         self.store = HubStore(Database(options.database, options.state_dir), last_steps)
         self.store.first_steps.append(history.record_loss)

@@ -1,38 +1,67 @@
-"""Groups the same fault on many nodes within minutes into one incident."""
+"""Groups the same fault on many nodes within minutes into one incident. Capped nodes always make one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from nodevet.api.fleet import CLIQUE, DRIVER
+from nodevet.api.fleet import SILENT
 from nodevet.config.hosts import fold
 from nodevet.errors import BadInput
 from nodevet.hub import history
-from nodevet.hub.records import FLEET, INCIDENTS, NODES, Fleet, Incident, NodeRecord, cause_of
+from nodevet.hub.cause_groups import common_message
+from nodevet.hub.cliques import PLACES
+from nodevet.hub.in_common import find_in_common
+from nodevet.hub.records import CLAIMS, FLEET, INCIDENTS, NODES, Fleet, Incident, NodeRecord, cause_of
 from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import Transaction
-from nodevet.model import Subject
+from nodevet.model import Fault, format_utc
 
+GROWTH = 0.05  # of the fleet, after which what an incident's nodes share is worked out anew
 _Hit = tuple[datetime, str]
+_Times = dict[str, datetime]  # by node: when its fault began
+
+
+class Agreements:
+    """Says whether an operator has agreed that a node goes out."""
+
+    def __init__(self, incidents: Iterable[Incident], within: timedelta) -> None:
+        self._agreed = [(each, set(each.nodes)) for each in incidents if each.agreed_by]
+        self._within = within
+
+    def cover(self, name: str, causes: Mapping[str, datetime]) -> bool:
+        return any(
+            each.cause in causes and (name in members or _may_join(each, causes[each.cause], self._within))
+            for each, members in self._agreed
+        )
 
 
 def update_incidents(tx: Transaction, options: HubOptions) -> None:
-    if not tx.causes_changed:
+    open_ones = sorted(tx[INCIDENTS].values(), key=lambda each: each.id)
+    if not (tx.causes_changed or (open_ones and any(_is_outgrown(each, len(tx[NODES])) for each in open_ones))):
         return
     tx.causes_changed = False
     nodes, within = tx[NODES].copy(), timedelta(seconds=options.incident_within)
-    hits: dict[str, dict[str, datetime]] = {}
+    hits: dict[str, _Times] = {}
     for name, node in nodes.items():
         for cause, since in node.causes.items():
+            hits.setdefault(cause, {})[name] = min(since, node.since) if cause == SILENT else since
+    capped: dict[str, set[str]] = {}
+    for name, claim in tx[CLAIMS].copy().items():
+        for cause, since in claim.causes.items() if name in nodes else ():
             hits.setdefault(cause, {})[name] = since
-    for incident in sorted(tx[INCIDENTS].values(), key=lambda each: each.id):
-        _update_members(tx, incident, hits.get(incident.cause, {}), nodes, within)
+            if claim.capped:
+                capped.setdefault(cause, set()).add(name)
+    for incident in _with_capping(open_ones, capped):
+        members = _take_members(incident, hits.get(incident.cause, {}), within)
+        _update(tx, incident, members, capped.get(incident.cause, ()), nodes)
     for cause, unassigned in hits.items():
-        planned = {name for name in unassigned if nodes[name].in_maintenance(tx.now)}
-        times = sorted((since, name) for name, since in unassigned.items() if name not in planned)
+        times = sorted((since, name) for name, since in unassigned.items() if not nodes[name].in_maintenance(tx.now))
+        if not capped.get(cause, set()).isdisjoint(unassigned):
+            _open(tx, cause, unassigned, capped[cause], nodes)
+            continue
         while burst := _find_burst(times, options.incident_nodes, within):
-            _open(tx, cause, burst, nodes)
+            _open(tx, cause, {name: since for since, name in burst}, (), nodes)
             times = [hit for hit in times if hit[0] > burst[-1][0]]
 
 
@@ -51,8 +80,8 @@ def get_open(incidents: Mapping[str, Incident], number: object) -> Incident:
 
 
 def agree(tx: Transaction, number: int, by: str, reason: str) -> str:
-    tx[INCIDENTS][str(number)] = replace(get_open(tx[INCIDENTS], number), agreed_by=by)
-    said = f"the nodes of incident {number} may have permits"
+    tx[INCIDENTS][str(number)] = incident = replace(get_open(tx[INCIDENTS], number), agreed_by=by)
+    said = f"the nodes of incident {number} may {'go out, and may ' * incident.capping}have permits"
     history.record_action(tx, "", "incident-agreed", said, by, reason)
     return said
 
@@ -68,60 +97,79 @@ def _find_burst(times: Sequence[_Hit], least: int, within: timedelta) -> Sequenc
     return ()
 
 
-def _update_members(
-    tx: Transaction,
-    incident: Incident,
-    unassigned: dict[str, datetime],
-    nodes: Mapping[str, NodeRecord],
-    within: timedelta,
-) -> None:
-    """Moves an incident's nodes out of `unassigned`, or closes it. The same fault days later is not part of it."""
-    members, had, first, last = [], set(incident.nodes), incident.first, incident.last
+def _with_capping(incidents: Sequence[Incident], capped: Collection[str]) -> list[Incident]:
+    """Marks one incident for each cause that has capped nodes. It chooses its members before the others that wait."""
+    marked, unmarked = [], set(capped) - {each.cause for each in incidents if each.capping}
+    for incident in incidents:
+        if incident.cause in unmarked and not incident.agreed_by:
+            unmarked.remove(incident.cause)
+            incident = replace(incident, capping=True)
+        marked.append(incident)
+    return sorted(marked, key=lambda each: (not each.agreed_by, not each.capping))
+
+
+def _may_join(incident: Incident, since: datetime, within: timedelta) -> bool:
+    return incident.capping or incident.first - within <= since <= incident.last + within
+
+
+def _take_members(incident: Incident, unassigned: _Times, within: timedelta) -> _Times:
+    """Moves an incident's nodes out of `unassigned`. Unless it caps, the same fault days later is not part of it."""
+    members, had = {}, set(incident.nodes)
     for since, name in sorted((since, name) for name, since in unassigned.items()):
-        if name in had or first - within <= since <= last + within:
-            members.append(name)
-            first, last = min(first, since), max(last, unassigned.pop(name))
+        if name in had or _may_join(incident, since, within):
+            members[name] = unassigned.pop(name)
+            if not incident.first <= since <= incident.last:
+                incident = replace(incident, first=min(incident.first, since), last=max(incident.last, since))
+    return members
+
+
+def _update(
+    tx: Transaction, incident: Incident, members: _Times, capped: Collection[str], nodes: Mapping[str, NodeRecord]
+) -> None:
+    """Stores the incident with these members, or closes it."""
+    cause = incident.cause
     if not members:
         del tx[INCIDENTS][str(incident.id)]
-        history.record_action(tx, "", "incident-closed", f"incident {incident.id} is over: {incident.cause}")
-    elif (disruptive := _is_disruptive(incident.cause, members, nodes)) != incident.disruptive or set(members) != had:
-        # What they share is judged as it grows: any two that are left would share much.
-        shared = _in_common(incident.cause, members, nodes) if set(members) - had else incident.shared
-        tx[INCIDENTS][str(incident.id)] = replace(
-            incident, nodes=tuple(members), first=first, last=last, shared=shared, disruptive=disruptive
+        other = next((each for each in tx[INCIDENTS].values() if each.capping and each.cause == cause), None)
+        how = f"is now part of incident {other.id}" if other and incident.nodes[0] in other.nodes else "is over"
+        history.record_action(tx, "", "incident-closed", f"incident {incident.id} {how}: {cause}")
+        return
+    # What they have in common is not judged as it shrinks: any two that are left would share much.
+    if not members.keys() <= set(incident.nodes) or _is_outgrown(incident, len(nodes)):
+        faults = _find_faults(cause, members, nodes)
+        incident = replace(
+            incident,
+            message=common_message({fault.message for fault in faults}) if faults else "no heartbeat",
+            shared=find_in_common(cause, faults, members, nodes, tx[PLACES].copy()),
+            fleet_size=len(nodes),
         )
-
-
-def _open(tx: Transaction, cause: str, burst: Sequence[_Hit], nodes: Mapping[str, NodeRecord]) -> None:
-    fleet, names = tx[FLEET].get("", Fleet()), tuple(name for _, name in burst)
-    tx[FLEET][""] = fleet = replace(fleet, incidents=fleet.incidents + 1)
-    faults = [fault for fault in nodes[names[0]].verdict.faults if cause_of(fault) == cause]
-    tx[INCIDENTS][str(fleet.incidents)] = Incident(
-        id=fleet.incidents,
-        cause=cause,
-        message=faults[0].message if faults else "no heartbeat",
-        disruptive=_is_disruptive(cause, names, nodes),
-        opened=tx.now,
-        first=burst[0][0],
-        last=burst[-1][0],
-        nodes=names,
-        shared=_in_common(cause, names, nodes),
+    first = min(incident.first, *members.values())
+    tx[INCIDENTS][str(incident.id)] = replace(
+        incident,
+        opened=first,
+        first=first,
+        last=max(incident.last, *members.values()),
+        nodes=tuple(members),
+        capped=tuple(name for name in members if name in capped),
+        disruptive=any(cause in nodes[name].disruptive_causes for name in members),
     )
-    history.record_action(tx, "", "incident", f"incident {fleet.incidents}: {cause} on {fold(names)}")
 
 
-def _is_disruptive(cause: str, names: Sequence[str], nodes: Mapping[str, NodeRecord]) -> bool:
-    return any(cause in nodes[name].disruptive_causes for name in names)
+def _open(
+    tx: Transaction, cause: str, members: _Times, capped: Collection[str], nodes: Mapping[str, NodeRecord]
+) -> None:
+    fleet, first = tx[FLEET].get("", Fleet()), min(members.values())
+    tx[FLEET][""] = fleet = replace(fleet, incidents=fleet.incidents + 1)
+    empty = Incident(id=fleet.incidents, cause=cause, message="", opened=first, first=first, last=first, nodes=())
+    _update(tx, replace(empty, capping=bool(capped)), members, capped, nodes)
+    said = f"incident {fleet.incidents}: {cause} on {fold(members)}, since {format_utc(first)}"
+    history.record_action(tx, "", "incident", said)
 
 
-def _in_common(cause: str, names: Sequence[str], nodes: Mapping[str, NodeRecord]) -> tuple[str, ...]:
-    subjects = [fault.subject for fault in nodes[names[0]].verdict.faults if cause_of(fault) == cause]
-    things = [subject.replace(":", " ", 1) for subject in subjects[:1] if ":" in subject and subject in cause]
-    for label, words in ((CLIQUE, "NVLink clique"), (DRIVER, "driver")):
-        values = {nodes[name].labels.get(label, "") for name in names}
-        if len(values) != 1 or not (value := values.pop()):
-            continue
-        # What the whole fleet has explains nothing, unless the fault is a GPU's.
-        if any(map(Subject.is_gpu, subjects)) or any(node.labels.get(label) != value for node in nodes.values()):
-            things.append(f"{words} {value}")
-    return tuple(things)
+def _is_outgrown(incident: Incident, fleet_size: int) -> bool:
+    return abs(fleet_size - incident.fleet_size) > GROWTH * incident.fleet_size
+
+
+def _find_faults(cause: str, names: Iterable[str], nodes: Mapping[str, NodeRecord]) -> list[Fault]:
+    faults = (fault for name in names for fault in nodes[name].verdict.faults)
+    return [fault for fault in faults if (fault.stops_work or fault.capped) and cause_of(fault) == cause]

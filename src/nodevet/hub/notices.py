@@ -5,7 +5,11 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from nodevet.api.fleet import SILENT, Disruption, Permit
+from nodevet.config.hosts import fold
+from nodevet.hub.cause_groups import common_message
 from nodevet.hub.core import Hub
 from nodevet.hub.incidents import update_incidents
 from nodevet.hub.records import INCIDENTS, NODES, PERMITS, Incident, NodeRecord, cause_of
@@ -38,10 +42,12 @@ def open_topics(
 ) -> OpenTopics:
     covered: set[tuple[str, str]] = set()
     found = OpenTopics(ends_quietly=lambda details, name: name not in nodes or (details.cause, name) in covered)
+    found.join_messages = common_message
     for each in incidents.values():
         details = TopicDetails(
             kind=Kind.INCIDENT, cause=each.cause, message=each.message, incident=each.id, shared=each.shared
         )
+        details = replace(details, since=each.first, capped=fold(each.capped))
         for name in each.nodes:
             found.add(name, details)
             covered.add((each.cause, name))
@@ -58,11 +64,11 @@ def open_topics(
             found.held.add(name)
         else:
             if node.silent and (SILENT, name) not in covered:
-                found.add(name, _NO_HEARTBEAT)
+                found.add(name, replace(_NO_HEARTBEAT, since=node.since))
             for fault in node.verdict.faults:
                 if fault.stops_work and (cause := cause_of(fault), name) not in covered:
                     details = TopicDetails(kind=Kind.FAULT, cause=cause, message=fault.message, remedy=fault.remedy)
-                    found.add(name, details)
+                    found.add(name, replace(details, since=fault.since))
     return found
 
 

@@ -123,6 +123,18 @@ class Incident(Struct, frozen=True, kw_only=True):
     agreed_by: str = ""
     disruptive: bool = True  # one of its nodes may ask for a permit because of it
     capped: tuple[str, ...] = ()  # those of its nodes that `max_out` keeps in service
+    capping: bool = False  # it has had capped nodes, so every node with its cause belongs to it
+    fleet_size: int = 0  # when `shared` was worked out
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    """A node that would be out only for faults that `max_out` applies to, and what the hub has decided about it."""
+
+    causes: dict[str, datetime]  # and since when
+    obeys: bool = True  # an agent of 0.1.0 goes out whatever the hub says
+    absent: bool = False  # it is silent, so it neither keeps nor gets a slot
+    slot: int = 0  # its number in the order in which they were given; 0 if it has none
+    capped: bool = False  # with neither, it is out because an operator has agreed
 
 
 class Fleet(Struct, frozen=True, kw_only=True):
@@ -137,6 +149,7 @@ CONNECTIONS = RecordTable("ties", NodeConnection)  # by node; "ties" is its name
 ORDERS = RecordTable("orders", tuple[Order, ...])  # by node
 PERMITS = RecordTable("permits", Permit)  # by node
 INCIDENTS = RecordTable("incidents", Incident)  # the open ones, by id
+CLAIMS = RecordTable("claims", Claim)  # by node
 HUBS = RecordTable("hubs", datetime)  # until when each counts as alive
 FLEET = RecordTable("fleet", Fleet)  # one record, named ""
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.hub_access import own_socket
-from nodevet.api.node_count import NodeCount
+from nodevet.api.node_count import NodeCount, NodeCountOrZero
 from nodevet.config import Document, Duration, OptionError, decode, suggest
 from nodevet.config.document import AGENT_TABLES
 from nodevet.config.groups import Group
@@ -32,6 +32,7 @@ class HubOptions(Struct, frozen=True, kw_only=True):
     credentials: Path | None = None
     operator_group: Group | None = None
     silent_after: Duration = Duration(60)
+    max_out: NodeCountOrZero | None = None
     at_once: NodeCount = NodeCount(5, percent=True)
     per_hour: NodeCount = NodeCount(20, percent=True)
     tests_at_once: NodeCount = NodeCount(2, percent=True)

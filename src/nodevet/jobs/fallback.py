@@ -31,6 +31,7 @@ from nodevet.jobs.health_check import NOT_STARTED
 from nodevet.jobs.job import Job
 from nodevet.model import Fault, Spell
 from nodevet.policy.blame import LONGEST_DELAY
+from nodevet.policy.record import Cap, CapStage
 
 
 class Fallback:
@@ -173,6 +174,9 @@ async def check_in_place_of_agent(
     # Only an agent follows a reservation. It may be over, and then a job must not pass unchecked.
     stored.record.holds = tuple(hold for hold in stored.record.holds if not hold.admits_jobs)
     own = next((last for last in away.values() if last.has_config(config)), None)
+    # The hub's last answer counts for as long as the agent's last verdict says so.
+    is_capped = own and any(fault.capped for fault in own.verdict.faults)
+    stored.record.cap = Cap(last_verdict.CAP_STANDS, CapStage.CAPPED, "the agent is away") if is_capped else Cap()
     if own and not stored.record.boot_id:
         # Only the store knows what is silenced, and which lines of a log have been dealt with.
         silences = own.standing().silences

@@ -64,6 +64,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     observed: bool = False
     silenced: bool = False
     capped: bool = False  # it would stop work, but too many of the fleet's nodes are out
+    cappable: bool | None = None  # the hub's `max_out` applies to it; None from an agent that knows no cap
     secondary: bool = False
     evicts: bool = False  # while it stops work, a scheduler whose `evict` is on takes running work away too
     uuid: str = ""

@@ -25,6 +25,7 @@ class Event(Struct, frozen=True, kw_only=True):
     shared: bool = False
     observed: bool = False
     silenced: bool = False
+    capped: bool = False
     by: str = AGENT
     job: str = ""
     user: str = ""  # whose job it was

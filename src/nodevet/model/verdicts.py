@@ -12,6 +12,7 @@ from nodevet.model.words import Remedy, Severity, State
 
 # Clients of 0.1.0 know no holds. If a GPU's fault makes the node unhealthy, only `waiting_for` keeps them out.
 HOLD_IN_WAITING_FOR = "the end of a hold"
+KEPT_IN = "; kept in service: "  # in a capped node's `reason`, between its fault's message and the hub's reason
 
 
 class Silence(Struct, frozen=True):

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from nodevet.model import Remedy, one_line
+from nodevet.model import Remedy, format_utc, one_line
 
 MAX_CHANGES = 100
 MAX_TEXT = 1800  # characters; some chat services refuse more than 2,000
@@ -30,10 +30,12 @@ class TopicStatus(StrEnum):
 class TopicDetails(Struct, frozen=True, kw_only=True):
     kind: Kind
     cause: str
-    message: str  # of the first node
+    message: str  # what is true of all its nodes
     remedy: Remedy = Remedy.NONE
     incident: int | None = None
     shared: tuple[str, ...] = ()  # what an incident's nodes have in common
+    since: datetime | None = None  # when it began on the first of them
+    capped: str = ""  # those of an incident's nodes that `max_out` keeps in service, as a host list
 
 
 class TopicChange(TopicDetails, frozen=True, kw_only=True):
@@ -97,6 +99,10 @@ def _line(change: TopicChange) -> str:
     line += f": {_without_mentions(change.message, 400)}" if change.message else ""
     line += f"; remedy: {change.remedy}" if change.remedy is not Remedy.NONE else ""
     line += f"; they share {_without_mentions(', '.join(change.shared), 200)}" if change.shared else ""
+    line += f"; since {format_utc(change.since)}" if change.since else ""
+    if change.capped:
+        kept = f"max_out keeps {one_line(change.capped, 200)} in service"
+        return f"{line}; {kept}; to take them out: nodevet fleet agree {change.incident}"
     return line + (f"; any repairs wait for: nodevet fleet agree {change.incident}" if change.incident else "")
 
 

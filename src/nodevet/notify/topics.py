@@ -1,12 +1,13 @@
 """Compares what is wrong now with what was last announced."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from nodevet.config.hosts import fold
+from nodevet.model import Remedy
 from nodevet.notify.notice import TopicChange, TopicDetails, TopicStatus
 
 
@@ -22,6 +23,7 @@ class OpenTopics:
     nodes: dict[str, dict[str, TopicDetails]] = field(default_factory=dict)  # by topic, then by node
     held: set[str] = field(default_factory=set)  # nodes on which nothing ends yet: they are away, not mended
     ends_quietly: Callable[[TopicDetails, str], bool] = lambda details, node: False  # with no notification
+    join_messages: Callable[[Collection[str]], str] = min  # makes one of several nodes' messages
     due: float | None = None  # seconds until time alone changes this
 
     def add(self, node: str, details: TopicDetails) -> None:
@@ -34,7 +36,7 @@ def compare(told: Mapping[str, Topic], open_topics: OpenTopics) -> tuple[dict[st
     topics, changes = {}, []
     for key in told.keys() | open_topics.nodes.keys():
         now = open_topics.nodes.get(key, {})
-        old = told.get(key) or Topic(next(iter(now.values())), frozenset())
+        old = told.get(key) or Topic(_join([*now.values()], open_topics), frozenset())
         began, ended = now.keys() - old.nodes, set(old.nodes - now.keys())
         if old.matter.incident:  # told once as it opens and once as it closes, however its nodes come and go
             began = began if began - open_topics.held else set()
@@ -45,12 +47,24 @@ def compare(told: Mapping[str, Topic], open_topics: OpenTopics) -> tuple[dict[st
             nodes = (old.nodes | began) - ended
             ended = {node for node in ended if not open_topics.ends_quietly(old.matter, node)}
         if nodes:
-            topics[key] = Topic(old.matter, nodes)
+            joined = _join([old.matter, *(now[node] for node in began)], open_topics)
+            topics[key] = Topic(joined, nodes)
         if began:
-            changes.append(_change(now[min(began)], TopicStatus.BEGAN, began))
+            changes.append(_change(_join([now[node] for node in began], open_topics), TopicStatus.BEGAN, began))
         if ended:
             changes.append(_change(old.matter, TopicStatus.ENDED, ended))
     return topics, changes
+
+
+def _join(details: Sequence[TopicDetails], open_topics: OpenTopics) -> TopicDetails:
+    """What is true of all these nodes. One node's GPU or remedy is not."""
+    remedies = {each.remedy for each in details}
+    return replace(
+        details[0],
+        message=open_topics.join_messages({each.message for each in details}),
+        remedy=remedies.pop() if len(remedies) == 1 else Remedy.NONE,
+        since=min((each.since for each in details if each.since), default=None),
+    )
 
 
 def _change(details: TopicDetails, status: TopicStatus, nodes: set[str]) -> TopicChange:

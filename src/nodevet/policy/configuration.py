@@ -156,6 +156,6 @@ def _add_change_events(draft: RecordDraft, before: Mapping[str, Fault], after: M
     for name, fault in after.items():
         if name not in before:
             draft.add_fault_event(EventType.OPENED, fault, fault.message)
-        elif has_changed(before[name], fault):
+        elif has_changed(before[name], fault) or before[name].observed != fault.observed:
             message = f"the configuration has changed: {fault.message}"
             draft.add_fault_event(EventType.CHANGED, fault, message, before=before[name])

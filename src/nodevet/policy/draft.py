@@ -5,14 +5,14 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from nodevet.model import AGENT, Event, EventType, Fault
-from nodevet.policy.effect import Effect, effect_of, effects
+from nodevet.policy.effect import Effect, effect_of, effects, is_in_view
 from nodevet.policy.gaps import update_gaps
 from nodevet.policy.plan import Plan
-from nodevet.policy.record import Now, Record, RecordChange, TrackedFault
+from nodevet.policy.record import Cap, CapStage, Now, Record, RecordChange, TrackedFault
 from nodevet.policy.spells import update_spells
 
 _MUTABLE_FIELDS = [name for name, value in asdict(Record()).items() if isinstance(value, dict)]
-_EVENT_FIELDS = ("check", "subject", "code", "severity", "scope", "remedy", "shared", "observed", "silenced")
+_EVENT_FIELDS = ("check", "subject", "code", "severity", "scope", "remedy", "shared", "observed", "silenced", "capped")
 
 
 class RecordDraft:
@@ -62,14 +62,39 @@ class RecordDraft:
     def add_action(self, message: str, *, code: str, **details: Any) -> None:
         self.add_event(EventType.ACTION, message, code=code, **details)
 
+    def stopping_faults(self) -> list[Fault]:
+        """The faults that stop work, or would without the hub's cap."""
+        faults = (effect.fault for _, effect in self.effects() if effect.counts)
+        return [f for f in faults if (f.stops_work or f.capped) and is_in_view(f, self.record, self.plan)]
+
+    def lift_cap(self, why: str) -> None:
+        if self.record.cap.stage is CapStage.CAPPED:
+            self.add_action(f"no longer kept in service: {why}", code="uncapped")
+        self.record.cap = Cap(self.record.cap.patience, CapStage.OUT)
+
     def finish(self) -> RecordChange:
         record, now = self.record, self.now
+        if record.cap.patience:
+            self._follow_cap()
         record.began = record.began or now.time
         update_spells(record, self.plan, now)
         update_gaps(record, self.plan, now)
         if self.events or record.watched_until is None:  # at no other time, so that an idle agent writes nothing
             record.watched_until = now.clock
         return RecordChange(record, self.events)
+
+    def _follow_cap(self) -> None:
+        """Makes a node ask before its first fault takes it out. One that is out for another reason needs no cap."""
+        cap, faults = self.record.cap, self.stopping_faults()
+        if not self.plan.has_hub:
+            self.lift_cap("the node has no hub any more")
+            self.record.cap = Cap()
+        elif other := next((fault for fault in faults if not fault.cappable), None):
+            self.lift_cap(f"{other.code} is never capped")
+        elif self.plan.waits and not faults:
+            self.record.cap = Cap(cap.patience)
+        elif self.plan.waits and cap.stage is CapStage.NO_FAULT:
+            self.record.cap = Cap(cap.patience, CapStage.ASKING)
 
     def _counting_fault(self, tracked: TrackedFault | None) -> Fault | None:
         effect = self.effect_of(tracked) if tracked else None

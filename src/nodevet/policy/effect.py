@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from nodevet.model import AGENT, OPERATOR, ClearsOn, Fault, Finding, Mode, Outcome, Remedy, Scope, Severity, Subject
 from nodevet.policy.codes import CodeSeverity, escalate, find_severity
 from nodevet.policy.plan import CheckPolicy, KnownCheck, Plan, strength
+from nodevet.policy.proof import proves_hardware
 from nodevet.policy.record import Record, TrackedFault
 
 CLEARS_ON_REPAIR = {
@@ -32,7 +33,9 @@ def effect_of(record: Record, plan: Plan, tracked: TrackedFault) -> Effect:
         return effects[0]
     worst = max(effects, key=_rank)
     detailed = next((each.fault for each in (worst, *effects) if each.fault.evidence), worst.fault)
-    return worst._replace(fault=replace(worst.fault, message=detailed.message, evidence=detailed.evidence))
+    cappable = worst.fault.cappable and all(e.fault.cappable for e in effects if e.counts and e.fault.stops_work)
+    fault = replace(worst.fault, message=detailed.message, evidence=detailed.evidence, cappable=cappable)
+    return worst._replace(fault=fault)
 
 
 def effects(record: Record, plan: Plan) -> list[tuple[TrackedFault, Effect]]:
@@ -61,19 +64,25 @@ def effect_by_check(record: Record, plan: Plan, tracked: TrackedFault, check: st
         clears_on = ClearsOn.VERIFICATION
     elif tracked.outlived_repairs and clears_on is not ClearsOn.REPLACEMENT:
         remedy, clears_on = Remedy.INVESTIGATE, ClearsOn.OPERATOR
+    critical, observed = is_critical(finding, options), Mode.OBSERVE in (plan.mode, options.mode)
+    silenced = record.is_silenced(check, stored.finding)
+    cappable = critical and options.cap and check not in (OPERATOR, AGENT)
+    cappable = cappable and not proves_hardware(stored.finding, options)
     fault = Fault(
         check=check,
         subject=tracked.subject,
         code=tracked.code,
-        severity=Severity.CRITICAL if is_critical(finding, options) else Severity.WARNING,
+        severity=Severity.CRITICAL if critical else Severity.WARNING,
         scope=Scope.DEVICE if device_only else Scope.NODE,
         remedy=remedy,
         message=finding.message,
         since=stored.since,
         clears_on=clears_on,
         shared=shared,
-        observed=Mode.OBSERVE in (plan.mode, options.mode),
-        silenced=record.is_silenced(check, stored.finding),
+        observed=observed,
+        silenced=silenced,
+        capped=cappable and record.cap.keeps_in and not (observed or silenced),
+        cappable=cappable,
         secondary=finding.secondary,
         evicts=evicts,
         uuid=tracked.uuid,
@@ -163,6 +172,7 @@ def _rank(effect: Effect) -> tuple[object, ...]:
     return (
         effect.counts,
         fault.stops_work,
+        fault.capped,
         critical and not fault.silenced,
         is_failure(effect.finding),
         critical,

@@ -63,6 +63,8 @@ def pending_checks(record: Record, plan: Plan) -> list[str]:
         if not failures or not options.can_be_critical:
             return False
         opened = record.findings_of(name)
+        if record.cap.keeps_in and {streak.subject for streak in failures} <= {s.finding.subject for s in opened}:
+            return False  # it failed before the boot too, and the hub keeps the node in all the same
         # `fail_for` rides out a failover; it must not let work onto a node whose mount never came up.
         waited_out = plan.boot_grace and options.fail_for and all(is_ignored(s.finding, options) for s in opened)
         return any(streak.excused or streak.tries < options.fail_after or waited_out for streak in failures)

@@ -40,6 +40,8 @@ class CheckPolicy(Struct, kw_only=True):
     """Whether it watches something that other nodes use too. By default, true for network file systems."""
     evict: bool = False
     """Whether its faults evict jobs whatever their remedy, where the scheduler's `evict` is on."""
+    cap: bool = True
+    """With `false`, its faults stop work however many nodes are out. See [the cap](cap.md)."""
     mode: Mode = Mode.ENFORCE
     """With `observe`, its faults are recorded and shown, but stop no work."""
 
@@ -74,6 +76,8 @@ class KnownCheck(Struct, frozen=True, omit_defaults=True):
     deep: bool = False
     evict: bool = False
     codes: dict[str, CodeSeverity] = {}
+    cap: bool = True
+    site_rules: tuple[str, ...] = ()
 
 
 class Plan(Struct, frozen=True, dict=True):
@@ -88,6 +92,8 @@ class Plan(Struct, frozen=True, dict=True):
     may_move: bool = False  # a virtual machine, which a boot may put on other hardware that needs no test
     tests_new_nodes: bool = False
     unconfigured: frozenset[str] = frozenset()  # the default checks that the site has no table for
+    has_hub: bool = False
+    site_rules: tuple[str, ...] = ()  # globs of `CODE MESSAGE`: what only the site's own kernel rules call critical
 
     @cached_property
     def gpu_tests(self) -> list[str]:
@@ -109,6 +115,8 @@ class Plan(Struct, frozen=True, dict=True):
                 deep=check.deep,
                 evict=check.evict,
                 codes=dict(check.codes),
+                cap=check.cap,
+                site_rules=self.site_rules if check.source.startswith(("kernel_log", "gpu")) else (),
             )
             for name, check in self.checks.items()
         }

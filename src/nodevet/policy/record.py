@@ -172,6 +172,25 @@ class Gap(Struct, frozen=True, omit_defaults=True):
     stopped: bool = False  # the agent was stopped cleanly before that reboot
 
 
+class CapStage(StrEnum):
+    NO_FAULT = "no_fault"  # none that would stop work
+    ASKING = "asking"  # the node stays in until the hub has answered
+    CAPPED = "capped"
+    OUT = "out"
+
+
+class Cap(Struct, frozen=True, omit_defaults=True):
+    """Where the node stands with the hub's `max_out`."""
+
+    patience: float = 0.0  # seconds that a capped node waits for a hub that is away; 0 if the hub has no cap
+    stage: CapStage = CapStage.NO_FAULT
+    reason: str = ""  # why the hub keeps the node in
+
+    @property
+    def keeps_in(self) -> bool:
+        return self.stage in (CapStage.ASKING, CapStage.CAPPED)
+
+
 class Record(Struct):
     """All that the policy knows of a node."""
 
@@ -204,6 +223,7 @@ class Record(Struct):
     watched_until: float | None = None  # by the clock: the agent's last event, or its stop
     stopped: bool = False  # it was its stop
     attempts: tuple[RepairAttempt, ...] = ()
+    cap: Cap = Cap()
     epoch: datetime | None = None  # when the boot began, by the wall clock as it was last seen; it moves if that is set
 
     @property

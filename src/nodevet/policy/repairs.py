@@ -131,6 +131,7 @@ def restore(record: Record, plan: Plan, now: Now, mirrored: Record) -> RecordCha
         setattr(draft.record, name, getattr(old, name) | getattr(draft.record, name))
     draft.record.unseen_devices = tuple(subject for subject in old.unseen_devices if subject not in record.devices)
     draft.record.attempts = (*old.attempts, *record.attempts)
+    draft.record.cap = record.cap if record.cap.patience else old.cap
     if (maintenance := old.find_hold(HoldKind.MAINTENANCE)) and not record.maintenance:
         draft.record.put_hold(maintenance)
         draft.record.pending = True

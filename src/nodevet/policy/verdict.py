@@ -19,7 +19,7 @@ from nodevet.model import (
     Verdict,
     format_utc,
 )
-from nodevet.model.verdicts import HOLD_IN_WAITING_FOR
+from nodevet.model.verdicts import HOLD_IN_WAITING_FOR, KEPT_IN
 from nodevet.policy.advice import describe_recovery
 from nodevet.policy.effect import Effect, effect_by_check, effects, is_ignored, is_in_view, options_of
 from nodevet.policy.lifecycle import pending_checks
@@ -53,6 +53,8 @@ def verdict(record: Record, plan: Plan, warnings: Sequence[Fault] = ()) -> Verdi
             waiting = (HOLD_IN_WAITING_FOR,)
     elif pending and plan.mode is Mode.ENFORCE:
         state, reason = State.PENDING, hold.sentence if hold and not closed else _pending_reason(waiting, record)
+    elif faults and faults[0].capped:
+        state, reason = mild, f"{faults[0].message}{KEPT_IN}{record.cap.reason or 'the hub is being asked'}"
     else:
         state, reason = mild, "".join([*(f.message for f in faults), *(f"{c.name}: {c.message}" for c in doubts)][:1])
     return Verdict(
@@ -80,7 +82,7 @@ def _reaches_past_faults(hold: Hold, faults: Sequence[Fault]) -> bool:
 
 
 def _root_cause_first(fault: Fault) -> tuple[object, ...]:
-    weight = not fault.stops_work, fault.severity is not Severity.CRITICAL, fault.shared
+    weight = not fault.stops_work, not fault.capped, fault.severity is not Severity.CRITICAL, fault.shared
     allocatable = Subject.abilities(fault.subject).allocatable
     return *weight, fault.secondary, -strength(fault.remedy), not allocatable, fault.since
 

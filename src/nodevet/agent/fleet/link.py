@@ -6,6 +6,7 @@ import random
 import socket
 import ssl
 from collections.abc import Collection, Mapping
+from functools import partial
 
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from h2.exceptions import H2Error
@@ -13,6 +14,7 @@ from h2.exceptions import H2Error
 from nodevet import __version__
 from nodevet.agent.core import Agent
 from nodevet.agent.fleet import messages
+from nodevet.agent.fleet.cap import CapFollower
 from nodevet.agent.fleet.facts import NodeFacts
 from nodevet.agent.fleet.ordered_tests import OrderedTestRunner
 from nodevet.agent.fleet.orders import execute_order
@@ -21,6 +23,7 @@ from nodevet.agent.ledger import without_figures
 from nodevet.api.endpoint import Endpoint
 from nodevet.api.fleet import CANCEL_TEST, NAME_CLASH, TEST, Disruption
 from nodevet.api.hub_access import FleetOptions
+from nodevet.api.v1 import ASK_CAP
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.errors import BadInput, StoreError
 from nodevet.model import Decision, Granted, Norm, Refused, one_line
@@ -52,6 +55,8 @@ class HubLink:
         self._hub_compares = False  # a hub of 0.1.0 doesn't
         self._sent_version: int | None = None  # of the measurements
         self._tests = OrderedTestRunner(agent)
+        self._cap = CapFollower(agent.ledger)
+        self._hub_caps = False
         self._facts = facts or NodeFacts(agent)
 
     async def permit(self, action: Disruption) -> Decision:
@@ -79,14 +84,15 @@ class HubLink:
 
     async def reconcile(self) -> None:
         try:
-            async with self._facts.kept_current():
+            async with asyncio.TaskGroup() as group, self._facts.kept_current():
+                group.create_task(self._cap.watch())
                 await self._stay_connected()
         finally:
             self._tests.cancel("the agent's link to the hub was closed")
 
     async def _stay_connected(self) -> None:
         hubs = random.sample(self._options.endpoint, len(self._options.endpoint))
-        await asyncio.sleep(random.uniform(0, min(self._options.heartbeat, 1)))
+        await self._cap.pause(random.uniform(0, min(self._options.heartbeat, 1)))
         for where in itertools.cycle(hubs):
             # In a task of its own: a cancellation that comes just as the stream breaks would be raised as `HubLost`.
             async with asyncio.TaskGroup() as group:
@@ -94,8 +100,8 @@ class HubLink:
             self._failures += 1
             self._tests.note_hub(heard=False)
             if self._failures == len(hubs) + 1:  # a hub's restart is not worth a line in every node's history
-                await self._ledger.record_event("hub-trouble", f"{self._trouble}; trying again")
-            await asyncio.sleep(retry_delay(self._failures - 1, self._options.heartbeat, self._silent_after))
+                self._ledger.record_event_soon("hub-trouble", f"{self._trouble}; trying again")
+            await self._cap.pause(retry_delay(self._failures - 1, self._options.heartbeat, self._silent_after))
 
     async def _connect(self, where: Endpoint) -> None:
         """Talks to one hub until that fails, and notes why."""
@@ -104,9 +110,11 @@ class HubLink:
             # Read afresh, so that renewed credentials need no reload.
             tls, headers = await in_thread(self._credentials) if where.host else (None, {})
             async with open_stream(where, tls, headers, self._silent_after / 2) as stream, asyncio.TaskGroup() as group:
-                group.create_task(stream.receive(orders.put_nowait))
+                group.create_task(stream.receive(partial(self._take_order, orders)))
                 cursor = await self._send_hello(stream)
                 group.create_task(self._execute_orders(stream, orders))
+                if self._hub_caps:
+                    group.create_task(self._ask_about_cap(stream))
                 if self._hub_compares:
                     group.create_task(self._send_test_states(stream))
                 await self._send_updates(stream, cursor)
@@ -126,12 +134,14 @@ class HubLink:
         self._silent_after = max(welcome.silent_after, 0.4)
         self._stream = stream
         self._hub_compares = welcome.compares
+        self._hub_caps = welcome.caps
+        self._cap.note_welcome(welcome)
         self._sent_version = None
         stream.timeout = self._silent_after / 2
         trouble_recorded = self._failures > len(self._options.endpoint)
         self._failures = 0
         if trouble_recorded:
-            await self._ledger.record_event("hub-reached", f"the hub at {stream.where} answers")
+            self._ledger.record_event_soon("hub-reached", f"the hub at {stream.where} answers")
         try:
             last = (await self._ledger.journal.read_after(welcome.cursor - 1))[:1] if welcome.cursor else []
         except StoreError:
@@ -157,6 +167,10 @@ class HubLink:
             await self._send_measurements(stream)
             if not events:
                 await set_or_after(changed, due - loop.time())
+
+    async def _ask_about_cap(self, stream: HubStream) -> None:
+        every = min(self._options.heartbeat, self._silent_after / 4)
+        await self._cap.ask(lambda: stream.request(standing=self._changed_standing()), every)
 
     async def _send_measurements(self, stream: HubStream) -> None:
         measurements = self._agent.measurements
@@ -190,11 +204,17 @@ class HubLink:
                 await self._ledger.record_event(f"{NAME_CLASH}-ended", "no other agent reports under this name now")
 
     def _changed_standing(self) -> pb.Standing | None:
-        verdict, labels, facts = self._ledger.verdict, self._agent.labels(), self._facts.latest
+        verdict, labels, facts = self._ledger.for_hub, self._agent.labels(), self._facts.latest
         if self._last_sent == (now := (without_figures(verdict), labels, facts)):
             return None
         self._last_sent = now
         return messages.encode_standing(verdict, labels, facts)
+
+    def _take_order(self, orders: asyncio.Queue[pb.Order], order: pb.Order) -> None:
+        if order.verb == ASK_CAP:  # it doesn't queue behind an order that waits for the answer
+            self._cap.note_stale()
+        else:
+            orders.put_nowait(order)
 
     async def _execute_orders(self, stream: HubStream, orders: asyncio.Queue[pb.Order]) -> None:
         while order := await orders.get():

@@ -46,7 +46,7 @@ def encode_standing(verdict: Verdict, labels: Mapping[str, str], facts: Mapping[
     """Encodes the verdict and the labels. If they are too large, the state and the worst faults and checks stay."""
     bare = replace(verdict, faults=(), checks=(), gpus=(), silences=(), waiting_for=())
     message = to_message(_truncate(bare), agent_pb2.Verdict)
-    faults = (replace(fault, evidence="") for fault in sorted(verdict.faults, key=lambda each: not each.stops_work))
+    faults = (replace(fault, evidence="") for fault in sorted(verdict.faults, key=_stopping_first))
     message.faults.extend(_encode_what_fits(faults, agent_pb2.Fault, 1000, 192 * KIB))
     if left_out := len(verdict.faults) - len(message.faults):
         message.faults.append(to_message(_more_faults(left_out, verdict.faults[-1].since), agent_pb2.Fault))
@@ -59,6 +59,10 @@ def encode_standing(verdict: Verdict, labels: Mapping[str, str], facts: Mapping[
     message.silences.extend(_encode_what_fits(verdict.silences, agent_pb2.ActiveSilence, 500, 32 * KIB))
     message.waiting_for.extend(_text(name, 128) for name in verdict.waiting_for[:MAX_NAMES])
     return pb.Standing(verdict=message, labels=_fit_pairs(labels), facts=_fit_pairs(facts))
+
+
+def _stopping_first(fault: Fault) -> tuple[bool, bool]:
+    return not fault.stops_work, bool(fault.cappable)  # the hub must see that a node is out for proven hardware
 
 
 def _fit_pairs(pairs: Mapping[str, str]) -> dict[str, str]:

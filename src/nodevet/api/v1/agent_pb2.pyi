@@ -73,7 +73,7 @@ class JobCount(_message.Message):
     def __init__(self, state: _Optional[str] = ..., count: _Optional[int] = ..., counted: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Fault(_message.Message):
-    __slots__ = ("check", "subject", "code", "severity", "scope", "remedy", "message", "since", "clears_on", "recovery", "shared", "observed", "silenced", "uuid", "evidence", "secondary", "evicts", "capped")
+    __slots__ = ("check", "subject", "code", "severity", "scope", "remedy", "message", "since", "clears_on", "recovery", "shared", "observed", "silenced", "uuid", "evidence", "secondary", "evicts", "capped", "cappable")
     CHECK_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +92,7 @@ class Fault(_message.Message):
     SECONDARY_FIELD_NUMBER: _ClassVar[int]
     EVICTS_FIELD_NUMBER: _ClassVar[int]
     CAPPED_FIELD_NUMBER: _ClassVar[int]
+    CAPPABLE_FIELD_NUMBER: _ClassVar[int]
     check: str
     subject: str
     code: str
@@ -110,7 +111,8 @@ class Fault(_message.Message):
     secondary: bool
     evicts: bool
     capped: bool
-    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., message: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., clears_on: _Optional[str] = ..., recovery: _Optional[str] = ..., shared: bool = ..., observed: bool = ..., silenced: bool = ..., uuid: _Optional[str] = ..., evidence: _Optional[str] = ..., secondary: bool = ..., evicts: bool = ..., capped: bool = ...) -> None: ...
+    cappable: bool
+    def __init__(self, check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., message: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., clears_on: _Optional[str] = ..., recovery: _Optional[str] = ..., shared: bool = ..., observed: bool = ..., silenced: bool = ..., uuid: _Optional[str] = ..., evidence: _Optional[str] = ..., secondary: bool = ..., evicts: bool = ..., capped: bool = ..., cappable: bool = ...) -> None: ...
 
 class CheckResult(_message.Message):
     __slots__ = ("name", "outcome", "duration_ms", "message", "deep")
@@ -190,7 +192,7 @@ class ActiveSilence(_message.Message):
     def __init__(self, check: _Optional[str] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., reason: _Optional[str] = ..., code: _Optional[str] = ..., subject: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("schema", "id", "time", "type", "message", "check", "subject", "code", "severity", "scope", "remedy", "observed", "by", "job", "status", "culprit", "user", "shared", "silenced", "was")
+    __slots__ = ("schema", "id", "time", "type", "message", "check", "subject", "code", "severity", "scope", "remedy", "observed", "by", "job", "status", "culprit", "user", "shared", "silenced", "was", "capped")
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
@@ -211,6 +213,7 @@ class Event(_message.Message):
     SHARED_FIELD_NUMBER: _ClassVar[int]
     SILENCED_FIELD_NUMBER: _ClassVar[int]
     WAS_FIELD_NUMBER: _ClassVar[int]
+    CAPPED_FIELD_NUMBER: _ClassVar[int]
     schema: int
     id: int
     time: _timestamp_pb2.Timestamp
@@ -231,7 +234,8 @@ class Event(_message.Message):
     shared: bool
     silenced: bool
     was: str
-    def __init__(self, schema: _Optional[int] = ..., id: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., type: _Optional[str] = ..., message: _Optional[str] = ..., check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., observed: bool = ..., by: _Optional[str] = ..., job: _Optional[str] = ..., status: _Optional[int] = ..., culprit: _Optional[str] = ..., user: _Optional[str] = ..., shared: bool = ..., silenced: bool = ..., was: _Optional[str] = ...) -> None: ...
+    capped: bool
+    def __init__(self, schema: _Optional[int] = ..., id: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., type: _Optional[str] = ..., message: _Optional[str] = ..., check: _Optional[str] = ..., subject: _Optional[str] = ..., code: _Optional[str] = ..., severity: _Optional[str] = ..., scope: _Optional[str] = ..., remedy: _Optional[str] = ..., observed: bool = ..., by: _Optional[str] = ..., job: _Optional[str] = ..., status: _Optional[int] = ..., culprit: _Optional[str] = ..., user: _Optional[str] = ..., shared: bool = ..., silenced: bool = ..., was: _Optional[str] = ..., capped: bool = ...) -> None: ...
 
 class Change(_message.Message):
     __slots__ = ("events", "verdict")

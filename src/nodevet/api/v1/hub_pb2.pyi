@@ -104,7 +104,7 @@ class Done(_message.Message):
     def __init__(self, order: _Optional[str] = ..., problem: _Optional[str] = ..., events: _Optional[int] = ...) -> None: ...
 
 class HubMessage(_message.Message):
-    __slots__ = ("welcome", "refusal", "orders", "trouble", "name_clash", "norms")
+    __slots__ = ("welcome", "refusal", "orders", "trouble", "name_clash", "norms", "capped")
     class NormsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -118,25 +118,29 @@ class HubMessage(_message.Message):
     TROUBLE_FIELD_NUMBER: _ClassVar[int]
     NAME_CLASH_FIELD_NUMBER: _ClassVar[int]
     NORMS_FIELD_NUMBER: _ClassVar[int]
+    CAPPED_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     refusal: str
     orders: _containers.RepeatedCompositeFieldContainer[Order]
     trouble: str
     name_clash: str
     norms: _containers.MessageMap[str, Norm]
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., refusal: _Optional[str] = ..., orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ..., trouble: _Optional[str] = ..., name_clash: _Optional[str] = ..., norms: _Optional[_Mapping[str, Norm]] = ...) -> None: ...
+    capped: str
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., refusal: _Optional[str] = ..., orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ..., trouble: _Optional[str] = ..., name_clash: _Optional[str] = ..., norms: _Optional[_Mapping[str, Norm]] = ..., capped: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("cursor", "silent_after", "cursor_time", "compares")
+    __slots__ = ("cursor", "silent_after", "cursor_time", "compares", "caps")
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     SILENT_AFTER_FIELD_NUMBER: _ClassVar[int]
     CURSOR_TIME_FIELD_NUMBER: _ClassVar[int]
     COMPARES_FIELD_NUMBER: _ClassVar[int]
+    CAPS_FIELD_NUMBER: _ClassVar[int]
     cursor: int
     silent_after: float
     cursor_time: float
     compares: bool
-    def __init__(self, cursor: _Optional[int] = ..., silent_after: _Optional[float] = ..., cursor_time: _Optional[float] = ..., compares: bool = ...) -> None: ...
+    caps: bool
+    def __init__(self, cursor: _Optional[int] = ..., silent_after: _Optional[float] = ..., cursor_time: _Optional[float] = ..., compares: bool = ..., caps: bool = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("id", "verb", "words", "seconds_left", "age", "by", "reason", "forget")

@@ -53,6 +53,7 @@ def _fault_kind(event: NodeEvent, node: NodeRecord) -> str | None:
         unexpected = event.code == SILENT and SILENT in node.causes
         return OUT if unexpected else REPAIR if event.code == "repair" else None
     worse = event.type is EventType.CHANGED and event.was is Severity.WARNING
-    if not (worse or event.type is EventType.OPENED) or event.shared or event.observed or event.silenced:
+    excused = event.shared or event.observed or event.silenced or event.capped
+    if not (worse or event.type is EventType.OPENED) or excused:
         return None
     return OUT if event.severity is Severity.CRITICAL else XID if event.code.startswith("xid-") else None

@@ -13,11 +13,11 @@ from grpclib.server import Stream
 from nodevet.api.fleet import MAX_GROUPS, Disruption
 from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.errors import BadInput, StoreError
-from nodevet.hub import brake, name_clashes, nodes, ordered_tests, orders
+from nodevet.hub import brake, cap, name_clashes, nodes, ordered_tests, orders
 from nodevet.hub.core import Hub
 from nodevet.hub.ordered_tests import ORDERED_TESTS
 from nodevet.hub.packing import MEASUREMENTS, pack
-from nodevet.hub.records import CONNECTIONS, HUBS, NODES, ORDERS, AgentStream, NodeConnection
+from nodevet.hub.records import CLAIMS, CONNECTIONS, HUBS, NODES, ORDERS, AgentStream, NodeConnection
 from nodevet.hub.server import messages, results
 from nodevet.hub.server.access import Principal
 from nodevet.hub.server.order_sender import OrderSender
@@ -76,6 +76,9 @@ class AgentStreams:
         for name in {*changes.get(ORDERS, ()), *changes.get(ORDERED_TESTS, ())}:
             for handler in self.handlers.get(name, ()):
                 handler.orders.send_new(name)
+        for name in changes.get(CLAIMS, ()):
+            for handler in self.handlers.get(name, ()):
+                handler.orders.follow_cap(name)
 
 
 class StreamHandler:
@@ -126,6 +129,7 @@ class StreamHandler:
         self._streams.handlers.setdefault(name, set()).add(self)
         welcome = pb.Welcome(cursor=conn.cursor, cursor_time=conn.cursor_time, silent_after=hub.options.silent_after)
         welcome.compares = True
+        welcome.caps = hub.options.max_out is not None
         await self._answer(welcome=welcome)
         self.orders.send_new(name)
 
@@ -157,7 +161,9 @@ class StreamHandler:
         node, trouble = self._hub.view[NODES].get(self.name), self._hub.store.trouble
         clash = node.name_clash if node else ""
         refusal = decision.reason if isinstance(decision, Refused) else ""
-        await self._send(pb.HubMessage(refusal=refusal, trouble=trouble, name_clash=clash, **fields))
+        capped = cap.find_reason_capped(self._hub.view, self.name, self._hub.options) or ""
+        self.orders.told_capped = bool(capped)
+        await self._send(pb.HubMessage(refusal=refusal, trouble=trouble, name_clash=clash, capped=capped, **fields))
 
     async def _find_norms(self, message: pb.NodeMessage) -> dict[str, pb.Norm]:
         """The norms that a node asks for. In a second round, they include all that the first has measured."""

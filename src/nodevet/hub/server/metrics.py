@@ -1,5 +1,6 @@
 """Prometheus metrics of the fleet, worked out at each scrape. No label names a node, so their number is bounded."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -15,7 +16,7 @@ from nodevet.api.fleet import STATES, Disruption
 from nodevet.hub import brake, notices
 from nodevet.hub.core import Hub
 from nodevet.hub.idle_tests import TEST_PERMITS
-from nodevet.hub.records import CONNECTIONS, INCIDENTS, NODES, PERMITS
+from nodevet.hub.records import CLAIMS, CONNECTIONS, INCIDENTS, NODES, PERMITS
 from nodevet.hub.server import http
 from nodevet.model import Remedy, as_code
 from nodevet.notify.outbox import Progress, last_number
@@ -37,6 +38,7 @@ class HubCollector(Collector):
         yield _gauge("attached_nodes", "Nodes that report to this hub.", ours)
         yield from self._nodes()
         yield from self._observed()
+        yield from self._cap()
         yield from self._brake()
         yield from self._notifications()
 
@@ -79,6 +81,15 @@ class HubCollector(Collector):
         codes = Counter(code for each in verdicts for code in {as_code(fault.code) for fault in each.observed_faults})
         meaning = "Nodes that would be drained for a fault of each code."
         yield _labelled("would_drain_faults", meaning, "code", _commonest(codes))
+
+    def _cap(self) -> Iterator[Metric]:
+        view, max_out = self._hub.view, self._hub.options.max_out
+        claims = view[CLAIMS].values()
+        capped = sum(claim.capped and not claim.absent for claim in claims)
+        yield _gauge("nodes_capped", "Nodes with a fault that max_out keeps in service.", capped)
+        yield _gauge("max_out_used", "Nodes that are out and count against max_out.", sum(c.slot > 0 for c in claims))
+        limit = math.inf if max_out is None else max_out.of(len(view[NODES]))
+        yield _gauge("max_out_limit", "How many nodes may be out on unproven evidence.", limit)
 
     def _brake(self) -> Iterator[Metric]:
         view = self._hub.view

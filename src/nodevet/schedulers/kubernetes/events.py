@@ -19,6 +19,7 @@ from nodevet.schedulers.kubernetes.patches import as_reason
 BURST, THEN_EVERY = 25, 10.0  # Events, and seconds
 MAX_AGE = timedelta(hours=1)  # Kubernetes would have dropped it by then
 _ACTIONS = {"repair": "Normal", "repair-failed": "Warning", "maintenance": "Normal"}
+_ACTIONS |= {"capped": "Normal", "uncapped": "Warning"}
 _ACTIONS |= {"kubernetes-evicted": "Normal", "kubernetes-marked-peers": "Normal", "kubernetes-not-evicted": "Warning"}
 _ACTIONS |= {"kubernetes-replace": "Warning", "kubernetes-not-replaced": "Warning"}
 
@@ -33,6 +34,8 @@ def to_kubernetes_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
     if event.type in (EventType.OPENED, EventType.CHANGED) and event.observed:
         # Neither a warning nor the fault's own reason, so that nothing that acts on Events takes it for a real one.
         kind, reason, message = "Normal", "FaultObserved", f"only observed: {about}"
+    elif event.type in (EventType.OPENED, EventType.CHANGED) and event.capped:
+        kind, reason, message = "Normal", "FaultCapped", f"kept in service: {about}"
     elif event.type in (EventType.OPENED, EventType.CHANGED):
         kind, reason, message = "Warning", as_reason(event.code), about
     elif event.type in (EventType.CLEARED, EventType.RETIRED):

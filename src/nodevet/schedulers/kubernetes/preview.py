@@ -20,6 +20,8 @@ class Preview(NamedTuple):
 
 def preview_of(verdict: Verdict, options: KubernetesOptions, repairs: bool = False) -> Preview:
     """What is held back because the agent, or one check, only observes. `repairs` says whether repair is on."""
+    if any(fault.capped for fault in verdict.faults) and not verdict.observed_faults:
+        return Preview()  # the hub holds that back, and not observe mode
     faults = tuple(replace(fault, observed=False) for fault in verdict.faults)
     enforced = replace(verdict, state=verdict.would_be or verdict.state, faults=faults)
     spared = tuple(new for new, old in zip(faults, verdict.faults, strict=True) if new.stops_work and old.observed)

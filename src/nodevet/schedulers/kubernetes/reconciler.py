@@ -234,7 +234,10 @@ class KubernetesReconciler:
     def _words(self) -> tuple[patches.NodeHealth, Preview]:
         """What to say of the verdict. A message's figures change with every round, which is no news to Kubernetes."""
         verdict = self._handle.verdict
-        faults = [(f.check, f.subject, f.code, f.severity, f.observed, f.silenced, f.evicts) for f in verdict.faults]
+        faults = [
+            (f.check, f.subject, f.code, f.severity, f.observed, f.stops_work, f.silenced, f.evicts)
+            for f in verdict.faults
+        ]
         repairs, states = self._handle.settings.repairs, (verdict.state, verdict.would_be)
         hold = verdict.closing_hold if verdict.state is State.PENDING else None
         waits = verdict.starting and verdict.waiting_for, verdict.maintenance, hold and (hold.kind, hold.subjects)
