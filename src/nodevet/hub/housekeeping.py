@@ -1,4 +1,4 @@
-"""The hub's periodic work: it expires permits and runs, samples availability, and deletes old rows."""
+"""The hub's periodic work: it expires permits and runs, samples availability, indexes events and deletes old rows."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from nodevet.errors import StoreError
 from nodevet.hub import brake, idle_tests, measurements, ordered_tests, orders, status
 from nodevet.hub.records import NODES, PERMITS
+from nodevet.hub.report import downtime, index
 from nodevet.hub.settings import HubOptions
 from nodevet.hub.storage import HubStore, Transaction, tables
 from nodevet.hub.storage.database import upsert
@@ -21,6 +22,26 @@ AT_ONCE = 5000  # old events removed in one transaction
 
 
 async def run_housekeeping(store: HubStore, options: HubOptions) -> None:
+    async with asyncio.TaskGroup() as group:
+        group.create_task(_keep_present(store, options))
+        group.create_task(_keep_history(store, options))
+
+
+async def _keep_history(store: HubStore, options: HubOptions) -> None:
+    """Indexes events for the report, and only then deletes old ones. After an upgrade, the first round is long."""
+    with contextlib.suppress(StoreError):
+        await index.update_index(store)
+    while True:
+        await asyncio.sleep(30)
+        with contextlib.suppress(StoreError):
+            await index.update_index(store)
+        with contextlib.suppress(StoreError):  # also if a full disk has no room for the index
+            await store.change(partial(downtime.drop_former_members, keep_for=options.history_for))
+            while await store.change(partial(_prune, keep_for=options.history_for)) == AT_ONCE:
+                await asyncio.sleep(0.1)
+
+
+async def _keep_present(store: HubStore, options: HubOptions) -> None:
     for tick in itertools.count(1):
         await asyncio.sleep(1)
         with contextlib.suppress(StoreError):
@@ -35,8 +56,6 @@ async def run_housekeeping(store: HubStore, options: HubOptions) -> None:
                     await asyncio.sleep(0.1)
             if tick % 30 == 0:
                 await store.change(_sample)
-                while await store.change(partial(_prune, keep_for=options.history_for)) == AT_ONCE:
-                    await asyncio.sleep(0.1)
 
 
 def _expire(tx: Transaction) -> None:
@@ -57,4 +76,6 @@ def _prune(tx: Transaction, keep_for: float) -> int:
     run(tables.samples.delete().where(tables.samples.c.time < now - keep_for))
     run(tables.tallies.delete().where(tables.tallies.c.day < (now - keep_for) // 86400))
     old = sa.select(events.c.seq).where(events.c.received < now - keep_for).limit(AT_ONCE)
-    return run(events.delete().where(events.c.seq.in_(old))).rowcount
+    if deleted := run(events.delete().where(events.c.seq.in_(old))).rowcount:
+        index.note_pruning(tx.connection, now - keep_for)
+    return deleted

@@ -1,7 +1,73 @@
-"""Records when nodes are out, and why."""
+"""Records what the report needs and no agent's event tells: a node's size, and what a verdict alone shows."""
 
-from nodevet.hub.storage import Transaction
+from datetime import datetime
+
+from msgspec import Struct
+
+from nodevet.hub import history
+from nodevet.hub.records import NODES, NodeRecord
+from nodevet.hub.report.marks import FAULT_EFFECT, NO_FAULTS
+from nodevet.hub.report.timeline import fault_key
+from nodevet.hub.storage import RecordTable, Transaction
+from nodevet.model import Event, EventType, Fault, Severity
+
+
+class Membership(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """A node's place in the fleet. It outlasts `fleet forget`, as the node's history does."""
+
+    joined: datetime  # when the hub first had it, or had it again
+    gpus: int = 0  # the most that it has listed
+    left: datetime | None = None
+    effects: tuple[tuple[str, str], ...] = ()  # of its critical faults, by their keys
+
+
+MEMBERS = RecordTable("members", Membership)  # by node
 
 
 def record_downtime(tx: Transaction) -> None:
-    pass
+    members, nodes = tx[MEMBERS], tx[NODES]
+    for name, node in [(name, node) for table, name, node in tx.own_changes() if table is NODES]:
+        old = members.get(name)
+        if node:
+            members[name] = _follow(tx, name, old, node)
+        elif old:
+            members[name] = Membership(joined=old.joined, gpus=old.gpus, left=tx.now)
+    # The events that ended a fault may have been in a gap.
+    for name in {row["node"] for row in tx.events if row["type"] == EventType.GAP}:
+        if (node := nodes.get(name)) and not any(f.severity is Severity.CRITICAL for f in node.verdict.faults):
+            history.record_action(tx, name, NO_FAULTS, "some events are lost; no critical fault is open now")
+
+
+def _follow(tx: Transaction, name: str, old: Membership | None, node: NodeRecord) -> Membership:
+    before, effects = dict(old.effects) if old else {}, {}
+    for fault in node.verdict.faults:
+        if fault.severity is Severity.CRITICAL:
+            key = " ".join(fault_key(fault.check, fault.subject, fault.code))
+            # An Xid that two checks see goes to the other one if the first is silenced.
+            effects[key] = f"{fault.check} {'spared' if fault.observed or fault.capped else 'enforced'}"
+            if before.get(key, effects[key]) != effects[key]:
+                history.add_event(tx, name, _effect_event(fault, tx.now))
+    joined = min(node.since, tx.now) if not old else tx.now if old.left else old.joined
+    gpus = max(len(node.verdict.gpus), old.gpus if old else 0)
+    return Membership(joined=joined, gpus=gpus, effects=tuple(effects.items()))
+
+
+def _effect_event(fault: Fault, now: datetime) -> Event:
+    does = "stops work" if fault.stops_work else "stops no work"
+    return Event(
+        time=now,
+        type=EventType.ACTION,
+        code=FAULT_EFFECT,
+        message=f"{fault.code} {does} now",
+        check=fault.check,
+        subject=fault.subject,
+        observed=fault.observed or fault.capped,
+        silenced=fault.silenced,
+        by=history.HUB,
+    )
+
+
+def drop_former_members(tx: Transaction, keep_for: float) -> None:
+    for name, member in tx[MEMBERS].copy().items():
+        if member.left and (tx.now - member.left).total_seconds() > keep_for:
+            del tx[MEMBERS][name]

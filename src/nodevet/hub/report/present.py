@@ -1,0 +1,63 @@
+"""Completes a node's timeline from its verdict, where the events that led to that verdict are missing."""
+
+from nodevet.api.fleet import SILENT
+from nodevet.hub.records import NodeRecord, cause_of
+from nodevet.hub.report.marks import Does, Mark, Trait
+from nodevet.hub.report.timeline import FOREVER, MAINTENANCE, Replay, Timeline, fault_key
+from nodevet.model import Scope, State
+
+_LAST = 1 << 62  # a `seq` after all that are stored
+
+
+def agrees(timeline: Timeline, node: NodeRecord) -> bool:
+    """Whether the node's events lead to what the hub shows of it now."""
+    is_away = bool(timeline.absences) and timeline.absences[-1][1] == FOREVER
+    return not is_away and not _is_starting(node) and timeline.standing == _standing(node)
+
+
+def complete(marks: list[Mark], node: NodeRecord, joined: float, now: float) -> Timeline:
+    """The timeline of the marks, and of those that it takes to end at the node's present state."""
+    replay, verdict = Replay(marks, now), node.verdict
+    had, has, since = set(replay.timeline.standing), set(_standing(node)), node.since.timestamp()
+    latest = {fault_key(mark.check, mark.subject, mark.code): mark.time for mark in marks if mark.code}
+    missing = []
+
+    def add(does: Does, *after: Does, time: float = since) -> None:
+        missing.append(Mark(max([time, *(mark.time for mark in marks if mark.does in after)]), _LAST, does))
+
+    stopping = {fault_key(f.check, f.subject, f.code): f for f in verdict.faults if f.stops_work}
+    for key, fault in stopping.items():
+        if not (key in replay.faults and replay.faults[key].stops_work):
+            time = max(latest[key], since) if key in latest else fault.since.timestamp()
+            traits = Trait.CRITICAL | Trait.DEVICE * (fault.scope is Scope.DEVICE)
+            missing.append(Mark(time, _LAST, Does.OPEN, traits, cause_of(fault), fault.check, *key[1:]))
+    for key, tracked in replay.faults.items():
+        if tracked.stops_work and key not in stopping:
+            time = max(tracked.mark.time, since, *(fault.since.timestamp() for fault in stopping.values()))
+            missing.append(Mark(time, _LAST, Does.RETIRE, check=tracked.check, subject=key[1], code=key[2]))
+    if node.silent != (SILENT in had):
+        add(Does.FALL_SILENT if node.silent else Does.BE_HEARD, Does.FALL_SILENT, Does.BE_HEARD)
+    if MAINTENANCE in had - has:
+        add(Does.END_MAINTENANCE, Does.MAINTAIN)
+    elif verdict.maintenance and MAINTENANCE in has - had:
+        time = max([since, *(mark.time for mark in marks if mark.does is Does.END_MAINTENANCE)])
+        if time < (until := verdict.maintenance.until.timestamp()):
+            missing.append(Mark(time, _LAST, Does.MAINTAIN, until=until))
+    if not verdict.closing_hold and not had.isdisjoint(("test", "repair")):
+        add(Does.END_HOLD, Does.HOLD)
+    if _is_starting(node):
+        add(Does.FIRST_PASS, Does.BOOT, Does.END_MAINTENANCE, time=now)
+    if replay.timeline.absences and replay.timeline.absences[-1][1] == FOREVER:
+        add(Does.NOTHING, Does.FORGET, time=joined)
+    return Replay(sorted([*marks, *missing])).timeline
+
+
+def _is_starting(node: NodeRecord) -> bool:
+    return node.verdict.starting and node.verdict.state is State.PENDING
+
+
+def _standing(node: NodeRecord) -> list[str]:
+    verdict = node.verdict
+    causes = [" ".join(fault_key(f.check, f.subject, f.code)) for f in verdict.faults if f.stops_work]
+    causes += [SILENT] * node.silent + [MAINTENANCE] * bool(verdict.maintenance and not verdict.maintenance.admits_jobs)
+    return sorted({*causes, hold.kind.value} if verdict.holds and (hold := verdict.closing_hold) else {*causes})
