@@ -25,6 +25,9 @@ def gpu(serial, uuid=None, subject=SLOT):
     return Gpu(subject, State.HEALTHY, uuid=f"GPU-{serial}" if uuid is None else uuid, product="H100", serial=serial)
 
 
+SIBLING = gpu("s9", subject="gpu:0000:5d:00")
+
+
 class Timeline:
     """Each step is one transaction, a minute after the last."""
 
@@ -112,7 +115,7 @@ def test_a_node_that_still_lists_a_gpu_does_not_take_it_back(fleet):
     fleet.goes_bad("n1", gpu("a1"))
     fleet.report("n2", gpu("a1"))
     for _ in range(2):
-        fleet.report("n1", gpu("a1"), faults=[fleet.fault("gpu-missing")], events=[fleet.event("gpu-missing")])
+        fleet.report("n1", gpu("a1"), SIBLING, faults=[fleet.fault("gpu-missing")], events=[fleet.event("gpu-missing")])
     assert (fleet.places("a1"), fleet.of("a1").past, len(fleet.told)) == (["n1", "n2 now"], "xid-79 on n1", 1)
 
 
@@ -143,9 +146,9 @@ def test_gpus_that_share_a_serial_number_keep_their_own_pasts(fleet):
 def test_only_the_gpus_own_critical_faults_make_a_bad_past(fleet):
     others = [{"shared": True}, {"observed": True}, {"code": "gpu-vbios"}, {"code": "part-replaced"}]
     events = [*(fleet.event(**each) for each in others), fleet.event("xid-13", type=EventType.JOB_ERROR)]
-    fleet.report("n1", gpu("a1"), faults=[fleet.fault(**each) for each in others], events=events)
+    fleet.report("n1", gpu("a1"), SIBLING, faults=[fleet.fault(**each) for each in others], events=events)
     work = Maintenance(until=fleet.now + timedelta(days=1), by="ops", reason="")
-    fleet.report("n1", gpu("a1"), faults=[fleet.fault("gpu-missing")], maintenance=work)
+    fleet.report("n1", gpu("a1"), SIBLING, faults=[fleet.fault("gpu-missing")], maintenance=work)
     assert not fleet.view[GPU_RECORDS]
     fleet.report("n1", gpu("a1"), events=[fleet.event("ecc-corrected", severity=Severity.WARNING)])
     fleet.report("n2", gpu("a1"))
@@ -184,7 +187,7 @@ def test_events_from_the_hubs_absence_go_to_the_gpu_that_was_in_the_slot(fleet):
 def test_falling_off_the_bus_is_no_absence_but_a_boot_without_the_gpu_is(fleet):
     fleet.goes_bad("n1", gpu("a1"))
     missing = {"faults": [fleet.fault("gpu-missing", check="gpu")], "checks": (CheckResult("gpu", "fail"),)}
-    fleet.report("n1", gpu("a1"), **missing)
+    fleet.report("n1", gpu("a1"), SIBLING, **missing)
     fleet.report("n1", gpu("a1"), boot="2", faults=missing["faults"], waiting_for=("gpu",))
     fleet.report("n1", boot="2", waiting_for=("gpu",))  # its store was lost
     fleet.report("n1", gpu("a1"), boot="2")
@@ -192,11 +195,22 @@ def test_falling_off_the_bus_is_no_absence_but_a_boot_without_the_gpu_is(fleet):
     fleet.report("n1", gpu("a1"), boot="4")
     assert not fleet.told
 
-    fleet.report("n1", gpu("a1"), boot="5", **missing)
+    fleet.report("n1", gpu("a1"), SIBLING, boot="5", **missing)
     fleet.report("n1", gpu("a1"), boot="6", waiting_for=("gpu",))
     assert not fleet.of("a1").node
     fleet.report("n1", gpu("a1"), boot="6")
     assert fleet.returned() == [("a1", "n1")]
+
+
+def test_a_dead_driver_counts_against_no_gpu(fleet):
+    gpus = gpu("a1"), SIBLING
+    fleet.report("n1", *gpus)
+    faults = [fleet.fault("gpu-missing", each.uuid, subject=each.subject, check="gpu") for each in gpus]
+    fleet.report("n1", *gpus, boot="2", faults=faults, checks=(CheckResult("gpu", "fail"),))
+    fleet.report("n1", *gpus, boot="3", events=[fleet.event("gpu-missing", subject=each.subject) for each in gpus])
+    assert not fleet.view[GPU_RECORDS]
+    fleet.report("n1", *gpus, boot="3", events=[fleet.event("gpu-missing")])
+    assert fleet.of("a1").past == "gpu-missing on n1"
 
 
 @pytest.mark.parametrize(

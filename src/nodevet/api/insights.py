@@ -41,7 +41,7 @@ class FactValue(Struct, frozen=True, kw_only=True):
 
     value: str
     count: int  # in the whole fleet
-    hosts: str  # only those that were asked about, so it may be empty
+    hosts: str  # only those that were asked about, and none for a majority
 
 
 class Difference(Struct, frozen=True, kw_only=True):

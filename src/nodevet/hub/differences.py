@@ -61,14 +61,17 @@ def differences_of(view: View, name: str, *, guest: bool = False) -> tuple[str, 
 def compare_nodes(nodes: Mapping[str, NodeRecord], names: Collection[str] | None, *, guest: bool) -> Differences:
     asked = set(nodes if names is None else names)
     differences, groups, odd = [], [], set[str]()
-    for kind, sets in group_peers(nodes).items():
+    largest_first = sorted(group_peers(nodes).items(), key=lambda group: -sum(len(alike.names) for alike in group[1]))
+    for kind, sets in largest_first:
         members = [name for alike in sets for name in alike.names]
         if asked.isdisjoint(members):
             continue
         groups.append(PeerGroup(hardware=str(kind), count=len(members), hosts=fold(asked.intersection(members))))
         for found in _find_disagreements(sets, guest):
-            sides = [(value, len(having), asked.intersection(having)) for value, having in found.sides]
-            expected = None if (undecided := found.undecided) else _fact_value(*sides.pop(0))
+            (usual, majority), undecided = found.sides[0], found.undecided
+            expected = None if undecided else _fact_value(usual, len(majority), ())  # folding thousands is slow
+            others = found.sides if undecided else found.sides[1:]
+            sides = [(value, len(having), asked.intersection(having)) for value, having in others]
             if not (concerned := [name for _, _, ours in sides for name in ours]):
                 continue
             odd.update(concerned if expected else ())

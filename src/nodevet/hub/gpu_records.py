@@ -16,6 +16,7 @@ MAX_GPUS = 256  # of one node
 _PLACEHOLDER = re.compile(
     r"|(0x)?(0+|f+)|na|none|null|unknown.*|not(su|sp|av|ap).*|default.*|tobefilled.*|0?1234567890?"
 )
+_USUAL = re.compile(r"GPU-(?!0{8})[0-9a-f-]{36}|1[0-9]{12}")  # NVIDIA's, which need no closer look
 
 
 class SeatedGpu(NamedTuple):
@@ -79,5 +80,7 @@ def pack(gpus: Iterable[SeatedGpu]) -> str:
 
 def _identifier(text: str) -> str:
     """A serial number or a UUID; empty if it is only a placeholder, such as `N/A` or zeros."""
+    if _USUAL.fullmatch(text):
+        return text
     bare = re.sub(r"^gpu-|[^a-z0-9]", "", text[:256].lower())
     return "" if _PLACEHOLDER.fullmatch(bare) else one_line(text, 96)

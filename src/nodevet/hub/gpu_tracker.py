@@ -1,5 +1,6 @@
 """Reads from a node's verdicts and events which GPUs came and went, and whose each fault was."""
 
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -48,7 +49,20 @@ class GpuTracker:
             if fault.subject.startswith("gpu:") and fault.clears_on is not ClearsOn.VERIFICATION:
                 self._follow_fault(fault)
 
-    def follow_event(self, event: Event) -> None:
+    def follow_events(self, events: Sequence[Event]) -> None:
+        missing = [event for event in events if (event.type, event.code) == (EventType.OPENED, MISSING)]
+        for event in events:
+            at_once = {other.subject for other in missing if abs(other.time - event.time) <= CLOCK_SLACK}
+            if event.code != MISSING or not self._misses_all(at_once):
+                self._follow_event(event)
+
+    def _misses_all(self, also: Collection[str] = ()) -> bool:
+        """Whether no GPU answers, as when the driver isn't loaded. That says nothing about any one of them."""
+        verdict = self._node.verdict
+        missing = {*also, *(fault.subject for fault in verdict.faults if fault.code == MISSING)}
+        return all(gpu.subject in missing for gpu in verdict.gpus)
+
+    def _follow_event(self, event: Event) -> None:
         if not (known := self._tx[NODE_GPUS].get(self._name)):
             return
         if event.type is EventType.ACTION:
@@ -74,7 +88,7 @@ class GpuTracker:
 
     def _may_have_history(self, gpu: SeatedGpu) -> bool:
         keys, records = self._tx[GPU_KEYS], self._tx[GPU_RECORDS]
-        return any(name in records or name in keys for name in (gpu.uuid, gpu.serial))
+        return gpu.id in records or gpu.id in keys or gpu.serial in keys or gpu.serial in records
 
     def _writer(self, gpu: SeatedGpu, siblings: list[SeatedGpu]) -> GpuHistoryWriter:
         shared = any(other.serial == gpu.serial and other.id != gpu.id for other in siblings)
@@ -124,7 +138,7 @@ class GpuTracker:
                 return not (gpu.id in former and (fault or verdict.starting))
             # One that falls off the bus is still in its slot. One that the node has booted without may not be.
             looked = fault and fault.clears_on is not ClearsOn.VERIFICATION and fault.check in reported
-            return not (rebooted and looked)
+            return not (rebooted and looked) or self._misses_all()
 
         return list(filter(is_there, listed))
 
@@ -135,8 +149,8 @@ class GpuTracker:
             writer.add_open_fault(self._entry(fault, fault.since))
 
     def _counts(self, fault: Fault | Event) -> bool:
-        taken_out = fault.code == MISSING and self._node.in_maintenance(self._tx.now)
-        return not (fault.shared or fault.observed or taken_out or fault.code in _NOT_THE_PARTS)
+        excused = fault.code == MISSING and (self._node.in_maintenance(self._tx.now) or self._misses_all())
+        return not (fault.shared or fault.observed or excused or fault.code in _NOT_THE_PARTS)
 
     def _entry(self, fault: Fault | Event, time: datetime) -> GpuFault:
         return GpuFault(

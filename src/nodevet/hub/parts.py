@@ -25,9 +25,13 @@ def follow_parts(tx: Transaction) -> None:
             mark_unheard(tx, name, forgotten=not node)
         elif not node.name_clash:  # the verdict may be that of either machine
             GpuTracker(tx, name, node).follow_verdict()
-    for row in [row for row in tx.events if row["type"] in _FAULT_EVENTS or row["code"] == "replaced"]:
-        if '"subject":"gpu:' in row["data"] and (node := tx[NODES].get(row["node"])) and not node.name_clash:
-            GpuTracker(tx, row["node"], node).follow_event(from_json(row["data"], NodeEvent))
+    events: dict[str, list[NodeEvent]] = {}
+    for row in tx.events:
+        if (row["type"] in _FAULT_EVENTS or row["code"] == "replaced") and '"subject":"gpu:' in row["data"]:
+            events.setdefault(row["node"], []).append(from_json(row["data"], NodeEvent))
+    for name, own in events.items():
+        if (node := tx[NODES].get(name)) and not node.name_clash:
+            GpuTracker(tx, name, node).follow_events(own)
     if tx.changes.get(GPU_RECORDS):
         drop_excess(tx)
 

@@ -40,10 +40,13 @@ class AlikeNodes(NamedTuple):
 
 def group_peers(nodes: Mapping[str, NodeRecord]) -> dict[HardwareKind, list[AlikeNodes]]:
     sets: dict[object, tuple[HardwareKind, AlikeNodes]] = {}
+    frozen: dict[int, object] = {}  # nodes share their equal facts, so few are frozen
     for name, node in nodes.items():
+        if id(node.facts) not in frozen:
+            frozen[id(node.facts)] = frozenset(node.facts.items())
         model, told = _read_verdict(node)
         # The name's stem helps to place a node that doesn't say what it is.
-        key = model, *told.items(), frozenset(node.facts.items()), _stem(name)
+        key = model, *told.items(), frozen[id(node.facts)], _stem(name)
         if found := sets.get(key):
             found[1].names.append(name)
         else:
@@ -60,11 +63,13 @@ def _read_verdict(node: NodeRecord) -> tuple[str, dict[str, str]]:
     gone = {f.subject for f in verdict.faults if f.code in _GONE and f.clears_on is not ClearsOn.VERIFICATION}
     known = [gpu for gpu in verdict.gpus if gpu.uuid or gpu.product]
     present = [gpu for gpu in known if gpu.subject not in gone]
+    # A driver that isn't loaded makes all GPUs missing. The agent's count from the bus then stands.
+    driver_works = codes.isdisjoint(_DRIVER_FAULTS) and bool(present or not known)
     facts = {
         "nodevet version": node.version,
         # A label outlasts the driver that it came from.
-        DRIVER_VERSION: labels.get(DRIVER, "") if codes.isdisjoint(_DRIVER_FAULTS) else "",
-        GPUS: str(len(present)) if known else labels.get(GPU_COUNT, ""),
+        DRIVER_VERSION: labels.get(DRIVER, "") if driver_works else "",
+        GPUS: str(len(present) or "") if known else labels.get(GPU_COUNT, ""),
         "GPU model": _list_distinct(gpu.product for gpu in present),
         "VBIOS": _list_distinct(gpu.vbios for gpu in present),
     }
