@@ -10,7 +10,7 @@ from nodevet.hub.storage import RecordTable, Transaction
 from nodevet.model import Event, EventType, Fault, State, Verdict
 
 LAST_ALIVE = RecordTable("last_alive", datetime)  # by hub. Heartbeats are not stored, so this stands in for them
-HUBS_KEPT = 64
+ALIVE_EVERY, HUBS_KEPT = timedelta(seconds=10), 64
 JITTER = timedelta(seconds=2)  # between two estimates of a node's clock skew
 
 
@@ -52,7 +52,7 @@ def find_since(old: NodeRecord | None, node: NodeRecord, now: datetime, *, unbro
     same_state = old is not None and old.state == node.state
     if node.silent or not (faults := _reasons(node.verdict)):
         return old.since if old and same_state else now
-    before = {(_key(fault), fault.since) for fault in old.verdict.faults} if old else set()
+    before = {(_key(fault), fault.since) for fault in old.verdict.faults if not fault.capped} if old else set()
     new = [fault.since for fault in faults if (_key(fault), fault.since) not in before]
     if old and old.verdict.state is node.verdict.state:
         lasting = {(_key(fault), fault.since) for fault in _reasons(old.verdict)}
@@ -60,7 +60,8 @@ def find_since(old: NodeRecord | None, node: NodeRecord, now: datetime, *, unbro
             return min([old.since, *new])
         return min(fault.since for fault in faults)
     if old and node.verdict.state is State.DEGRADED and old.verdict.state is not State.HEALTHY:
-        return now  # it has got better, and its warnings may be older than that
+        # It has got better, and its warnings may be older than that. A capped node is no better.
+        return min((fault.since for fault in faults if fault.capped), default=now)
     return min(new, default=now)  # a known fault, such as a silenced one, stops work only from now on
 
 
@@ -74,10 +75,10 @@ def correct_since(tx: Transaction, name: str, events: Iterable[Event]) -> None:
         tx[NODES][name] = replace(node, since=missed[-1])
 
 
-def record_alive(tx: Transaction, hub: str, every: timedelta) -> None:
+def record_alive(tx: Transaction, hub: str) -> None:
     """Notes now and then that this hub runs, for the hub that later finds one of its nodes silent."""
     alive = tx[LAST_ALIVE]
-    if hub not in alive or tx.now - alive[hub] >= every:
+    if hub not in alive or tx.now - alive[hub] >= ALIVE_EVERY:
         alive[hub] = tx.now
         for name in sorted(alive, key=alive.__getitem__)[:-HUBS_KEPT]:
             del alive[name]
