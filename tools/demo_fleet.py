@@ -20,9 +20,12 @@ from nodevet import __version__
 from nodevet.agent.fleet.messages import encode_measurements
 from nodevet.agent.fleet.stream import HubLost, open_stream
 from nodevet.api.endpoint import Endpoint
-from nodevet.api.fleet import CLIQUE, DRIVER, GPU_COUNT
+from nodevet.api.fleet import CLIQUE, DRIVER, GPU_COUNT, NoteRequest, Receipt
+from nodevet.api.hub_access import FleetOptions
+from nodevet.api.hub_client import HubClient
 from nodevet.api.protobuf import to_message
 from nodevet.api.v1 import agent_pb2, hub_pb2
+from nodevet.errors import NodevetError
 from nodevet.hub import serve, settings
 from nodevet.hub.page import render
 from nodevet.model import CheckResult, ComparedMeasurement, Event, Fault, Gpu, Maintenance, Verdict
@@ -43,6 +46,7 @@ SPEEDS = ("gemm", 1800, "TFLOP/s"), ("memory", 7000, "GB/s")  # of a healthy GPU
 SLOW_GEMM = 1490
 # How many samples ago each began, how many it lasted, and how many nodes it took.
 OUTAGES = (7000, 70, 54), (4100, 150, 18), (1300, 40, 36), (190, 21, 18), (30, 30, 6), (1, 1, 11)
+NOTES = {"gpu097": "RMA-4711: a new tray is due on Friday", "gpu186": "OPS-1042: fan 3, part ordered"}
 dice = random.Random(6)
 
 
@@ -56,13 +60,19 @@ def fault(code, minutes=0, severity="critical"):
     return Fault(code=code, severity=severity, scope=scope, since=ago(minutes=minutes), **fields)
 
 
+def new_gpu():
+    """Its UUID and serial number."""
+    return f"GPU-{uuid.UUID(int=dice.getrandbits(128))}", f"165{dice.randrange(10**10):010}"
+
+
 class Node:
     """A simulated node. It speaks the agents' protocol, and runs no check."""
 
     def __init__(self, name, clique=""):
         self.name, self.fault, self.planned, self.wants, self.dies = name, None, None, "", False
         self.labels = {CLIQUE: clique, DRIVER: "580.65.06", GPU_COUNT: "4"} if clique else {}
-        self.gpus = [f"GPU-{uuid.UUID(int=dice.getrandbits(128))}" for _ in SLOTS if clique]
+        self.gpus = [new_gpu() for _ in SLOTS if clique]
+        self.facts = {"kernel": "6.8.0-55", "BIOS": "2.4.1", "system": "GPU tray" if clique else "CPU server"}
         self.events, self.count = [], 0
 
     def note(self, kind, about, time):
@@ -87,8 +97,8 @@ class Node:
         elif self.planned:
             state, more = "pending", {"maintenance": self.planned, "reason": self.planned.reason}
         gpus = [
-            Gpu(slot, state if fault and fault.subject == slot else "healthy", name, index, "NVIDIA GB200")
-            for index, (slot, name) in enumerate(zip(SLOTS, self.gpus, strict=False))
+            Gpu(slot, state if fault and fault.subject == slot else "healthy", name, index, "NVIDIA GB200", serial)
+            for index, (slot, (name, serial)) in enumerate(zip(SLOTS, self.gpus, strict=False))
         ]
         bad = "fail" if state == "unhealthy" else "warn"
         names = "clock", "edac", "infiniband", "kernel", "tmp"
@@ -118,9 +128,9 @@ class Node:
         hello, told = hub_pb2.Hello(node=self.name, version=__version__, boot_id="simulated"), None
         while True:
             standing, events = None, [to_message(event, agent_pb2.Event) for event in self.events[:100]]
-            if hello or told is not self.fault:
-                told, verdict = self.fault, to_message(self.verdict(), agent_pb2.Verdict)
-                standing = hub_pb2.Standing(verdict=verdict, labels=self.labels)
+            if hello or told != (self.fault, self.gpus):
+                told, verdict = (self.fault, self.gpus), to_message(self.verdict(), agent_pb2.Verdict)
+                standing = hub_pb2.Standing(verdict=verdict, labels=self.labels, facts=self.facts)
             await stream.request(hello=hello, standing=standing, events=events, permit_for=self.wants)
             if hello and self.gpus:
                 await stream.request(measurements=encode_measurements(self.measure()))
@@ -153,7 +163,23 @@ def fleet():
         node.fail("link-slow", 900)
         node.mend(880)
     nodes[22].labels[DRIVER] = nodes[239].labels[DRIVER] = "575.57.08"
+    nodes[150].facts["BIOS"] = "2.1.0"
     return nodes + [Node(f"cpu{n + 1:02}") for n in range(SPARES)]
+
+
+async def work_as_an_operator(nodes, socket):
+    """Writes some notes, and puts a GPU that was taken out for its faults into another node."""
+    client = HubClient(FleetOptions(endpoint=(Endpoint(str(socket)),)))
+    donor, taker = nodes[200], nodes[110]
+    donor.fail("xid-64", 3000)
+    await asyncio.sleep(2 * HEARTBEAT + 1)
+    bad, donor.gpus = donor.gpus[3], [*donor.gpus[:3], new_gpu()]
+    donor.mend()
+    for hosts, text in NOTES.items():
+        with contextlib.suppress(NodevetError):  # on a slow machine, the node may not have reported yet
+            await asyncio.to_thread(client.post, "notes", NoteRequest(hosts=hosts, text=text), Receipt)
+    await asyncio.sleep(HEARTBEAT + 1)
+    taker.gpus = [bad, *taker.gpus[1:]]
 
 
 async def weather(nodes):
@@ -205,7 +231,7 @@ async def play(folder, port, browser):
             return hub.result()
     write_past_samples(folder, len(nodes))
     tasks = [asyncio.create_task(node.attend(Endpoint(str(socket)), hub)) for node in nodes]
-    changing = asyncio.create_task(weather(nodes))
+    changing = [asyncio.create_task(work) for work in (weather(nodes), work_as_an_operator(nodes, socket))]
     address = f"http://127.0.0.1:{door.sockets[0].getsockname()[1]}/"
     print(f"The hub is real. Its {len(nodes)} nodes and their past are simulated, and obey no orders.\n")
     print(f"  {address}\n  {Path(sys.executable).with_name('nodevet')} fleet status --endpoint {socket}\n")
@@ -215,7 +241,8 @@ async def play(folder, port, browser):
         webbrowser.open(address)
     await hub
     door.close()
-    changing.cancel()
+    for task in changing:
+        task.cancel()
     await asyncio.wait(tasks)
     return None
 

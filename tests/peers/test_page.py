@@ -1,8 +1,8 @@
 """The hub's page in Chromium, which has a network of its own with only the hub on it."""
 
+# ruff: noqa: F811
 import contextlib
 import re
-import shlex
 import signal
 import sqlite3
 import subprocess
@@ -11,60 +11,22 @@ from datetime import UTC, datetime
 
 import msgspec
 import pytest
-from agents import nodevet
 from hubs import fault, measured
-from peers.programs import CHECKOUT, program
-from peers.sandbox import Sandbox
-from playwright.sync_api import expect, sync_playwright
+from peers.chromium import HUB, PLAIN_HOST, browser, cell, network, page, paste, start_with_tls  # noqa: F401
+from peers.programs import CHECKOUT
+from playwright.sync_api import expect
 
 from nodevet.api.fleet import CLIQUE, DRIVER
+from nodevet.config import hosts
 from nodevet.hub.records import NodeRecord
 from nodevet.model import Basis, CheckResult, Comparison, Gpu, Verdict
 
-HUB = "https://127.0.0.1:7443"
 HOSTILE = "\"'></title></code><img src=x onerror=alert(1)>{{7*7}}"
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def network():
-    with Sandbox() as sandbox:
-        yield sandbox
-
-
-@pytest.fixture(scope="module")
-def browser(network, tmp_path_factory):
-    script = tmp_path_factory.mktemp("browser") / "chromium"
-    script.write_text(f'#!/bin/sh\nexec {shlex.join([*network.prefix, program("chromium")])} "$@"\n')
-    script.chmod(0o755)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=script, args=["--disable-background-networking"])
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def page(browser):
-    """A script's error, a dialog, a breach of the content policy or a request to another host fails the test."""
-    with browser.new_context(ignore_https_errors=True, viewport={"width": 1440, "height": 1000}) as context:
-        context.set_default_timeout(60_000)
-        page, wrongs = context.new_page(), []
-        page.on("pageerror", lambda error: wrongs.append(error))
-        page.on("dialog", lambda dialog: (wrongs.append(dialog), dialog.dismiss()))
-        page.on("console", lambda line: "Content Security Policy" in line.text and wrongs.append(line.text))
-        page.on("request", lambda request: "://127.0.0.1:" in request.url or wrongs.append(request.url))
-        yield page
-    assert not wrongs
 
 
 @pytest.fixture
 def hub(lite_hub, network):
-    keys = lite_hub.folder / "keys"
-    assert (
-        nodevet("hub", "credentials", keys, "--hub", "127.0.0.1", "--operator", "ops", "--fleet-token").returncode == 0
-    )
-    lite_hub.tokens = {name: (keys / f"tokens/{name}.token").read_text().strip() for name in ("ops", "fleet")}
-    return lite_hub.start(prefix=network.prefix, listen="127.0.0.1:7443", credentials=keys / "hub", silent_after="1h")
+    return start_with_tls(lite_hub, network)
 
 
 def sign_in(page, token):
@@ -74,10 +36,6 @@ def sign_in(page, token):
 
 def status(page, path, method="GET"):
     return page.evaluate("([path, method]) => fetch(path, {method}).then(answer => answer.status)", [path, method])
-
-
-def cell(page, name):
-    return page.locator(f'#map a[href="/nodes/{name}"]')
 
 
 def test_signing_in_and_hostile_text(hub, page):
@@ -95,7 +53,7 @@ def test_signing_in_and_hostile_text(hub, page):
         sign_in(page, token)
         expect(page.locator(".problem")).to_contain_text(problem)
     sign_in(page, f" {hub.tokens['ops']} ")
-    for part in (".title", ".item h3 >> nth=0", ".gpu", ".timeline", ".labels"):
+    for part in (".title", "#faults h3", "#incidents", ".gpu", ".timeline", ".labels"):
         expect(page.locator(part)).to_contain_text(HOSTILE)
     expect(page.locator("main img")).to_have_count(0)
     (cookie,) = page.context.cookies()
@@ -108,7 +66,7 @@ def test_signing_in_and_hostile_text(hub, page):
     for part in ("#incidents", "#causes", "#brake", "#readout"):
         expect(page.locator(part)).to_contain_text(HOSTILE)
     expect(page.locator("main img")).to_have_count(0)
-    expect(page.locator("#incidents .command")).to_have_text("nodevet fleet agree 1")
+    expect(page.locator("#incidents .command").first).to_have_text("nodevet fleet agree 1")
 
     page.get_by_role("button", name="Sign out").click()
     sign_in(page, hub.tokens["ops"])
@@ -125,7 +83,7 @@ def test_it_lists_the_nodes_that_would_be_drained(hub, page):
     expect(page.locator("#observed")).to_be_hidden()
     for node in nodes[:2]:
         node.tell(fault(message=HOSTILE, observed=True), state="degraded", would_be="unhealthy")
-    expect(page.locator("#observed .host-list")).to_have_text("gpu[1-2]")
+    expect(page.locator("#observed .host-list").first).to_have_text("gpu[1-2]")
     expect(page.locator("#observed table")).to_contain_text(HOSTILE)
     expect(cell(page, "gpu1")).to_have_accessible_name("gpu1, degraded, would be drained: xid-79")
 
@@ -226,15 +184,34 @@ def test_ten_thousand_nodes(hub, network, page):
     expect(page.locator("#found")).to_have_text("1 of 10,000 shown")
     expect(cell(page, "gpu09999")).to_be_in_viewport()
 
+    scattered = ",".join(f"gpu{number:05}" for number in range(0, 10_000, 2))  # too long for an address
+    page.goto(f"{HUB}/differences")
+    page.locator("#search").fill(scattered)
+    page.keyboard.press("Enter")
+    expect(page.locator("#found")).to_have_text("5,000 of 10,000 shown")
+    page.locator("#results .copy").click()
+    assert hosts.expand(paste(page)) == scattered.split(",")
+    page.keyboard.press("Escape")
+    expect(page.locator("#found")).to_be_empty()
+    cell(page, "gpu08000").click()
+    expect(page.locator("h1")).to_contain_text("gpu08000")
+    page.go_back()
+    expect(cell(page, "gpu08000")).to_be_focused()
+    expect(cell(page, "gpu08000")).to_be_in_viewport()
+
 
 def test_the_demo(network, page):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     demo = network.start(sys.executable, CHECKOUT / "tools/demo_fleet.py", "--no-browser", **pipes)
-    page.goto(next(line.strip() for line in demo.stdout if "http://" in line))
+    page.goto(next(line.strip() for line in demo.stdout if "http://" in line).replace("127.0.0.1", PLAIN_HOST))
     expect(page.locator(".notice")).to_have_text("Simulated fleet")
     expect(page.locator("#map a")).to_have_count(360)
     expect(page.locator("#incidents")).to_contain_text("gpu[127-137]")
     expect(page.locator("#lemons")).to_contain_text("gpu042")
+    assert page.evaluate("[isSecureContext, typeof navigator.clipboard]") == [False, "undefined"]
+    page.locator("#incidents").get_by_role("button", name="Copy the host list").click()
+    expect(page.locator("#said")).to_have_text("Copied")
+    assert paste(page) == "gpu[127-137]"
     page.get_by_text("28 days", exact=True).click()
     expect(page.locator("figure:visible")).to_contain_text("28 days ago")
     demo.send_signal(signal.SIGINT)

@@ -1,17 +1,24 @@
 """Templates, and the headers that keep foreign text from ever running."""
 
+import contextlib
 import shlex
 import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 from starlette.responses import HTMLResponse
 
 from nodevet import __version__
-from nodevet.api.fleet import STATES
+from nodevet.api.fleet import STATES, OperatorNote
 from nodevet.api.job_groups import sum_job_groups
+from nodevet.config import hosts
+from nodevet.errors import BadInput
 from nodevet.hub.page import fleet_spreads, histogram
 from nodevet.hub.spreads import MAX_NAMED
 from nodevet.model import Basis, one_line
@@ -27,6 +34,32 @@ HEADERS = {
     "cache-control": "no-store",
 }
 ASSETS = {path.name: path.read_bytes() for path in (_HERE / "static").iterdir()}
+LONGEST_TEXT = 2000  # characters; an agent sends no longer one
+_NOTES: ContextVar[Mapping[str, Sequence[OperatorNote]] | None] = ContextVar("notes", default=None)
+
+
+@contextlib.contextmanager
+def showing_notes(notes: Mapping[str, Sequence[OperatorNote]]) -> Iterator[None]:
+    """Whatever is rendered within this shows these notes beside their nodes. Outside it, no notes are shown."""
+    token = _NOTES.set(notes)
+    try:
+        yield
+    finally:
+        _NOTES.reset(token)
+
+
+def _notes_of(name: str) -> Sequence[OperatorNote]:
+    return (_NOTES.get() or {}).get(name, ())
+
+
+def _group_notes(host_list: str) -> list[tuple[str, list[str]]]:
+    """The latest notes of the nodes in a host list, each with the nodes that have it."""
+    groups: dict[str, list[str]] = {}
+    with contextlib.suppress(BadInput):  # too many hosts
+        for name in hosts.expand(host_list) if _NOTES.get() else ():
+            for note in _notes_of(name)[-1:]:
+                groups.setdefault(note.text, []).append(name)
+    return list(groups.items())
 
 
 def short_clique_name(clique: str) -> str:
@@ -59,8 +92,14 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters |= {"line": one_line, "short": short_clique_name, "utc": _utc, "number": "{:,}".format}
 TEMPLATES.filters |= {
+    "line": lambda text, limit=LONGEST_TEXT: one_line(text, limit),
+    "sentence": lambda text: text[:1].upper() + text[1:],
+    "short": short_clique_name,
+    "utc": _utc,
+    "number": "{:,}".format,
+    "fold": hosts.fold,
+    "path": partial(quote, safe=""),
     "basis": _basis,
     "draw": histogram.draw,
     "gap": fleet_spreads.describe_gap,
@@ -73,6 +112,8 @@ TEMPLATES.globals |= {
     "MAX_NAMED": MAX_NAMED,
     "STATES": STATES,
     "fleet_command": _command,
+    "notes_of": _notes_of,
+    "group_notes": _group_notes,
     "sum_job_groups": sum_job_groups,
     "version": __version__,
     "edition": zlib.crc32(b"".join(ASSETS[name] for name in sorted(ASSETS))),  # so browsers may keep the assets

@@ -1,7 +1,9 @@
 """Signs a browser in, with its token as a cookie. Only the page's routes, which change nothing, accept that cookie."""
 
 import re
-from urllib.parse import parse_qs
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from urllib.parse import parse_qs, quote, urlencode
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -17,7 +19,8 @@ COOKIE = "__Host-nodevet"
 LASTS = 30 * 86400  # seconds
 MAX_FORM = 4096
 _TOKEN = re.compile(r"[\w.~+/=-]{1,256}", re.ASCII)
-_OURS = re.compile(r"/nodes/[\w.-]+|/measurements(/[0-9a-f]+)?|/outliers")
+_OURS = re.compile(r"/(?!/)[\w./%+=&?~-]*", re.ASCII)  # a path on this hub
+_Page = Callable[[Request], Awaitable[Response]]
 
 
 def authorize(request: Request) -> tuple[Hub, bool]:
@@ -26,12 +29,27 @@ def authorize(request: Request) -> tuple[Hub, bool]:
     return http.hub_of(request), viewer.guest
 
 
+def required(show: _Page) -> _Page:
+    """Makes a page show the form to a viewer who is not signed in, and then come back."""
+
+    @wraps(show)
+    async def guarded(request: Request) -> Response:
+        try:
+            return await show(request)
+        except NotPermitted as error:
+            query = urlencode(request.query_params.multi_items())
+            then = quote(request.scope["path"]) + (f"?{query}" if 0 < len(query) < MAX_FORM // 4 else "")
+            return form(then, str(error) if COOKIE in request.cookies else "")
+
+    return guarded
+
+
 def form(then: str, problem: str = "", code: int = 401) -> Response:
     return render.page("signin.html", code, then=then, problem=problem)
 
 
 async def sign_in(request: Request) -> Response:
-    _require_own_form(request)
+    require_own_page(request)
     data = b""
     async for chunk in request.stream():
         if len(data := data + chunk) > MAX_FORM:
@@ -52,12 +70,12 @@ async def sign_in(request: Request) -> Response:
 
 
 async def sign_out(request: Request) -> Response:
-    _require_own_form(request)
+    require_own_page(request)
     response = RedirectResponse("/", 303, render.HEADERS)
     response.delete_cookie(COOKIE, secure=True, httponly=True)
     return response
 
 
-def _require_own_form(request: Request) -> None:
+def require_own_page(request: Request) -> None:
     if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
-        raise NotPermitted("sign in and out on the hub's own page")
+        raise NotPermitted("only the hub's own page may send this")

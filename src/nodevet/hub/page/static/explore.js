@@ -1,55 +1,64 @@
-// Search, the keyboard, and the line under the map that tells of one node.
+// The overview's search and keys, and the line under the map that tells of one node. The hub does the searching.
 "use strict";
 {
+  const REST = 30; // a search is renewed after this many times as long as it took the hub
   const { nodes, groups, map } = fleet;
-  const [search, troubled, found, readout] = ["search", "troubled", "found", "readout"].map((id) => document.getElementById(id));
-  const hint = readout.firstChild;
+  const [search, troubled, found, readout, results] = ["search", "troubled", "found", "readout", "results"].map((id) => document.getElementById(id));
+  const hint = readout.firstChild.cloneNode(true);
   let stop = null, told = null; // the map's one tab stop, and the node in the readout
-
-  // One part of a host list, such as gpu[001-064,070]. Only its last number may be folded, as the hub does it.
-  function inRanges(head, list, tail) {
-    const ranges = list.split(",").map((range) => range.split("-"));
-    return ({ name }) => {
-      const digits = name.startsWith(head) && name.endsWith(tail) ? name.slice(head.length, name.length - tail.length) : "";
-      const within = ([low, high = low]) => +digits >= +low && +digits <= +high && digits === `${+digits}`.padStart(low.length, "0");
-      return /^\d+$/.test(digits) && ranges.some(within);
-    };
-  }
-
-  function test(word) {
-    if (word === "is:odd") return (node) => node.odd;
-    if (word.startsWith("is:")) return (node) => node.state === word.slice(3);
-    if (/[[,]/.test(word)) {
-      const parts = word.match(/(?:[^,[]|\[[^\]]*\])+/g) ?? [], names = new Set(parts);
-      const folded = parts.map((part) => part.match(/^([^[]*)\[([\d,-]+)\]([^[]*)$/)).filter(Boolean);
-      const tests = folded.map((match) => inRanges(...match.slice(1)));
-      return (node) => names.has(node.name) || tests.some((passes) => passes(node));
-    }
-    return (node) => node.words.includes(word) || node.state === word;
-  }
+  let answer = { text: "" }, asking = null, due = 0, isDrawn = false;
 
   const shown = () => [...map.querySelectorAll(".clique:not([hidden]) a:not(.dim)")];
 
+  const isSearchPinned = () => getComputedStyle(search.closest("header")).position === "sticky";
+
+  async function ask(text) {
+    if (!text) return { text, html: "" };
+    try {
+      const reply = await fetch("/page/search", { method: "POST", body: text, signal: AbortSignal.timeout(10000) });
+      if (!reply.ok) throw new Error(reply.statusText);
+      const { names, ...rest } = await reply.json();
+      return { text, names: new Set(names), ...rest };
+    } catch {
+      return text === answer.text ? answer : { text, html: '<p class="problem">The hub does not answer this search. Trying again.</p>' };
+    }
+  }
+
+  // One question at a time, so that quick typing doesn't queue up work at the hub.
+  function renew() {
+    return (asking ??= (async () => {
+      do {
+        answer = await ask(search.value.trim());
+        due = performance.now() + REST * 1000 * (answer.took ?? 0);
+        live.show(results, answer.html);
+        filter();
+      } while (answer.text !== search.value.trim());
+      asking = null;
+    })());
+  }
+
   function filter() {
-    const tests = search.value.toLowerCase().replace(/\s*,\s*/g, ",").split(/\s+/).filter(Boolean).map(test);
+    if (!isDrawn) return;
     let count = 0;
     for (const group of groups.values()) {
       let here = 0;
       for (const node of group.members) {
-        const dim = !tests.every((passes) => passes(node));
+        const dim = Boolean(answer.names && !answer.names.has(node.name));
         if (dim !== Boolean(node.dim)) node.cell.classList.toggle("dim", (node.dim = dim));
         here += !dim;
       }
-      const hidden = !here || (troubled.checked && !group.troubled);
+      const isWanted = here && (group.troubled || !troubled.checked);
+      const hidden = !isWanted && !group.cells.contains(document.activeElement);
       if (hidden !== group.box.hidden) group.box.hidden = hidden;
-      if (!hidden) count += here;
+      if (isWanted) count += here;
     }
-    const narrowed = tests.length || troubled.checked;
+    const narrowed = answer.names || troubled.checked;
     const words = narrowed ? `${count.toLocaleString("en")} of ${nodes.size.toLocaleString("en")} shown` : "";
-    const text = nodes.size ? words : "No node has reported yet. Give the agents a [fleet] table.";
-    if (found.textContent !== text) found.textContent = text;
-    if (!stop?.isConnected || stop.node.dim || stop.node.group.box.hidden) rest(shown()[0]);
+    write(found, nodes.size ? words : "No node has reported yet. Give the agents a [fleet] table.");
+    const isStopGone = !stop?.isConnected || stop.node.dim || stop.node.group.box.hidden;
+    if (isStopGone && stop !== document.activeElement) rest(map.querySelector(".clique:not([hidden]) a:not(.dim)"));
     tell(told);
+    if (answer.text === search.value.trim()) document.dispatchEvent(new Event("usable"));
   }
 
   function rest(cell) {
@@ -59,16 +68,18 @@
 
   function tell(node) {
     told = node;
-    if (!node?.cell.isConnected) return readout.replaceChildren(hint);
+    if (!node?.cell.isConnected) return patch(readout, element("p", "", hint));
     const why = [node.cause, node.message, node.odd, node.group.label && `clique ${node.group.label}`].filter(Boolean).join(" · ");
     const badge = element("span", "badge", element("i", `mark ${node.state}`), node.state);
-    readout.replaceChildren(element("b", "", node.name), badge, element("span", "quiet", why));
+    const note = node.note ? element("span", "note", node.note) : "";
+    patch(readout, element("p", "", element("b", "", node.name), " ", badge, " ", element("span", "quiet", why), " ", note));
   }
 
-  function find(text) {
-    search.value = text;
-    filter();
-    history.replaceState(null, "", text && text.length < 2000 ? `/?q=${encodeURIComponent(text)}` : "/");
+  async function find(text, mayScroll) {
+    if (search.value !== text) search.value = text;
+    history.replaceState(history.state, "", searchAddress(text.trim()));
+    await renew();
+    if (text && mayScroll) found.closest(".card").scrollIntoView({ block: "nearest" });
   }
 
   // The nearest cell in the row above or below. Those further off than a few rows are not measured.
@@ -95,7 +106,7 @@
   document.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.key === "Escape") return find("");
-    if (event.target === search || !(["m", "n"].includes(event.key) || moves[event.key])) return;
+    if (isTyping(event) || !(["m", "n"].includes(event.key) || moves[event.key])) return;
     const cells = shown(), at = cells.indexOf(event.target);
     if (event.key === "m") stop?.focus();
     else if (event.key === "n") [...cells.slice(at + 1), ...cells].find((cell) => cell.node.troubled)?.focus();
@@ -104,25 +115,25 @@
     event.preventDefault();
   });
 
-  search.form.addEventListener("submit", (event) => {
+  search.form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    const cells = shown(), named = nodes.get(search.value.trim().toLowerCase())?.cell;
-    if (named || cells.length === 1) location.assign((named ?? cells[0]).href);
-    else cells[0]?.focus();
+    await renew();
+    if (answer.address) location.assign(answer.address);
+    else if (document.activeElement === search) (shown()[0] ?? results.querySelector("a"))?.focus();
   });
 
-  document.addEventListener("click", (event) => {
-    const wanted = event.target.closest("[data-find]")?.dataset.find;
-    if (!wanted) return;
-    find(wanted === search.value ? "" : wanted);
-    map.scrollIntoView({ block: "nearest" });
+  document.addEventListener("find", (event) => {
+    event.preventDefault();
+    find(event.detail === search.value ? "" : event.detail, true);
   });
 
   map.addEventListener("focusin", ({ target }) => target.node && (rest(target), tell(target.node)));
   map.addEventListener("mouseover", ({ target }) => target.node && tell(target.node));
   map.addEventListener("mouseleave", () => tell(document.activeElement.node));
-  search.addEventListener("input", () => find(search.value));
+  search.addEventListener("input", () => find(search.value, isSearchPinned()));
   troubled.addEventListener("change", filter);
-  document.addEventListener("drawn", filter);
-  search.value = new URLSearchParams(location.search).get("q") ?? "";
+  document.addEventListener("drawn", () => ((isDrawn = true), filter()));
+  document.addEventListener("news", () => answer.text && performance.now() >= due && renew());
+  search.value = new URLSearchParams(location.search || location.hash.slice(1)).get("q") ?? "";
+  if (search.value) renew();
 }

@@ -1,42 +1,33 @@
 // Asks the hub each second for what has changed. It holds no stream: browsers allow a host only six for all tabs.
 "use strict";
-{
-  const EVERY = 1000, PATIENCE = 6000;
-  const main = document.querySelector("main"), pulse = document.getElementById("pulse");
-  const alarm = document.getElementById("alarm"), search = document.getElementById("search");
-  let cursor = main.dataset.cursor ?? "", ahead = 0, heard = Date.now();
+const live = { ahead: 0 }; // of the hub's clock, in ms
 
-  const opened = new Map(); // what the viewer has opened or closed, by its key
-  const nameOf = (stop) => `${stop.closest("details")?.dataset.key} ${stop.href}`;
-
-  const write = (element, text) => {
-    if (element.textContent !== text) element.textContent = text;
-  };
-
-  function ago(time) {
-    const seconds = (Date.now() + ahead - time) / 1000, size = Math.abs(seconds);
-    if (size < 60) return seconds < -5 ? "within a minute" : "just now";
+live.tellTimes = (within) => {
+  for (const time of within.querySelectorAll("time")) {
+    const seconds = (Date.now() + live.ahead - Date.parse(time.dateTime)) / 1000, size = Math.abs(seconds);
     const [unit, name] = size < 7200 ? [60, "min"] : size < 172800 ? [3600, "h"] : [86400, "days"];
     const span = `${Math.floor(size / unit)} ${name}`;
-    return seconds < 0 ? `in ${span}` : `${span} ago`;
+    if (size < 60) write(time, seconds < -5 ? "within a minute" : "just now");
+    else if (size) write(time, seconds < 0 ? `in ${span}` : `${span} ago`);
   }
+};
 
-  // The HTML comes from the hub's templates, which escape all foreign text.
-  function replace(panel, html) {
-    const stops = () => [...panel.querySelectorAll("a, button, summary")];
-    const same = (stop) => stop.tagName === was.tagName && nameOf(stop) === nameOf(was);
-    const was = document.activeElement, place = stops().indexOf(was);
-    panel.innerHTML = html;
-    for (const details of panel.querySelectorAll("details")) details.open = opened.get(details.dataset.key) ?? details.open;
-    if (place < 0) return;
-    // A list that is sorted by badness changes its order, and the focus should stay with its link.
-    const now = stops(), next = now[place] && same(now[place]) ? now[place] : now.find(same) ?? now[place];
-    next?.focus({ preventScroll: true });
-  }
+// The HTML comes from the hub's templates, which escape all foreign text.
+live.show = (panel, html) => {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  live.tellTimes(template.content);
+  patch(panel, template.content);
+};
 
-  function show(state, word, warning) {
+{
+  const EVERY = 1000, PATIENCE = 6000;
+  const main = document.querySelector("main"), pulse = document.getElementById("pulse"), alarm = document.getElementById("alarm");
+  let cursor = main.dataset.cursor ?? "", heard = Date.now();
+
+  function showLink(state, word, warning) {
     document.body.dataset.link = state;
-    write(pulse, word);
+    if (pulse.textContent !== word) pulse.textContent = word;
     write(alarm, warning);
     alarm.hidden = !warning;
   }
@@ -51,37 +42,30 @@
       if (!answer.ok) throw new Error(answer.statusText);
       news = await answer.json();
     } catch {
-      const when = new Date(heard + ahead).toISOString().slice(0, 19).replace("T", " ");
-      return show("lost", "No answer", `The hub does not answer. This is how things stood at ${when} UTC. Trying again.`);
+      const when = new Date(heard + live.ahead).toISOString().slice(0, 19).replace("T", " ");
+      return showLink("lost", "No answer", `The hub does not answer. This is how things stood at ${when} UTC. Trying again.`);
     }
     heard = Date.now();
-    ahead = news.now * 1000 - heard;
+    live.ahead = news.now * 1000 - heard;
     cursor = news.cursor;
-    for (const [id, html] of Object.entries(news.changes.panels)) replace(document.getElementById(id), html);
+    for (const [id, html] of Object.entries(news.changes.panels)) live.show(document.getElementById(id), html);
     document.dispatchEvent(new CustomEvent("news", { detail: news }));
-    if (news.trouble) show("lost", "Out of date", `This may be out of date: ${news.trouble}`);
-    else show("live", "Live", "");
+    if (news.trouble) showLink("lost", "Out of date", `This may be out of date: ${news.trouble}`);
+    else if (main.querySelector("[data-stale]")) showLink("idle", "Selection is old", "");
+    else showLink("live", "Live", "");
   }
 
   async function follow() {
     try {
-      if (document.hidden && cursor) show("idle", "Catching up", "");
+      if (document.hidden && cursor) showLink("idle", "Catching up", "");
       else await ask();
-      for (const time of document.querySelectorAll("time")) write(time, ago(Date.parse(time.dateTime)));
+      live.tellTimes(document);
     } finally {
       setTimeout(follow, EVERY);
     }
   }
 
-  document.addEventListener("keydown", (event) => {
-    if (event.key !== "/" || event.target === search || event.ctrlKey || event.metaKey) return;
-    event.preventDefault();
-    search.focus();
-    search.select();
-  });
-  main.addEventListener("click", ({ target }) => {
-    const details = target.closest("summary")?.parentElement;
-    if (details) opened.set(details.dataset.key, !details.open);
-  });
-  follow();
+  live.tellTimes(document);
+  if (main.dataset.news) follow();
+  else pulse.hidden = true;
 }

@@ -2,13 +2,6 @@
 "use strict";
 const fleet = { nodes: new Map(), groups: new Map(), odd: new Map(), map: document.getElementById("map") };
 
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
-  made.append(...children);
-  return made;
-}
-
 {
   const DENSE = 1200; // nodes
   const { nodes, groups, odd, map } = fleet;
@@ -16,9 +9,10 @@ function element(tag, className, ...children) {
 
   function groupOf(clique, label) {
     if (!groups.has(clique)) {
-      const name = element("span", "name"), tally = element("span", "tally");
+      const name = element(clique ? "button" : "span", "plain name"), tally = element("span", "tally");
       const cells = element("div", "cells"), box = element("div", "clique", element("p", "", name, tally), cells);
-      name.title = clique;
+      if (clique) Object.assign(name, { title: `Show only clique ${clique}`, tabIndex: -1 }).dataset.find = clique;
+      box.dataset.key = clique;
       box.role = "group";
       groups.set(clique, { clique, label, box, name, cells, tally, members: new Set() });
     }
@@ -38,9 +32,8 @@ function element(tag, className, ...children) {
       nodes.set(name, (node = { name, cell: element("a", "") }));
       Object.assign(node.cell, { href: `/nodes/${encodeURIComponent(name)}`, tabIndex: -1, node });
     }
-    [node.state, , , node.cause, node.message] = fields;
+    [node.state, , , node.cause, node.message, node.note, node.isCapped] = fields;
     node.group = to;
-    node.words = `${name} ${fields.slice(1).join(" ")}`.toLowerCase();
     to.grown ||= from !== to;
     to.members.add(node);
     paint(node, touched);
@@ -49,8 +42,8 @@ function element(tag, className, ...children) {
   function paint(node, touched) {
     node.odd = odd.get(node.name) ?? "";
     node.troubled = node.state !== "healthy" || Boolean(node.odd);
-    node.cell.className = `mark ${node.state}${node.odd && " odd"}${node.dim ? " dim" : ""}`;
-    node.cell.ariaLabel = [node.name, node.state, node.cause, node.odd].filter(Boolean).join(", ");
+    node.cell.className = `mark ${node.state}${node.odd && " odd"}${node.note ? " noted" : ""}${node.isCapped ? " capped" : ""}${node.dim ? " dim" : ""}`;
+    node.cell.ariaLabel = [node.name, node.state, node.cause, node.odd, node.note].filter(Boolean).join(", ");
     touched.add(node.group);
   }
 
@@ -64,9 +57,9 @@ function element(tag, className, ...children) {
     const usable = members.filter((node) => node.state === "healthy" || node.state === "degraded").length;
     group.grown = false;
     group.first = group.cells.firstChild.node.name;
-    group.name.textContent = group.clique ? range(group.cells.children) || group.label : "In no clique";
+    write(group.name, group.clique ? range(group.cells.children) || group.label : "In no clique");
     group.troubled = members.some((node) => node.troubled);
-    group.tally.textContent = `${usable}/${members.length}`;
+    write(group.tally, `${usable}/${members.length}`);
     group.box.ariaLabel = `${group.clique || "In no clique"}: ${usable} of ${members.length} usable`;
     group.box.classList.toggle("short", usable < members.length);
     group.box.classList.toggle("broad", !group.clique || members.length > 72);
@@ -79,17 +72,8 @@ function element(tag, className, ...children) {
     return unbroken && head.length < 8 ? `${head}[${first}-${names.at(-1)[2]}]` : "";
   }
 
-  // Moves only what is out of place, since a move loses the focus.
-  function arrange(parent, children) {
-    let next = parent.firstChild;
-    for (const child of children) {
-      if (child === next) next = next.nextSibling;
-      else parent.insertBefore(child, next);
-    }
-  }
-
   document.addEventListener("news", ({ detail: { afresh, changes } }) => {
-    const touched = new Set();
+    const touched = new Set(), focus = document.activeElement;
     if (afresh) {
       odd.clear();
       for (const name of nodes.keys()) if (!Object.hasOwn(changes.cells, name)) place(name, null, touched);
@@ -107,6 +91,10 @@ function element(tag, className, ...children) {
       arrange(map, sorted.map((group) => group.box));
     }
     map.classList.toggle("dense", nodes.size > DENSE);
+    if (focus.node && focus !== document.activeElement) { // it has moved to another clique, or was forgotten
+      if (focus.isConnected) focus.node.group.box.hidden = false;
+      (focus.isConnected ? focus : map).focus({ preventScroll: true });
+    }
     document.dispatchEvent(new Event("drawn"));
   });
 }
