@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, Self, dataclass_transform, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, dataclass_transform, runtime_checkable
 
 import msgspec
 from msgspec import StructMeta
@@ -16,6 +16,9 @@ from nodevet.host import Host
 from nodevet.model import Finding, Outcome, Remedy, Subject
 from nodevet.policy.plan import CheckPolicy
 from nodevet.runtime.digest import sha256_hex
+
+if TYPE_CHECKING:
+    from nodevet.host.nvml.readings import GpuReading
 
 Findings = Finding | Sequence[Finding]
 
@@ -90,6 +93,10 @@ class Check(CheckPolicy, metaclass=_KeywordsOnly, dict=True, tag_field="kind"):
     def labels(self) -> dict[str, str]:
         """The facts about the node by which a scheduler could place work."""
         return {}
+
+    def gpu_readings(self) -> "Sequence[GpuReading]":
+        """What it last read from the GPUs that answer, for the node's facts."""
+        return ()
 
     def devices_in_use(self) -> bool:
         """Whether it last saw work on the devices, which keeps the deep group from running."""

@@ -70,9 +70,7 @@ class NodeFacts:
 
     def _gpu_facts(self) -> dict[str, str]:
         """What the check `gpu` last read from NVML, and the verdict lacks."""
-        checks = (runner.check for runner in self._agent.pool.runners.values() if runner.check.kind == "gpu")
-        surveys = [survey for check in checks if (survey := check._state.survey)]  # type: ignore[attr-defined]
-        gpus = [gpu for survey in surveys[:1] for gpu in survey.nvidia.values() if gpu.usable]
+        gpus = max((runner.check.gpu_readings() for runner in self._agent.pool.runners.values()), key=len, default=())
         facts = {
             "NVLinks of each GPU": describe_levels((gpu.links for gpu in gpus if gpu.links is not None), "{}"),
             GPU_WIDTH: describe_levels((gpu.width for gpu in gpus if gpu.width), "x{}"),

@@ -16,7 +16,7 @@ from nodevet.checks.gpu.survey import NO_DRIVER, GpuSurvey
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, allocation, amdgpu, boot, gpus
 from nodevet.host.gpu_inventory import InventoryGpu
-from nodevet.host.nvml.readings import NvmlPoll
+from nodevet.host.nvml.readings import GpuReading, NvmlPoll
 from nodevet.host.nvml.session import NvmlSession
 from nodevet.model import Finding, Outcome, Remedy, Subject
 from nodevet.policy.codes import CodeTable
@@ -136,6 +136,9 @@ class GpuCheck(GpuOptions, tag="gpu"):
 
     def labels(self) -> dict[str, str]:
         return {name: value for part in self.notes.data.get("labels", {}).values() for name, value in part.items()}
+
+    def gpu_readings(self) -> Sequence[GpuReading]:
+        return [gpu for gpu in self._state.survey.nvidia.values() if gpu.usable] if self._state.survey else ()
 
     def devices_in_use(self) -> bool:
         return self._state.busy
