@@ -73,6 +73,10 @@ def test_the_commands_show_a_note_as_text(lite_hub):
     assert (blank.returncode, len(noted(hub))) == (2, 1) and "must not be blank" in blank.stderr
     with pytest.raises(BadInput, match="no node named gpu9"):
         hub.client.notes("gpu1,gpu9")
+    with pytest.raises(BadInput, match="not a host list"):
+        hub.client.status("\udcff")
+    with pytest.raises(BadInput, match="not UTF-8"):
+        hub.command("pause", reason="\udcff")
     hub.command("forget", hosts="gpu1")
     assert hub.cli("note", "gpu1", "--remove-all").stdout == "removed 1 note\ndone: gpu1\n"
 

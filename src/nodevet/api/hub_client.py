@@ -92,10 +92,14 @@ class HubClient:
 
     def get(self, path: str, into: type[T], **query: str) -> T:
         given = {key: value for key, value in query.items() if value}
-        return self._call("GET", f"{path}?{urlencode(given)}", None, into, self.timeout)
+        return self._call("GET", f"{path}?{urlencode(given, errors='replace')}", None, into, self.timeout)
 
     def post(self, path: str, body: object, into: type[T], timeout: float | None = None) -> T:
-        return self._call("POST", path, msgspec.json.encode(body), into, timeout or self.timeout)
+        try:
+            data = msgspec.json.encode(body)
+        except UnicodeEncodeError:
+            raise BadInput("an argument has bytes that are not UTF-8") from None
+        return self._call("POST", path, data, into, timeout or self.timeout)
 
     def _call(self, method: str, path: str, body: bytes | None, into: type[T], timeout: float) -> T:
         *others, last = self.options.endpoint
