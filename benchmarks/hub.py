@@ -1,6 +1,7 @@
-"""A hub on one core and SQLite, with 1,000 to 10,000 simulated agents at a 10 s heartbeat, over TLS on loopback.
+"""A hub on one core and SQLite, with 1,000 and 10,000 simulated agents at a 10 s heartbeat, over TLS on loopback.
 
-The agents run on another core. A fault's time ends when the request that `fleet status` makes shows it.
+The agents run on another core. One counts as connected once its measurements are stored.
+A fault's time ends when the request that `fleet status` makes shows it.
 """
 
 import asyncio
@@ -22,18 +23,20 @@ from harness import ENV, Figure
 from idle import cpu_seconds
 
 from nodevet.api.endpoint import Endpoint
+from nodevet.api.fleet_tests import FleetNorms
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.hub_client import HubClient
 
-SIZES = tuple(map(int, os.environ.get("NODES", "1000,3000,10000").split(",")))
+SIZES = tuple(map(int, os.environ.get("NODES", "1000,10000").split(",")))
 STEADY = 40  # seconds
 FAULTS = 300
+NODES, MIB, STEADY_CORES, CONNECT_SECONDS = 10_000, 500, 0.25, 45  # the targets
 CORES = sorted(os.sched_getaffinity(0))
 
 
-def credentials(installation):
+def credentials(installation, count):
     keys = installation.folder / "keys"
-    wanted = "--hub", "127.0.0.1", "--nodes", f"gpu[00000-{max(SIZES):05}]"
+    wanted = "--hub", "127.0.0.1", "--nodes", f"gpu[00000-{count:05}]"
     subprocess.run([installation.nodevet, "hub", "credentials", keys, *wanted], check=True, capture_output=True)
     return keys
 
@@ -63,25 +66,40 @@ async def summary(hub):
     return await asyncio.to_thread(hub.client.status, nodes=False)
 
 
-async def gather(size, keys, *hubs):
-    """Returns once the hub has heard from them all."""
+def memory_mib(hub, key):
+    return int(re.search(rf"{key}:\s+(\d+)", Path(f"/proc/{hub.process.pid}/status").read_text())[1]) / 1024
+
+
+async def gather(numbers, keys, *hubs):
+    """Starts a node for each number, and returns them once all have their measurements stored."""
     options = FleetOptions(endpoint=tuple(hub.tcp for hub in hubs), ca=keys / "ca.crt", cert=keys / "nodes/{node}.pem")
     nodes, deadline = [], time.monotonic() + 600
-    for number in range(size):
+    for number in numbers:
         nodes.append(crowd.Node(number, options))
         if number % 10 == 0:
             await asyncio.sleep(0.02)
-    while (await summary(hubs[0])).counts["healthy"] < size:
+    while not all(node.link.measurements_stored for node in nodes):
+        for task in (node.task for node in nodes if node.task.done()):
+            task.result()
         if time.monotonic() > deadline:
             sys.exit("the nodes never all arrived")
-        await asyncio.sleep(1)
+        await asyncio.sleep(0.2)
     return nodes
+
+
+async def require_all_measured(hub, size):
+    """Stops the benchmark unless the hub itself says that it has every node, and every measurement."""
+    norms = (await asyncio.to_thread(hub.client.get, "tests/norms", FleetNorms)).norms
+    counted = sum(norm.count for norm in norms.values()), sum((await summary(hub)).counts.values())
+    if counted != (size * len(crowd.MEASUREMENTS), size):
+        sys.exit(f"the hub has {counted[0]} measurements of {counted[1]} nodes, but {size} nodes have sent theirs")
 
 
 async def load(installation, hub, keys, size):
     began = time.monotonic()
-    nodes = await gather(size, keys, hub)
+    nodes = await gather(range(size), keys, hub)
     arrival, greeted = time.monotonic() - began, cpu_seconds(hub)
+    measuring = asyncio.create_task(crowd.keep_measuring(nodes))
     await asyncio.sleep(STEADY)
     cores, delays = (cpu_seconds(hub) - greeted) / STEADY, []
     for node in random.Random(1).sample(nodes, FAULTS):
@@ -96,13 +114,15 @@ async def load(installation, hub, keys, size):
         began, command = time.monotonic(), (installation.nodevet, "fleet", "status", "--config", hub.config, *flags)
         await asyncio.to_thread(subprocess.run, command, env=ENV, check=True, stdout=subprocess.DEVNULL)
         commands.append(time.monotonic() - began)
-    peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{hub.process.pid}/status").read_text())[1]) / 1024
+    measuring.cancel()
+    await require_all_measured(hub, size)
+    peak = memory_mib(hub, "VmHWM")
     silent = sum(event.code == "silent" for event in await asyncio.to_thread(lambda: [*hub.client.history()]))
-    return cores, [
+    return (peak, cores, greeted), [
         Figure(f"{size} nodes: until all have arrived", arrival, "s"),
-        Figure("  CPU for that", greeted, "s"),
-        Figure("  steady CPU", cores, "cores", at_most=1),
-        Figure("  peak RSS", peak, "MiB", at_most=1024),
+        Figure("  CPU for that", greeted, "s", at_most=CONNECT_SECONDS),
+        Figure("  steady CPU", cores, "cores", at_most=STEADY_CORES),
+        Figure("  peak RSS", peak, "MiB", at_most=MIB),
         Figure(f"  fault to status, median of {FAULTS}", median(delays), "s"),
         Figure("  fault to status, p99", quantiles(delays, n=100)[98], "s", at_most=1),
         Figure("  the whole command `fleet status`", commands[0], "s"),
@@ -112,16 +132,26 @@ async def load(installation, hub, keys, size):
 
 
 def measure(installation):
-    keys, each = credentials(installation), []
+    keys, each = credentials(installation, max(SIZES)), []
     crowd.prepare()
     try:
         for size in SIZES:
             os.sched_setaffinity(0, CORES)
             with running(installation, keys) as hub:
                 os.sched_setaffinity(0, CORES[-1:])
-                cores, figures = asyncio.run(load(installation, hub, keys, size))
-            each.append(cores / size)
+                costs, figures = asyncio.run(load(installation, hub, keys, size))
+            each.append(costs)
             yield from figures
     finally:
         os.sched_setaffinity(0, CORES)
-    yield Figure("CPU a node, largest against smallest", each[-1] / each[0], "times", at_most=1.25)
+    if added := SIZES[-1] - SIZES[0]:
+        yield from added_node(
+            "each added node", *((last - first) / added for first, last in zip(each[0], each[-1], strict=True))
+        )
+
+
+def added_node(which, mib, cores, seconds):
+    """The figures of one more node. Their limits are a node's share of the targets."""
+    yield Figure(f"{which}: memory", mib * 1024, "KiB", at_most=MIB * 1024 / NODES)
+    yield Figure("  steady CPU", cores * 1e6, "µs/s", at_most=STEADY_CORES * 1e6 / NODES)
+    yield Figure("  CPU to connect", seconds * 1000, "ms", at_most=CONNECT_SECONDS * 1000 / NODES)

@@ -15,7 +15,7 @@ BEFORE, AFTER = 10, 110  # seconds; the second is longer than it takes to call a
 
 
 async def fail_over(keys, doomed, survivor):
-    nodes, chance = await gather(max(SIZES), keys, doomed, survivor), random.Random(1)
+    nodes, chance = await gather(range(max(SIZES)), keys, doomed, survivor), random.Random(1)
 
     async def busy(seconds):
         end = time.monotonic() + seconds
@@ -49,16 +49,23 @@ async def fail_over(keys, doomed, survivor):
     ]
 
 
-def measure(installation):
+def find_postgres():
+    """The class that runs PostgreSQL for the tests, if it can run here."""
     if os.geteuid() or not (CHECKOUT / ".peers/postgresql.done").exists():
         print("  not measured: it needs root, and the PostgreSQL that tests/peers/install installs")
-        return
+        return None
     sys.path.append(str(CHECKOUT / "tests"))
     from peers.postgres import Postgres
 
-    keys = credentials(installation)
+    return Postgres
+
+
+def measure(installation):
+    if not (start_postgres := find_postgres()):
+        return
+    keys = credentials(installation, max(SIZES))
     crowd.prepare()
-    with Postgres() as postgres:
+    with start_postgres() as postgres:
         url = postgres.new_database()
         with running(installation, keys, url, CORES) as first, running(installation, keys, url, CORES) as second:
             yield from asyncio.run(fail_over(keys, first, second))
