@@ -14,7 +14,8 @@ from nodevet.model import ComparedMeasurement, Norm
 from nodevet.runtime.threads import in_thread
 
 BRIEF = 0.005  # seconds of CPU; what takes no longer is worked out again after each change
-REST = 20  # what takes longer is kept for this many times as long as it took
+# What takes longer is kept for this many times as long as it took. Agents ask for norms all the time, but none hurries.
+NORMS_REST, SPREADS_REST = 100, 20
 AGED_AT_ONCE = 200  # nodes in one transaction
 T = TypeVar("T")
 
@@ -25,8 +26,8 @@ class FleetMeasurements:
     def __init__(self, store: HubStore) -> None:
         self.version = 0  # rises whenever a node's measurements change, at this hub or another
         self._store = store
-        self._norms = _Cached(self, store, find_norms)
-        self._spreads = _Cached(self, store, find_spreads)
+        self._norms = _Cached(self, store, find_norms, NORMS_REST)
+        self._spreads = _Cached(self, store, find_spreads, SPREADS_REST)
         store.listeners.append(self._count_change)
 
     @property
@@ -55,12 +56,17 @@ class _Cached(Generic[T]):
     """A function of all nodes' measurements. It runs in a thread, and for only a small share of the time."""
 
     def __init__(
-        self, fleet: FleetMeasurements, store: HubStore, function: Callable[[Mapping[str, PackedMeasurements]], T]
+        self,
+        fleet: FleetMeasurements,
+        store: HubStore,
+        function: Callable[[Mapping[str, PackedMeasurements]], T],
+        rest: float,
     ) -> None:
         self.version = -1
         self._fleet = fleet
         self._store = store
         self._function = function
+        self._rest = rest
         self._result = function({})
         self._as_of = store.now()
         self._kept_until = 0.0
@@ -85,7 +91,7 @@ class _Cached(Generic[T]):
             self._refreshing = None
         self.version = version
         self._as_of = now
-        self._kept_until = time.monotonic() + (REST * took if took > BRIEF else 0)
+        self._kept_until = time.monotonic() + (self._rest * took if took > BRIEF else 0)
 
     def _timed(self, nodes: Mapping[str, PackedMeasurements]) -> tuple[T, float]:
         began = time.thread_time()

@@ -6,7 +6,6 @@ import re
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from sys import intern
 
 from msgspec.structs import replace
 
@@ -14,6 +13,7 @@ from nodevet.api.fleet import SILENT
 from nodevet.hub import history
 from nodevet.hub.packing import MEASUREMENTS
 from nodevet.hub.records import CONNECTIONS, NODES, ORDERS, PERMITS, NodeConnection, NodeRecord, NodeReport, cause_of
+from nodevet.hub.sharing import share_verdict
 from nodevet.hub.since import find_since
 from nodevet.hub.storage import Transaction
 from nodevet.model import Event, EventType, Verdict
@@ -24,30 +24,27 @@ NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 def normalize_verdict(verdict: Verdict, name: str, skew: timedelta, now: datetime) -> Verdict:
     """The verdict as the hub keeps it: by the hub's clock, and without evidence."""
     ours = partial(_shifted, skew=skew, otherwise=now)
-    return replace(
+    verdict = replace(
         verdict,
         node=name,
-        # Most of a node's words are the same on every node, and are held once.
-        checks=tuple(
-            replace(check, name=intern(check.name), duration_ms=_finite(check.duration_ms)) for check in verdict.checks
-        ),
-        gpus=tuple(replace(gpu, subject=intern(gpu.subject), product=intern(gpu.product)) for gpu in verdict.gpus),
+        # JSON has only finite numbers.
+        checks=tuple(c if math.isfinite(c.duration_ms) else replace(c, duration_ms=0.0) for c in verdict.checks),
         faults=tuple(replace(f, since=min(ours(f.since), now), evidence="") for f in verdict.faults),
         silences=tuple(replace(silence, until=ours(silence.until)) for silence in verdict.silences),
         holds=tuple(replace(hold, until=ours(hold.until)) for hold in verdict.holds),
         maintenance=verdict.maintenance and replace(verdict.maintenance, until=ours(verdict.maintenance.until)),
     )
+    return share_verdict(verdict)
 
 
 def apply_report(tx: Transaction, name: str, report: NodeReport) -> None:
     old, verdict = tx[NODES].get(name), report.verdict
-    labels = {intern(key): intern(value) for key, value in report.labels.items()}
     causes = {cause_of(fault): fault.since for fault in verdict.faults if fault.stops_work}
     causes |= {cause: since for cause, since in (old.causes if old else {}).items() if cause in causes}
     node = replace(old or NodeRecord(verdict=verdict, since=tx.now), verdict=verdict, silent=False, causes=causes)
     node = replace(node, version=report.version, boot_id=report.boot_id)
     # An agent that has just started has no labels yet.
-    node = replace(node, labels=labels or (node.labels if verdict.starting else {}))
+    node = replace(node, labels=report.labels or (node.labels if verdict.starting else {}))
     node = replace(node, facts=report.facts or (node.facts if verdict.starting else {}))
     if verdict.maintenance:
         node = replace(node, maintenance=verdict.maintenance)
@@ -108,7 +105,3 @@ def _shifted(time: datetime, skew: timedelta, otherwise: datetime) -> datetime:
         if 1971 <= (shifted := time + skew).year < 3000:
             return shifted
     return otherwise
-
-
-def _finite(number: float) -> float:
-    return number if math.isfinite(number) else 0.0  # JSON has no other

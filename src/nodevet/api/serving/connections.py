@@ -37,7 +37,7 @@ class Connection(asyncio.BufferedProtocol):
         self._read_limit = read_limit
         self._weight = 0
         self._first_bytes = b""
-        self._protocol: asyncio.Protocol | None = None
+        self.protocol: asyncio.Protocol | None = None
         self._context = contextvars.copy_context()
         self._throttled = False
         self._replies_unread = False
@@ -59,7 +59,7 @@ class Connection(asyncio.BufferedProtocol):
 
     @property
     def calls(self) -> int:
-        return open_calls(self._protocol) if self._protocol else 0
+        return open_calls(self.protocol) if self.protocol else 0
 
     def set_owner(self, owner: str) -> None:
         self._leave_table()
@@ -113,14 +113,14 @@ class Connection(asyncio.BufferedProtocol):
             loop.call_later(wait, self._throttle, False)
 
     def _pass_to_protocol(self, data: bytes) -> None:
-        if not self._protocol:
+        if not self.protocol:
             data = self._first_bytes + data
-            self._protocol = self.choose_protocol(data)
-            self._first_bytes = b"" if self._protocol else data
-            if not self._protocol:
+            self.protocol = self.choose_protocol(data)
+            self._first_bytes = b"" if self.protocol else data
+            if not self.protocol:
                 return
-            self._protocol.connection_made(self.transport)
-        self._protocol.data_received(data)
+            self.protocol.connection_made(self.transport)
+        self.protocol.data_received(data)
 
     def _throttle(self, throttled: bool) -> None:
         self._throttled = throttled
@@ -137,23 +137,23 @@ class Connection(asyncio.BufferedProtocol):
     def pause_writing(self) -> None:
         self._replies_unread = True
         self._pause_or_resume()
-        if self._protocol:
-            self._protocol.pause_writing()
+        if self.protocol:
+            self.protocol.pause_writing()
 
     def resume_writing(self) -> None:
         self._replies_unread = False
         self._pause_or_resume()
-        if self._protocol:
-            self._protocol.resume_writing()
+        if self.protocol:
+            self.protocol.resume_writing()
 
     def eof_received(self) -> bool | None:
         # TLS can't keep half of a connection open.
-        return self._protocol.eof_received() if self._protocol and self.transport.can_write_eof() else None
+        return self.protocol.eof_received() if self.protocol and self.transport.can_write_eof() else None
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._leave_table()
-        protocol = self._protocol
-        self._protocol = None
+        protocol = self.protocol
+        self.protocol = None
         self._context = contextvars.Context()  # the old one may refer back to this connection
         if protocol:
             protocol.connection_lost(exc)

@@ -117,6 +117,7 @@ class Grpc:
 
     def protocol(self) -> asyncio.Protocol:
         plain = self._server._protocol_factory()
+        self._server._handlers.clear()  # it would go through them all for every tenth connection; we never close it
         return _BoundedH2Protocol(plain.handler, plain.config, plain.h2_config)
 
 

@@ -25,9 +25,9 @@ from nodevet.hub.core import Hub
 from nodevet.hub.server import http
 from nodevet.hub.server.access import HubConnection, HubCredentials
 from nodevet.hub.server.service import HubService
+from nodevet.hub.server.slimming import TLS_BUFFER
 
 MAX_MESSAGE = 1 << 20
-TLS_BUFFER = 2048  # bytes for each connection; asyncio's 256 KiB would be 2.5 GiB for 10,000 nodes
 
 
 @contextlib.asynccontextmanager
@@ -35,7 +35,7 @@ async def serving(hub: Hub, routes: Sequence[BaseRoute]) -> AsyncIterator[None]:
     options, service = hub.options, HubService(hub)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    asyncio.sslproto.SSLProtocol.max_size = TLS_BUFFER
+    asyncio.sslproto.SSLProtocol.max_size = TLS_BUFFER  # its own 256 KiB would be 2.5 GiB for 10,000 nodes
     grpc = Grpc(ServerReflection.extend([service, Health({service: []})]), MAX_MESSAGE)
     app = Starlette(routes=routes)
     app.state.hub = hub

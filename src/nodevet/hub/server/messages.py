@@ -1,6 +1,8 @@
 """Reads an agent's messages. A part that can't be read must not hide the node's state, or its later events."""
 
 import contextlib
+import itertools
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -14,6 +16,7 @@ from nodevet.api.v1 import hub_pb2 as pb
 from nodevet.errors import BadInput
 from nodevet.hub import nodes
 from nodevet.hub.records import NodeReport
+from nodevet.hub.sharing import share_pairs
 from nodevet.model import Event, Remedy, Severity, State, Verdict, one_line
 
 MAX_EVENTS, MAX_PARTS = 100, 5000  # in one message; of each kind in one verdict
@@ -42,11 +45,15 @@ def read_report(message: pb.Standing, hello: pb.Hello, skew: timedelta, now: dat
         verdict = replace(verdict, state=State.UNHEALTHY)  # the faults of a pending node would not be notified
     return NodeReport(
         verdict=nodes.normalize_verdict(verdict, hello.node.lower(), skew, now),
-        labels=dict(list(message.labels.items())[:MAX_PARTS]),
-        facts=dict(list(message.facts.items())[:MAX_PARTS]),
+        labels=_read_pairs(message.labels),
+        facts=_read_pairs(message.facts),
         version=one_line(hello.version, 64),
         boot_id=one_line(hello.boot_id, 64),
     )
+
+
+def _read_pairs(sent: Mapping[str, str]) -> dict[str, str]:
+    return share_pairs([(key, sent[key]) for key in itertools.islice(sent, MAX_PARTS)])
 
 
 def read_events(message: pb.NodeMessage, now: datetime) -> list[Event]:

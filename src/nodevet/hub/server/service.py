@@ -19,6 +19,7 @@ from nodevet.hub.core import Hub
 from nodevet.hub.records import NODES
 from nodevet.hub.server.access import CURRENT, Principal
 from nodevet.hub.server.agent_streams import AgentStreams, NodeStream
+from nodevet.hub.server.slimming import slim_down
 
 _ATTEND = "/nodevet.v1.Hub/Attend"
 _READER: ContextVar[Principal] = ContextVar("reader")
@@ -39,7 +40,9 @@ class HubService(Service):
         connection = CURRENT.get()
         try:
             with grpc_errors():
-                await self._streams.serve(stream, _authenticate(stream), connection.peer)
+                principal = _authenticate(stream)
+                slim_down(stream, connection.protocol)
+                await self._streams.serve(stream, principal, connection.peer)
         finally:  # a node that has died would never close it
             asyncio.get_running_loop().call_later(2, connection.abort)
 
@@ -47,6 +50,7 @@ class HubService(Service):
         view = self._hub.view
         for node in [view[NODES][name] for name in status.select(view, request.hosts or "@all")]:
             verdict = asdict(status.node_status(node, guest=_READER.get().guest))
+            del verdict["notes"]  # only the JSON API has them
             more = {key: verdict.pop(key) for key in ("labels", "since", "version", "name_clash")}
             yield to_message({"verdict": verdict, **more}, pb.FleetNode)
 

@@ -19,6 +19,7 @@ from nodevet.hub.storage.restoring import Identity
 from nodevet.hub.storage.state import Changes, RecordTable, Transaction, View, to_json
 
 REMOVALS_KEPT = 3600.0  # seconds; a hub that was away for half of that reads everything again
+ROWS_AT_ONCE = 500  # when everything is read; the rows take more memory than the records made of them
 Step = Callable[[Transaction], Any]
 RowTest = Callable[[sa.Row[Any]], bool]
 log = logging.getLogger(__name__)
@@ -98,7 +99,7 @@ class Replica:
             if afresh := afresh or time.monotonic() - self._synced_monotonic > REMOVALS_KEPT / 2:
                 incoming = {table: dict.fromkeys(self._view[table]) for table in RecordTable.ALL.values()}
             newer = tables.records.select().where(tables.records.c.revision > (0 if afresh else self._revision))
-            for row in connection.execute(newer):
+            for row in connection.execute(newer.execution_options(yield_per=ROWS_AT_ONCE) if afresh else newer):
                 revision = max(revision, row.revision)
                 if table := RecordTable.ALL.get(row.shelf):  # else it is a newer hub's
                     try:

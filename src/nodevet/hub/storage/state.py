@@ -21,13 +21,15 @@ class RecordTable(Generic[T]):
 
     ALL: dict[str, "RecordTable[Any]"] = {}
 
-    def __init__(self, name: str, kind: type[T]) -> None:
+    def __init__(self, name: str, kind: type[T], compact: Callable[[T], T] = lambda record: record) -> None:
+        """`compact` gets each record that is read from the database, and returns an equal one that is smaller."""
         self.name = name
+        self._compact = compact
         self._kind = kind
         RecordTable.ALL[name] = self
 
     def decode(self, data: str) -> T:
-        return from_json(data, self._kind)  # a newer hub may have written it
+        return self._compact(from_json(data, self._kind))  # a newer hub may have written it
 
 
 Changes = dict[RecordTable[Any], dict[str, Any]]  # None is a removal

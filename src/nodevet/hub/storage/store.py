@@ -51,6 +51,7 @@ class HubStore:
         self.trouble = ""  # why the database can't be written, while that is so
         self.listeners: list[Callable[[Changes], None]] = []  # called after each commit, whichever hub made it
         self.first_steps: list[Step] = []  # they begin each transaction that writes
+        self.pause: Callable[[], float] = lambda: 0  # seconds after a transaction, for more steps to queue up
         self._replica = Replica(database, self.view, self.first_steps, last_steps)
         self._queue: list[_QueuedStep] = []
         self._queued = asyncio.Event()
@@ -115,7 +116,8 @@ class HubStore:
             self._publish(tx)
             for queued, result in zip(batch, results, strict=True):
                 queued.finish(result)
-            await asyncio.sleep(0)
+            del tx, results, batch
+            await asyncio.sleep(self.pause() if len(self._queue) < MAX_BATCH else 0)
 
     def notify_listeners(self, changes: Changes) -> None:
         for listener in list(self.listeners) if changes else ():
