@@ -112,7 +112,7 @@ def _cell(value: object) -> object:
 
 
 def format_hours(hours: float) -> str:
-    return "<0.01" if 0 < hours < 0.005 else f"{hours:,.{2 if hours < 100 else 0}f}"
+    return "<0.01" if 0 < hours < 0.005 else f"{hours:,.2f}"
 
 
 def format_share(share: float | None) -> str:

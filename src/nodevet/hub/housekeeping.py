@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 from functools import partial
 
 import sqlalchemy as sa
@@ -19,6 +20,7 @@ from nodevet.hub.storage.state import to_json
 
 SAMPLE_EVERY = 300  # seconds
 AT_ONCE = 5000  # old events removed in one transaction
+log = logging.getLogger(__name__)
 
 
 async def run_housekeeping(store: HubStore, options: HubOptions) -> None:
@@ -29,16 +31,22 @@ async def run_housekeeping(store: HubStore, options: HubOptions) -> None:
 
 async def _keep_history(store: HubStore, options: HubOptions) -> None:
     """Indexes events for the report, and only then deletes old ones. After an upgrade, the first round is long."""
-    with contextlib.suppress(StoreError):
-        await index.update_index(store)
+    await _update_index(store)
     while True:
         await asyncio.sleep(30)
-        with contextlib.suppress(StoreError):
-            await index.update_index(store)
+        await _update_index(store)
         with contextlib.suppress(StoreError):  # also if a full disk has no room for the index
             await store.change(partial(downtime.drop_former_members, keep_for=options.history_for))
             while await store.change(partial(_prune, keep_for=options.history_for)) == AT_ONCE:
                 await asyncio.sleep(0.1)
+
+
+async def _update_index(store: HubStore) -> None:
+    try:
+        with contextlib.suppress(StoreError):
+            await index.update_index(store)
+    except Exception:  # not even a bug in the report may stop the hub
+        log.exception("cannot index the history for the report")
 
 
 async def _keep_present(store: HubStore, options: HubOptions) -> None:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from nodevet.hub import history
 from nodevet.hub.records import NODES, NodeRecord
+from nodevet.hub.report import index
 from nodevet.hub.report.marks import FAULT_EFFECT, NO_FAULTS
 from nodevet.hub.report.timeline import fault_key
 from nodevet.hub.storage import RecordTable, Transaction
@@ -44,7 +45,7 @@ def _follow(tx: Transaction, name: str, old: Membership | None, node: NodeRecord
         if fault.severity is Severity.CRITICAL:
             key = " ".join(fault_key(fault.check, fault.subject, fault.code))
             # An Xid that two checks see goes to the other one if the first is silenced.
-            effects[key] = f"{fault.check} {'spared' if fault.observed or fault.capped else 'enforced'}"
+            effects[key] = f"{fault.check} {'observed' if fault.observed else 'enforced'}"
             if before.get(key, effects[key]) != effects[key]:
                 history.add_event(tx, name, _effect_event(fault, tx.now))
     joined = min(node.since, tx.now) if not old else tx.now if old.left else old.joined
@@ -61,13 +62,18 @@ def _effect_event(fault: Fault, now: datetime) -> Event:
         message=f"{fault.code} {does} now",
         check=fault.check,
         subject=fault.subject,
-        observed=fault.observed or fault.capped,
+        observed=fault.observed,
         silenced=fault.silenced,
         by=history.HUB,
     )
 
 
 def drop_former_members(tx: Transaction, keep_for: float) -> None:
-    for name, member in tx[MEMBERS].copy().items():
-        if member.left and (tx.now - member.left).total_seconds() > keep_for:
-            del tx[MEMBERS][name]
+    """Drops all that is kept of the nodes that were forgotten before the history begins."""
+    members = tx[MEMBERS]
+    names = [
+        name for name, each in members.copy().items() if each.left and (tx.now - each.left).total_seconds() > keep_for
+    ]
+    for name in names:
+        del members[name]
+    index.drop_nodes(tx.connection, names)

@@ -1,7 +1,8 @@
 """Keeps each node's marks and timeline in the database, so that a report need not read the history.
 
 All of it is derived from the events, also from those that another hub or an older one has stored. So its tables are
-no part of the schema: they are made when they are missing, and a hub of 0.1.0 can share the database.
+no part of the schema: they are made when they are missing, and a hub of 0.1.0 can share the database. If the
+form of marks or timelines changes, give the tables new names.
 """
 
 import asyncio
@@ -110,6 +111,11 @@ def read_names(connection: sa.Connection) -> set[str]:
 def note_pruning(connection: sa.Connection, before: float) -> None:
     if read_progress(connection):
         connection.execute(_progress.update().where(_progress.c.pruned < before).values(pruned=before))
+
+
+def drop_nodes(connection: sa.Connection, names: Collection[str]) -> None:
+    if names and read_progress(connection):
+        connection.execute(_nodes.delete().where(_nodes.c.node == sa.bindparam("name")), [{"name": n} for n in names])
 
 
 def _is_read(connection: sa.Connection, by: _Batch) -> bool:

@@ -45,16 +45,19 @@ class Does(IntEnum):
     FORGET = 19
     GAP = 20
     JOB = 21
+    CAP = 22
+    UNCAP = 23
 
 
 class Trait(IntFlag):
     """What a mark says of its fault."""
 
     CRITICAL = 1
-    SPARED = 2  # observed or capped
+    OBSERVED = 2
     SILENCED = 4
     DEVICE = 8
     WORSENED = 16  # it was a warning until now
+    CAPPED = 32
 
 
 class JobFate(IntEnum):
@@ -112,6 +115,8 @@ _PLAIN_ACTIONS = {
     SILENT: Does.FALL_SILENT,
     "heard": Does.BE_HEARD,
     "forgotten": Does.FORGET,
+    "capped": Does.CAP,
+    "uncapped": Does.UNCAP,
     "hub-reached": Does.NOTHING,
     NO_FAULTS: Does.DROP_FAULTS,
 }
@@ -189,8 +194,8 @@ def _read_action(event: _StoredEvent, seq: int, time: float, origin: str) -> Mar
 
 def _traits(event: _StoredEvent) -> int:
     # Plain numbers, in the order of `Trait`: its own operators are slow.
-    critical, spared, device = event.severity == "critical", event.observed or event.capped, event.scope == "device"
-    return critical | spared << 1 | event.silenced << 2 | device << 3 | (event.was == "warning") << 4
+    critical, device, worsened = event.severity == "critical", event.scope == "device", event.was == "warning"
+    return critical | event.observed << 1 | event.silenced << 2 | device << 3 | worsened << 4 | event.capped << 5
 
 
 def _read_until(message: str, time: float, origin: str) -> float:

@@ -1,5 +1,6 @@
 """Replays one node's marks, and gives each moment in which it was out to one cause."""
 
+import bisect
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ FOREVER = 1e18
 ALL = -1  # of a node's GPUs
 FAULT, MAINTENANCE, STARTING = "fault", "maintenance", "starting"
 PLANNED = MAINTENANCE, "test"
-_CRITICAL, _SPARED, _SILENCED, _DEVICE, _WORSENED = map(int, Trait)
+_CRITICAL, _OBSERVED, _SILENCED, _DEVICE, _WORSENED, _CAPPED = map(int, Trait)
+_ASKS_FOR = 3.0  # seconds, at most
 FaultKey = tuple[str, str, str]
 SilenceKey = tuple[str, str, str]  # check, code and subject
 
@@ -63,13 +65,14 @@ class OpenFault:
     mark: Mark  # its latest
     cause: str
     check: str
-    spared: bool
+    observed: bool
     silenced: bool
+    capped: bool
     since: float = 0.0  # when it began to stop work
 
     @property
     def stops_work(self) -> bool:
-        return not (self.spared or self.silenced)
+        return not (self.observed or self.silenced or self.capped)
 
 
 def fault_key(check: str, subject: str, code: str) -> FaultKey:
@@ -100,6 +103,7 @@ class Replay:
         self._next_expiry = FOREVER
         # Without a later pass, nothing shows that the node waited for its checks.
         self._last_pass = next((mark.time for mark in reversed(marks) if mark.does is Does.FIRST_PASS), 0.0)
+        self._caps = [mark.time for mark in marks if mark.does is Does.CAP]
         # A fault that is cleared and opened again in one step has not been repaired.
         for time, together in itertools.groupby(marks, attrgetter("time")):
             if self._next_expiry < time:
@@ -128,29 +132,41 @@ class Replay:
     def _put_fault(self, mark: Mark) -> None:
         key, traits = fault_key(mark.check, mark.subject, mark.code), mark.detail
         old = self.faults.get(key)
-        if old and old.check != mark.check and mark.does is Does.OPEN and traits & _SPARED:
+        if old and old.check != mark.check and mark.does is Does.OPEN and traits & _OBSERVED:
             return  # in 0.1.0, an observed check had a fault of its own for the same Xid
         if not traits & _CRITICAL:
             self.faults.pop(key, None)
             return
         cause, since = (old.cause, old.since) if old else (mark.name, 0.0)
-        self.faults[key] = OpenFault(mark, cause, mark.check, bool(traits & _SPARED), bool(traits & _SILENCED), since)
+        observed, silenced = bool(traits & _OBSERVED), bool(traits & _SILENCED)
+        self.faults[key] = OpenFault(mark, cause, mark.check, observed, silenced, self._is_capped(mark), since)
         if traits & _DEVICE and Subject.is_gpu(mark.subject):
             self._gpus.add(mark.subject)
+
+    def _is_capped(self, mark: Mark) -> bool:
+        """A node stays in while it asks the hub about `max_out`, and only the answer that keeps it in is an event."""
+        following = bisect.bisect_left(self._caps, mark.time)
+        if following < len(self._caps) and self._caps[following] - mark.time <= _ASKS_FOR:
+            return True
+        return bool(mark.detail & _CAPPED) and not (self._outage and mark.time - self._outage.start <= _ASKS_FOR)
+
+    def _set_cap(self, mark: Mark) -> None:
+        for fault in self.faults.values():
+            fault.capped = mark.does is Does.CAP
 
     def _drop_fault(self, mark: Mark) -> None:
         key = fault_key(mark.check, mark.subject, mark.code)
         if key not in self.faults and mark.detail & _CRITICAL:  # two checks may have read one line of a log
             key = next((each for each in self.faults if each[1:] == key[1:]), key)
         fault = self.faults.get(key)
-        if fault and (fault.check == mark.check or fault.spared or not mark.detail & _SPARED):
+        if fault and (fault.check == mark.check or fault.observed or not mark.detail & _OBSERVED):
             self._just_cleared |= fault.stops_work and mark.does is Does.CLEAR
             del self.faults[key]
 
     def _set_effect(self, mark: Mark) -> None:
         if fault := self.faults.get(fault_key(mark.check, mark.subject, mark.code)):
             fault.check = mark.check
-            fault.spared = bool(mark.detail & _SPARED)
+            fault.observed = bool(mark.detail & _OBSERVED)
             fault.silenced = bool(mark.detail & _SILENCED)
 
     def _drop_faults(self, mark: Mark) -> None:
@@ -223,7 +239,7 @@ class Replay:
     def _note_job(self, mark: Mark) -> None:
         fate = JobFate(mark.detail)
         # For a fault that is only observed, a guard names the culprit but leaves the job's status as it is.
-        if fate is JobFate.HANDED_BACK and self.faults and all(fault.spared for fault in self.faults.values()):
+        if fate is JobFate.HANDED_BACK and self.faults and all(f.observed or f.capped for f in self.faults.values()):
             fate = JobFate.FAILED
         self.timeline.jobs.append((mark.time, fate, mark.name or f"unnamed {mark.seq}"))
 
@@ -336,6 +352,8 @@ _CHANGES = {
     Does.CLEAR: Replay._drop_fault,
     Does.RETIRE: Replay._drop_fault,
     Does.SET_EFFECT: Replay._set_effect,
+    Does.CAP: Replay._set_cap,
+    Does.UNCAP: Replay._set_cap,
     Does.DROP_FAULTS: Replay._drop_faults,
     Does.START_AFRESH: Replay._start_afresh,
     Does.SILENCE: Replay._silence,
