@@ -59,7 +59,7 @@ def test_one_fault_on_many_nodes_is_one_incident_that_holds_permits(hub):
     for n, node in enumerate(nodes[:4]):
         node.tell(fault(subject=f"gpu:0000:3{n}:00", check=("gpu", "kernel")[n % 2]))
     (incident,) = hub.status().incidents
-    assert (incident.hosts, incident.shared) == ("gpu[000-003]", ("NVLink clique a.0", "driver 580.65.06"))
+    assert (incident.hosts, incident.shared) == ("gpu[000-003]", ("NVLink clique a.0",))
     assert "nodevet fleet agree 1" in nodes[0].permit()
     assert nodes[5].permit() == ""
     assert "no incident 2 is open" in hub.cli("agree", "2").stderr

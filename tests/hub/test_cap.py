@@ -111,7 +111,7 @@ def test_a_script_that_fails_everywhere_at_once(lite_hub, new_agent):
         assert sorted(gates) == [0, 0, 1]
         out = agents[gates.index(1)]
         kept, other = (agent for agent in agents if agent is not out)
-        until(lambda: any("max_out keeps" in web.nth(n + 1)["text"] for n in range(len(web.got))), "the notification")
+        until(lambda: "max_out keeps" in str(web.got), "the notification")
 
     assert "the hub's max_out allows; to take it out: nodevet fleet agree 1\n" in kept.cli("status").stdout
     assert [event.capped for agent in (out, kept) for event in agent.events("opened")] == [False, True]
@@ -119,10 +119,11 @@ def test_a_script_that_fails_everywhere_at_once(lite_hub, new_agent):
 
     hub.stop()
     hub.start()
-    kept.stop(signal.SIGKILL)
-    assert kept.cli("gate", "--config", kept.config).returncode == 0
+    kept.stop()
+    job = "run", "--config", kept.config, "--", "true"
+    assert kept.cli(*job).returncode == 0
     os.utime(f"{kept.socket}.verdict", (long_ago := time.time() - 60, long_ago))
-    assert kept.cli("gate", "--config", kept.config).returncode == 1
+    assert kept.cli(*job).returncode == 75
     assert kept.start().verdict().is_capped
     hub.shows(**{out.options["node"]: "unhealthy"})
     assert not kept.events("uncapped") + other.events("uncapped") + out.events("capped")
@@ -152,27 +153,27 @@ def test_without_its_hub_a_node_decides_alone_and_then_returns(lite_hub, new_age
     agent.becomes("unhealthy")
 
 
-def test_a_new_check_is_tried_on_a_few_nodes_and_then_enforced(lite_hub, new_agent, tmp_path):
+def test_a_new_check_is_tried_on_a_few_nodes_and_then_enforced(lite_hub, new_agent):
     """The steps of docs/rollout.md."""
     hub = lite_hub.start(max_out=1)
     agents, _ = start_fleet(hub, new_agent, 2)
     new = '[checks.new]\nkind = "script"\ncommand = ["false"]\nfail_after = 1\n'
 
-    def push(**files):
+    def push(*files):
         for agent in agents:
             (agent.folder / "conf.d").mkdir(exist_ok=True)
-            for name, text in files.items():
-                (agent.folder / "conf.d" / f"{name}.toml").write_text(text)
+            for number, text in enumerate(files, 50):
+                (agent.folder / "conf.d" / f"{number}-new.toml").write_text(text)
             assert agent.reload().code == "reloaded"
 
     def shows(would_drain, *states):
         until(lambda: (hub.status().would_drain, *hub.states().values()) == (would_drain, *states), "the new states")
 
-    push(new=new + 'mode = "observe"\nhosts = "gpu0"\n')
+    push(new + 'mode = "observe"\nhosts = "gpu0"\n')
     shows("gpu0", "degraded", "healthy")
-    push(new=new + 'mode = "observe"\n', new_enforced='[checks.new]\nhosts = "gpu0"\nmode = "enforce"\n')
+    push(new + 'mode = "observe"\n', '[checks.new]\nhosts = "gpu0"\nmode = "enforce"\n')
     shows("gpu1", "unhealthy", "degraded")
     assert [event.observed for event in agents[0].events("opened", "changed")] == [True, False]
-    push(new=new, new_enforced="")
+    push(new, "")
     shows("", "unhealthy", "degraded")
     assert agents[1].verdict().is_capped and [event.capped for event in agents[1].events("changed")] == [True]

@@ -41,7 +41,8 @@ def test_changes_are_grouped_and_an_incident_is_told_once(new_receiver, hub):
         node.tell(fault(message="it fell off, @everyone"))
     nodes[2].tell(fault("hot", severity="warning"), state="degraded")
     assert web.told(1) == [("began", "fault", "xid-79", "gpu[001-002]")]
-    assert web.nth(1)["text"] == "xid-79 on gpu[001-002] (2 nodes): it fell off, (at)everyone; remedy: reboot"
+    said = "xid-79 on gpu[001-002] (2 nodes): it fell off, (at)everyone; remedy: reboot; since "
+    assert web.nth(1)["text"] == said + web.nth(1)["changes"][0]["since"][:19] + "Z"
     assert (web.nth(1)["schema"], web.nth(1)["source"]) == (1, "hub")
 
     nodes[0].tell(fault(message="other words for the same fault"))

@@ -40,6 +40,8 @@ class CapFollower:
     async def pause(self, seconds: float) -> None:
         """Waits between two tries to connect: for this long, but only briefly once it is urgent."""
         loop = asyncio.get_running_loop()
+        if self._ledger.record.cap.patience and _claim_of(self._ledger.for_hub):  # the hub may bring it back in
+            seconds = min(seconds, random.uniform(0.5, 4))
         end = loop.time() + seconds
         while not self.is_urgent and loop.time() < end:
             await set_or_after(self._ledger.next_cap_change(), end - loop.time())
