@@ -16,6 +16,8 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from nodevet import __version__
 from nodevet.agent.fleet.messages import encode_measurements
 from nodevet.agent.fleet.stream import HubLost, open_stream
@@ -28,7 +30,7 @@ from nodevet.api.v1 import agent_pb2, hub_pb2
 from nodevet.errors import NodevetError
 from nodevet.hub import serve, settings
 from nodevet.hub.page import render
-from nodevet.model import CheckResult, ComparedMeasurement, Event, Fault, Gpu, Maintenance, Verdict
+from nodevet.model import CheckResult, ComparedMeasurement, Event, Fault, Gpu, JobCount, Maintenance, Verdict
 
 RACKS, IN_A_RACK, SPARES, HEARTBEAT = 18, 18, 36, 2.5
 SLOTS = [f"gpu:{domain:04x}:01:00" for domain in (0x8, 0x9, 0x18, 0x19)]
@@ -40,8 +42,10 @@ FAULTS = {  # by code: check, subject, message, remedy, what clears it
     "link-slow": ("infiniband", "ib:mlx5_2/1", "mlx5_2 port 1 runs at 100 Gb/s, expected 400", "investigate", "passes"),
     "disk-full": ("tmp", "mount:/tmp", "/tmp has 3 GiB free, needs 18 GiB", "investigate", "passes"),
     "outlier": ("pytorch", SLOTS[1], "gemm is 1490 TFLOP/s, expected 1800 like its siblings", "investigate", "passes"),
+    "exit-1": ("licence", "node", "the licence server does not answer", "investigate", "passes"),
     "reported": ("operator", "node", "a fan rattles", "investigate", "operator"),
 }
+CAPPABLE = "link-slow", "outlier", "exit-1"  # the others prove broken hardware, or are an operator's word
 SPEEDS = ("gemm", 1800, "TFLOP/s"), ("memory", 7000, "GB/s")  # of a healthy GPU; invented
 SLOW_GEMM = 1490
 # How many samples ago each began, how many it lasted, and how many nodes it took.
@@ -57,6 +61,7 @@ def ago(**span):
 def fault(code, minutes=0, severity="critical"):
     fields = dict(zip(("check", "subject", "message", "remedy", "clears_on"), FAULTS[code], strict=True))
     scope = "device" if fields["remedy"] in ("reset_gpu", "replace") else "node"
+    fields["cappable"] = code in CAPPABLE
     return Fault(code=code, severity=severity, scope=scope, since=ago(minutes=minutes), **fields)
 
 
@@ -73,7 +78,7 @@ class Node:
         self.labels = {CLIQUE: clique, DRIVER: "580.65.06", GPU_COUNT: "4"} if clique else {}
         self.gpus = [new_gpu() for _ in SLOTS if clique]
         self.facts = {"kernel": "6.8.0-55", "BIOS": "2.4.1", "system": "GPU tray" if clique else "CPU server"}
-        self.events, self.count = [], 0
+        self.events, self.count, self.capped = [], 0, ""
 
     def note(self, kind, about, time):
         self.count += 1
@@ -91,11 +96,15 @@ class Node:
 
     def verdict(self):
         fault, state, more = self.fault, "healthy", {}
-        if fault:
+        if fault and self.capped:
+            state, reason = "degraded", f"{fault.message}; kept in service, since {self.capped}"
+            more = {"faults": (replace(fault, capped=True),), "reason": reason, "would_be": "unhealthy"}
+        elif fault:
             state = "unhealthy" if fault.severity == "critical" else "degraded"
             more = {"faults": (fault,), "reason": fault.message, "remedy": fault.remedy}
         elif self.planned:
             state, more = "pending", {"maintenance": self.planned, "reason": self.planned.reason}
+            more["jobs"] = JobCount.of(0, "jobs in Slurm", kept_out=True)
         gpus = [
             Gpu(slot, state if fault and fault.subject == slot else "healthy", name, index, "NVIDIA GB200", serial)
             for index, (slot, (name, serial)) in enumerate(zip(SLOTS, self.gpus, strict=False))
@@ -128,10 +137,11 @@ class Node:
         hello, told = hub_pb2.Hello(node=self.name, version=__version__, boot_id="simulated"), None
         while True:
             standing, events = None, [to_message(event, agent_pb2.Event) for event in self.events[:100]]
-            if hello or told != (self.fault, self.gpus):
-                told, verdict = (self.fault, self.gpus), to_message(self.verdict(), agent_pb2.Verdict)
+            if hello or told != (self.fault, self.gpus, self.capped):
+                told, verdict = (self.fault, self.gpus, self.capped), to_message(self.verdict(), agent_pb2.Verdict)
                 standing = hub_pb2.Standing(verdict=verdict, labels=self.labels, facts=self.facts)
-            await stream.request(hello=hello, standing=standing, events=events, permit_for=self.wants)
+            answer = await stream.request(hello=hello, standing=standing, events=events, permit_for=self.wants)
+            self.capped = answer.capped
             if hello and self.gpus:
                 await stream.request(measurements=encode_measurements(self.measure()))
             hello, self.wants, self.events = None, "", self.events[len(events) :]
@@ -168,13 +178,15 @@ def fleet():
 
 
 async def work_as_an_operator(nodes, socket):
-    """Writes some notes, and puts a GPU that was taken out for its faults into another node."""
+    """Pushes a check that misfires, writes notes, and puts a GPU that was taken out into another node."""
     client = HubClient(FleetOptions(endpoint=(Endpoint(str(socket)),)))
     donor, taker = nodes[200], nodes[110]
     donor.fail("xid-64", 3000)
     await asyncio.sleep(2 * HEARTBEAT + 1)
     bad, donor.gpus = donor.gpus[3], [*donor.gpus[:3], new_gpu()]
     donor.mend()
+    for node in nodes[-SPARES:][:14]:  # more than `max_out`
+        node.fail("exit-1")
     for hosts, text in NOTES.items():
         with contextlib.suppress(NodevetError):  # on a slow machine, the node may not have reported yet
             await asyncio.to_thread(client.post, "notes", NoteRequest(hosts=hosts, text=text), Receipt)
@@ -187,7 +199,7 @@ async def weather(nodes):
     while True:
         await asyncio.sleep(10)
         node = dice.choice([node for node in nodes if node.gpus and not (node.fault or node.planned or node.dies)])
-        node.fail("link-slow")
+        node.fail("link-slow", severity="warning")
         await asyncio.sleep(12)
         node.mend()
 
@@ -219,7 +231,7 @@ async def tunnel(path, reader, writer):
 
 async def play(folder, port, browser):
     socket, config, nodes = folder / "hub.sock", folder / "hub.toml", fleet()
-    config.write_text(f'[hub]\nendpoint = "{socket}"\nstate_dir = "{folder}"\nsilent_after = "10s"\n')
+    config.write_text(f'[hub]\nendpoint = "{socket}"\nstate_dir = "{folder}"\nsilent_after = "10s"\nmax_out = 5\n')
     render.TEMPLATES.globals["notice"] = "Simulated fleet"
     try:
         door = await asyncio.start_server(partial(tunnel, socket), "127.0.0.1", port)

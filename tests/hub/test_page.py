@@ -53,6 +53,17 @@ def test_odd_requests_and_words(lite_hub):
     assert ask(hub, "/sign-in", "token=x&then=//elsewhere.invalid")[1]["location"] == "/"
 
 
+def test_an_incident_that_is_over_keeps_its_page(hub):
+    hub.start()
+    for node in (nodes := [hub.node(f"gpu{number}") for number in (1, 2, 3)]):
+        node.tell(fault())
+    assert "nodevet fleet agree 1" in ask(hub, "/incidents/1")[2]
+    for node in nodes:
+        node.tell()
+    until(lambda: "incident 1 is over" in ask(hub, "/incidents/1")[2], "its last event")
+    assert "xid-79 on gpu[1-3]" in ask(hub, "/incidents/1")[2]
+
+
 def test_availability_has_a_gap_where_no_hub_ran():
     now = datetime(2026, 3, 2, 12, 1, tzinfo=UTC)
     samples = {

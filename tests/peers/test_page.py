@@ -209,7 +209,7 @@ def test_the_demo(network, page):
     expect(page.locator("#incidents")).to_contain_text("gpu[127-137]")
     expect(page.locator("#lemons")).to_contain_text("gpu042")
     assert page.evaluate("[isSecureContext, typeof navigator.clipboard]") == [False, "undefined"]
-    page.locator("#incidents").get_by_role("button", name="Copy the host list").click()
+    page.locator("#incidents article", has_text="xid-74").get_by_role("button", name="Copy the host list").click()
     expect(page.locator("#said")).to_have_text("Copied")
     assert paste(page) == "gpu[127-137]"
     page.get_by_text("28 days", exact=True).click()

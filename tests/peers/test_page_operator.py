@@ -28,6 +28,7 @@ def hub(network):
             start_with_tls(hub, network)
             store_silent_node(hub, "gpu39")
             hub.nodes = populate(hub)
+            add_note(hub, "gpu[05,10]", "https://tickets.example.org/" + "browse" * 20)
             hub.command("pause", reason="the vendor is on site")
             hub.shows(gpu39="silent")
             yield hub
@@ -140,7 +141,7 @@ def test_the_overview_tells_what_to_do_next(page):
     expect(page.locator("#capped")).to_contain_text("2 nodes with a critical fault are still in service")
     expect(cell(page, "gpu21")).to_have_accessible_name("gpu21, degraded, kept in service: scratch gone")
     expect(page.locator("#returned")).to_contain_text(re.compile("1652900000009 in gpu10.*xid-64 on gpu09", re.S))
-    expect(page.locator("#differences")).to_contain_text(re.compile("gpu05 driver.*575.57.08"))
+    expect(page.locator("#differences")).to_contain_text(re.compile("gpu05 .*browse driver.*575.57.08"))
     cell(page, "gpu07").hover()
     for part in ("#readout", "#causes", "#lemons"):
         expect(page.locator(part)).to_contain_text(NOTE)
@@ -202,9 +203,8 @@ def test_search_has_no_dead_ends(page):
     expect(page.locator("#listing")).to_contain_text(re.compile(r"is over.*gpu\[30-32\]", re.S))
 
 
-def test_nothing_is_cut_off_on_a_phone(hub, page):
+def test_nothing_is_cut_off_on_a_phone(page):
     page.set_viewport_size({"width": 390, "height": 800})
-    add_note(hub, "gpu[05,10]", "https://tickets.example.org/" + "browse" * 20)
     open_overview(page)
     cell(page, LONG_NAME).focus()
     expect(page.locator("#causes")).to_contain_text(LONG_TEXT)

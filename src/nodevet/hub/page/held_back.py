@@ -26,9 +26,11 @@ def list_obstructions(viewer: Viewer, name: str) -> list[Obstruction]:
         found.append(
             Obstruction(f"Repairs are paused for the whole fleet, by {pause.by}{why}", ("resume",), pause.since)
         )
+    held = "Its repairs are held back"
+    if not node.silent and node.verdict.is_capped:
+        found.append(Obstruction(f"{held} while max_out keeps it in service"))
     if node.silent or not (causes := node.disruptive_causes):
         return found
-    held = "Its repairs are held back"
     for incident in hub.view[INCIDENTS].values():
         if incident.cause in causes and not incident.agreed_by and name in incident.nodes:
             sentence = f"{held} until an operator agrees to incident {incident.id}"

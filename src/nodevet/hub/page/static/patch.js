@@ -14,10 +14,19 @@ function identify(node) {
   return `${node.tagName} ${node.dataset.key ?? (node.id || node.getAttribute("href") || node.classList[0] || "")}`;
 }
 
-function isSelected(node) {
-  const selection = getSelection();
-  return !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(node);
-}
+// Asking for the selection lays the page out, so it is asked for only once in each update.
+const selectedRange = (() => {
+  let range;
+  return () => {
+    if (range === undefined) {
+      range = getSelection().isCollapsed ? null : getSelection().getRangeAt(0);
+      queueMicrotask(() => (range = undefined));
+    }
+    return range;
+  };
+})();
+
+const isSelected = (node) => Boolean(selectedRange()?.intersectsNode(node));
 
 function write(target, text) {
   if (target.textContent !== text && !isSelected(target)) target.textContent = text;
@@ -63,7 +72,7 @@ const patch = (() => {
 
   function patchChildren(parent, source) {
     if (isSelected(parent)) {
-      const around = getSelection().getRangeAt(0).commonAncestorContainer;
+      const around = selectedRange().commonAncestorContainer;
       const isHeld = (around.tagName ? around : around.parentNode).contains(parent);
       if (isHeld) return parent.toggleAttribute("data-stale", parent.textContent !== source.textContent);
     }

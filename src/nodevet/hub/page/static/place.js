@@ -52,7 +52,7 @@
     focus.focus({ preventScroll: true });
     if (place.top === null || focus.closest("header")) return;
     // What is above it may have grown or shrunk meanwhile.
-    scrollBy(0, Math.round(focus.getBoundingClientRect().top - place.top));
+    (map?.contains(focus) && place.mapScroll ? map : window).scrollBy(0, Math.round(focus.getBoundingClientRect().top - place.top));
   }
 
   const visit = history.state?.visit ?? `at ${Date.now()} ${Math.random()}`, place = readPlaces()[visit];
