@@ -24,11 +24,11 @@ def from_message(message: Message, kind: type[T]) -> T:
     return from_fields(_fields_of(message), kind)
 
 
-def _fields_of(message: Message) -> Any:
-    """What `MessageToDict` gives, with the fields that have no presence, in a fifth of its time."""
+def _fields_of(message: Any) -> Any:
+    """What `MessageToDict` gives, with the fields that have no presence, in about a third of its time."""
     if isinstance(message, Timestamp):
         return message.ToJsonString()
-    fields = _defaults(type(message)).copy()
+    fields = _defaults(message.__class__).copy()
     for field, value in message.ListFields():
         if isinstance(default := fields.get(name := field.name), dict):
             value = {key: _fields_of(each) if isinstance(each, Message) else each for key, each in value.items()}

@@ -38,7 +38,7 @@ T = TypeVar("T", bound=Tested)
 def read_measurements(
     sent: Sequence[agent_pb2.ComparedMeasurement], node: str, skew: timedelta, now: datetime
 ) -> Iterator[ComparedMeasurement]:
-    """Yields them by the hub's clock. It reads the fields itself, since `from_message` takes ten times as long."""
+    """Yields them by the hub's clock. It reads the fields itself, since `from_message` takes far longer."""
     shift, latest = skew.total_seconds(), int(now.timestamp())
     for m in sent[:MAX_MEASUREMENTS]:
         yield ComparedMeasurement(

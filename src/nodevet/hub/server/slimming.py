@@ -1,4 +1,4 @@
-"""Takes two thirds off the memory that asyncio, h2 and grpclib hold for an agent's stream. Their behaviour is the same.
+"""Takes about half off the memory that asyncio, h2 and grpclib hold for an agent's stream. Their behaviour is the same.
 
 It uses their private parts, as api/serving/grpc.py does. Only the hub has enough connections to need it.
 """
