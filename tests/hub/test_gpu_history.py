@@ -255,6 +255,7 @@ def test_the_command_tells_a_history_that_outlasts_a_restart(hub):
         ["n2", "seen"],
     ]
     assert "RMA-7" in lines[-1]
+    assert "GPU a1 is back, in n2; it had xid-79 on n1" in hub.cli("status").stdout
     assert [(event.node, event.subject) for event in hub.events("gpu-returned")] == [("n2", SLOT)]
     status, _, body = ask(hub, "/api/v1/gpus?serial=a")
     assert status == 400 and "did you mean a1?" in body

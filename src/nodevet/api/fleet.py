@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from nodevet.api.insights import GpuHistory
 from nodevet.model import Event, EventType, JobCount, Remedy, State, Verdict
 
 SILENT = "silent"
@@ -178,6 +179,7 @@ class FleetStatus(Struct, frozen=True, kw_only=True):
     capped: str = ""  # hosts that have a critical fault, and take work only because of `max_out`
     notes: tuple[NoteGroup, ...] = ()  # those of the nodes in `causes` first, then the newest; none for a guest
     notes_left_out: int = 0  # of `notes`, which has a limit
+    returned_gpus: tuple[GpuHistory, ...] = ()  # the latest that came back with a bad past in the last 30 days
     nodes: tuple[NodeStatus, ...] = ()
 
 

@@ -86,6 +86,8 @@ def _describe_incident(incident: IncidentStatus, hub_arguments: Sequence[str]) -
 
 
 def _describe_fleet(status: FleetStatus) -> Iterator[str]:
+    for gpu in status.returned_gpus:
+        yield f"GPU {gpu.name} is back, in {gpu.node}; it had {gpu.past}. To list all such GPUs: nodevet fleet gpu"
     if status.not_returned:
         yield f"Not back from maintenance: {status.not_returned}"
     for clash in status.name_clashes.values():

@@ -81,7 +81,8 @@ def fold(names: Iterable[str]) -> str:
     for (head, tail), found in sorted(numbers.items()):
         parts += [head] if "" in found else []
         if len(digits := {*filter(None, found)}) > 1:
-            parts.append(f"{head}[{RangeSet.fromlist(sorted(digits))}]{tail}")
+            (ranges := RangeSet()).update(digits)  # `fromlist` parses each number, and takes five times as long
+            parts.append(f"{head}[{ranges}]{tail}")
         elif digits:
             parts.append(f"{head}{digits.pop()}{tail}")
     return ",".join(parts)

@@ -14,7 +14,7 @@ from nodevet.api.fleet import SILENT, STATES, FleetStatus, History, IncidentStat
 from nodevet.api.privacy import event_for, public_verdict
 from nodevet.config import hosts
 from nodevet.errors import BadInput
-from nodevet.hub import brake, incidents, job_counts, notes, status_index
+from nodevet.hub import brake, incidents, job_counts, notes, parts, status_index
 from nodevet.hub.cause_groups import NodeCause, group_by_cause
 from nodevet.hub.next_commands import next_commands
 from nodevet.hub.records import INCIDENTS, NODES, Incident, NodeRecord, cause_of
@@ -23,6 +23,7 @@ from nodevet.hub.storage import HubStore, Transaction, View
 from nodevet.model import CheckResult, Fault, Hold, HoldKind, JobCount, Outcome, Remedy, State, Verdict, one_line
 
 LOSS_SHOWN_FOR = timedelta(days=7)
+RETURN_SHOWN_FOR, RETURNS_SHOWN = timedelta(days=30), 10
 
 
 def select(source: View | Transaction, text: str) -> list[str]:
@@ -64,6 +65,7 @@ def summary(
     observed = {name: node for name, node in chosen.items() if node.would_drain}
     noted = {} if guest else index.note_groups() if names is None else notes.group_notes(view, names)
     shown_notes = notes.most_relevant(view, noted, listed)
+    returned = [gpu for gpu in parts.returned_gpus(view) if now - gpu.stays[-1].since < RETURN_SHOWN_FOR]
     open_incidents = sorted(view[INCIDENTS].values(), key=lambda each: each.id)
     return FleetStatus(
         time=now,
@@ -82,6 +84,7 @@ def summary(
         jobs=job_counts.group_job_counts(view, (n for n, node in chosen.items() if node.maintenance), now, guest=guest),
         capped=hosts.fold(name for name, node in listed.items() if _is_capped(node)),
         notes=shown_notes,
+        returned_gpus=tuple(gpu for gpu in returned if names is None or gpu.node in names)[:RETURNS_SHOWN],
         notes_left_out=len(noted) - len(shown_notes),
     )
 
