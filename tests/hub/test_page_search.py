@@ -80,6 +80,7 @@ def test_what_a_search_finds(fleet, text, expected):
         ("gpu[", "Not a host list"),
         ("gpu[1-999999999]", "at most 200,000 nodes"),
         ("cpu[1-3]", "cpu[1-3]</code>"),
+        ("gpu01 xid-79", "Nothing matches"),
         ("@incident-x", "Nothing matches"),
         ("incident 1", "What became of incident 1"),
         ("scrap", "has left the fleet"),

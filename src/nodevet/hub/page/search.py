@@ -73,7 +73,7 @@ class NodeSearch:
             result.names = self._match(others, [name for name in named if name in self._nodes])
         if words and not result.names and (others or not any(name in self._nodes for name in named)):
             result.names = self._match(words, sorted(self._nodes))  # a note may name a node
-        if named and not result.names and all(re.fullmatch(r"[\w.-]*\d[\w.-]*", word) for word in others):
+        if named and not result.names and _look_like(others, named):
             result.names = {name: [] for name in named if name in self._nodes}
             result.unknown = [name for name in dict.fromkeys(named + others) if name not in self._nodes]
         if len(words) == 1 and not named and len(text) >= SHORTEST_ID:
@@ -175,6 +175,12 @@ class NodeSearch:
         left = ((name, notes) for name, notes in self._viewer.notes.items() if name not in self._nodes)
         texts = ((name, " ".join(note.text for note in notes).lower()) for name, notes in left)
         return [name for name, text in texts if all(word in text for word in words[:MAX_WORDS])][:MAX_LISTED]
+
+
+def _look_like(words: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether the words differ from some of the names only in their numbers, as unknown hosts in a list do."""
+    shapes = {re.sub(r"\d+", "0", name) for name in names} if words else set()
+    return all(re.sub(r"\d+", "0", word) in shapes for word in words)
 
 
 def _tidy(text: str) -> str:
