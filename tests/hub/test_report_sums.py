@@ -11,7 +11,7 @@ from histories import GPUS, HOUR, action, at, healthy_record, lasting, of_fault,
 from nodevet.hub.storage import Database, tables
 
 SECONDS, NODES = 400, 30
-SEED = int(os.environ.get("SEED", "7"))
+SEED = int(os.environ.get("SEED", "11"))
 FAULTS = {  # by cause and device
     ("xid-79", None): {"code": "xid-79"},
     ("xid-48", GPUS[1]): {"code": "xid-48", "subject": GPUS[1], "scope": "device"},

@@ -7,6 +7,7 @@ form of marks or timelines changes, give the tables new names.
 
 import asyncio
 import bisect
+import itertools
 import weakref
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -70,6 +71,7 @@ class _Batch(NamedTuple):
     after: Progress
     marks: dict[str, bytearray]
     afresh: bool  # the index is of another history
+    is_last: bool
 
 
 class _Joined(NamedTuple):
@@ -80,12 +82,25 @@ class _Joined(NamedTuple):
 async def update_index(store: HubStore) -> None:
     """Reads the events that were stored since the last time. With none, it writes nothing."""
     async with _updating.setdefault(store, asyncio.Lock()):
-        while batch := await store.read(_read_events):
-            await store.change(partial(_store_batch, batch=batch))
-            if sum(map(len, batch.marks.values())) < BYTES_AT_ONCE and await store.read(partial(_is_read, by=batch)):
-                break
-        while (joined := await store.read(_make_timelines)).rows:
-            await store.change(partial(_store_timelines, joined=joined))
+        # Each round is a call of its own, so that its data is freed before the next.
+        while await _add_marks(store):
+            pass
+        while await _renew_timelines(store):
+            pass
+
+
+async def _add_marks(store: HubStore) -> bool:
+    """Stores the marks of some events. Returns whether more remain; those that arrive meanwhile can wait."""
+    if not (batch := await store.read(_read_events)):
+        return False
+    return not (await store.change(partial(_store_batch, batch=batch)) and batch.is_last)
+
+
+async def _renew_timelines(store: HubStore) -> bool:
+    """Replays some nodes. Returns whether there were any to replay."""
+    if (joined := await store.read(_make_timelines)).rows:
+        await store.change(partial(_store_timelines, joined=joined))
+    return bool(joined.rows)
 
 
 def read_progress(connection: sa.Connection) -> Progress | None:
@@ -118,11 +133,6 @@ def drop_nodes(connection: sa.Connection, names: Collection[str]) -> None:
         connection.execute(_nodes.delete().where(_nodes.c.node == sa.bindparam("name")), [{"name": n} for n in names])
 
 
-def _is_read(connection: sa.Connection, by: _Batch) -> bool:
-    """Whether another hub has not got in the way. What came in since the batch was read can wait."""
-    return (read_progress(connection) or Progress()).seq >= by.after.seq
-
-
 def _read_events(connection: sa.Connection) -> _Batch | None:
     """The marks of the next events, or None if there are no new events."""
     before = read_progress(connection)
@@ -137,7 +147,7 @@ def _read_events(connection: sa.Connection) -> _Batch | None:
     while seq < last and size < BYTES_AT_ONCE:
         end = min(seq + ROWS_AT_ONCE, last)
         query = sa.select(_E.node, _E.seq, _E.time, _E.origin, _E.data).where(_E.seq > seq, _E.seq <= end, IS_RELEVANT)
-        rows = connection.execute(query.order_by(_E.seq).limit(limit := 2000)).all()
+        rows = connection.execute(query.order_by(_E.seq).limit(limit := 1000)).all()
         for node, number, time, origin, data in rows:
             if node and (mark := read_mark(number, time, origin, data)):
                 marks[node] += (line := _encoder.encode(mark) + b"\n")
@@ -146,7 +156,7 @@ def _read_events(connection: sa.Connection) -> _Batch | None:
     newest = sa.select(_E.seq, _E.received).where(_E.seq <= seq).order_by(_E.seq.desc()).limit(1)
     if row := connection.execute(newest).first():
         after = start._replace(seq=row.seq, received=row.received)
-    return _Batch(before, after, marks, afresh)
+    return _Batch(before, after, marks, afresh, is_last=seq >= last)
 
 
 def _find_place(connection: sa.Connection, progress: Progress) -> Progress | None:
@@ -165,17 +175,20 @@ def _find_beginning(connection: sa.Connection) -> Progress:
     return Progress(cut=first.received) if first and (first.seq > 1 or first.code == "history-lost") else Progress()
 
 
-def _store_batch(tx: Transaction, batch: _Batch) -> None:
+def _store_batch(tx: Transaction, batch: _Batch) -> bool:
+    """Returns False if another hub was quicker."""
     connection = tx.connection
     if read_progress(connection) != batch.before:
-        return  # another hub was quicker
+        return False
     if batch.afresh:
         _metadata.create_all(connection)
         for table in _metadata.sorted_tables:
             connection.execute(table.delete())
-    pieces = [{"node": name, "seq": batch.after.seq, "marks": bytes(marks)} for name, marks in batch.marks.items()]
-    upsert(connection, _new_marks, pieces)
+    pieces = ({"node": name, "seq": batch.after.seq, "marks": bytes(marks)} for name, marks in batch.marks.items())
+    while some := list(itertools.islice(pieces, 500)):  # a row takes much more memory on its way to the database
+        upsert(connection, _new_marks, some)
     upsert(connection, _progress, [{"id": 1, **batch.after._asdict()}])
+    return True
 
 
 def _make_timelines(connection: sa.Connection) -> _Joined:
@@ -183,7 +196,7 @@ def _make_timelines(connection: sa.Connection) -> _Joined:
     rows: list[dict[str, object]] = []
     size, name = 0, ""
     progress = read_progress(connection)
-    while progress and size < BYTES_AT_ONCE:
+    while progress and size < BYTES_AT_ONCE // 4:  # the rows are copied several times on their way
         following = sa.select(_new_marks.c.node).where(_new_marks.c.node > name).distinct().order_by(_new_marks.c.node)
         if not (names := connection.scalars(following.limit(20)).all()):
             break

@@ -110,6 +110,8 @@ class Replay:
                 self._expire(time)
             for mark in together:
                 self._apply(mark)
+            if self._next_expiry == time:
+                self._run_out(time)
             self._settle(time)
         self.timeline.standing = self._standing()
         self._expire(until)
@@ -250,11 +252,14 @@ class Replay:
             self._next_expiry = time = min([maintenance, *self._silences.values()])
             if time >= before:
                 return
-            if maintenance == time:
-                self._maintenance = None
-            for key in [key for key, until in self._silences.items() if until == time]:
-                self._end_silence(key)
+            self._run_out(time)
             self._settle(time)
+
+    def _run_out(self, time: float) -> None:
+        if self._maintenance and self._maintenance.until == time:
+            self._maintenance = None
+        for key in [key for key, until in self._silences.items() if until == time]:
+            self._end_silence(key)
 
     def _settle(self, time: float) -> None:
         """Ends and begins spans and outages, after all that happened at this time."""

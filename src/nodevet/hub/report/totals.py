@@ -1,6 +1,7 @@
 """Adds up the nodes' timelines over a period."""
 
 import heapq
+import itertools
 import math
 import statistics
 from array import array
@@ -45,7 +46,7 @@ class Totals:
         self._shown = shown
         self._capacity = _Cost()
         self._costs: dict[tuple[str, str], _Cost] = {}
-        self._jobs: dict[int, JobFate] = {}  # by the hash of a job's id, which takes less room
+        self._jobs = array("q")  # to save room, each is the hash of a job's id with its fate in the last three bits
         self._worst: list[NodeCost] = []
 
     def add(self, name: str, timeline: Timeline, joined: float, gpus: int) -> None:
@@ -74,7 +75,7 @@ class Totals:
         self._rank(name, {key: sums for key, sums in own.items() if key[0] not in PLANNED}, outages, present)
         for time, fate, job in timeline.jobs:
             if since <= time < until:
-                self._jobs[hash(job)] = min(fate, self._jobs.get(hash(job), fate))
+                self._jobs.append(hash(job) & ~7 | fate)
         if any(time >= since for time in timeline.gaps):  # a gap is dated by when it was found
             self.with_gaps.append(name)
 
@@ -108,7 +109,8 @@ class Totals:
             self._worst = _worst_of(self._worst)
 
     def report(self) -> FleetReport:
-        costs, capacity, jobs = self._costs, self._capacity, Counter(self._jobs.values())
+        costs, capacity = self._costs, self._capacity
+        jobs = Counter(next(same) & 7 for _, same in itertools.groupby(sorted(self._jobs), lambda job: job >> 3))
         planned = [cost for (kind, _), cost in costs.items() if kind in PLANNED]
         unplanned = [cost for (kind, _), cost in costs.items() if kind not in PLANNED]
         planned_time, unplanned_time = (sum(cost.node for cost in each) for each in (planned, unplanned))
