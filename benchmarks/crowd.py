@@ -7,6 +7,7 @@ import functools
 import gc
 import random
 import resource
+import time
 import uuid
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -64,7 +65,15 @@ def encode_quickly(latest):
 
 
 class Link(HubLink):
-    measurements_stored = False
+    """The real link. It loads its credentials beforehand, so that the nodes can arrive in a rush."""
+
+    def __init__(self, agent, options, facts):
+        super().__init__(agent, options, facts)
+        self.measurements_stored = False
+        self._loaded = super()._credentials() if options.cert else None
+
+    def _credentials(self):
+        return self._loaded
 
     async def _send_measurements(self, stream):
         await super()._send_measurements(stream)
@@ -90,6 +99,9 @@ class Node:
         self.events, self._changed = [], asyncio.Event()
         self._labels = LABELS | {"nvidia.com/gpu.clique": f"cluster.{number // 18}"}
         self.link = Link(self, options, SimpleNamespace(latest=FACTS, kept_current=contextlib.nullcontext))
+
+    def start(self):
+        self.started = time.monotonic()
         self.task = asyncio.create_task(self.link.reconcile())
 
     def labels(self):

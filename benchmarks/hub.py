@@ -70,12 +70,12 @@ def memory_mib(hub, key):
     return int(re.search(rf"{key}:\s+(\d+)", Path(f"/proc/{hub.process.pid}/status").read_text())[1]) / 1024
 
 
-async def gather(numbers, keys, *hubs):
-    """Starts a node for each number, and returns them once all have their measurements stored."""
+async def gather(size, keys, *hubs):
+    """Starts the nodes, and returns them once all have their measurements stored."""
     options = FleetOptions(endpoint=tuple(hub.tcp for hub in hubs), ca=keys / "ca.crt", cert=keys / "nodes/{node}.pem")
-    nodes, deadline = [], time.monotonic() + 600
-    for number in numbers:
-        nodes.append(crowd.Node(number, options))
+    nodes, deadline = [crowd.Node(number, options) for number in range(size)], time.monotonic() + 600
+    for number, node in enumerate(nodes):
+        node.start()
         if number % 10 == 0:
             await asyncio.sleep(0.02)
     while not all(node.link.measurements_stored for node in nodes):
@@ -96,9 +96,8 @@ async def require_all_measured(hub, size):
 
 
 async def load(installation, hub, keys, size):
-    began = time.monotonic()
-    nodes = await gather(range(size), keys, hub)
-    arrival, greeted = time.monotonic() - began, cpu_seconds(hub)
+    nodes = await gather(size, keys, hub)
+    arrival, greeted = time.monotonic() - nodes[0].started, cpu_seconds(hub)
     measuring = asyncio.create_task(crowd.keep_measuring(nodes))
     await asyncio.sleep(STEADY)
     cores, delays = (cpu_seconds(hub) - greeted) / STEADY, []

@@ -15,7 +15,7 @@ BEFORE, AFTER = 10, 110  # seconds; the second is longer than it takes to call a
 
 
 async def fail_over(keys, doomed, survivor):
-    nodes, chance = await gather(range(max(SIZES)), keys, doomed, survivor), random.Random(1)
+    nodes, chance = await gather(max(SIZES), keys, doomed, survivor), random.Random(1)
 
     async def busy(seconds):
         end = time.monotonic() + seconds

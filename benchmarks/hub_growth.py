@@ -1,6 +1,6 @@
 """What each added node costs on PostgreSQL: at its own hub, at another that holds a copy, and in the database.
 
-Each figure is the difference between a fleet of 1,000 and one of 4,000, divided by the nodes that were added.
+Each figure is the difference between no fleet and one of 4,000, divided by the nodes.
 """
 
 import asyncio
@@ -10,65 +10,68 @@ from types import SimpleNamespace
 import crowd
 import psycopg
 from harness import Figure
-from hub import CORES, added_node, credentials, gather, memory_mib, require_all_measured, running, summary
+from hub import CORES, added_node, credentials, gather, memory_mib, require_all_measured, running
 from hub_failover import find_postgres
 from idle import cpu_seconds
 
-SMALL, LARGE = map(int, os.environ.get("GROWTH", "1000,4000").split(","))
-STEADY = 20  # seconds
+SIZE = int(os.environ.get("GROWTH", "4000"))
+IDLE, STEADY = 10, 30  # seconds
 
 
-async def connect_and_watch(numbers, keys, hubs, nodes):
-    """Adds nodes to the first hub. Returns each process's CPU for that, and its steady CPU afterwards."""
-    before = [*map(cpu_seconds, hubs)]
-    nodes += await gather(numbers, keys, hubs[0])
-    await asyncio.sleep(1)  # the other hub reads the database five times a second
-    connected = [*map(cpu_seconds, hubs)]
+def cpu_of(processes):
+    return [cpu_seconds(each) for each in processes]
+
+
+async def cores_of(processes, seconds):
+    before = cpu_of(processes)
+    await asyncio.sleep(seconds)
+    return [(end - start) / seconds for start, end in zip(before, cpu_of(processes), strict=True)]
+
+
+def measure_size(installation, keys, url, hub):
+    """The database's size, and the CPU for a hub's start and for its answer to `fleet status`."""
+    with psycopg.connect(url) as connection:
+        (size,) = connection.execute("SELECT pg_database_size(current_database())").fetchone()
+    hub.client.status(nodes=False)  # the first answer costs more
+    began = cpu_seconds(hub)
+    for _ in range(10):
+        hub.client.status(nodes=False)
+    status = (cpu_seconds(hub) - began) / 10
+    with running(installation, keys, url, CORES) as restarted:
+        return SimpleNamespace(bytes=size, status=status, start=cpu_seconds(restarted))
+
+
+async def grow(keys, processes):
+    """Connects the fleet to the first hub. Returns what a node adds to each process: MiB, cores and CPU to connect."""
+    idle = await cores_of(processes, IDLE)
+    empty, before = [memory_mib(each, "VmRSS") for each in processes], cpu_of(processes)
+    nodes = await gather(SIZE, keys, processes[0])
+    await asyncio.sleep(1)  # the other hub reads the database several times a second
+    connected = cpu_of(processes)
     measuring = asyncio.create_task(crowd.keep_measuring(nodes))
-    await asyncio.sleep(2)  # for the first norms, whose share of the time doesn't grow with the fleet
-    began = [*map(cpu_seconds, hubs)]
-    await asyncio.sleep(STEADY)
-    ended = [*map(cpu_seconds, hubs)]
+    busy = await cores_of(processes, STEADY)
     measuring.cancel()
-    return [
-        SimpleNamespace(connect=b - a, cores=(d - c) / STEADY, mib=memory_mib(hub, "VmHWM"))
-        for hub, a, b, c, d in zip(hubs, before, connected, began, ended, strict=True)
-    ]
-
-
-async def grow(installation, keys, url, processes):
-    nodes, stages = [], []
-    for numbers in (range(SMALL), range(SMALL, LARGE)):
-        stage = SimpleNamespace(costs=await connect_and_watch(numbers, keys, processes, nodes))
-        with psycopg.connect(url) as connection:
-            stage.bytes = connection.execute("SELECT pg_database_size(current_database())").fetchone()[0]
-        await require_all_measured(processes[1], len(nodes))
-        began = cpu_seconds(processes[1])
-        await summary(processes[1])
-        stage.status = cpu_seconds(processes[1]) - began
-        with running(installation, keys, url, CORES) as restarted:
-            stage.start = cpu_seconds(restarted)
-        stages.append(stage)
-    return stages
+    peak = [memory_mib(each, "VmHWM") for each in processes]
+    await require_all_measured(processes[1], SIZE)
+    pairs = (empty, peak), (idle, busy), (before, connected)
+    return [[(end[n] - start[n]) / SIZE for start, end in pairs] for n in range(len(processes))]
 
 
 def measure(installation):
     if not (start_postgres := find_postgres()):
         return
-    keys, added = credentials(installation, LARGE), LARGE - SMALL
+    keys = credentials(installation, SIZE)
     crowd.prepare()
     with start_postgres() as postgres:
         url = postgres.new_database()
         with running(installation, keys, url, CORES) as serving, running(installation, keys, url, CORES) as other:
-            small, large = asyncio.run(grow(installation, keys, url, (serving, other, postgres)))
-    grown = [
-        ((b.mib - a.mib) / added, (b.cores - a.cores) / added, b.connect / added)
-        for a, b in zip(small.costs, large.costs, strict=True)
-    ]
-    yield from added_node("a node that the hub serves", *grown[0])
-    yield from added_node("a node that it holds a copy of", *grown[1])
-    yield Figure("  CPU to load it when the hub starts", (large.start - small.start) / added * 1000, "ms")
-    yield Figure("  CPU in each `fleet status`", (large.status - small.status) / added * 1e6, "µs")
-    yield Figure("PostgreSQL: a node's present state", (large.bytes - small.bytes) / added / 1024, "KiB")
-    yield Figure("  steady CPU", grown[2][1] * 1e6, "µs/s")
-    yield Figure("  CPU to connect", grown[2][2] * 1000, "ms")
+            empty = measure_size(installation, keys, url, other)
+            served, copied, stored = asyncio.run(grow(keys, (serving, other, postgres)))
+            full = measure_size(installation, keys, url, other)
+    yield from added_node("a node that the hub serves", *served)
+    yield from added_node("a node that it holds a copy of", *copied)
+    yield Figure("  CPU to load it when the hub starts", (full.start - empty.start) / SIZE * 1000, "ms")
+    yield Figure("  CPU in each `fleet status`", (full.status - empty.status) / SIZE * 1e6, "µs")
+    yield Figure("PostgreSQL: a node's present state", (full.bytes - empty.bytes) / SIZE / 1024, "KiB")
+    yield Figure("  steady CPU", stored[1] * 1e6, "µs/s")
+    yield Figure("  CPU to connect", stored[2] * 1000, "ms")

@@ -42,6 +42,8 @@ def test_the_benchmarks_nodes_still_fit_the_link(lite_hub, crowd):
     async def run():
         options = FleetOptions(endpoint=(Endpoint(str(hub.socket)),), heartbeat=0.1)
         nodes = [crowd.Node(number, options) for number in range(3)]
+        for node in nodes:
+            node.start()
         await wait_for(lambda: all(node.link.measurements_stored for node in nodes), nodes)
         norms = await nodes[0].measure_again()
         assert sum(norm.count for norm in norms.values()) == 3 * 104
