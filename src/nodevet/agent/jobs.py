@@ -104,6 +104,20 @@ class Jobs:
         )
         await self._ledger.apply(lambda record, *_: RecordChange(record, [event]))
 
+    async def record_refusal(self, caller: Caller, job: str, reason: str) -> None:
+        """Records that a fault has kept a scheduled job from starting. `fleet report` counts it as saved."""
+        job = one_line(job, 64)
+        event = Event(
+            time=self._ledger.now().time,
+            type=EventType.ACTION,
+            code="job-refused",
+            message=one_line(f"refused job {job}: {reason}"),
+            job=job,
+            by=caller.id,
+            user=caller.user,  # so other users don't see it
+        )
+        await self._ledger.apply(lambda record, *_: RecordChange(record, [event]))
+
     def note_start(self, caller: Caller, job: str) -> None:
         """Notes that a job begins, if an operator says so, as Slurm's Prolog does."""
         if caller.operator:

@@ -121,6 +121,8 @@ class GateProtocol(asyncio.Protocol):
         # With no scheduler table, only the Prolog keeps Slurm's new jobs out.
         counted = "job" in options and (bool(agent.settings.schedulers) if from_prolog else agent.holds.counts_placed)
         if isinstance(answer := policy.admit(verdict, gpus, counted=counted), Refused):
+            if from_prolog and policy.obstacles(verdict, gpus):
+                await agent.jobs.record_refusal(caller, options["job"], answer.reason)
             return REFUSED, f"{verdict.node} is {verdict.state}: {answer.reason}"
         if self._overdue:
             raise NoAnswer(f"{self._overdue[0]}: no result within {_number(options, 'within'):.0f}s")
