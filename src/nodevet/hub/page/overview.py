@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -25,6 +25,12 @@ from nodevet.model import one_line
 
 AT_LEAST_EVERY = 20.0  # seconds; some things change with time alone, such as the end of a maintenance
 log = logging.getLogger(__name__)
+
+
+@lru_cache(maxsize=8192)
+def _name_clique(clique: str) -> tuple[str, str]:
+    """A clique's name and its short form, which its nodes' cells share."""
+    return one_line(clique, 64), short_clique_name(clique)
 
 
 class VersionedMap:
@@ -116,7 +122,7 @@ class Overview:
             self._done[work] = now, time.thread_time() - spent
 
     def _update_cells(self) -> None:
-        nodes, now = self._hub.view[NODES], self._hub.store.now()
+        nodes, notes, now = self._hub.view[NODES], self._viewer.notes, self._hub.store.now()
         while self._touched:
             if node := nodes.get(name := self._touched.pop()):
                 node = status.public_node(node) if self._viewer.guest else node
@@ -127,11 +133,12 @@ class Overview:
                     cause = f"would be drained: {cause}"
                 if is_capped := not node.silent and node.verdict.is_capped:
                     cause = f"kept in service: {cause}"
-                clique = cliques.clique_of(self._hub.view, name)
-                note = next((each.text for each in reversed(self._viewer.notes.get(name, ()))), "")
-                texts = one_line(clique, 64), short_clique_name(clique), one_line(cause, 200), one_line(message)
-                rare = (sys.intern(one_line(note)), is_capped) if note or is_capped else ()
-                self._cells.put(name, (node.state, *map(sys.intern, texts), *rare))  # many nodes have the same texts
+                place = _name_clique(cliques.clique_of(self._hub.view, name))
+                why = (
+                    (sys.intern(one_line(cause, 200)), sys.intern(one_line(message))) if cause or message else ("", "")
+                )
+                note = sys.intern(one_line(notes[name][-1].text)) if name in notes else ""
+                self._cells.put(name, (node.state, *place, *why, *((note, is_capped) if note or is_capped else ())))
             else:
                 self._cells.put(name, None)
 

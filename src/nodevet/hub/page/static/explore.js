@@ -41,15 +41,15 @@
     if (!isDrawn) return;
     let count = 0;
     for (const group of groups.values()) {
+      const isDim = (node) => Boolean(answer.names && !answer.names.has(node.name));
       let here = 0;
-      for (const node of group.members) {
-        const dim = Boolean(answer.names && !answer.names.has(node.name));
-        if (dim !== Boolean(node.dim)) node.cell.classList.toggle("dim", (node.dim = dim));
-        here += !dim;
-      }
+      for (const node of group.members) here += !isDim(node);
       const isWanted = here && (group.troubled || !troubled.checked);
       const hidden = !isWanted && !group.cells.contains(document.activeElement);
       if (hidden !== group.box.hidden) group.box.hidden = hidden;
+      for (const node of hidden ? [] : group.members) {
+        if (isDim(node) !== Boolean(node.dim)) node.cell.classList.toggle("dim", (node.dim = isDim(node)));
+      }
       if (isWanted) count += here;
     }
     const narrowed = answer.names || troubled.checked;
