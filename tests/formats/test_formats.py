@@ -128,7 +128,10 @@ def test_the_hubs_tokens(stored):
 
 
 NEWER_TABLES = {  # which that release can't have
-    "0.1.0": {"measurements", "runs", "ordered-tests", "test-permits"},
+    "0.1.0": {
+        *("measurements", "runs", "ordered-tests", "test-permits"),
+        *("claims", "notes", "last_alive", "members", "node_gpus", "gpu_records", "gpu_keys"),
+    },
 }
 
 

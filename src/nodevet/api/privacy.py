@@ -12,6 +12,7 @@ HIDDEN = "only operators may read this"
 _PUBLIC_ACTIONS = {
     *("started", "boot", "first-pass", "maintenance-end", "reloaded", "renamed", "restored", "repair", "hold-end"),
     *("heard", "silent", "permit", "permit-ended", "incident", "incident-closed", "history-lost", "leased"),
+    *("gpu-returned", "fault-effect", "no-faults"),
     *("capped", "uncapped"),
 }
 # In these an operator's note follows a colon.
