@@ -24,6 +24,8 @@ def test_a_viewer_gets_only_what_has_changed(lite_hub):
     nodes[0].ask()
     assert news(hub, cursor)["changes"] == {"cells": {}, "odd": {}, "panels": {}}
     assert not news(hub, own, "/page/news/gpu1")["changes"]["panels"]
+    for path in ("/page/news", "/page/news/gpu1", "/page/outliers"):  # a page of another release must reload
+        assert ask(hub, f"{path}?edition=1")[0] == ask(hub, path, Referer="http://localhost/")[0] == 403
 
     nodes[0].tell(fault())
     hub.command("forget", hosts="gpu3")

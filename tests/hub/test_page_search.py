@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from floods import NOBODY, as_root
 from hubs import Hub, ask, fault
-from page_fleet import LONG_NAME, NOTE, populate
+from page_fleet import LONG_NAME, NOTE, add_note, populate
 
 from nodevet.config.hosts import fold
 
@@ -33,6 +33,7 @@ def fleet():
         hub = Hub(Path(folder))
         try:
             hub.nodes = populate(hub.start(silent_after="1h", at_once=1))
+            add_note(hub, "gpu33", "had Xid 63 twice")
             yield hub
         finally:
             hub.close()
@@ -60,6 +61,8 @@ def search(hub, text):
         ("gpu[10-15] is:unhealthy", "gpu[14-15]"),
         ("xid-13", "gpu07"),  # its second fault, and not gpu08's xid-137
         ("Xid 79", "gpu07"),
+        ("Xid 63 twice", "gpu33"),  # a note
+        ("gpu[01-02]: gpu04;", "gpu[01-02,04]"),
         ("1652900000012", "gpu12"),
         ("1652900000009", "gpu10"),  # it has moved
         ("GPU-0000000C-AAAA", "gpu12"),

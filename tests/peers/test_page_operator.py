@@ -89,6 +89,17 @@ def test_a_live_update_moves_nothing(hub, page):
     expect(page.locator("#causes tbody")).to_be_focused()  # and not another node's link
 
 
+def test_the_focus_follows_what_moves_and_outlasts_a_panel(page):
+    open_overview(page)
+    page.get_by_text("Other commands").click()
+    (button := page.locator("#incidents .copyable", has_text="fleet silence").locator(".copy")).focus()
+    page.evaluate("live.show(incidents, incidents.innerHTML.replace(/<.?details.*?>/g, ''))")
+    expect(button).to_be_focused()
+    page.locator("#returned a").first.focus()
+    page.evaluate("live.show(returned, '')")
+    expect(page.locator("div:focus > #brake")).to_be_attached()
+
+
 def test_a_nodes_page_and_the_filtered_map_keep_the_focus(hub, page):
     node, warning = hub.nodes[4], fault("hot", severity="warning", clears_on="operator")
     node.tell(warning, state="degraded", gpus=gpus_of(4))

@@ -1,8 +1,9 @@
 """What the page of one node shows."""
 
 import asyncio
+import hashlib
 import re
-import zlib
+import secrets
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ EVENTS = 100  # in a node's timeline
 MAX_GPUS = 128
 MAX_SIMILAR = 8  # names, in place of an unknown one
 LEMONS_WAIT = 0.7  # seconds; a ranking that takes longer comes with a later answer
+_CURSOR_KEY = secrets.token_bytes()  # a cursor sums up what a guest may not read, so guesses must not be testable
 
 
 async def render_facts(viewer: Viewer, name: str, fleet: RankedSpreads, cursor: str = "") -> tuple[str, str]:
@@ -32,7 +34,7 @@ async def render_facts(viewer: Viewer, name: str, fleet: RankedSpreads, cursor: 
     shown |= _describe(viewer, name, fleet) if name in view[NODES] else {"node": None}
     # Each new event comes with a change to one of these.
     state = shown, view[NODES].get(name), view[CONNECTIONS].get(name), view[ORDERS].get(name)
-    if (stamp := str(zlib.crc32(msgspec.json.encode(state)))) == cursor:
+    if (stamp := hashlib.blake2s(msgspec.json.encode(state), digest_size=8, key=_CURSOR_KEY).hexdigest()) == cursor:
         return stamp, ""
     similar = [] if shown["node"] else _similar_names(viewer, name)
     timeline = await viewer.read(partial(history.read_page, nodes=[name], limit=EVENTS, newest_first=True, jobs=False))

@@ -34,6 +34,8 @@ HEADERS = {
     "cache-control": "no-store",
 }
 ASSETS = {path.name: path.read_bytes() for path in (_HERE / "static").iterdir()}
+# Browsers keep the assets, and a page stays open, only while this is the same.
+EDITION = str(zlib.crc32(b"".join(map(Path.read_bytes, sorted([*_HERE.glob("static/*"), *_HERE.glob("templates/*")])))))
 LONGEST_TEXT = 2000  # characters; an agent sends no longer one
 _NOTES: ContextVar[Mapping[str, Sequence[OperatorNote]] | None] = ContextVar("notes", default=None)
 
@@ -116,7 +118,7 @@ TEMPLATES.globals |= {
     "group_notes": _group_notes,
     "sum_job_groups": sum_job_groups,
     "version": __version__,
-    "edition": zlib.crc32(b"".join(ASSETS[name] for name in sorted(ASSETS))),  # so browsers may keep the assets
+    "edition": EDITION,
     "notice": "",  # in the heading of every page
 }
 

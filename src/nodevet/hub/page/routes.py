@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from nodevet.errors import NotPermitted
 from nodevet.hub.core import Hub
 from nodevet.hub.page import detail_pages, listings, node_page, render, search_page, signin
 from nodevet.hub.page.fleet_spreads import RankedSpreads, SpreadRanker
@@ -43,11 +44,20 @@ async def _node(request: Request) -> Response:
     return render.page("node.html", 200 if name in viewer.hub.view[NODES] else 404, **values)
 
 
+def _authorize_changes(request: Request) -> Viewer:
+    """Refuses a page that another release served, since it can't show these changes. A refused page reloads."""
+    viewer = Viewer(*signin.authorize(request))
+    unnamed = "0.1.0" if "referer" in request.headers else render.EDITION  # that release's page names no edition
+    if request.query_params.get("edition", unnamed) != render.EDITION:
+        raise NotPermitted("this page is of another release; reload it")
+    return viewer
+
+
 async def _fleet_changes(request: Request) -> Response:
-    (hub, guest), state = signin.authorize(request), request.app.state
-    name = "guest_overview" if guest else "overview"
+    viewer, state = _authorize_changes(request), request.app.state
+    hub, name = viewer.hub, "guest_overview" if viewer.guest else "overview"
     if not hasattr(state, name):  # a hub that nobody looks at pays nothing
-        setattr(state, name, Overview(Viewer(hub, guest)))
+        setattr(state, name, Overview(viewer))
     overview: Overview = getattr(state, name)
     after = request.query_params.get("after", "")
     # The map of a large fleet must not wait for the slow panels. They come with the next answer.
@@ -58,7 +68,7 @@ async def _fleet_changes(request: Request) -> Response:
 
 
 async def _node_changes(request: Request) -> Response:
-    viewer, after = Viewer(*signin.authorize(request)), request.query_params.get("after", "")
+    viewer, after = _authorize_changes(request), request.query_params.get("after", "")
     cursor, facts = await node_page.render_facts(viewer, _name(request), await _spreads(request), after)
     return _changes_response(viewer.hub, {"cursor": cursor, "changes": {"panels": {"facts": facts} if facts else {}}})
 
@@ -82,7 +92,7 @@ def _live_routes(path: str, make: _MakePage) -> list[Route]:
         )
 
     async def changes(request: Request) -> Response:
-        listing = await make(viewer := Viewer(*signin.authorize(request)), request)
+        listing = await make(viewer := _authorize_changes(request), request)
         panels = {} if listing.stamp == request.query_params.get("after") else {"listing": listing.html}
         return _changes_response(viewer.hub, {"cursor": listing.stamp, "changes": {"panels": panels}})
 

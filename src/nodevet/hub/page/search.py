@@ -148,7 +148,7 @@ class NodeSearch:
             if word == node.state or word in name:
                 whole[name] = ""
             for note in notes.get(name, ()):
-                if word in (text := note.text.lower()):
+                if word in (text := _spell_xids(note.text.lower())):
                     (whole if token.search(text) else part).setdefault(name, f"note: {note.text}")
             for text, label in self._texts(name, node, word):
                 (whole if token.search(text.lower()) else part).setdefault(name, label)
@@ -165,15 +165,16 @@ class NodeSearch:
             return
         node = status.public_node(node) if self._viewer.guest else node
         for fault in node.verdict.faults:
-            if word in (text := f"{fault.code} {fault.check} {fault.subject} {fault.message}").lower():
+            if word in (text := _spell_xids(f"{fault.code} {fault.check} {fault.subject} {fault.message}".lower())):
                 yield text, f"{fault.code}: {fault.message}"
-        if word in (text := ": ".join(status.main_cause(node, self._viewer.hub.store.now()))).lower():
-            yield text, text
+        cause = ": ".join(status.main_cause(node, self._viewer.hub.store.now()))
+        if word in (text := _spell_xids(cause.lower())):
+            yield text, cause
 
     def _match_forgotten(self, words: Sequence[str]) -> list[str]:
         """A forgotten node keeps its notes."""
         left = ((name, notes) for name, notes in self._viewer.notes.items() if name not in self._nodes)
-        texts = ((name, " ".join(note.text for note in notes).lower()) for name, notes in left)
+        texts = ((name, _spell_xids(" ".join(note.text for note in notes).lower())) for name, notes in left)
         return [name for name, text in texts if all(word in text for word in words[:MAX_WORDS])][:MAX_LISTED]
 
 
@@ -187,6 +188,12 @@ def _tidy(text: str) -> str:
     """Undoes what pasting adds, such as quotes, invisible characters and spaces in a host list."""
     text = "".join(char if char.isprintable() else " " * char.isspace() for char in text).lower()
     text = " ".join(text.split()).strip("'\"`\u2018\u2019\u201c\u201d ,")
+    text = re.sub(r"(?<=[\w\]])[:;.]+(?= |$)", "", text)  # as in `gpu[1-4]: what is wrong`
     text = re.sub(r" ?, ?", ",", text)
     text = re.sub(r"\[[^\[\]]*\]", lambda found: f"[{found[0][1:-1].strip().replace(' ', ',')}]", text)
-    return re.sub(r"\bxid[ _:]{0,2}(\d)", r"xid-\1", text)
+    return _spell_xids(text)
+
+
+def _spell_xids(text: str) -> str:
+    """Writes `xid 79` as its code."""
+    return re.sub(r"\bxid[ _:]{0,2}(\d)", r"xid-\1", text) if "xid" in text else text

@@ -37,8 +37,9 @@ live.show = (panel, html) => {
     try {
       const address = new URL(main.dataset.news, location.origin);
       address.searchParams.set("after", cursor);
+      address.searchParams.set("edition", document.body.dataset.edition);
       const answer = await fetch(address, { signal: AbortSignal.timeout(cursor ? PATIENCE : 5 * PATIENCE) });
-      if (answer.status === 401 || answer.status === 403) return location.reload(); // to the sign-in form
+      if (answer.status === 401 || answer.status === 403) return location.reload(); // to the sign-in form, or an upgraded page
       if (!answer.ok) throw new Error(answer.statusText);
       news = await answer.json();
     } catch {

@@ -87,12 +87,14 @@ const patch = (() => {
   }
 
   // If what had the focus is gone, its neighbour must not inherit it: Enter would then open another node.
-  function keepFocus(was, parents) {
+  function keepFocus(was, parents, panel) {
     if (was.isConnected) return;
-    const parent = parents.find((each) => each.isConnected);
-    const twin = was.href && [...parent.querySelectorAll("a")].find((link) => link.href === was.href);
-    if (!twin) parent.tabIndex = -1;
-    (twin || parent).focus({ preventScroll: true });
+    const purpose = (one) => one.href ?? (one.closest(".copyable") && `${one.className} ${one.closest(".copyable").textContent}`);
+    const left = parents.filter((each) => each.checkVisibility()), wanted = purpose(was); // an empty panel is hidden
+    const near = left.filter((each) => wanted && panel.contains(each)).flatMap((each) => [...each.querySelectorAll("a, button")]);
+    const twin = near.find((one) => purpose(one) === wanted && one.checkVisibility());
+    if (!twin) left[0].tabIndex = -1;
+    (twin ?? left[0]).focus({ preventScroll: true });
   }
 
   function patch(panel, content) {
@@ -100,7 +102,7 @@ const patch = (() => {
     for (let each = was; each; each = each.parentElement) parents.push(each);
     panel.removeAttribute("data-stale");
     patchChildren(panel, content.cloneNode(true));
-    keepFocus(was, parents);
+    keepFocus(was, parents, panel);
     if (panel.matches("[data-stale], :has([data-stale])")) waiting.set(panel, content);
     else waiting.delete(panel);
   }
