@@ -22,7 +22,7 @@ COMPARISONS = Comparison.NOT_COMPARED, Comparison.OK, Comparison.SUSPECT, Compar
 BASES = None, Basis.SIBLINGS, Basis.BEST_SIBLINGS, Basis.PEERS, Basis.PAST, Basis.PAST_ONLY
 # Value, expected, tolerance, time, subject, comparison, basis. NaN stands for a number that was not given.
 ROW = struct.Struct("<ddfIHBB")
-_VALUE = struct.Struct(f"<d{ROW.size - 8}x")
+_VALUE = f"d{ROW.size - 8}x"
 
 
 class GroupName(NamedTuple):
@@ -58,7 +58,7 @@ class PackedMeasurements(Struct, frozen=True, kw_only=True):
         force_setattr(self, "subjects", tuple(map(intern, self.subjects)))
 
     def values(self) -> list[float]:
-        return [value for (value,) in _VALUE.iter_unpack(self.rows)]
+        return list(struct.unpack("<" + _VALUE * sum(self.sizes), self.rows))
 
     def unpack(self, node: str) -> Iterator[ComparedMeasurement]:
         rows, uuids = ROW.iter_unpack(self.rows), self.uuids.split("\n")

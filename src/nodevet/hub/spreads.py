@@ -162,7 +162,8 @@ def _gather(nodes: Mapping[str, PackedMeasurements]) -> dict[str, _Column]:
 
 def _norms_of(columns: Mapping[str, _Column]) -> dict[str, Norm]:
     large = ((group, column) for group, column in columns.items() if len(column.sizes) >= FEWEST)
-    return {group: norm for group, column in large if (norm := outliers.find_norm(_votes(column)))}
+    # Once they are in order, both of the sorts in `find_norm` take one pass.
+    return {group: norm for group, column in large if (norm := outliers.find_norm(sorted(_votes(column))))}
 
 
 def _votes(column: _Column) -> Sequence[float]:
