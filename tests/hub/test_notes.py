@@ -63,11 +63,12 @@ def test_notes_outlast_a_lost_database(lite_hub):
 def test_the_commands_show_a_note_as_text(lite_hub):
     hub = lite_hub.start()
     hub.node("gpu1", labels={CLIQUE: "a.1"})
-    assert hub.cli("note", "GPU1", "[red]OPS-7\x1b[2J\n\udcffé").stdout == "done: gpu1\n"
+    in_ascii = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    assert hub.cli("note", "GPU1", "\ufeff[red]OPS-7\x1b[2J\r\n\udcffé", env=in_ascii).stdout == "done: gpu1\n"
     for command in (["note", "gpu1"], ["status"], ["status", "--node", "gpu1"], ["cliques"]):
-        assert ": [red]OPS-7  é (" in hub.cli(*command).stdout, command
+        assert ": [red]OPS-7 é (" in hub.cli(*command).stdout, command
     history = json.loads(hub.cli("history", "--node", "gpu1", "--json").stdout)
-    assert history["notes"][0]["text"] == history["events"][-1]["message"] == "[red]OPS-7  é"
+    assert history["notes"][0]["text"] == history["events"][-1]["message"] == "[red]OPS-7 é"
     assert json.loads(ask(hub, "/api/v1/cliques")[2])["notes"][0]["by"] == history["events"][-1]["by"] != ""
     blank = hub.cli("note", "gpu1", "--remove", "")
     assert (blank.returncode, len(noted(hub))) == (2, 1) and "must not be blank" in blank.stderr

@@ -67,7 +67,8 @@ def note(client: HubClient, hosts: str, text: str | None, remove: str | None, re
 
 def _printable(text: str | None, what: str) -> str:
     """The text on one line. An empty one, as from a shell variable that is not set, must not mean "all"."""
-    line = one_line((text or "").removeprefix("\ufeff"), LONGEST_LINE)
+    given = (text or "").encode(errors="surrogateescape").decode(errors="surrogateescape")  # UTF-8 in an ASCII locale
+    line = one_line(given, LONGEST_LINE)
     if text is not None and not line:
         raise BadInput(f"{what} must not be blank")
     return line

@@ -71,7 +71,7 @@ def change_notes(tx: Transaction, names: Sequence[str], request: NoteRequest, by
 def _read_text(text: str) -> str:
     if len(text) > MAX_LENGTH:
         raise BadInput(f"a note may have {MAX_LENGTH:,} characters, and this has {len(text):,}; link to a ticket")
-    if not (text := one_line(text, MAX_LENGTH)):
+    if not (text := " ".join(one_line(text, MAX_LENGTH).split())):
         raise BadInput("a note's text must not be blank")
     return text
 
