@@ -62,6 +62,10 @@ def test_the_facts_of_a_node(machine):
         "drives": "2",
         "drive firmware (PM1743)": "OPPA4B5Q",
         "drive firmware (MZ7L3)": "J004",
+        "devices of GPU PCIe width": "gpu:0000:4c:00: x8",
+        "devices of adapter firmware (MT_838)": "mlx5_2: 28.40",
+        "devices of InfiniBand ports": "mlx5_2 port 1: down",
+        "devices of InfiniBand rate": "mlx5_1 port 1: 200 Gb/s",
     }
     ib_port(machine, "mlx5_1", rate="")
     assert "InfiniBand rate" not in read(machine).facts

@@ -10,9 +10,11 @@ from gpu.conftest import library, outside_any_job  # noqa: F401
 from gpu.standin import NOT_LOADED, StandIn
 from hubs import fault
 from machine import Machine
+from msgspec.structs import replace
 
-from nodevet.api.fleet import DRIVER, GPU_COUNT
+from nodevet.api.fleet import DRIVER, GPU_COUNT, NoteRequest
 from nodevet.api.insights import Differences
+from nodevet.cli.fleet_inventory import _difference_lines
 from nodevet.hub import differences
 from nodevet.hub.records import NODES, NodeRecord
 from nodevet.hub.storage import View
@@ -113,6 +115,27 @@ def test_named_nodes_are_compared_with_the_whole_fleet():
     assert differences.differences_of(view, "odd") == ("kernel: 5.4, while 8 peers have 6.8",)
 
 
+def test_the_devices_that_differ_are_named_and_not_compared():
+    def slow(port):
+        return node({"rate": "400, but 1 at 200", "devices of rate": f"{port}: 200"})
+
+    mixed = node()
+    *same, last = mixed.verdict.gpus
+    mixed = replace(mixed, verdict=replace(mixed.verdict, gpus=(*same, replace(last, vbios="95"))))
+    usual = {f"u{n}": node({"rate": "400"}) for n in range(5)}
+    view = fleet(0, **usual, s1=slow("ib0"), s2=slow("ib3"), s3=slow("ib0"), seven=node(gpus=7), mixed=mixed)
+    assert [line for each in differences.find_differences(view).differences for line in _difference_lines(each)] == [
+        "seven  GPUs: 7, while 9 peers have 8",
+        "- on seven, gpu:0000:07:00: missing",
+        "s[1-3]  rate: 400, but 1 at 200, while 5 peers have 400",
+        "- on s[1,3], ib0: 200",
+        "- on s2, ib3: 200",
+        "mixed  VBIOS: 95 and 96, while 9 peers have 96",
+        "- on mixed, gpu:0000:07:00: 95",
+    ]
+    assert differences.differences_of(view, "s2") == ("rate: 400, but 1 at 200, while 5 peers have 400 (ib3: 200)",)
+
+
 def test_the_configuration_is_compared_by_table_and_not_for_guests():
     view = fleet(3, b=node({"config agent": "bb", "config checks.own": "cc"}), c=node({"config agent": "dd aa"}))
     assert differences.differences_by_node(view) == {
@@ -129,7 +152,7 @@ def test_the_command(lite_hub):
     for name, driver in {"n1": "580", "n2": "580", "n3": "570\x1b[2J", "n4": "580"}.items():
         lite_hub.node(name, labels={DRIVER: driver, GPU_COUNT: "4" if name < "n3" else "8"})
     lite_hub.node("login")
-    lite_hub.cli("note", "n3", "OPS-7")
+    lite_hub.client.change_notes(NoteRequest(hosts="n3", text="OPS-7"))
     done = lite_hub.cli("diff")
     *lines, note = done.stdout.splitlines()
     assert done.returncode == 0 and "OPS-7" in note
@@ -181,3 +204,5 @@ def test_real_agents_tell_their_facts_and_each_change(lite_hub, new_agent, libra
     nvml.set(1, links=(1,) * 17 + (0,))
     agent.client.run()
     shows(**changes, **{"InfiniBand rate": "n1", "NVLinks of each GPU": "n1"})
+    answer = lite_hub.client.get("diff", Differences, hosts="n1")
+    assert {"gpu:0000:2a:00: 17": "n1"} in [each.values[0].devices for each in answer.differences]

@@ -42,6 +42,7 @@ class FactValue(Struct, frozen=True, kw_only=True):
     value: str
     count: int  # in the whole fleet
     hosts: str  # only those that were asked about, and none for a majority
+    devices: dict[str, str] = {}  # which of those hosts have which odd devices, such as `mlx5_2 port 1: 200 Gb/s`
 
 
 class Difference(Struct, frozen=True, kw_only=True):

@@ -9,6 +9,7 @@ from nodevet.api.insights import Difference, Differences, GpuHistories, GpuHisto
 from nodevet.cli import options, output
 from nodevet.cli.fleet_note import json_with_notes, show_notes
 from nodevet.cli.fleet_output import LONGEST_LINE
+from nodevet.cli.fleet_report import counted
 from nodevet.cli.hub_options import with_hub
 from nodevet.config.hosts import expand
 from nodevet.model import one_line
@@ -42,7 +43,7 @@ def _diff_lines(answer: Differences) -> Iterator[str]:
         yield "the hub knows no nodes yet"
     for group in answer.groups:
         found = [each for each in answer.differences if each.hardware == group.hardware]
-        yield _safe(f"{group.hardware} ({_count(group.count, 'node')})")
+        yield _safe(f"{group.hardware} ({counted(group.count, 'node')})")
         for difference in found:
             yield from (f"  {_safe(line)}" for line in _difference_lines(difference))
         if group.count < FEWEST_PEERS and not found:
@@ -57,14 +58,18 @@ def _diff_lines(answer: Differences) -> Iterator[str]:
 
 def _difference_lines(difference: Difference) -> Iterator[str]:
     fact, expected, shown = difference.fact, difference.expected, difference.values[:VALUES_SHOWN]
-    if expected:
-        yield from (f"{value.hosts}  {describe_difference(fact, value.value, expected)}" for value in shown)
-    else:
+    if not expected:
         yield f"{fact}: {difference.undecided}, so none is called wrong"
-        for value in shown:
-            yield f"- {value.value} on {_count(value.count, 'node')}{value.hosts and ': '}{value.hosts}"
+    for value in shown:
+        if expected:
+            yield f"{value.hosts}  {describe_difference(fact, value.value, expected)}"
+        else:
+            yield f"- {value.value} on {counted(value.count, 'node')}{value.hosts and ': '}{value.hosts}"
+        yield from (f"- on {hosts}, {devices}" for devices, hosts in list(value.devices.items())[:VALUES_SHOWN])
+        if len(value.devices) > VALUES_SHOWN:
+            yield "- and other devices; --json lists all"
     if more := len(difference.values) - len(shown):
-        yield f"{fact} has {_count(more, 'more value')}; --json lists all"
+        yield f"{fact} has {counted(more, 'more value')}; --json lists all"
 
 
 @click.command()
@@ -114,10 +119,6 @@ def _history_rows(gpu: GpuHistory) -> Iterator[tuple[str, str, str, str]]:
             yield output.when(fault.time), fault.node, fault.severity, f"{fault.code}: {fault.message}"
         if stay.until:
             yield output.when(stay.until), stay.node, "left", stay.subject
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number} {thing}{'s' * (number != 1)}"
 
 
 def _safe(line: str) -> str:

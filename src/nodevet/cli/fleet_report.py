@@ -43,7 +43,7 @@ def report(
 
 
 def _show(answer: FleetReport) -> None:
-    output.say(f"{_count(answer.nodes, 'node')}, from {format_utc(answer.since)} to {format_utc(answer.until)}")
+    output.say(f"{counted(answer.nodes, 'node')}, from {format_utc(answer.since)} to {format_utc(answer.until)}")
     for caveat in answer.caveats:
         output.say(f"Note: {one_line(caveat)}")
     if not answer.nodes:
@@ -58,7 +58,7 @@ def _show(answer: FleetReport) -> None:
         repairs.count
     )
     longest = f", the longest for {format_span(repairs.longest_open_seconds)}" * bool(repairs.open)
-    output.say(f"\nTime to repair: {_count(repairs.count, 'repair')}{times}; {repairs.open:,} still open{longest}")
+    output.say(f"\nTime to repair: {counted(repairs.count, 'repair')}{times}; {repairs.open:,} still open{longest}")
     output.say(
         f"Jobs saved: {jobs.saved:,} ({jobs.turned_away:,} turned away, {jobs.requeued:,} requeued, "
         f"{jobs.evicted:,} evicted, {jobs.handed_back:,} handed back); {jobs.failed:,} failed with a node at fault"
@@ -69,7 +69,7 @@ def _show(answer: FleetReport) -> None:
             (
                 each.node,
                 *_hours(each),
-                _count(each.outages, "outage"),
+                counted(each.outages, "outage"),
                 each.cause + "".join(f"; note: {note.text}" for note in each.notes),
             )
             for each in answer.worst_nodes
@@ -84,7 +84,7 @@ def _show_causes(answer: FleetReport) -> None:
     rows = []
     for planned, total in ((False, answer.unplanned), (True, answer.planned)):
         if causes := [each for each in answer.causes if each.planned == planned]:
-            rows += [(*_hours(each), _count(each.nodes, "node"), each.cause) for each in causes]
+            rows += [(*_hours(each), counted(each.nodes, "node"), each.cause) for each in causes]
             rows.append((*_hours(total), "", f"= all {'planned' if planned else 'unplanned'}"))
     output.say("\nLost, by cause:")
     output.table(("LOST", "GPUS", "ON", "CAUSE"), [*rows, (*_hours(answer.lost), "", "= total")])
@@ -97,7 +97,7 @@ def _hours(hours: Hours) -> tuple[str, str]:
     return f"{format_hours(hours.node_hours)} node-h", f"{format_hours(hours.gpu_hours)} GPU-h"
 
 
-def _count(number: int, thing: str) -> str:
+def counted(number: int, thing: str) -> str:
     return f"{number:,} {thing}{'s' * (number != 1)}"
 
 

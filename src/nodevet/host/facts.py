@@ -1,17 +1,29 @@
 """Reads what a node is made of, as short texts that are equal on nodes that are alike.
 
-No text has a device's name, address or serial number. What can't be read is left out.
+Only the texts under `DEVICES` have a device's name or address. What can't be read is left out.
 """
 
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nodevet.host import drives, file_probes, hardware, meminfo, net, pci, rdma
 from nodevet.host.view import Host, Unreadable
-from nodevet.model.facts import CPU_MODEL, DRIVER_VERSION, GIB, GPU_ID, GPU_WIDTH, GPUS, MEMORY, SYSTEM_MODEL
+from nodevet.model import Subject
+from nodevet.model.facts import (
+    CPU_MODEL,
+    DEVICES,
+    DRIVER_VERSION,
+    GIB,
+    GPU_ID,
+    GPU_WIDTH,
+    GPUS,
+    MEMORY,
+    SYSTEM_MODEL,
+    name_odd_devices,
+)
 from nodevet.runtime.children import Hung
 
 Facts = dict[str, str]
@@ -47,25 +59,43 @@ async def read_facts(host: Host) -> HostFacts:
     return HostFacts({name: value for name, value in facts.items() if value}, timed_out)
 
 
-def describe_levels(levels: Iterable[float], form: str) -> str:
+def describe_levels(fact: str, by_device: Mapping[str, float | None], form: str) -> Facts:
     """Such as `400 Gb/s, but 1 at 200 Gb/s`. It doesn't count the best, so a missing device is only one difference."""
-    if not (counts := sorted(Counter(levels).items(), reverse=True)):
-        return ""
-    lower = " and ".join(f"{count} at {form.format(level)}" for level, count in counts[1:])
-    return form.format(counts[0][0]) + (lower and f", but {lower}")
+    levels = {device: level for device, level in by_device.items() if level is not None}
+    if not (counts := sorted(Counter(levels.values()).items(), reverse=True)):
+        return {}
+    best = form.format(counts[0][0])
+    if not (lower := " and ".join(f"{count} at {form.format(level)}" for level, count in counts[1:])):
+        return {fact: best}
+    odd = name_odd_devices({device: form.format(level) for device, level in levels.items()}, best)
+    return {fact: f"{best}, but {lower}", DEVICES + fact: odd}
 
 
-def _describe_ports(up: Sequence[bool]) -> str:
-    return f"{len(up)}, of which {up.count(False)} down" if False in up else str(len(up))
+def _describe_ports(network: str, ports: Sequence[tuple[str, bool, float | None]]) -> Facts:
+    """Each port is its name, whether it is up, and its rate."""
+    states = {name: "up" if up else "down" for name, up, _ in ports}
+    rates = {name: rate for name, up, rate in ports if up}
+    down = len(states) - len(rates)
+    facts = {
+        f"{network} ports": f"{len(states)}, of which {down} down" if down else str(len(states)),
+        f"{DEVICES}{network} ports": name_odd_devices(states, "up"),
+    }
+    if None in rates.values():
+        return facts
+    return facts | describe_levels(f"{network} rate", {name: rate for name, rate in rates.items() if rate}, "{:g} Gb/s")
 
 
-def _list_by_model(title: str, versions: Iterable[tuple[str, str]]) -> Facts:
-    """A fact for each model, since two models' firmware can't be compared."""
-    by_model: dict[str, set[str]] = {}
-    for model, version in versions:
+def _list_by_model(title: str, devices: Iterable[tuple[str, str, str]]) -> Facts:
+    """A fact for each model, since two models' firmware can't be compared. Each device is a name, model and version."""
+    by_model: dict[str, dict[str, str]] = {}
+    for name, model, version in devices:
         if model and version:
-            by_model.setdefault(" ".join(model.split()), set()).add(version)
-    return {f"{title} ({model})": " and ".join(sorted(found)) for model, found in by_model.items()}
+            by_model.setdefault(" ".join(model.split()), {})[name] = version
+    facts = {}
+    for model, versions in by_model.items():
+        facts[f"{title} ({model})"] = " and ".join(sorted({*versions.values()}))
+        facts[f"{DEVICES}{title} ({model})"] = name_odd_devices(versions)
+    return facts
 
 
 async def _require_folder(host: Host, path: str) -> None:
@@ -95,15 +125,18 @@ async def _read_bus(host: Host) -> Facts:
     if gpus := Counter(device.id for device in devices if device.is_gpu):
         gpu_id, count = max(gpus.items(), key=lambda item: (item[1], item[0]))
         facts = {GPU_ID: gpu_id, GPUS: str(count)}
-    widths: dict[str, list[int]] = {}
+    widths: dict[str, dict[str, int]] = {}
     # Never the speed, which drops while a device is idle.
     with contextlib.suppress(Hung):
         paths = await pci.paths(host, devices)
         for device in devices:
             if lanes := [link.width for link in paths.get(device.address, ()) if link.width]:
                 name = GPU_WIDTH if device.is_gpu else f"{device.role} PCIe width ({device.id})"
-                widths.setdefault(name, []).append(min(lanes))
-    return facts | {name: describe_levels(lanes, "x{}") for name, lanes in widths.items()}
+                which = Subject.gpu(device.address) if device.is_gpu else device.address
+                widths.setdefault(name, {})[which] = min(lanes)
+    for name, by_device in widths.items():
+        facts |= describe_levels(name, by_device, "x{}")
+    return facts
 
 
 async def _read_rdma(host: Host) -> Facts:
@@ -111,13 +144,13 @@ async def _read_rdma(host: Host) -> Facts:
     adapters = await host.folders("/sys/class/infiniband/*", "fw_ver", "board_id", "device/device", physical=True)
     models = (each.files.get("board_id") or each.files.get("device/device", "") for each in adapters)
     versions = (each.files.get("fw_ver", "") for each in adapters)
-    facts = _list_by_model("adapter firmware", zip(models, versions, strict=True))
+    facts = _list_by_model(
+        "adapter firmware", zip((each.path.name for each in adapters), models, versions, strict=True)
+    )
     # A RoCE port is counted with its network interface.
     ports = [port for port in await rdma.ports(host, counters=False) if port.for_jobs and port.link_layer != "Ethernet"]
     if all(port.state for port in ports):
-        facts["InfiniBand ports"] = _describe_ports([port.up for port in ports])
-        if None not in (rates := [port.rate for port in ports if port.up]):
-            facts["InfiniBand rate"] = describe_levels(filter(None, rates), "{:g} Gb/s")
+        facts |= _describe_ports("InfiniBand", [(str(port), port.up, port.rate) for port in ports])
     return facts
 
 
@@ -126,9 +159,7 @@ async def _read_ethernet(host: Host) -> Facts:
     ports = [port for port in await net.interfaces(host, speed=True) if not port.function.on_hyper_v]
     if not all(port.state for port in ports):
         return {}
-    speeds = [port.speed for port in ports if port.up]
-    rate = "" if None in speeds else describe_levels(filter(None, speeds), "{:g} Gb/s")
-    return {"Ethernet ports": _describe_ports([port.up for port in ports]), "Ethernet rate": rate}
+    return _describe_ports("Ethernet", [(port.name, port.up, port.speed) for port in ports])
 
 
 async def _read_drives(host: Host) -> Facts:
@@ -139,5 +170,5 @@ async def _read_drives(host: Host) -> Facts:
         host.path((_NVME_FIRMWARE if drive.protocol == "nvme" else _DISK_FIRMWARE).format(drive.name)) for drive in own
     ]
     texts = await host.probe("drives' firmware", file_probes.read_all, paths)
-    versions = ((drive.model, (text or "").strip()) for drive, text in zip(own, texts, strict=True))
+    versions = ((drive.name, drive.model, (text or "").strip()) for drive, text in zip(own, texts, strict=True))
     return {"drives": str(sum(not drive.stopped for drive in own)), **_list_by_model("drive firmware", versions)}

@@ -8,11 +8,11 @@ from weakref import WeakKeyDictionary
 
 from nodevet.api.insights import Difference, Differences, FactValue, PeerGroup, describe_difference
 from nodevet.config.hosts import fold
-from nodevet.hub.peers import AlikeNodes, group_peers
+from nodevet.hub.peers import AlikeNodes, find_odd_devices, group_peers
 from nodevet.hub.records import NODES, NodeRecord
 from nodevet.hub.storage import View
 from nodevet.model import one_line
-from nodevet.model.facts import ABSENT, AGENT_CONFIG, CONFIG, FEWEST_PEERS, GIB, MEMORY
+from nodevet.model.facts import ABSENT, AGENT_CONFIG, CONFIG, DEVICES, FEWEST_PEERS, GIB, MEMORY
 
 MEMORY_TOLERANCE = 0.01  # firmware and the kernel keep a little, and not the same on each node
 COOLDOWN_FACTOR = 20  # an answer is kept for this many times as long as it took
@@ -75,7 +75,11 @@ def compare_nodes(nodes: Mapping[str, NodeRecord], names: Collection[str] | None
             if not (concerned := [name for _, _, ours in sides for name in ours]):
                 continue
             odd.update(concerned if expected else ())
-            values = tuple(_fact_value(*side) for side in sides if side[2] or undecided)
+            values = tuple(
+                _fact_value(value, count, ours, _find_devices(nodes, found, ours))
+                for value, count, ours in sides
+                if ours or undecided
+            )
             fact = one_line(found.fact, 128)
             differences.append(
                 Difference(hardware=str(kind), fact=fact, expected=expected, values=values, undecided=undecided)
@@ -89,8 +93,18 @@ def compare_nodes(nodes: Mapping[str, NodeRecord], names: Collection[str] | None
     )
 
 
-def _fact_value(value: str, count: int, names: Iterable[str]) -> FactValue:
-    return FactValue(value=one_line(value, 128), count=count, hosts=fold(names))
+def _fact_value(value: str, count: int, names: Iterable[str], devices: Mapping[str, str] = {}) -> FactValue:
+    by_text: dict[str, list[str]] = {}
+    for name, text in sorted(devices.items()):
+        by_text.setdefault(text, []).append(name)
+    folded = {text: fold(having) for text, having in by_text.items()}
+    return FactValue(value=one_line(value, 128), count=count, hosts=fold(names), devices=folded)
+
+
+def _find_devices(nodes: Mapping[str, NodeRecord], found: _Disagreement, names: Iterable[str]) -> dict[str, str]:
+    """By node, its devices that stand out."""
+    peer = nodes[found.sides[0][1][0]]
+    return {name: one_line(text, 200) for name in names if (text := find_odd_devices(found.fact, nodes[name], peer))}
 
 
 def _describe_by_node(nodes: Mapping[str, NodeRecord], guest: bool) -> dict[str, tuple[str, ...]]:
@@ -100,7 +114,8 @@ def _describe_by_node(nodes: Mapping[str, NodeRecord], guest: bool) -> dict[str,
             (usual, majority), *others = found.sides
             for value, names in () if found.undecided else others:
                 sentence = one_line(describe_difference(found.fact, value, _fact_value(usual, len(majority), ())))
-                said |= {name: (*said.get(name, ()), sentence) for name in names}
+                devices = {name: f"{sentence} ({text})" for name, text in _find_devices(nodes, found, names).items()}
+                said |= {name: (*said.get(name, ()), devices.get(name, sentence)) for name in names}
     return said
 
 
@@ -108,7 +123,8 @@ def _find_disagreements(sets: list[AlikeNodes], guest: bool) -> Iterator[_Disagr
     by_fact: dict[str, dict[str, list[AlikeNodes]]] = {}
     for alike in sets:
         for fact, value in alike.facts.items():
-            by_fact.setdefault(fact, {}).setdefault(value, []).append(alike)
+            if not fact.startswith(DEVICES):
+                by_fact.setdefault(fact, {}).setdefault(value, []).append(alike)
     for fact in sorted(by_fact, key=lambda fact: (fact.startswith(CONFIG), fact.lower())):
         values = by_fact[fact]
         if fact.startswith(CONFIG):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from nodevet.api.fleet import DRIVER, GPU_COUNT
 from nodevet.hub.records import NodeRecord
-from nodevet.model import ClearsOn, one_line
-from nodevet.model.facts import CPU_MODEL, DRIVER_VERSION, GPU_ID, GPUS, SYSTEM_MODEL
+from nodevet.model import ClearsOn, Gpu, one_line
+from nodevet.model.facts import CPU_MODEL, DEVICES, DRIVER_VERSION, GPU_ID, GPUS, SYSTEM_MODEL, VBIOS, name_odd_devices
 
 NO_GPUS = "no GPUs"
 _PRODUCT = "nvidia.com/gpu.product"
@@ -60,9 +60,8 @@ def _read_verdict(node: NodeRecord) -> tuple[str, dict[str, str]]:
     """The node's model of GPU, and the facts in its verdict and labels. An agent of 0.1.0 tells no others."""
     verdict, labels = node.verdict, node.labels
     codes = {fault.code for fault in verdict.faults}
-    gone = {f.subject for f in verdict.faults if f.code in _GONE and f.clears_on is not ClearsOn.VERIFICATION}
     known = [gpu for gpu in verdict.gpus if gpu.uuid or gpu.product]
-    present = [gpu for gpu in known if gpu.subject not in gone]
+    present = _present_gpus(node)
     # A driver that isn't loaded makes all GPUs missing. The agent's count from the bus then stands.
     driver_works = codes.isdisjoint(_DRIVER_FAULTS) and bool(present or not known)
     facts = {
@@ -71,7 +70,7 @@ def _read_verdict(node: NodeRecord) -> tuple[str, dict[str, str]]:
         DRIVER_VERSION: labels.get(DRIVER, "") if driver_works else "",
         GPUS: str(len(present) or "") if known else labels.get(GPU_COUNT, ""),
         "GPU model": _list_distinct(gpu.product for gpu in present),
-        "VBIOS": _list_distinct(gpu.vbios for gpu in present),
+        VBIOS: _list_distinct(gpu.vbios for gpu in present),
     }
     products = [gpu.product for gpu in known if gpu.product]
     model = max(sorted(set(products)), key=products.count) if products else labels.get(_PRODUCT, "")
@@ -79,6 +78,24 @@ def _read_verdict(node: NodeRecord) -> tuple[str, dict[str, str]]:
     if not (model or has_gpus or codes.intersection(("gpu-count", *_DRIVER_FAULTS))):
         model = NO_GPUS
     return model, {name: value for name, value in facts.items() if value}
+
+
+def _present_gpus(node: NodeRecord) -> list[Gpu]:
+    gone = {f.subject for f in node.verdict.faults if f.code in _GONE and f.clears_on is not ClearsOn.VERIFICATION}
+    return [gpu for gpu in node.verdict.gpus if (gpu.uuid or gpu.product) and gpu.subject not in gone]
+
+
+def find_odd_devices(fact: str, node: NodeRecord, peer: NodeRecord) -> str:
+    """Names the node's devices that make it differ in this fact from the peer; empty if no device stands out."""
+    if fact == VBIOS:
+        versions = {gpu.subject: gpu.vbios for gpu in _present_gpus(node) if gpu.vbios}
+        usual = _list_distinct(gpu.vbios for gpu in _present_gpus(peer))
+        return name_odd_devices(versions, usual) if usual in versions.values() else ""
+    if fact == GPUS:
+        ours, theirs = ({gpu.subject for gpu in _present_gpus(each)} for each in (node, peer))
+        # Virtual machines of one kind may each have other addresses.
+        return f"{', '.join(sorted(theirs - ours))}: missing" if ours and ours < theirs else ""
+    return node.facts.get(DEVICES + fact, "")
 
 
 def _list_distinct(values: Iterable[str]) -> str:

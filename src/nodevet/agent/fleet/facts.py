@@ -10,6 +10,7 @@ from nodevet.agent.fleet.config_digests import digest_tables
 from nodevet.host import Host
 from nodevet.host.facts import describe_levels, read_facts
 from nodevet.host.subject_locks import SubjectLocks
+from nodevet.model import Subject
 from nodevet.model.facts import GPU_WIDTH
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
@@ -71,8 +72,6 @@ class NodeFacts:
     def _gpu_facts(self) -> dict[str, str]:
         """What the check `gpu` last read from NVML, and the verdict lacks."""
         gpus = max((runner.check.gpu_readings() for runner in self._agent.pool.runners.values()), key=len, default=())
-        facts = {
-            "NVLinks of each GPU": describe_levels((gpu.links for gpu in gpus if gpu.links is not None), "{}"),
-            GPU_WIDTH: describe_levels((gpu.width for gpu in gpus if gpu.width), "x{}"),
-        }
-        return {name: value for name, value in facts.items() if value}
+        named = {Subject.gpu(gpu.address or str(gpu.index)): gpu for gpu in gpus}
+        links = describe_levels("NVLinks of each GPU", {name: gpu.links for name, gpu in named.items()}, "{}")
+        return links | describe_levels(GPU_WIDTH, {name: gpu.width or None for name, gpu in named.items()}, "x{}")
