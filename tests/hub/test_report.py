@@ -9,7 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -241,6 +241,18 @@ def test_the_verdict_makes_up_for_what_no_event_tells(lite_hub):
     hub.node("untold", faults=[fault(ago=2 * HOUR)]).record(action("started", time=at(0)))
     assert (lost(now("untold")), now("untold").repairs.open) == ({"xid-79": 2}, 1)
 
+    node = hub.node("mended", faults=[fault(ago=3 * HOUR)])
+    node.tell()
+    assert (lost(now("mended")), now("mended").repairs.open) == ({"xid-79": 3}, 0)
+    began = node.now() - timedelta(hours=3)
+    node.record(
+        *(
+            each | {"subject": fault()["subject"], "time": began + timedelta(hours=n)}
+            for n, each in enumerate((OPENS, CLEARS))
+        )
+    )
+    assert lost(now("mended")) == {"xid-79": 1}  # the events came after all
+
     node = hub.node("observed", faults=[fault(subject=GPUS[0])])
     node.record(OPENS | {"time": at(0)})
     node.tell(fault(subject=GPUS[0], observed=True), state="degraded")
@@ -257,7 +269,7 @@ def test_the_verdict_makes_up_for_what_no_event_tells(lite_hub):
 
     hub.command("forget", hosts="untold")
     before = now("untold")
-    assert (now("untold").capacity, before.repairs.open) == (before.capacity, 0)
+    assert (now("untold").capacity, before.repairs.open, round(before.lost.node_hours)) == (before.capacity, 0, 2)
     hub.node("untold")
     assert now("untold").capacity.node_hours > before.capacity.node_hours
 
@@ -317,13 +329,13 @@ def test_a_real_agent(lite_hub, agent):
     hub.enrol(agent).start()
     probe.fail()
     agent.becomes("unhealthy")
-    assert agent.cli("silence", "probe", "--for", "1h").returncode == 0
-    assert agent.cli("silence", "probe", "--end").returncode == 0
+    agent.client.silence("probe", later := datetime.now(UTC) + timedelta(hours=1))
+    agent.client.silence("probe", None)
     hub.stop()  # so the rest arrives late
     probe.mend()
     agent.becomes("healthy")
-    assert agent.cli("maintenance", "--for", "1h", "--reason", "firmware").returncode == 0
-    assert agent.cli("maintenance", "--end").returncode == 0
+    agent.client.maintenance(later, reason="firmware")
+    agent.client.maintenance(None)
     agent.becomes("healthy")
     agent.stop()
     hub.start()

@@ -1,12 +1,17 @@
 """Completes a node's timeline from its verdict, where the events that led to that verdict are missing."""
 
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
 from nodevet.api.fleet import SILENT
 from nodevet.hub.records import NodeRecord, cause_of
 from nodevet.hub.report.marks import Does, Mark, Trait
 from nodevet.hub.report.timeline import FOREVER, MAINTENANCE, Replay, Timeline, fault_key
-from nodevet.model import Scope, State
+from nodevet.model import Fault, Scope, State
 
 _LAST = 1 << 62  # a `seq` after all that are stored
+_CLOCK_SLACK = 5.0  # seconds; the hub shifts a node's times, and not twice by quite the same amount
 
 
 def agrees(timeline: Timeline, node: NodeRecord) -> bool:
@@ -29,8 +34,7 @@ def complete(marks: list[Mark], node: NodeRecord, joined: float, now: float) -> 
     for key, fault in stopping.items():
         if not (key in replay.faults and replay.faults[key].stops_work):
             time = max(latest[key], since) if key in latest else fault.since.timestamp()
-            traits = Trait.CRITICAL | Trait.DEVICE * (fault.scope is Scope.DEVICE)
-            missing.append(Mark(time, _LAST, Does.OPEN, traits, cause_of(fault), fault.check, *key[1:]))
+            missing.append(replace(opening_mark(fault, time), seq=_LAST))
     for key, tracked in replay.faults.items():
         if tracked.stops_work and key not in stopping:
             time = max(tracked.mark.time, since, *(fault.since.timestamp() for fault in stopping.values()))
@@ -50,6 +54,21 @@ def complete(marks: list[Mark], node: NodeRecord, joined: float, now: float) -> 
     if replay.timeline.absences and replay.timeline.absences[-1][1] == FOREVER:
         add(Does.NOTHING, Does.FORGET, time=joined)
     return Replay(sorted([*marks, *missing])).timeline
+
+
+def opening_mark(fault: Fault, time: float) -> Mark:
+    traits = int(Trait.CRITICAL | Trait.DEVICE * (fault.scope is Scope.DEVICE))
+    return Mark(time, 0, Does.OPEN, traits, cause_of(fault), fault.check, fault.subject, fault.code)
+
+
+def find_untold_marks(timeline: Timeline, untold: Iterable[Mark]) -> list[Mark]:
+    """The beginning and the end of each past fault that only verdicts have shown, unless the events show an outage."""
+    marks: list[Mark] = []
+    for mark in untold:
+        is_told = any(each.start <= mark.until and mark.time - _CLOCK_SLACK <= each.end for each in timeline.outages)
+        if mark.time < mark.until and not is_told:
+            marks += mark, replace(mark, time=mark.until, does=Does.RETIRE)
+    return marks
 
 
 def _is_starting(node: NodeRecord) -> bool:

@@ -23,7 +23,7 @@ from nodevet.hub.notes import notes_of
 from nodevet.hub.records import NODES, NodeRecord
 from nodevet.hub.report import index, present
 from nodevet.hub.report.downtime import MEMBERS, Membership
-from nodevet.hub.report.timeline import FOREVER, Timeline
+from nodevet.hub.report.timeline import FOREVER, Replay, Timeline
 from nodevet.hub.report.totals import Periods, Totals
 from nodevet.hub.storage import tables
 from nodevet.model import Event, EventType, format_utc, one_line
@@ -102,9 +102,10 @@ def _answer(connection: sa.Connection, question: _Question) -> FleetReport:
                 question.members.get(name),
             )
             joined = member.joined.timestamp() if member else node.since.timestamp() if node else FOREVER
-            if node and not present.agrees(timeline, node):
-                marks = index.read_marks(connection, name) if name in indexed else []
-                timeline = present.complete(marks, node, joined, question.now)
+            untold = present.find_untold_marks(timeline, member.untold) if member else []
+            if untold or (node and not present.agrees(timeline, node)):
+                marks = sorted([*untold, *(index.read_marks(connection, name) if name in indexed else ())])
+                timeline = present.complete(marks, node, joined, question.now) if node else Replay(marks).timeline
             joined = min(joined, timeline.first, firsts.get(name, FOREVER))
             gpus = max(timeline.gpus, member.gpus if member else 0, len(node.verdict.gpus) if node else 0)
             totals.add(name, timeline, joined, gpus)
