@@ -10,6 +10,7 @@ from gpu.standin import StandIn
 from hubs import ask, fault
 from machine import Machine
 
+from nodevet.api.fleet import NoteRequest
 from nodevet.api.insights import GpuHistories
 from nodevet.hub import gpu_histories, history, parts
 from nodevet.hub.gpu_records import GPU_KEYS, GPU_RECORDS
@@ -244,7 +245,7 @@ def test_the_command_tells_a_history_that_outlasts_a_restart(hub):
     assert hub.cli("gpu").stderr == "no GPU with a bad past has come back\n"
     hub.stop()
     hub.start().node("n2", gpus=(odd,))
-    hub.cli("note", "n2", "RMA-7")
+    hub.client.change_notes(NoteRequest(hosts="n2", text="RMA-7"))
 
     lines = hub.cli("gpu", "a1").stdout.splitlines()
     assert lines[:2] == ["GPU a1 (H100 x, GPU-a1) is in n2", "It came back with a bad past: xid-79 on n1"]
