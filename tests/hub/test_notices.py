@@ -129,6 +129,17 @@ def test_one_of_two_hubs_sends_and_the_other_takes_over(new_receiver, new_hub):
     assert len({each["id"] for each in web.got[:3]}) == 3 and len({each["id"] for each in web.got}) == 4
 
 
+def test_an_incident_is_told_once_more_when_it_reaches_the_cap():
+    told, said = {}, []
+    for capped in ("", "", "gpu2", "gpu[1-2]", "", "gpu1"):
+        found = OpenTopics()
+        for name in ("gpu1", "gpu2"):
+            found.add(name, TopicDetails(kind=Kind.INCIDENT, cause="probe", message="", incident=1, capped=capped))
+        told, changes = compare(told, found)
+        said += [(change.status, change.hosts, change.capped) for change in changes]
+    assert said == [("began", "gpu[1-2]", ""), ("began", "gpu[1-2]", "gpu2")]
+
+
 def test_what_waits_is_bounded_and_tries_grow_rarer():
     options = NotifyOptions(webhook=Urls(("http://localhost/",)), retry_for=Duration(3600))
     box, setup = Outbox({}, {}, {}), NotifySetup(options, options.targets())

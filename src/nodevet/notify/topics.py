@@ -42,6 +42,8 @@ def compare(told: Mapping[str, Topic], open_topics: OpenTopics) -> tuple[dict[st
             began = began if began - open_topics.held else set()
             nodes = old.nodes | began if now else frozenset()
             began, ended = set() if old.nodes else began, set() if now else ended
+            if not old.matter.capped and any(each.capped for each in now.values()):  # bad nodes now get work
+                old, began = Topic(next(iter(now.values())), old.nodes), set(now)
         else:
             ended -= open_topics.held
             nodes = (old.nodes | began) - ended
