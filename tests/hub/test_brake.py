@@ -1,8 +1,17 @@
 """Permits and incidents."""
 
+from datetime import UTC, datetime
+
 import pytest
 from agents import Switch, until
 from hubs import fault
+
+from nodevet.api.fleet import Disruption
+from nodevet.hub import brake, incidents, nodes
+from nodevet.hub.records import NodeReport
+from nodevet.hub.settings import HubOptions
+from nodevet.hub.storage import Transaction, View
+from nodevet.model import ClearsOn, Fault, Remedy, Scope, Severity, State, Verdict
 
 
 def sick(hub, count, **options):
@@ -25,6 +34,17 @@ def test_the_caps_hold_and_a_permit_outlives_its_reboot(hub):
     assert second.permit("evict") == ""
     second.tell()
     assert "limit of 2 an hour" in third.permit()
+
+
+def test_the_nodes_of_an_incident_are_refused_without_a_pass_over_all_nodes(monkeypatch):
+    tx, options = Transaction(View(), {}, None, datetime.now(UTC)), HubOptions(incident_nodes=2)
+    terms = {"severity": Severity.CRITICAL, "scope": Scope.NODE, "remedy": Remedy.REBOOT, "clears_on": ClearsOn.REBOOT}
+    lost = Fault(check="kernel", subject="node", code="xid-79", message="", since=tx.now, **terms)
+    for name in ("gpu1", "gpu2"):
+        nodes.apply_report(tx, name, NodeReport(verdict=Verdict(node=name, state=State.UNHEALTHY, faults=(lost,))))
+    assert "incident 1" in brake.request_permit(tx, "gpu1", Disruption.REBOOT, options).reason
+    monkeypatch.delattr(incidents, "update_incidents")
+    assert "incident 1" in brake.request_permit(tx, "gpu2", Disruption.REBOOT, options).reason
 
 
 def test_a_permit_expires(hub):

@@ -20,7 +20,9 @@ def request_permit(tx: Transaction, name: str, action: Disruption, options: HubO
 
     A node asks before each step, so that a pause or an incident also stops the repairs that are under way.
     """
-    incidents.update_incidents(tx, options)
+    # That is a pass over all nodes, and the nodes of a large incident keep asking.
+    if not incidents.find_blocking(tx, name, tx[NODES][name].disruptive_causes):
+        incidents.update_incidents(tx, options)
     end_permit_if_done(tx, name)
     node, fleet, brake = tx[NODES][name], tx[FLEET].get("", Fleet()), brake_status(tx, tx.now, options)
     held = next((permit for permit in brake.permits if permit.node == name), None)

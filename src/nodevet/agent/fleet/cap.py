@@ -83,7 +83,7 @@ class CapFollower:
             if claim and (claim != asked or waits or self._is_stale or loop.time() >= due):
                 asked, self._is_stale = claim, False
                 self.note_answer(verdict, await request())
-                due = loop.time() + (min(heartbeat, ledger.record.cap.patience / 5) if self.is_urgent else heartbeat)
+                due = loop.time() + (min(heartbeat, ledger.record.cap.patience / 3) if self.is_urgent else heartbeat)
             else:
                 asked = asked if claim else None
                 await set_or_after(changed, due - loop.time() if claim else None)
