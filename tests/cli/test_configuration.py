@@ -39,6 +39,7 @@ def load(tmp_path):
         (SCRATCH + 'hosts = "gpu[1-99999999999]"', "checks.scratch.hosts: a host list may hold"),
         (SCRATCH + "every = 30s", "line 4"),
         ('[checks.a]\nkind = "moutn"', "checks.a.kind: unknown kind 'moutn'; did you mean 'mount'?"),
+        ('[checks.a]\nkind = ""', "checks.a.kind: unknown kind ''"),
         ('[checks.a]\nknid = "mount"', "checks.a.knid: unknown key; did you mean 'kind'?"),
         ('[checks.a]\nkind = "disk_space"', "checks.a.path: this key is required"),
         ('[checks.a]\nkind = "mount"\npath = "scratch"', "not an absolute path"),

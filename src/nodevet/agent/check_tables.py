@@ -143,8 +143,8 @@ def _kind(table: Table) -> str:
 def _build_check(name: str, table: Table) -> Check:
     default = DEFAULTS.get(name, {})
     key = table.find("kind")
-    kind = _kind(table) if key else default.get("kind")
-    if not kind:
+    kind = _kind(table) if key else default.get("kind", "")
+    if not kind and not key:
         if misspelt := next((key for key in table.values if suggest(key, ["kind"]).startswith("did")), None):
             raise table.error(misspelt, "unknown key; did you mean 'kind'?")
         raise table.error("kind", f"this key is required, except to change a default check: {suggest(name, DEFAULTS)}")
