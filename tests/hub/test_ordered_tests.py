@@ -71,13 +71,13 @@ class Timeline:
 
 def test_no_node_keeps_the_command_waiting_for_ever():
     hub = Timeline("away", "deaf", "dies", "slow")
-    hub.at(0, nodes.mark_silent, "away", "20s")
+    hub.at(0, nodes.mark_silent, "away", "20s", START)
     problems = hub.problems(0, run := hub.begin(), "away", "deaf", "dies", "slow")
     assert problems == {"away": "the node is silent", "deaf": "", "dies": "", "slow": ""}
     assert not ordered_tests.find_wanted(hub.view, "away", START)
     for name in ("dies", "slow"):
         hub.at(1, ordered_tests.record_state, name, f"{run}.1", ActiveTestProgress(doing="gemm"), b"", "")
-    hub.at(30, nodes.mark_silent, "dies", "20s")
+    hub.at(30, nodes.mark_silent, "dies", "20s", START + timedelta(seconds=10))
     assert not any(hub.problems(39, run).values())  # it may still come back
     problems = hub.problems(51, run)
     assert ("did not answer" in problems["deaf"], "fell silent" in problems["dies"]) == (True, True)
@@ -106,7 +106,7 @@ def test_a_permit_is_freed_if_no_hold_comes_or_the_node_falls_silent():
     assert [granted(0, "a"), granted(29, "b"), granted(30, "b")] == [True, False, True]
     hub.at(31, nodes.apply_report, "b", NodeReport(verdict=Verdict(node="b", state=State.HEALTHY, holds=held())))
     assert not granted(5000, "a")
-    hub.at(5001, nodes.mark_silent, "b", "60s")
+    hub.at(5001, nodes.mark_silent, "b", "60s", START + timedelta(seconds=4941))
     assert granted(5002, "a")
 
 

@@ -29,8 +29,9 @@ def hub(context: click.Context, /, config: Path | None, debug: bool, **overrides
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     start_log(debug)
     with needs_extra("hub", "the hub"):
-        from nodevet.hub import serve, settings
-    asyncio.run(serve.serve(settings.load(config, SCHEDULERS, **overrides)))
+        from nodevet.hub import event_loop, serve, settings
+    with asyncio.Runner(loop_factory=event_loop.new_event_loop) as runner:
+        runner.run(serve.serve(settings.load(config, SCHEDULERS, **overrides)))
 
 
 @hub.command()

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from nodevet.config import Duration
-from nodevet.hub import name_clashes, nodes
+from nodevet.hub import name_clashes, nodes, since
 from nodevet.hub.outage import OutageBuffer
 from nodevet.hub.records import CONNECTIONS, HUBS
 from nodevet.hub.storage import HubStore, Transaction
@@ -25,6 +25,7 @@ class HeartbeatMonitor:
         self._hub = hub
         self._silent_after = silent_after
         self._deadlines: dict[str, float] = {}
+        self._heard: dict[str, float] = {}  # unlike the deadlines, these are never moved
         self._arrivals: deque[float] = deque(maxlen=RUSH)
         self._last_stored = time.monotonic()
         self._disturbed = self._last_stored
@@ -43,9 +44,11 @@ class HeartbeatMonitor:
         self.record_heartbeat(name)
 
     def record_heartbeat(self, name: str) -> None:
-        self._deadlines[name] = time.monotonic() + self._silent_after
+        self._heard[name] = now = time.monotonic()
+        self._deadlines[name] = now + self._silent_after
 
     async def run(self) -> None:
+        await self._outage.change(partial(since.record_alive, hub=self._hub))
         every, last = min(1.0, self._silent_after / 10), time.monotonic()
         while True:
             await asyncio.sleep(every)
@@ -92,6 +95,7 @@ class HeartbeatMonitor:
         hubs, lease = tx[HUBS], timedelta(seconds=min(LEASE, self._silent_after))
         if self._store.database.shared and hubs.get(self._hub, tx.now) < tx.now + lease * 0.7:
             hubs[self._hub] = tx.now + lease
+        since.record_alive(tx, self._hub)
         for hub in [hub for hub, until in hubs.items() if until < tx.now]:
             del hubs[hub]
         others = self.other_live_hubs(hubs, tx.now)
@@ -102,4 +106,7 @@ class HeartbeatMonitor:
         for name, session in overdue.items():
             conn = tx[CONNECTIONS][name]
             if conn.session == session and conn.hub not in others and self._deadlines.get(name, noticed) < noticed:
-                nodes.mark_silent(tx, name, self._silent_after)
+                clock = self._heard.get(name) if conn.hub == self._hub else None
+                heard = tx.now - timedelta(seconds=time.monotonic() - clock) if clock else None
+                at_latest = tx.now - timedelta(seconds=self._silent_after)
+                nodes.mark_silent(tx, name, self._silent_after, since.find_last_heard(tx, conn, heard, at_latest))

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 from nodevet.api.fleet import JobGroup, Verb
 from nodevet.api.privacy import public_job_count
 from nodevet.config.hosts import fold
+from nodevet.hub.cause_groups import common_message
 from nodevet.hub.records import NODES, ORDERS
 from nodevet.hub.storage import View
 from nodevet.model import JobCount, one_line
@@ -30,11 +31,14 @@ def find_job_count(view: View, name: str, now: datetime) -> JobCount | None:
 
 def group_job_counts(view: View, names: Iterable[str], now: datetime, *, guest: bool = False) -> tuple[JobGroup, ...]:
     """Groups the nodes in maintenance by their count."""
-    groups: dict[JobCount, tuple[JobCount, list[str]]] = {}
+    groups: dict[JobCount, dict[str, str]] = {}  # each node's reason
     for name in sorted(names):
         if jobs := find_job_count(view, name, now):
             jobs = public_job_count(jobs) if guest else jobs
             # A scheduler's error may name the node, which would give each node a group of its own.
             key = replace(jobs, reason=jobs.reason.replace(name, ""))
-            groups.setdefault(key, (replace(jobs, reason=one_line(jobs.reason)), []))[1].append(name)
-    return tuple(JobGroup(**asdict(jobs), nodes=len(hosts), hosts=fold(hosts)) for jobs, hosts in groups.values())
+            groups.setdefault(key, {})[name] = one_line(jobs.reason)
+    return tuple(
+        JobGroup(**asdict(replace(jobs, reason=common_message({*said.values()}))), nodes=len(said), hosts=fold(said))
+        for jobs, said in groups.items()
+    )

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from nodevet.api.fleet import SILENT
 from nodevet.hub import history
 from nodevet.hub.packing import MEASUREMENTS
-from nodevet.hub.records import CONNECTIONS, NODES, ORDERS, PERMITS, NodeConnection, NodeRecord, NodeReport, cause_of
+from nodevet.hub.records import CONNECTIONS, NODES, ORDERS, PERMITS, NodeConnection, NodeRecord, NodeReport
 from nodevet.hub.sharing import share_verdict
-from nodevet.hub.since import find_since
+from nodevet.hub.since import correct_since, find_causes, find_since, is_unbroken, keep_fault_times
 from nodevet.hub.storage import Transaction
 from nodevet.model import Event, EventType, Verdict
 
@@ -38,9 +38,9 @@ def normalize_verdict(verdict: Verdict, name: str, skew: timedelta, now: datetim
 
 
 def apply_report(tx: Transaction, name: str, report: NodeReport) -> None:
-    old, verdict = tx[NODES].get(name), report.verdict
-    causes = {cause_of(fault): fault.since for fault in verdict.faults if fault.stops_work}
-    causes |= {cause: since for cause, since in (old.causes if old else {}).items() if cause in causes}
+    unbroken = is_unbroken(tx, name, old := tx[NODES].get(name))
+    verdict = keep_fault_times(old, report.verdict, unbroken=unbroken)
+    causes = find_causes(old, verdict, unbroken=unbroken)
     node = replace(old or NodeRecord(verdict=verdict, since=tx.now), verdict=verdict, silent=False, causes=causes)
     node = replace(node, version=report.version, boot_id=report.boot_id)
     # An agent that has just started has no labels yet.
@@ -53,7 +53,7 @@ def apply_report(tx: Transaction, name: str, report: NodeReport) -> None:
         node = replace(node, maintenance=None if node.usable else ended)
     if old and old.silent:
         history.record_action(tx, name, "heard", f"heard again, and {node.state}")
-    _store_node(tx, name, old, node)
+    _store_node(tx, name, old, replace(node, since=find_since(old, node, tx.now, unbroken=unbroken)))
 
 
 def add_events(tx: Transaction, name: str, events: Sequence[Event], skew: timedelta) -> Event | None:
@@ -61,28 +61,31 @@ def add_events(tx: Transaction, name: str, events: Sequence[Event], skew: timede
     conn, origins = tx[CONNECTIONS][name], [history.origin_of(event) for event in events]
     # Only an agent whose store was lost or put back, or that shares its name, sends ids that we have passed.
     had = history.find_stored(tx, name, origins) if events[0].id <= conn.highest else set()
-    gap = None
+    gap, added = None, []
     for place, (event, origin) in enumerate(zip(events, origins, strict=True)):
         event = replace(event, time=min(_shifted(event.time, skew, tx.now), tx.now))
         if place == 0 and event.type is EventType.GAP:
             gap = event if had.isdisjoint(origins[:2]) else None  # else our cursor was another agent's
         elif origin not in had:
             history.add_event(tx, name, event, origin)
+            added.append(event)
+    correct_since(tx, name, added)
     tx[CONNECTIONS][name] = replace(
         conn, cursor=events[-1].id, cursor_time=events[-1].time.timestamp(), highest=max(conn.highest, events[-1].id)
     )
     return gap
 
 
-def mark_silent(tx: Transaction, name: str, after: object) -> None:
+def mark_silent(tx: Transaction, name: str, after: object, heard: datetime) -> None:
+    """Marks a node as silent since it was last `heard`."""
     tx[CONNECTIONS][name] = replace(tx[CONNECTIONS][name], hub="", session=0, streams=())
     if not (old := tx[NODES].get(name)):
         return
     history.record_action(tx, name, SILENT, f"no heartbeat for {after}")
     # Planned work, or the reboot that we allowed, explains it.
     expected = old.in_maintenance(tx.now) or name in tx[PERMITS]
-    causes = old.causes | ({} if expected else {SILENT: tx.now})
-    _store_node(tx, name, old, replace(old, silent=True, causes=causes, name_clash=""))
+    causes = old.causes | ({} if expected else {SILENT: heard})
+    _store_node(tx, name, old, replace(old, silent=True, since=heard, causes=causes, name_clash=""))
 
 
 def forget(tx: Transaction, names: Collection[str], by: str, reason: str) -> None:
@@ -97,7 +100,7 @@ def forget(tx: Transaction, names: Collection[str], by: str, reason: str) -> Non
 def _store_node(tx: Transaction, name: str, old: NodeRecord | None, node: NodeRecord) -> None:
     tx.causes_changed |= node.causes != (old.causes if old else {}) or bool(old and old.maintenance != node.maintenance)
     tx.causes_changed |= bool(old and old.disruptive_causes != node.disruptive_causes)
-    tx[NODES][name] = replace(node, since=find_since(old, node, tx.now))
+    tx[NODES][name] = node
 
 
 def _shifted(time: datetime, skew: timedelta, otherwise: datetime) -> datetime:

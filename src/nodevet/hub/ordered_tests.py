@@ -96,9 +96,9 @@ def take_step(tx: Transaction, step: RunStep, silent_after: float) -> dict[str, 
         else:
             tests[name] = ordered
     own = {name: test for name, test in tests.copy().items() if test.run == step.run}
-    nodes, patience = tx[NODES], timedelta(seconds=max(silent_after, LEAST_PATIENCE))
+    nodes = tx[NODES]
     for name, test in own.items():
-        if not test.has_ended and (problem := _find_loss(test, nodes.get(name), tx.now, patience)):
+        if not test.has_ended and (problem := _find_loss(test, nodes.get(name), tx.now, silent_after)):
             tests[name] = own[name] = replace(test, problem=problem)
     return own | refused
 
@@ -171,14 +171,15 @@ def _find_obstacle(tx: Transaction, name: str) -> str | None:
     return None
 
 
-def _find_loss(test: OrderedTest, node: NodeRecord | None, now: datetime, patience: timedelta) -> str | None:
+def _find_loss(test: OrderedTest, node: NodeRecord | None, now: datetime, silent_after: float) -> str | None:
     """Why it is of no use to wait any longer for the node's report."""
+    patience = timedelta(seconds=max(silent_after, LEAST_PATIENCE))
     if not node:
         return "the hub has forgotten the node"
     if not test.progress and node.silent:
         return "the node is silent"
     if not test.progress and now - test.given > 2 * patience:
         return "the node did not answer the order; its hub may be too old to pass it on"
-    if node.silent and now - node.since > patience:
+    if node.silent and now - node.since > timedelta(seconds=silent_after) + patience:
         return "the node fell silent during its tests"
     return None

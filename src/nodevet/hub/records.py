@@ -3,8 +3,10 @@
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nodevet.api.fleet import SILENT, Pause, Permit
+from nodevet.hub.sharing import share_pairs, share_verdict
 from nodevet.hub.storage import RecordTable
 from nodevet.model import Event, Fault, HoldKind, Maintenance, Remedy, State, Subject, Verdict, one_line
 
@@ -144,7 +146,12 @@ class Fleet(Struct, frozen=True, kw_only=True):
     incidents: int = 0  # so far
 
 
-NODES = RecordTable("nodes", NodeRecord)
+def _compact(node: NodeRecord) -> NodeRecord:
+    labels, facts = share_pairs(node.labels.items()), share_pairs(node.facts.items())
+    return replace(node, verdict=share_verdict(node.verdict), labels=labels, facts=facts)
+
+
+NODES = RecordTable("nodes", NodeRecord, _compact)
 CONNECTIONS = RecordTable("ties", NodeConnection)  # by node; "ties" is its name in the database
 ORDERS = RecordTable("orders", tuple[Order, ...])  # by node
 PERMITS = RecordTable("permits", Permit)  # by node

@@ -151,6 +151,7 @@ class StreamHandler:
             if message.HasField("test"):
                 self.orders.follow_test(self.name, message.test)
             await limit.wait(max(1, message.ByteSize() * PER_SECOND / BYTES_PER_SECOND))
+            del message  # else each stream would hold its last one until the next
 
     def _redirect_if_possible(self) -> None:
         """Ends the stream if there is another hub, which may be able to store what this one can't."""
@@ -190,7 +191,11 @@ class StreamHandler:
         events = messages.read_events(message, now)
         sent = self._began, message.sent.ToMicroseconds() / 1e6
         has_results = message.HasField("measurements") or message.HasField("test")
-        store_results = await in_thread(partial(self._read_results, message)) if has_results else None
+        store_results = None
+        if message.test.HasField("report"):
+            store_results = await in_thread(partial(self._read_results, message))
+        elif has_results:  # a thread would cost more than the usual hundred measurements do
+            store_results = self._read_results(message)
         if self.behind_since:  # storing these would move the cursor past the earlier ones
             events = []
 
