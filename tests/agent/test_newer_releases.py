@@ -24,6 +24,7 @@ from nodevet.api.v1 import agent_pb2 as pb
 from nodevet.api.v1 import hub_pb2
 from nodevet.errors import BadInput
 from nodevet.hub import serve  # noqa: F401  (it declares every record table)
+from nodevet.hub.report.marks import MarkKind
 from nodevet.hub.storage import RecordTable
 from nodevet.notify.notice import Kind, TopicStatus
 
@@ -35,6 +36,7 @@ REFUSED = {
     Verb,  # the agent answers the order with a problem
     Kind,  # a hub leaves a newer hub's topic unread; as any known kind, it would announce that the topic has ended
     TopicStatus,
+    MarkKind,  # likewise a newer hub's record for the report, which any guess would falsify
 }
 
 

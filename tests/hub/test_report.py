@@ -22,7 +22,7 @@ from msgspec.structs import astuple
 from nodevet.api.fleet import NoteRequest
 from nodevet.api.report import FleetReport, to_csv
 from nodevet.hub.report import index
-from nodevet.hub.report.marks import Does, Mark
+from nodevet.hub.report.marks import Mark, MarkKind
 from nodevet.hub.report.reporter import _public_cause
 from nodevet.hub.storage import tables
 
@@ -298,7 +298,7 @@ def test_a_history_that_was_cut_or_emptied(hub):
 
 
 def test_old_marks_go_but_not_those_of_an_open_fault(monkeypatch):
-    kinds = Does.OPEN, Does.CLEAR
+    kinds = MarkKind.OPEN, MarkKind.CLEAR
     marks = [Mark(10.0 * n, n, kinds[1 - n % 2], 1, "cause", "check", "node", "code") for n in range(1, 100)]
     kept, timeline = index._replay(marks, index.Progress(pruned=1e6))
     assert ([mark.time for mark in kept], [span.start for span in timeline.spans]) == ([10, 990], [990])

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from nodevet.hub.report.marks import IS_RELEVANT, Does, Mark, read_mark
+from nodevet.hub.report.marks import IS_RELEVANT, Mark, MarkKind, read_mark
 from nodevet.hub.report.timeline import Replay, Timeline, with_lost_beginnings
 from nodevet.hub.storage import HubStore, Transaction, tables
 from nodevet.hub.storage.database import upsert
@@ -226,7 +226,7 @@ def _replay(marks: list[Mark], progress: Progress) -> tuple[list[Mark], Timeline
         return marks, replay.timeline
     idle = replay.idle_at[old - 1] if old else 0.0
     kept = [mark for mark in marks if mark.time > idle][-2 * MAX_MARKS :]
-    head = [Mark(marks[0].time, 0, Does.NOTHING), *[Mark(limit, 0, Does.GAP)] * (limit > progress.pruned)]
+    head = [Mark(marks[0].time, 0, MarkKind.NOTHING), *[Mark(limit, 0, MarkKind.GAP)] * (limit > progress.pruned)]
     marks = sorted([*head, *kept])
     return marks, Replay(marks).timeline
 

@@ -20,7 +20,7 @@ from nodevet.model import Event
 FAULT_EFFECT, NO_FAULTS = "fault-effect", "no-faults"
 
 
-class Does(IntEnum):
+class MarkKind(IntEnum):
     """What a mark does. The numbers are stored."""
 
     NOTHING = 0  # but it shows that the node was in the fleet
@@ -75,7 +75,7 @@ class Mark(Struct, array_like=True, omit_defaults=True, frozen=True, order=True,
 
     time: float
     seq: int
-    does: Does
+    does: MarkKind
     detail: int = 0  # a fault's `Trait`s, or a `JobFate`
     name: str = ""  # a fault's cause, a hold's kind, a job's id, or a check's former name
     check: str = ""
@@ -106,19 +106,24 @@ class _StoredEvent(Struct, gc=False):
     culprit: str | None = None
 
 
-_OF_FAULTS = {"opened": Does.OPEN, "changed": Does.CHANGE, "cleared": Does.CLEAR, "retired": Does.RETIRE}
+_OF_FAULTS = {
+    "opened": MarkKind.OPEN,
+    "changed": MarkKind.CHANGE,
+    "cleared": MarkKind.CLEAR,
+    "retired": MarkKind.RETIRE,
+}
 _PLAIN_ACTIONS = {
-    "boot": Does.BOOT,
-    "first-pass": Does.FIRST_PASS,
-    "maintenance-end": Does.END_MAINTENANCE,
-    "hold-end": Does.END_HOLD,
-    SILENT: Does.FALL_SILENT,
-    "heard": Does.BE_HEARD,
-    "forgotten": Does.FORGET,
-    "capped": Does.CAP,
-    "uncapped": Does.UNCAP,
-    "hub-reached": Does.NOTHING,
-    NO_FAULTS: Does.DROP_FAULTS,
+    "boot": MarkKind.BOOT,
+    "first-pass": MarkKind.FIRST_PASS,
+    "maintenance-end": MarkKind.END_MAINTENANCE,
+    "hold-end": MarkKind.END_HOLD,
+    SILENT: MarkKind.FALL_SILENT,
+    "heard": MarkKind.BE_HEARD,
+    "forgotten": MarkKind.FORGET,
+    "capped": MarkKind.CAP,
+    "uncapped": MarkKind.UNCAP,
+    "hub-reached": MarkKind.NOTHING,
+    NO_FAULTS: MarkKind.DROP_FAULTS,
 }
 _OF_JOBS = {
     "job-refused": JobFate.TURNED_AWAY,
@@ -150,18 +155,18 @@ def read_mark(seq: int, time: float, origin: str, data: str) -> Mark | None:
     try:
         event = _decode(data)
     except msgspec.DecodeError:
-        return Mark(time, seq, Does.GAP)
+        return Mark(time, seq, MarkKind.GAP)
     if does := _OF_FAULTS.get(event.type):
-        if does is Does.OPEN and event.severity != "critical":
+        if does is MarkKind.OPEN and event.severity != "critical":
             return None
         cause = cause_of(cast(Event, event))
         return Mark(time, seq, does, _traits(event), cause, event.check, event.subject, event.code)
     if event.type == "job":
         by_guard = event.by.removeprefix("guest ") == event.user
         fate = JobFate.HANDED_BACK if by_guard or event.status == NODE_AT_FAULT else JobFate.FAILED
-        return Mark(time, seq, Does.JOB, fate, event.job) if event.status != 0 else None
+        return Mark(time, seq, MarkKind.JOB, fate, event.job) if event.status != 0 else None
     if event.type == "gap":
-        return Mark(time, seq, Does.GAP)
+        return Mark(time, seq, MarkKind.GAP)
     if event.code in _PLAIN_ACTIONS:
         return Mark(time, seq, _PLAIN_ACTIONS[event.code])
     return _read_action(event, seq, time, origin)
@@ -171,24 +176,26 @@ def _read_action(event: _StoredEvent, seq: int, time: float, origin: str) -> Mar
     """Reads an action whose details are only in its message."""
     code, message = event.code, event.message
     if code == "started":
-        return Mark(time, seq, Does.START_AFRESH if event.id == 1 else Does.NOTHING)
+        return Mark(time, seq, MarkKind.START_AFRESH if event.id == 1 else MarkKind.NOTHING)
     if code in _OF_JOBS:
         named = _JOB.match(message)
-        return Mark(time, seq, Does.JOB, _OF_JOBS[code], event.job or (named[1] if named else ""))
+        return Mark(time, seq, MarkKind.JOB, _OF_JOBS[code], event.job or (named[1] if named else ""))
     if code == "maintenance":
         kind = "reservation" if event.by == _SLURM else ""
-        return Mark(time, seq, Does.MAINTAIN, name=kind, until=_read_until(message, time, origin))
+        return Mark(time, seq, MarkKind.MAINTAIN, name=kind, until=_read_until(message, time, origin))
     if code in ("silence", "unsilence"):
         only, subject = match.groups("") if (match := _SILENCE.match(message)) else ("", "")
         if code == "unsilence":
-            return Mark(time, seq, Does.UNSILENCE, 0, "", event.check, subject, only)
-        return Mark(time, seq, Does.SILENCE, 0, "", event.check, subject, only, _read_until(message, time, origin))
+            return Mark(time, seq, MarkKind.UNSILENCE, 0, "", event.check, subject, only)
+        return Mark(time, seq, MarkKind.SILENCE, 0, "", event.check, subject, only, _read_until(message, time, origin))
     if code == FAULT_EFFECT:
-        return Mark(time, seq, Does.SET_EFFECT, _traits(event), "", event.check, event.subject, message.split(" ")[0])
+        return Mark(
+            time, seq, MarkKind.SET_EFFECT, _traits(event), "", event.check, event.subject, message.split(" ")[0]
+        )
     if code == "renamed" and (match := _RENAMED.match(message)):
-        return Mark(time, seq, Does.RENAME, name=match[1], check=event.check)
+        return Mark(time, seq, MarkKind.RENAME, name=match[1], check=event.check)
     if code == "hold" and (match := _HOLD.match(message)) and not match[3]:
-        return Mark(time, seq, Does.HOLD, name=match[2], subject="" if match[1] == "the node" else match[1])
+        return Mark(time, seq, MarkKind.HOLD, name=match[2], subject="" if match[1] == "the node" else match[1])
     return None
 
 

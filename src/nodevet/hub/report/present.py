@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from nodevet.api.fleet import SILENT
 from nodevet.hub.records import NodeRecord, cause_of
-from nodevet.hub.report.marks import Does, Mark, Trait
+from nodevet.hub.report.marks import Mark, MarkKind, Trait
 from nodevet.hub.report.timeline import FOREVER, MAINTENANCE, Replay, Timeline, fault_key
 from nodevet.model import Fault, Scope, State
 
@@ -27,7 +27,7 @@ def complete(marks: list[Mark], node: NodeRecord, joined: float, now: float) -> 
     latest = {fault_key(mark.check, mark.subject, mark.code): mark.time for mark in marks if mark.code}
     missing = []
 
-    def add(does: Does, *after: Does, time: float = since) -> None:
+    def add(does: MarkKind, *after: MarkKind, time: float = since) -> None:
         missing.append(Mark(max([time, *(mark.time for mark in marks if mark.does in after)]), _LAST, does))
 
     stopping = {fault_key(f.check, f.subject, f.code): f for f in verdict.faults if f.stops_work}
@@ -38,27 +38,27 @@ def complete(marks: list[Mark], node: NodeRecord, joined: float, now: float) -> 
     for key, tracked in replay.faults.items():
         if tracked.stops_work and key not in stopping:
             time = max(tracked.mark.time, since, *(fault.since.timestamp() for fault in stopping.values()))
-            missing.append(Mark(time, _LAST, Does.RETIRE, check=tracked.check, subject=key[1], code=key[2]))
+            missing.append(Mark(time, _LAST, MarkKind.RETIRE, check=tracked.check, subject=key[1], code=key[2]))
     if node.silent != (SILENT in had):
-        add(Does.FALL_SILENT if node.silent else Does.BE_HEARD, Does.FALL_SILENT, Does.BE_HEARD)
+        add(MarkKind.FALL_SILENT if node.silent else MarkKind.BE_HEARD, MarkKind.FALL_SILENT, MarkKind.BE_HEARD)
     if MAINTENANCE in had - has:
-        add(Does.END_MAINTENANCE, Does.MAINTAIN)
+        add(MarkKind.END_MAINTENANCE, MarkKind.MAINTAIN)
     elif verdict.maintenance and MAINTENANCE in has - had:
-        time = max([since, *(mark.time for mark in marks if mark.does is Does.END_MAINTENANCE)])
+        time = max([since, *(mark.time for mark in marks if mark.does is MarkKind.END_MAINTENANCE)])
         if time < (until := verdict.maintenance.until.timestamp()):
-            missing.append(Mark(time, _LAST, Does.MAINTAIN, until=until))
+            missing.append(Mark(time, _LAST, MarkKind.MAINTAIN, until=until))
     if not verdict.closing_hold and not had.isdisjoint(("test", "repair")):
-        add(Does.END_HOLD, Does.HOLD)
+        add(MarkKind.END_HOLD, MarkKind.HOLD)
     if _is_starting(node):
-        add(Does.FIRST_PASS, Does.BOOT, Does.END_MAINTENANCE, time=now)
+        add(MarkKind.FIRST_PASS, MarkKind.BOOT, MarkKind.END_MAINTENANCE, time=now)
     if replay.timeline.absences and replay.timeline.absences[-1][1] == FOREVER:
-        add(Does.NOTHING, Does.FORGET, time=joined)
+        add(MarkKind.NOTHING, MarkKind.FORGET, time=joined)
     return Replay(sorted([*marks, *missing])).timeline
 
 
 def opening_mark(fault: Fault, time: float) -> Mark:
     traits = int(Trait.CRITICAL | Trait.DEVICE * (fault.scope is Scope.DEVICE))
-    return Mark(time, 0, Does.OPEN, traits, cause_of(fault), fault.check, fault.subject, fault.code)
+    return Mark(time, 0, MarkKind.OPEN, traits, cause_of(fault), fault.check, fault.subject, fault.code)
 
 
 def find_untold_marks(timeline: Timeline, untold: Iterable[Mark]) -> list[Mark]:
@@ -67,7 +67,7 @@ def find_untold_marks(timeline: Timeline, untold: Iterable[Mark]) -> list[Mark]:
     for mark in untold:
         is_told = any(each.start <= mark.until and mark.time - _CLOCK_SLACK <= each.end for each in timeline.outages)
         if mark.time < mark.until and not is_told:
-            marks += mark, replace(mark, time=mark.until, does=Does.RETIRE)
+            marks += mark, replace(mark, time=mark.until, does=MarkKind.RETIRE)
     return marks
 
 

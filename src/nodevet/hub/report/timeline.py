@@ -10,7 +10,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from nodevet.api.fleet import SILENT
-from nodevet.hub.report.marks import Does, JobFate, Mark, Trait
+from nodevet.hub.report.marks import JobFate, Mark, MarkKind, Trait
 from nodevet.model import Silence, Subject
 
 FOREVER = 1e18
@@ -102,8 +102,8 @@ class Replay:
         self._gpus: set[str] = set()
         self._next_expiry = FOREVER
         # Without a later pass, nothing shows that the node waited for its checks.
-        self._last_pass = next((mark.time for mark in reversed(marks) if mark.does is Does.FIRST_PASS), 0.0)
-        self._caps = [mark.time for mark in marks if mark.does is Does.CAP]
+        self._last_pass = next((mark.time for mark in reversed(marks) if mark.does is MarkKind.FIRST_PASS), 0.0)
+        self._caps = [mark.time for mark in marks if mark.does is MarkKind.CAP]
         # A fault that is cleared and opened again in one step has not been repaired.
         for time, together in itertools.groupby(marks, attrgetter("time")):
             if self._next_expiry < time:
@@ -125,7 +125,7 @@ class Replay:
         return sorted([*causes, self._hold.name] if self._hold else causes)
 
     def _apply(self, mark: Mark) -> None:
-        if self._forgotten is not None and mark.does is not Does.FORGET:
+        if self._forgotten is not None and mark.does is not MarkKind.FORGET:
             self.timeline.absences.append((self._forgotten, mark.time))
             self._forgotten = None
         if change := _CHANGES.get(mark.does):
@@ -134,7 +134,7 @@ class Replay:
     def _put_fault(self, mark: Mark) -> None:
         key, traits = fault_key(mark.check, mark.subject, mark.code), mark.detail
         old = self.faults.get(key)
-        if old and old.check != mark.check and mark.does is Does.OPEN and traits & _OBSERVED:
+        if old and old.check != mark.check and mark.does is MarkKind.OPEN and traits & _OBSERVED:
             return  # in 0.1.0, an observed check had a fault of its own for the same Xid
         if not traits & _CRITICAL:
             self.faults.pop(key, None)
@@ -154,7 +154,7 @@ class Replay:
 
     def _set_cap(self, mark: Mark) -> None:
         for fault in self.faults.values():
-            fault.capped = mark.does is Does.CAP
+            fault.capped = mark.does is MarkKind.CAP
 
     def _drop_fault(self, mark: Mark) -> None:
         key = fault_key(mark.check, mark.subject, mark.code)
@@ -162,7 +162,7 @@ class Replay:
             key = next((each for each in self.faults if each[1:] == key[1:]), key)
         fault = self.faults.get(key)
         if fault and (fault.check == mark.check or fault.observed or not mark.detail & _OBSERVED):
-            self._just_cleared |= fault.stops_work and mark.does is Does.CLEAR
+            self._just_cleared |= fault.stops_work and mark.does is MarkKind.CLEAR
             del self.faults[key]
 
     def _set_effect(self, mark: Mark) -> None:
@@ -229,7 +229,7 @@ class Replay:
         self._pending = ""
 
     def _set_silent(self, mark: Mark) -> None:
-        self._silent = mark.does is Does.FALL_SILENT
+        self._silent = mark.does is MarkKind.FALL_SILENT
 
     def _forget(self, mark: Mark) -> None:
         self._forgotten = self._forgotten or mark.time
@@ -327,15 +327,15 @@ def _covers(key: SilenceKey, fault: OpenFault) -> bool:
 
 def with_lost_beginnings(marks: list[Mark], cut: float) -> list[Mark]:
     """Adds a beginning at `cut`, where the history starts, for each thing that the marks only change or end."""
-    is_trimmed = marks[0].does is Does.NOTHING and not marks[0].seq  # an end may then be of what had run out before
+    is_trimmed = marks[0].does is MarkKind.NOTHING and not marks[0].seq  # an end may then be of what had run out before
     seen: set[object] = {*_PAIRS.values()} if is_trimmed else set()
     found = []
     for mark in marks:
-        if mark.does is Does.START_AFRESH:
+        if mark.does is MarkKind.START_AFRESH:
             break
-        if mark.does in (Does.OPEN, Does.CHANGE, Does.CLEAR, Does.RETIRE):
+        if mark.does in (MarkKind.OPEN, MarkKind.CHANGE, MarkKind.CLEAR, MarkKind.RETIRE):
             what: object = mark.subject, mark.code
-            begins = None if mark.does is Does.OPEN or mark.detail & _WORSENED else Does.OPEN
+            begins = None if mark.does is MarkKind.OPEN or mark.detail & _WORSENED else MarkKind.OPEN
         elif mark.does in _PAIRS:
             what = _PAIRS[mark.does]
             begins = None if mark.does is what else _PAIRS[mark.does]
@@ -348,31 +348,31 @@ def with_lost_beginnings(marks: list[Mark], cut: float) -> list[Mark]:
 
 
 _PAIRS = {
-    **dict.fromkeys((Does.MAINTAIN, Does.END_MAINTENANCE), Does.MAINTAIN),
-    **dict.fromkeys((Does.FALL_SILENT, Does.BE_HEARD), Does.FALL_SILENT),
+    **dict.fromkeys((MarkKind.MAINTAIN, MarkKind.END_MAINTENANCE), MarkKind.MAINTAIN),
+    **dict.fromkeys((MarkKind.FALL_SILENT, MarkKind.BE_HEARD), MarkKind.FALL_SILENT),
 }
 _CHANGES = {
-    Does.OPEN: Replay._put_fault,
-    Does.CHANGE: Replay._put_fault,
-    Does.CLEAR: Replay._drop_fault,
-    Does.RETIRE: Replay._drop_fault,
-    Does.SET_EFFECT: Replay._set_effect,
-    Does.CAP: Replay._set_cap,
-    Does.UNCAP: Replay._set_cap,
-    Does.DROP_FAULTS: Replay._drop_faults,
-    Does.START_AFRESH: Replay._start_afresh,
-    Does.SILENCE: Replay._silence,
-    Does.UNSILENCE: Replay._unsilence,
-    Does.RENAME: Replay._rename,
-    Does.MAINTAIN: Replay._maintain,
-    Does.END_MAINTENANCE: Replay._end_maintenance,
-    Does.HOLD: Replay._begin_hold,
-    Does.END_HOLD: Replay._end_hold,
-    Does.BOOT: Replay._boot,
-    Does.FIRST_PASS: Replay._first_pass,
-    Does.FALL_SILENT: Replay._set_silent,
-    Does.BE_HEARD: Replay._set_silent,
-    Does.FORGET: Replay._forget,
-    Does.GAP: Replay._note_gap,
-    Does.JOB: Replay._note_job,
+    MarkKind.OPEN: Replay._put_fault,
+    MarkKind.CHANGE: Replay._put_fault,
+    MarkKind.CLEAR: Replay._drop_fault,
+    MarkKind.RETIRE: Replay._drop_fault,
+    MarkKind.SET_EFFECT: Replay._set_effect,
+    MarkKind.CAP: Replay._set_cap,
+    MarkKind.UNCAP: Replay._set_cap,
+    MarkKind.DROP_FAULTS: Replay._drop_faults,
+    MarkKind.START_AFRESH: Replay._start_afresh,
+    MarkKind.SILENCE: Replay._silence,
+    MarkKind.UNSILENCE: Replay._unsilence,
+    MarkKind.RENAME: Replay._rename,
+    MarkKind.MAINTAIN: Replay._maintain,
+    MarkKind.END_MAINTENANCE: Replay._end_maintenance,
+    MarkKind.HOLD: Replay._begin_hold,
+    MarkKind.END_HOLD: Replay._end_hold,
+    MarkKind.BOOT: Replay._boot,
+    MarkKind.FIRST_PASS: Replay._first_pass,
+    MarkKind.FALL_SILENT: Replay._set_silent,
+    MarkKind.BE_HEARD: Replay._set_silent,
+    MarkKind.FORGET: Replay._forget,
+    MarkKind.GAP: Replay._note_gap,
+    MarkKind.JOB: Replay._note_job,
 }
