@@ -28,17 +28,12 @@ async def cores_of(processes, seconds):
     return [(end - start) / seconds for start, end in zip(before, cpu_of(processes), strict=True)]
 
 
-def measure_size(installation, keys, url, hub):
-    """The database's size, and the CPU for a hub's start and for its answer to `fleet status`."""
+def measure_size(installation, keys, url):
+    """The database's size, and the CPU for a hub's start."""
     with psycopg.connect(url) as connection:
         (size,) = connection.execute("SELECT pg_database_size(current_database())").fetchone()
-    hub.client.status(nodes=False)  # the first answer costs more
-    began = cpu_seconds(hub)
-    for _ in range(10):
-        hub.client.status(nodes=False)
-    status = (cpu_seconds(hub) - began) / 10
     with running(installation, keys, url, CORES) as restarted:
-        return SimpleNamespace(bytes=size, status=status, start=cpu_seconds(restarted))
+        return SimpleNamespace(bytes=size, start=cpu_seconds(restarted))
 
 
 async def grow(keys, processes):
@@ -65,13 +60,12 @@ def measure(installation):
     with start_postgres() as postgres:
         url = postgres.new_database()
         with running(installation, keys, url, CORES) as serving, running(installation, keys, url, CORES) as other:
-            empty = measure_size(installation, keys, url, other)
+            empty = measure_size(installation, keys, url)
             served, copied, stored = asyncio.run(grow(keys, (serving, other, postgres)))
-            full = measure_size(installation, keys, url, other)
+            full = measure_size(installation, keys, url)
     yield from added_node("a node that the hub serves", *served)
     yield from added_node("a node that it holds a copy of", *copied)
     yield Figure("  CPU to load it when the hub starts", (full.start - empty.start) / SIZE * 1000, "ms")
-    yield Figure("  CPU in each `fleet status`", (full.status - empty.status) / SIZE * 1e6, "µs")
     yield Figure("PostgreSQL: a node's present state", (full.bytes - empty.bytes) / SIZE / 1024, "KiB")
     yield Figure("  steady CPU", stored[1] * 1e6, "µs/s")
     yield Figure("  CPU to connect", stored[2] * 1000, "ms")
