@@ -81,8 +81,8 @@ def packed_node(number, chance):
 
 
 @contextlib.contextmanager
-def running_hub(installation, folder):
-    (config := folder / "hub.toml").write_text('[hub]\nendpoint = "hub.sock"\n')
+def running_hub(installation, folder, options=""):
+    (config := folder / "hub.toml").write_text(f'[hub]\nendpoint = "hub.sock"\n{options}')
     config.chmod(0o644)
     command = installation.nodevet, "hub", "--config", config, "--state-dir", folder
     with subprocess.Popen(command, env=ENV, stderr=subprocess.PIPE) as process:

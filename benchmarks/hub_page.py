@@ -18,6 +18,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+import hub_comparison
 from harness import ENV, Figure
 from hub_comparison import BATCH, GPUS, NODES, memory, packed_node
 from playwright.sync_api import sync_playwright
@@ -118,17 +119,9 @@ def node_record(name, number, chance):
 def running_hub(installation, folder):
     with socket.create_server(("127.0.0.1", 0)) as free:
         where = f"127.0.0.1:{free.getsockname()[1]}"
-    options = f'endpoint = "hub.sock"\nlisten = "{where}"\ncredentials = "{folder}/keys/hub"\nsilent_after = "1h"\n'
-    (config := folder / "hub.toml").write_text(f"[hub]\n{options}")
-    config.chmod(0o644)
-    command = installation.nodevet, "hub", "--config", config, "--state-dir", folder
-    with subprocess.Popen(command, env=ENV, stderr=subprocess.PIPE) as process:
-        try:
-            if b"listening" not in (said := process.stderr.readline()):
-                sys.exit(said.decode())
-            yield process, f"https://{where}/"
-        finally:
-            process.terminate()
+    options = f'listen = "{where}"\ncredentials = "{folder}/keys/hub"\nsilent_after = "1h"\n'
+    with hub_comparison.running_hub(installation, folder, options) as (process, _):
+        yield process, f"https://{where}/"
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from msgspec import inspect
 
 from nodevet import api, model
 from nodevet.api import privacy, wire
-from nodevet.api.client import Client, may_start
+from nodevet.api.client import Client, Unreachable, may_start
 from nodevet.api.fleet import OperatorRequest, Verb
 from nodevet.api.v1 import agent_pb2 as pb
 from nodevet.api.v1 import hub_pb2
@@ -111,6 +111,15 @@ def test_the_client_lets_no_work_start_on_what_it_does_not_know(new_server):
     (fault,) = second.faults
     assert (second.state, fault.severity, fault.scope, fault.remedy) == ("unhealthy", "critical", "node", "investigate")
     assert not may_start(first) and not may_start(first, ["1"]) and not may_start(second, ["1"])
+
+
+@pytest.mark.parametrize("only", [{"code": "xid-119"}, {"subject": "gpu:3"}])
+def test_an_older_agent_is_never_asked_to_silence_the_whole_check(new_server, only):
+    asked = []
+    path = new_server("Agent", Silence=grpc.unary_unary_rpc_method_handler(lambda sent, _: asked.append(sent) or b""))
+    with pytest.raises(Unreachable, match="too old"):
+        Client(path).silence("kernel", None, **only)
+    assert asked == []
 
 
 def test_an_unknown_event_keeps_its_place_in_the_stream(new_server):

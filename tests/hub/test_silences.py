@@ -21,6 +21,9 @@ def test_one_code_is_ignored_on_a_node_and_for_the_fleet_also_while_the_agent_is
 
     agent.stop()
     assert agent.cli("run", "--config", agent.config, "--", "true").returncode == 0
+    aside = agent.state_dir.rename(agent.state_dir.with_name("aside"))  # as for a user who can't read the store
+    assert agent.cli("run", "--config", agent.config, "--", "true").returncode == 0
+    aside.rename(agent.state_dir)
     assert agent.start().verdict().state == "degraded"
     hub.shows(gpu017="degraded")
     assert hub.cli("silence", "@all", "probe", *only, "--end").returncode == 0
