@@ -35,14 +35,17 @@ def test_scale_up_replace_the_sick_and_the_frozen_and_scale_down(lite_hub, new_a
         ray.head(f"--autoscaling-config={config}", env=env | {"RAY_NODE_TYPE_NAME": "head"})
 
     def monitor():
-        return "".join(log.read_text() for log in ray.folder.glob("ray/session_latest/logs/monitor.*"))
+        logs = "".join(log.read_text() for log in sorted(ray.folder.glob("ray/session_latest/logs/monitor.*")))
+        return "\n".join(line for line in logs.splitlines() if "Dropping the empty legacy field" not in line)
+
+    def has_ended():
+        return ray.do("ray.wait([result], timeout=0.1)[0]")
 
     with Ray() as ray:
         try:
-            options, env = (
-                ("--pool", "training", "--drain-deadline", "1s"),
-                {"RAY_gcs_rpc_server_reconnect_timeout_s": "5"},
-            )
+            # With --config, a host comes back after three passes, 30 s apart: as long as this test waits for it.
+            options = "--pool", "training", "--drain-deadline", "1s", "--every", "1s", "--recover-after", "1"
+            env = {"RAY_gcs_rpc_server_reconnect_timeout_s": "5"}
             hosts = {n: ray.supervise(n, *options, "--config", agents[n].config, args=(), env=env) for n in agents}
             head()
             task, finish = tmp_path / "task", tmp_path / "finish"
@@ -63,10 +66,11 @@ def test_scale_up_replace_the_sick_and_the_frozen_and_scale_down(lite_hub, new_a
             assert [lease.host for lease in leases()] == ["gpu003"]
 
             send(signal.SIGSTOP, frozen := family(hosts[3].inner)[2:])
-            starts(task, 3)  # this one is charged, so the first was not
-            assert not any(map(is_alive, frozen))
+            until(lambda: not any(map(is_alive, frozen)), "the frozen worker to be killed", 90)
+            until(lambda: len(task.read_text().split()) == 3 or has_ended(), "the task's third start", 90)
             finish.touch()
-            assert ray.do("ray.get(result, timeout=60)") == "finished"
+            assert ray.do("ray.get(result, timeout=60)") == "finished"  # the freeze is charged, so the drain was not
+            assert len(task.read_text().split()) == 3
 
             ray.do("ray.autoscaler.sdk.request_resources(num_cpus=3)")
             until(lambda: ray.hosts() == [1, 3] and "free hosts of" in monitor(), "the pool to run out", 90)
