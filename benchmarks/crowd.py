@@ -92,7 +92,7 @@ class Node:
         checks = tuple(CheckResult(f"check-{n}", "pass", round(self._chance.uniform(0, 50), 1)) for n in range(CHECKS))
         self.verdict = Verdict(node=self.name, state="healthy", checks=checks, gpus=gpus)
         self.ledger = self.journal = self
-        self.is_asking = False
+        self.cap_question = SimpleNamespace(is_open=False, next_change=self.next_change)
         self.record = SimpleNamespace(boot_id=self._uuid(), cap=Cap())
         self.settings = SimpleNamespace(agent=SimpleNamespace(node=self.name))
         self.measurements = SimpleNamespace(version=0, latest=self._measure)
@@ -112,9 +112,6 @@ class Node:
         return self.verdict
 
     def next_change(self):
-        return self._changed
-
-    def next_cap_change(self):
         return self._changed
 
     def begin_asking(self):

@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet import policy
+from nodevet.agent.cap_question import CapQuestion
 from nodevet.agent.journal import Journal
 from nodevet.agent.kind_migration import migrate_by_kind
 from nodevet.agent.snapshot import Snapshot
@@ -41,7 +42,6 @@ from nodevet.model import (
 )
 from nodevet.model.verdicts import KEPT_IN
 from nodevet.policy import Now, Plan, Record, RecordChange, cap
-from nodevet.policy.record import CapStage
 from nodevet.runtime.threads import POOL
 from nodevet.runtime.waiting import set_or_after
 
@@ -89,9 +89,7 @@ class Ledger:
         self._running_checks = 0
         self._flush_now = asyncio.Event()  # ends the wait for those
         self._changed = asyncio.Event()
-        self._cap_changed = asyncio.Event()
-        self._asks_hub = False  # the link to the hub runs, so an answer is worth waiting for
-        self._proposed: Verdict | None = None  # what the hub is asked about, until the answer is published
+        self.cap_question = CapQuestion(lambda: self.record.cap)
         self._booted = ("", 0.0)  # a boot id, and the clock at that boot
         if store:
             store.before_close = self._save_at_close
@@ -116,36 +114,19 @@ class Ledger:
         self._flush_soon()
 
     @property
-    def is_asking(self) -> bool:
-        """Whether a fault waits for the hub to say if the node may go out."""
-        return self.record.cap.stage is CapStage.ASKING
-
-    @property
     def for_hub(self) -> Verdict:
         """The verdict that the hub should have. While it is being asked, that has the new faults as capped."""
-        return self._proposed or self.verdict
+        return self.cap_question.proposed or self.verdict
 
     def begin_asking(self) -> None:
         """From now on, a verdict waits for the hub's answer. Until now, the node has stayed in for want of one."""
-        self._asks_hub = True
-        if self.is_asking:
+        self.cap_question.has_link = True
+        if self.cap_question.is_open:
             self._flush_soon()
 
     async def wait_for_cap(self) -> None:
         """Returns once the verdict shows whether the node goes out, or after a few seconds."""
-        if self.is_asking or self._proposed:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(2 * (cap.ASK_FOR + STALL)):
-                    while self.is_asking or self._proposed:
-                        await self._cap_changed.wait()
-
-    def next_cap_change(self) -> asyncio.Event:
-        """A flag that is set when `for_hub` or the record's `cap` next changes."""
-        return self._cap_changed
-
-    def signal_cap_change(self) -> None:
-        self._cap_changed.set()
-        self._cap_changed = asyncio.Event()
+        await self.cap_question.wait_until_published(2 * (cap.ASK_FOR + STALL))
 
     def confirm_last_verdict(self) -> None:
         """Tells the gates that the hub still keeps the node in, in case the agent is away when they next ask."""
@@ -224,7 +205,7 @@ class Ledger:
             for notes in self.notes.values():
                 notes.rebooted()
         if record.cap != self.record.cap:
-            self.signal_cap_change()
+            self.cap_question.signal_change()
         self.record = record
         for event in [event for event in events if self._store and event.type is not EventType.JOB]:
             level = logging.WARNING if event.type is EventType.OPENED else logging.INFO
@@ -251,7 +232,7 @@ class Ledger:
             self._next_flush = None
             for _ in range(2):  # a write that finds the store lost is made again, with the report of that
                 self._report_losses()
-                if self.is_asking:
+                if self.cap_question.is_open:
                     await self._ask_hub()
                 record, plan, last_id = self.record, self.plan, self.journal.last_id
                 if write := self._begin_write():
@@ -270,24 +251,15 @@ class Ledger:
             await self._leave_verdict(verdict)
             news = last_id > self.journal.published or without_figures(verdict) != without_figures(self.verdict)
             self.verdict, self.journal.published = verdict, last_id
-            if news or self._proposed:
-                self._proposed = None
-                self.signal_cap_change()
+            if news or self.cap_question.proposed:
+                self.cap_question.note_published()
                 self._changed.set()
                 self._changed = asyncio.Event()
 
     async def _ask_hub(self) -> None:
         """Holds a change back until the hub has said whether the node may go out. Without an answer, it goes."""
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + cap.ASK_FOR
-        self._proposed = self._make_verdict(self.record, self.plan)
-        self.signal_cap_change()
-        while self._asks_hub and self.is_asking:
-            if loop.time() < deadline:
-                await set_or_after(self._cap_changed, deadline - loop.time())
-            else:
-                log.warning("the hub has not said within %gs whether the node may go out, so it goes", cap.ASK_FOR)
-                self._take(partial(cap.let_out, why="the hub did not answer"))
+        if not await self.cap_question.ask(self._make_verdict(self.record, self.plan)):
+            self._take(partial(cap.let_out, why="the hub did not answer"))
         self.journal.mark_capped([f for f in policy.open_faults(self.record, self.plan).values() if f.capped])
 
     def _make_verdict(self, record: Record, plan: Plan) -> Verdict:

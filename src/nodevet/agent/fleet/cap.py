@@ -29,6 +29,7 @@ class CapFollower:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._question = ledger.cap_question
         self._heard = asyncio.get_running_loop().time()  # a restart is not the hub's silence
         self._is_stale = False  # the hub has said that its answer has changed
 
@@ -44,8 +45,8 @@ class CapFollower:
             seconds = min(seconds, random.uniform(0.5, 4))
         end = loop.time() + seconds
         while not self.is_urgent and loop.time() < end:
-            await set_or_after(self._ledger.next_cap_change(), end - loop.time())
-        await asyncio.sleep(min(end - loop.time(), random.uniform(0.05, 0.25 if self._ledger.is_asking else 1)))
+            await set_or_after(self._question.next_change(), end - loop.time())
+        await asyncio.sleep(min(end - loop.time(), random.uniform(0.05, 0.25 if self._question.is_open else 1)))
 
     def note_welcome(self, welcome: pb.Welcome) -> None:
         patience = min(MOST_PATIENCE, max(welcome.silent_after, cap.ASK_FOR)) if welcome.caps else 0.0
@@ -54,12 +55,12 @@ class CapFollower:
 
     def note_stale(self) -> None:
         self._is_stale = True
-        self._ledger.signal_cap_change()
+        self._question.signal_change()
 
     def note_answer(self, sent: Verdict, answer: pb.HubMessage) -> None:
         """Follows the hub's answer to a message that it got when `sent` was the verdict that it knew."""
         ledger = self._ledger
-        if not _claim_of(sent) & _claim_of(ledger.for_hub) or (ledger.is_asking and not _has_capped(sent)):
+        if not _claim_of(sent) & _claim_of(ledger.for_hub) or (self._question.is_open and not _has_capped(sent)):
             return
         state = ledger.record.cap
         if answer.trouble:  # it can't count, and that may pass
@@ -78,8 +79,8 @@ class CapFollower:
         ledger, loop = self._ledger, asyncio.get_running_loop()
         asked, due = None, 0.0
         while True:
-            changed, verdict = ledger.next_cap_change(), ledger.for_hub
-            claim, waits = _claim_of(verdict), ledger.is_asking and _has_capped(verdict)
+            changed, verdict = self._question.next_change(), ledger.for_hub
+            claim, waits = _claim_of(verdict), self._question.is_open and _has_capped(verdict)
             if claim and (claim != asked or waits or self._is_stale or loop.time() >= due):
                 asked, self._is_stale = claim, False
                 self.note_answer(verdict, await request())
@@ -93,7 +94,7 @@ class CapFollower:
         ledger, loop = self._ledger, asyncio.get_running_loop()
         ledger.begin_asking()
         while True:
-            changed, state = ledger.next_cap_change(), ledger.record.cap
+            changed, state = self._question.next_change(), ledger.record.cap
             left = self._heard + state.patience - loop.time()
             if state.stage is not CapStage.CAPPED:
                 await changed.wait()
