@@ -106,6 +106,14 @@ print(json.dumps([answer[::2] for answer in answers]))
     assert noted(lite_hub) == [("gpu1", "SECRET one")]
 
 
+def test_removing_a_ticket_spares_one_whose_id_only_contains_it():
+    view, others = View(), ["DEV-OPS-1", "OPS-1.5", "OPS-1-2 is open"]
+    for text in (*others, "https://tickets.example.org/OPS-1", "OPS-1 - a fan"):
+        change(view, ["a"], text=text)
+    change(view, ["a"], remove="OPS-1")
+    assert [note.text for note in view[notes.NOTES]["a"]] == others
+
+
 def test_removing_matches_whole_words():
     view = View()
     for text in ("see OPS-1.", "OPS-12", "a (b)*"):

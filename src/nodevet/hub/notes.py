@@ -94,7 +94,8 @@ def _add(tx: Transaction, names: Sequence[str], note: OperatorNote) -> list[str]
 
 def _remove(tx: Transaction, names: Sequence[str], words: str, by: str) -> dict[str, list[OperatorNote]]:
     """Removes the notes that have these words, or all if there are none. Returns them by node."""
-    pattern = re.compile(rf"(?<!\w){re.escape(words)}(?!\w)", re.IGNORECASE)  # OPS-1 must spare OPS-12
+    # OPS-1 must spare OPS-12, OPS-1.5 and DEV-OPS-1, which are other tickets.
+    pattern = re.compile(rf"(?<!\w)(?<!\w[-.]){re.escape(words)}(?![-.]?\w)", re.IGNORECASE)
     removed: dict[str, list[OperatorNote]] = {}
     for name in names:
         notes = tx[NOTES].get(name, ())
