@@ -153,6 +153,13 @@ def test_without_its_hub_a_node_decides_alone_and_then_returns(lite_hub, new_age
     agent.becomes("unhealthy")
 
 
+def test_a_quiet_nodes_mirror_learns_of_the_cap(lite_hub, agent):
+    mirror = agent.options["mirror"] = agent.folder / "gpu017.json"
+    lite_hub.start(max_out=0).enrol(agent).tables["fleet"]["heartbeat"] = "1s"
+    agent.start()
+    until(lambda: mirror.exists() and "patience" in mirror.read_text(), "the mirror")
+
+
 def test_a_new_check_is_tried_on_a_few_nodes_and_then_enforced(lite_hub, new_agent):
     """The steps of docs/rollout.md."""
     hub = lite_hub.start(max_out=1)

@@ -4,6 +4,7 @@ import pytest
 from timeline import GPU0, GPU1, Node, fail, logged, ok, terms, unknown
 
 from nodevet.errors import BadInput
+from nodevet.policy import repairs
 from nodevet.policy.silences import MAX_FAULT_SILENCES
 
 
@@ -61,6 +62,19 @@ def test_a_silenced_failure_does_not_keep_a_booting_node_pending():
     assert node.sees("a", fail("mount:/old"), ok("mount:/new")) == "pending"
     assert node.silences("a", 600, subject="mount:/new") == "pending"
     assert node.silences("a", 600, subject="mount:/old") in ("healthy", "degraded")
+
+
+def test_a_diskless_node_gets_its_silences_back_from_the_mirror():
+    old, new = Node(a=terms()), Node(a=terms())
+    old.sees("a", fail(code="x"), fail(code="y"))
+    old.silences("a", 60, code="x")
+    old.silences("a", 60, code="y")
+    new.reboots()
+    new.silences("a", 90, code="y")  # given while the mirror's file system was not yet there
+    new.apply(repairs.restore, old.record)
+    assert new.sees("a", fail(code="x"), fail(code="y")) == "degraded"
+    new.at(60).waits()
+    assert silenced(new) == {("node", "y")}
 
 
 def test_it_follows_a_renamed_check():

@@ -90,6 +90,7 @@ class Ledger:
         self._flush_now = asyncio.Event()  # ends the wait for those
         self._changed = asyncio.Event()
         self.cap_question = CapQuestion(lambda: self.record.cap)
+        self._published_patience = self.record.cap.patience  # it changes with no event, but the mirror must follow
         self._booted = ("", 0.0)  # a boot id, and the clock at that boot
         if store:
             store.before_close = self._save_at_close
@@ -250,7 +251,8 @@ class Ledger:
                 verdict = replace(verdict, jobs=jobs or (JobCount() if verdict.maintenance else None))
             await self._leave_verdict(verdict)
             news = last_id > self.journal.published or without_figures(verdict) != without_figures(self.verdict)
-            self.verdict, self.journal.published = verdict, last_id
+            news |= record.cap.patience != self._published_patience
+            self.verdict, self.journal.published, self._published_patience = verdict, last_id, record.cap.patience
             if news or self.cap_question.proposed:
                 self.cap_question.note_published()
                 self._changed.set()

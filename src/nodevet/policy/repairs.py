@@ -129,6 +129,8 @@ def restore(record: Record, plan: Plan, now: Now, mirrored: Record) -> RecordCha
     old, events = lifecycle.advance(mirrored, plan, now)
     for name in _RESTORED:
         setattr(draft.record, name, getattr(old, name) | getattr(draft.record, name))
+    silences = {silence.key: silence for silence in (*old.fault_silences, *draft.record.fault_silences)}
+    draft.record.fault_silences = tuple(silences.values())
     draft.record.unseen_devices = tuple(subject for subject in old.unseen_devices if subject not in record.devices)
     draft.record.attempts = (*old.attempts, *record.attempts)
     draft.record.cap = record.cap if record.cap.patience else old.cap
