@@ -103,6 +103,17 @@ def test_a_capped_node_goes_out_for_a_proof_or_an_operator_and_stays_capped_over
     assert node.apply(policy.report, fail(code="smoke"), "ops") == "unhealthy"
 
 
+def test_a_node_that_stays_in_service_keeps_hearing_nvmls_xids():
+    node = with_cap(probe=terms(source="script"))
+    node.sees("probe", fail(GPU0, "slow", "reset_gpu"))
+    node.apply(cap.keep_in, "the cap is reached")
+    assert not policy.reset_wanted(node.record, node.plan)
+    node.apply(cap.let_out, "the hub lets it go out")
+    assert policy.reset_wanted(node.record, node.plan)
+    node.silences("probe", 60, code="slow")
+    assert not policy.reset_wanted(node.record, node.plan)
+
+
 @pytest.mark.parametrize("how", ["the hub", "the node"])
 def test_the_cap_ends_when_it_is_no_longer_configured(how):
     node = with_cap(probe=terms(source="script"))

@@ -213,11 +213,13 @@ def checks_due(record: Record, plan: Plan) -> set[str]:
 def reset_wanted(record: Record, plan: Plan) -> bool:
     """Whether somebody may be about to reset a device, which an attached agent would block.
 
-    Detaching loses NVML's events. For a mere warning, the agent does so only if the kernel's log tells of Xids instead.
+    Detaching loses NVML's events. For a mere warning, or a fault that is capped or silenced, work goes on. The agent
+    then detaches only if the kernel's log tells of Xids instead.
     """
     faults = open_faults(record, plan).values()
     waiting = [f for f in faults if f.remedy is Remedy.RESET_GPU and f.clears_on is not ClearsOn.VERIFICATION]
-    return any(fault.severity is Severity.CRITICAL or _log_check_passes(record, plan) for fault in waiting)
+    urgent = any(fault.severity is Severity.CRITICAL and not (fault.capped or fault.silenced) for fault in waiting)
+    return urgent or (bool(waiting) and _log_check_passes(record, plan))
 
 
 def _log_check_passes(record: Record, plan: Plan) -> bool:
