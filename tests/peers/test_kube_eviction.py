@@ -1,5 +1,7 @@
 """Eviction and repair, with real pods, Jobs and disruption budgets."""
 
+import tempfile
+
 import pytest
 from agents import Switch, until
 from peers.kube_scheduler import apply_in_vain
@@ -192,3 +194,29 @@ def test_with_a_hub_nothing_is_evicted_without_its_permit(kube, site, lite_hub):
     lite_hub.command("resume")
     until(lambda: not kube.get("pod", "train"), "the eviction", 90)
     assert [permit.node for permit in lite_hub.status().brake.permits] == [kube.node_name]
+
+
+@pytest.fixture
+def memory():
+    """For a hub's database: a busy disk could keep its answer for longer than a node waits."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield folder
+
+
+def test_a_capped_node_keeps_its_pods_until_an_operator_agrees(kube, memory, lite_hub, site):
+    hub = lite_hub.start(max_out=0, state_dir=memory)
+    hub.enrol(site.agent).checks["probe"]["evict"] = True
+    site.start(evict=True)
+    site.shows("True")
+    until(lambda: hub.events("started"), "the hub")  # its events follow the welcome
+    site.tainted({})
+    kube.forget_requests()
+    site.breaks()
+    until(lambda: "nodevet fleet agree 1" in site.shows("True")["message"], "the condition to say why")
+    until(lambda: "FaultCapped" in [event["reason"] for event in kube.list("event")], "the Event")
+    kube.apply(kube.pod("train"))
+    kube.pod_becomes("train", "Running")
+    assert "patch nodes 200" not in kube.writes()  # no taint, not even for a moment
+    hub.command("agree", incident=1)
+    site.tainted({UNHEALTHY: "NoSchedule"})
+    until(lambda: site.agent.events("kubernetes-evicted"), "the eviction")
