@@ -129,6 +129,7 @@ def test_back_restores_the_place_the_focus_and_the_filter(page):
     place = top(link)
     assert page.evaluate("scrollY") > 300
     page.keyboard.press("Enter")
+    page.wait_for_url("**/nodes/gpu08")  # and for its scripts, which remember the place
     (gpu := page.locator("#gpus a")).click()
     expect(page.locator("h1")).to_have_text("GPU 1652900000008")
     page.go_back()
@@ -188,6 +189,7 @@ def test_a_nodes_page_tells_why(page):
 
 def test_search_has_no_dead_ends(page):
     def search(text):
+        page.wait_for_load_state()  # a page shows its text before its scripts take the keys
         page.keyboard.press("/")
         page.keyboard.insert_text(text)
         page.keyboard.press("Enter")
