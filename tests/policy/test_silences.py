@@ -85,7 +85,41 @@ def test_it_follows_a_renamed_check():
 
 
 @pytest.mark.parametrize(
-    "only", [{"code": "xid-*"}, {"code": "a,b"}, {"code": " "}, {"subject": "scratch"}, {"subject": "gpu:7"}]
+    ("kind", "only", "found"),
+    [
+        ("kernel_log", {"code": "119"}, fail(code="xid-119")),
+        ("gpu", {"code": "Xid119"}, fail(code="xid-119")),
+        ("kernel_log", {"code": "SXid12028"}, fail(code="sxid-12028")),
+        ("script", {"code": "119"}, fail(code="119")),
+        ("script", {"code": "_odd"}, fail(code="_odd")),
+        ("mount", {"subject": "mount:/new/"}, fail("mount:/new")),
+        ("mount", {"subject": "mount:/"}, fail("mount:/")),
+        ("mount", {"subject": "Mount:/data"}, fail("mount:/data")),
+        ("mount", {"subject": "mount:/Data"}, fail("mount:/Data")),
+        ("script", {"subject": "NODE"}, fail()),
+    ],
+)
+def test_a_usual_other_spelling_matches(kind, only, found):
+    node = Node(a=terms(source=f"{kind} digest"))
+    node.sees("a", ok(), ok("mount:/data"))
+    node.silences("a", 60, **only)
+    assert node.sees("a", found) == "degraded"
+
+
+def test_a_silence_can_be_ended_after_its_subject_has_gone():
+    node = Node(a=terms())
+    node.sees("a", fail("licence"))
+    node.silences("a", 60, subject="licence")
+    node.clears("licence")
+    node.record.covers = {}
+    node.silences("a", 0, subject="licence")
+    assert node.verdict.silences == ()
+
+
+@pytest.mark.parametrize(
+    "only",
+    [{"code": text} for text in ("xid-*", "a,b", " ")]
+    + [{"subject": text} for text in ("scratch", "gpu:7", "mount:*", "mount:", "0000:3b:00.0", "mlx5_0:1")],
 )
 def test_what_could_never_match_is_refused(only):
     with pytest.raises(BadInput):

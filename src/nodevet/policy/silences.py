@@ -6,7 +6,9 @@ from datetime import datetime
 from nodevet.config import suggest
 from nodevet.errors import BadInput
 from nodevet.model import Silence, Subject, as_code, format_utc
+from nodevet.model.subjects import PCI_ADDRESS
 from nodevet.policy import lifecycle
+from nodevet.policy.effect import options_of
 from nodevet.policy.operator import resolve_slot
 from nodevet.policy.plan import Plan
 from nodevet.policy.record import Now, Record, RecordChange
@@ -35,7 +37,8 @@ def silence(
     known.update(name for tracked in draft.faults() for name in tracked.findings)
     if check not in known:
         raise BadInput(f"no check is named {check!r}; {suggest(check, known)}")
-    new = Silence(check, until, by, reason, _read_code(code), _read_subject(subject, record))
+    code = _read_code(code, options_of(record, check).source)
+    new = Silence(check, until, by, reason, code, _read_subject(subject, record))
     why = f": {reason}" if reason else ""
     if until > now.time:
         record.put_silence(new)
@@ -51,19 +54,31 @@ def silence(
     return draft.finish()
 
 
-def _read_code(text: str) -> str:
-    if text and not re.fullmatch(r"\s*[A-Za-z0-9.][\w. -]{0,63}\s*", text, re.ASCII):
+def _read_code(text: str, source: str) -> str:
+    if text and not re.fullmatch(r"\s*[\w.][\w. -]{0,63}\s*", text, re.ASCII):
         raise BadInput(f"{text[:80]!r} is not a code; write one as nodevet status shows it, such as xid-119")
-    return as_code(text).replace("_", "-")
+    code = as_code(text).replace("_", "-")
+    xid = re.fullmatch(r"(s?xid)?(\d+)", code) if source.partition(" ")[0] in ("kernel_log", "gpu") else None
+    return f"{xid[1] or 'xid'}-{xid[2]}" if xid else code
 
 
 def _read_subject(text: str, record: Record) -> str:
-    subject = resolve_slot(Subject.parse(text), record)
-    if text and not (subject == Subject.NODE or ":" in subject or subject in _subjects(record)):
+    """A subject that the node has not seen yet must look like one, or the silence would never match."""
+    subject, known = resolve_slot(Subject.parse(text), record), _subjects(record)
+    if not text or subject in known:
+        return subject
+    kind, colon, name = subject.partition(":")
+    if kind.lower() in ("mount", "file") and name:
+        name = name.rstrip("/") or "/"  # the shell completes a folder with a slash
+    if (usual := f"{kind.lower()}{colon}{name}") in known:
+        return usual
+    is_bare_device = PCI_ADDRESS.fullmatch(subject.lower()) or re.fullmatch(r"\w+_\d+", kind)  # as in mlx5_0:1
+    if not name or "*" in name or is_bare_device:
         raise BadInput(f"{text[:80]!r} is not a subject; write one as nodevet status shows it, such as gpu:0000:3b:00")
-    return subject
+    return f"{kind}:{name}"
 
 
 def _subjects(record: Record) -> set[str]:
     covered = (subject for subjects in record.covers.values() for subject in subjects)
-    return {*covered, *(tracked.subject for tracked in record.faults.values())}
+    silenced = (each.subject for each in record.fault_silences if each.subject)
+    return {Subject.NODE, *covered, *silenced, *(tracked.subject for tracked in record.faults.values())}
