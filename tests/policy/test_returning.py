@@ -7,7 +7,7 @@ from timeline import GPU0, GPU1, Node, Sourced, deep, fail, finding, logged, ok,
 from nodevet import policy
 from nodevet.errors import BadInput
 from nodevet.model import Device, Hold, HoldKind, Mode
-from nodevet.policy import CheckReport, holds, returning
+from nodevet.policy import CheckReport, cap, holds, returning
 from nodevet.policy.due_tests import find_due_tests, seconds_until_periodic
 
 GPU2 = "gpu:0000:9a:00"
@@ -172,6 +172,16 @@ def test_a_tests_fault_is_verified_in_a_replaced_gpu_and_follows_the_old_one(nod
     assert passes_tests(node) == "healthy"
     polls(node, (GPU0, "c"), (GPU1, "a"))
     assert (GPU1, code) in {(fault.subject, fault.code) for fault in node.verdict.faults}
+
+
+def test_the_cap_lets_no_work_onto_a_new_gpu_before_its_tests(node):
+    node.plan = replace(node.plan, has_hub=True)
+    node.apply(cap.announce, 15.0)
+    node.sees("burn", fail(GPU0, "outlier"))
+    node.apply(cap.let_out, "the hub lets it go out")
+    polls(node, (GPU0, "c"), (GPU1, "b"))
+    assert node.apply(cap.keep_in, "its slot went to another node during the swap") == "unhealthy"
+    assert passes_tests(node) == "healthy"
 
 
 @pytest.mark.parametrize("slot", [GPU0, GPU2], ids=["in its slot", "with new addresses"])

@@ -72,7 +72,8 @@ def apply_replacements(draft: RecordDraft, check: str, replacements: Sequence[Re
         if each.leaves_slot_empty:
             devices.vacate_slot(draft, each.old.subject, each.message)
         faults = [effect.fault for tracked, effect in draft.effects() if tracked.repaired and effect.counts]
-        covered = any(f.subject == subject and f.stops_work for f in faults)
+        may_be_capped = bool(draft.record.cap.patience)  # the hub may let work in despite such a fault
+        covered = any(f.subject == subject and f.stops_work and not (may_be_capped and f.cappable) for f in faults)
         if each.needs_tests and (not covered or any((f.subject, f.code) == (subject, PART_REPLACED) for f in faults)):
             recovery.require_tests(draft, Finding(subject, Outcome.FAIL, PART_REPLACED, each.message), each.new_uuid)
 
