@@ -87,6 +87,14 @@ def test_a_silent_node_gives_up_its_slot(lite_hub):
     assert lite_hub.states()["gpu1"] == "silent"
 
 
+def test_an_incident_does_not_call_a_silent_node_in_service(lite_hub):
+    assert asks(lite_hub.start(max_out=0, silent_after="1s").node("gpu1"))
+    lite_hub.shows(gpu1="silent")
+    (incident,) = lite_hub.status().incidents
+    assert (incident.hosts, incident.capped) == ("gpu1", "")
+    assert "agree" not in str(incident.commands)
+
+
 def start_fleet(hub, new_agent, size, **options):
     """Real agents that know of the cap, and their scripts."""
     agents = [hub.enrol(new_agent(), f"gpu{number}") for number in range(size)]

@@ -118,6 +118,8 @@ def _unheard_check(check: CheckResult, why: str) -> CheckResult:
 
 
 def _incident_status(incident: Incident, nodes: Mapping[str, NodeRecord]) -> IncidentStatus:
+    heard = (name for name in incident.capped if name in nodes and not nodes[name].silent)
+    incident = replace(incident, capped=tuple(heard))  # a silent node is not known to be in service
     same = {key: value for key, value in asdict(incident).items() if key in IncidentStatus.__struct_fields__}
     same |= {"capped": hosts.fold(incident.capped), "since": incident.first, "commands": next_commands(incident, nodes)}
     return IncidentStatus(**same, count=len(incident.nodes), hosts=hosts.fold(incident.nodes))
