@@ -1,6 +1,6 @@
 import asyncio
 import os
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 from agents import nodevet
@@ -153,6 +153,13 @@ def test_a_time_with_no_zone_is_local_and_a_vague_one_is_refused():
     for text in ("30", "02/03/2026", "2026-13-01", "25:00", "soon", ""):
         with pytest.raises(BadInput, match="is not a time"):
             parse_time(text, NOW)
+
+
+@pytest.mark.parametrize("text", ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"])
+def test_a_time_that_stands_for_always_can_be_shown_in_any_zone(text):
+    moment = parse_time(text, NOW)
+    for hours in (-12, 14):
+        assert moment.astimezone(timezone(timedelta(hours=hours))).year == int(text[:4])
 
 
 def test_endpoints():

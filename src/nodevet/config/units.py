@@ -21,6 +21,8 @@ _SECONDS = {
     for name in names.split()
 }
 _LONGEST = 3650 * 86400
+# Beyond these, a time overflows when it is converted to a local zone.
+_EARLIEST, _LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 
 
 class Duration(float):
@@ -117,7 +119,7 @@ def parse_time(text: str, now: datetime, *, ahead: bool = False) -> datetime:
         else:
             span = timedelta(seconds=Duration.parse(word.removesuffix(" ago").removeprefix("-")))
             moment = now + span if ahead and not word.endswith("ago") else now - span
-        return moment.astimezone(UTC)
+        return min(max(moment.astimezone(UTC), _EARLIEST), _LATEST)
     except (ValueError, OverflowError, OSError):
         raise BadInput(
             f"{text!r} is not a time; write it like 2h, '2026-03-02 11:00', 2026-03-02T11:00:00Z or as epoch seconds"
