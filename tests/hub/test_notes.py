@@ -51,6 +51,13 @@ def test_a_note_stays_with_its_node(hub):
     assert [note.text for note in hub.status().nodes[1].notes] == ["OPS-1", "fan swapped"]
 
 
+def test_only_the_hubs_user_can_read_the_database_even_in_an_open_folder(lite_hub):
+    lite_hub.state_dir.mkdir(0o755)
+    lite_hub.start()
+    modes = {path.name: path.stat().st_mode & 0o777 for path in lite_hub.state_dir.glob("hub.db*")}
+    assert modes == dict.fromkeys(("hub.db", "hub.db-wal", "hub.db-shm", "hub.db.lock"), 0o600)
+
+
 def test_notes_outlast_a_lost_database(lite_hub):
     lite_hub.start().node("gpu1")
     add(lite_hub, "gpu1", "OPS-1")

@@ -56,6 +56,12 @@ class SqliteFiles:
             os.close(self._lock)
         self._lock = None
 
+    def make_private_if_new(self, *_: object) -> None:
+        """Call it before SQLite's first write. The database will hold notes, and its log gets the same mode."""
+        if not _stat(self._path).size:
+            with contextlib.suppress(OSError):  # some file systems have no modes
+                self._path.chmod(0o600)
+
     def remember(self) -> None:
         """Notes the files as they are after our own writes."""
         if not self.damaged():
