@@ -198,6 +198,8 @@ def test_gpus_repairs_jobs_and_all_forms_of_output(lite_hub):
 
     query = f"?since={BASE}&until={BASE + 100 * HOUR}"
     assert ask(hub, f"/report.csv{query}")[2] == f"\ufeff{text}" == f"\ufeff{to_csv(answer)}"
+    refused = ask(hub, "/report?since=2026-03-01T00:00&until=2026-04-01T12:30&hosts=typo")[2]
+    assert 'value="2026-03-01T00:00"' in refused and 'value="2026-04-01T12:30"' in refused  # the form keeps them
     status, headers, page = ask(hub, f"/report{query}")
     assert (status, "<b>93.200%" in page, "&lt;b&gt;" in page) == (200, True, True)
     assert headers["content-security-policy"] == ask(hub, "/")[1]["content-security-policy"]
