@@ -98,7 +98,8 @@ class Node:
         fault, state, more = self.fault, "healthy", {}
         if fault and self.capped:
             state, reason = "degraded", f"{fault.message}; kept in service, since {self.capped}"
-            more = {"faults": (replace(fault, capped=True),), "reason": reason, "would_be": "unhealthy"}
+            more = {"faults": (replace(fault, capped=True),), "reason": reason, "remedy": fault.remedy}
+            more["would_be"] = "unhealthy"
         elif fault:
             state = "unhealthy" if fault.severity == "critical" else "degraded"
             more = {"faults": (fault,), "reason": fault.message, "remedy": fault.remedy}
