@@ -49,6 +49,11 @@ def test_swap(machine, options, swap, expected):
     assert brief(machine.run(make("swap", **options))) == [expected]
 
 
+def test_swap_of_the_wrong_size_can_be_low_too(machine):
+    memory(machine, swap=GIB, swap_free=0)
+    assert [each.code for each in machine.run(make("swap", size="8GiB", min_free="50%"))] == ["swap-size", "swap-low"]
+
+
 def test_swap_must_expect_something():
     with pytest.raises(BadInput, match="size: this key or min_free is required"):
         make("swap")
@@ -71,6 +76,15 @@ def test_corrected_errors_warn_over_the_limit(machine):
         edac(machine, corrected=count)
         machine.time += 30
         assert [finding.outcome for finding in machine.run(check)] == [expected]
+
+
+def test_an_uncorrected_error_does_not_hide_the_corrected_ones(machine):
+    check = make("edac", max_corrected=10)
+    for count in (0, 11):
+        edac(machine, corrected=count, uncorrected=count)
+        machine.time += 30
+        codes = [finding.code for finding in machine.run(check)]
+    assert codes == ["memory-uncorrected", "memory-corrected"]
 
 
 def test_no_edac_is_skipped(machine):

@@ -24,19 +24,21 @@ class Edac(Check, tag="edac"):
 
     async def run(self, host: Host) -> Findings:
         controllers = await host.folders("/sys/devices/system/edac/mc/mc*", "ce_count", "ue_count")
-        return [self._judge(each, host.clock()) for each in controllers] or skipped("no EDAC memory controller")
+        findings = [finding for each in controllers for finding in self._judge(each, host.clock())]
+        return findings or skipped("no EDAC memory controller")
 
-    def _judge(self, controller: Folder, now: float) -> Finding:
+    def _judge(self, controller: Folder, now: float) -> list[Finding]:
         subject, name = f"memory:{controller.path.name}", f"memory controller {controller.path.name}"
         ue_count, ce_count = controller.number("ue_count"), controller.number("ce_count")
         if ue_count is None or ce_count is None:
-            return unknown(subject, f"cannot read the error counts of {name}")
+            return [unknown(subject, f"cannot read the error counts of {name}")]
         uncorrected = self.notes.growth(subject, "uncorrected", ue_count, now, self.window, grave=True)
         corrected = self.notes.growth(subject, "corrected", ce_count, now, self.window)
+        problems = []
         if uncorrected:
             message = f"{name}: uncorrected errors rose by {uncorrected} in {self.window}, expected none"
-            return failed(subject, "memory-uncorrected", message)
+            problems.append(failed(subject, "memory-uncorrected", message))
         if corrected > self.max_corrected:
             seen = f"{name}: corrected errors rose by {corrected} in {self.window}"
-            return warned(subject, "memory-corrected", f"{seen}, the limit is {self.max_corrected}")
-        return passed(subject, f"{name} is within its limits")
+            problems.append(warned(subject, "memory-corrected", f"{seen}, the limit is {self.max_corrected}"))
+        return problems or [passed(subject, f"{name} is within its limits")]

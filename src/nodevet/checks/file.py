@@ -1,7 +1,8 @@
 import stat
+from collections.abc import AsyncIterator
 from enum import StrEnum
 
-from nodevet.checks import Check, HostPath, failed, passed
+from nodevet.checks import Check, Findings, HostPath, failed, passed
 from nodevet.checks.storage import judge_path
 from nodevet.host import Host, mounts
 from nodevet.model import Finding
@@ -36,15 +37,17 @@ class File(Check, tag="file"):
     """What it must be: `file`, `dir`, `char`, `block` or `socket`."""
     groups: tuple[str, ...] = ("storage",)
 
-    async def run(self, host: Host) -> Finding:
+    async def run(self, host: Host) -> Findings:
         return await judge_path(self, host, self.path, self._judge, f"file:{self.path}")
 
-    async def _judge(self, host: Host, path: str) -> Finding:
+    async def _judge(self, host: Host, path: str) -> AsyncIterator[Finding]:
         subject = f"file:{path}"
         try:
             found = _TYPES.get(stat.S_IFMT(await mounts.mode(host, path)), "fifo")
         except (FileNotFoundError, NotADirectoryError):
-            return failed(subject, "file-missing", f"{path} does not exist")
+            yield failed(subject, "file-missing", f"{path} does not exist")
+            return
         if self.type and found != self.type:
-            return failed(subject, "file-type", f"{path} is of type {found}, expected {self.type}")
-        return passed(subject, f"{path} exists")
+            yield failed(subject, "file-type", f"{path} is of type {found}, expected {self.type}")
+        else:
+            yield passed(subject, f"{path} exists")

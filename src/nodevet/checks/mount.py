@@ -1,7 +1,7 @@
 import asyncio
 import errno
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -112,19 +112,20 @@ class Mount(Check, tag="mount"):
         return not mount.automounted or now >= self._next_question.get(mount.path, 0)
 
     async def _ask_server(self, host: Host, mount: mounts.MountEntry) -> list[Finding]:
-        async def judge(host: Host, path: str) -> Finding:
+        async def judge(host: Host, path: str) -> AsyncIterator[Finding]:
             try:
-                return await self._judge(host, path)
+                async for finding in self._judge(host, path):
+                    yield finding
             except OSError as error:
                 # Without `allow_other`, only its owner may ask a FUSE daemon; and it needn't implement statfs.
                 if not mount.fuse or error.errno not in (errno.EACCES, errno.EPERM, errno.ENOSYS, errno.ENOENT):
                     raise
-                return skipped(f"{path} can't be asked: {error.strerror}", Subject.mount(path))
+                yield skipped(f"{path} can't be asked: {error.strerror}", Subject.mount(path))
 
-        finding = await judge_path(self, host, mount.path, judge)
-        if mount.automounted and finding.outcome in (Outcome.PASS, Outcome.SKIP):
+        findings = await judge_path(self, host, mount.path, judge)
+        if mount.automounted and all(finding.outcome in (Outcome.PASS, Outcome.SKIP) for finding in findings):
             self._next_question[mount.path] = host.clock() + AUTOMOUNT_PAUSE
-        return [finding]
+        return findings
 
     async def _judge_local(self, host: Host, table: dict[str, mounts.MountEntry], claimed: set[str]) -> list[Finding]:
         """Findings for the local file systems that are unwell, or have been. Each is judged at one of its mounts."""
@@ -178,30 +179,41 @@ class Mount(Check, tag="mount"):
         """The mount point that `path` last led to, which differs for a symbolic link."""
         return []
 
-    async def _judge(self, host: Host, path: str) -> Finding:
+    async def _judge(self, host: Host, path: str) -> AsyncIterator[Finding]:
         subject = Subject.mount(path)
-        mount, unmet = await inspect_mount(host, path, self._requirements(), alive=self.alive)
+        mount = await _find(host, path, self.alive)
         self._resolved_path[:] = [mount.path] if mount else []
         if not mount:
             network = any(mounts.is_network(kind.lower()) for kind in self.type)
-            return replace(failed(subject, "mount-missing", f"{path} is not mounted"), shared=network)
-        if mount.type == "autofs":
-            return passed(subject, f"{path} is served by the automounter")
-        if unmet:
-            lacking = [option for option in self.options if option not in mount.options]
-            how = "read-only" if "rw" in lacking else f"without {','.join(lacking)}"
-            seen = {"type": mount.type, "source": f"mounted from {mount.source}", "options": f"mounted {how}"}
-            message = f"{path} is {seen[unmet.aspect]}, expected {unmet.expected}"
-            return failed(subject, f"mount-{unmet.aspect}", message)
+            yield replace(failed(subject, "mount-missing", f"{path} is not mounted"), shared=network)
+        elif mount.type == "autofs":
+            yield passed(subject, f"{path} is served by the automounter")
+        else:
+            problem = None
+            async for problem in self._problems(host, path, mount):
+                yield problem
+            if not problem:
+                yield passed(subject, f"{path} ({mount.type}) is mounted")
+
+    async def _problems(self, host: Host, path: str, mount: mounts.MountEntry) -> AsyncIterator[Finding]:
+        """All that is wrong with a mount, so that a code which is silenced or ignored hides no other."""
+        subject = Subject.mount(path)
+        lacking = [option for option in self.options if option not in mount.options]
+        how = "read-only" if "rw" in lacking else f"without {','.join(lacking)}"
+        seen = {"type": mount.type, "source": f"mounted from {mount.source}", "options": f"mounted {how}"}
+        for unmet in (each for each in self._requirements() if not each.fits(mount)):
+            yield failed(subject, f"mount-{unmet.aspect}", f"{path} is {seen[unmet.aspect]}, expected {unmet.expected}")
+        told_read_only = lacking == ["rw"]  # one cause makes one fault
         damage = await find_damage(self, host, path, mount, demanded=self.options) if self.alive else None
-        if self.write or self.write_in:
+        if damage and not (told_read_only and damage.code == "mount-read-only"):
+            yield damage
+        if (self.write or self.write_in) and not told_read_only:
             try:
                 await mounts.try_writing(host, self.write_in or path)
             except OSError as error:
                 if error.errno not in (errno.EROFS, errno.ENOSPC):
                     raise
-                return failed(subject, "mount-unwritable", f"cannot write to {path}: {error.strerror}")
-        return damage or passed(subject, f"{path} ({mount.type}) is mounted")
+                yield failed(subject, "mount-unwritable", f"cannot write to {path}: {error.strerror}")
 
     def _requirements(self) -> Iterator[MountRequirement]:
         if types := [kind.lower() for kind in self.type]:

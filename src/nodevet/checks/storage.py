@@ -1,7 +1,7 @@
 """Turns a hung, stale or damaged file system into a finding, for every check that touches one."""
 
 import errno
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import AsyncIterator, Callable, Container
 
 from msgspec.structs import replace
 
@@ -15,27 +15,30 @@ _DEVICE_OF = "device of "  # with a mount point, the key of a note
 
 
 async def judge_path(
-    check: Check, host: Host, path: str, judge: Callable[[Host, str], Awaitable[Finding]], subject: str = ""
-) -> Finding:
-    """Returns what `judge` finds for `path`, or the failure of its mount. On a network file system it is `shared`."""
+    check: Check, host: Host, path: str, judge: Callable[[Host, str], AsyncIterator[Finding]], subject: str = ""
+) -> list[Finding]:
+    """Returns what `judge` finds for `path`, and any failure of its mount. A network file system's are `shared`."""
     subject = subject or Subject.mount(path)
     mount = await mounts.find_mount(host, path)
     if mount and mount.network:
         check.notes.seen[subject] = mount.path  # still known when it is no longer mounted
     elif mount and mount.type != "autofs" and check.notes.seen.get(subject) == mount.path:
         check.notes.forget(subject)  # a local file system has taken its place
+    findings = []
     try:
-        finding = await judge(host, path)
+        async for finding in judge(host, path):
+            findings.append(finding)  # one by one, as they still hold if a later step raises
     except Hung as hung:
-        finding = failed(subject, "mount-hung", f"{path} hangs: {str(hung) or f'no answer within {check.timeout}'}")
+        why = str(hung) or f"no answer within {check.timeout}"
+        findings.append(failed(subject, "mount-hung", f"{path} hangs: {why}"))
     except Unreadable as error:
-        finding = unknown(subject, str(error))
+        findings.append(unknown(subject, str(error)))
     except OSError as error:
         if error.errno in STALE:
-            finding = failed(subject, "mount-stale", f"{path} is mounted but stale: {error.strerror}")
+            findings.append(failed(subject, "mount-stale", f"{path} is mounted but stale: {error.strerror}"))
         else:
-            finding = unknown(subject, f"{path}: {error.strerror}")
-    return replace(finding, shared=finding.shared or subject in check.notes.seen)
+            findings.append(unknown(subject, f"{path}: {error.strerror}"))
+    return [replace(finding, shared=finding.shared or subject in check.notes.seen) for finding in findings]
 
 
 async def find_damage(

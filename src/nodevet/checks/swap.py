@@ -1,9 +1,9 @@
 from typing import Self
 
-from nodevet.checks import Check, failed, passed, warned
+from nodevet.checks import Check, Findings, failed, passed, warned
 from nodevet.config import Amount, OptionError, Size
 from nodevet.host import Host, meminfo
-from nodevet.model import Finding, Subject
+from nodevet.model import Subject
 
 
 class SwapSize(Size):
@@ -29,11 +29,13 @@ class Swap(Check, tag="swap"):
         if self.size is None and self.min_free is None:
             raise OptionError("size", "this key or min_free is required")
 
-    async def run(self, host: Host) -> Finding:
+    async def run(self, host: Host) -> Findings:
         total, free = await meminfo.size(host, "SwapTotal"), await meminfo.size(host, "SwapFree")
         seen = f"the node has {total} of swap" if total else "the node has no swap"
+        problems = []
         if self.size is not None and abs(total - self.size) > self.tolerance.of(self.size):
-            return failed(Subject.NODE, "swap-size", f"{seen}, expected {self.size or 'none'}")
+            problems.append(failed(Subject.NODE, "swap-size", f"{seen}, expected {self.size or 'none'}"))
         if self.min_free and free < self.min_free.of(total):
-            return warned(Subject.NODE, "swap-low", f"{free} of {total} of swap is free, needs {self.min_free}")
-        return passed(Subject.NODE, seen)
+            message = f"{free} of {total} of swap is free, needs {self.min_free}"
+            problems.append(warned(Subject.NODE, "swap-low", message))
+        return problems or passed(Subject.NODE, seen)
