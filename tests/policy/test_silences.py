@@ -64,6 +64,36 @@ def test_a_silenced_failure_does_not_keep_a_booting_node_pending():
     assert node.silences("a", 600, subject="mount:/old") in ("healthy", "degraded")
 
 
+def test_another_fault_of_the_subject_comes_and_goes_under_a_silence():
+    node = Node(a=terms(recover_after=1))
+    node.silences("a", 6000, code="x")
+    assert node.sees("a", fail(code="x")) == "degraded"
+    assert node.sees("a", fail(code="x"), fail(code="y")) == "unhealthy"
+    node.restarts()
+    assert node.at(600).sees("a", fail(code="x")) == "degraded"
+    assert [fault.code for fault in node.verdict.faults] == ["x"]
+
+
+def test_a_silenced_code_that_may_hide_another_fault_does_not_clear_it():
+    node = Node(a=terms())
+    node.sees("a", fail(code="mount-errors"))
+    node.silences("a", 6000, code="mount-hung")
+    assert node.at(600).sees("a", fail(code="mount-hung")) == "unhealthy"
+    assert node.at(700).sees("a", ok()) == "healthy"
+
+
+@pytest.mark.parametrize(("code", "state"), [("slow", "degraded"), ("other", "unhealthy")])
+def test_a_silenced_code_does_not_hold_a_repaired_fault(code, state):
+    node = Node(kernel=terms(), gpu=terms())
+    node.silences("gpu", 6000, code=code)
+    node.sees("gpu", fail(GPU0, "slow"))
+    node.sees("kernel", logged(node, fail(GPU0, "xid-79", "reboot")))
+    node.at(60).reboots()
+    node.sees("kernel", ok())
+    assert node.sees("gpu", fail(GPU0, "slow")) == state
+    assert any(fault.code == "xid-79" for fault in node.verdict.faults) == (state == "unhealthy")
+
+
 def test_a_diskless_node_gets_its_silences_back_from_the_mirror():
     old, new = Node(a=terms()), Node(a=terms())
     old.sees("a", fail(code="x"), fail(code="y"))
