@@ -53,9 +53,13 @@ def test_a_note_stays_with_its_node(hub):
 
 def test_only_the_hubs_user_can_read_the_database_even_in_an_open_folder(lite_hub):
     lite_hub.state_dir.mkdir(0o755)
-    lite_hub.start()
-    modes = {path.name: path.stat().st_mode & 0o777 for path in lite_hub.state_dir.glob("hub.db*")}
-    assert modes == dict.fromkeys(("hub.db", "hub.db-wal", "hub.db-shm", "hub.db.lock"), 0o600)
+    for _ in ("a new one", "one that a killed hub left open to all"):
+        lite_hub.start()
+        modes = {path.name: path.stat().st_mode & 0o777 for path in lite_hub.state_dir.glob("hub.db*")}
+        assert modes == dict.fromkeys(("hub.db", "hub.db-wal", "hub.db-shm", "hub.db.lock"), 0o600)
+        lite_hub.stop(signal.SIGKILL)
+        for name in ("hub.db", "hub.db-wal", "hub.db-shm"):
+            (lite_hub.state_dir / name).chmod(0o644)
 
 
 def test_notes_outlast_a_lost_database(lite_hub):

@@ -56,7 +56,7 @@ class Database:
             self.lost = self._files.were_lost()
             self._files.lock()
             self.engine = sa.create_engine(parsed, connect_args={"isolation_level": None})
-            sa.event.listen(self.engine, "connect", self._files.make_private_if_new)
+            sa.event.listen(self.engine, "connect", self._files.make_private)
             sa.event.listen(self.engine, "connect", _prepare_sqlite)
             sa.event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         else:

@@ -56,11 +56,11 @@ class SqliteFiles:
             os.close(self._lock)
         self._lock = None
 
-    def make_private_if_new(self, *_: object) -> None:
-        """Call it before SQLite's first write. The database will hold notes, and its log gets the same mode."""
-        if not _stat(self._path).size:
-            with contextlib.suppress(OSError):  # some file systems have no modes
-                self._path.chmod(0o600)
+    def make_private(self, *_: object) -> None:
+        """Keeps other users from the notes in the database. SQLite gives a new log the database's mode."""
+        for path in (self._path, self._log, self._index):
+            with contextlib.suppress(OSError):  # there may be no log yet, and some file systems have no modes
+                path.chmod(0o600)
 
     def remember(self) -> None:
         """Notes the files as they are after our own writes."""
