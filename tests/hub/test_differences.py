@@ -16,6 +16,7 @@ from nodevet.api.fleet import DRIVER, GPU_COUNT, NoteRequest
 from nodevet.api.insights import Differences
 from nodevet.cli.fleet_inventory import _difference_lines
 from nodevet.hub import differences
+from nodevet.hub.page import render, shared
 from nodevet.hub.records import NODES, NodeRecord
 from nodevet.hub.storage import View
 from nodevet.model import Fault, Gpu, State, Verdict
@@ -145,6 +146,8 @@ def test_the_configuration_is_compared_by_table_and_not_for_guests():
         )
     }
     assert found(view, guest=True) == differences.differences_by_node(view, guest=True) == {}
+    page = render.panel("differences_page", shared.fleet_differences(view, guest=False), template="details.html")
+    assert "Configuration: [agent] differs from that of 4 peers, on 1 node" in page and "<code>bb" not in page
 
 
 def test_the_command(lite_hub):

@@ -16,12 +16,14 @@ from starlette.responses import HTMLResponse
 
 from nodevet import __version__
 from nodevet.api.fleet import STATES, OperatorNote
+from nodevet.api.insights import describe_difference
 from nodevet.api.job_groups import sum_job_groups
 from nodevet.config import hosts
 from nodevet.errors import BadInput
 from nodevet.hub.page import fleet_spreads, histogram
 from nodevet.hub.spreads import MAX_NAMED
 from nodevet.model import Basis, one_line
+from nodevet.model.facts import CONFIG
 from nodevet.policy import outliers
 from nodevet.policy.comparison import FEWEST
 
@@ -110,9 +112,11 @@ TEMPLATES.filters |= {
     "value": outliers.format_value,
 }
 TEMPLATES.globals |= {
+    "CONFIG": CONFIG,
     "FEWEST": FEWEST,
     "MAX_NAMED": MAX_NAMED,
     "STATES": STATES,
+    "describe_difference": describe_difference,
     "fleet_command": _command,
     "notes_of": _notes_of,
     "group_notes": _group_notes,
