@@ -30,6 +30,7 @@ def test_a_mount_is_compared_with_the_table(machine, options, expected):
     [
         ({"type": "xfs", "source": "a:/b", "options": "noexec"}, None, ["mount-type", "mount-source", "mount-options"]),
         ({"options": "noexec", "write": True}, errno.ENOSPC, ["mount-options", "mount-unwritable"]),
+        ({"type": "lustre", "write": True}, errno.ENOSPC, ["mount-type"]),  # it is not written to
         ({"options": "noexec", "write": True}, errno.EIO, ["mount-options", "mount-stale"]),
         ({"options": "noexec", "write": True}, errno.EACCES, ["mount-options", ""]),
     ],
@@ -39,12 +40,6 @@ def test_one_fault_of_a_mount_hides_no_other(machine, monkeypatch, options, answ
     file_systems(monkeypatch, machine, {"/data/*": answer} if answer else {})
     findings = machine.run(make("mount", path="/data", **options))
     assert [finding.code for finding in findings] == codes and all(finding.shared for finding in findings)
-
-
-def test_a_read_only_mount_is_one_fault_unless_it_lacks_another_option_too(machine):
-    mount(machine, "/data", options="ro")
-    for options, codes in [("rw", ["mount-options"]), ("rw,noexec", ["mount-options", "mount-unwritable"])]:
-        assert [each.code for each in machine.run(make("mount", path="/data", options=options, write=True))] == codes
 
 
 def test_a_full_disk_does_not_hide_a_lack_of_inodes(machine, monkeypatch):

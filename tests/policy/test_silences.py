@@ -64,34 +64,52 @@ def test_a_silenced_failure_does_not_keep_a_booting_node_pending():
     assert node.silences("a", 600, subject="mount:/old") in ("healthy", "degraded")
 
 
-def test_another_fault_of_the_subject_comes_and_goes_under_a_silence():
-    node = Node(a=terms(recover_after=1))
-    node.silences("a", 6000, code="x")
-    assert node.sees("a", fail(code="x")) == "degraded"
-    assert node.sees("a", fail(code="x"), fail(code="y")) == "unhealthy"
-    node.restarts()
-    assert node.at(600).sees("a", fail(code="x")) == "degraded"
-    assert [fault.code for fault in node.verdict.faults] == ["x"]
+@pytest.mark.parametrize(
+    ("kind", "code", "state"),
+    [
+        ("mount", "mount-options", "degraded"),
+        ("mount", "mount-stale", "unhealthy"),
+        ("script", "mount-options", "unhealthy"),
+    ],
+)
+def test_another_fault_clears_only_under_a_silenced_code_that_cannot_hide_it(kind, code, state):
+    node = Node(a=terms(source=kind))
+    node.silences("a", 6000, code=code)
+    assert node.sees("a", fail(code=code), fail(code="mount-errors")) == "unhealthy"
+    assert node.at(600).sees("a", fail(code=code)) == state
+    assert code in [fault.code for fault in node.verdict.faults]
 
 
-def test_a_silenced_code_that_may_hide_another_fault_does_not_clear_it():
-    node = Node(a=terms())
-    node.sees("a", fail(code="mount-errors"))
-    node.silences("a", 6000, code="mount-hung")
-    assert node.at(600).sees("a", fail(code="mount-hung")) == "unhealthy"
-    assert node.at(700).sees("a", ok()) == "healthy"
-
-
-@pytest.mark.parametrize(("code", "state"), [("slow", "degraded"), ("other", "unhealthy")])
-def test_a_silenced_code_does_not_hold_a_repaired_fault(code, state):
-    node = Node(kernel=terms(), gpu=terms())
-    node.silences("gpu", 6000, code=code)
-    node.sees("gpu", fail(GPU0, "slow"))
-    node.sees("kernel", logged(node, fail(GPU0, "xid-79", "reboot")))
+@pytest.mark.parametrize(
+    ("silence", "seen", "state"),
+    [
+        ("pcie-width", "pcie-width", "degraded"),
+        ("other", "pcie-width", "unhealthy"),
+        ("gpu-hung", "gpu-hung", "unhealthy"),
+    ],
+)
+@pytest.mark.parametrize("check", ["kernel", "gpu"])
+def test_a_silenced_code_holds_a_repaired_fault_only_if_it_may_hide_it(check, silence, seen, state):
+    node = Node(kernel=terms(), gpu=terms(source="gpu"))
+    node.silences("gpu", 6000, code=silence)
+    node.sees("gpu", fail(GPU0, seen))
+    lost = fail(GPU0, "lost", "reboot")
+    node.sees(check, logged(node, lost) if check == "kernel" else lost)
     node.at(60).reboots()
     node.sees("kernel", ok())
-    assert node.sees("gpu", fail(GPU0, "slow")) == state
-    assert any(fault.code == "xid-79" for fault in node.verdict.faults) == (state == "unhealthy")
+    assert node.sees("gpu", fail(GPU0, seen)) == state
+    assert any(fault.code == "lost" for fault in node.verdict.faults) == (state == "unhealthy")
+
+
+def test_a_second_code_waits_for_fail_for_under_a_silenced_one():
+    node = Node(a=terms(fail_after=2, fail_for=180))
+    node.silences("a", 86400, code="x")
+    node.sees("a", fail(code="x"))
+    assert node.at(7200).sees("a", fail(code="x")) == "degraded"
+    assert node.at(7230).sees("a", fail(code="x"), fail(code="y")) == "degraded"
+    began = node.now.time
+    assert node.at(7410).sees("a", fail(code="x"), fail(code="y")) == "unhealthy"
+    assert [fault.since for fault in node.verdict.faults if fault.code == "y"] == [began]
 
 
 def test_a_diskless_node_gets_its_silences_back_from_the_mirror():

@@ -196,18 +196,20 @@ class Mount(Check, tag="mount"):
                 yield passed(subject, f"{path} ({mount.type}) is mounted")
 
     async def _problems(self, host: Host, path: str, mount: mounts.MountEntry) -> AsyncIterator[Finding]:
-        """All that is wrong with a mount, so that a code which is silenced or ignored hides no other."""
+        """What is wrong with a mount. It goes on after a failure, whose code may be silenced or ignored."""
         subject = Subject.mount(path)
         lacking = [option for option in self.options if option not in mount.options]
         how = "read-only" if "rw" in lacking else f"without {','.join(lacking)}"
         seen = {"type": mount.type, "source": f"mounted from {mount.source}", "options": f"mounted {how}"}
-        for unmet in (each for each in self._requirements() if not each.fits(mount)):
-            yield failed(subject, f"mount-{unmet.aspect}", f"{path} is {seen[unmet.aspect]}, expected {unmet.expected}")
-        told_read_only = lacking == ["rw"]  # one cause makes one fault
+        unmet = [each for each in self._requirements() if not each.fits(mount)]
+        for each in unmet:
+            yield failed(subject, f"mount-{each.aspect}", f"{path} is {seen[each.aspect]}, expected {each.expected}")
         damage = await find_damage(self, host, path, mount, demanded=self.options) if self.alive else None
-        if damage and not (told_read_only and damage.code == "mount-read-only"):
+        if damage:
             yield damage
-        if (self.write or self.write_in) and not told_read_only:
+        is_another = any(each.aspect != "options" for each in unmet)  # we weren't asked to write to that one
+        is_stopped = damage and damage.code != "mount-errors"
+        if (self.write or self.write_in) and not (is_another or is_stopped):
             try:
                 await mounts.try_writing(host, self.write_in or path)
             except OSError as error:

@@ -35,7 +35,7 @@ class Swap(Check, tag="swap"):
         problems = []
         if self.size is not None and abs(total - self.size) > self.tolerance.of(self.size):
             problems.append(failed(Subject.NODE, "swap-size", f"{seen}, expected {self.size or 'none'}"))
-        if self.min_free and free < self.min_free.of(total):
+        if self.min_free and free < self.min_free.of(total) and (total or not problems):  # no swap is one fault
             message = f"{free} of {total} of swap is free, needs {self.min_free}"
             problems.append(warned(Subject.NODE, "swap-low", message))
         return problems or passed(Subject.NODE, seen)

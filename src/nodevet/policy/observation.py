@@ -6,15 +6,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodevet.model import CheckResult, EventType, Finding, Outcome, Remedy, Subject, one_line
-from nodevet.policy import devices, lifecycle, occurrences, parts, recovery, suspicion
+from nodevet.policy import devices, lifecycle, occurrences, parts, recovery, silenced_codes, suspicion
 from nodevet.policy.codes import as_configured, escalate
 from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import is_critical, is_problem
 from nodevet.policy.opening import MAX_FAULTS, open_fault
 from nodevet.policy.plan import CheckPolicy, Plan
-from nodevet.policy.record import FailureStreak, LatestResult, Now, Record, RecordChange, key, key_of
+from nodevet.policy.record import FailureStreak, LatestResult, Now, Record, RecordChange, key
 
-MAX_BESIDE = 16  # codes that a fault remembers
 _RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 
@@ -78,14 +77,14 @@ def _apply_poll(draft: RecordDraft, report: CheckReport) -> None:
 
     judged = {finding.subject for finding in findings if finding.outcome not in (Outcome.UNKNOWN, Outcome.SKIP)}
     streaks: dict[tuple[str, Outcome], FailureStreak] = {}
-    problems = [finding for finding in findings if is_problem(escalate(options.codes, finding))]
-    for finding in problems:
-        weighed = replace(finding, outcome=Outcome.FAIL if is_critical(finding, options) else Outcome.WARN)
+    for finding in (finding for finding in findings if is_problem(escalate(options.codes, finding))):
+        # A silenced code must not serve `fail_after` and `fail_for` for the subject's next failure.
+        counts = is_critical(finding, options) and not silenced_codes.is_code_silenced(draft.record, check, finding)
+        weighed = replace(finding, outcome=Outcome.FAIL if counts else Outcome.WARN)
         streak = streaks[finding.subject, weighed.outcome] = _extend_streak(draft, options, before, weighed, judged)
         lasted = draft.now.clock - streak.clock >= options.fail_for
         if streak.tries >= options.fail_after and lasted and not streak.excused:
             open_fault(draft, check, finding, streak.since)
-    _store_codes_seen_beside(draft, check, problems)
 
     job_errors = {key(check, f.subject, f.code): f for f in findings if _is_job_error(f, options)}
     for name, finding in job_errors.items():
@@ -93,16 +92,6 @@ def _apply_poll(draft: RecordDraft, report: CheckReport) -> None:
             about = {"check": check, "subject": finding.subject, "code": finding.code}
             draft.add_event(EventType.JOB_ERROR, finding.message, remedy=Remedy.RESTART_JOB, **about)
     draft.record.results[check] = LatestResult(_summarize(report, options), (*streaks.values(),), (*job_errors,))
-
-
-def _store_codes_seen_beside(draft: RecordDraft, check: str, problems: Sequence[Finding]) -> None:
-    codes: dict[str, list[str]] = {}
-    for finding in problems:
-        codes.setdefault(finding.subject, []).append(finding.code)
-    for finding in problems:
-        others = {*codes[finding.subject][:MAX_BESIDE]} - {finding.code}
-        if others and (tracked := draft.record.faults.get(key_of(check, finding))):
-            draft.put_fault(replace(tracked, seen_beside=tuple(sorted(others))))
 
 
 def wants_retry(record: Record, plan: Plan, check: str) -> bool:

@@ -86,7 +86,6 @@ class TrackedFault(Struct, frozen=True, omit_defaults=True):
     deep: bool = False  # those are the deep ones
     by_order: bool = False  # an operator said that it was mended, so the tests verify even a warning
     tested: dict[str, Outcome] = {}  # of a warning that asks for a test: what each test has said since
-    seen_beside: tuple[str, ...] = ()  # the subject's other codes in the try that last found it: they don't hide it
 
     @property
     def key(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nodevet.model import AGENT, ClearsOn, Finding, Outcome, Remedy, Scope, Severity, Subject
+from nodevet.policy import silenced_codes
 from nodevet.policy.codes import as_configured, escalate
 from nodevet.policy.draft import RecordDraft
 from nodevet.policy.effect import Effect, is_critical, is_failure, open_faults
@@ -41,36 +42,20 @@ def apply_evidence(draft: RecordDraft, check: str, findings: Sequence[Finding], 
     A test that was given only some `gpus` says nothing of any other subject.
     """
     codes = draft.plan.checks[check].codes
-    silenced = _find_silenced_codes(draft.record, check, findings)
     for tracked, effect in draft.effects():
         if gpus is not None and tracked.subject not in gpus:
             continue
         evidence = findings
         if codes:  # a code that the site has lowered still holds its own fault, but no other
             evidence = [(escalate if f.code == tracked.code else as_configured)(codes, f) for f in findings]
-        if silenced:
-            evidence = [_excuse(f, tracked, check) if (f.subject, f.code) in silenced else f for f in evidence]
+        if draft.record.fault_silences:
+            evidence = [silenced_codes.as_evidence(draft.record, check, f, tracked) for f in evidence]
         if tracked.polled and check in tracked.findings and tracked.findings[check].retired:
             _review_retired(draft, tracked, check, evidence)
         elif check == find_clearing_check(draft.record, effect):
             _count_pass(draft, tracked, effect, check, evidence)
         elif check in tracked.awaiting:
             _apply_verification(draft, tracked, check, evidence)
-
-
-def _find_silenced_codes(record: Record, check: str, findings: Sequence[Finding]) -> set[tuple[str, str]]:
-    """The subject and code of each finding whose code is silenced."""
-    silences = [each for each in record.fault_silences if each.code and each.check == check]
-    return {(f.subject, f.code) for f in findings for each in silences if each.covers(check, f.subject, f.code)}
-
-
-def _excuse(silenced: Finding, tracked: TrackedFault, check: str) -> Finding:
-    """Turns a silenced finding into a pass for another fault, unless the check may have stopped short of that fault."""
-    if tracked.polled and check in tracked.findings:
-        excused = silenced.code in tracked.seen_beside
-    else:
-        excused = check in tracked.awaiting and silenced.code != tracked.code
-    return replace(silenced, outcome=Outcome.PASS) if excused and is_failure(silenced) else silenced
 
 
 def _review_retired(draft: RecordDraft, tracked: TrackedFault, check: str, findings: Sequence[Finding]) -> None:
