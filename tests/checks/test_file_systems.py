@@ -199,3 +199,11 @@ def test_an_automounted_fuse_mount_is_asked_so_seldom_that_it_can_expire(machine
     assert brief(machine.run(check) + machine.run(check)) == ["fail mount:/cvmfs/soft mount-stale"] * 2
     unmount(machine, "/cvmfs/soft")
     assert brief(machine.run(check)) == WELL
+
+
+@pytest.mark.parametrize(
+    ("options", "codes"), [({}, ["mount-read-only"]), ({"options": "rw"}, ["mount-options", "mount-read-only"])]
+)
+def test_a_stopped_file_system_is_named_as_such_and_not_written_to(machine, options, codes):
+    table(machine, "8:2 /local rw ext4 /dev/sdb ro")
+    assert [each.code for each in machine.run(make("mount", path="/local", write=True, **options))] == codes

@@ -52,6 +52,8 @@ def test_swap(machine, options, swap, expected):
 def test_swap_of_the_wrong_size_can_be_low_too(machine):
     memory(machine, swap=GIB, swap_free=0)
     assert [each.code for each in machine.run(make("swap", size="8GiB", min_free="50%"))] == ["swap-size", "swap-low"]
+    memory(machine, swap=0, swap_free=0)
+    assert [each.code for each in machine.run(make("swap", size="8GiB", min_free="1GiB"))] == ["swap-size"]
 
 
 def test_swap_must_expect_something():

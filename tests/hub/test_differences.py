@@ -150,6 +150,10 @@ def test_the_configuration_is_compared_by_table_and_not_for_guests():
     assert "Configuration: [agent] differs from that of 4 peers, on 1 node" in page and "<code>bb" not in page
 
 
+def test_the_page_may_break_a_host_list_at_its_commas_and_keeps_it_text():
+    assert "gpu[01,<wbr>&lt;b&gt;]" in render.panel("hosts", "gpu[01,<b>]", False, False, template="parts.html")
+
+
 def test_the_command(lite_hub):
     lite_hub.start()
     for name, driver in {"n1": "580", "n2": "580", "n3": "570\x1b[2J", "n4": "580"}.items():

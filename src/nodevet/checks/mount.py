@@ -181,7 +181,7 @@ class Mount(Check, tag="mount"):
 
     async def _judge(self, host: Host, path: str) -> AsyncIterator[Finding]:
         subject = Subject.mount(path)
-        mount = await _find(host, path, self.alive)
+        mount, unmet = await inspect_mount(host, path, self._requirements(), alive=self.alive)
         self._resolved_path[:] = [mount.path] if mount else []
         if not mount:
             network = any(mounts.is_network(kind.lower()) for kind in self.type)
@@ -190,18 +190,19 @@ class Mount(Check, tag="mount"):
             yield passed(subject, f"{path} is served by the automounter")
         else:
             problem = None
-            async for problem in self._problems(host, path, mount):
+            async for problem in self._problems(host, path, mount, unmet):
                 yield problem
             if not problem:
                 yield passed(subject, f"{path} ({mount.type}) is mounted")
 
-    async def _problems(self, host: Host, path: str, mount: mounts.MountEntry) -> AsyncIterator[Finding]:
+    async def _problems(
+        self, host: Host, path: str, mount: mounts.MountEntry, unmet: list[MountRequirement]
+    ) -> AsyncIterator[Finding]:
         """What is wrong with a mount. It goes on after a failure, whose code may be silenced or ignored."""
         subject = Subject.mount(path)
         lacking = [option for option in self.options if option not in mount.options]
         how = "read-only" if "rw" in lacking else f"without {','.join(lacking)}"
         seen = {"type": mount.type, "source": f"mounted from {mount.source}", "options": f"mounted {how}"}
-        unmet = [each for each in self._requirements() if not each.fits(mount)]
         for each in unmet:
             yield failed(subject, f"mount-{each.aspect}", f"{path} is {seen[each.aspect]}, expected {each.expected}")
         damage = await find_damage(self, host, path, mount, demanded=self.options) if self.alive else None
@@ -251,13 +252,13 @@ def _is_served(mount: mounts.MountEntry) -> bool:
 
 async def inspect_mount(
     host: Host, path: str, requirements: Iterable[MountRequirement], *, alive: bool
-) -> tuple[mounts.MountEntry | None, MountRequirement | None]:
-    """Finds the mount at `path`, or its automounter, and the first requirement that it doesn't meet.
+) -> tuple[mounts.MountEntry | None, list[MountRequirement]]:
+    """Finds the mount at `path`, or its automounter, and the requirements that it doesn't meet.
 
     With `alive`, the file system is asked too, which raises `Hung`, or `OSError` if it is stale.
     """
     mount = await _find(host, path, alive)
-    return mount, next((requirement for requirement in requirements if mount and not requirement.fits(mount)), None)
+    return mount, [requirement for requirement in requirements if mount and not requirement.fits(mount)]
 
 
 async def _find(host: Host, path: str, alive: bool) -> mounts.MountEntry | None:

@@ -79,6 +79,10 @@ class KnownCheck(Struct, frozen=True, omit_defaults=True):
     cap: bool = True
     site_rules: tuple[str, ...] = ()
 
+    @property
+    def kind(self) -> str:
+        return self.source.partition(" ")[0]
+
 
 class Plan(Struct, frozen=True, dict=True):
     """The node's checks by name, and the settings that apply to all of them."""

@@ -43,7 +43,7 @@ _XID = re.compile(r"s?xid-\d+")
 
 def proves_hardware(finding: Finding, check: KnownCheck) -> bool:
     """Whether the finding, as its check gave it, proves broken hardware. What the site makes of it doesn't count."""
-    if finding.outcome is not Outcome.FAIL or check.source.partition(" ")[0] not in _READ_HARDWARE:
+    if finding.outcome is not Outcome.FAIL or check.kind not in _READ_HARDWARE:
         return False
     if finding.occurrence and any(fnmatchcase(f"{finding.code} {finding.message}", each) for each in check.site_rules):
         return False

@@ -33,6 +33,6 @@ def as_evidence(record: Record, check: str, finding: Finding, tracked: TrackedFa
     """What a finding says about this fault: a pass, if it is another failure that is silenced and hides nothing."""
     if finding.subject != tracked.subject or finding.code == tracked.code or not is_failure(finding):
         return finding
-    hides_nothing = finding.code in _HIDES_NOTHING.get(options_of(record, check).source.partition(" ")[0], ())
+    hides_nothing = finding.code in _HIDES_NOTHING.get(options_of(record, check).kind, ())
     excused = hides_nothing and is_code_silenced(record, check, finding)
     return replace(finding, outcome=Outcome.PASS) if excused else finding

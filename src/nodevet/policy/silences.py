@@ -37,7 +37,7 @@ def silence(
     known.update(name for tracked in draft.faults() for name in tracked.findings)
     if check not in known:
         raise BadInput(f"no check is named {check!r}; {suggest(check, known)}")
-    code = _read_code(code, options_of(record, check).source)
+    code = _read_code(code, options_of(record, check).kind)
     new = Silence(check, until, by, reason, code, _read_subject(subject, record))
     why = f": {reason}" if reason else ""
     if until > now.time:
@@ -54,11 +54,11 @@ def silence(
     return draft.finish()
 
 
-def _read_code(text: str, source: str) -> str:
+def _read_code(text: str, kind: str) -> str:
     if text and not re.fullmatch(r"\s*[\w.][\w. -]{0,63}\s*", text, re.ASCII):
         raise BadInput(f"{text[:80]!r} is not a code; write one as nodevet status shows it, such as xid-119")
     code = as_code(text).replace("_", "-")
-    xid = re.fullmatch(r"(s?xid)?(\d+)", code) if source.partition(" ")[0] in ("kernel_log", "gpu") else None
+    xid = re.fullmatch(r"(s?xid)?(\d+)", code) if kind in ("kernel_log", "gpu") else None
     return f"{xid[1] or 'xid'}-{xid[2]}" if xid else code
 
 

@@ -108,8 +108,8 @@ async def _check_mount(
         raise call.die(detail + _start_mount(call, path, given), code="fs-mount", shared=shared, name=_NAME)
     if unmet:
         seen = {"source": f"mounted from {mount.source}", "type": f"has incorrect type {mount.type}"}
-        public = f"{path} {seen.get(unmet.aspect, 'mount options incorrect')}"
-        detail = Message(f"{public} (should match {unmet.expected})", public)
+        public = f"{path} {seen.get(unmet[0].aspect, 'mount options incorrect')}"
+        detail = Message(f"{public} (should match {unmet[0].expected})", public)
         raise call.die(detail + _start_mount(call, path, given, "remount"), code="fs-mount", name=_NAME)
     if "errors=remount-ro" in mount.options and (demand := _needs_writing(mount, demands)):
         # Some kernels stop an ext4 after an error, and show no sign of that in the mount table.
