@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from peers.kube import Kube
 from peers.sandbox import Sandbox
-from peers.slurm import RELEASES, new_cluster
+from peers.slurm import RELEASES, Cluster, new_cluster
 
 SLOW = "test_ray", "test_slurm", "test_kube", "test_ft_launcher"
 
@@ -25,11 +25,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
+def pytest_runtest_makereport(item, call):
     report = yield
     excused = any(marker.args[0] for marker in item.iter_markers("may_skip"))
     if report.skipped and os.environ.get("CI") == "true" and not excused:
         report.outcome, report.longrepr = "failed", f"a peer test may not skip in CI: {report.longrepr}"
+    if report.failed and call.when == "call":
+        for cluster in (value for value in item.funcargs.values() if isinstance(value, Cluster)):
+            report.sections += cluster.log_tails().items()
     return report
 
 

@@ -105,6 +105,7 @@ class Cluster:
             pytest.skip(f"Slurm {release} is not unpacked; run tests/peers/install")
         self.release = release
         self._stack = stack
+        self._init = None
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nv", dir="/tmp")))
         self.folder.chmod(0o755)
         self.nodes = [Node(self, f"n{number}") for number in range(1, size + 1)]
@@ -135,7 +136,8 @@ class Cluster:
         return self.nodes
 
     def stop_slurmd(self, node):
-        self._signal(f"{node.name}.pid", signal.SIGTERM)
+        """With KILL: after TERM, 24.11.5 sometimes closes its port and hangs, and the next slurmd waits for it."""
+        self._signal(f"{node.name}.pid", signal.SIGKILL)
         port = 7001 + self.nodes.index(node)
         until(lambda: self.attempt("bash", "-c", f": </dev/tcp/127.0.0.1/{port}").returncode, "slurmd to end")
 
@@ -224,6 +226,11 @@ class Cluster:
     @property
     def controller_log(self):
         return Path(f"/proc/{self._init}/root/run/slurm-sandbox/log/slurmctld.log")
+
+    def log_tails(self, count=40):
+        """The last lines of each daemon's log, by its name. The logs end with the sandbox."""
+        logs = sorted(self.controller_log.parent.glob("*.log"))
+        return {log.name: "\n".join(log.read_text(errors="replace").splitlines()[-count:]) for log in logs}
 
     @contextlib.contextmanager
     def frozen_controller(self):
