@@ -122,6 +122,12 @@ class Ray:
         """The numbers of those that have a live worker."""
         return sorted(int(node["NodeManagerAddress"].rpartition(".")[2]) - 10 for node in self.nodes())
 
+    def drains(self, number):
+        """Waits for the drain of this host's worker. Ray also lists one that was killed, until it notices."""
+        address = f"127.0.0.{10 + number}"
+        ours = {node["NodeID"] for node in self.nodes() if node["NodeManagerAddress"] == address}
+        until(lambda: ours & self.do("ray._private.state.state.get_draining_nodes()").keys(), f"{address} to drain")
+
     def processes(self):
         """All in the namespace."""
         ours, found = os.readlink(f"/proc/{self._init}/ns/pid"), set()

@@ -99,7 +99,7 @@ def test_a_task_with_no_retries_finishes_within_the_deadline(ray, tmp_path):
     ray.do(f'result = task.options(max_retries=0).remote("{task}", "{finish}")\n0')
     starts(task, 1)
     script.fail()
-    until(lambda: ray.do("ray._private.state.state.get_draining_nodes()"), "the drain")
+    ray.drains(2)
     finish.touch()
     assert ray.do("ray.get(result, timeout=60)") == "finished"
     assert supervisor.wait(40) == 75  # at once, and not at the deadline
@@ -148,7 +148,7 @@ def test_a_shared_fault_ends_no_task_and_a_frozen_worker_is_killed_at_last(agent
     starts(task, 1)
     shared.fail()
     agent.client.run()
-    until(lambda: ray.do("ray._private.state.state.get_draining_nodes()"), "the drain")
+    ray.drains(4)
     assert ray.do("ray.wait([result], timeout=2)[0]") == []
     send(signal.SIGSTOP, frozen := family(supervisor.inner)[1:])
     agent.client.report("smoke")
@@ -167,7 +167,7 @@ def test_a_hold_ends_no_task_and_the_worker_comes_back(agent, ray, tmp_path):
     with Commands(tmp_path) as commands:
         test = commands.start("test", "--endpoint", agent.socket)
         test.says("1 job still runs (counting Ray workers)")
-        until(lambda: ray.do("ray._private.state.state.get_draining_nodes()"), "the drain")
+        ray.drains(6)
         # Of another size, or Ray would pass it to the process that it has leased already, which the test waits for.
         ray.do(f'results.append(task.options(max_retries=0, num_cpus=0.5).remote("{task}", "{finish}"))\n0')
         finish.touch()

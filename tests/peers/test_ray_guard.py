@@ -94,7 +94,7 @@ def test_a_gpus_fault_moves_its_task_once_the_others_are_done_and_a_bug_stays_a_
     starts(slow, 1)
     gpus.finds(*gpu_findings("fail", "pass"))
     agent.client.run()  # so the drain begins before the task fails
-    until(lambda: ray.do("ray._private.state.state.get_draining_nodes()"), "the drain")
+    ray.drains(1)
     before = waiting(ray)
     go(hit, bug)
     said = ray.do("outcome(bug)")
