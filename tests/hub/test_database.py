@@ -86,6 +86,16 @@ def test_the_other_hub_takes_over_and_finds_the_dead(new_hub, agent, how):
 
 
 @several
+def test_what_a_stopped_hub_has_heard_does_not_outweigh_the_next_report(hub):
+    hub.start().node("gpu1", faults=[fault()])
+    with psycopg.connect(hub.options["database"], autocommit=True) as database:
+        until(lambda: database.execute("SELECT 1 FROM records WHERE shelf = 'hubs'").fetchone(), "the hub's lease")
+    assert hub.stop() == 0
+    hub.start().node("gpu1")
+    assert hub.states() == {"gpu1": "healthy"}
+
+
+@several
 def test_while_postgresql_is_down_there_is_no_permit_and_no_live_node_falls_silent(hub, postgres, agent):
     hub.start(silent_after="6s")
     hub.enrol(agent).start()

@@ -29,6 +29,7 @@ class HeartbeatMonitor:
         self._arrivals: deque[float] = deque(maxlen=RUSH)
         self._last_stored = time.monotonic()
         self._disturbed = self._last_stored
+        self._stopping = False
 
     @property
     def is_only_hub(self) -> bool:
@@ -66,6 +67,11 @@ class HeartbeatMonitor:
             if (await self._outage.change(step))[1]:
                 self._last_stored = time.monotonic()
 
+    def end_lease(self, tx: Transaction) -> None:
+        """Tells the other hubs, and the next one, that this hub's streams are over."""
+        self._stopping = True
+        tx[HUBS].pop(self._hub, None)
+
     def _mark_unconfirmed(self, isolated: bool) -> None:
         """Marks the nodes that an isolated hub can't confirm: all but those on its own open streams."""
         conns, sessions = self._outage.unsaved[CONNECTIONS], () if self.cut_off else self.sessions
@@ -93,7 +99,7 @@ class HeartbeatMonitor:
     def _update_records(self, tx: Transaction, overdue: Mapping[str, int], clashing: list[str], noticed: float) -> None:
         """Renews this hub's lease, drops dead hubs and streams, and marks the overdue nodes as silent."""
         hubs, lease = tx[HUBS], timedelta(seconds=min(LEASE, self._silent_after))
-        if self._store.database.shared and hubs.get(self._hub, tx.now) < tx.now + lease * 0.7:
+        if self._store.database.shared and not self._stopping and hubs.get(self._hub, tx.now) < tx.now + lease * 0.7:
             hubs[self._hub] = tx.now + lease
         since.record_alive(tx, self._hub)
         for hub in [hub for hub, until in hubs.items() if until < tx.now]:

@@ -49,6 +49,6 @@ async def serve(settings: HubSettings) -> None:
         await stop.wait()
         signal.alarm(STOP_TIMEOUT)
         with contextlib.suppress(StoreError):  # the database may have been deleted a moment ago
-            await hub.store.change(lambda _: None, wait_for_commit=False)
+            await hub.store.change(hub.heartbeats.end_lease, wait_for_commit=False)
         for task in tasks:
             task.cancel()
