@@ -30,8 +30,9 @@ def pytest_runtest_makereport(item, call):
     excused = any(marker.args[0] for marker in item.iter_markers("may_skip"))
     if report.skipped and os.environ.get("CI") == "true" and not excused:
         report.outcome, report.longrepr = "failed", f"a peer test may not skip in CI: {report.longrepr}"
-    if report.failed and call.when == "call":
-        for cluster in (value for value in item.funcargs.values() if isinstance(value, Cluster)):
+    if report.failed and call.when != "teardown":
+        held = [getattr(value, "cluster", value) for value in item.funcargs.values()]
+        for cluster in {each for each in held if isinstance(each, Cluster)}:
             report.sections += cluster.log_tails().items()
     return report
 

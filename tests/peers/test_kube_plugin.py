@@ -79,6 +79,7 @@ def test_it_registers_again_when_an_overlapping_instance_has_left(kube, start, n
         until(lambda: registrations(staying) > before, "a new registration")
 
     first = start()
+    until(lambda: registrations(first))
     allocatable_becomes(kube, 8)
     second = start()
     until(lambda: registrations(second))
