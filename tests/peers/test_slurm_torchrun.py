@@ -1,5 +1,6 @@
 """One guard for a real torchrun job on three nodes of a real Slurm."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,9 @@ def test_a_node_that_dies(training):
     cluster.cut_power(cluster.nodes[1])
     until(lambda: "n2 is a suspect: it does not answer" in training.said, "the guard to give up n2", 90)
     until(lambda: cluster.jobs("RestartCnt")[training.job] == "1", "our Epilog to requeue the job", 60)
+    # Slurm restarts the job as soon as n2 is down, and slurmd kills one that starts in the second of its last end.
+    ended = int(time.time())
+    until(lambda: int(time.time()) > ended, "Slurm's next second")
     cluster.nodes[1].update("state=down", "reason=Not responding")  # as Slurm does after five minutes
     training.finishes_on("n1", "n3", "n4")
 
