@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PEER_WORKERS ?= 4
+PEER_WORKERS ?= 5
 BIN := .venv/bin
 # The tests start thousands of processes, each of which would otherwise compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,9 +17,9 @@ demo-fleet: .venv/.hub  ## the hub's web page, on a simulated fleet
 
 # With worksteal, no worker is left alone with a file of slow tests.
 test: .venv/.test
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
-# Four workers keep two cores busy; more gain nothing. A file's tests share its cluster; conftest.py orders the files.
+# Five workers keep two cores busy. A file's tests share its cluster; conftest.py orders the files.
 test-peers: .venv/.test  ## root, on Debian
 	tests/peers/install
 	$(BIN)/pytest -q -m 'peer and not guest' -n $(PEER_WORKERS) --dist loadfile --no-loadscope-reorder --durations 10

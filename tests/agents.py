@@ -22,10 +22,13 @@ READY = "listening on "
 
 def until(condition, what="", timeout=30):
     """Waits for the condition to give something true, and returns that."""
-    deadline = time.monotonic() + timeout
+    began = asked = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited {timeout}s for {what or 'a condition'}"
-        time.sleep(0.02)
+        cost, waited = time.monotonic() - asked, time.monotonic() - began
+        assert waited < timeout, f"waited {timeout}s for {what or 'a condition'}"
+        # A condition that starts a program would otherwise take half a core from what it waits for.
+        time.sleep(max(0.02, min(8 * cost, waited / 10, 0.25)))
+        asked = time.monotonic()
     return result
 
 
