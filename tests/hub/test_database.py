@@ -86,13 +86,22 @@ def test_the_other_hub_takes_over_and_finds_the_dead(new_hub, agent, how):
 
 
 @several
-def test_what_a_stopped_hub_has_heard_does_not_outweigh_the_next_report(hub):
-    hub.start().node("gpu1", faults=[fault()])
-    with psycopg.connect(hub.options["database"], autocommit=True) as database:
-        until(lambda: database.execute("SELECT 1 FROM records WHERE shelf = 'hubs'").fetchone(), "the hub's lease")
-    assert hub.stop() == 0
-    hub.start().node("gpu1")
-    assert hub.states() == {"gpu1": "healthy"}
+@pytest.mark.parametrize("restart", [True, False])
+def test_what_a_stopped_hub_has_heard_does_not_outweigh_the_next_report(new_hub, restart):
+    first = new_hub().start()
+    first.node("gpu1", faults=[fault()])
+    with psycopg.connect(first.options["database"], autocommit=True) as database:
+
+        def leases():
+            return set(database.execute("SELECT name FROM records WHERE shelf = 'hubs' AND data IS NOT NULL"))
+
+        its_own = until(leases, "the hub's lease")
+        other = None if restart else new_hub().start()
+        assert first.stop() == 0
+        assert not its_own & leases()  # or a slow start would outlast it
+    successor = other or first.start()
+    successor.node("gpu1")
+    assert successor.states() == {"gpu1": "healthy"}
 
 
 @several
