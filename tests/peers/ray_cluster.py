@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -19,6 +20,9 @@ GCS_TIMERS = {  # as docs/ray.md gives them
     "RAY_health_check_failure_threshold": "3",
 }
 JOINS = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}  # 0 keeps Ray to loopback, but a worker then refuses to join
+HEARS_LATE = {  # a caller that hears of a node's death 0.2 s late, as from a busy head
+    "RAY_testing_asio_delay_us": "Subscriber.HandlePublishedMessage_GCS_NODE_ADDRESS_AND_LIVENESS_CHANNEL=200000:200000"
+}
 _SMALL = "--object-store-memory=80000000", "--dashboard-agent-listen-port=0"
 _DRIVER = """
 import json, os, sys, time, ray, ray.autoscaler.sdk
@@ -79,7 +83,7 @@ class Ray:
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()
 
-    def head(self, *args, env=(), runtime_env=None):
+    def head(self, *args, env=(), runtime_env=None, driver_env=()):
         own = f"--node-ip-address={HEAD}", "--num-cpus=0", "--include-dashboard=false", *_SMALL
         (self.folder / "head.log").write_text("")
         self._head = self.start("head", self.ray, "start", "--head", "--block", *own, *args, env=env)
@@ -87,7 +91,17 @@ class Ray:
         assert self._head.poll() is None, self.log("head")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         python = Path(self.ray).with_name("python")
-        self._driver = self.start("driver", python, "-c", _DRIVER, HEAD, json.dumps(runtime_env), **pipes)
+        command = python, "-c", _DRIVER, HEAD, json.dumps(runtime_env)
+        self._driver = self.start("driver", *command, env=driver_env, **pipes)
+
+    def gcs(self):
+        return next(pid for pid in family(self._head.inner) if read(f"/proc/{pid}/comm") == b"gcs_server\n")
+
+    def retries(self):
+        """What the driver has logged of its tasks' failures, and of the nodes' deaths that explain them."""
+        logs = self.folder.glob("ray/session_latest/logs/python-core-driver*")
+        lines = [line for log in logs for line in log.read_text().splitlines()]
+        return "\n".join(line[:200] for line in lines if re.search("IsAlive = 0|failed with error|retries left", line))
 
     def kill_head(self):
         send(signal.SIGKILL, [*family(self._head.inner), self._driver.inner])

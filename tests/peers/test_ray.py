@@ -1,6 +1,8 @@
 """`nodevet ray worker` on real Ray."""
 
+import contextlib
 import os
+import shutil
 import signal
 import uuid
 
@@ -8,7 +10,7 @@ import pytest
 from agents import Switch, until
 from gpu.standin import StandIn
 from guards import Commands, own_process_table
-from peers.ray_cluster import Ray, family, is_alive, read, send
+from peers.ray_cluster import HEARS_LATE, Ray, family, is_alive, read, send
 
 pytestmark = pytest.mark.timeout(300)
 QUICK = "--every", "0.2s", "--recover-after", "1"
@@ -37,7 +39,7 @@ class Actor:
 @pytest.fixture(scope="module")
 def cluster():
     with Ray() as ray:
-        ray.head()
+        ray.head(driver_env=HEARS_LATE)
         ray.do(WORK)
         yield ray
 
@@ -56,6 +58,25 @@ def starts(path, count):
 def stop(supervisor):
     os.kill(supervisor.inner, signal.SIGTERM)
     assert supervisor.wait(60) == 0
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def keeper_of(supervisor):
+    """The keeper, as soon as it has started Ray. It has yet to find the raylet."""
+
+    def find():
+        keepers = [pid for pid in family(supervisor.inner) if b"keeper.py" in read(f"/proc/{pid}/cmdline")]
+        return len(keepers) == 1 and len(family(keepers[0])) > 1 and keepers[0]
+
+    return until(find, "the keeper", 60)
 
 
 def test_one_retry_outlives_three_faults_a_stop_and_a_killed_supervisor(ray, tmp_path):
@@ -103,6 +124,44 @@ def test_a_task_with_no_retries_finishes_within_the_deadline(ray, tmp_path):
     finish.touch()
     assert ray.do("ray.get(result, timeout=60)") == "finished"
     assert supervisor.wait(40) == 75  # at once, and not at the deadline
+
+
+def test_a_child_of_the_raylet_that_still_has_its_name_is_not_taken_for_it(ray, tmp_path):
+    script, task, finish = Switch(tmp_path, "health"), tmp_path / "task", tmp_path / "finish"
+    supervisor = ray.supervise(7, "--health-check", script.script, "--drain-deadline", "0s", "--no-rejoin", *QUICK)
+    with stopped(keeper_of(supervisor)):
+        # A real child has the raylet's name and arguments for a few milliseconds. These keep them.
+        ray.do(f"""
+@ray.remote
+def imitate(program):
+    import subprocess
+    args = open(f"/proc/{{os.getppid()}}/cmdline").read().split("\\0")[1:]
+    for _ in range(40):
+        subprocess.Popen([program, "-c", "sleep 600; :", *args])
+result = task.options(max_retries=0).remote("{task}", "{finish}")
+ray.get(imitate.remote("{shutil.copy("/bin/sh", tmp_path / "raylet")}"), timeout=90)""")
+        starts(task, 1)
+    script.fail("fault 7")
+    assert supervisor.wait(60) == 75
+    [ours] = [node for node in ray.nodes(alive=False) if node["NodeManagerAddress"] == "127.0.0.17"]
+    assert ours["DeathReasonMessage"].endswith("fault 7")  # Ray keeps our reason only for a preemption
+
+
+def test_a_slow_head_does_not_cut_a_new_workers_deadline_short(ray, tmp_path):
+    script, task, finish = Switch(tmp_path, "health"), tmp_path / "task", tmp_path / "finish"
+    supervisor = ray.supervise(8, "--health-check", script.script, "--no-rejoin", *QUICK)
+    with contextlib.ExitStack() as slow_head:
+        with stopped(keeper_of(supervisor)):
+            ray.do(f'result = task.options(max_retries=0).remote("{task}", "{finish}")\n0')
+            starts(task, 1)
+            script.fail()
+            until(lambda: "draining the worker" in ray.log("worker8"), "the supervisor to see the fault")
+            slow_head.enter_context(stopped(ray.gcs()))
+        assert ray.do("ray.wait([result], timeout=9)[0]") == []  # longer than the keeper waits for an answer
+    ray.drains(8)
+    finish.touch()
+    assert ray.do("ray.get(result, timeout=60)") == "finished"
+    assert supervisor.wait(40) == 75
 
 
 def test_it_joins_with_labels_and_rejoins_with_the_good_gpus(agent, ray, machine, tmp_path):

@@ -58,6 +58,7 @@ def test_scale_up_replace_the_sick_and_the_frozen_and_scale_down(lite_hub, new_a
             agents[2].client.report("fan rattles")
             starts(task, 2)
             assert ray.hosts() == [3]
+            assert [node["DeathReasonMessage"] for node in ray.nodes(alive=False)] == ["nodevet: operator: fan rattles"]
             agents[1].client.clear(all=True)
 
             hub.stop(signal.SIGKILL)
@@ -89,6 +90,5 @@ def test_scale_up_replace_the_sick_and_the_frozen_and_scale_down(lite_hub, new_a
             until(lambda: not leases() and not ray.hosts(), "the idle workers to go", 90)
             until(lambda: all(len(family(host.inner)) == 1 for host in hosts.values()), "their processes to go")
         finally:
-            print(
-                monitor()[-6000:], *(ray.log(f"worker{n}")[-3000:] for n in agents), hub.cli("history").stdout, sep="\n"
-            )
+            workers = [ray.log(f"worker{n}")[-3000:] for n in agents]
+            print(ray.retries(), *workers, monitor()[-6000:], hub.cli("history").stdout, sep="\n")

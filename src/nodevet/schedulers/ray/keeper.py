@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ IDLE, PREEMPTION = 1, 2  # Ray's reasons for a drain
 PATIENCE = 3.0  # seconds, for the GCS
 RAYLET_ENDS_WITHIN = 10.0
 LOOK_EVERY = 5.0
+NOTICE = 1.0  # seconds for the head to tell every caller that the worker was preempted
 SETTLE = 2.0  # seconds for callers to fetch the last results, before a drain ends early
 NOT_WORK = (b"ray::IDLE", b"ray::DashboardAgent", b"ray::RuntimeEnvAgent")  # how such processes' titles begin
 
@@ -152,8 +153,12 @@ class Keeper:
         return Ending.DROPPED if (self._gcs.state() or ("unknown",))[0] != "unknown" else Ending.HEADLESS
 
     def _wind_down(self) -> Ending | None:
-        if not self._joined and (self._gcs.state() or ("",))[0] != "alive":
-            return Ending.DRAINED  # Ray would accept a drain for a node that it doesn't know yet, and forget it
+        if not self._joined:
+            state = self._gcs.state()
+            if not state and time.time() < self._deadline:
+                return None  # the head is slow, and the worker may have tasks already
+            if not state or state[0] != "alive":
+                return Ending.DRAINED  # Ray would accept a drain for a node that it doesn't know yet, and forget it
         self._joined = True
         if not self._drained and not self._signalled:
             self._drained = self._gcs.drain(PREEMPTION, self._reason, self._told_deadline)
@@ -167,13 +172,23 @@ class Keeper:
         if not self._signalled and time.time() > self._end_at + 0.2:
             if (self._gcs.state() or ("",))[0] == "dead":  # frozen, most likely; nothing is left to save
                 return Ending.DROPPED
-            self._signalled = time.monotonic()
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._raylet, signal.SIGTERM)
+            self._end_raylet()
         if self._signalled and time.monotonic() > self._signalled + RAYLET_ENDS_WITHIN:
             _send(warning="the raylet has not ended; killing the worker, which may cost its tasks a retry")
             return Ending.DRAINED
         return None
+
+    def _end_raylet(self) -> None:
+        """Sends SIGTERM, and keeps the raylet from closing its port until callers know why it went.
+
+        A caller charges its task when that port closes, unless the head has told it of the preemption by then.
+        """
+        self._signalled = time.monotonic()
+        with _delaying_exit(self._raylet), contextlib.suppress(ProcessLookupError):
+            os.kill(self._raylet, signal.SIGTERM)
+            while time.monotonic() < self._signalled + PATIENCE and (self._gcs.state() or ("",))[0] == "alive":
+                time.sleep(0.05)
+            time.sleep(NOTICE)
 
     def _only_failed_tasks_are_left(self) -> bool:
         now = time.monotonic()
@@ -214,18 +229,37 @@ class Keeper:
             self._drain("nodevet: its supervisor has ended", self._last_deadline, True)
 
     def _find_raylet(self) -> None:
+        """Takes the oldest process of that name: the raylet's children have it too, until they run their program."""
+        named = []
         for pid in process_tree.descendants():
-            with contextlib.suppress(OSError, KeyError):
-                if Path(f"/proc/{pid}/comm").read_bytes() == b"raylet\n":
-                    words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
-                    flags = {word.partition("=")[0]: word.partition("=")[2] for word in words}
-                    self._raylet, self._gcs = pid, Gcs(flags["--gcs-address"], flags["--node_id"])
+            with contextlib.suppress(OSError, ValueError):
+                if (stat := process_tree.read_stat(pid)).name == b"raylet":
+                    named.append((stat.start_ticks, pid))
+        if not named:
+            return
+        _, pid = min(named)
+        with contextlib.suppress(OSError, KeyError):
+            words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+            flags = {word.partition("=")[0]: word.partition("=")[2] for word in words}
+            self._raylet, self._gcs = pid, Gcs(flags["--gcs-address"], flags["--node_id"])
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._wrapper.pid:
                     self._status = self._wrapper.returncode = os.waitstatus_to_exitcode(ended[1])
+
+
+@contextlib.contextmanager
+def _delaying_exit(raylet: int) -> Iterator[None]:
+    """Holds the raylet's pipes open. It still ends its tasks, but then waits for its agents' pipes to close."""
+    with contextlib.ExitStack() as pipes:
+        with contextlib.suppress(OSError):
+            for link in Path(f"/proc/{raylet}/fd").iterdir():
+                with contextlib.suppress(OSError):
+                    if os.readlink(link).startswith("pipe:"):
+                        pipes.callback(os.close, os.open(link, os.O_WRONLY | os.O_NONBLOCK))
+        yield
 
 
 def _has_work(raylet: int, but: list[int]) -> bool:
