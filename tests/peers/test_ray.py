@@ -128,23 +128,29 @@ def test_a_task_with_no_retries_finishes_within_the_deadline(ray, tmp_path):
 
 def test_a_child_of_the_raylet_that_still_has_its_name_is_not_taken_for_it(ray, tmp_path):
     script, task, finish = Switch(tmp_path, "health"), tmp_path / "task", tmp_path / "finish"
-    supervisor = ray.supervise(7, "--health-check", script.script, "--drain-deadline", "0s", "--no-rejoin", *QUICK)
+    namesake = shutil.copy("/bin/sh", tmp_path / "raylet")
+    supervisor = ray.supervise(7, "--health-check", script.script, "--no-rejoin", *QUICK)
     with stopped(keeper_of(supervisor)):
         # A real child has the raylet's name and arguments for a few milliseconds. These keep them.
         ray.do(f"""
 @ray.remote
-def imitate(program):
+def imitate():
     import subprocess
     args = open(f"/proc/{{os.getppid()}}/cmdline").read().split("\\0")[1:]
     for _ in range(40):
-        subprocess.Popen([program, "-c", "sleep 600; :", *args])
+        subprocess.Popen(["{namesake}", "-c", "kill -STOP $$", *args])
 result = task.options(max_retries=0).remote("{task}", "{finish}")
-ray.get(imitate.remote("{shutil.copy("/bin/sh", tmp_path / "raylet")}"), timeout=90)""")
+ray.get(imitate.remote(), timeout=90)""")
         starts(task, 1)
-    script.fail("fault 7")
-    assert supervisor.wait(60) == 75
-    [ours] = [node for node in ray.nodes(alive=False) if node["NodeManagerAddress"] == "127.0.0.17"]
-    assert ours["DeathReasonMessage"].endswith("fault 7")  # Ray keeps our reason only for a preemption
+    until(lambda: "the worker has joined" in ray.log("worker7"), "the keeper to find a raylet", 60)
+    namesakes = [pid for pid in family(supervisor.inner) if read(f"/proc/{pid}/cmdline").startswith(bytes(namesake))]
+    assert len(namesakes) == 40
+    send(signal.SIGKILL, namesakes)
+    script.fail()
+    ray.drains(7)
+    finish.touch()
+    assert ray.do("ray.get(result, timeout=60)") == "finished"
+    assert supervisor.wait(40) == 75
 
 
 def test_a_slow_head_does_not_cut_a_new_workers_deadline_short(ray, tmp_path):
