@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ if __name__ == "__main__":  # Ray's Python may not have nodevet, and must not ge
     sys.modules["nodevet"].__path__ = [str(Path(__file__).parents[2])]
 
 from nodevet.runtime import process_tree
+from nodevet.schedulers.ray import raylet
 
 IDLE, PREEMPTION = 1, 2  # Ray's reasons for a drain
 PATIENCE = 3.0  # seconds, for the GCS
@@ -33,7 +34,6 @@ RAYLET_ENDS_WITHIN = 10.0
 LOOK_EVERY = 5.0
 NOTICE = 1.0  # seconds for the head to tell every caller that the worker was preempted
 SETTLE = 2.0  # seconds for callers to fetch the last results, before a drain ends early
-NOT_WORK = (b"ray::IDLE", b"ray::DashboardAgent", b"ray::RuntimeEnvAgent")  # how such processes' titles begin
 
 
 class Ending(str, Enum):  # noqa: UP042 - Ray's Python may be older than ours
@@ -133,7 +133,7 @@ class Keeper:
             self._find_raylet()
         if not self._raylet:
             return Ending.DRAINED if self._reason else None if self._status is None else Ending.FAILED
-        if not _is_running(self._raylet):
+        if not raylet.is_running(self._raylet):
             return Ending.DRAINED if self._reason else self._cause_of_death()
         if self._reason:
             return self._wind_down()
@@ -184,7 +184,7 @@ class Keeper:
         A caller charges its task when that port closes, unless the head has told it of the preemption by then.
         """
         self._signalled = time.monotonic()
-        with _delaying_exit(self._raylet), contextlib.suppress(ProcessLookupError):
+        with raylet.delaying_exit(self._raylet), contextlib.suppress(ProcessLookupError):
             os.kill(self._raylet, signal.SIGTERM)
             while time.monotonic() < self._signalled + PATIENCE and (self._gcs.state() or ("",))[0] == "alive":
                 time.sleep(0.05)
@@ -195,7 +195,7 @@ class Keeper:
         if now < self._next_count:
             return False
         self._next_count = now + 0.2
-        if not (self._failed and self._busy_at) or _has_work(self._raylet, self._failed):
+        if not (self._failed and self._busy_at) or raylet.has_work(self._raylet, self._failed):
             self._busy_at = now
         return now > self._busy_at + SETTLE and time.time() > self._told_deadline
 
@@ -229,66 +229,16 @@ class Keeper:
             self._drain("nodevet: its supervisor has ended", self._last_deadline, True)
 
     def _find_raylet(self) -> None:
-        """Takes the oldest process of that name: the raylet's children have it too, until they run their program."""
-        named = []
-        for pid in process_tree.descendants():
-            with contextlib.suppress(OSError, ValueError):
-                if (stat := process_tree.read_stat(pid)).name == b"raylet":
-                    named.append((stat.start_ticks, pid))
-        if not named:
-            return
-        _, pid = min(named)
-        with contextlib.suppress(OSError, KeyError):
-            words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
-            flags = {word.partition("=")[0]: word.partition("=")[2] for word in words}
-            self._raylet, self._gcs = pid, Gcs(flags["--gcs-address"], flags["--node_id"])
+        if pid := raylet.find():
+            with contextlib.suppress(OSError, KeyError):
+                flags = raylet.read_flags(pid)
+                self._raylet, self._gcs = pid, Gcs(flags["--gcs-address"], flags["--node_id"])
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._wrapper.pid:
                     self._status = self._wrapper.returncode = os.waitstatus_to_exitcode(ended[1])
-
-
-@contextlib.contextmanager
-def _delaying_exit(raylet: int) -> Iterator[None]:
-    """Holds the raylet's pipes open. It still ends its tasks, but then waits for its agents' pipes to close."""
-    with contextlib.ExitStack() as pipes:
-        with contextlib.suppress(OSError):
-            for link in Path(f"/proc/{raylet}/fd").iterdir():
-                with contextlib.suppress(OSError):
-                    if os.readlink(link).startswith("pipe:"):
-                        pipes.callback(os.close, os.open(link, os.O_WRONLY | os.O_NONBLOCK))
-        yield
-
-
-def _has_work(raylet: int, but: list[int]) -> bool:
-    """Whether the raylet has a task or an actor, other than in these processes. In doubt, it has.
-
-    Ray shows that in the titles of its processes. Its own account can't tell which tasks hold the resources.
-    """
-    parents, titles = {}, {}
-    for pid in process_tree.descendants():
-        with contextlib.suppress(OSError, ValueError):
-            parents[pid] = process_tree.read_stat(pid).parent
-            titles[pid] = Path(f"/proc/{pid}/cmdline").read_bytes()
-
-    def is_busy(pid: int) -> bool:
-        title = titles.get(pid, b"")
-        if pid in but or not title or title.startswith(NOT_WORK):
-            return False
-        # A launcher, such as `uv run`, is as busy as the worker below it.
-        below = [child for child, parent in parents.items() if parent == pid]
-        return title.startswith(b"ray::") or not below or any(map(is_busy, below))
-
-    return any(is_busy(pid) for pid, parent in parents.items() if parent == raylet)
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return not process_tree.read_stat(pid).has_ended
-    except (OSError, ValueError):
-        return False
 
 
 def _send(**message: object) -> None:
