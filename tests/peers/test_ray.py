@@ -153,21 +153,27 @@ ray.get(imitate.remote(), timeout=90)""")
     assert supervisor.wait(40) == 75
 
 
-def test_a_slow_head_does_not_cut_a_new_workers_deadline_short(ray, tmp_path):
-    script, task, finish = Switch(tmp_path, "health"), tmp_path / "task", tmp_path / "finish"
-    supervisor = ray.supervise(8, "--health-check", script.script, "--no-rejoin", *QUICK)
+@pytest.mark.parametrize(("host", "seen_to_join"), [(8, True), (9, False)])
+def test_a_slow_head_still_takes_the_drain_before_the_worker_goes(ray, tmp_path, host, seen_to_join):
+    script, task = Switch(tmp_path, "health"), tmp_path / "task"
+    supervisor = ray.supervise(host, "--health-check", script.script, "--drain-deadline", "0s", "--no-rejoin", *QUICK)
+
+    def says(words):
+        until(lambda: words in ray.log(f"worker{host}"), words, 90)
+
     with contextlib.ExitStack() as slow_head:
-        with stopped(keeper_of(supervisor)):
-            ray.do(f'result = task.options(max_retries=0).remote("{task}", "{finish}")\n0')
+        with contextlib.nullcontext() if seen_to_join else stopped(keeper_of(supervisor)):
+            ray.do(f'result = task.options(max_retries=0).remote("{task}", "/never")\n0')
             starts(task, 1)
-            script.fail()
-            until(lambda: "draining the worker" in ray.log("worker8"), "the supervisor to see the fault")
+            if seen_to_join:
+                says("the worker has joined")
             slow_head.enter_context(stopped(ray.gcs()))
-        assert ray.do("ray.wait([result], timeout=9)[0]") == []  # longer than the keeper waits for an answer
-    ray.drains(8)
-    finish.touch()
-    assert ray.do("ray.get(result, timeout=60)") == "finished"
-    assert supervisor.wait(40) == 75
+            script.fail(f"fault {host}")
+            says("draining the worker")
+        says("Ray's head did not take the drain")
+    assert supervisor.wait(60) == 75
+    [ours] = [node for node in ray.nodes(alive=False) if node["NodeManagerAddress"] == f"127.0.0.{10 + host}"]
+    assert ours["DeathReasonMessage"].endswith(f"fault {host}")  # Ray keeps our reason only for a preemption
 
 
 def test_it_joins_with_labels_and_rejoins_with_the_good_gpus(agent, ray, machine, tmp_path):

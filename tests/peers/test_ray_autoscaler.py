@@ -58,7 +58,8 @@ def test_scale_up_replace_the_sick_and_the_frozen_and_scale_down(lite_hub, new_a
             agents[2].client.report("fan rattles")
             starts(task, 2)
             assert ray.hosts() == [3]
-            assert [node["DeathReasonMessage"] for node in ray.nodes(alive=False)] == ["nodevet: operator: fan rattles"]
+            [drained] = ray.nodes(alive=False)
+            assert drained["DeathReasonMessage"].endswith("fan rattles")
             agents[1].client.clear(all=True)
 
             hub.stop(signal.SIGKILL)

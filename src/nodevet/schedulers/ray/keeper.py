@@ -29,7 +29,8 @@ from nodevet.runtime import process_tree
 from nodevet.schedulers.ray import raylet
 
 IDLE, PREEMPTION = 1, 2  # Ray's reasons for a drain
-PATIENCE = 3.0  # seconds, for the GCS
+PATIENCE = 3.0  # seconds, for one call to the GCS
+DRAIN_TAKEN_WITHIN = 10.0  # seconds for a slow head, however short the drain's deadline is
 RAYLET_ENDS_WITHIN = 10.0
 LOOK_EVERY = 5.0
 NOTICE = 1.0  # seconds for the head to tell every caller that the worker was preempted
@@ -109,6 +110,7 @@ class Keeper:
         self._reason = ""
         self._deadline = 0.0
         self._told_deadline = 0.0  # the one that Ray knows, which may be earlier
+        self._head_deadline = 0.0  # by when the head must have taken the drain
         self._failed: list[int] = []  # the processes whose tasks wait to be retried
         self._busy_at = self._next_count = 0.0
         self._end_at = float("inf")
@@ -154,29 +156,36 @@ class Keeper:
 
     def _wind_down(self) -> Ending | None:
         if not self._joined:
-            state = self._gcs.state()
-            if not state and time.time() < self._deadline:
-                return None  # the head is slow, and the worker may have tasks already
-            if not state or state[0] != "alive":
+            if not (state := self._gcs.state()):  # the worker may have tasks already
+                self._warn_of_head()
+                end = self._end_at if self._end_at < float("inf") else self._deadline
+                return Ending.DRAINED if time.time() > max(end, self._head_deadline) else None
+            if state[0] != "alive":
                 return Ending.DRAINED  # Ray would accept a drain for a node that it doesn't know yet, and forget it
         self._joined = True
         if not self._drained and not self._signalled:
             self._drained = self._gcs.drain(PREEMPTION, self._reason, self._told_deadline)
-            if not self._drained and not self._complained:
-                self._complained = True
-                _send(warning=f"Ray's head did not take the drain ({self._gcs.problem}), so tasks may be charged")
-            time.sleep(0 if self._drained else 0.5)
+            if not self._drained:
+                self._warn_of_head()
         if self._drained and self._only_failed_tasks_are_left():
             self._end_at = min(self._end_at, self._told_deadline)
-        # Only SIGTERM to the raylet, after the deadline, is free for both tasks and actors.
+        # Only SIGTERM to the raylet, after the drain's deadline, is free for both tasks and actors.
         if not self._signalled and time.time() > self._end_at + 0.2:
             if (self._gcs.state() or ("",))[0] == "dead":  # frozen, most likely; nothing is left to save
                 return Ending.DROPPED
-            self._end_raylet()
+            if self._drained or time.time() > self._head_deadline:
+                self._end_raylet()
         if self._signalled and time.monotonic() > self._signalled + RAYLET_ENDS_WITHIN:
             _send(warning="the raylet has not ended; killing the worker, which may cost its tasks a retry")
             return Ending.DRAINED
         return None
+
+    def _warn_of_head(self) -> None:
+        """Says once that the head has not taken the drain, and pauses before the next try."""
+        if not self._complained:
+            self._complained = True
+            _send(warning=f"Ray's head did not take the drain ({self._gcs.problem}), so tasks may be charged")
+        time.sleep(0.5)
 
     def _end_raylet(self) -> None:
         """Sends SIGTERM, and keeps the raylet from closing its port until callers know why it went.
@@ -186,9 +195,11 @@ class Keeper:
         self._signalled = time.monotonic()
         with raylet.delaying_exit(self._raylet), contextlib.suppress(ProcessLookupError):
             os.kill(self._raylet, signal.SIGTERM)
-            while time.monotonic() < self._signalled + PATIENCE and (self._gcs.state() or ("",))[0] == "alive":
-                time.sleep(0.05)
-            time.sleep(NOTICE)
+            if self._drained:
+                last = self._signalled + RAYLET_ENDS_WITHIN - 2 * NOTICE
+                while time.monotonic() < last and (self._gcs.state() or ("alive",))[0] == "alive":
+                    time.sleep(0.05)
+                time.sleep(NOTICE)
 
     def _only_failed_tasks_are_left(self) -> bool:
         now = time.monotonic()
@@ -203,6 +214,7 @@ class Keeper:
         """Begins a drain, or enforces the one under way. Ray keeps the first deadline that it is given."""
         if not self._reason:
             self._reason, self._deadline = reason, time.time() + seconds
+            self._head_deadline = time.time() + DRAIN_TAKEN_WITHIN
             self._told_deadline = self._deadline if told is None else time.time() + told
         if enforce:
             self._end_at = min(self._end_at, max(self._deadline, time.time() + seconds))

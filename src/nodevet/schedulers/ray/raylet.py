@@ -31,7 +31,10 @@ def read_flags(raylet: int) -> dict[str, str]:
 
 @contextlib.contextmanager
 def delaying_exit(raylet: int) -> Iterator[None]:
-    """Holds the raylet's pipes open. It still ends its tasks, but then waits for its agents' pipes to close."""
+    """Holds the raylet's pipes open. It still ends its tasks, but then waits for its agents' pipes to close.
+
+    That is how Ray 2.61 shuts down. With a Ray that doesn't, or if no pipe opens, this has no effect.
+    """
     with contextlib.ExitStack() as pipes:
         with contextlib.suppress(OSError):
             for link in Path(f"/proc/{raylet}/fd").iterdir():

@@ -18,7 +18,7 @@ from nodevet.runtime.threads import in_thread
 from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.ray.keeper import Ending
 
-KEEPER_ENDS_WITHIN = 20.0  # seconds after the deadline; more than it takes unless it is frozen itself
+KEEPER_ENDS_WITHIN = 20.0  # seconds after the deadline; then we kill the worker, as its keeper may be frozen
 log = logging.getLogger(__name__)
 
 
