@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from agents import until
 from hubs import Hub, fault
 from page_fleet import LONG_NAME, LONG_TEXT, NOTE, add_note, gpus_of, populate, store_silent_node
 from peers.chromium import HUB, browser, cell, network, page, paste, start_with_tls  # noqa: F401
@@ -54,6 +55,17 @@ def row(page, cause):
 
 def top(locator):
     return round(locator.bounding_box()["y"])
+
+
+def test_the_map_is_drawn_when_its_script_arrives_late(page):
+    held = []
+    page.route("**/map.js*", lambda route: held.append(route))
+    page.goto(HUB, wait_until="commit")
+    until(lambda: page.evaluate("typeof live") == "object" and held, "the scripts before it to run", 60)
+    # A request for news that the page has made by now is answered before ours.
+    page.evaluate("async () => { await (await fetch(document.querySelector('main').dataset.news)).text() }")
+    held[0].continue_()
+    expect(page.locator("#map a")).to_have_count(40)
 
 
 def test_a_live_update_moves_nothing(hub, page):

@@ -67,6 +67,7 @@ live.show = (panel, html) => {
   }
 
   live.tellTimes(document);
-  if (main.dataset.news) follow();
+  // The scripts after this one listen for the news, and the hub sends each change only once.
+  if (main.dataset.news) document.addEventListener("DOMContentLoaded", follow);
   else pulse.hidden = true;
 }
