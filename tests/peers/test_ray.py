@@ -153,10 +153,11 @@ ray.get(imitate.remote(), timeout=90)""")
     assert supervisor.wait(40) == 75
 
 
-@pytest.mark.parametrize(("host", "seen_to_join"), [(8, True), (9, False)])
-def test_a_slow_head_still_takes_the_drain_before_the_worker_goes(ray, tmp_path, host, seen_to_join):
+@pytest.mark.parametrize(("host", "seen_to_join", "deadline"), [(8, True, "0s"), (9, False, "5s")])
+def test_a_slow_head_still_takes_the_drain_before_the_worker_goes(ray, tmp_path, host, seen_to_join, deadline):
     script, task = Switch(tmp_path, "health"), tmp_path / "task"
-    supervisor = ray.supervise(host, "--health-check", script.script, "--drain-deadline", "0s", "--no-rejoin", *QUICK)
+    options = "--health-check", script.script, "--drain-deadline", deadline, "--no-rejoin", *QUICK
+    supervisor = ray.supervise(host, *options)
 
     def says(words):
         until(lambda: words in ray.log(f"worker{host}"), words, 90)
@@ -171,6 +172,7 @@ def test_a_slow_head_still_takes_the_drain_before_the_worker_goes(ray, tmp_path,
             script.fail(f"fault {host}")
             says("draining the worker")
         says("Ray's head did not take the drain")
+        assert ray.do("ray.wait([result], timeout=1)[0]") == []
     assert supervisor.wait(60) == 75
     [ours] = [node for node in ray.nodes(alive=False) if node["NodeManagerAddress"] == f"127.0.0.{10 + host}"]
     assert ours["DeathReasonMessage"].endswith(f"fault {host}")  # Ray keeps our reason only for a preemption

@@ -33,6 +33,7 @@ PATIENCE = 3.0  # seconds, for one call to the GCS
 DRAIN_TAKEN_WITHIN = 10.0  # seconds for a slow head, however short the drain's deadline is
 RAYLET_ENDS_WITHIN = 10.0
 LOOK_EVERY = 5.0
+END_RECORDED_WITHIN = 5.0  # by the head; with one more call and NOTICE, it fits in RAYLET_ENDS_WITHIN
 NOTICE = 1.0  # seconds for the head to tell every caller that the worker was preempted
 SETTLE = 2.0  # seconds for callers to fetch the last results, before a drain ends early
 
@@ -158,8 +159,7 @@ class Keeper:
         if not self._joined:
             if not (state := self._gcs.state()):  # the worker may have tasks already
                 self._warn_of_head()
-                end = self._end_at if self._end_at < float("inf") else self._deadline
-                return Ending.DRAINED if time.time() > max(end, self._head_deadline) else None
+                return Ending.DRAINED if time.time() > max(self._end_at, self._head_deadline) else None
             if state[0] != "alive":
                 return Ending.DRAINED  # Ray would accept a drain for a node that it doesn't know yet, and forget it
         self._joined = True
@@ -171,10 +171,11 @@ class Keeper:
             self._end_at = min(self._end_at, self._told_deadline)
         # Only SIGTERM to the raylet, after the drain's deadline, is free for both tasks and actors.
         if not self._signalled and time.time() > self._end_at + 0.2:
-            if (self._gcs.state() or ("",))[0] == "dead":  # frozen, most likely; nothing is left to save
+            state = self._gcs.state()
+            if state and state[0] == "dead":  # frozen, most likely; nothing is left to save
                 return Ending.DROPPED
             if self._drained or time.time() > self._head_deadline:
-                self._end_raylet()
+                self._end_raylet(END_RECORDED_WITHIN if state else 0)
         if self._signalled and time.monotonic() > self._signalled + RAYLET_ENDS_WITHIN:
             _send(warning="the raylet has not ended; killing the worker, which may cost its tasks a retry")
             return Ending.DRAINED
@@ -187,7 +188,7 @@ class Keeper:
             _send(warning=f"Ray's head did not take the drain ({self._gcs.problem}), so tasks may be charged")
         time.sleep(0.5)
 
-    def _end_raylet(self) -> None:
+    def _end_raylet(self, patience: float) -> None:
         """Sends SIGTERM, and keeps the raylet from closing its port until callers know why it went.
 
         A caller charges its task when that port closes, unless the head has told it of the preemption by then.
@@ -195,11 +196,9 @@ class Keeper:
         self._signalled = time.monotonic()
         with raylet.delaying_exit(self._raylet), contextlib.suppress(ProcessLookupError):
             os.kill(self._raylet, signal.SIGTERM)
-            if self._drained:
-                last = self._signalled + RAYLET_ENDS_WITHIN - 2 * NOTICE
-                while time.monotonic() < last and (self._gcs.state() or ("alive",))[0] == "alive":
-                    time.sleep(0.05)
-                time.sleep(NOTICE)
+            while time.monotonic() < self._signalled + patience and (self._gcs.state() or ("alive",))[0] == "alive":
+                time.sleep(0.05)
+            time.sleep(NOTICE)
 
     def _only_failed_tasks_are_left(self) -> bool:
         now = time.monotonic()
