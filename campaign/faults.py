@@ -48,6 +48,7 @@ def flapping(rig, dice, serial, mended):
         time.sleep(dice.uniform(0.1, 0.8))
     # A clear that is already on its way would rightly resume the node, so let it pass before the fault stays.
     wait(lambda: f"fault-{serial}" not in {f.code for f in rig.node.client.run(["probe"]).faults}, "a calm")
+    rig.has_looked()  # or the last flap's drain may be on its way
     wait(lambda: not rig.is_out(), "a calm in Slurm")
     yield from script_finding(rig, dice, serial, mended)
 

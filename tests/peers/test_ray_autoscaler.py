@@ -18,7 +18,7 @@ HURRY = {"AUTOSCALER_UPDATE_INTERVAL_S": "1", "AUTOSCALER_HEARTBEAT_TIMEOUT_S": 
 @pytest.mark.parametrize("version", [2, 1])
 def test_scale_up_replace_the_sick_and_the_frozen_and_scale_down(lite_hub, new_agent, tmp_path, version):
     hub, text = lite_hub.start(), (CHECKOUT / "examples/ray-cluster.yaml").read_text()
-    changes = {"/run/nodevet/hub.sock": str(hub.socket), "{CPU: 96, GPU: 8}": "{CPU: 1}", "minutes: 5": "minutes: 0.1"}
+    changes = {"/run/nodevet/hub.sock": str(hub.socket), "{CPU: 96, GPU: 8}": "{CPU: 1}"}
     for old, new in (changes | {"join_within: 5m": f"head_ip: {HEAD}"}).items():
         assert old in text
         text = text.replace(old, new)
@@ -80,13 +80,12 @@ def test_scale_up_replace_the_sick_and_the_frozen_and_scale_down(lite_hub, new_a
                 until(lambda: [lease.phase for lease in leases()] == ["joined"] * 2, "the hub to know")
                 before = [lease.id for lease in leases()]
                 ray.kill_head()
-                # Or Ray may let an idle worker go before our request reaches it. It reads the file in each round.
-                write_atomically(config, text.replace("minutes: 0.1", "minutes: 5").encode())
                 head()
                 ray.do("ray.autoscaler.sdk.request_resources(num_cpus=2)")
                 until(lambda: ray.hosts() == [1, 3], "the workers to find the new head", 120)
                 assert [lease.id for lease in leases()] == before
-                write_atomically(config, text.encode())
+            # Only now, or Ray may let a new worker go before work reaches it. It reads the file in each round.
+            write_atomically(config, text.replace("minutes: 5", "minutes: 0.1").encode())
             ray.do("ray.autoscaler.sdk.request_resources(num_cpus=0)")
             until(lambda: not leases() and not ray.hosts(), "the idle workers to go", 90)
             until(lambda: all(len(family(host.inner)) == 1 for host in hosts.values()), "their processes to go")

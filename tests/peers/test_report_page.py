@@ -30,6 +30,7 @@ def test_choosing_a_period_and_downloading_it_also_on_a_phone(hub, page):
     expect(page.locator("#unplanned")).to_contain_text(HOSTILE)
     expect(page.locator("#worst")).to_contain_text(f"ticket 7 {HOSTILE}")
     expect(page.locator("main img")).to_have_count(0)
+    page.wait_for_load_state()  # the text is there before the style sheets
     for width in (1440, 820, 390):
         page.set_viewport_size({"width": width, "height": 900})
         assert page.evaluate(CUT_OFF) == []
