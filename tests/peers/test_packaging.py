@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from agents import until
 from peers.programs import CHECKOUT
+from peers.sandbox import OWN_PROCESSES
 
 SYSTEM_PYTHON = "/usr/bin/python3"  # other users may not be able to read the one that runs the tests
 ROOT, USER, STRANGER = 0, 54321, 54322
@@ -74,6 +75,10 @@ class Node:
     def output(self, user, *args):
         return self.sandbox.output(*self.become(user), self._nodevet, *args)
 
+    def output_alone(self, user, *args):
+        """The command sees no other process. Other tests' daemons come and go, and `init` would list them."""
+        return self.sandbox.output(*OWN_PROCESSES, *self.become(user), self._nodevet, *args)
+
     def serve(self, user, *command):
         agent = self.sandbox.start(*self.become(user), *(command or (self._nodevet, "serve")))
         until(lambda: agent.poll() is not None or self.run(user, "gate").returncode == 0, "the gate to open")
@@ -89,12 +94,12 @@ def node(sandbox, venv):
 @pytest.mark.parametrize("user", [ROOT, USER])
 def test_check_passes_with_no_configuration_and_with_that_of_init(node, user):
     def check(*args):
-        verdict = json.loads(node.output(user, "check", "--json", *args))
+        verdict = json.loads(node.output_alone(user, "check", "--json", *args))
         assert verdict["state"] in ("healthy", "degraded")
         return {check["name"]: check["outcome"] for check in verdict["checks"]}
 
     assert check()["tasks"] != "unknown"  # it needs the probe child, which runs by path
-    text = node.output(user, "init")
+    text = node.output_alone(user, "init")
     node.sandbox.path("/tmp/nodevet.toml").write_text(text)
     assert check("--config", "/tmp/nodevet.toml").keys() >= tomllib.loads(text)["checks"].keys()
 
