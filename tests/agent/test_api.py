@@ -15,6 +15,7 @@ import msgspec
 import pytest
 import trustme
 from agents import nodevet
+from guards import own_process_table
 from processes import free_port
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -57,6 +58,7 @@ def test_a_foreign_client(agent):
 
 
 def test_running_checks_and_groups(agent):
+    own_process_table(agent)
     switches = [agent.switch("a"), agent.switch("b", groups=["fabric"]), agent.switch("c", groups=["deep", "fabric"])]
     agent.start()
     for request, ran in [

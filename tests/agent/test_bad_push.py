@@ -1,11 +1,11 @@
 """A configuration with a mistake, and then a restart."""
 
 import os
-import socket
 import urllib.request
 
 import pytest
 from agents import nodevet, until
+from processes import free_port
 from slurm.standin import Slurm
 
 from nodevet.agent import settings
@@ -77,8 +77,7 @@ def test_it_starts_on_the_last_good_configuration(site, name, spoil):
 
 
 def test_the_metric_shows_it_until_a_good_reload_which_is_then_the_last_good(agent):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     agent.tables["metrics"] = {"endpoint": address}
 
     def metrics():

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 from agents import nodevet, until
+from guards import own_process_table
 
 ASKS = {"fast": ("gate",), "full": ("gate", "--json"), "alone": ("check",)}
 
@@ -14,6 +15,7 @@ ASKS = {"fast": ("gate",), "full": ("gate", "--json"), "alone": ("check",)}
     [(None, 2), ("no-such-program", 3), ("""echo '{"outcome": "skip"}'""", 3), ("exit 1", 1), ("exit 0", 0)],
 )
 def test_the_deep_group_passes_only_if_it_tested_the_node(agent, way, body, status):
+    own_process_table(agent)
     agent.switch("quick")
     if body:
         agent.switch("diag", groups=["deep"]).does(body)
@@ -47,6 +49,7 @@ def test_a_script_that_fails_on_a_new_subject_each_run_takes_the_node_out(agent)
 
 
 def test_a_script_that_failed_while_the_agent_was_stalled_counts(agent):
+    own_process_table(agent)
     switch = agent.switch(timeout="2s", groups=["deep"])
     pid = agent.start().process.pid
     switch.does(f"kill -STOP {pid}; setsid sh -c 'sleep 1.7; kill -CONT {pid}' >&- 2>&- & sleep 0.1; exit 1")

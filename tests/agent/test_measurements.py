@@ -4,7 +4,6 @@ import asyncio
 import json
 import resource
 import signal
-import socket
 import sqlite3
 import urllib.request
 
@@ -14,6 +13,7 @@ from gpu.standin import COMPILER, StandIn
 from guards import own_process_table
 from measuring import SLOW, in_turn, run_alone, run_test, speeds
 from msgspec.structs import replace
+from processes import free_port
 
 from nodevet import policy
 from nodevet.agent.comparer import Comparer
@@ -109,8 +109,7 @@ def test_forget_accepts_the_difference_and_holds_the_device_to_that(agent, load)
 
 
 def test_a_quick_check_is_compared_and_exported(agent):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     agent.tables["metrics"] = {"endpoint": f"127.0.0.1:{port}"}
     probe = agent.switch()
     probe.finds(*speeds(640, 640, 640, 500, name='a "b"\x1b[31m\nc'))

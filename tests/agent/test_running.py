@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from agents import until
+from guards import own_process_table
 from processes import gone
 
 from nodevet.agent import reloading, settings
@@ -94,8 +95,9 @@ def test_a_stuck_check_delays_no_other_nor_the_exit(agent):
     until(lambda: gone(int(pid.read_text())), "the script to be killed")
 
 
-def test_the_boot_grace_and_a_repair_by_reboot(agent, machine):
-    agent.options |= {"root": machine.root, "boot_grace": "5m"}
+def test_the_boot_grace_and_a_repair_by_reboot(agent):
+    own_process_table(agent)
+    agent.options["boot_grace"] = "5m"
     site, diag = agent.switch("site"), agent.switch("diag", groups=["deep"], every="0.1s")
     site.finds({"outcome": "fail", "code": "bios", "remedy": "reboot"})
     assert agent.start().verdict().faults[0].clears_on == "reboot"
@@ -103,7 +105,7 @@ def test_the_boot_grace_and_a_repair_by_reboot(agent, machine):
     assert agent.client.run().state == "unhealthy"
     agent.stop()
 
-    machine.reboot(uptime=10)
+    agent.machine.reboot(uptime=10)
     site.fail("not up yet")
     verdict = agent.start(settled=False).client.run()
     assert [fault.code for fault in verdict.faults] == ["bios"] and verdict.waiting_for == ("site",)

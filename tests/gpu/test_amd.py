@@ -78,6 +78,7 @@ def test_work_outside_the_allocation_is_not_ours(rig, machine, monkeypatch):
 def test_a_deep_check_waits_for_the_job_on_an_amd_gpu(agent, machine, nvml):
     plug_in(machine, 1)
     process(machine, {"vram_101": 1 << 30})
+    machine.write("/proc/1/stat", "1 (init) S" + " 0" * 30)  # so that other tests' guards are not counted
     agent.options["root"] = machine.root
     agent.check("gpu", "gpu", every="0.1s")
     site, deep = agent.switch("site"), agent.switch("diag", groups=["deep"])

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import re
-import socket
 import subprocess
 import tempfile
 import urllib.request
@@ -15,6 +14,7 @@ from agents import NODEVET, Agent, nodevet, until
 from guards import own_process_table
 from hubs import Hub, ask
 from interface import manual
+from processes import free_port
 from receivers import DIRECT, QUICK, Receiver
 
 GPU_FAULT = {"outcome": "fail", "subject": "gpu:0000:3b:00", "device": {"uuid": "GPU-5d1c7e02", "index": 0}}
@@ -51,7 +51,7 @@ def collect():
         hub.tables["notify"] = {"webhook": web.url, **QUICK}
         hub.env = DIRECT
         hub.start().enrol(agent)
-        agent.tables["metrics"] = {"endpoint": (address := _free_address())}
+        agent.tables["metrics"] = {"endpoint": (address := f"127.0.0.1:{free_port()}")}
         agent.switch().finds(GPU_FAULT)
         agent.switch("load", groups=["deep"]).finds(*MEASURED)
         own_process_table(agent)
@@ -60,11 +60,6 @@ def collect():
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as page:
             metrics = page.read().decode()
         return SimpleNamespace(json=outputs, metrics=metrics + _hub_metrics(hub, agent), routes=[*_routes(hub)])
-
-
-def _free_address():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
 
 
 def _of_the_node(agent):
