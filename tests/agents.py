@@ -20,6 +20,17 @@ PATIENT = [
 READY = "listening on "
 
 
+def patched(code):
+    """A prefix for nodevet's command, which runs this code first."""
+    return sys.executable, "-c", f"{code}\nimport sys; del sys.argv[0]; from nodevet import cli; sys.exit(cli.main())"
+
+
+# On a busy machine the agent stalls, and then calls a timeout `unknown`. With this prefix, each timeout is a hang.
+NEVER_STALLED = patched("import nodevet.checks.attempt as attempt; attempt.STALLED = float('inf')")
+# Code for `patched`. A busy hub can take longer than a node waits for its word on the cap.
+LONG_CAP_QUESTION = "from nodevet.policy import cap; cap.ASK_FOR = 10"
+
+
 def until(condition, what="", timeout=30):
     """Waits for the condition to give something true, and returns that."""
     began = asked = time.monotonic()

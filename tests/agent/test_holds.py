@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import os
 import signal
-import sys
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from agents import until
+from agents import patched, until
 from gpu.standin import StandIn
 from guards import Commands, own_process_table
 from nvrx_caller import ask_nvrx
@@ -30,10 +29,7 @@ from nodevet.schedulers.ray.presence import counting_as_job
 
 FIRST, SECOND = "gpu:0000:3b:00", "gpu:0000:5e:00"
 # Starts the agent's own command with a shorter wait for a dead agent's programs.
-BRIEF = (
-    "import sys; from nodevet import cli; from nodevet.agent import holds; holds.ORPHAN_GRACE = 0.2; "
-    "del sys.argv[0]; raise SystemExit(cli.main())"
-)
+BRIEF = patched("from nodevet.agent import holds; holds.ORPHAN_GRACE = 0.2")
 
 
 @pytest.fixture
@@ -74,7 +70,7 @@ def test_a_test_waits_for_the_job_keeps_new_ones_out_and_outlasts_a_crash(agent,
 
     agent.stop(signal.SIGKILL)
     assert "held for a test until" in agent.cli("run", "--", "true").stderr
-    agent.start(prefix=[sys.executable, "-c", BRIEF]).becomes("healthy")
+    agent.start(prefix=BRIEF).becomes("healthy")
     told = [event.message for event in agent.events("hold", "hold-end")]
     assert told == ["the node is held for a test: asked for", "the hold for a test is over: the agent was restarted"]
 

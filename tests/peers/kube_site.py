@@ -1,16 +1,14 @@
 """An agent with `[kubernetes]` and eight stand-in GPUs, on the real cluster's node."""
 
 import signal
-import sys
 
-from agents import until
+from agents import patched, until
 from gpu.standin import StandIn
 
 UNHEALTHY, PENDING = "nodevet.io/unhealthy", "nodevet.io/pending"
-# The agent's command, in which SIGUSR1 holds the GPU that the file `subject`, beside its configuration, names.
+# Code for the agent, with which SIGUSR1 holds the GPU that the file `subject`, beside its configuration, names.
 HOLDING = """
 import asyncio, pathlib, signal, sys
-from nodevet import cli
 from nodevet.agent.core import Agent
 from nodevet.model import HoldKind
 
@@ -25,8 +23,6 @@ async def start(agent, start=Agent.start, tasks=[]):
     await start(agent)
 
 Agent.start = start
-del sys.argv[0]
-raise SystemExit(cli.main())
 """
 
 
@@ -44,10 +40,9 @@ class Site:
         self.agent.check("gpu", "gpu", **options)
         return self.nvml
 
-    def start(self, *, can_hold=False, **options):
+    def start(self, *, patch="", **options):
         self.options |= options
-        wrapper = (sys.executable, "-c", HOLDING) if can_hold else ()
-        self.agent.start(prefix=[*self.kube.prefix, *wrapper], settled=False)
+        self.agent.start(prefix=[*self.kube.prefix, *(patched(patch) if patch else ())], settled=False)
 
     def hold(self, subject):
         (self.agent.folder / "subject").write_text(subject)

@@ -15,6 +15,17 @@ from peers.kube_site import PENDING, UNHEALTHY, Site
 CLIQUE = "nvidia.com/gpu.clique"
 CLUSTER = uuid.UUID("7b00ff6d-c0aa-45e1-9e07-e1e14be99c00")
 HARD, SOFT = "NoSchedule", "PreferNoSchedule"
+# Code for the agent, with which its start takes as long as its first checks.
+AFTER_THE_FIRST_PASS = """
+from nodevet.agent.core import Agent
+
+async def start(agent, start=Agent.start):
+    await start(agent)
+    while agent.ledger.verdict.waiting_for:
+        await agent.ledger.next_change().wait()
+
+Agent.start = start
+"""
 
 
 @pytest.fixture
@@ -212,13 +223,32 @@ def test_a_reboot_that_would_wipe_the_state_leads_to_replacement(kube, site):
     until(lambda: kube.condition("KernelReady"), "the condition")
 
 
+def test_a_fault_that_opens_before_the_reconciler_runs_is_an_event(kube, site):
+    site.probe.fail("the pump has stopped")
+    site.start(patch=AFTER_THE_FIRST_PASS)
+    until(lambda: any("the pump has stopped" in event["message"] for event in kube.list("event")), "the fault's Event")
+
+
+def test_a_reload_loses_no_event_that_waits_for_the_api_server(kube, site):
+    site.start()
+    site.shows("True")
+    with kube.stopped_api():
+        for subject in ("pump:1", "pump:2"):
+            site.probe.finds({"outcome": "fail", "subject": subject})
+            site.agent.client.run()
+        site.options["timeout"] = "20s"  # the reconciler is made anew
+        site.agent.reload()
+    until(lambda: any("on pump:2" in event["message"] for event in kube.list("event")), "the fault's Event", 90)
+
+
 def test_a_steady_node_asks_and_writes_nothing(kube, site):
     site.agent.checks["probe"]["every"] = "0.05s"
     site.probe.does('echo "the fan turns at $$ rpm"; exit 1')
     site.start()
     site.shows("False")
     site.tainted({UNHEALTHY: HARD})
-    until(lambda: {"create events 201", "watch nodes 200"} <= {*kube.requests()}, "the Event and the watch")
+    first_requests = {"create events 201", "watch nodes 200", "get /apis/resource.k8s.io/v1 200"}
+    until(lambda: first_requests <= {*kube.requests()}, "the Event, the watch and the look for device taints")
     kube.forget_requests()
     runs = site.probe.runs
     until(lambda: site.probe.runs > runs + 110, "more than one period of the reconciler", 90)

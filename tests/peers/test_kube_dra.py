@@ -5,7 +5,7 @@ from agents import NODEVET, Switch, until
 from peers.dra_driver import dra_driver
 from peers.kube import Kube
 from peers.kube_scheduler import is_refused
-from peers.kube_site import UNHEALTHY, Site
+from peers.kube_site import HOLDING, UNHEALTHY, Site
 
 DRIVER, VERSION = "gpu.nvidia.com", "resource.k8s.io/v1"
 
@@ -58,6 +58,7 @@ def test_a_claimed_gpu_is_tainted_and_reset_only_once_its_pod_has_gone(kube, sit
     reset = Switch(site.agent.folder, "reset")
     site.agent.tables["repair"] = {"reset_command": [reset.script], "every": "0.2s"}
     site.start(dra_only=True, evict=True)
+    site.shows("True")  # an Xid from before the GPU check has attached would be lost
     claim_gpu(kube, "train", ids[2], annotations={"nodevet.io/evict": "false"})
     claim_gpu(kube, "neighbour", ids[5])
     for name in ("train", "neighbour"):
@@ -132,7 +133,8 @@ def test_a_held_gpu_is_tainted_and_waits_only_for_its_own_pod(kube, site):
     ids = [gpu["uuid"] for gpu in site.nvml.gpus]
     kube.delete("resourceslice")  # a claim's selector is an error on another driver's device
     publish(kube, {f"gpu-{n}": {"uuid": uuid} for n, uuid in enumerate(ids)})
-    site.start(dra_only=True, can_hold=True)
+    site.start(dra_only=True, patch=HOLDING)
+    site.shows("True")
     for name, gpu in ("user", 3), ("other", 6):  # earlier claims keep their devices, as no controller frees them
         claim_gpu(kube, name, ids[gpu])
     for name in "user", "other":

@@ -2,7 +2,7 @@
 
 from agents import until
 from guards import Commands
-from peers.kube_site import PENDING, Site
+from peers.kube_site import HOLDING, PENDING, Site
 
 
 def test_it_waits_for_the_last_pod(kube, agent, machine, tmp_path):
@@ -29,7 +29,7 @@ def test_it_waits_for_the_last_pod(kube, agent, machine, tmp_path):
 def test_the_hold_of_one_gpu_waits_only_for_its_pod(kube, agent, machine):
     site = Site(kube, agent, machine)
     site.with_gpus()
-    site.start(device_plugin=True, can_hold=True)
+    site.start(device_plugin=True, patch=HOLDING)
 
     def allocatable():
         return kube.node()["status"]["allocatable"].get("nvidia.com/gpu")

@@ -39,6 +39,8 @@ class Agent:
         self.host.may_act = True
         self.store = Store(options.state_dir, options.history_for, options.history_events)
         self.ledger = Ledger(settings.plan, self.host, self.store)
+        # The last event that each scheduler has dealt with. The first checks may report before the schedulers run.
+        self.event_cursors = dict.fromkeys(settings.schedulers, self.ledger.journal.published)
         self.jobs = Jobs(self.ledger)
         self.holds = HoldKeeper(self)
         self.measurements = Measurements(self.store)
@@ -145,6 +147,8 @@ class Agent:
 
     async def reconfigure(self, settings: Settings) -> None:
         """Switches to these settings. `reloading` decides which of them may change."""
+        added = settings.schedulers.keys() - self.settings.schedulers.keys()
+        self.event_cursors |= dict.fromkeys(added, self.ledger.journal.published)
         self.settings = settings
         self.store.keep_for = settings.agent.history_for
         self.store.keep_events = settings.agent.history_events

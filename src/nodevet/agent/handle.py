@@ -319,9 +319,14 @@ class AgentHandle:
         finally:
             self._agent.jobs.find_ending = None
 
-    def events(self, after: int | None = None) -> AsyncIterator[Event]:
-        """Yields the history after the event with this id, or else from now on."""
-        return self._ledger.events(self._ledger.journal.published if after is None else after)
+    async def events(self) -> AsyncIterator[Event]:
+        """Yields the events since the agent started, or since a reload added this scheduler.
+
+        An event is dealt with once the next is asked for. A later call goes on from there, also after a reload.
+        """
+        async for event in self._ledger.events(self._agent.event_cursors[self._name]):
+            yield event
+            self._agent.event_cursors[self._name] = event.id
 
     async def open_fault(self, code: str, message: str) -> None:
         """Opens a critical fault of the node, whose check is `agent`. It lasts until it is cleared."""

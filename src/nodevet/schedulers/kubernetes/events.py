@@ -66,15 +66,13 @@ class EventRecorder:
         self._api = api
         self._node = node
         self._read_only = read_only
-        self._after: int | None = None  # the id of the last event that was dealt with
         self._retries = Retries(handle, "record Events")
 
     async def run(self) -> None:
         limit = TokenBucket(BURST, THEN_EVERY)
-        async for event in self._handle.events(self._after):
+        async for event in self._handle.events():
             if await self._send(event):
                 await limit.wait()
-            self._after = event.id
 
     async def _send(self, event: Event) -> bool:
         """Tries until the API server has the Event. Returns False if it had nothing to try."""
