@@ -205,5 +205,8 @@ class Site:
         # `slurmd -b` claims an uptime of 0, so by rounding its next registration can look like another reboot, which
         # takes the node down unless ReturnToService is 2.
         cluster.start(size, *accounts, "ResumeTimeout=600", "SlurmdTimeout=90", "ReturnToService=2")
+        for rig in self.rigs:  # a drain for `starting` may still be on its way
+            rig.has_looked()
+            wait(lambda rig=rig: not rig.is_out(), "the node to be in service")
         first, rest = (prolog := next(cluster.folder.glob("hooks/*prolog"))).read_text().split("\n", 1)
         prolog.write_text(f"{first}\n{PROLOG.format(folder=cluster.folder)}\n{rest}")

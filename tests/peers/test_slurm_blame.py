@@ -48,8 +48,8 @@ def test_a_bug_is_the_jobs_and_a_fault_on_the_last_node_is_found_after_a_requeue
     answer = blame(cluster, bug, *agents)
     assert (verdict(answer), answer["line"], sources(answer)) == (("job", [], []), "KeyError: lr", ["agent"] * 3)
 
-    job = cluster.submit(f'[ "$SLURM_RESTART_COUNT" ] && exit; {WAIT}; exit 75', "-N3")
-    cluster.job_begins(job)
+    job = cluster.submit(f'[ "$SLURM_RESTART_COUNT" ] && exit; srun true; touch begun; {WAIT}; exit 75', "-N3")
+    until((cluster.folder / "begun").exists, "every Prolog to end", 60)
     assert "still runs" in blame(cluster, job, *agents)["reason"]
     last.probe.fail("GPU 3 fell off the bus")
     last.is_drained("nodevet: probe")

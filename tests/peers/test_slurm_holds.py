@@ -7,10 +7,10 @@ from peers.slurm import RELEASES
 
 
 def add_burn(node):
-    """A deep check that runs until its flag is removed."""
+    """A deep check that runs until its flag is removed, and holds its lock meanwhile."""
     burn = node.switch("burn", groups=["deep"], timeout="5m")
-    burn.flag = node.folder / "burning"
-    burn.does(f"touch {burn.flag}; while [ -e {burn.flag} ]; do sleep 0.1; done")
+    burn.flag, burn.lock = node.folder / "burning", node.folder / "burn.lock"
+    burn.does(f"exec 9>{burn.lock}; flock 9; touch {burn.flag}; while [ -e {burn.flag} ]; do sleep 0.1 9>&-; done")
     return burn
 
 
@@ -24,8 +24,9 @@ def test_a_test_waits_for_the_job_and_the_next_job_for_the_test(cluster, tmp_pat
     cluster.catch_up(node)
     node.is_in_service()
     guarded = f"srun sh -c 'exec {NODEVET[0]} run --one-node --endpoint {cluster.folder}/%n/agent.sock -- true'"
-    running = cluster.submit(f"until [ -e go ]; do sleep 0.1; done; {guarded}", "--mem=1", "--nodes=2")
-    cluster.job_begins(running)
+    script = f"srun true; touch begun; until [ -e go ]; do sleep 0.1; done; {guarded}"
+    running = cluster.submit(script, "--mem=1", "--nodes=2")
+    until((cluster.folder / "begun").exists, "both Prologs to end", 60)
     with Commands(tmp_path) as commands:
         tests = [commands.start("gate", "--endpoint", each.socket, "--group", "deep") for each in nodes]
         node.is_drained("nodevet: held for a test")
@@ -34,7 +35,9 @@ def test_a_test_waits_for_the_job_and_the_next_job_for_the_test(cluster, tmp_pat
         assert burn.runs == other.runs == 0
         (cluster.folder / "go").touch()  # its next step is guarded, and is let in all the same
         until(lambda: burn.flag.exists() and other.flag.exists(), "the tests to begin")
-        assert cluster.jobs() == {running: "COMPLETED", queued: "PENDING"} and "drain" in node.flags
+        assert cluster.jobs()[running] in ("COMPLETING", "COMPLETED")  # an Epilog may still be on its way out
+        cluster.job_becomes(running, "COMPLETED")
+        assert cluster.jobs()[queued] == "PENDING" and "drain" in node.flags
         for each in burns:
             each.flag.unlink()
         assert [test.status() for test in tests] == [0, 0]
@@ -45,6 +48,7 @@ def test_a_test_waits_for_the_job_and_the_next_job_for_the_test(cluster, tmp_pat
     node.reload()
     until(burn.flag.exists, "the idle test to begin")
     assert "drain" not in node.flags
-    alone = cluster.submit(f"! pgrep -f '^/bin/sh {burn.script}'", "--mem=1", f"--nodelist={node.name}")
+    assert cluster.attempt("flock", "--nonblock", burn.lock, "true").returncode == 1
+    alone = cluster.submit(f"flock --nonblock {burn.lock} true", "--mem=1", f"--nodelist={node.name}")
     cluster.job_becomes(alone, "COMPLETED")
     assert node.events("hold-end")[1].message.endswith("a job has come")

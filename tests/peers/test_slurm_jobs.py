@@ -116,7 +116,7 @@ def test_the_history_tells_a_cancelled_or_timed_out_job_from_a_success(cluster):
     late, cancelled = cluster.submit(WAIT, "--time=10"), cluster.submit(WAIT)
     cluster.job_begins(late)
     cluster.job_begins(cancelled)
-    cluster.run("scontrol", "update", f"jobid={late}", "endtime=now+1")
+    cluster.run("scontrol", "update", f"jobid={late}", "endtime=now+5")
     cluster.run("scancel", cancelled)
     good = cluster.submit("true")
     until(lambda: len(node.events("job")) == 3, "three outcomes", 120)

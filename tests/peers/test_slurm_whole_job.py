@@ -179,6 +179,7 @@ def test_ranks_that_wait_for_one_with_a_bug_are_no_reason_to_requeue(site):
 def test_the_last_rank_is_a_suspect_only_if_the_others_timed_out(site):
     site.submit(f"{ON_N2} && exec sleep 600; echo bad config; exit 3", "--stall-after 4s")
     site.ends(1, "2 of its 3 tasks had ended")
+    site.cluster.job_becomes(site.job, "COMPLETED")  # or the next job skips a node that is still completing
     timeout = "RuntimeError: Timed out waiting 5000ms for recv operation to complete"
     site.submit(f"{ON_N2} && exec sleep 600; echo {timeout}; exit 1", "--stall-after 4s")
     site.ends(75, "rank 1 on n2", "n2 is a suspect")
@@ -223,11 +224,10 @@ def test_a_job_that_needs_the_bad_node_is_not_left_waiting_for_ever(site):
 
 def test_under_salloc_the_login_node_is_not_asked(site):
     guard = *NODEVET, "run", "--endpoint", f"{site.cluster.folder}/%n/agent.sock"
-    done = site.cluster.attempt("salloc", "-Q", "-N2", *guard, "--", "srun", "hostname")
+    salloc = "salloc", "-Q", "-N2", "-w", "n[1-2]"  # or the second skips a node that is still completing the first
+    done = site.cluster.attempt(*salloc, *guard, "--", "srun", "hostname")
     assert (done.returncode, sorted(done.stdout.split()), done.stderr) == (0, ["n1", "n2"], "")
-    done = site.cluster.attempt(
-        "salloc", "-Q", "-N2", *guard, "--health-check", "/no/such\udcff", "--", "srun", "hostname"
-    )
+    done = site.cluster.attempt(*salloc, *guard, "--health-check", "/no/such\udcff", "--", "srun", "hostname")
     assert (done.returncode, done.stdout) == (2, "") and "n[1-2]: --health-check" in done.stderr
 
 
