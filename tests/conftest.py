@@ -28,9 +28,9 @@ def machine(tmp_path):
 def maker(request, kind, **options):
     """Each gets a folder that other users can enter, and whose path is short enough for a socket.
 
-    A quick test's store is in memory: a busy disk can stall a write for seconds, which an agent reports as a fault.
+    The store is in memory: a busy disk can stall a write for seconds, which an agent reports as a fault.
     """
-    in_memory = os.access(MEMORY, os.W_OK) and not request.node.get_closest_marker("peer")
+    in_memory = os.access(MEMORY, os.W_OK)
     with contextlib.ExitStack() as stack:
 
         def new_folder(parent):
@@ -42,6 +42,8 @@ def maker(request, kind, **options):
             made = kind(new_folder("/tmp"), **options)
             if in_memory:
                 made.state_dir = made.options["state_dir"] = new_folder(MEMORY) / "state"
+            if kind is Agent and request.node.get_closest_marker("peer"):
+                made.options["volatile_state"] = False  # to its scheduler, it is a node with a disk
             return stack.enter_context(contextlib.closing(made))
 
         yield make

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from agents import until
+from agents import LONG_CAP_QUESTION, patched, until
 from hubs import fault, metric
 from receivers import DIRECT, QUICK, Receiver
 
@@ -80,7 +80,7 @@ def test_nodes_that_ask_at_once_get_no_more_than_the_cap(new_hub):
 
 
 def test_a_silent_node_gives_up_its_slot(lite_hub):
-    first, second = (lite_hub.start(max_out=1, silent_after="1s").node("gpu1"), lite_hub.node("gpu2"))
+    first, second = (lite_hub.start(max_out=1, silent_after="6s").node("gpu1"), lite_hub.node("gpu2"))
     first.tell(misfire())
     assert asks(second)
     until(lambda: capped(second) == [False], "the slot to be passed on")
@@ -95,12 +95,12 @@ def test_an_incident_does_not_call_a_silent_node_in_service(lite_hub):
     assert "agree" not in str(incident.commands)
 
 
-def start_fleet(hub, new_agent, size, **options):
+def start_fleet(hub, new_agent, size, prefix=(), **options):
     """Real agents that know of the cap, and their scripts."""
     agents = [hub.enrol(new_agent(), f"gpu{number}") for number in range(size)]
     probes = [agent.switch(**options) for agent in agents]
     with ThreadPoolExecutor(size) as pool:
-        [*pool.map(lambda agent: agent.start(), agents)]
+        [*pool.map(lambda agent: agent.start(prefix=prefix), agents)]
     for agent in agents:  # its events follow the welcome
         until(lambda agent=agent: agent.options["node"] in {each.node for each in hub.events("started")}, "the hub")
     return agents, probes
@@ -111,7 +111,7 @@ def test_a_script_that_fails_everywhere_at_once(lite_hub, new_agent):
         lite_hub.tables["notify"] = {"webhook": [web.url], **QUICK, "group_for": "1s"}
         lite_hub.env |= DIRECT
         hub = lite_hub.start(max_out=1)
-        agents, probes = start_fleet(hub, new_agent, 3)
+        agents, probes = start_fleet(hub, new_agent, 3, patched(LONG_CAP_QUESTION))
         for probe in probes:
             probe.fail()
         with ThreadPoolExecutor(3) as pool:

@@ -80,8 +80,8 @@ def test_jobs_count_against_the_same_users_jobs_elsewhere(hub):
     jobs(good, "debugs there", 0, 20)
     jobs(array, "uid 1", 30, days=1)
 
-    assert list(until(lambda: listed(hub))) == ["bad"]
-    until(lambda: "against 5% " in hub.client.lemons().lemons[0].reasons[0], "the latest jobs to count")
+    assert list(until(lambda: listed(hub), timeout=90)) == ["bad"]  # a slow ranking is kept for up to a minute
+    until(lambda: "against 5% " in hub.client.lemons().lemons[0].reasons[0], "the latest jobs to count", 90)
     assert list(listed(hub)) == ["bad"]
     assert hub.cli("lemons").stdout.endswith(
         "40 of 50 jobs failed (80%), against 5% of the same users' jobs elsewhere\n"

@@ -65,7 +65,7 @@ def test_only_the_hubs_user_can_read_the_database_even_in_an_open_folder(lite_hu
 def test_notes_outlast_a_lost_database(lite_hub):
     lite_hub.start().node("gpu1")
     add(lite_hub, "gpu1", "OPS-1")
-    shutil.rmtree(lite_hub.state_dir)
+    shutil.rmtree(lite_hub.state_dir.rename(lite_hub.state_dir.with_name("gone")))  # the hub makes it anew at once
     until(lambda: lite_hub.status().history_lost, "the hub to write its state back")
     lite_hub.stop()
     assert noted(lite_hub.start()) == [("gpu1", "OPS-1")]

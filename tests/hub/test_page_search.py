@@ -28,7 +28,7 @@ for path in sys.argv[2:]:
 
 @pytest.fixture(scope="module")
 def fleet():
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:  # a busy disk would look like an outage
         Path(folder).chmod(0o755)
         hub = Hub(Path(folder))
         try:

@@ -11,6 +11,8 @@ import pytest
 from agents import until
 from hubs import fault
 
+from nodevet.hub.storage.database import Database
+
 
 def files(hub):
     return list(hub.state_dir.glob("hub.db*"))
@@ -41,7 +43,7 @@ SQLITE = {
     "all-deleted": lambda hub: [path.unlink() for path in files(hub)],
     "folder-deleted": lambda hub: shutil.rmtree(hub.state_dir.rename(hub.state_dir.with_name("gone"))),
     "file-emptied": lambda hub: os.truncate(hub.state_dir / "hub.db", 0),
-    "all-emptied": lambda hub: [os.truncate(path, 0) for path in files(hub)],
+    "log-emptied-too": lambda hub: [os.truncate(hub.state_dir / name, 0) for name in ("hub.db", "hub.db-wal")],
     "older-moved-in": lambda hub: (hub.state_dir / "older").replace(hub.state_dir / "hub.db"),
     "garbage-moved-in": lambda hub: (hub.state_dir / "garbage").replace(hub.state_dir / "hub.db"),
     "tables-emptied": empty_tables,
@@ -106,6 +108,20 @@ def test_files_that_change_in_place_lose_no_pause(lite_hub, how):
     hub.command("pause")
     assert_kept(hub, hub.status().brake)
     assert hub.status().brake.permits == brake.permits
+
+
+@pytest.mark.parametrize(("emptied", "lost"), [("hub.db*", True), ("hub.db-shm", False)])
+def test_an_emptied_index_is_not_read(tmp_path, emptied, lost):
+    """Between two transactions. During one, it would end the process with SIGBUS."""
+    with contextlib.closing(Database("", tmp_path)) as database:
+        database.migrate()
+        with database.writing() as connection:
+            connection.exec_driver_sql("UPDATE fleet SET revision = 7")
+        for path in tmp_path.glob(emptied):
+            os.truncate(path, 0)
+        with database.writing() as connection:
+            assert connection.exec_driver_sql("SELECT revision FROM fleet").scalar() == (0 if lost else 7)
+        assert database.lost == lost
 
 
 def test_a_hub_that_is_stopped_at_once_still_puts_it_back(lite_hub):

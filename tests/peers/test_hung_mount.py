@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from agents import NODEVET, until
+from agents import NEVER_STALLED, NODEVET, until
 from peers.programs import program
 
 TIMEOUT = 2
@@ -55,6 +55,10 @@ def faults(verdict):
     return {fault.check: fault.code for fault in verdict.faults}
 
 
+def start(agent, sandbox):
+    return agent.start(prefix=(*sandbox.prefix, *NEVER_STALLED))
+
+
 def timed(call, *args):
     began = time.monotonic()
     return call(*args), time.monotonic() - began
@@ -92,7 +96,7 @@ def watched(agent, sandbox, scratch, new_fuse):
     agent.check("scratch", "mount", path=scratch.path, timeout=f"{TIMEOUT}s")
     agent.check("home", "mount", path=new_fuse("home").path, write=True)
     agent.check("disk", "disk_space", path="/", min_free="1KiB", min_free_inodes=1)
-    assert agent.start(prefix=sandbox.prefix).verdict().state == "healthy"
+    assert start(agent, sandbox).verdict().state == "healthy"
     return agent
 
 
@@ -156,7 +160,7 @@ def test_the_agent_exits_on_sigterm_and_its_successor_starts(watched, scratch, s
     status, seconds = timed(watched.stop)
     assert status == 0 and seconds < SLACK
     # A stuck child that had kept the socket or a lock would now keep the next agent out.
-    assert faults(watched.start(prefix=sandbox.prefix).verdict()) == {"scratch": "mount-hung"}
+    assert faults(start(watched, sandbox).verdict()) == {"scratch": "mount-hung"}
     scratch.thaw()
     until(lambda: set(map(state, children)) <= {None, "Z"}, "the old children to end")
 
@@ -167,7 +171,7 @@ def test_a_script_on_the_mount_fails_without_hanging_the_agent(agent, sandbox, s
     script.chmod(0o755)
     agent.check("site", "script", command=[scratch.path / "site.sh"], timeout=f"{TIMEOUT}s")
     other = agent.switch("other")
-    assert agent.start(prefix=sandbox.prefix).verdict().state == "healthy"
+    assert start(agent, sandbox).verdict().state == "healthy"
     if hangs_in == "exec":
         sandbox.output("stat", scratch.path, scratch.path / "site.sh")  # running it had emptied the cache
     scratch.freeze()
@@ -183,7 +187,7 @@ def test_a_script_on_the_mount_fails_without_hanging_the_agent(agent, sandbox, s
 
 def test_check_exits_in_time(agent, sandbox, scratch):
     agent.check("scratch", "mount", path=scratch.path, timeout=f"{TIMEOUT}s")
-    command = *NODEVET, "check", "--json", "--config", agent.write()
+    command = *NEVER_STALLED, *NODEVET, "check", "--json", "--config", agent.write()
     _, usual = timed(sandbox.output, *command)
     scratch.freeze()
     done, seconds = timed(sandbox.run, *command)  # which also waits for its output to be closed
@@ -194,7 +198,7 @@ def test_check_exits_in_time(agent, sandbox, scratch):
 def test_a_dead_server_is_stale_then_missing_then_mended(agent, sandbox, new_fuse):
     scratch = new_fuse("scratch")
     agent.check("scratch", "mount", path=scratch.path)
-    assert agent.start(prefix=sandbox.prefix).verdict().state == "healthy"
+    assert start(agent, sandbox).verdict().state == "healthy"
     scratch.server.kill()
     scratch.server.wait()
     assert faults(agent.client.run()) == {"scratch": "mount-stale"}
@@ -212,7 +216,7 @@ def test_a_mounts_own_check_rides_out_a_failover(agent, sandbox, new_fuse):
     scratch, home = new_fuse("scratch", *NETWORK), new_fuse("home", *NETWORK)
     agent.check("mounts", "mount", timeout=f"{TIMEOUT}s")
     agent.check("scratch", "mount", path=scratch.path, timeout=f"{TIMEOUT}s", fail_for="3m")
-    assert agent.start(prefix=sandbox.prefix).verdict().state == "healthy"
+    assert start(agent, sandbox).verdict().state == "healthy"
     scratch.freeze()
     assert not agent.client.run().faults
     home.freeze()
@@ -222,7 +226,7 @@ def test_a_mounts_own_check_rides_out_a_failover(agent, sandbox, new_fuse):
 def test_a_short_timeout_does_not_cut_a_long_one_short(agent, sandbox, scratch):
     agent.check("hasty", "mount", path=scratch.path, timeout="0.5s")
     agent.check("patient", "mount", path=scratch.path, timeout="10m")
-    agent.start(prefix=sandbox.prefix)
+    start(agent, sandbox)
     scratch.freeze()
     assert faults(agent.client.run(["hasty"])) == {"hasty": "mount-hung"}
     waiting = sandbox.start(*NODEVET, "gate", "--fresh", "--endpoint", agent.socket)
@@ -239,7 +243,7 @@ def test_one_dead_server_does_not_speak_for_another(agent, sandbox, new_fuse):
     for name, server in below.items():
         new_fuse(name, *NETWORK, "--multithreaded", source=server.path)
     agent.check("mounts", "mount", timeout=f"{TIMEOUT}s")
-    agent.start(prefix=sandbox.prefix)
+    start(agent, sandbox)
     for server in below.values():
         server.freeze()
     for left in ("abc", "ac", "a", ""):

@@ -1,9 +1,7 @@
 """Eviction and repair, with real pods, Jobs and disruption budgets."""
 
-import tempfile
-
 import pytest
-from agents import Switch, until
+from agents import LONG_CAP_QUESTION, Switch, until
 from peers.kube_scheduler import apply_in_vain
 from peers.kube_site import UNHEALTHY, Site
 
@@ -196,17 +194,10 @@ def test_with_a_hub_nothing_is_evicted_without_its_permit(kube, site, lite_hub):
     assert [permit.node for permit in lite_hub.status().brake.permits] == [kube.node_name]
 
 
-@pytest.fixture
-def memory():
-    """For a hub's database: a busy disk could keep its answer for longer than a node waits."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        yield folder
-
-
-def test_a_capped_node_keeps_its_pods_until_an_operator_agrees(kube, memory, lite_hub, site):
-    hub = lite_hub.start(max_out=0, state_dir=memory)
+def test_a_capped_node_keeps_its_pods_until_an_operator_agrees(kube, lite_hub, site):
+    hub = lite_hub.start(max_out=0)
     hub.enrol(site.agent).checks["probe"]["evict"] = True
-    site.start(evict=True)
+    site.start(evict=True, patch=LONG_CAP_QUESTION)
     site.shows("True")
     until(lambda: hub.events("started"), "the hub")  # its events follow the welcome
     site.tainted({})

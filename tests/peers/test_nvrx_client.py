@@ -4,7 +4,7 @@ import json
 from subprocess import PIPE
 
 import pytest
-from agents import until
+from agents import NEVER_STALLED, until
 from peers import nvrx
 from peers.sandbox import Sandbox
 
@@ -80,7 +80,7 @@ def test_observe_mode_passes_a_bad_node(agent, ask):
 
 def test_a_check_that_hangs_or_floods_still_fails_the_node(agent, ask):
     probe = agent.switch(timeout="2s")
-    agent.start()
+    agent.start(prefix=NEVER_STALLED)
     for body in ("sleep 300", "head -c 6000000 /dev/zero | tr '\\0' x; exit 1"):
         probe.does(body)
         assert ask(agent.socket, {"probe": probe}) == (False, ["probe"])

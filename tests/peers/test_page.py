@@ -22,6 +22,9 @@ from nodevet.hub.records import NodeRecord
 from nodevet.model import Basis, CheckResult, Comparison, Gpu, Verdict
 
 HOSTILE = "\"'></title></code><img src=x onerror=alert(1)>{{7*7}}"
+# For a text that is shown only for a moment.
+KEEP_FIRST_TEXT = """(shown) => new MutationObserver(() => (shown.dataset.first ??= shown.textContent))
+  .observe(shown, { childList: true })"""
 
 
 @pytest.fixture
@@ -132,6 +135,7 @@ def test_spreads_are_live_and_fit_a_phone(hub, page):
     sign_in(page, hub.tokens["ops"])
 
     def expect_to_fit():
+        page.wait_for_load_state()  # the text can be there before the style sheets
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         expect(page.locator("main img")).to_have_count(0)
 
@@ -209,8 +213,9 @@ def test_the_demo(network, page):
     expect(page.locator("#incidents")).to_contain_text("gpu[127-137]")
     expect(page.locator("#lemons")).to_contain_text("gpu042")
     assert page.evaluate("[isSecureContext, typeof navigator.clipboard]") == [False, "undefined"]
+    page.locator("#said").evaluate(KEEP_FIRST_TEXT)
     page.locator("#incidents article", has_text="xid-74").get_by_role("button", name="Copy the host list").click()
-    expect(page.locator("#said")).to_have_text("Copied")
+    expect(page.locator("#said")).to_have_attribute("data-first", "Copied")
     assert paste(page) == "gpu[127-137]"
     page.get_by_text("28 days", exact=True).click()
     expect(page.locator("figure:visible")).to_contain_text("28 days ago")

@@ -23,7 +23,7 @@ CUT_OFF = """() => [...document.querySelectorAll("body *")].filter((each) => {
 
 @pytest.fixture(scope="module")
 def hub(network):
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:  # a busy disk would look like an outage
         hub = Hub(Path(folder))
         try:
             start_with_tls(hub, network)
@@ -172,6 +172,7 @@ def test_the_overview_tells_what_to_do_next(page):
     for where, text in ((row(page, "xid-74").locator(".where"), "gpu[14-16,18]"), (incident, "nodevet fleet agree 2")):
         where.locator(".copyable", has_text=text).locator(".copy").click()
         assert paste(page) == text
+        open_overview(page)  # the answer to the pasted search would move the page under the next click
     page.locator("#capped .host-list").click()
     assert page.evaluate("`${getSelection()}`") == "gpu[21-22]"
     page.get_by_role("navigation").get_by_role("link", name="Report").click()
