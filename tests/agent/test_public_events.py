@@ -34,3 +34,9 @@ def test_the_note_of_a_pause_stays_out_of_kubernetes():
     message = "left pod a/b running: no permit: root has paused the fleet"
     told = event("action", code="kubernetes-not-evicted", message=f"{message}: ticket 7")
     assert to_kubernetes_event(told, SimpleNamespace(metadata=SimpleNamespace(name="n", uid="1")))["message"] == message
+
+
+@pytest.mark.parametrize(("code", "kind"), [("new-node", "Normal"), ("xid-79", "Warning")])
+def test_a_node_that_is_only_new_is_no_warning_in_kubernetes(code, kind):
+    node = SimpleNamespace(metadata=SimpleNamespace(name="n", uid="1"))
+    assert to_kubernetes_event(event("opened", code=code), node)["type"] == kind

@@ -83,7 +83,8 @@ def test_a_run_outlasts_the_hubs_restart_and_ctrl_c_cancels_the_next(lite_hub, n
     until(lambda: hub.status().being_tested == "gpu1", "the hub to show the hold")
     assert [(cause.state, cause.cause) for cause in hub.status().causes] == [("pending", "testing")]
     assert (metric(hub, "nodes_being_tested"), metric(hub, 'nodes_out{state="pending"}')) == (1, 0)
-    assert hub.command("silence", hosts="gpu1", words=("bench",), seconds=60).done == "gpu1"  # the link goes on
+    order = hub.command("silence", hosts="gpu1", words=("bench",), code="unrelated", seconds=3600)
+    assert order.done == "gpu1"  # the link goes on
     assert "another `fleet test`" in fleet_test(hub, "gpu1")[1]["untested"][0]["reason"]
     hub.stop()
     hub.start()

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nodevet.agent.handle import AgentHandle
 from nodevet.api.privacy import public_event
-from nodevet.model import Event, EventType, format_utc
+from nodevet.model import NEW_NODE, Event, EventType, format_utc
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.schedulers.kubernetes.api_server import CONFLICT, INVALID, ApiServer
 from nodevet.schedulers.kubernetes.errors import KubernetesError, ReadOnlyNotice, Retries
@@ -37,7 +37,8 @@ def to_kubernetes_event(event: Event, node: KubeNode) -> dict[str, Any] | None:
     elif event.type in (EventType.OPENED, EventType.CHANGED) and event.capped:
         kind, reason, message = "Normal", "FaultCapped", f"kept in service: {about}"
     elif event.type in (EventType.OPENED, EventType.CHANGED):
-        kind, reason, message = "Warning", as_reason(event.code), about
+        kind = "Normal" if event.code == NEW_NODE else "Warning"  # nothing is wrong with a node that is only new
+        reason, message = as_reason(event.code), about
     elif event.type in (EventType.CLEARED, EventType.RETIRED):
         kind, reason, message = "Normal", "FaultCleared", about
     elif event.type is EventType.ACTION and event.code in _ACTIONS:
