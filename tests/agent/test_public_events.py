@@ -39,4 +39,4 @@ def test_the_note_of_a_pause_stays_out_of_kubernetes():
 @pytest.mark.parametrize(("code", "kind"), [("new-node", "Normal"), ("xid-79", "Warning")])
 def test_a_node_that_is_only_new_is_no_warning_in_kubernetes(code, kind):
     node = SimpleNamespace(metadata=SimpleNamespace(name="n", uid="1"))
-    assert to_kubernetes_event(event("opened", code=code), node)["type"] == kind
+    assert to_kubernetes_event(event("opened", code=code, message="why"), node)["type"] == kind
