@@ -3,10 +3,11 @@
 import signal
 
 import pytest
-from agents import nodevet, until
+from agents import nodevet, patched, until
 from guards import own_process_table
 
 ASKS = {"fast": ("gate",), "full": ("gate", "--json"), "alone": ("check",)}
+ALWAYS_STALLED = patched("import nodevet.checks.attempt as attempt; attempt.LATE = attempt.STALLED = 0")
 
 
 @pytest.mark.parametrize("way", ASKS)
@@ -50,7 +51,6 @@ def test_a_script_that_fails_on_a_new_subject_each_run_takes_the_node_out(agent)
 
 def test_a_script_that_failed_while_the_agent_was_stalled_counts(agent):
     own_process_table(agent)
-    switch = agent.switch(timeout="2s", groups=["deep"])
-    pid = agent.start().process.pid
-    switch.does(f"kill -STOP {pid}; setsid sh -c 'sleep 1.7; kill -CONT {pid}' >&- 2>&- & sleep 0.1; exit 1")
+    agent.switch(groups=["deep"]).fail()
+    agent.start(prefix=ALWAYS_STALLED)
     assert agent.client.run(groups=["deep"]).state == "unhealthy"

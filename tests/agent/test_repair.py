@@ -1,6 +1,7 @@
 """The repair loop with no scheduler, on a made-up host whose boots the test performs."""
 
 import asyncio
+import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -188,6 +189,25 @@ def test_a_damaged_mirror_is_left_for_an_operator(site, agent):
     mirror.write_text("{")
     assert "damaged" in agent.start().verdict().reason and mirror.read_text() == "{"
     assert agent.client.clear("mirror-unread").verdict.state == "healthy"
+
+
+def test_a_read_of_the_mirror_that_fails_late_does_not_undo_a_clear(site, agent):
+    os.mkfifo(pipe := site.mirrors() / "gpu017.json")
+
+    async def main():
+        core = Agent(settings.load(agent.write()))
+        mirror = Mirror(core.ledger, lambda: core.settings)
+        for cleared in (False, True):
+            reading = asyncio.create_task(mirror.restore())
+            with await asyncio.to_thread(pipe.open, "w") as file:
+                if cleared:
+                    await core.clear(("mirror-unread",), "root", "it was empty")
+                file.write("{")
+            await reading
+            assert [fault.code for fault in core.ledger.verdict.faults] == ([] if cleared else ["mirror-unread"])
+        await core.stop()
+
+    asyncio.run(main())
 
 
 @pytest.mark.parametrize("hold", ["shared", "observe", "report", "maintenance"])

@@ -4,7 +4,7 @@ import signal
 from itertools import pairwise
 
 import pytest
-from agents import Switch, until
+from agents import NEVER_STALLED, Switch, until
 from gpu_clients import GpuHost
 
 GPU = "gpu:0000:3b:00"
@@ -26,7 +26,7 @@ class Site(GpuHost):
         }
 
     def breaks(self, *subjects):
-        self.agent.start()
+        self.agent.start(prefix=NEVER_STALLED)
         findings = ({"outcome": "fail", "subject": each, "remedy": "reset_gpu"} for each in subjects or [GPU])
         self.gpu.finds(*findings, once=True)
         self.agent.client.run()

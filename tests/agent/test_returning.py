@@ -83,8 +83,9 @@ def test_a_new_node_is_tested_once_also_if_it_is_diskless_and_its_mirror_comes_l
     agent.tables["tests"] = {"new_nodes": True}
     agent.start().becomes("healthy")
     assert diag.runs == 1 and [event.type for event in agent.events("new-node")] == ["opened", "cleared"]
-    until(lambda: '"holds":[]' in (text := (shared / "gpu017.json").read_text()) and '"findings"' not in text)
+    mirror = shared / "gpu017.json"
     for late in (False, True):
+        until(lambda: mirror.exists() and '"holds":[]' in (text := mirror.read_text()) and '"findings"' not in text)
         agent.stop(signal.SIGKILL)
         shutil.rmtree(agent.state_dir)
         machine.reboot(uptime=1000)
@@ -92,6 +93,7 @@ def test_a_new_node_is_tested_once_also_if_it_is_diskless_and_its_mirror_comes_l
         agent.start()
         away.rename(shared)
         agent.client.report("wakes the mirror", severity="warning")
+        until(lambda: agent.events("restored"), "the mirror to be read")
         agent.client.clear("operator")
         agent.becomes("healthy")
         assert diag.runs == 1
@@ -119,9 +121,9 @@ def test_a_diskless_node_knows_its_old_parts_from_the_mirror(agent, diag, machin
 
 def test_an_idle_node_is_tested_gives_way_and_drains_for_what_the_test_finds(agent, diag):
     agent.tables["tests"] = {"every": "2s", "idle_for": "0.1s"}
-    diag.does("exec sleep 600")
+    diag.does(f"touch {agent.folder}/began; exec sleep 600")
     agent.start()
-    until(lambda: diag.runs == 1, "the test to begin")
+    until((agent.folder / "began").exists, "the test to begin")
     diag.fail("bandwidth is low")
     assert agent.cli("run", "--", "true").returncode == 0
     assert agent.becomes("unhealthy").reason == "bandwidth is low"

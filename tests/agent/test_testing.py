@@ -9,7 +9,7 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from agents import NODEVET, nodevet, until
+from agents import NEVER_STALLED, NODEVET, nodevet, until
 from guards import own_process_table
 from measuring import SLOW, in_turn, run_alone, run_test, speeds
 from msgspec.structs import replace
@@ -43,7 +43,8 @@ def test_a_tests_tool_gets_sigterm_first_even_behind_a_wrapper(agent, ending):
     began, cancelled = agent.folder / "began", agent.folder / "cancelled"
     tool = f"trap 'sleep 0.2; touch {cancelled}; exit' TERM; echo \\$\\$ > {began}; while :; do sleep 0.05; done"
     agent.switch(groups=["deep"], timeout="3s" if ending == "timeout" else "5m").does(f'sh -c "{tool}"; echo never')
-    with subprocess.Popen([*NODEVET, "test", "--endpoint", agent.start().socket], stdout=subprocess.DEVNULL) as command:
+    agent.start(prefix=NEVER_STALLED)
+    with subprocess.Popen([*NODEVET, "test", "--endpoint", agent.socket], stdout=subprocess.DEVNULL) as command:
         pid = until(lambda: began.exists() and began.read_text().strip())
         if ending == "ctrl-c":
             command.send_signal(signal.SIGINT)

@@ -63,7 +63,8 @@ class Mirror:
 
         Until that succeeds, a fault keeps work out: the node may have been out before the boot.
         """
-        if not (self._store_was_empty or self._unread):
+        reported = self._unread  # taken before the read, as an operator may clear the fault meanwhile
+        if not (self._store_was_empty or reported):
             return
         self._store_was_empty = False
         ledger, path = self._ledger, self._path
@@ -71,7 +72,7 @@ class Mirror:
             contents = await self._run_in_thread(partial(read, path, ledger.plan.node)) if path else None
         except (OSError, ValueError) as error:
             message = f"cannot read {path}, so earlier faults are not known: {reason_of(error)}"
-            if not self._unread:
+            if not reported:
                 finding = replace(failed(Subject.NODE, MIRROR_UNREAD, message), shared=True)
                 await ledger.apply(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
             return
