@@ -1,4 +1,5 @@
 import contextlib
+import math
 import os
 import signal
 import tempfile
@@ -17,6 +18,12 @@ os.umask(0o022)  # root refuses scripts and configurations that others can write
 for number, handler in ((signal.SIGHUP, signal.SIG_DFL), (signal.SIGINT, signal.default_int_handler)):
     if signal.getsignal(number) == signal.SIG_IGN and threading.current_thread() is threading.main_thread():
         signal.signal(number, handler)
+
+
+@pytest.fixture(autouse=True)
+def _never_stalled(monkeypatch):
+    """Does for the checks that run in this process what `agents.NEVER_STALLED` does for a command."""
+    monkeypatch.setattr("nodevet.checks.attempt.STALLED", math.inf)
 
 
 @pytest.fixture

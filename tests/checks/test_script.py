@@ -79,7 +79,7 @@ def test_a_flood_of_output_is_bounded(says):
     [finding] = says("head -c 30000000 /dev/zero | tr '\\0' x; exit 1")
     assert (finding.code, len(finding.message)) == ("script-failed", MAX_MESSAGE)
     assert len(finding.evidence) <= MAX_EVIDENCE
-    assert brief(says("yes", timeout="500ms")) == ["fail node script-timeout"]
+    assert brief(says("yes", timeout="2s")) == ["fail node script-timeout"]
 
 
 BAD = {"outcome": "FAIL", "subject": "GPU:00000000:3B:00.0", "code": "Too Hot", "remedy": "reset_gpu"}

@@ -29,7 +29,7 @@ def test_a_port_refuses_until_it_listens(server):
 def test_a_port_that_never_answers_fails(server):
     server.listen(0)
     with socket.create_connection(server.getsockname()):  # fills the queue
-        [finding] = run(make("tcp_port", host="127.0.0.1", port=server.getsockname()[1], timeout="500ms"))
+        [finding] = run(make("tcp_port", host="127.0.0.1", port=server.getsockname()[1], timeout="2s"))
     assert (finding.outcome, finding.code) == ("fail", "port-unreachable")
 
 

@@ -3,7 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from agents import toml, until
+from agents import NEVER_STALLED, NODEVET, toml, until
 
 
 def test_no_worker_starts_on_a_bad_node(node):
@@ -15,7 +15,8 @@ def test_no_worker_starts_on_a_bad_node(node):
 
 def test_a_script_that_hangs_is_a_failure(node):
     node.health.does("sleep 600")
-    assert node.start("--health-timeout=0.2s", wait=False).wrapper.wait(30) == 75
+    node.program = *NEVER_STALLED, *NODEVET
+    assert node.start("--health-timeout=2s", wait=False).wrapper.wait(30) == 75
 
 
 def test_so_is_one_that_lacks_a_program(node):

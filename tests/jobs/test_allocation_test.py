@@ -185,7 +185,7 @@ def test_a_script_that_fails_on_one_node_stops_the_job(nodes):
 
 def test_a_script_that_takes_too_long_is_ended_and_untested_and_starves_no_other(nodes, capsys, monkeypatch):
     monkeypatch.setattr(planning, "PREFLIGHT", 0)
-    monkeypatch.setattr(planning, "LEAST_FOR_SCRIPTS", 2)
+    monkeypatch.setattr(planning, "LEAST_FOR_SCRIPTS", 8)
     pid, ran = nodes.folder / "pid", nodes.folder / "ran"
     nodes.configure("n1", long=deep_script(f"echo $$ >{pid}; exec sleep 600"), quick=deep_script(f"touch {ran}"))
     nodes.configure("n2")

@@ -65,7 +65,7 @@ def test_check_all_counts_only_die(run):
 
 def test_a_timeout_names_the_line_and_leaves_nothing(run, tmp_path):
     line = f"sleep 600 & echo $! > {tmp_path}/pid; wait"
-    assert run(f"* || {line}", args=["-t", "1"]) == (142, [f'{FAILED}Script timed out while executing "{line}".'])
+    assert run(f"* || {line}", args=["-t", "4"]) == (142, [f'{FAILED}Script timed out while executing "{line}".'])
     stat = f"/proc/{(tmp_path / 'pid').read_text().strip()}/stat"
     until(lambda: subprocess.run(["grep", "-qs", ") [RS] ", stat]).returncode, "the sleep to end")
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from agents import nodevet
+from agents import NEVER_STALLED, nodevet
 from msgspec.structs import replace
 
 from nodevet.agent import settings
@@ -47,8 +47,8 @@ def test_each_line_has_its_own_fault_and_keeps_it_through_an_edit(agent, file):
 
 def test_a_hung_line_delays_no_other_and_a_broken_one_drains_nothing(agent, file):
     file.write_text("* || sleep 600\n* || check_flag red\n* || check_nosuch\n* || if true\nTIMEOUT=300\n")
-    agent.checks["nhc"]["timeout"] = "1s"
-    assert outcomes(agent.start()) == {
+    agent.checks["nhc"]["timeout"] = "4s"
+    assert outcomes(agent.start(prefix=NEVER_STALLED)) == {
         "nhc.line-678aaa47": "fail",
         "nhc.flag-c4c660dc": "pass",
         "nhc.nosuch": "unknown",

@@ -143,10 +143,13 @@ def test_a_service_is_started_only_if_allowed(nhc, add, tmp_path):
     assert log.read_text().splitlines() == ["b;c start", "d restart", "d status"]
 
 
-def test_renicing_and_killing(nhc, orphan):
+def test_renicing(nhc, orphan):
     assert "reniced" not in said(nhc("check_ps_mem -A -r 19 1k"))[0]
     assert said(nhc("check_ps_mem -A -r 19 1k", acts=True))[0].endswith("; reniced to 19")
     assert os.getpriority(os.PRIO_PROCESS, orphan) == 19
+
+
+def test_killing(nhc, orphan):
     assert not said(nhc("check_ps_service -V -k sleep", acts=True))
     assert not ps_probes.stat("/proc", orphan)
 
