@@ -1,11 +1,16 @@
 """A whole scheduler that knows only `AgentHandle`, in a real agent."""
 
+import asyncio
 import subprocess
 import sys
 import textwrap
 
 import pytest
 from agents import Switch, nodevet, until
+
+from nodevet.agent import settings
+from nodevet.agent.core import Agent
+from nodevet.agent.handle import AgentHandle
 
 # Its queue is a folder: work starts while `closed` is absent, and `job` is there while a job runs.
 TOY = """
@@ -98,3 +103,17 @@ def test_importing_the_handle_loads_no_part_of_the_agent():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     heavy = ("nodevet.agent.", "nodevet.checks", "grpclib", "google.protobuf", "sqlite3")
     assert [name for name in modules if name.startswith(heavy)] == ["nodevet.agent.handle"]
+
+
+def test_clearing_a_fault_that_was_cleared_a_moment_ago_is_no_error(agent):
+    """A scheduler decides on the published verdict, which lags by a write."""
+
+    async def main():
+        handle = AgentHandle(core := Agent(settings.load(agent.write())), "toy")
+        await handle.open_fault("toy-lost", "its state was lost")
+        assert handle.verdict.faults
+        await asyncio.gather(core.clear(("toy-lost",), "root", ""), handle.clear_fault("toy-lost", "it was resumed"))
+        assert not handle.verdict.faults
+        await core.stop()
+
+    asyncio.run(main())

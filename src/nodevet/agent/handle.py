@@ -19,6 +19,7 @@ from msgspec import Struct
 
 from nodevet import policy
 from nodevet.api.fleet import Disruption
+from nodevet.errors import BadInput
 from nodevet.host.gpu_inventory import InventoryGpu, MigDevice, MigStrategy
 from nodevet.model import (
     AGENT,
@@ -334,7 +335,9 @@ class AgentHandle:
         await self._ledger.apply(partial(policy.report, finding=finding, by=AGENT, check=AGENT))
 
     async def clear_fault(self, code: str, reason: str) -> None:
-        await self._agent.clear((AGENT, code), self._name, reason)
+        """Clears a fault that `open_fault` opened, unless somebody has done so since the verdict was published."""
+        with contextlib.suppress(BadInput):
+            await self._agent.clear((AGENT, code), self._name, reason)
 
     @property
     def notes(self) -> dict[str, Any]:
