@@ -169,7 +169,8 @@ class Rig:
     def has_looked(self):
         """Returns after a whole look at Slurm by the agent, which shows in its mending of a feature."""
         features = f"{self.node.show('Features').replace('(null)', '')},nodevet_gpu_stale".strip(",")
-        self.node.update(f"availablefeatures={features}")
+        # Both lists, as the agent may have changed them since, and Slurm refuses an active one that isn't available.
+        self.node.update(f"availablefeatures={features}", f"activefeatures={features}")
         wait(lambda: "stale" not in self.node.show("Features"), "the agent to look")
 
     def reboot(self, meanwhile=lambda: None):
