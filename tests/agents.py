@@ -11,12 +11,6 @@ from pathlib import Path
 from nodevet.api.client import Client, Unreachable
 
 NODEVET = [str(Path(sys.executable).with_name("nodevet"))]
-# The same, but it waits long enough for an agent's restart on a busy machine.
-PATIENT = [
-    sys.executable,
-    "-c",
-    "from nodevet import cli; from nodevet.jobs import answers; answers.RESTART = 60; raise SystemExit(cli.main())",
-]
 READY = "listening on "
 
 
@@ -25,6 +19,8 @@ def patched(code):
     return sys.executable, "-c", f"{code}\nimport sys; del sys.argv[0]; from nodevet import cli; sys.exit(cli.main())"
 
 
+# `NODEVET`, but it waits long enough for an agent's restart on a busy machine.
+PATIENT = [*patched("from nodevet.jobs import answers; answers.RESTART = 60"), *NODEVET]
 # On a busy machine the agent stalls, and then calls a timeout `unknown`. With this prefix, each timeout is a hang.
 NEVER_STALLED = patched("import nodevet.checks.attempt as attempt; attempt.STALLED = float('inf')")
 # Code for `patched`. A busy hub can take longer than a node waits for its word on the cap.

@@ -39,6 +39,13 @@ def test_a_timeout_under_a_stalled_agent_is_no_failure(agent):
     assert not agent.events("opened")
 
 
+def test_a_timeout_under_an_agent_that_was_not_stalled_is_a_failure(agent):
+    agent.switch(timeout="1s").does("exec sleep 600")
+    agent.start()
+    faults = until(lambda: agent.client.run().faults, "a run without a stall")
+    assert [fault.code for fault in faults] == ["script-timeout"]
+
+
 def test_a_script_that_fails_on_a_new_subject_each_run_takes_the_node_out(agent):
     switch = agent.switch(fail_after=2)
     agent.start()

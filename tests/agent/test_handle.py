@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 from agents import Switch, nodevet, until
+from msgspec.structs import replace
 
 from nodevet.agent import settings
 from nodevet.agent.core import Agent
@@ -114,6 +115,23 @@ def test_clearing_a_fault_that_was_cleared_a_moment_ago_is_no_error(agent):
         assert handle.verdict.faults
         await asyncio.gather(core.clear(("toy-lost",), "root", ""), handle.clear_fault("toy-lost", "it was resumed"))
         assert not handle.verdict.faults
+        await core.stop()
+
+    asyncio.run(main())
+
+
+def test_a_scheduler_that_a_reload_adds_gets_only_the_later_events(agent):
+    async def main():
+        core = Agent(settings.load(agent.write()))
+        await core.ledger.record_event("earlier", "before the reload")
+        await core.reconfigure(replace(core.settings, schedulers={"toy": None}))
+        await core.ledger.record_event("later", "after the reload")
+        codes = []
+        async for event in AgentHandle(core, "toy").events():
+            codes.append(event.code)
+            if event.code == "later":
+                break
+        assert "earlier" not in codes
         await core.stop()
 
     asyncio.run(main())
