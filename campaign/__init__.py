@@ -1,3 +1,3 @@
-"""The fault campaign: see docs/campaign.md."""
+"""The fault campaign: see docs/develop/campaign.md."""
 
 SABOTAGE = "trusting", "jumpy", "blind", "meddling", "reckless", "stuttering"

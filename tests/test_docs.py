@@ -10,7 +10,7 @@ from nodevet.cli.app import COMMANDS
 from nodevet.hub import settings as hub_settings
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_generated_pages_are_current():
@@ -19,7 +19,8 @@ def test_the_generated_pages_are_current():
 
 
 def test_every_command_and_agent_option_is_documented():
-    commands, configuration = ((ROOT / "docs" / page).read_text() for page in ("commands.md", "configuration.md"))
+    commands = (ROOT / "docs/commands.md").read_text()
+    configuration = (ROOT / "docs/reference/configuration.md").read_text()
     assert [name for name in COMMANDS if f"| `{name}" not in commands] == []
     assert [key for key in settings.AgentOptions.__struct_fields__ if f"| `{key}`" not in configuration] == []
 

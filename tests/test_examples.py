@@ -31,5 +31,5 @@ def test_scripts_with_the_names_of_default_tests_replace_them(tmp_path, machine)
 
 
 def test_the_manual_shows_the_plug_in_as_it_is():
-    page = (EXAMPLES.parent / "docs/writing-a-check.md").read_text()
+    page = (EXAMPLES.parent / "docs/develop/writing-a-check.md").read_text()
     assert (EXAMPLES / "plug-in/nodevet_fans.py").read_text() in page

@@ -4,6 +4,8 @@ import ast
 import inspect
 import itertools
 import json
+import os
+import re
 from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
@@ -20,11 +22,19 @@ from nodevet.checks.registry import ENTRY_POINTS, built_in_kinds
 from nodevet.config import Amount, Duration, Size
 
 DOCS = Path(__file__).parent.parent / "docs"
+FOLDER = DOCS / "reference"
 NOTICE = "<!-- Written by `make reference` from the source. -->"
 
 
 def pages():
-    return {DOCS / "checks.md": checks_page(), DOCS / "kernel-rules.md": kernel_rules_page()}
+    texts = {"checks.md": checks_page(), "kernel-rules.md": kernel_rules_page()}
+    return {FOLDER / name: re.sub(r"(?<=\]\()[\w-]+\.md", path_to, text) for name, text in texts.items()}
+
+
+def path_to(link):
+    """The source links to a page by its name alone."""
+    (page,) = DOCS.rglob(link[0])
+    return os.path.relpath(page, FOLDER)
 
 
 def shipped_kinds():

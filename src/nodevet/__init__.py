@@ -1,4 +1,4 @@
 """One health verdict for each node of a GPU or HPC cluster."""
 
 # Every job gate imports this file, so it imports nothing.
-__version__ = "0.1.0"
+__version__ = "0.2.0"

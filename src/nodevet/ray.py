@@ -1,4 +1,4 @@
-"""What Ray programs import: `guard` for one task, and `guard_job` for all tasks of a job. See docs/ray.md.
+"""What Ray programs import: `guard` for one task, and `guard_job` for all tasks of a job. See docs/schedulers/ray.md.
 
 It needs only the standard library, and doesn't import Ray.
 """

@@ -169,7 +169,7 @@ def test_a_quiet_nodes_mirror_learns_of_the_cap(lite_hub, agent):
 
 
 def test_a_new_check_is_tried_on_a_few_nodes_and_then_enforced(lite_hub, new_agent):
-    """The steps of docs/rollout.md."""
+    """The steps of docs/fleet/rollout.md."""
     hub = lite_hub.start(max_out=1)
     agents, _ = start_fleet(hub, new_agent, 2)
     new = '[checks.new]\nkind = "script"\ncommand = ["false"]\nfail_after = 1\n'

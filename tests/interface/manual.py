@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-NOT_FOR_USERS = ("architecture", "campaign", "figures")
-PAGES = tuple(sorted(path.stem for path in (ROOT / "docs").glob("*.md") if path.stem not in NOT_FOR_USERS))
+NOT_FOR_USERS = ("architecture", "campaign", "figures", "manual", "releasing")
+PAGES = {path.stem: path for path in sorted((ROOT / "docs").rglob("*.md")) if path.stem not in NOT_FOR_USERS}
 
 
 def text(*pages):
     """Of these pages, or of all."""
-    return "\n".join((ROOT / f"docs/{page}.md").read_text() for page in pages or PAGES)
+    return "\n".join(PAGES[page].read_text() for page in pages or PAGES)
 
 
 @functools.cache

@@ -108,7 +108,7 @@ def _of_the_hub(hub):
         "an error of the hub": call("status?hosts=["),
         "nodevet fleet status": json.loads(nodevet("fleet", "status", "--endpoint", hub.socket, "--json").stdout),
     }
-    return {name: (output, ["fleet"]) for name, output in outputs.items()}
+    return {name: (output, ["steering"]) for name, output in outputs.items()}
 
 
 def _hub_metrics(hub, agent):

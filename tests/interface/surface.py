@@ -31,7 +31,7 @@ SOURCE = manual.ROOT / "src/nodevet"
 JSON_TYPES = {bool: "bool", int: "int", float: "float", str: "str", list: "list", dict: "object"}
 INSIDE_NOT_SHOWN = (".brake", ".causes", ".counts", ".earlier", ".incidents", ".labels")
 # The page that describes each module's names, and how a page writes a member of each class.
-MODULES = {"api.client": "api", "api.hub_client": "fleet"} | dict.fromkeys(
+MODULES = {"api.client": "api", "api.hub_client": "steering"} | dict.fromkeys(
     ("checks", "config", "host", "model"), "writing-a-check"
 )
 MEMBERS = {

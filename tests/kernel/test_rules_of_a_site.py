@@ -157,5 +157,5 @@ def test_root_refuses_a_file_that_others_can_write(tmp_path):
 
 
 def test_the_example_in_the_manual_loads(load):
-    page = (Path(__file__).parents[2] / "docs/kernel-rules.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/kernel-rules.md").read_text()
     assert "pump-stalled" in load(page.split("```toml")[1].split("```")[0]).rules

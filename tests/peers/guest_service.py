@@ -15,7 +15,7 @@ from nodevet.checks.defaults import DEFAULTS
 WAIT = 240  # seconds; the processor is emulated
 CONFIG = "/etc/nodevet/nodevet.toml"
 JOB = "/run/job"  # while it exists, the node is not idle
-# As docs/install.md and docs/agent.md have it.
+# As docs/start/install.md and docs/operate/agent.md have it.
 _INSTALL = f"""cd /mnt/share
 python3 -m venv /opt/nodevet
 /opt/nodevet/bin/pip install --no-index --find-links wheels --upgrade pip

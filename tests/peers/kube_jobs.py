@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 from agents import until
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/kubernetes-jobs.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/schedulers/kubernetes-jobs.md"
 DIES_ON_REQUEST = "until [ -e /tmp/die ]; do sleep 0.1; done; exit 1"
 
 

@@ -14,7 +14,7 @@ from agents import NODEVET, until
 from peers.programs import program
 
 HEAD = "127.0.0.2"
-GCS_TIMERS = {  # as docs/ray.md gives them
+GCS_TIMERS = {  # as docs/schedulers/ray.md gives them
     "RAY_health_check_period_ms": "1000",
     "RAY_health_check_timeout_ms": "2000",
     "RAY_health_check_failure_threshold": "3",

@@ -1,4 +1,4 @@
-# docs/helm.md explains these.
+# docs/schedulers/helm.md explains these.
 
 image:
   repository: ""  # required: where you pushed the image

@@ -1,7 +1,7 @@
 """Turns the `[checks.NAME]` tables into the checks that run on this node.
 
 Several files may each have a table for one check, and `hosts` limits a table to some nodes. "Different hosts" in
-docs/configuration.md gives the rules by which they combine.
+docs/reference/configuration.md gives the rules by which they combine.
 """
 
 import contextlib

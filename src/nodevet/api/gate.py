@@ -1,7 +1,7 @@
 """The gate protocol and its one client: a line each way on the agent's socket, with next to nothing imported.
 
 A request is `NODEVET/1`, a verb, and words such as `fresh` or `gpus=0,1`. The reply is an exit status, a space and a
-sentence. docs/api.md lists the verbs.
+sentence. docs/reference/api.md lists the verbs.
 """
 
 import _socket

@@ -1,4 +1,4 @@
-"""The report on a period, as the hub gives it in JSON, and as CSV. docs/report.md defines each figure."""
+"""The report on a period, as the hub gives it in JSON, and as CSV. docs/fleet/report.md defines each figure."""
 
 import csv
 import io

@@ -1,6 +1,6 @@
 """The one fallback: what judges the node in place of an agent that is away, or beside one that answers.
 
-docs/jobs.md has the table of which source counts when.
+docs/operate/jobs.md has the table of which source counts when.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Finds the measurements that are worse than their siblings', their peers' or their own past.
 
-docs/outliers.md gives the rules and their reasons.
+docs/concepts/outliers.md gives the rules and their reasons.
 """
 
 from collections import defaultdict

@@ -1,6 +1,6 @@
 """Searches a set of nodes in pairs, and tells a bad node from its partner, from a bad path and from a bad switch.
 
-`decide` takes all trials so far, and gives the next round or the result. docs/preflight.md has the rules.
+`decide` takes all trials so far, and gives the next round or the result. docs/schedulers/preflight.md has the rules.
 """
 
 from collections import Counter, defaultdict
