@@ -1,0 +1,96 @@
+"""The node on which a page's commands run: root's shell on `gpu017`, with nodevet's default paths."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from agents import Agent, toml
+from gpu.standin import StandIn
+from hubs import Hub
+from machine import Machine
+
+from nodevet.api.client import Client
+from nodevet.api.endpoint import Endpoint
+from nodevet.api.gate import SYSTEM_SOCKET
+from nodevet.api.hub_access import SYSTEM_SOCKET as HUB_SOCKET
+from nodevet.api.hub_access import FleetOptions
+from nodevet.api.hub_client import HubClient
+
+NAME = "gpu017"
+HOME = Path("/srv")
+HIDDEN = Path("/run/manual")
+
+
+class Node:
+    """What the functions in `steps/` work on. It must be made inside the namespaces of `run.py`."""
+
+    def __init__(self):
+        self.stack = contextlib.ExitStack()
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self._env = {"PATH": path, "HOME": str(HOME), "USER": "root", "LANG": "C.UTF-8", "TZ": "UTC", "COLUMNS": "120"}
+        os.environ.clear()
+        os.environ.update(self._env)
+        os.chdir(HOME)
+        self._shell = subprocess.Popen(["bash"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self._count = 0
+
+    def type(self, command):
+        """Runs a command in the page's one shell, and returns all that it printed. `$?` carries over."""
+        self._count += 1
+        output = HIDDEN / f"output{self._count}"
+        self._shell.stdin.write(f'{{ {command}\n}} >>{output} 2>&1 </dev/null; s=$?; echo; (exit "$s")\n')
+        self._shell.stdin.flush()
+        assert self._shell.stdout.readline(), f"the shell ended at: {command}"
+        return output.read_text()
+
+    def folder(self, name):
+        """One that the page's commands don't see by chance."""
+        (HIDDEN / name).mkdir(parents=True, exist_ok=True)
+        return HIDDEN / name
+
+    @functools.cached_property
+    def machine(self):
+        """A made-up /proc and /sys, so that the output is the same everywhere."""
+        return Machine(self.folder("host"))
+
+    @functools.cached_property
+    def gpus(self):
+        """Eight stand-in GPUs, which all later commands and agents see."""
+        nvml = StandIn(self.folder("nvml"))
+        os.environ.update(nvml.env)
+        self.type(f"export LD_LIBRARY_PATH={nvml.folder}")
+        return nvml
+
+    @functools.cached_property
+    def agent(self):
+        """The node's own agent, not yet started. It reads `machine`, and also the page's files in conf.d."""
+        agent = Agent(self.folder("agent"))
+        agent.socket, agent.state_dir = Path(SYSTEM_SOCKET), Path("/var/lib/nodevet")
+        agent.config, agent.client = Path("/etc/nodevet/nodevet.toml"), Client(SYSTEM_SOCKET)
+        agent.options = {"root": self.machine.root, "default_checks": False, "boot_grace": "0s"}
+        agent.options["volatile_state"] = False
+        return self.stack.enter_context(contextlib.closing(agent))
+
+    @functools.cached_property
+    def hub(self):
+        """A hub on the socket where `nodevet fleet` looks first, not yet started."""
+        hub = Hub(self.folder("hub"))
+        hub.socket = hub.options["endpoint"] = Path(HUB_SOCKET)
+        hub.client = HubClient(FleetOptions(endpoint=(Endpoint(HUB_SOCKET),)))
+        return self.stack.enter_context(contextlib.closing(hub))
+
+    def other_agent(self, name):
+        """The agent of another node, not yet started."""
+        agent = Agent(self.folder(name))
+        agent.options |= {"node": name, "root": Machine(self.folder(f"{name}/host")).root, "volatile_state": False}
+        return self.stack.enter_context(contextlib.closing(agent))
+
+    def save(self, path, content):
+        """Writes a file from text or from TOML tables. One that begins with `#!` is made executable."""
+        file, text = HOME / path, content if isinstance(content, str) else toml(content)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        file.chmod(0o755 if text.startswith("#!") else 0o644)
