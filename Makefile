@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start thousands of processes, each of which would otherwise compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo demo-fleet test test-peers test-guest campaign lint bench protos reference clean
+.PHONY: run demo demo-fleet test test-peers test-guest campaign lint bench deb rpm protos reference clean
 
 run: .venv/.run  ## check this node
 	@$(BIN)/nodevet check
@@ -40,6 +40,9 @@ lint: .venv/.lint
 
 bench: .venv/.test
 	$(BIN)/python benchmarks/run.py $(ONLY)
+
+deb rpm: .venv/.made  ## a package in dist/; NODE_PYTHON=/usr/bin/python3.11, RELEASE=2
+	@$(BIN)/python packaging/build.py $@ $(if $(NODE_PYTHON),--python $(NODE_PYTHON)) $(if $(RELEASE),--release $(RELEASE))
 
 reference: .venv/.run  ## rewrite the generated pages of docs/
 	$(BIN)/python tools/reference.py

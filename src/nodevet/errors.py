@@ -53,8 +53,13 @@ class needs_extra:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, ModuleNotFoundError) and not (error.name or "").startswith("nodevet"):
-            import shlex
+            problem = f"{self._feature} needs an optional part ({error.name} is missing)"
+            raise BadInput(f"{problem}; {self._advice()}") from None
 
-            # Only this Python's pip has nodevet already; another would look for a package of that name in its index.
-            advice = shlex.join([sys.executable, "-m", "pip", "install", f"nodevet[{self._name}]"])
-            raise BadInput(f"{self._feature} needs an optional part ({error.name} is missing); run {advice}") from None
+    def _advice(self) -> str:
+        import shlex
+
+        if sys.executable == "/usr/lib/nodevet/bin/python":  # the system's package has every extra, and no pip
+            return "the package is damaged, so install it again"
+        # Only this Python's pip has nodevet already; another would look for a package of that name in its index.
+        return "run " + shlex.join([sys.executable, "-m", "pip", "install", f"nodevet[{self._name}]"])
