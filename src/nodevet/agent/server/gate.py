@@ -14,8 +14,9 @@ from nodevet.api import privacy
 from nodevet.api.gate import NODE_AT_FAULT, REFUSED, parse_request
 from nodevet.api.job_gpus import JobGpus
 from nodevet.api.serving import callers
+from nodevet.api.serving.lines import encode_reply
 from nodevet.errors import BadInput, NoAnswer, NodevetError
-from nodevet.model import DEEP, Culprit, Refused, one_line
+from nodevet.model import DEEP, Culprit, Refused
 from nodevet.policy.lifecycle import CLOCK_STEP
 
 MAX_REQUEST = 4096
@@ -56,7 +57,7 @@ class GateProtocol(asyncio.Protocol):
             status, sentence = await self._decide(self._request.partition(b"\n")[0])
         except NodevetError as error:
             status, sentence = error.exit_status, str(error)
-        self._transport.write(f"{status} {one_line(sentence, 1000)}\n".encode())
+        self._transport.write(encode_reply(status, sentence))
         self._transport.close()
 
     async def _decide(self, line: bytes) -> tuple[int, str]:

@@ -1,35 +1,22 @@
 """The wrapper's side of a guard's connection: `gate`, then `job` or `blame`, and `wait` once it is held."""
 
 import asyncio
-import contextlib
 import socket
-from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from functools import partial
 
 from nodevet.api.gate import NODE_AT_FAULT, Reply, parse_request
 from nodevet.api.job_gpus import JobGpus
+from nodevet.api.serving.lines import encode_reply, serving_connections
 from nodevet.jobs.job import Job
 from nodevet.jobs.supervisor import peer_pid
 from nodevet.model import one_line
 from nodevet.schedulers.hyperqueue.tasks import WorkerTasks
 
 
-@contextlib.asynccontextmanager
-async def serving(listener: socket.socket, tasks: WorkerTasks, worker: Job) -> AsyncIterator[None]:
+def serving(listener: socket.socket, tasks: WorkerTasks, worker: Job) -> AbstractAsyncContextManager[None]:
     """Serves the guards meanwhile. Leave it only once the worker has gone, since that frees the guards that wait."""
-    guards: set[asyncio.Task[None]] = set()
-
-    def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        guards.add(guard := asyncio.create_task(_serve_guard(reader, writer, tasks, worker)))
-        guard.add_done_callback(guards.discard)
-
-    server = await asyncio.start_unix_server(connected, sock=listener, backlog=socket.SOMAXCONN)
-    try:
-        yield
-    finally:
-        server.close()
-        for guard in guards:
-            guard.cancel()
-        await asyncio.gather(*guards, return_exceptions=True)
+    return serving_connections(listener, partial(_serve_guard, tasks=tasks, worker=worker))
 
 
 async def _serve_guard(
@@ -64,4 +51,4 @@ async def _serve_guard(
 
 
 def _reply(writer: asyncio.StreamWriter, reply: Reply) -> None:
-    writer.write(f"{reply.status} {one_line(reply.sentence, 1000)}\n".encode())
+    writer.write(encode_reply(reply.status, reply.sentence))

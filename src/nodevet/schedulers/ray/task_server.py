@@ -4,16 +4,16 @@ import asyncio
 import contextlib
 import socket
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import Coroutine
 from typing import Any
 
 from nodevet.api.gate import NODE_AT_FAULT, Reply, parse_request
 from nodevet.api.job_gpus import JobGpus
+from nodevet.api.serving.lines import encode_reply, serving_connections
 from nodevet.errors import NodevetError
 from nodevet.jobs.gate import Gate
 from nodevet.jobs.job import Job
 from nodevet.jobs.supervisor import peer_pid
-from nodevet.model import one_line
 from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.ray.rounds import SharedRounds
 from nodevet.schedulers.ray.worker import RayWorker
@@ -35,21 +35,8 @@ class TaskServer:
         self._left_gpus = left_gpus
         self._deadline = deadline
 
-    @contextlib.asynccontextmanager
-    async def serving(self, listener: socket.socket) -> AsyncIterator[None]:
-        connections: set[asyncio.Task[None]] = set()
-
-        def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            connections.add(connection := asyncio.create_task(self._serve(reader, writer)))
-            connection.add_done_callback(connections.discard)
-
-        server = await asyncio.start_unix_server(connected, sock=listener, backlog=socket.SOMAXCONN)
-        try:
-            yield
-        finally:
-            server.close()
-            for connection in connections:
-                connection.cancel()
+    def serving(self, listener: socket.socket) -> contextlib.AbstractAsyncContextManager[None]:
+        return serving_connections(listener, self._serve)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
@@ -99,5 +86,5 @@ async def _answer(writer: asyncio.StreamWriter, work: Coroutine[Any, Any, Reply]
     finally:
         working.cancel()
     reply = working.result()
-    writer.write(f"{reply.status} {one_line(reply.sentence, 1000)}\n".encode())
+    writer.write(encode_reply(reply.status, reply.sentence))
     return reply
