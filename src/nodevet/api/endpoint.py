@@ -3,6 +3,7 @@
 import contextlib
 import os
 import ssl
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -12,8 +13,10 @@ from msgspec import Struct
 from nodevet.api import gate, last_good
 from nodevet.config import Document, decode
 from nodevet.errors import BadInput
+from nodevet.runtime.text import tidy_pem
 
 MAX_PATH = 107
+MAX_PEM = 16 << 20  # bytes
 
 
 @dataclass(frozen=True)
@@ -58,12 +61,35 @@ class Tls(Struct, frozen=True):
         context.set_alpn_protocols([alpn])
         loading = str(self.ca)
         try:
-            context.load_verify_locations(self.ca)
+            load_authority(context, self.ca)
             loading = f"{self.cert} with the key {self.key}"
-            context.load_cert_chain(self.cert, self.key, password=b"")  # never prompt
+            load_certificate(context, self.cert, self.key)
         except OSError as error:
             raise BadInput(f"cannot load {loading}: {why_unloadable(error)}") from None
         return context
+
+
+def load_authority(context: ssl.SSLContext, file: Path) -> None:
+    with tidy_copy(file) as copy:
+        context.load_verify_locations(copy)
+
+
+def load_certificate(context: ssl.SSLContext, cert: Path, key: Path) -> None:
+    with tidy_copy(cert) as cert_copy, tidy_copy(key) as key_copy:
+        context.load_cert_chain(cert_copy, key_copy, password=b"")  # never prompt
+
+
+@contextlib.contextmanager
+def tidy_copy(file: Path) -> Iterator[str]:
+    """The path of the file as OpenSSL takes it. `ssl` loads keys only from paths, so any copy is a file in memory."""
+    with file.open("rb") as original:
+        data = original.read(MAX_PEM)
+    if (tidy := tidy_pem(data)) == data and file.is_file():  # a pipe can be read only once
+        yield str(file)
+        return
+    with open(os.memfd_create("pem"), "wb", buffering=0) as copy:
+        copy.write(tidy)
+        yield f"/proc/self/fd/{copy.fileno()}"
 
 
 def why_unloadable(error: OSError) -> str:

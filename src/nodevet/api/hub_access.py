@@ -1,5 +1,6 @@
 """The `[fleet]` table: where the hub is, and how to prove who we are. Agents and people use the same keys."""
 
+import contextlib
 import os
 import re
 import ssl
@@ -9,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from nodevet.api import gate
-from nodevet.api.endpoint import Endpoint, why_unloadable
+from nodevet.api.endpoint import Endpoint, load_certificate, tidy_copy, why_unloadable
 from nodevet.config import Document, Duration, OptionError, Table, decode
 from nodevet.errors import BadInput
 from nodevet.runtime.text import decode_text
@@ -47,12 +48,13 @@ class FleetOptions(Struct, frozen=True, kw_only=True):
         """Makes a client's TLS context. If `ca` is not set, it trusts the system's authorities."""
         loading: object = self.ca
         try:
-            context = ssl.create_default_context(cafile=self.ca)
+            with tidy_copy(self.ca) if self.ca else contextlib.nullcontext() as ca:
+                context = ssl.create_default_context(cafile=ca)
             context.set_alpn_protocols([alpn])
             if self.cert:
                 cert, key = (str(path or self.cert).replace("{node}", node.lower()) for path in (self.cert, self.key))
                 loading = cert if cert == key else f"{cert} with the key {key}"
-                context.load_cert_chain(cert, key, password=b"")  # never prompt
+                load_certificate(context, Path(cert), Path(key))
         except OSError as error:
             raise BadInput(f"cannot load {loading}: {why_unloadable(error)}") from None
         return context

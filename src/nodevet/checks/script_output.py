@@ -14,7 +14,10 @@ from nodevet.model import Better, Device, Finding, Measurement, Outcome, Remedy,
 CODES = {Outcome.WARN: "script-warning", Outcome.FAIL: "script-failed"}
 MAX_BROKEN = 20  # pieces of JSON that may fail to parse before the rest is given up
 _JSON_LINE = re.compile(r"^[ \t]*(\{|\[\s*(\{|$))", re.MULTILINE)
+_OUTCOME = re.compile('"outcome"', re.IGNORECASE)
 _OBJECT = re.compile(r"(?:^|[\[,])[ \t]*(\{)", re.MULTILINE)
+# Go capitalises keys, and jq and Python write null for what is not set.
+_JSON = json.JSONDecoder(object_pairs_hook=lambda pairs: {k.lower(): value for k, value in pairs if value is not None})
 
 
 class ScriptFinding(msgspec.Struct):
@@ -44,16 +47,16 @@ def parse(stdout: str) -> list[Finding]:
     raises is public, so it quotes nothing.
     """
     text = stdout.strip()
-    if '"outcome"' not in text:
+    if not _OUTCOME.search(text):
         return []
     if len(stdout.encode()) >= MAX_OUTPUT:
         raise Unreadable("they are longer than 64 KiB")
     try:
         try:
-            values = [json.loads(text)]
+            values = [_JSON.decode(text)]
         except ValueError:
             lines = [line for line in text.splitlines() if line.lstrip().startswith(("{", "["))]
-            values = [json.loads(line) for line in lines if '"outcome"' in line] or [json.loads(text)]
+            values = [_JSON.decode(line) for line in lines if _OUTCOME.search(line)] or [_JSON.decode(text)]
         return _findings(values)
     except msgspec.ValidationError as error:
         key = re.search(rf"at `\$\.({'|'.join(ScriptFinding.__struct_fields__)})\b[\w.\[\]]*`$", str(error))
@@ -68,7 +71,7 @@ def bad_findings(stdout: str) -> list[Finding]:
     position = broken = 0
     while broken < MAX_BROKEN and (start := _OBJECT.search(stdout, position)):
         try:
-            value, position = json.JSONDecoder().raw_decode(stdout, start.start(1))
+            value, position = _JSON.raw_decode(stdout, start.start(1))
         except (ValueError, RecursionError):
             position, broken = start.end(), broken + 1
             continue
@@ -80,7 +83,7 @@ def bad_findings(stdout: str) -> list[Finding]:
 
 def before_json(stdout: str) -> str:
     """The lines before the findings begin."""
-    start = _JSON_LINE.search(stdout) if '"outcome"' in stdout else None
+    start = _JSON_LINE.search(stdout) if _OUTCOME.search(stdout) else None
     return stdout[: start.start()] if start else stdout
 
 
@@ -90,7 +93,7 @@ def _findings(values: list[object]) -> list[Finding]:
     for item in items:
         item.update({key: str(item[key]).strip().lower() for key in ("outcome", "remedy") if item.get(key)})
         item["measurements"] = _measurements(item.get("measurements") or [])
-    findings = [msgspec.convert(item, ScriptFinding).finding() for item in items]
+    findings = [msgspec.convert(item, ScriptFinding, strict=False).finding() for item in items]
     measured = {(finding.subject, each) for finding in findings for each in finding.measurements}
     if len({(subject, each.name) for subject, each in measured}) < len(measured):  # the last would hide the others
         raise Unreadable("two measurements have the same subject and name")

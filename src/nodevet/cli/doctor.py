@@ -63,7 +63,7 @@ def _examine_this_node(config: Path | None, endpoint: Endpoint | None) -> list[R
     of_agent, node = _ask_agent(loaded, bool(config or endpoint))
     if node and loaded.agent.node == settings.AgentOptions().node:  # `serve --node` may have named it
         loaded = wiring.load(config, endpoint=endpoint, node=node)
-    return [*asyncio.run(_examine(loaded)), *of_agent]
+    return [*asyncio.run(_examine(loaded)), *_examine_hub(config), *of_agent]
 
 
 def _examine_other_node(node: str, config: str | None) -> tuple[list[Remark], list[CheckPreview]]:
@@ -80,7 +80,7 @@ def _examine_other_node(node: str, config: str | None) -> tuple[list[Remark], li
     if turned_on := [*loaded.schedulers, *(name for name, part in parts.items() if part)]:
         remarks.append(Remark(RemarkLevel.OK, "configuration", f"also turned on: {', '.join(turned_on)}"))
     checks = [preview(name, check, loaded.agent.mode) for name, check in loaded.checks.items()]
-    return [*asyncio.run(diagnosis.examine_for_other_node(loaded)), *remarks], checks
+    return [*asyncio.run(diagnosis.examine_for_other_node(loaded)), *remarks, *_examine_hub(file)], checks
 
 
 async def _examine(loaded: settings.Settings) -> list[Remark]:
@@ -92,6 +92,20 @@ async def _examine(loaded: settings.Settings) -> list[Remark]:
 
         remarks += await examine(loaded.fleet, loaded.agent.node)
     return remarks
+
+
+def _examine_hub(config: Path | None) -> list[Remark]:
+    """Reads `[hub]` as the hub would. The agent passes over that table, so nothing else finds a mistake in it."""
+    if "hub" not in Document.load(config).values:
+        return []
+    from nodevet.hub import settings as hub_settings
+
+    try:
+        hub = hub_settings.load(config, wiring.SCHEDULERS).hub
+    except BadInput as error:
+        return [Remark(RemarkLevel.PROBLEM, "hub", str(error))]
+    where = " and ".join(map(str, filter(None, (hub.endpoint, hub.listen))))
+    return [Remark(RemarkLevel.OK, "hub", f"a hub with this file would listen on {where}")]
 
 
 def _ask_agent(loaded: settings.Settings, named: bool) -> tuple[list[Remark], str | None]:

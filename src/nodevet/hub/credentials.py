@@ -16,7 +16,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from nodevet.errors import BadInput
 from nodevet.runtime.files import write_atomically
-from nodevet.runtime.text import decode_text
+from nodevet.runtime.text import decode_text, tidy_pem
 
 LASTS = timedelta(days=3650)
 _SINCE = datetime(1970, 1, 1, tzinfo=UTC)  # a node's clock may be wrong
@@ -39,9 +39,10 @@ class Authority:
             self._key = ec.generate_private_key(ec.SECP256R1())
             self._name = _named(f"nodevet authority {secrets.token_hex(4)}")
             self._write(own, self._signed(self._name, self._key, None))
+        pem = tidy_pem(own.read_bytes())
         try:
-            key = serialization.load_pem_private_key(own.read_bytes(), None)
-            certificate = x509.load_pem_x509_certificate(own.read_bytes())
+            key = serialization.load_pem_private_key(pem, None)
+            certificate = x509.load_pem_x509_certificate(pem)
         except (ValueError, TypeError):
             key = None
         if not isinstance(key, _Key):

@@ -11,7 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from nodevet.api.endpoint import why_unloadable
+from nodevet.api.endpoint import load_authority, load_certificate, why_unloadable
 from nodevet.api.serving import callers
 from nodevet.api.serving.callers import Caller
 from nodevet.api.serving.connections import Connection, ConnectionTable
@@ -90,8 +90,8 @@ class HubCredentials:
         context.set_alpn_protocols(["http/1.1", "h2"])  # so browsers get the first, and gRPC the only one it knows
         file = self._folder / "hub.pem"
         try:
-            context.load_cert_chain(file, password=b"")
-            context.load_verify_locations(file := self._folder / "ca.crt")
+            load_certificate(context, file, file)
+            load_authority(context, file := self._folder / "ca.crt")
         except OSError as error:
             raise BadInput(
                 f"TCP needs {file}: {why_unloadable(error)}; make it with `nodevet hub credentials`"
