@@ -73,10 +73,10 @@ class LastVerdictWriter:
         """Writes the files, and returns whether all went well. It blocks."""
         faults = tuple(fault for fault in verdict.faults if fault.severity is Severity.CRITICAL)
         public = privacy.public_verdict(replace(verdict, faults=faults, checks=()))
-        written = True
+        data, written = msgspec.json.encode(LastVerdict(public, os.geteuid(), *self._whose)), True
         for path in self._paths:
             try:
-                write_atomically(path, msgspec.json.encode(LastVerdict(public, os.geteuid(), *self._whose)), 0o644)
+                write_atomically(path, data, 0o644, sync=False)  # the verdict waits; the store outlasts a power cut
             except (OSError, ValueError):
                 written = False
                 with contextlib.suppress(OSError):
