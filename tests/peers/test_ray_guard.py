@@ -81,12 +81,14 @@ def waiting(ray):
 
 
 def test_a_gpus_fault_moves_its_task_once_the_others_are_done_and_a_bug_stays_a_bug(agent, ray, tmp_path):
-    gpus, hit, bug, slow = agent.switch(), tmp_path / "hit", tmp_path / "bug", tmp_path / "slow"
+    gpus = agent.switch()
+    hit, cancelled, bug, slow = (tmp_path / name for name in ("hit", "cancelled", "bug", "slow"))
     gpus.finds(*gpu_findings("pass", "pass"))
     options = "--endpoint", agent.start().socket, "--drain-deadline", "1h"
     supervisor = ray.supervise(1, *options, args=("--num-cpus=3", "--num-gpus=2"))
-    ray.do(f'hit = task.options(num_gpus=1, max_retries=1).remote("{hit}", 1)\n0')
-    starts(hit, 1)
+    for each in hit, cancelled:  # they share the first GPU
+        ray.do(f'{each.name} = task.options(num_cpus=0.5, num_gpus=0.5, max_retries=1).remote("{each}", 1)\n0')
+        starts(each, 1)
     ray.do(
         f'bug = task.options(num_gpus=1).remote("{bug}", 1)\nslow = plain.options(max_retries=0).remote("{slow}")\n0'
     )
@@ -96,11 +98,14 @@ def test_a_gpus_fault_moves_its_task_once_the_others_are_done_and_a_bug_stays_a_
     agent.client.run()  # so the drain begins before the task fails
     ray.drains(1)
     before = waiting(ray)
-    go(hit, bug)
+    go(hit, cancelled, bug)
     said = ray.do("outcome(bug)")
     assert said.startswith("RayTaskError(KeyError)")
     assert said.endswith("in work\nKeyError: 'its own words'")
-    until(lambda: waiting(ray) == before + 1, "the task to wait")
+    until(lambda: waiting(ray) == before + 2, "two tasks to wait")
+    # Here the wait would last an hour. After a short one, Ray would call the task cancelled even if it was deaf.
+    said = ray.do("ray.cancel(cancelled)\noutcome(cancelled)")
+    assert said.startswith(("TaskCancelledError", "RayTaskError(TaskCan"))
     assert ray.do("ray.wait([hit, slow], timeout=3)[0]") == []
     go(slow)
     assert ray.do("[outcome(slow), outcome(hit)]") == ["finished", "finished"]
@@ -122,8 +127,8 @@ def test_a_whole_job_is_guarded_and_a_move_is_free_even_if_the_script_fails_only
 
 def test_no_task_waits_for_a_removal_that_does_not_come(agent, ray, tmp_path):
     shared = agent.switch(shared=True)
-    names = "slow", "moved", "capped", "cancelled", "orphan", "call"
-    slow, moved, capped, cancelled, orphan, call = (tmp_path / name for name in names)
+    names = "slow", "moved", "capped", "orphan", "call"
+    slow, moved, capped, orphan, call = (tmp_path / name for name in names)
     options = "--endpoint", agent.start().socket, "--drain-deadline", "0s"
     supervisor = ray.supervise(4, *options, args=("--num-cpus=4", '--resources={"four": 9}'))
     ray.do(f"""
@@ -136,20 +141,16 @@ here, actor = {{"resources": {{"four": 1}}}}, Actor.remote()
 call = actor.call.remote()
 moved = task.options(max_retries=0, **here).remote("{moved}", 1)
 capped = ray.remote(guard(max_requeues=0)(work)).options(**here).remote("{capped}", 1)
-cancelled = task.options(**here).remote("{cancelled}", 1)
 slow = plain.options(max_retries=0, **here).remote("{slow}")
 0""")
-    for each in slow, moved, capped, cancelled, call:
+    for each in slow, moved, capped, call:
         starts(each, 1)
     shared.fail("the file server hangs")
     before = waiting(ray)
-    go(moved, capped, cancelled, call)
+    go(moved, capped, call)
     assert "the file server hangs" in (said := ray.do("outcome(capped)"))
     assert said.endswith("its exception stands")
-    until(lambda: waiting(ray) == before + 2, "two tasks to wait")
-    assert ray.do("ray.cancel(cancelled)\noutcome(cancelled)").startswith(
-        ("TaskCancelledError", "RayTaskError(TaskCan")
-    )
+    until(lambda: waiting(ray) == before + 1, "the task to wait")
     assert ray.do("outcome(call)").endswith("no actor is ended for such a fault")
     assert ray.do("outcome(moved)").startswith("WorkerCrashedError")  # which Ray retries, if it may
     go(slow)
