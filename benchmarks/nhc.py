@@ -105,4 +105,4 @@ def measure(installation):
         if checkout:
             yield Figure("  NHC", theirs := mean(times["NHC"]), "ms")
             yield Figure("  gate --fresh against NHC", fresh / theirs, "times", at_most=share)
-            yield Figure("  nodevet nhc against NHC", alone / theirs, "times", at_most=1 if more else None)
+            yield Figure("  nodevet nhc against NHC", alone / theirs, "times", at_most=1)

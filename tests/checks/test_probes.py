@@ -11,8 +11,8 @@ import pytest
 from checks.parts import block
 from machine import brief, make
 
-from nodevet.checks import mount as mount_kind
 from nodevet.host import Host, Hung, file_probes, probe_child, probe_pool
+from nodevet.host.mount_requirements import inspect_mount
 from nodevet.runtime import children
 
 SLOW_CHILD = """
@@ -80,11 +80,9 @@ def test_healthy_mounts_answer_while_a_hundred_hang(machine, nfs, monkeypatch):
     started = nfs(400, 100)
 
     async def work(host):
-        ask = [mount_kind.inspect_mount(host.within(600), f"/dead{n}", (), alive=True) for n in range(100)]
+        ask = [inspect_mount(host.within(600), f"/dead{n}", (), alive=True) for n in range(100)]
         hanging = [*map(asyncio.create_task, ask)]
-        await asyncio.gather(
-            *(mount_kind.inspect_mount(host.within(30), f"/good{n}", (), alive=True) for n in range(400))
-        )
+        await asyncio.gather(*(inspect_mount(host.within(30), f"/good{n}", (), alive=True) for n in range(400)))
         assert not any(task.done() for task in hanging)
 
     with_host(machine, work)

@@ -8,7 +8,7 @@ from agents import nodevet
 from nodevet.agent import diagnosis, settings
 from nodevet.api.endpoint import Endpoint
 from nodevet.config import Amount, Duration, Size
-from nodevet.config.units import parse_time
+from nodevet.config.times import parse_time
 from nodevet.errors import BadInput
 
 SCRATCH = '[checks.scratch]\nkind = "mount"\npath = "/scratch"\n'

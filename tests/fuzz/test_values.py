@@ -8,8 +8,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nodevet.checks.gpu.fabric import imex_domain
-from nodevet.config import hosts
-from nodevet.config.units import Amount, Duration, Size, parse_time
+from nodevet.config import Amount, Duration, Size, hosts
+from nodevet.config.times import parse_time
 
 NOW = datetime(2026, 3, 2, 12, tzinfo=UTC)
 TIMES = ["2026-03-02 11:00", "0001-01-01T00:00+05:00", "9999-12-31 23:59:59 utc", "@1772452649.5", "9:30", "2h ago"]

@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from msgspec.structs import replace
 from timeline import GPU0, Node, deep, fail, logged, ok, terms
 
 from nodevet.errors import BadInput
@@ -35,14 +34,14 @@ def test_the_fault_of_an_allocatable_device_stops_only_the_work_that_may_use_it(
 
 
 def test_the_fault_of_any_other_device_is_the_nodes(node_with):
-    node = node_with(replace(EVERYTHING, allocatable=False))
+    node = node_with(EVERYTHING._replace(allocatable=False))
     node.sees("npu", fail(NPU0), ok(NPU1))
     assert node.fault.scope == "node" and not node.may_start([NPU1])
 
 
 @pytest.mark.parametrize(("allocatable", "still_open"), [(True, {NPU1}), (False, {NPU0, NPU1})])
 def test_only_an_allocatable_device_is_verified_apart_from_its_siblings(node_with, allocatable, still_open):
-    node = node_with(replace(EVERYTHING, allocatable=allocatable), diag=deep())
+    node = node_with(EVERYTHING._replace(allocatable=allocatable), diag=deep())
     node.sees("npu", fail(NPU0, remedy="reset_gpu"), ok(NPU1))
     node.sees("npu", ok(NPU0, reset=True), ok(NPU1))
     node.sees("diag", ok(NPU0), fail(NPU1))
@@ -51,7 +50,7 @@ def test_only_an_allocatable_device_is_verified_apart_from_its_siblings(node_wit
 
 @pytest.mark.parametrize("resettable", [True, False])
 def test_only_a_resettable_device_is_reset(node_with, resettable):
-    node = node_with(replace(EVERYTHING, resettable=resettable))
+    node = node_with(EVERYTHING._replace(resettable=resettable))
     node.sees("npu", fail(NPU0, remedy="reset_gpu"), ok(NPU1))
     step = repairs.next_repair(node.record, node.verdict, node.now, [Remedy.RESET_GPU])
     if resettable:
@@ -73,7 +72,7 @@ def test_a_replacement_mends_the_slot_and_the_worn_device_keeps_its_fault(node_w
 
 @pytest.mark.parametrize(("identifiable", "state"), [(True, "unhealthy"), (False, "healthy")])
 def test_an_identifiable_device_has_not_passed_by_vanishing(node_with, identifiable, state):
-    node = node_with(replace(EVERYTHING, identifiable=identifiable))
+    node = node_with(EVERYTHING._replace(identifiable=identifiable))
     node.sees("npu", fail(NPU0), ok(NPU1))
     assert node.at(30).sees("npu", ok(NPU1, uuid="NPU-b")) == state
 

@@ -1,16 +1,16 @@
 import asyncio
 import errno
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nodevet.checks import Check, Findings, HostPath, failed, passed, skipped, unknown
-from nodevet.checks.storage import STALE, find_damage, forget_unmounted, judge_path
+from nodevet.checks.storage import find_damage, forget_unmounted, judge_path
 from nodevet.config import OptionError
 from nodevet.host import Host, Hung, mounts
+from nodevet.host.mount_requirements import MountRequirement, inspect_mount
 from nodevet.model import Finding, Outcome, Remedy, Subject
 
 AUTOMOUNT_PAUSE = 1200  # seconds; longer than automounters wait, as each question keeps a mount from expiring
@@ -24,14 +24,6 @@ _PLUGIN_VOLUME = re.compile(r"/(var/lib/docker[^/]*|var/lib/juicefs/volume|runti
 _HELPERS = ("lxcfs", "fuse-overlayfs", "gvfsd-fuse", "portal", "snapfuse", "squashfuse", "squashfuse_ll", "vmhgfs-fuse")
 _FOR_BOOTING = ("/boot/", "/efi/")
 _FAILING = "failing"  # the key of a note: for each subject that fails, its code and whether it is shared
-
-
-class MountRequirement(NamedTuple):
-    """One thing that is asked of a mount, by this kind or by NHC's `check_fs_mount`."""
-
-    aspect: str  # type, source or options
-    expected: str
-    fits: Callable[[mounts.MountEntry], bool]
 
 
 class Mount(Check, tag="mount"):
@@ -151,7 +143,7 @@ class Mount(Check, tag="mount"):
             return unknown(subject, f"{path}: {error.strerror}")
         except OSError as error:
             stale = failed(subject, "mount-stale", f"{path} is mounted but stale: {error.strerror}")
-            finding = stale if error.errno in STALE else None
+            finding = stale if error.errno in mounts.STALE else None
         if finding and f"{path}/".startswith(_FOR_BOOTING):  # no job uses it
             return replace(finding, outcome=Outcome.WARN, remedy=Remedy.NONE)
         return finding or passed(subject, f"{path} ({mount.type}) is mounted")
@@ -248,33 +240,3 @@ def _is_served(mount: mounts.MountEntry) -> bool:
     if mount.fuse:
         return mount.type.removeprefix("fuse.") not in _HELPERS and mount.source not in _HELPERS
     return mount.network and not mount.automounted
-
-
-async def inspect_mount(
-    host: Host, path: str, requirements: Iterable[MountRequirement], *, alive: bool
-) -> tuple[mounts.MountEntry | None, list[MountRequirement]]:
-    """Finds the mount at `path`, or its automounter, and the requirements that it doesn't meet.
-
-    With `alive`, the file system is asked too, which raises `Hung`, or `OSError` if it is stale.
-    """
-    mount = await _find(host, path, alive)
-    return mount, [requirement for requirement in requirements if mount and not requirement.fits(mount)]
-
-
-async def _find(host: Host, path: str, alive: bool) -> mounts.MountEntry | None:
-    holder = await mounts.find_mount(host, path)
-    listed = holder if holder and holder.path == path else None
-    if not alive:
-        return holder if holder and holder.type == "autofs" else listed
-    try:
-        real = (await mounts.usage(host, path)).path
-    except (FileNotFoundError, NotADirectoryError):
-        if listed and listed.type != "autofs":
-            raise  # mounted, but not where we can reach it
-        return None
-    if listed and listed.type != "autofs":
-        return listed
-    # A symbolic link, or the asking has just mounted it.
-    mount = (await mounts.table(host.new_round())).get(real)
-    unmounted = mount and mount.type == "autofs" and "indirect" not in mount.options
-    return None if unmounted else mount

@@ -1,6 +1,5 @@
 """Turns a hung, stale or damaged file system into a finding, for every check that touches one."""
 
-import errno
 from collections.abc import AsyncIterator, Callable, Container
 
 from msgspec.structs import replace
@@ -9,8 +8,6 @@ from nodevet.checks.base import Check, failed, unknown, warned
 from nodevet.host import Host, Hung, Unreadable, file_systems, mounts
 from nodevet.model import Finding, Subject
 
-STALE = {errno.ESTALE, errno.ENOTCONN, errno.EIO, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ETIMEDOUT}
-STALE |= {errno.ESHUTDOWN, errno.ECONNABORTED, errno.ECONNREFUSED, errno.ENODEV, errno.EREMOTEIO}
 _DEVICE_OF = "device of "  # with a mount point, the key of a note
 
 
@@ -34,7 +31,7 @@ async def judge_path(
     except Unreadable as error:
         findings.append(unknown(subject, str(error)))
     except OSError as error:
-        if error.errno in STALE:
+        if error.errno in mounts.STALE:
             findings.append(failed(subject, "mount-stale", f"{path} is mounted but stale: {error.strerror}"))
         else:
             findings.append(unknown(subject, f"{path}: {error.strerror}"))

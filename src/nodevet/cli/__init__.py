@@ -17,7 +17,7 @@ _FAST = {
 def main() -> None:
     if (name := sys.argv[0].rpartition("/")[2]).startswith("nhc"):  # a symbolic link, whose name is NHC's context
         _load(_FAST["nhc"])
-        sys.exit(sys.modules[_FAST["nhc"]].fast(sys.argv[1:], name))
+        _exit_nhc(sys.modules[_FAST["nhc"]].fast(sys.argv[1:], name))
     if module := _FAST.get("".join(sys.argv[1:2])):
         _load(module)
         try:
@@ -25,7 +25,7 @@ def main() -> None:
         except KeyboardInterrupt:
             status = 130
         if status is not None:
-            _exit(status)
+            (_exit_nhc if sys.argv[1] == "nhc" else _exit)(status)
     from nodevet.cli.app import run
 
     run()
@@ -33,9 +33,22 @@ def main() -> None:
 
 def _exit(status: int) -> None:
     """Exits without Python's teardown, which is a twentieth of a gate's time, unless something wants to run at exit."""
-    if "atexit" in sys.modules or sys.argv[1] == "nhc":
+    if "atexit" in sys.modules:
         sys.exit(status)
     posix._exit(status)  # a gate writes only whole lines to standard error, so nothing is left in a buffer
+
+
+def _exit_nhc(status: int) -> None:
+    """Like `_exit`. As asyncio always registers something to run at exit, this runs that and empties the buffers."""
+    import atexit
+
+    atexit._run_exitfuncs()
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (OSError, AttributeError):  # a stream is broken or was never open, which Python's own exit deals with
+        sys.exit(status)
+    posix._exit(status)
 
 
 def _load(module: str) -> None:

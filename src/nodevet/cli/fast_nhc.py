@@ -43,12 +43,12 @@ def _lint(path: Path, scripts: Path, *, as_json: bool) -> int:
 async def _mark_in_slurm(host: Host, variables: Variables, name: str, failure: str | None) -> str | None:
     """Joins `nodevet nhc` to the Slurm integration. Neither may import the other."""
     from nodevet.schedulers.slurm import nhc_marks
+    from nodevet.schedulers.slurm.command_options import CommandOptions
     from nodevet.schedulers.slurm.controller import SlurmController
-    from nodevet.schedulers.slurm.options import SlurmOptions
     from nodevet.schedulers.slurm.state import SlurmError
 
     folder, conf = os.path.dirname(variables.get("SLURM_SCONTROL")), variables.get("SLURM_CONF")
-    options = SlurmOptions(bin_dir=Path(folder) if folder else None, conf=Path(conf) if conf else None)
+    options = CommandOptions(bin_dir=Path(folder) if folder else None, conf=Path(conf) if conf else None)
     theirs = variables.get("SLURM_SC_OFFLINE_ARGS" if failure else "SLURM_SC_ONLINE_ARGS").split()[1:]
     controller = SlurmController(host, name, options)
     try:

@@ -12,7 +12,7 @@ import click
 from nodevet.api import gate
 from nodevet.api.endpoint import Endpoint, Tls, client_tls, discover
 from nodevet.config import Duration
-from nodevet.config.units import parse_time
+from nodevet.config.times import parse_time
 from nodevet.errors import BadInput
 
 if TYPE_CHECKING:

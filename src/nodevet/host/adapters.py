@@ -3,8 +3,7 @@
 import contextlib
 import re
 from enum import Enum, auto
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from nodevet.host.view import Folder, Host
 from nodevet.model import PCI_ADDRESS
@@ -13,7 +12,7 @@ ID_FILES = ("device/vendor", "device/device")
 _FOR_USER_SPACE = ("vfio-pci", "uio_pci_generic", "igb_uio")  # the drivers under a virtual machine or DPDK
 
 
-class PciFunction(Struct, frozen=True):
+class PciFunction(NamedTuple):
     address: str  # empty if it isn't on the PCI bus
     id: str  # vendor and device
     on_hyper_v: bool

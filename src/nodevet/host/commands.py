@@ -7,8 +7,7 @@ import os
 import re
 import signal
 from collections.abc import Mapping, Sequence
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from nodevet.host.subject_locks import SubjectLocks
 from nodevet.runtime.children import Child, Hung
@@ -21,18 +20,18 @@ _ENTER = 'cd "$1" 2>/dev/null || { echo "$0: its folder cannot be entered" >&2; 
 # It first waits for a line, which comes once the group is set to die with us.
 _LAUNCHER = ("/bin/sh", "-c", f'read -r nodevet_go || exit; {_ENTER}; shift; exec "$@" </dev/null', "nodevet-exec")
 _NO_RESOURCES = r"(Resource temporarily unavailable|Cannot allocate memory|Out of (memory|space))"
+# These are compiled when first used, which `nodevet nhc` never does.
 # As shells and their tools say it: `NAME: [LINE: ]WHAT`. A line quoted from a log has more before it.
-_NO_FORK = re.compile(
-    r"^([^:\n]+: ?)?((line )?\d+: )?"
-    r"([Cc]an(not|'t) v?fork\b.*|v?fork( system call)?( failed)?: (?!retry).*)$",
-    re.MULTILINE,
+_NO_FORK = (
+    r"(?m)^([^:\n]+: ?)?((line )?\d+: )?"
+    r"([Cc]an(not|'t) v?fork\b.*|v?fork( system call)?( failed)?: (?!retry).*)$"
 )
-_FORK_RETRY = re.compile(r"\bfork: retry: ")  # bash tries again for 15 s
-_PYTHON_NO_FORK = re.compile(rf"\w+Error: \[Errno 1[12]\] {_NO_RESOURCES}.*|RuntimeError: can't start new thread")
-_PYTHON_CHILD_KILLED = re.compile(r"subprocess\.CalledProcessError: .* died with <Signals\.\w+: (\d+)>\.")
+_FORK_RETRY = r"\bfork: retry: "  # bash tries again for 15 s
+_PYTHON_NO_FORK = rf"\w+Error: \[Errno 1[12]\] {_NO_RESOURCES}.*|RuntimeError: can't start new thread"
+_PYTHON_CHILD_KILLED = r"subprocess\.CalledProcessError: .* died with <Signals\.\w+: (\d+)>\."
 
 
-class Completed(Struct, frozen=True):
+class Completed(NamedTuple):
     """The exit status and the output of a program."""
 
     status: int  # negative: the signal that ended it
@@ -48,12 +47,12 @@ class Completed(Struct, frozen=True):
             return f"ran a program that was ended by signal {number}"
         last = _last_line(self.stderr)
         if (
-            _NO_FORK.search(self.stderr)
+            re.search(_NO_FORK, self.stderr)
             or (self.status == 126 and re.search(f": {_NO_RESOURCES}$", last))  # the fork worked, and the exec didn't
-            or (self.status and _PYTHON_NO_FORK.fullmatch(last))
-            or (self.status and _FORK_RETRY.search(last) and not self.stdout.strip())
+            or (self.status and re.fullmatch(_PYTHON_NO_FORK, last))
+            or (self.status and re.search(_FORK_RETRY, last) and not self.stdout.strip())
             # dash and bash end with these, and the script may have joined its streams.
-            or (self.status in (2, 254) and not last and _NO_FORK.match(_last_line(self.stdout)))
+            or (self.status in (2, 254) and not last and re.match(_NO_FORK, _last_line(self.stdout)))
         ):
             return NO_FORK
         return None
@@ -63,7 +62,7 @@ class Completed(Struct, frozen=True):
             return self.status - 128
         if 256 - self.status in (signal.SIGKILL, signal.SIGTERM):  # as `sys.exit(child.returncode)` does
             return 256 - self.status
-        died = _PYTHON_CHILD_KILLED.fullmatch(_last_line(self.stderr)) if self.status else None
+        died = re.fullmatch(_PYTHON_CHILD_KILLED, _last_line(self.stderr)) if self.status else None
         return int(died[1]) if died else 0
 
 
@@ -76,7 +75,7 @@ class DeadlineMissed(Hung):
 
     def find_interruption(self) -> str | None:
         """What kept the program from doing its work, if it was only waiting to be able to fork."""
-        return NO_FORK if _FORK_RETRY.search(_last_line(self.output.stderr or self.output.stdout)) else None
+        return NO_FORK if re.search(_FORK_RETRY, _last_line(self.output.stderr or self.output.stdout)) else None
 
 
 def _last_line(text: str) -> str:

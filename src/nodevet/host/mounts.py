@@ -6,9 +6,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import cast
-
-from msgspec import Struct
+from typing import NamedTuple, cast
 
 from nodevet.config import Size
 from nodevet.host import file_probes, path_probes
@@ -21,6 +19,9 @@ NETWORK_TYPES = frozenset(
     | {"alluxio-fuse", "blobfuse", "blobfuse2", "cvmfs", "cvmfs2", "dfuse", "gcsfuse", "geesefs", "goofys", "mfs"}
     | {"mountpoint-s3", "ossfs", "rclone", "s3fs", "seaweedfs", "sshfs"}
 )
+# The errors of a file system that is mounted, but has lost its server or its drive.
+STALE = {errno.ESTALE, errno.ENOTCONN, errno.EIO, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ETIMEDOUT}
+STALE |= {errno.ESHUTDOWN, errno.ECONNABORTED, errno.ECONNREFUSED, errno.ENODEV, errno.EREMOTEIO}
 # Those that lie on a local drive and can be written. The kernel may stop them after an error.
 DISK_TYPES = frozenset({"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "vfat", "xfs"})
 # Since Linux 6.15, ext4 stays `rw` when it takes no more writes, and adds one of these.
@@ -39,7 +40,7 @@ def is_pod_volume(path: str) -> bool:
     return bool(_POD_VOLUME.search(path))
 
 
-class MountEntry(Struct, frozen=True):
+class MountEntry(NamedTuple):
     path: str
     source: str
     type: str
@@ -76,7 +77,7 @@ class MountEntry(Struct, frozen=True):
         return by_user or by_session or is_pod_volume(self.path)
 
 
-class Usage(Struct, frozen=True):
+class Usage(NamedTuple):
     path: str  # with symbolic links resolved
     total: Size
     free: Size  # for users other than root
@@ -84,7 +85,7 @@ class Usage(Struct, frozen=True):
     free_inodes: int
 
 
-class Capacity(Struct, frozen=True):
+class Capacity(NamedTuple):
     """A file system's bytes or inodes. What is kept for root is neither used nor free."""
 
     total: int

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from nodevet.host import adapters, file_probes
 from nodevet.host.view import Folder, Host
@@ -13,7 +12,7 @@ _NET = "/sys/class/net"
 _NO_SPEED = (0xFFFF, 0xFFFFFFFF)  # -1, as old drivers spell it
 
 
-class Interface(Struct, frozen=True):
+class Interface(NamedTuple):
     name: str
     state: str  # empty if it can't be read
     speed: float | None  # Gb/s

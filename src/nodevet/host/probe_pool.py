@@ -7,7 +7,6 @@ many subjects nor many hangs need more processes. A second child stands in while
 import asyncio
 import errno
 import sys
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,14 +25,14 @@ class ProbeAnswer(NamedTuple):
     waited: float  # seconds that passed before the subject was asked
 
 
-@dataclass
 class SubjectQueue:
     """Lets one call at a time work on a subject, so that stuck ones can't pile up."""
 
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    callers: int = 0
-    abandoned: ProbeCall | None = None
-    unanswered_since: float | None = None
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.callers = 0
+        self.abandoned: ProbeCall | None = None
+        self.unanswered_since: float | None = None
 
     def started(self, now: float) -> None:
         self.unanswered_since = self.unanswered_since or now
@@ -152,6 +151,11 @@ class ProbePool:
     def _drop_if_idle(self, subject: str) -> None:
         if (queue := self._queues.get(subject)) and queue.is_idle:
             del self._queues[subject]
+
+    @property
+    def exits(self) -> list[asyncio.Future[int]]:
+        """For each child, a future that is done once it has ended."""
+        return [process.status for process in self._processes]
 
     def close(self) -> None:
         while self._processes:

@@ -4,7 +4,6 @@ import asyncio
 import marshal
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from nodevet.runtime.children import Child
@@ -13,17 +12,18 @@ Request = tuple[str, str, tuple[Any, ...]]  # a module; a function in it; the ar
 Reply = tuple[int, Any, str | None]  # errno; the result or the error's text; a file's name
 
 
-@dataclass(eq=False)
 class ProbeCall:
     """A request that was sent to a probe child."""
 
-    process: "ProbeProcess"
-    sent: float
-    reply: asyncio.Future[Reply | None]  # None once the child has ended without one
-    on_start: Callable[[float], None]
-    began: float = 0.0
-    thread: int = 0  # the kernel's id of the thread that works on it; 0 until it has begun
-    awaited: bool = True
+    def __init__(self, process: "ProbeProcess", on_start: Callable[[float], None]) -> None:
+        loop = asyncio.get_running_loop()
+        self.process = process
+        self.sent = loop.time()
+        self.reply: asyncio.Future[Reply | None] = loop.create_future()  # None once the child has ended without one
+        self.on_start = on_start
+        self.began = 0.0
+        self.thread = 0  # the kernel's id of the thread that works on it; 0 until it has begun
+        self.awaited = True
 
     @property
     def is_over(self) -> bool:
@@ -45,6 +45,7 @@ class ProbeProcess:
         self._count = 0
         self._closed = False
         self.pid = self._child.pid
+        self.status = self._child.status
         self.calls: dict[int, ProbeCall] = {}
         self.blocked_by: ProbeCall | None = None  # while its main thread works on this, it reads no request
         self.retired = False
@@ -55,7 +56,7 @@ class ProbeProcess:
     def send(self, request: Request, on_start: Callable[[float], None], *, threaded: bool) -> ProbeCall:
         self._count += 1
         data = marshal.dumps((self._count, threaded, *request))
-        call = self.calls[self._count] = ProbeCall(self, self._loop.time(), self._loop.create_future(), on_start)
+        call = self.calls[self._count] = ProbeCall(self, on_start)
         if not threaded:
             self.blocked_by = call
         self._unsent += len(data).to_bytes(4) + data

@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from nodevet.host import file_probes, mounts, process_probes, user_probes
 from nodevet.host.view import Host, Unreadable
 
@@ -21,7 +19,7 @@ class ProcessEntry(NamedTuple):
         return self.name in (program, program[:MAX_NAME]) and self.state not in ("Z", "X")
 
 
-class BlockedTask(Struct, frozen=True):
+class BlockedTask(NamedTuple):
     """A task in uninterruptible sleep."""
 
     pid: int

@@ -3,8 +3,7 @@
 import contextlib
 import re
 from collections.abc import Collection, Sequence
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from nodevet.host import adapters, allocation
 from nodevet.host.adapters import PciFunction, Whereabouts
@@ -23,7 +22,7 @@ CEILINGS = {
 }
 
 
-class RdmaPort(Struct, frozen=True):
+class RdmaPort(NamedTuple):
     device: str
     number: int
     state: str  # such as ACTIVE; empty if it can't be read

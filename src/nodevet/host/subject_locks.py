@@ -47,6 +47,11 @@ class SubjectLocks:
                 del self._users[subject], self._locks[subject]
                 self._began.pop(subject, None)
 
+    @property
+    def exits(self) -> list[asyncio.Future[int]]:
+        """For each abandoned child, a future that is done once it has ended."""
+        return [child.status for child, _ in self._stuck.values()]
+
     def abandon(self, subject: str, child: Child) -> None:
         """Kills a child. If the lock is not held, all of the child's life counts as time that the subject took."""
         child.close()

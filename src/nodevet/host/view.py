@@ -6,17 +6,14 @@ import math
 import os
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, TypeVarTuple, cast
-
-from msgspec import Struct
+from typing import Any, Generic, NamedTuple, Self, TypeVar, TypeVarTuple, cast
 
 from nodevet.host import commands, file_probes
 from nodevet.host.probe_pool import ProbePool
 from nodevet.host.subject_locks import SubjectLocks
 from nodevet.host.workload import Workload
-from nodevet.runtime.children import Hung
+from nodevet.runtime.children import DYING, Hung
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -27,7 +24,7 @@ class Unreadable(Exception):
     """A source is missing or makes no sense. That is never a value, and makes a check `unknown`."""
 
 
-class Folder(Struct, frozen=True):
+class Folder(NamedTuple):
     """A folder of sysfs, with the files that were asked for and could be read."""
 
     path: Path
@@ -41,12 +38,12 @@ class Folder(Struct, frozen=True):
             return None
 
 
-@dataclass
 class _SharedRead(Generic[T]):
     """A read that goes on for as long as any check waits for it."""
 
-    task: asyncio.Task[T]
-    waiting: int = 0
+    def __init__(self, task: asyncio.Task[T]) -> None:
+        self.task = task
+        self.waiting = 0
 
 
 def clock() -> float:
@@ -189,3 +186,10 @@ class Host:
 
     def close(self) -> None:
         self._probes.close()
+
+    async def close_and_reap(self) -> None:
+        """Closes, and gives the killed children a moment to end, so that none is left for init to reap."""
+        exits = [*self._probes.exits, *self.locks.exits]
+        self.close()
+        if exits:
+            await asyncio.wait(exits, timeout=DYING)

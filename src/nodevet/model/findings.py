@@ -4,8 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from nodevet.model.devices import Device
 from nodevet.model.measurements import Measurement
-from nodevet.model.subjects import Device
 from nodevet.model.words import ClearsOn, Culprit, Outcome, Remedy, Scope, Severity
 
 

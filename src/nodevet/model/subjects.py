@@ -1,16 +1,15 @@
-"""What a finding can be about, and the devices that sit in slots."""
+"""What a finding can be about, and the kinds of device that sit in slots."""
 
 import re
 from os import PathLike
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from nodevet.model.text import one_line
 
 PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.[0-7])?")
 
 
-class Abilities(Struct, frozen=True, kw_only=True):
+class Abilities(NamedTuple):
     """What can be done with a subject. The policy asks this, and never what kind of thing the subject is."""
 
     allocatable: bool = False  # schedulers hand it out alone, so its fault stops only the work that uses it
@@ -18,7 +17,7 @@ class Abilities(Struct, frozen=True, kw_only=True):
     identifiable: bool = False  # its check lists each slot with a UUID, which tells the device from its replacement
 
 
-class DeviceKind(Struct, frozen=True):
+class DeviceKind(NamedTuple):
     """A kind of hardware that sits in slots. A device's subject is the kind's key, a colon, and the slot."""
 
     name: str  # for messages
@@ -77,15 +76,3 @@ class Subject:
         text = one_line(text)
         kind, colon, name = text.partition(":")
         return Subject.gpu(name) if colon and kind.lower() == "gpu" else text
-
-
-class Device(Struct, frozen=True):
-    """The hardware that sits in a subject's slot."""
-
-    uuid: str
-    index: int | None = None
-    product: str = ""
-    serial: str = ""
-    slot: str = ""  # as the chassis or the board labels it
-    vbios: str = ""
-    aliases: tuple[str, ...] = ()  # other names that a job may have for it: its device node, its MIG devices

@@ -1,25 +1,28 @@
 """Makes times and foreign text fit for a message."""
 
 import re
-from datetime import datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from datetime import datetime
 
 MAX_MESSAGE = 400
 MAX_EVIDENCE = 4096
 
 
-def format_utc(time: datetime) -> str:
+def format_utc(time: "datetime") -> str:
     """Formats a time in UTC for a message."""
     return f"{time:%Y-%m-%dT%H:%M:%SZ}"
 
 
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))"
 
 
 def one_line(text: str, limit: int = MAX_MESSAGE) -> str:
     """Makes foreign text safe for a terminal, a log line and a drain reason."""
     text = text[: limit * 8]
     if not text.isprintable():
-        text = "".join(c if c.isprintable() else " " for c in _ESCAPES.sub("", text))
+        text = "".join(c if c.isprintable() else " " for c in re.sub(_ESCAPES, "", text))
     text = text.strip()
     return text if len(text) <= limit else text[: limit - 3] + "..."
 

@@ -1,7 +1,7 @@
 """Parses and formats numbers, sizes and counts as NHC writes them."""
 
 import re
-from fractions import Fraction
+from collections.abc import Callable
 
 from nodevet.errors import BadInput
 
@@ -20,13 +20,11 @@ def number(text: str) -> int:
 
 def size(text: str) -> int:
     """Parses a size into kB, which is also what a bare number means."""
-    value, power = _split(text, "a size such as 512MB")
-    return int(value * 1024 ** max(0, power - 1))
+    return _parse(text, "a size such as 512MB", lambda power: 1024 ** max(0, power - 1))
 
 
 def count(text: str) -> int:
-    value, power = _split(text, "a count such as 10k")
-    return int(value * 1000**power)
+    return _parse(text, "a count such as 10k", lambda power: 1000**power)
 
 
 def percent(text: str) -> int | None:
@@ -42,11 +40,14 @@ def format_count(value: int) -> str:
     return _shortened(value, 1000, ["", "k", "M", "G", "T", "P", "E"])
 
 
-def _split(text: str, what: str) -> tuple[Fraction, int]:
+def _parse(text: str, what: str, unit: Callable[[int], int]) -> int:
+    """Parses a number and its letter, exactly, and rounds down. `unit` is given 0 for no letter, 1 for k, and so on."""
     if not (found := _AMOUNT.fullmatch(text.strip().lower())):
         raise BadInput(f"{text!r} is not {what}")
-    value = Fraction(found[1]) if "." in found[1] else Fraction(number(found[1]))
-    return value, _LETTERS.index(found[2]) + 1 if found[2] else 0
+    whole, point, decimals = found[1].partition(".")
+    value = (int(whole + decimals) if point else number(whole)) * unit(_LETTERS.index(found[2]) + 1 if found[2] else 0)
+    divisor: int = 10 ** len(decimals)
+    return value // divisor
 
 
 def _shortened(value: int, step: int, units: list[str]) -> str:

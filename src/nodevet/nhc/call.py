@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Self
 
 from nodevet.errors import BadInput
@@ -32,13 +31,13 @@ _PUBLIC_CHECKS = (
 Value = str | Sequence[str] | Mapping[int, str]
 
 
-@dataclass
 class Variables:
     """The shell's variables, which are kept here whether or not a shell has been started."""
 
-    values: dict[str, str] = field(default_factory=dict)
-    exported: set[str] = field(default_factory=set)
-    unsent: dict[str, Value] = field(default_factory=dict)  # not yet set in the shell
+    def __init__(self, environment: Mapping[str, str] = {}) -> None:
+        self.values = dict(environment)
+        self.exported = set(environment)
+        self.unsent: dict[str, Value] = {}  # not yet set in the shell
 
     def get(self, name: str, default: str = "") -> str:
         """The value, or the default if it is unset or empty, like `${name:-default}`."""
@@ -80,16 +79,24 @@ def from_builtin(name: str, detail: str, otherwise: str, label: str = "") -> Mes
     return Message(f"{label or name}:  {detail}", f"{label or name}:  {public}")
 
 
-@dataclass
 class Failure(Exception):
     """A failure of a line, as it was given to NHC's `die`."""
 
-    message: Message
-    status: int = 1
-    code: str = "nhc-failed"
-    subject: str = Subject.NODE
-    shared: bool = False
-    inconclusive: str | None = None  # why it says nothing about the node, though NHC counts it
+    def __init__(
+        self,
+        message: Message,
+        status: int = 1,
+        code: str = "nhc-failed",
+        subject: str = Subject.NODE,
+        shared: bool = False,
+        inconclusive: str | None = None,
+    ) -> None:
+        self.message = message
+        self.status = status
+        self.code = code
+        self.subject = subject
+        self.shared = shared
+        self.inconclusive = inconclusive  # why it says nothing about the node, though NHC counts it
 
 
 def find_signal(status: int) -> int | None:
@@ -98,7 +105,6 @@ def find_signal(status: int) -> int | None:
     return number if 0 < number < 32 and number != signal.SIGALRM else None
 
 
-@dataclass
 class BuiltinCall:
     """One call of a built-in, which is an `async def check_x(call)`.
 
@@ -106,16 +112,17 @@ class BuiltinCall:
     no sense, and `Unreadable` if it can't tell. `Hung` is a failure.
     """
 
-    name: str
-    args: list[str]
-    host: Host
-    variables: Variables
-    acts: bool  # whether it may start, stop, kill, renice, mount or make anything
-    subject: str = Subject.NODE  # what it is about, whether it passes or fails
-    warnings: list[Message] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # for the log
-    status: int = 0  # for a helper function that answers by its status, such as `mcheck`
-    inconclusive: str | None = None  # why its latest program gave no answer of its own
+    def __init__(self, name: str, args: list[str], host: Host, variables: Variables, acts: bool) -> None:
+        self.name = name
+        self.args = args
+        self.host = host
+        self.variables = variables
+        self.acts = acts  # whether it may start, stop, kill, renice, mount or make anything
+        self.subject = Subject.NODE  # what it is about, whether it passes or fails
+        self.warnings: list[Message] = []
+        self.notes: list[str] = []  # for the log
+        self.status = 0  # for a helper function that answers by its status, such as `mcheck`
+        self.inconclusive: str | None = None  # why its latest program gave no answer of its own
 
     def die(self, detail: str, status: int = 1, *, code: str = "", shared: bool = False, name: str = "") -> Failure:
         code = code or self.name.removeprefix("check_").replace("_", "-")

@@ -65,7 +65,7 @@ async def _run(invocation: Invocation, mark_in_slurm: MarkInSlurm) -> int:
         return await _run_once(session, log, mark_in_slurm)
     finally:
         session.close()
-        host.close()
+        await host.close_and_reap()
 
 
 async def _run_once(session: NhcSession, log: NhcLog, mark_in_slurm: MarkInSlurm) -> int:

@@ -4,8 +4,8 @@ import functools
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from nodevet.config import files
 from nodevet.errors import BadInput
@@ -15,19 +15,17 @@ _WORD = rf"""(?:[\w@%+=:,./*?!^\[\]-]|(?<=\S)#|{_QUOTED})+"""
 _PLAIN = re.compile(rf"\s*+(?:(?>{_WORD})(?:\s++|$))++(?:#.*)?", re.DOTALL)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=", re.ASCII)
 _ONLY_SETS = re.compile(r"""\s*((export|declare|readonly|unset)\s[^;&|]*|\w+\+?=("[^"]*"|[^\s;&|])*\s*)""")
-_SETS_UP = re.compile(
-    r"""(?: ^ | [;&|{()]\s* | \b(?:then|else|do)\s+ )
+# These two are compiled when first used, which `nodevet nhc` never does.
+_SETS_UP = r"""(?x)
+        (?: ^ | [;&|{()]\s* | \b(?:then|else|do)\s+ )
         (?: (?:[A-Za-z_]\w*(?:\[[^\]]*\])?\+?=[^\s;&|]*\s*)++ (?:$|[;&|#}])  # but not before a command
           | (?:export|declare|typeset|readonly|unset|source|\.|function|eval|cd|umask|read|mapfile|let)\s
           | nhc_common_ | \w+\s*\(\) )
-        | check_cmd_output\s.*-O""",
-    re.VERBOSE,
-)
-_GROUPED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\$\{[^}]*\}|(?:\$|(?<==))\((?:[^()]|\([^()]*\))*\)""")
+        | check_cmd_output\s.*-O"""
+_GROUPED = r"""'[^']*'|"[^"]*"|`[^`]*`|\$\{[^}]*\}|(?:\$|(?<==))\((?:[^()]|\([^()]*\))*\)"""
 
 
-@dataclass(frozen=True)
-class ConfLine:
+class ConfLine(NamedTuple):
     number: int
     target: str  # all of the line, if it has no `||`
     command: str  # empty if it has no `||`
@@ -84,4 +82,4 @@ def is_check(command: str) -> bool:
 
 def sets_up(command: str) -> bool:
     """Whether later lines may depend on what it leaves in the shell."""
-    return bool(re.search(r"\$\{\w+:?=", command) or _SETS_UP.search(_GROUPED.sub("x", command)))
+    return bool(re.search(r"\$\{\w+:?=", command) or re.search(_SETS_UP, re.sub(_GROUPED, "x", command)))

@@ -2,13 +2,12 @@
 
 import getopt
 import os
-import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from nodevet.errors import BadInput
+from nodevet.host.file_probes import find_program
 from nodevet.nhc import conf, site
 from nodevet.nhc.call import PATH, Variables
 
@@ -42,8 +41,7 @@ class BadOption(BadInput):
     exit_status = 10
 
 
-@dataclass
-class Invocation:
+class Invocation(NamedTuple):
     args: Sequence[str]
     values: dict[str, str]  # the variables that its flags set
     words: list[str]  # VAR=value, which is shell
@@ -92,4 +90,4 @@ def fill_defaults(variables: Variables) -> None:
 def _find_manager() -> str | None:
     if os.path.isdir("/var/spool/torque"):
         return "pbs"
-    return next((name for program, name in site.MANAGER_BY_PROGRAM.items() if shutil.which(program, path=PATH)), None)
+    return next((name for program, name in site.MANAGER_BY_PROGRAM.items() if find_program(program, PATH)), None)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import random
 import shlex
 from collections.abc import Awaitable, Callable
 
@@ -45,7 +44,8 @@ async def _try_each_name(host: Host, variables: Variables, log: NhcLog, failure:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(TIMEOUT):
             for attempt, name in enumerate(names * 2):
-                await asyncio.sleep(random.uniform(0.2, 2) * (attempt == len(names)))
+                if attempt == len(names):
+                    await _pause()
                 try:
                     if done := await mark(host, variables, name, failure):
                         log.info(f"{variables.get('NAME')}:  {done}")
@@ -53,3 +53,10 @@ async def _try_each_name(host: Host, variables: Variables, log: NhcLog, failure:
                 except MarkingFailed as error:
                     problem = str(error)
     log.warning(f"Slurm was not told:  {problem}")
+
+
+async def _pause() -> None:
+    """Waits for a time of this node's own, so that a busy controller is not asked again by all nodes at once."""
+    import random  # few runs need it
+
+    await asyncio.sleep(random.uniform(0.2, 2))

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 
 from nodevet.errors import BadInput
@@ -26,20 +25,22 @@ _SYNTAX_ERROR = "Syntax error; `nodevet nhc --lint` says more"
 _RUN_PROGRAMS = ("check_cmd_", "check_nv", "check_hw_mcelog", "check_dmi_", "check_net_")
 
 
-@dataclass
 class LineResult:
-    status: int = 0
-    failures: list[Failure] = field(default_factory=list)
-    warnings: list[Message] = field(default_factory=list)
-    unknowns: list[Message] = field(default_factory=list)  # why something could not be told
-    subject: str = Subject.NODE
-    exited: bool = False  # the line ended the shell
-    timed_out: bool = False  # `nhc_cmd_with_timeout` ended a command, so that signal was no accident
-    returned: int = 0  # the wrong status that `check_cmd_status` got from a function
+    """How one line ended."""
+
+    def __init__(self) -> None:
+        self.status = 0
+        self.failures: list[Failure] = []
+        self.warnings: list[Message] = []
+        self.unknowns: list[Message] = []  # why something could not be told
+        self.subject = Subject.NODE
+        self.exited = False  # the line ended the shell
+        self.timed_out = False  # `nhc_cmd_with_timeout` ended a command, so that signal was no accident
+        self.returned = 0  # the wrong status that `check_cmd_status` got from a function
 
 
 def initial_variables(hostname: str, inherited: Mapping[str, str] | None = None) -> Variables:
-    variables = Variables(dict(inherited := inherited or dict(os.environ)), set(inherited))
+    variables = Variables(inherited or os.environ)
     names = {"HOSTNAME": hostname, "HOSTNAME_S": hostname.partition(".")[0], "NAME": "nhc"}
     variables.set({"PATH": PATH, **names}, export=True)
     return variables

@@ -2,10 +2,9 @@
 
 import re
 import shlex
-from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from nodevet.config import files
 from nodevet.nhc import conf
@@ -19,8 +18,7 @@ MANAGER_BY_PROGRAM = {"scontrol": "slurm", "pbsnodes": "pbs", "qselect": "sge", 
 JOB_DAEMONS = {"slurm": "slurmstepd", "pbs": "pbs_mom", "sge": "sge_execd|sge_shepherd", "lsf": "res"}
 
 
-@dataclass(frozen=True)
-class Scripts:
+class Scripts(NamedTuple):
     stock: tuple[Path, ...] = ()  # NHC's own
     own: tuple[Path, ...] = ()
     text: str = ""  # of the site's own
@@ -40,7 +38,7 @@ class Scripts:
         text = dict(self.saved).get(file)
         return f". {shlex.quote(str(file))}" if text is None else f". <(printf %s {shlex.quote(text)})"
 
-    @cached_property
+    @property
     def functions(self) -> frozenset[str]:
         return defined_in(self.text)
 
@@ -58,6 +56,7 @@ def plain_values(code: str) -> dict[str, str]:
     return {name: value for plain in found if plain for name, value in plain[0].items()}
 
 
+@lru_cache(maxsize=1024)  # the agent asks again at each round
 def defined_in(code: str) -> frozenset[str]:
     return frozenset(first or second for first, second in _DEFINITION.findall(re.sub(r"(?m)^\s*#.*", "", code)))
 

@@ -5,7 +5,6 @@ import math
 import re
 import shlex
 import signal
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodevet.errors import BadInput
@@ -15,15 +14,15 @@ from nodevet.nhc.log import NhcLog
 from nodevet.nhc.session import NhcSession
 
 
-@dataclass
 class StandaloneRun:
-    session: NhcSession
-    log: NhcLog
-    failures: list[Failure] = field(default_factory=list)
-    status: int = 0
-    conclusive: bool = True  # whether passing shows that the node is well
-    reason: str | None = None  # the first failure while marking was on, as any user may read it
-    _line: str = ""
+    def __init__(self, session: NhcSession, log: NhcLog) -> None:
+        self.session = session
+        self.log = log
+        self.failures: list[Failure] = []
+        self.status = 0
+        self.conclusive = True  # whether passing shows that the node is well
+        self.reason: str | None = None  # the first failure while marking was on, as any user may read it
+        self._line = ""
 
     async def execute(self) -> None:
         loop, work = asyncio.get_running_loop(), asyncio.create_task(self._run_lines())

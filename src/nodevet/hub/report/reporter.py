@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from nodevet.api.privacy import public_event
 from nodevet.api.report import FleetReport
 from nodevet.config import hosts
-from nodevet.config.units import parse_time
+from nodevet.config.times import parse_time
 from nodevet.errors import BadInput, StoreError
 from nodevet.hub import status
 from nodevet.hub.core import Hub

@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from nodevet.api.fleet import FleetStatus, OperatorNote, OperatorRequest
 from nodevet.api.leases import HostReport, LeaseRequest, Leases, pool_named
-from nodevet.config.units import parse_time
+from nodevet.config.times import parse_time
 from nodevet.errors import BadInput
 from nodevet.hub import cliques, history, notes, pools, status
 from nodevet.hub.core import COMMANDS, Hub

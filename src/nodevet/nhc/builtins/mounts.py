@@ -7,11 +7,8 @@ import shlex
 from collections.abc import AsyncIterator
 from functools import partial
 
-from msgspec.structs import replace
-
-from nodevet.checks.mount import MountRequirement, inspect_mount
-from nodevet.checks.storage import STALE
 from nodevet.host import Host, Hung, Unreadable, file_probes, file_systems, mounts
+from nodevet.host.mount_requirements import MountRequirement, inspect_mount
 from nodevet.model import Subject
 from nodevet.nhc import match
 from nodevet.nhc.call import BuiltinCall, Failure, Message
@@ -38,7 +35,7 @@ async def accessing(call: BuiltinCall, path: str, name: str = "") -> AsyncIterat
             detail = Message(f"{path} hangs: {str(hung) or 'no answer in time'}")
             raise call.die(detail, code="mount-hung", name=name) from None
         except OSError as error:
-            if error.errno not in STALE:
+            if error.errno not in mounts.STALE:
                 raise
             detail = Message(f"{path} is mounted but stale: {error.strerror}")
             raise call.die(detail, code="mount-stale", name=name) from None
@@ -121,7 +118,7 @@ async def _check_mount(
 
 def _needs_writing(mount: mounts.MountEntry, demands: list[MountRequirement]) -> MountRequirement | None:
     """The demand that the mount would not meet if it were listed as read-only."""
-    read_only = replace(mount, listed="ro" + mount.listed[2:])
+    read_only = mount._replace(listed="ro" + mount.listed[2:])
     return next((demand for demand in demands if not demand.fits(read_only)), None)
 
 

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
+from typing import NamedTuple
 
-from nodevet.checks.storage import STALE
 from nodevet.host import mounts
 from nodevet.model import Subject
 from nodevet.nhc import amounts
@@ -14,8 +12,7 @@ from nodevet.nhc.builtins.mounts import ALIVE, accessing, normalize
 from nodevet.nhc.call import BuiltinCall
 
 
-@dataclass(frozen=True)
-class _MountUsage:
+class _MountUsage(NamedTuple):
     """One mount's kB or inodes, and how to parse and format limits on them."""
 
     call: BuiltinCall
@@ -75,8 +72,10 @@ def _compare_used(usage: _MountUsage) -> None:
         usage.fail(f"has {used}{' inodes' * usage.inodes} used, threshold is {usage.format(limit)}", text)
 
 
-def _share(text: str) -> Fraction | None:
-    return Fraction(text[:-1]) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?%", text) else None
+def _share(text: str) -> int | None:
+    """A percentage, rounded up, which changes no comparison with `df`'s whole ones."""
+    found = re.fullmatch(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?%", text)
+    return int(found[1]) + bool(int(found[2] or 0)) if found else None
 
 
 async def _check(call: BuiltinCall, compare: Callable[[_MountUsage], None], inodes: bool) -> None:
@@ -101,7 +100,7 @@ async def _check(call: BuiltinCall, compare: Callable[[_MountUsage], None], inod
         try:
             room = (await mounts.room(host, path))[inodes]
         except OSError as error:
-            if error.errno not in STALE or call.variables.is_on(ALIVE):
+            if error.errno not in mounts.STALE or call.variables.is_on(ALIVE):
                 raise
             call.warn(f"{path} is mounted but stale: {error.strerror}; {ALIVE}=1 makes that a failure")
             return

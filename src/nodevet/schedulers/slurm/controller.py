@@ -3,13 +3,17 @@
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nodevet.config import Duration
 from nodevet.host import Host, Hung
 from nodevet.model import one_line
 from nodevet.schedulers.slurm import state
-from nodevet.schedulers.slurm.options import SlurmOptions
+from nodevet.schedulers.slurm.command_options import CommandOptions
 from nodevet.schedulers.slurm.state import SlurmError, SlurmJob, SlurmNode, SlurmRun
+
+if TYPE_CHECKING:
+    from nodevet.schedulers.slurm.options import SlurmOptions
 
 _FOLDERS = ("/usr/bin", "/usr/local/bin", "/opt/slurm/bin", "/usr/local/slurm/bin", "/cm/shared/apps/slurm/current/bin")
 _CONF_FOLDERS = ("/etc/slurm", "/run/slurm/conf", "/etc/slurm-llnl")
@@ -17,7 +21,7 @@ _FIRST_FILE = 'for file; do if [ -f "$file" ]; then printf %s "$file"; break; fi
 
 
 class SlurmController:
-    def __init__(self, host: Host, name: str, options: SlurmOptions) -> None:
+    def __init__(self, host: Host, name: str, options: "SlurmOptions | CommandOptions") -> None:
         self.name = name
         self._host = host
         self._options = options

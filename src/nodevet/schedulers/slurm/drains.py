@@ -1,11 +1,11 @@
 """Pure functions that decide when to drain and resume a node. The agent and the hooks share them."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 from nodevet import policy
 from nodevet.model import AGENT, MIRROR_UNREAD, ClearsOn, Decision, Fault, Granted, Refused, Verdict, one_line
 from nodevet.model.holds import HELD
+from nodevet.schedulers.slurm.drain_steps import NO_REASON, DrainStep, drain_step, resume_step, taken_out_by_other
 from nodevet.schedulers.slurm.ownership import PREFIX, REBOOT_ISSUED, has_stale_reason, is_ours
 from nodevet.schedulers.slurm.state import SlurmJob, SlurmNode
 
@@ -13,18 +13,9 @@ STARTING = f"{PREFIX} starting"
 HELD_FOR = f"{PREFIX} {HELD}"  # then the kind of the hold
 MARK = " [needs repair]"  # tells an agent that has lost its state that passing checks prove nothing
 INHERITED = "inherited-drain"  # the code of the fault that stands for such a drain
-NO_REASON = "none"  # as sinfo shows an empty one, which scontrol can't set
 _REBOOT_REASON = "; to be rebooted for: "
 _INVALID = "Slurm refuses the node's registration"
 _CLEARS_BY_ITSELF = (ClearsOn.PASSES, ClearsOn.RECOVERY, ClearsOn.EXPIRY)
-
-
-class DrainStep(NamedTuple):
-    why: str
-    changes: tuple[str, ...] = ()  # for `scontrol update`
-
-    def leaves_our_drain(self, before: SlurmNode) -> bool:
-        return self.changes[0] == "state=drain" if self.changes else is_ours(before)
 
 
 def drain_reason(verdict: Verdict, deep: Collection[str] = (), *, counted: bool = False) -> str:
@@ -120,20 +111,6 @@ def lift(node: SlurmNode) -> DrainStep:
 
 def _reboot_reason(node: SlurmNode) -> str:
     return node.reason.partition(_REBOOT_REASON)[2] if node.reason.startswith(PREFIX) else node.reason
-
-
-def taken_out_by_other(node: SlurmNode) -> str:
-    return f"somebody else has taken the node out: {node.reason or 'no reason is given'}"
-
-
-def drain_step(reason: str, summary: str) -> DrainStep:
-    return DrainStep(f"drained the node: {summary}", ("state=drain", f"reason={reason}"))
-
-
-def resume_step(node: SlurmNode) -> DrainStep:
-    # `undrain` touches nothing else, and succeeds even if somebody was quicker. The reason may outlast the drain.
-    change = "state=resume" if node.has("down", "fail") else "state=undrain"
-    return DrainStep("resumed the node", (change, f"reason={NO_REASON}"))
 
 
 def forget_step(node: SlurmNode) -> DrainStep:

@@ -13,6 +13,7 @@ from nodevet.model import Verdict, one_line
 from nodevet.schedulers.slurm import drains, ownership, requeues, state, traces
 from nodevet.schedulers.slurm.ask import JOB_ID, job_status
 from nodevet.schedulers.slurm.controller import SlurmController
+from nodevet.schedulers.slurm.drain_steps import DrainStep
 from nodevet.schedulers.slurm.judgement import HookSettings, Judgement, clear_inherited, judge, seconds_until
 from nodevet.schedulers.slurm.options import SlurmOptions
 from nodevet.schedulers.slurm.state import SlurmError, SlurmNode
@@ -127,7 +128,7 @@ class Hook:
         if settings.observing:
             step = drains.lift(node)
         elif self._hands_off(node, kept, judgement.by_agent):
-            step = drains.DrainStep("", drains.restore_drain(node))
+            step = DrainStep("", drains.restore_drain(node))
         else:
             reason = reason.removesuffix(drains.MARK) if kept else reason
             step = drains.decide(node, reason, refusing_job=self._name == "prolog")

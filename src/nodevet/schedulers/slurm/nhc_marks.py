@@ -1,7 +1,7 @@
 """Decides when to drain and resume a node as NHC does, under NHC's prefix."""
 
 from nodevet.model import one_line
-from nodevet.schedulers.slurm.drains import NO_REASON, DrainStep, drain_step, resume_step, taken_out_by_other
+from nodevet.schedulers.slurm.drain_steps import NO_REASON, DrainStep, drain_step, resume_step, taken_out_by_other
 from nodevet.schedulers.slurm.ownership import has_stale_reason, is_ours
 from nodevet.schedulers.slurm.state import SlurmNode
 

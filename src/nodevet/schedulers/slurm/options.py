@@ -5,13 +5,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from nodevet.config import Duration, OptionError
+from nodevet.schedulers.slurm.command_options import TIMEOUT
 
 
 class SlurmOptions(Struct, frozen=True, kw_only=True):
     bin_dir: Path | None = None
     conf: Path | None = None
     every: Duration = Duration(60)
-    timeout: Duration = Duration(15)
+    timeout: Duration = TIMEOUT
     features: bool = True
     maintenance: bool = True
     evict: bool = False

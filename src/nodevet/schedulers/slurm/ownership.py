@@ -2,8 +2,6 @@
 
 import re
 
-from msgspec.structs import replace
-
 from nodevet.schedulers.slurm import traces
 from nodevet.schedulers.slurm.state import SlurmNode
 
@@ -23,7 +21,7 @@ def adopt(node: SlurmNode, *, refused_at: float = 0, drained: bool = False) -> S
     """
     prolog_error = refused_at and node.reason == "Prolog error" and -5 <= node.since - refused_at <= 30
     overwritten = drained and _REFUSED_REGISTRATION.match(node.reason)
-    return replace(node, adopted=True) if node.has("drain") and (prolog_error or overwritten) else node
+    return node._replace(adopted=True) if node.has("drain") and (prolog_error or overwritten) else node
 
 
 def adopt_by_traces(node: SlurmNode, socket: str, *, drained: bool = False) -> SlurmNode:

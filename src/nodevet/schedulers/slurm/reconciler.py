@@ -11,6 +11,7 @@ from nodevet.runtime.backoff import backoff
 from nodevet.runtime.waiting import set_or_after
 from nodevet.schedulers.slurm import comments, drains, features, ownership
 from nodevet.schedulers.slurm.controller import SlurmController
+from nodevet.schedulers.slurm.drain_steps import DrainStep
 from nodevet.schedulers.slurm.eviction import JobEvictor
 from nodevet.schedulers.slurm.job_count import SlurmJobCounter
 from nodevet.schedulers.slurm.job_ends import JobEndFinder
@@ -160,13 +161,13 @@ class SlurmReconciler:
                 await handle.record_event("slurm-features", f"set the features: {', '.join(wanted) or 'none'}")
         await self._update_comment(desired.comment)
 
-    def _choose_step(self, node: SlurmNode, reason: str) -> drains.DrainStep:
+    def _choose_step(self, node: SlurmNode, reason: str) -> DrainStep:
         handle = self._handle
         unexplained = not handle.notes or drains.has_agent_fault(handle.verdict, drains.INHERITED)
         if unexplained and drains.is_marked(node):
-            return drains.DrainStep("", drains.restore_drain(node))
+            return DrainStep("", drains.restore_drain(node))
         # A stored verdict resumes nothing: since it was stored, a hook may have drained for a new fault.
-        return drains.decide(node, reason) if reason or handle.has_fresh_results() else drains.DrainStep("")
+        return drains.decide(node, reason) if reason or handle.has_fresh_results() else DrainStep("")
 
     async def _remember_drain(self, drained: bool) -> None:
         """Stores whether the drain is ours, since Slurm may overwrite its reason while the node reboots."""

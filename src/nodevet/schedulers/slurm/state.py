@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Mapping
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from nodevet.errors import BadInput
 
@@ -19,7 +18,7 @@ class SlurmError(Exception):
     """Slurm could not be asked, refused, or said something that makes no sense."""
 
 
-class SlurmNode(Struct, frozen=True):
+class SlurmNode(NamedTuple):
     state: frozenset[str]  # the base state and its flags, known to us or not
     reason: str = ""
     since: int = 0  # when the reason was set
@@ -50,14 +49,14 @@ class SlurmNode(Struct, frozen=True):
         return bool(re.search(r"(^|,)gpu\b", self.gres)) and not _NOT_WHOLE_GPUS.search(self.gres)
 
 
-class SlurmJob(Struct, frozen=True):
+class SlurmJob(NamedTuple):
     id: str
     state: str
     requeueable: bool
     restarts: int
 
 
-class SlurmRun(Struct, frozen=True):
+class SlurmRun(NamedTuple):
     """A job's latest run, which may have ended."""
 
     id: str  # a task's is 7_3, since one task's own number stands for the whole array
