@@ -15,6 +15,9 @@ from nodevet.checks.kernel.rules import Rules
 from nodevet.checks.kernel.scan import scan
 from nodevet.hub.credentials import Authority
 from nodevet.hub.server.access import HubCredentials
+from nodevet.schedulers.kubernetes.api_server import ApiServer
+from nodevet.schedulers.kubernetes.errors import KubernetesError
+from nodevet.schedulers.kubernetes.options import KubernetesOptions
 
 SAVED = {
     "indented": lambda text: textwrap.indent(text, "    ").encode(),
@@ -93,3 +96,13 @@ def test_doctor_reads_the_hubs_table(tmp_path, line, more, status, said):
     done = nodevet("doctor", "--config", file, "--json", *more)
     (remark,) = (each for each in json.loads(done.stdout)["remarks"] if each["about"] == "hub")
     assert done.returncode == status and said in remark["message"]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(b"users:\n\t- token: s3cret\n", "YAML at line 2$"), ("users: []".encode("utf-16"), "UTF-8"), (b"", "clusters")],
+)
+def test_a_kubeconfig_that_cannot_be_used_says_why(tmp_path, data, cause):
+    (file := tmp_path / "kubeconfig").write_bytes(data)
+    with pytest.raises(KubernetesError, match=cause):
+        ApiServer("gpu017", KubernetesOptions(kubeconfig=file))._new_client()

@@ -223,8 +223,17 @@ class ApiServer:
             client = client_adapter.AsyncClient(found, client_adapter.ConnectionParams(httpx2.Timeout(None)))
         except Exception as error:  # it raises whatever a wrong file leads it into
             where = file or "the pod's service account"
-            # A YAML error quotes the line, which may hold a token.
-            why = error if isinstance(error, ConfigError | OSError) else f"it is not valid ({type(error).__name__})"
-            raise KubernetesError(f"cannot use {where} as credentials for Kubernetes: {why}") from None
+            raise KubernetesError(f"cannot use {where} as credentials for Kubernetes: {_why_unusable(error)}") from None
         client.headers["User-Agent"] = f"nodevet/{__version__}"
         return client
+
+
+def _why_unusable(error: Exception) -> str:
+    """What is wrong with a kubeconfig. A YAML error's own text quotes the line, which may hold a token."""
+    if isinstance(error, ConfigError | OSError):
+        return str(error)
+    if isinstance(error, UnicodeError):
+        return "it is not text in this locale's encoding; save it as UTF-8, and use a UTF-8 locale"
+    if mark := getattr(error, "problem_mark", None):
+        return f"it is not valid YAML at line {mark.line + 1}"
+    return f"it is not valid: it must have clusters, contexts and users ({type(error).__name__})"
