@@ -1,0 +1,8 @@
+"""An agent on a healthy node."""
+
+
+def the_agent_runs(node):
+    node.machine.write("/var/log/kern.log", "")
+    node.agent.check("kernel", "kernel_log", path="/var/log/kern.log", timeout="60s")
+    node.agent.check("mounts", "mount", timeout="60s")
+    node.agent.start().becomes("healthy")
