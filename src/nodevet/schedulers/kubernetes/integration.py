@@ -44,7 +44,8 @@ async def _missing_rights(
     needed += [("create", "pods/eviction")] if options.evict and not settings.observing else []
     # The agent does less without these. Only a cluster that has a resource can grant a right to it.
     useful = [] if ("list", "pods") in needed else [("list", "pods")]
-    optional = {(dra.GROUP, dra.SLICES): ["list"], (dra.GROUP, dra.RULES): ["list", "delete", "create"]}
+    on_rules = ["list", "delete"] if settings.observing else ["list", "delete", "create"]
+    optional = {(dra.GROUP, dra.SLICES): ["list"], (dra.GROUP, dra.RULES): on_rules}
     if options.gpu_operator:
         optional |= {NVIDIA_POLICIES: ["list"], NVIDIA_DRIVERS: ["list"], AMD_POLICIES: ["list"]}
     for (group, resource), verbs in optional.items():
