@@ -1,0 +1,9 @@
+"""An agent that runs the page's nhc.conf."""
+
+from agents import until
+
+
+def the_agent_has_found_the_fault(node):
+    node.save(node.machine.root / "etc/passwd", "root:x:0:0::/root:/bin/sh\n")
+    node.agent.start()
+    until(lambda: node.agent.verdict().faults, "the fault", 90)
