@@ -28,9 +28,10 @@ test-guest: .venv/.test  ## root, on Debian
 	tests/peers/install kubernetes containerd guest
 	$(BIN)/pytest -q -m guest --durations 5
 
-campaign: .venv/.test  ## root, on Debian; SEED=1 MINUTES=20, or MINUTES=0 for the short form
+campaign: .venv/.test  ## root, on Debian; SEED=1 MINUTES=20 DATABASE=sqlite OLD=0; MINUTES=0 is the short form
 	tests/peers/install --system
-	$(BIN)/python -m campaign --seed $(or $(SEED),1) --minutes $(or $(MINUTES),20)
+	$(BIN)/python -m campaign --seed $(or $(SEED),1) --minutes $(or $(MINUTES),20) \
+		--database $(or $(DATABASE),sqlite) --old $(or $(OLD),0)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

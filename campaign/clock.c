@@ -1,9 +1,12 @@
-/* Preloaded, it shifts one node's wall clock by the seconds in the file $CAMPAIGN_CLOCK. Other clocks stay true. */
+/* Preloaded, it shifts one node's wall clock by the seconds in the file $CAMPAIGN_CLOCK. Other clocks stay true.
+   A job's processes find that file in their own node's folder, under $CAMPAIGN_NODES. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,7 +16,9 @@
 static volatile int64_t *offset;
 
 __attribute__((constructor)) static void attach(void) {
-    const char *path = getenv("CAMPAIGN_CLOCK");
+    const char *path = getenv("CAMPAIGN_CLOCK"), *nodes = getenv("CAMPAIGN_NODES"), *node = getenv("SLURMD_NODENAME");
+    char own[PATH_MAX];
+    if (nodes && node && snprintf(own, sizeof own, "%s/%s/clock", nodes, node) > 0) path = own;
     /* Only Python: Slurm's clients hand wall-clock deadlines to the kernel, whose clock has not moved. */
     if (!path || !strstr(program_invocation_short_name, "python")) return;
     int file = open(path, O_RDONLY);

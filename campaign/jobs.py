@@ -1,13 +1,14 @@
 """A stream of jobs. Each writes down where and when it began. A guarded one fails if its node is broken as it ends.
 
 One in four has no guard, so that only the drain and the Prolog keep it off a bad node. It can't be hurt there.
+One in six has a rank on each of two nodes, under one guard.
 """
 
 import time
 
 from agents import NODEVET
 
-from campaign.site import program
+from campaign.node import program
 
 BODY = """#!/bin/sh
 echo "$(date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID began" >>runs
@@ -22,20 +23,33 @@ exit "$2"
 class Jobs:
     def __init__(self, site, dice):
         self._site, self._cluster, self._dice = site, site.cluster, dice
-        self._body = body = program(site.cluster.folder / "job", BODY)
-        here = f"{site.cluster.folder}/$SLURMD_NODENAME"
-        clock = f"env LD_PRELOAD={site.shim} CAMPAIGN_CLOCK={here}/clock"  # the guard shares its node's
-        # Nodes fail here every few seconds, so the usual cap of three requeues would soon be met.
-        guard = f"exec {clock} {NODEVET[0]} run --endpoint {here}/agent.sock --max-requeues 1000"
-        # Without the configuration a guard can't find the agent's store, as an ordinary user's can't read it.
-        self._commands = f"{guard} --config {here}/nodevet.toml -- {body}", f"{guard} -- {body}"
+        self._body = program(site.cluster.folder / "job", BODY)
+        self._old = [rig.name for rig in site.rigs if rig.old]  # 0.1.0 guards only one node of a job
+        self._has_pairs = len(site.rigs) - len(self._old) > 1
 
-    def submit(self, status=0):
+    def _guard(self, node):
+        """The start of a batch script. `node` is how its paths name the node."""
+        folder = self._cluster.folder
+        clock = f"env LD_PRELOAD={self._site.shim} CAMPAIGN_NODES={folder}"  # the guard shares its node's
+        # Without the configuration a guard can't find the agent's store, as an ordinary user's can't read it.
+        config = self._dice.choice([f"--config {folder}/{node}/nodevet.toml", ""])
+        # Nodes fail here every few seconds, so the usual cap of three requeues would soon be met.
+        options = f"--endpoint {folder}/{node}/agent.sock --max-requeues 1000 {config}"
+        return f". ./$SLURMD_NODENAME/guard.env; exec {clock} {NODEVET[0]} run {options}"
+
+    def submit(self, *options, status=0, nodes=1):
+        dice, body = self._dice, f"{self._body} {self._dice.uniform(0.5, 4):.1f} {status}"
+        if nodes > 1:
+            script = f"{self._guard('%n')} --silent-after 2m {dice.choice(['--kill-on-fault', ''])} -- srun {body}"
+            options += (f"--nodes={nodes}", *([f"--exclude={','.join(self._old)}"] if self._old else ()))
+        elif status or dice.random() < 0.75:
+            script = f"{self._guard('$SLURMD_NODENAME')} -- {body}"
+        else:
+            script = f"exec {body} sturdy"
         words = "--parsable", "-D", self._cluster.folder, "--open-mode=append", "-o", "output"
-        given, guarded = f"{self._dice.uniform(0.5, 4):.1f} {status}", status or self._dice.random() < 0.75
-        script = f"{self._dice.choice(self._commands)} {given}" if guarded else f"exec {self._body} {given} sturdy"
-        job = self._cluster.run("sbatch", *words, "--wrap", script).strip()
-        self._site.record.add("submitted", job=job, status=status)
+        job = self._cluster.run("sbatch", *words, *options, "--wrap", script).strip()
+        self._site.record.add("submitted", job=job, status=status, nodes=nodes)
+        return job
 
     def queue(self):
         """The reason of each unfinished job."""
@@ -46,5 +60,6 @@ class Jobs:
         while not stop.is_set():
             queue = self.queue()
             if len(queue) - queue.count("BeginTime") < 2 * size:  # a requeued job must wait a while
-                self.submit()
+                wide = self._has_pairs and self._dice.random() < 1 / 6
+                self.submit(nodes=2 if wide else 1, status=3 if wide and self._dice.random() < 0.1 else 0)
             time.sleep(0.7)

@@ -1,6 +1,6 @@
 """Things that look like faults, and must take no node out. The checks run after each, so none goes unseen."""
 
-from campaign.site import GPUS
+from campaign.rig import GPUS
 
 
 def application_xid(rig, dice, serial):

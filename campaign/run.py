@@ -7,34 +7,29 @@ import threading
 import time
 import traceback
 
-from campaign import director, faults, upsets
+from campaign import director, fleet, plans, soak, upsets
 from campaign.jobs import Jobs
 from campaign.record import Record
-from campaign.site import Site, Stuck, wait
+from campaign.site import Site
+from campaign.waiting import Stuck, wait
 from campaign.watch import Watch
 
-# The soak needs processes that live through it: two agents, the first one's children, and later the hub.
-LONG_LIVED = 2
-ENDS_AN_AGENT = upsets.kill_agent, upsets.operator_reboot, faults.gpu_off_the_bus
+ROUND = 180  # seconds of episodes, after which something hits all nodes
 
 
-def run(out, seed, minutes, nodes, sabotage):
-    """With no `minutes`, the short form."""
-    record, (size, at_once) = Record(out / "record.jsonl"), (6, 2) if minutes else (nodes, 1)
+def run(out, setup):
+    record = Record(out / "record.jsonl")
     with contextlib.ExitStack() as stack:
-        # The short form injects no hang, and a stall of a busy machine must not pass for one.
-        site = Site(stack, record, size, at_once, sabotage, "8s" if minutes else "60s")
+        site = Site(stack, record, setup)
         stack.callback(_keep, site, out)
-        site.jobs, watch = Jobs(site, random.Random(f"{seed} jobs")), Watch(site)
-        for rig in site.rigs[:LONG_LIVED] if minutes else ():
-            rig.wear_in()
-        record.add("began", seed=seed, at_once=at_once, minutes=minutes)
-        plans = [_plan(seed, n, minutes) for n in range(size)] if minutes else director.tour(random.Random(seed))
+        site.jobs, watch = Jobs(site, random.Random(f"{setup.seed} jobs")), Watch(site)
+        if setup.minutes >= soak.SHORTEST:
+            _in_parallel(record, [(soak.wear_in, rig) for rig in site.rigs[: soak.LONG_LIVED] if not rig.old])
+        old = [rig.name for rig in site.rigs if rig.old]
+        record.add("began", **setup._asdict() | {"old": old}, at_once=setup.at_once, max_out=setup.max_out)
         stop, finished = threading.Event(), threading.Event()
         feeder, watcher = _thread(record, site.jobs.feed, stop), _thread(record, watch.attend, finished)
-        pairs = zip(site.rigs, plans[:size], strict=True)
-        for thread in [_thread(record, director.direct, *pair, seed) for pair in pairs]:
-            thread.join()
+        (_long_form if setup.minutes else _short_form)(site, setup)
         record.add("ended")
         stop.set()
         feeder.join()
@@ -46,23 +41,57 @@ def run(out, seed, minutes, nodes, sabotage):
             _settle(rig, watch)
 
 
-def _plan(seed, number, minutes):
-    began, seconds = time.monotonic(), minutes * 60
-    spared = ENDS_AN_AGENT * (number < LONG_LIVED) + (upsets.kill_children,) * (number == 0)
-    for episode in director.episodes(random.Random(f"{seed} {number}"), spared):
-        if (gone := time.monotonic() - began) > seconds:
+def _short_form(site, setup):
+    pairs = zip(site.rigs, plans.tour(random.Random(setup.seed)), strict=False)
+    _in_parallel(site.record, [(director.direct, rig, enumerate(plan), setup.seed) for rig, plan in pairs])
+    if setup.nodes > 1:
+        _hit_all(site, fleet.misfire, random.Random(setup.seed))
+
+
+def _long_form(site, setup):
+    began, seconds, dice = time.monotonic(), setup.minutes * 60, random.Random(f"{setup.seed} fleet")
+    drawn = {rig: plans.episodes(random.Random(f"{setup.seed} {rig.name}"), rig, setup) for rig in site.rigs}
+    numbered = {rig: enumerate(episodes) for rig, episodes in drawn.items()}
+
+    def until(rig, end):
+        while time.monotonic() < end:
+            number, episode = next(numbered[rig])
+            late = setup.minutes >= soak.SHORTEST and time.monotonic() > began + seconds / 4
+            spare_hub = episode.upset is upsets.kill_hub and late  # for the soak
+            yield number, episode._replace(upset=upsets.cut_off_hub) if spare_hub else episode
+
+    for kind in plans.on_all_nodes(dice, setup):
+        end, rigs = min(time.monotonic() + ROUND, began + seconds), [rig for rig in site.rigs if not rig.stuck]
+        _in_parallel(site.record, [(director.direct, rig, until(rig, end), setup.seed) for rig in rigs])
+        _hit_all(site, kind, dice)
+        if time.monotonic() > began + seconds or all(rig.stuck for rig in site.rigs):
             return
-        spare_hub = episode.upset is upsets.kill_hub and gone > seconds / 4
-        yield episode._replace(upset=upsets.cut_off_hub) if spare_hub else episode
+
+
+def _hit_all(site, kind, dice):
+    if any(rig.stuck for rig in site.rigs):
+        return
+    site.record.add("injected", kind=kind.__name__)
+    try:
+        kind(site, dice)
+    except Exception as error:
+        site.record.add("stuck", "all nodes", why=str(error) if isinstance(error, Stuck) else traceback.format_exc())
+        for rig in site.rigs:
+            rig.stuck = True
 
 
 def _settle(rig, watch):
     try:
         last = rig.node.events()[-1]
-        wait(lambda: watch.copy_history() or watch.has(rig.name, last), "the last event to reach the hub")
+        wait(lambda: watch.has(rig.name, last) or watch.copy_history(), "the last event to reach the hub")
         wait(lambda: rig.stuck or not rig.is_out(), "the node to be in service at the end")
     except Exception as error:
         rig.note("stuck", why=str(error))
+
+
+def _in_parallel(record, calls):
+    for thread in [_thread(record, *call) for call in calls]:
+        thread.join()
 
 
 def _thread(record, work, *given):
@@ -79,6 +108,8 @@ def _thread(record, work, *given):
 def _keep(site, out):
     for name in ("runs", "tests", "disruptions", "jobcomp", "output"):
         (out / name).write_text("".join(f"{line}\n" for line in site.cluster.lines(name)))
+    for log in site.cluster.controller_log.parent.glob("n*.log"):
+        shutil.copy(log, out / f"slurmd-{log.name}")
     shutil.copy(site.cluster.controller_log, out)
     (out / "hub.log").write_text(site.hub.log)
     for rig in site.rigs:

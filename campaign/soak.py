@@ -2,10 +2,32 @@
 
 import statistics
 
+from campaign import storms
+from campaign.rig import HISTORY
+from nodevet.policy.spells import MAX_SPELLS
+
+LONG_LIVED = 2  # the first nodes, whose agents are never ended
 SHORTEST = 10  # minutes; before half of that, the stores have not reached their limits
 # How much a median may rise: a share of itself, and an amount. Memory and stores are in KiB.
 ALLOWED = {"memory": (0.05, 0), "descriptors": (0, 3), "children": (0, 1), "store": (0.1, 16)}
 ALLOWED |= {"memory_of_children": (0.05, 0), "descriptors_of_children": (0, 3)}
+
+
+def wear_in(rig):
+    """Fills the agent's lists of ended faults and of events, which would reach their limits only late."""
+    rig.long_lived = True
+    for number in range(MAX_SPELLS):
+        rig.node.client.report(f"a fault from before the run, about as long as the others: number {number}")
+        rig.node.client.clear("operator")
+    storms.log_storm(rig, None, 0)
+    while rig.node.events()[-1].id < HISTORY:
+        storms.script_storm(rig, None, 0)
+        rig.run_check("noise")
+        rig.noise.mend()
+        rig.run_check("noise")
+    rig.has_looked()
+    rig.await_service()
+    rig.earlier_events = rig.node.events()[-1].id
 
 
 def medians(seen):

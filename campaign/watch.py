@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 from pathlib import Path
 
@@ -13,12 +14,15 @@ class Watch:
         self._site, self._copied = site, collections.Counter()
 
     def attend(self, stop):
-        while not stop.wait(5):
+        for turn in itertools.count():
+            if stop.wait(5):
+                return
             for rig in self._site.rigs:
                 self._sample(rig.name, rig.node)
             self._sample("hub", self._site.hub)
-            with contextlib.suppress(NodevetError):  # it has been killed
-                self.copy_history()
+            if turn % 3 == 0:  # each copy reads the whole history
+                with contextlib.suppress(NodevetError):  # it has been killed
+                    self.copy_history()
 
     def copy_history(self):
         """An event that the hub holds twice is copied twice. Its own events have no id, and are left out."""
@@ -37,7 +41,7 @@ class Watch:
         pid = owner.process.pid
         with contextlib.suppress(OSError, IndexError):  # it has been killed, or a script has just ended
             children = [c for task in Path(f"/proc/{pid}/task").iterdir() for c in _words(task / "children")]
-            stores = [file for file in owner.options["state_dir"].iterdir() if ".db" in file.name]
+            stores = list(owner.options["state_dir"].glob("*.db*"))  # none with PostgreSQL
             self._site.record.add(
                 "sample",
                 name,

@@ -22,7 +22,7 @@ def campaign(folder, *options):
 def test_every_assertion_holds(tmp_path):
     status, output, failed = campaign(tmp_path)
     assert (status, failed) == (0, []), output
-    assert "28 injections" in output
+    assert "41 injections" in output
 
 
 def test_it_fails_when_a_worn_gpu_is_trusted_too_soon(tmp_path):
