@@ -24,6 +24,24 @@ from nodevet.config import Amount, Duration, Size
 DOCS = Path(__file__).parent.parent / "docs"
 FOLDER = DOCS / "reference"
 NOTICE = "<!-- Written by `make reference` from the source. -->"
+CHECKS_OPENING = """\
+# Choose a check and its options
+
+To add a check, find its kind on this page, and write a `[checks.NAME]` table with that `kind`. To change a default
+check, use its name and leave `kind` out:
+
+```toml
+[checks.local]             # a new check
+kind = "disk_space"
+path = "/local"
+min_free = "500GB"
+
+[checks.disk]              # a default check, changed
+severity = "critical"
+```
+
+Run `nodevet doctor` to check the file, and then reload the agent. [Configuration](configuration.md) says where the
+file goes, and how to write durations and sizes."""
 
 
 def pages():
@@ -50,14 +68,14 @@ def checks_page():
         for name, options in DEFAULTS.items()
     ]
     parts = [
-        f"{NOTICE}\n\n# Checks",
-        "A check is a `[checks.NAME]` table with a `kind`. [Configuration](configuration.md) says how to write one.",
+        f"{NOTICE}\n\n{CHECKS_OPENING}",
         "## Default checks",
-        "These run with no configuration. Counters are judged by their growth, which only the agent can see.",
+        "These checks run even if you configure nothing. Some of them judge a counter by how fast it grows. Only a\n"
+        "running agent can see that.",
         table(("Name", "Kind", "Options"), defaults),
         "## Options of every kind",
         options_table(Check, common.values()),
-        'A `deep` check has other defaults: `timeout = "30m"`, `fail_after = 1` and `recover_after = 1`.',
+        'A check in `deep` has other defaults: `timeout = "30m"`, `fail_after = 1` and `recover_after = 1`.',
     ]
     for name, kind in shipped_kinds().items():
         fields = msgspec.structs.fields(kind)
