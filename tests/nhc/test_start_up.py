@@ -11,9 +11,9 @@ from nodevet.nhc import builtins
 
 # A run takes about as long as NHC's, and each of these would add a hundredth to a tenth.
 HEAVY = {"click", "rich", "msgspec", "tomllib", "dataclasses", "datetime", "decimal", "shutil", "random", "json"}
-HEAVY |= {"importlib.metadata", "ClusterShell", "psutil", "grpclib"}
+HEAVY |= {"importlib.metadata", "ClusterShell", "psutil", "grpclib", "re2"}
 HEAVY |= {f"nodevet.{part}" for part in ("agent", "api", "checks", "jobs", "policy")}
-LINES = "check_hw_eth lo", "check_fs_mount -f /", "check_fs_free / 0.5kB", "check_cmd_status true", "true"
+LINES = "check_hw_eth lo", "check_fs_mount_rw -f /proc", "check_fs_free / 0.5kB", "check_cmd_status true", "true"
 
 
 def command(folder, *words):

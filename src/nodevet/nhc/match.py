@@ -4,13 +4,8 @@ import functools
 import re
 from collections.abc import Callable
 
-import re2
-
 from nodevet.errors import BadInput
 
-_OPTIONS = re2.Options()
-_OPTIONS.log_errors = False
-_OPTIONS.dot_nl = True
 _BRACKET = re.compile(r"\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]")
 RANGE = re.compile(r"([^.\[\]]+)\[([0-9]{1,18})-([0-9]{1,18})\]([^\[\]]*)")
 _WORD_EDGES = {"<": r"\b", ">": r"\b", "`": r"\A", "'": r"\z"}
@@ -118,8 +113,13 @@ def _literal(char: str) -> str:
 
 
 def _compile_re2(source: str, pattern: str) -> Test:
+    import re2  # many files have only plain words and simple globs
+
+    options = re2.Options()
+    options.log_errors = False
+    options.dot_nl = True
     try:
-        search = re2.compile(source.encode(errors="replace"), _OPTIONS).search
+        search = re2.compile(source.encode(errors="replace"), options).search
     except re2.error:
         raise BadInput(f"{pattern!r} is not a pattern that can be matched") from None
     return lambda text: bool(search(text.encode(errors="replace")))

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, Unreadable
@@ -46,6 +46,18 @@ def initial_variables(hostname: str, inherited: Mapping[str, str] | None = None)
     return variables
 
 
+@lru_cache(maxsize=16)  # in the agent, each line asks again at each round
+def _loading_code(scripts: site.Scripts) -> tuple[str, ...]:
+    """The commands that define the built-ins and read the scripts."""
+    code = [f"_nv_define {' '.join(builtins.NAMES)}", "nhc_hw_gather_data"]
+    for file in sorted((*scripts.stock, *scripts.own)):
+        code.append(scripts.loader(file))
+        if file in scripts.stock:
+            ours = [name for name in builtins.NAMES if name.startswith(site.stock_prefixes(file))]
+            code.append(f"_nv_define {' '.join(ours)}{'; nhc_hw_gather_data' * ('nhc_hw_gather_data' in ours)}")
+    return tuple(code)
+
+
 class NhcSession:
     """The state that lines share: variables, functions and the shell."""
 
@@ -65,13 +77,7 @@ class NhcSession:
 
     def load(self, scripts: site.Scripts) -> None:
         """Defers reading the scripts, in the order of their names, as in NHC."""
-        code = [f"_nv_define {' '.join(builtins.NAMES)}", "nhc_hw_gather_data"]
-        for file in sorted((*scripts.stock, *scripts.own)):
-            code.append(scripts.loader(file))
-            if file in scripts.stock:
-                ours = [name for name in builtins.NAMES if name.startswith(site.stock_prefixes(file))]
-                code.append(f"_nv_define {' '.join(ours)}{'; nhc_hw_gather_data' * ('nhc_hw_gather_data' in ours)}")
-        self._deferred += [(each, False) for each in code]
+        self._deferred += [(each, False) for each in _loading_code(scripts)]
         self._ungathered = dict(_ARRAYS)
         self._site_code += f"\n{scripts.text}"
         self._functions |= scripts.functions

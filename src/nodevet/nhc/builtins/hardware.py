@@ -4,7 +4,7 @@ import contextlib
 import re
 from functools import partial
 
-from nodevet.host import Unreadable, cpus, meminfo, net, rdma
+from nodevet.host import Unreadable, cpus, meminfo, net
 from nodevet.nhc import amounts, match
 from nodevet.nhc.call import PATH, BuiltinCall, find_signal
 
@@ -32,6 +32,8 @@ async def check_hw_cpuinfo(call: BuiltinCall) -> None:
 
 
 async def check_hw_ib(call: BuiltinCall) -> None:
+    from nodevet.host import rdma  # only nodes with InfiniBand need it
+
     rate, name = call.padded_args(2)
     device, _, number = name.partition(":")
     if number:

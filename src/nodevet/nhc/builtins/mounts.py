@@ -15,6 +15,7 @@ from nodevet.nhc.call import BuiltinCall, Failure, Message
 
 ALIVE = "NODEVET_MOUNT_ALIVE"
 _NAME = "check_fs_mount"
+_RW, _RO = "/(^|,)rw($|,)/", "/(^|,)ro($|,)/"  # as NHC quotes them in its messages
 _FIELDS = {"s": ("source", "source"), "t": ("type", "type"), "o": ("options", "listed")}  # aspect, and field of Mount
 
 
@@ -78,11 +79,13 @@ async def check_fs_mount(call: BuiltinCall, access: str = "") -> None:
                 call.start(given["E"])
 
 
-check_fs_mount_rw = partial(check_fs_mount, access="/(^|,)rw($|,)/")
-check_fs_mount_ro = partial(check_fs_mount, access="/(^|,)ro($|,)/")
+check_fs_mount_rw = partial(check_fs_mount, access=_RW)
+check_fs_mount_ro = partial(check_fs_mount, access=_RO)
 
 
 def _demand(flag: str, pattern: str) -> MountRequirement:
+    if flag == "o" and (access := {_RW: "rw", _RO: "ro"}.get(pattern)):  # the commonest of all needs no regex
+        return MountRequirement("options", pattern, lambda mount: access in mount.listed.split(","))
     (aspect, field), fits = _FIELDS[flag], match.compiled(pattern)
     return MountRequirement(aspect, pattern, lambda mount: fits(getattr(mount, field)))
 

@@ -6,7 +6,7 @@ import shlex
 from collections import defaultdict
 
 from nodevet.errors import BadInput
-from nodevet.host import Host, Unreadable, processes, ps
+from nodevet.host import Host, Unreadable, ps
 from nodevet.nhc import match
 from nodevet.nhc.builtins import acting
 from nodevet.nhc.call import BuiltinCall, Message
@@ -98,6 +98,8 @@ async def _by_first_word(host: Host) -> dict[str, list[int]]:
 
 async def _require_visible(call: BuiltinCall, pattern: str, user: str, whole: bool) -> None:
     """Raises `Unreadable` if a process that seems missing may only be hidden or unreadable."""
+    from nodevet.host import processes  # a run that passes never needs it
+
     lines, stuck = await ps.titles(call.host)
     for pid in await acting.filter_by_owner(call, stuck, user):
         if lines[pid] in pattern or (whole and user):
