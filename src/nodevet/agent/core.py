@@ -23,6 +23,7 @@ from nodevet.checks.notes import Notes
 from nodevet.errors import BadInput
 from nodevet.host import Host
 from nodevet.model import DEEP, WITHDRAWN, Decision, Event, Finding, Granted, Refused, Subject, Verdict
+from nodevet.model.text import counted
 from nodevet.policy.outliers import OUTLIER
 from nodevet.runtime.rate_limit import TokenBucket
 from nodevet.runtime.waiting import set_or_after
@@ -65,7 +66,7 @@ class Agent:
         asyncio.get_running_loop().add_signal_handler(signal.SIGCONT, self.pool.refresh)
         self.pool.refresh()
         await self.ledger.record_event(
-            "started", f"nodevet {__version__} started with {len(self.settings.checks)} checks"
+            "started", f"nodevet {__version__} started with {counted(len(self.settings.checks), 'check')}"
         )
         self.pool.set_timers()
 

@@ -18,6 +18,7 @@ from nodevet.config.trust import find_trust_problem
 from nodevet.errors import BadInput
 from nodevet.host import Host, Hung, Unreadable, boot, mounts
 from nodevet.model import Mode
+from nodevet.model.text import counted
 
 
 async def examine(settings: Settings) -> list[Remark]:
@@ -49,7 +50,8 @@ async def examine_for_other_node(settings: Settings) -> list[Remark]:
 
 def _examine_settings(settings: Settings) -> Iterator[Remark]:
     files = ", ".join(map(str, settings.files)) or "no file, so the defaults serve"
-    yield Remark(RemarkLevel.OK, "configuration", f"{files}; {len(settings.checks)} checks on {settings.agent.node}")
+    checks = counted(len(settings.checks), "check")
+    yield Remark(RemarkLevel.OK, "configuration", f"{files}; {checks} on {settings.agent.node}")
     if not settings.checks:
         yield Remark(RemarkLevel.WARNING, "checks", "there are none, so this node is always healthy")
     if settings.agent.mode is Mode.OBSERVE:

@@ -13,6 +13,7 @@ from nodevet.agent.settings import Settings
 from nodevet.api import last_good
 from nodevet.errors import BadInput, reason_of
 from nodevet.model import one_line
+from nodevet.model.text import counted
 from nodevet.runtime.threads import in_thread
 
 # The keys of [agent] that the agent reads each time it needs them. Any other key needs a restart.
@@ -59,7 +60,7 @@ class Reloader:
             await agent.ledger.warn("restart-needed", "")  # withdrawn first, or it would keep its old message
             await agent.ledger.warn("restart-needed", later)
         await self.save_copy()
-        done = f"reloaded the configuration, with {len(new.checks)} checks"
+        done = f"reloaded the configuration, with {counted(len(new.checks), 'check')}"
         await agent.ledger.record_event("reloaded", "; ".join(filter(None, (done, later))))
 
     async def record_failure(self, outcome: str, error: Exception) -> None:

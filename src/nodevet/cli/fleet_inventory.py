@@ -9,11 +9,11 @@ from nodevet.api.insights import Difference, Differences, GpuHistories, GpuHisto
 from nodevet.cli import options, output
 from nodevet.cli.fleet_note import json_with_notes, show_notes
 from nodevet.cli.fleet_output import LONGEST_LINE
-from nodevet.cli.fleet_report import counted
 from nodevet.cli.hub_options import with_hub
 from nodevet.config.hosts import expand
 from nodevet.model import one_line
 from nodevet.model.facts import FEWEST_PEERS
+from nodevet.model.text import counted
 
 VALUES_SHOWN = 10  # of one fact
 

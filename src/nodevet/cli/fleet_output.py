@@ -6,6 +6,7 @@ from nodevet.api.fleet import JobGroup, NoteGroup, Receipt
 from nodevet.api.job_groups import sum_job_groups
 from nodevet.cli import output
 from nodevet.model import one_line
+from nodevet.model.text import counted
 
 LONGEST_LINE = 1_000_000  # a host list that is cut short can't be copied
 NOTES_SHOWN = 10  # beside a command's own output
@@ -19,7 +20,7 @@ def note_lines(notes: Sequence[NoteGroup], left_out: int = 0) -> list[str]:
     """The first few notes, and how to see the others."""
     lines = [f"Note on {describe_note(note, short_hosts(note.hosts, note.count))}" for note in notes[:NOTES_SHOWN]]
     if more := left_out + len(notes) - len(lines):
-        lines.append(f"{more} more note{'s' * (more != 1)}; to see a node's: nodevet fleet note HOSTS")
+        lines.append(f"{counted(more, 'more note')}; to see a node's: nodevet fleet note HOSTS")
     return lines
 
 

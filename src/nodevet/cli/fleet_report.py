@@ -10,6 +10,7 @@ from nodevet.api.report import FleetReport, Hours, format_hours, format_share, f
 from nodevet.cli import options, output
 from nodevet.cli.hub_options import with_hub
 from nodevet.model import format_utc, one_line
+from nodevet.model.text import counted
 
 
 @click.command()
@@ -95,10 +96,6 @@ def _show_causes(answer: FleetReport) -> None:
 def _hours(hours: Hours) -> tuple[str, str]:
     """Two cells with their units, since a table in a pipe has no heads."""
     return f"{format_hours(hours.node_hours)} node-h", f"{format_hours(hours.gpu_hours)} GPU-h"
-
-
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
 COMMANDS: tuple[click.Command, ...] = (report,)

@@ -21,6 +21,7 @@ from nodevet.model import (
     Outcome,
     one_line,
 )
+from nodevet.model.text import counted
 from nodevet.policy.outliers import format_value, group_of
 
 COLUMNS = 4  # measurements side by side
@@ -103,7 +104,7 @@ def _conclude(report: ActiveTestReport, status: int) -> str:
     tests = len({each.check for each in (*report.passed, *report.problems)})
     alone = sum(each.comparison is Comparison.NOT_COMPARED and bool(each.better) for each in report.measurements)
     but = f"; {alone} of {len(report.measurements)} measurements were not compared, for lack of others" if alone else ""
-    return f"{nodes} passed {tests} test{'s' * (tests != 1)}{but}"
+    return f"{nodes} passed {counted(tests, 'test')}{but}"
 
 
 def _show_tables(report: ActiveTestReport) -> None:

@@ -15,6 +15,7 @@ from nodevet.errors import BadInput
 from nodevet.hub import history
 from nodevet.hub.storage import RecordTable, Transaction, View
 from nodevet.model import Event, EventType, one_line
+from nodevet.model.text import counted
 
 NOTES = RecordTable("notes", tuple[OperatorNote, ...])  # by node, oldest first
 ADDED, REMOVED = "note", "note-removed"  # the codes of their events
@@ -64,7 +65,7 @@ def change_notes(tx: Transaction, names: Sequence[str], request: NoteRequest, by
     else:
         removed = _remove(tx, names, request.remove and _read_text(request.remove), by)
         count = len({note for notes in removed.values() for note in notes})
-        changed, message = list(removed), f"removed {count} note{'s' * (count != 1)}"
+        changed, message = list(removed), f"removed {counted(count, 'note')}"
     return Receipt(message=message, done=fold(changed), unchanged=fold(set(names).difference(changed)))
 
 

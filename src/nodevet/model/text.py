@@ -15,6 +15,11 @@ def format_utc(time: "datetime") -> str:
     return f"{time:%Y-%m-%dT%H:%M:%SZ}"
 
 
+def counted(number: int, thing: str) -> str:
+    """A number with its noun, as in `1 check` and `2 checks`."""
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))"
 
 

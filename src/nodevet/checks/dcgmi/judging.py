@@ -19,6 +19,7 @@ from nodevet.checks.dcgmi.report import DiagError, DiagReport, DiagResult, DiagT
 from nodevet.checks.vendor.cuda_errors import find_hardware_remedy
 from nodevet.checks.vendor.running import ProgramRun
 from nodevet.model import Finding, Outcome, Subject
+from nodevet.model.text import counted
 from nodevet.policy.plan import strength
 
 ERRORS_FOUND = 226  # the exit status, also for a warning and for a test that was skipped with a reason
@@ -63,7 +64,7 @@ class DiagJudge:
         rest = [self._judge_rest(subject, must_load) for subject in self._seen if subject not in in_trouble]
         if not _has_problem(of_node) and (count := sum(each.outcome is Outcome.PASS for each in rest)):
             what = "dcgmi diag passes" if must_load else "the software tests of dcgmi diag pass"
-            rest.insert(0, passed(Subject.NODE, f"{what} on {count} GPU{'s' * (count != 1)}"))
+            rest.insert(0, passed(Subject.NODE, f"{what} on {counted(count, 'GPU')}"))
         warned = {each.subject for each in problems}
         return [
             *problems,
@@ -131,10 +132,12 @@ class DiagJudge:
         of_all = (each for each in self._of_node if each.test.is_software or each.meaning != _PASSED)
         own = self._of_node if subject == Subject.NODE else [*self._seen[subject], *of_all]
         own = [each for each in own if not each.result.other]
-        counted = [each for each in own if not (must_load and each.test.is_software)]
-        passes = dict.fromkeys(each.test.name for each in counted if each.meaning == _PASSED)
-        skips = {each.test.name: each.text for each in counted if each.meaning == NOT_RUN}
-        if blocker := next((each for each in counted if each.meaning.outcome in (Outcome.FAIL, Outcome.UNKNOWN)), None):
+        relevant = [each for each in own if not (must_load and each.test.is_software)]
+        passes = dict.fromkeys(each.test.name for each in relevant if each.meaning == _PASSED)
+        skips = {each.test.name: each.text for each in relevant if each.meaning == NOT_RUN}
+        if blocker := next(
+            (each for each in relevant if each.meaning.outcome in (Outcome.FAIL, Outcome.UNKNOWN)), None
+        ):
             return unknown(subject, _describe(blocker))
         if not passes:
             reasons = "; ".join(f"{name} was skipped{f': {why}' if why else ''}" for name, why in skips.items())

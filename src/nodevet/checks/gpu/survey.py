@@ -10,6 +10,7 @@ from nodevet.checks.gpu.options import GpuOptions
 from nodevet.host import allocation, amdgpu, gpus
 from nodevet.host.nvml.readings import GpuReading, NvmlPoll, NvmlStatus
 from nodevet.model import Finding, Remedy, Subject
+from nodevet.model.text import counted
 
 NO_DRIVER: dict[int, str] = {
     NvmlStatus.LIBRARY_NOT_FOUND: "libnvidia-ml.so.1 cannot be loaded",
@@ -129,10 +130,10 @@ class GpuSurvey:
         if unbound:
             # Only a warning: this may be a laptop, or a host that lends its GPUs to virtual machines.
             why = "; the amdgpu driver has not taken them" if unbound[0].id.startswith("1002") else self._why
-            message = f"found {found} GPU{'s' * (found != 1)}, while the PCI bus has {found + len(unbound)}{why}"
+            message = f"found {counted(found, 'GPU')}, while the PCI bus has {found + len(unbound)}{why}"
             return warned(node, "gpu-count", message)
         if found or missing or count:
-            return passed(node, f"{found} GPU{'s' * (found != 1)}")
+            return passed(node, counted(found, "GPU"))
         return passed(node, "no GPU is this host's") if self.bus and not self.confined else skipped("no GPU to watch")
 
     def _find_unbound(self, others_work: bool) -> list[gpus.PciGpu]:

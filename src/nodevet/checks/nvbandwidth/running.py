@@ -14,6 +14,7 @@ from nodevet.checks.vendor.plan import VendorPlan
 from nodevet.checks.vendor.running import ProgramRun, run_program
 from nodevet.host import Host
 from nodevet.model import MAX_EVIDENCE, Finding, Measurement, Subject
+from nodevet.model.text import counted
 
 TESTS = ("host_to_device_memcpy_ce", "device_to_host_memcpy_ce", "device_to_device_memcpy_write_ce")
 BUFFER_MIB = 128  # its own 512 would take four times as long
@@ -48,9 +49,7 @@ async def run_copies(check: Nvbandwidth, host: Host, plan: VendorPlan) -> list[F
         unknown(gpu.subject, doubts[gpu.subject]) if gpu.subject in doubts else passed(gpu.subject, message)
         for gpu in gpus
     ]
-    node = passed(
-        Subject.NODE, f"nvbandwidth measured the copies of {len(gpus)} GPU{'s' * (len(gpus) != 1)}{unchecked}"
-    )
+    node = passed(Subject.NODE, f"nvbandwidth measured the copies of {counted(len(gpus), 'GPU')}{unchecked}")
     if report.broken_tests or not measurements:
         node = run.judge_unfinished("; ".join(report.broken_tests) or "it measured nothing")
     findings = [measured(each, *measurements.get(each.subject, ())) for each in (node, *findings)]
