@@ -1,0 +1,59 @@
+"""The trial runs the default checks on a made-up node, and the page's own commands start its agent."""
+
+import subprocess
+
+from agents import until
+
+from nodevet.api.client import Client, Unreachable
+from nodevet.api.gate import SYSTEM_SOCKET
+
+QUICK = (
+    "kernel",
+    "mounts",
+    "disk",
+    "drives",
+    "memory",
+    "edac",
+    "load",
+    "tasks",
+    "ethernet",
+    "infiniband",
+    "pcie",
+    "gpu",
+)
+
+
+def _wait_for(*states):
+    def arrived():
+        try:
+            with Client(SYSTEM_SOCKET) as client:
+                return client.verdict().state in states
+        except Unreachable:
+            return False
+
+    until(arrived, f"one of {states}", timeout=60)
+
+
+def a_good_node(node):
+    assert node.gpus
+    machine = node.machine
+    machine.write("/proc/meminfo", "MemTotal: 2113929216 kB\nMemAvailable: 2013265920 kB\n")
+    machine.write("/proc/loadavg", "0.12 0.10 0.09 1/900 4242\n")
+    machine.write("/sys/devices/system/cpu/online", "0-111\n")
+    machine.write("/var/log/kern.log", "")
+    machine.write("/proc/1/stat", "1 (systemd) S " + "0 " * 49)
+    machine.path("/tmp").mkdir()
+    subprocess.run(["mount", "--bind", "/tmp", machine.path("/tmp")], check=True)
+    tables = {f"checks.{name}": {"timeout": "100s"} for name in QUICK}
+    tables["checks.kernel"]["path"] = "/var/log/kern.log"
+    tables |= {"agent": {"root": machine.root, "volatile_state": False}, "checks.clock": {"enabled": False}}
+    node.save("/etc/nodevet/nodevet.toml", tables)
+    node.save("conf.d/hidden.toml", tables | {"checks.canary": {"timeout": "100s"}})
+
+
+def the_node_is_healthy(node):
+    _wait_for("healthy")
+
+
+def the_node_is_unhealthy(node):
+    _wait_for("unhealthy")
