@@ -30,6 +30,7 @@ test-guest: .venv/.test  ## root, on Debian
 
 campaign: .venv/.test  ## root, on Debian; SEED=1 MINUTES=20 DATABASE=sqlite OLD=0; MINUTES=0 is the short form
 	tests/peers/install --system
+	$(if $(filter postgres,$(DATABASE)),tests/peers/install postgresql)
 	$(BIN)/python -m campaign --seed $(or $(SEED),1) --minutes $(or $(MINUTES),20) \
 		--database $(or $(DATABASE),sqlite) --old $(or $(OLD),0)
 
