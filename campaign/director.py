@@ -25,16 +25,21 @@ def _play(rig, episode, dice):
         rig.note("injected", kind=episode.hold.__name__)
         episode.hold(rig, dice)
         _await_return(rig)
-    for lookalike in episode.lookalikes:
-        rig.note("injected", kind=lookalike.__name__, serial=(serial := next(serials)))
-        lookalike(rig, dice, serial)
-        rig.node.client.run()
-        time.sleep(dice.uniform(0.2, 0.8))
-        rig.noise.mend()
-        rig.run_check("noise")
+    for lookalike in episode.lookalikes[:2]:
+        _look_alike(rig, lookalike, dice)
     with contextlib.ExitStack() as lasting:
         _break_and_mend(rig, episode, dice, lasting)
     _await_return(rig)
+
+
+def _look_alike(rig, lookalike, dice, checks=()):
+    """Those checks run after it, or all."""
+    rig.note("injected", kind=lookalike.__name__, serial=(serial := next(serials)))
+    lookalike(rig, dice, serial)
+    rig.node.client.run(map(rig.node.name_of, checks))
+    time.sleep(dice.uniform(0.2, 0.8))
+    rig.noise.mend()
+    rig.run_check("noise")
 
 
 def _await_return(rig):
@@ -63,4 +68,6 @@ def _break_and_mend(rig, episode, dice, lasting):
     # A clock that was set back makes old repairs recent, and a reboot that a kill cut short is retried after an hour.
     if repaired and (upset is upsets.clock_jump or rig.node.starts != starts):
         rig.age()
+    for lookalike in episode.lookalikes[2:]:
+        _look_alike(rig, lookalike, dice, ("noise", "kernel", "gpu"))  # another check may hang now
     outage.mend()

@@ -1,7 +1,7 @@
 """A stream of jobs. Each writes down where and when it began. A guarded one fails if its node is broken as it ends.
 
 One in four has no guard, so that only the drain and the Prolog keep it off a bad node. It can't be hurt there.
-One in six has a rank on each of two nodes, under one guard.
+One in ten has a rank on each of two nodes, under one guard.
 """
 
 import time
@@ -60,6 +60,6 @@ class Jobs:
         while not stop.is_set():
             queue = self.queue()
             if len(queue) - queue.count("BeginTime") < 2 * size:  # a requeued job must wait a while
-                wide = self._has_pairs and self._dice.random() < 1 / 6
+                wide = self._has_pairs and self._dice.random() < 1 / 10
                 self.submit(nodes=2 if wide else 1, status=3 if wide and self._dice.random() < 0.1 else 0)
             time.sleep(0.7)

@@ -14,7 +14,7 @@ NEEDS_OPEN_FAULTS |= {changes.ignore_code, changes.disable_check, changes.clear_
 
 
 class Episode(NamedTuple):
-    lookalikes: list
+    lookalikes: list  # two come before the faults, and any others while those are open
     faults: list
     upset: Callable  # or a change
     early: bool = False  # the upset comes before the faults
@@ -80,7 +80,8 @@ def episodes(dice, rig, setup):
         fitting = [(upset, early) for upset in upsetting for early in (False, True) if _fits(chosen, upset, early)]
         upset, early = dice.choice(fitting or [(upsets.cut_off_hub, False)])
         hold = next(holding) if always_holds or dice.random() < 0.2 else None
-        yield Episode([next(harmless), next(harmless)], chosen, upset, early, None if hold in spared else hold)
+        lookalike_kinds = [next(harmless) for _ in range(2 * len(chosen))]
+        yield Episode(lookalike_kinds, chosen, upset, early, None if hold in spared else hold)
 
 
 def on_all_nodes(dice, setup):

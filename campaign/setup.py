@@ -14,7 +14,7 @@ class Setup(NamedTuple):
 
     @property
     def at_once(self):
-        return max(1, self.nodes // 3)
+        return max(1, (self.nodes + 1) // 3)
 
     @property
     def max_out(self):
