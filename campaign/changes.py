@@ -53,6 +53,7 @@ def _overriding(outage, kinds, override):
         yield
         if early:
             outage.await_faults()
+        rig.site.jobs.submit(f"--nodelist={rig.name}", seconds=0.5)
         time.sleep(outage.dice.uniform(1, 2.5))
         if whole:
             rig.note("restoring")

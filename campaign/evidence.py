@@ -40,6 +40,7 @@ class Evidence:
         self.tests = [
             Row(time=float(t), until=float(u), node=n, passed=w == "passed") for (t, n), (u, w) in last.items()
         ]
+        self.refusals = [Row(time=float(t), until=float(u), node=n, job=j) for t, n, j, u in self._table("refusals")]
         self.disruptions = [Row(time=float(t), node=n, what=w) for t, n, w in self._table("disruptions")]
         self.disruptions += [Row(time=row.asked, node=row.node, what="reboot") for row in self.noted("going-down")]
         accounts = (dict(word.partition("=")[::2] for word in words) for words in self._table("jobcomp"))

@@ -1,7 +1,5 @@
 """What hits all nodes at once, between two rounds of episodes. Each is one injection."""
 
-import time
-
 from campaign import faults
 from campaign.outage import Outage, serials
 from campaign.rig import Rig
@@ -28,6 +26,12 @@ def _await_incident(site, code, count):
         return next((each for each in site.hub.status().incidents if code in each.cause and each.count == count), None)
 
     return wait(find, f"an incident of {code} on {count} nodes").id
+
+
+def _have_asked(rigs):
+    """Whether all were refused because of the incident, or one was not."""
+    resets = any((rig.folder / "resetting").exists() for rig in rigs)
+    return resets or all("incident" in rig.node.verdict().repair for rig in rigs)
 
 
 def _finish(outage):
@@ -77,9 +81,10 @@ def incident(site, dice):
         outage.inject(counted=False)
     for outage in outages:
         outage.await_drain()
+        outage.rig.await_no_jobs()  # or that, and not the hub, would hold the reset back
     number = _await_incident(site, "xid-95", len(outages))
     site.hub.command("resume")
-    time.sleep(3)  # each node asks for a permit twice a second
+    wait(lambda: _have_asked(site.rigs), "every node to ask for a permit")
     site.record.add("agreeing")
     site.hub.command("agree", incident=number)
     all_at_once(_finish, outages)

@@ -33,8 +33,11 @@ def _slow_test(rig):
 
 
 def _send_jobs(rig, dice):
-    for _ in range(2):
-        rig.site.jobs.submit(f"--nodelist={rig.name}")
+    """One that the hold must wait for, and one that races it."""
+    jobs, here = rig.site.jobs, f"--nodelist={rig.name}"
+    first = jobs.submit(here, seconds=dice.uniform(5, 7))
+    wait(lambda: jobs.state(first) != "PENDING", "a job to be placed")
+    jobs.submit(here)
     time.sleep(dice.uniform(0, 1))
 
 
@@ -77,7 +80,7 @@ def idle_test(rig, dice):
         rig.node.reload()
         await_test()
         job = rig.site.jobs.submit(f"--reservation={rig.name}", "--time=10")
-        wait(lambda: not cluster.run("squeue", "-h", "-j", job), "the job that ends the test")
+        wait(lambda: not rig.site.jobs.state(job), "the job that ends the test")
         rig.node.push(None)
         rig.node.reload()
     wait(lambda: not rig.node.verdict().holds, "the last test to end")

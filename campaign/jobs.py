@@ -1,7 +1,7 @@
 """A stream of jobs. Each writes down where and when it began. A guarded one fails if its node is broken as it ends.
 
 One in four has no guard, so that only the drain and the Prolog keep it off a bad node. It can't be hurt there.
-One in ten has a rank on each of two nodes, under one guard.
+Some have a rank on each of two nodes, under one guard.
 """
 
 import time
@@ -37,8 +37,8 @@ class Jobs:
         options = f"--endpoint {folder}/{node}/agent.sock --max-requeues 1000 {config}"
         return f". ./$SLURMD_NODENAME/guard.env; exec {clock} {NODEVET[0]} run {options}"
 
-    def submit(self, *options, status=0, nodes=1):
-        dice, body = self._dice, f"{self._body} {self._dice.uniform(0.5, 4):.1f} {status}"
+    def submit(self, *options, status=0, nodes=1, seconds=None):
+        dice, body = self._dice, f"{self._body} {seconds or self._dice.uniform(0.5, 4):.1f} {status}"
         if nodes > 1:
             script = f"{self._guard('%n')} --silent-after 2m {dice.choice(['--kill-on-fault', ''])} -- srun {body}"
             options += (f"--nodes={nodes}", *([f"--exclude={','.join(self._old)}"] if self._old else ()))
@@ -51,6 +51,10 @@ class Jobs:
         self._site.record.add("submitted", job=job, status=status, nodes=nodes)
         return job
 
+    def state(self, job):
+        """Empty once it has ended."""
+        return self._cluster.run("squeue", "-h", "-j", job, "-o", "%T").strip()
+
     def queue(self):
         """The reason of each unfinished job."""
         return self._cluster.run("squeue", "-h", "-o", "%r").splitlines()
@@ -60,6 +64,6 @@ class Jobs:
         while not stop.is_set():
             queue = self.queue()
             if len(queue) - queue.count("BeginTime") < 2 * size:  # a requeued job must wait a while
-                wide = self._has_pairs and self._dice.random() < 1 / 10
+                wide = self._has_pairs and self._dice.random() < self._site.setup.two_nodes
                 self.submit(nodes=2 if wide else 1, status=3 if wide and self._dice.random() < 0.1 else 0)
             time.sleep(0.7)

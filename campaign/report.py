@@ -27,6 +27,7 @@ def report(folder):
     _counts(
         "starts", ("with no Prolog" if seen.had_no_prolog(run) else "after a Prolog" for run in seen.lines("began"))
     )
+    _counts("Prologs that refused a job", (row.node for row in seen.refusals))
     _counts("tests", ("passed" if test.passed else "cut short" for test in seen.tests))
     _counts("disruptions", (row.what for row in seen.disruptions))
     _counts("events", (event.type for event in seen.noted("event")))

@@ -106,7 +106,7 @@ def _thread(record, work, *given):
 
 
 def _keep(site, out):
-    for name in ("runs", "tests", "disruptions", "jobcomp", "output"):
+    for name in ("runs", "refusals", "tests", "disruptions", "jobcomp", "output"):
         (out / name).write_text("".join(f"{line}\n" for line in site.cluster.lines(name)))
     for log in site.cluster.controller_log.parent.glob("n*.log"):
         shutil.copy(log, out / f"slurmd-{log.name}")

@@ -9,7 +9,8 @@ class Setup(NamedTuple):
     nodes: int
     old: int  # of those, the last ones run 0.1.0
     database: str
-    only: tuple[str, ...]
+    two_nodes: float  # the share of jobs that take two nodes
+    only: list[str]
     sabotage: str | None
 
     @property

@@ -17,7 +17,10 @@ from campaign.slurm_view import SlurmView
 from campaign.waiting import all_at_once, start
 from nodevet.api.last_good import default_state_dir
 
-PROLOG = 'echo "$(/bin/date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID prolog" >>{folder}/runs\n'
+PROLOG = """line="$(/bin/date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID"
+echo "$line prolog" >>{folder}/runs
+trap '[ "$?" = 0 ] || {{ echo "$line $(/bin/date +%s.%N)" >>{folder}/refusals; exit 1; }}' EXIT
+"""
 
 
 class Site:

@@ -4,6 +4,7 @@ import statistics
 
 from campaign import storms
 from campaign.rig import HISTORY
+from nodevet.policy.opening import MAX_FAULTS
 from nodevet.policy.spells import MAX_SPELLS
 
 LONG_LIVED = 2  # the first nodes, whose agents are never ended
@@ -20,7 +21,7 @@ def wear_in(rig):
         rig.node.client.report(f"a fault from before the run, about as long as the others: number {number}")
         rig.node.client.clear("operator")
     storms.log_storm(rig, None, 0)
-    while rig.node.events()[-1].id < HISTORY:
+    for _ in range(HISTORY // (2 * MAX_FAULTS) + 1):
         storms.script_storm(rig, None, 0)
         rig.run_check("noise")
         rig.noise.mend()

@@ -58,7 +58,7 @@ def no_fault_cleared_without_evidence(seen):
 
 
 def no_overridden_fault_stopped_work(seen):
-    """In observe mode, or with its faults lowered or silenced, a node is in service and nothing is done to it."""
+    """In observe mode, or with its faults lowered or silenced, a node takes jobs and nothing is done to it."""
     for outage in seen.outages:
         for lift in (lift for lift in outage.lifts if lift.job_may_start):
             since, until = seen.next("lifted", lift), seen.next("restoring", lift)
@@ -67,6 +67,9 @@ def no_overridden_fault_stopped_work(seen):
             for row in seen.slurm("reason", outage.node, since, until - 0.001):
                 if re.search(outage.reason, row.text):
                     yield f"{seen.when(row)} was drained, though {outage.kind} was overridden"
+            for row in seen.refusals:
+                if row.node == outage.node and since < row.time < row.until < until:
+                    yield f"the Prolog refused job {row.job} on {seen.when(row)}, though {outage.kind} was overridden"
             for row in seen.disruptions:
                 if row.node == outage.node and since < row.time < until:
                     yield f"{seen.when(row)}: {row.what}, though {outage.kind} was overridden"
