@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -30,21 +31,23 @@ class Node:
     def __init__(self):
         self.stack = contextlib.ExitStack()
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        self._env = {"PATH": path, "HOME": str(HOME), "USER": "root", "LANG": "C.UTF-8", "TZ": "UTC", "COLUMNS": "120"}
+        env = {"PATH": path, "HOME": str(HOME), "USER": "root", "LANG": "C.UTF-8", "TZ": "UTC"}
+        env |= {"TERM": "dumb", "COLUMNS": "400", "LINES": "50"}  # no colours, and no line is wrapped
         os.environ.clear()
-        os.environ.update(self._env)
+        os.environ.update(env)
         os.chdir(HOME)
-        self._shell = subprocess.Popen(["bash"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        self._count = 0
+        self._shell = subprocess.Popen(["bash"], stdin=subprocess.PIPE, text=True)
 
     def type(self, command):
-        """Runs a command in the page's one shell, and returns all that it printed. `$?` carries over."""
-        self._count += 1
-        output = HIDDEN / f"output{self._count}"
-        self._shell.stdin.write(f'{{ {command}\n}} >>{output} 2>&1 </dev/null; s=$?; echo; (exit "$s")\n')
+        """Runs a command in the page's one shell, and returns what it printed on a terminal. `$?` carries over."""
+        screen, terminal = pty.openpty()  # never closed, as a command in the background may go on writing
+        script = f'{{ {command}\ns=$?; printf "\\0"; }} >{os.ttyname(terminal)} 2>&1 </dev/null; (exit "$s")\n'
+        self._shell.stdin.write(script)
         self._shell.stdin.flush()
-        assert self._shell.stdout.readline(), f"the shell ended at: {command}"
-        return output.read_text()
+        printed = b""
+        while b"\0" not in printed:
+            printed += os.read(screen, 65536)
+        return printed.partition(b"\0")[0].decode().replace("\r\n", "\n")
 
     def folder(self, name):
         """One that the page's commands don't see by chance."""

@@ -12,7 +12,7 @@ _VARIES = re.compile(
     r"""
       [0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}                            # a UUID
     | \d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?    # a date
-    | (?<![\w:])\d\d:\d\d(:\d\d)?(?![\w:])                                 # a time of day
+    | (?<![\w:])\d\d:\d\d(:\d\d)?Z?(?![\w:])                               # a time of day
     | \b(\d+(\.\d+)?[ ]?(ms|s|m|h|d)[ ]?)+\b                               # a duration
     """,
     re.VERBOSE,

@@ -55,7 +55,7 @@ def check(page, write):
                 if not agrees(shown, printed, numbers_vary=bool(block.said("numbers vary"))):
                     wrong += 1
                     print(f"$ {command}\n--- the page shows:\n{shown}--- it printed:\n{printed}", flush=True)
-                    shown = "".join(f"{line.rstrip()}\n" for line in printed.splitlines())
+                    shown = "".join(f"{line.rstrip()}\n" for line in printed.strip("\n").splitlines())
                 text += f"$ {command}\n{shown}"
             updates.append((block.span, text))
     if write and wrong:

@@ -42,9 +42,11 @@ def show_status(status: FleetStatus, hub_arguments: Sequence[str] = ()) -> None:
     """Prints the status. `hub_arguments` go into each command that it suggests, so that it reaches the same hub."""
     for node in status.nodes:
         _say([*_describe_node(node), ""])
-    _show_causes(status.causes)
+    observed = {(each.cause, each.hosts) for each in status.would_drain_causes}
+    causes = [each for each in status.causes if each.state != "degraded" or (each.cause, each.hosts) not in observed]
+    _show_causes(causes)
     if status.would_drain:
-        _say(["", f"Would be drained without observe mode: {status.would_drain}"])
+        _say([""] * bool(causes) + [f"Would be drained without observe mode: {status.would_drain}"])
         _show_causes(status.would_drain_causes, "would be ")
     lines = [] if status.nodes else note_lines(status.notes, status.notes_left_out)
     lines += [f"In maintenance, {line}" for line in job_lines(status.jobs or ())]

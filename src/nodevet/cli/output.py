@@ -56,11 +56,13 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         from rich.text import Text
 
         *short, last = heads or [""] * len(rows[0])
-        columns = *(Column(head, no_wrap=True, max_width=28) for head in short), Column(last, overflow="fold")
+        console = Console(highlight=False)
+        widest = max(28, console.width // 3)
+        columns = *(Column(head, no_wrap=True, max_width=widest) for head in short), Column(last, overflow="fold")
         grid = Table(*columns, box=None, pad_edge=False, header_style="bold dim", show_header=bool(heads))
         for row in rows:
             grid.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in row))
-        Console(highlight=False).print(grid)
+        console.print(grid)
 
 
 @contextlib.contextmanager
@@ -157,12 +159,12 @@ def _fault_rows(fault: Fault, stored: bool) -> list[tuple[str, str]]:
     age = Duration(max(0, int((datetime.now(UTC) - fault.since).total_seconds())))
     facts = [
         (fault.severity.value, fault.message),
-        ("  fault", " ".join([fault.check, fault.subject, fault.code, *(f"({mark})" for mark in marks)])),
+        ("fault", " ".join([fault.check, fault.subject, fault.code, *(f"({mark})" for mark in marks)])),
     ]
     if fault.remedy is not Remedy.NONE:
-        facts.append(("  remedy", fault.remedy))
+        facts.append(("remedy", fault.remedy))
     if stored:
-        facts += [("  since", f"{when(fault.since)} ({age} ago)"), ("  clears on", fault.recovery)]
+        facts += [("since", f"{when(fault.since)} ({age} ago)"), ("clears on", fault.recovery)]
     return facts
 
 
