@@ -7,6 +7,7 @@ import time
 from agents import toml
 
 from campaign import faults, holds
+from campaign.waiting import wait
 
 MISTAKES = "[checks.half\n", "[agent]\nmodee = 1\n", '[checks.new]\nkind = "no_such_kind"\n'
 
@@ -53,9 +54,10 @@ def _overriding(outage, kinds, override):
         yield
         if early:
             outage.await_faults()
-        rig.site.jobs.submit(f"--nodelist={rig.name}", seconds=0.5)
-        time.sleep(outage.dice.uniform(1, 2.5))
+        time.sleep(outage.dice.uniform(0.5, 1.5))
         if whole:
+            job = rig.site.jobs.submit_to(rig, seconds=0.1)
+            wait(lambda: not rig.site.jobs.state(job), "a job to run beside the overridden faults")
             rig.note("restoring")
     if whole:
         rig.note("restored")

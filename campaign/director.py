@@ -5,7 +5,7 @@ import random
 import time
 import traceback
 
-from campaign import faults, upsets
+from campaign import changes, faults, upsets
 from campaign.outage import Outage, serials
 from campaign.waiting import Stuck
 
@@ -63,6 +63,8 @@ def _break_and_mend(rig, episode, dice, lasting):
         outage.inject()
         if not episode.early:
             outage.await_drain()
+            if upset in changes.ALL:
+                outage.fade()
             begin_upset()
     outage.await_drain()
     # A clock that was set back makes old repairs recent, and a reboot that a kill cut short is retried after an hour.

@@ -114,7 +114,9 @@ def gpu_link_down(rig, dice, serial, mended):
 def gpu_worn(rig, dice, serial, mended):
     """It stops complaining, which proves nothing."""
     rig.nvml.set(gpu := dice.randrange(GPUS), remap_failed=1)
-    yield Expected("remap-failed", "gpu\\S*: .*remap", fade=lambda: rig.nvml.set(gpu, remap_failed=0))
+    expected = Expected("remap-failed", "gpu\\S*: .*remap", fade=lambda: rig.nvml.set(gpu, remap_failed=0))
+    yield expected
+    expected.fade()
     for _ in range(3):
         rig.run_check("gpu")
         time.sleep(0.5)

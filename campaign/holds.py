@@ -34,10 +34,10 @@ def _slow_test(rig):
 
 def _send_jobs(rig, dice):
     """One that the hold must wait for, and one that races it."""
-    jobs, here = rig.site.jobs, f"--nodelist={rig.name}"
-    first = jobs.submit(here, seconds=dice.uniform(5, 7))
+    jobs = rig.site.jobs
+    first = jobs.submit_to(rig, seconds=dice.uniform(5, 7))
     wait(lambda: jobs.state(first) != "PENDING", "a job to be placed")
-    jobs.submit(here)
+    jobs.submit_to(rig)
     time.sleep(dice.uniform(0, 1))
 
 

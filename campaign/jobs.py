@@ -51,6 +51,10 @@ class Jobs:
         self._site.record.add("submitted", job=job, status=status, nodes=nodes)
         return job
 
+    def submit_to(self, rig, seconds=None):
+        """A job for that node, ahead of the queue."""
+        return self.submit(f"--nodelist={rig.name}", "--nice=-10000", seconds=seconds)
+
     def state(self, job):
         """Empty once it has ended."""
         return self._cluster.run("squeue", "-h", "-j", job, "-o", "%T").strip()

@@ -48,6 +48,9 @@ class Outage:
     def await_faults(self):
         codes = {fault.expected.code for fault in self.faults}
         wait(lambda: codes <= (self.rig.codes() or set()), f"the faults {', '.join(sorted(codes))}")
+
+    def fade(self):
+        """Leaves the agent's memory as the only trace of those faults that can stop showing."""
         for fault in self.faults:
             fault.expected.fade()
 

@@ -92,6 +92,7 @@ def kill_on_full_disk(rig, dice, outage):
     with full_disk(rig, dice, outage):
         yield
         outage.await_drain()
+        outage.fade()
         rig.restart(signal.SIGKILL)
 
 

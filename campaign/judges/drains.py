@@ -62,8 +62,8 @@ def no_overridden_fault_stopped_work(seen):
     for outage in seen.outages:
         for lift in (lift for lift in outage.lifts if lift.job_may_start):
             since, until = seen.next("lifted", lift), seen.next("restoring", lift)
-            if since > until or since == math.inf:
-                yield f"{seen.when(lift)} stayed out, though {outage.kind} was overridden"
+            if not any(since < run.time < until for run in seen.lines("began", outage.node)):
+                yield f"{seen.when(lift)} took no job, though {outage.kind} was overridden"
             for row in seen.slurm("reason", outage.node, since, until - 0.001):
                 if re.search(outage.reason, row.text):
                     yield f"{seen.when(row)} was drained, though {outage.kind} was overridden"

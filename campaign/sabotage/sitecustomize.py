@@ -25,7 +25,7 @@ def sabotage(name):
         case "jumpy":  # a warning stops work
             patch("nodevet.policy.effect", "Fault", lambda fault: lambda **fields: fault(**fields | critical))
         case "blind":  # no fault stops work
-            patch("nodevet.policy", "admit", lambda _: lambda *_: Granted())
+            patch("nodevet.policy", "admit", lambda _: lambda *_, **__: Granted())
         case "meddling":  # every drain is ours
             patch("nodevet.schedulers.slurm.drains", "is_ours", lambda _: lambda *_: True)
         case "reckless":
