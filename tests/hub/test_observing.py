@@ -27,7 +27,10 @@ def test_they_are_listed_with_their_causes(lite_hub):
         ["unhealthy", "xid-79", "gpu[1-2]", "xid-79!"],
         ["pending", "starting", "gpu3", "waiting for scratch"],
     ]
-    assert "Would be drained without observe mode: gpu[1-3]" in hub.cli("status").stdout.splitlines()
+    printed = hub.cli("status").stdout
+    assert "Would be drained without observe mode: gpu[1-3]" in printed.splitlines()
+    alone = hub.cli("status", "--node", "gpu1").stdout.splitlines()
+    assert [line.split("  ")[0] for line in alone if "gpu1: xid-79!" in line] == ["would be unhealthy"]
     assert hub.client.status("gpu[2-6]").would_drain == "gpu[2-3]"
     assert [metric(hub, f'nodes_would_drain{{state="{state}"}}') for state in ("unhealthy", "pending")] == [2, 1]
     assert metric(hub, 'would_drain_faults{code="xid-79"}') == 2
