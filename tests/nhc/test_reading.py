@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodevet.nhc import amounts, conf
-from nodevet.nhc.match import matches
+from nodevet.nhc.match import matches, regex
 
 
 def bash(script, *args):
@@ -84,3 +84,11 @@ def test_sizes():
         1 << 20,
     ]
     assert [amounts.format_size(kb) for kb in (0, 2 << 20, 1536 << 10, 1100 << 10)] == ["0kB", "2GB", "1536MB", "1GB"]
+
+
+@pytest.mark.parametrize("words", ["a", "a b", "a/b", "(a)", "(a|b)", "(ab|)", "(|a|b-)"])
+def test_a_regex_of_plain_words_matches_as_re2_does(words):
+    texts = "", "a", "b", "ab", "ba", "a b", "a/b", "b-", "xay", "a\n", "\na", "A", "\udcffa"
+    for pattern in (words, f"^{words}", f"{words}$", f"^{words}$"):
+        plain, by_re2 = regex(pattern), regex(f"(){pattern}")
+        assert [*map(plain, texts)] == [*map(by_re2, texts)], pattern

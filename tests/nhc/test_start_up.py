@@ -11,9 +11,15 @@ from nodevet.nhc import builtins
 
 # A run takes about as long as NHC's, and each of these would add a hundredth to a tenth.
 HEAVY = {"click", "rich", "msgspec", "tomllib", "dataclasses", "datetime", "decimal", "shutil", "random", "json"}
-HEAVY |= {"importlib.metadata", "ClusterShell", "psutil", "grpclib", "re2"}
+HEAVY |= {"importlib.metadata", "ClusterShell", "psutil", "grpclib", "re2", "_ssl"}
 HEAVY |= {f"nodevet.{part}" for part in ("agent", "api", "checks", "jobs", "policy")}
-LINES = "check_hw_eth lo", "check_fs_mount_rw -f /proc", "check_fs_free / 0.5kB", "check_cmd_status true", "true"
+LINES = (
+    "check_hw_eth lo",
+    "check_fs_mount_rw -t '/^(proc|none)$/' -f /proc",
+    "check_fs_free / 0.5kB",
+    "check_cmd_status true",
+    "true",
+)
 
 
 def command(folder, *words):
@@ -44,7 +50,10 @@ def test_a_run_that_resumes_the_node_imports_nothing_heavy(tmp_path):
 
 def test_no_built_in_imports_anything_heavy():
     modules = ", ".join(f"{builtins.__name__}.{module}" for module in set(builtins.NAMES.values()))
-    assert heavy_imports([sys.executable, "-c", f"import {modules}"]) <= {"dataclasses"}  # only the DMI checks
+    assert heavy_imports([sys.executable, "-c", f"import {modules}"]) <= {
+        "dataclasses",
+        "_ssl",
+    }  # the DMI checks; asyncio
 
 
 def test_its_children_have_ended_when_it_ends(tmp_path):

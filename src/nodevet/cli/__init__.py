@@ -54,9 +54,18 @@ def _exit_nhc(status: int) -> None:
 def _load(module: str) -> None:
     """Imports a module with the garbage collector off. Its searches, then and at exit, are a sixth of a short run."""
     gc.disable()
+    if module == _FAST["nhc"] and "ssl" not in sys.modules:
+        _import_asyncio_without_tls()
     __import__(module)
     gc.freeze()
     gc.enable()
+
+
+def _import_asyncio_without_tls() -> None:
+    """Spares `nodevet nhc`, which speaks no TLS, the loading of OpenSSL. asyncio supports a Python that has none."""
+    sys.modules["ssl"] = None  # type: ignore[assignment]  # makes `import ssl` fail
+    __import__("asyncio")
+    del sys.modules["ssl"]
 
 
 def parse(

@@ -8,6 +8,7 @@ from nodevet.errors import BadInput
 
 _BRACKET = re.compile(r"\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]")
 RANGE = re.compile(r"([^.\[\]]+)\[([0-9]{1,18})-([0-9]{1,18})\]([^\[\]]*)")
+_PLAIN = re.compile(r"(\^?)([\w /:=,@-]+|\([\w /:=,@|-]+\))(\$?)", re.ASCII)  # such as ^root: or (none|devpts)
 _WORD_EDGES = {"<": r"\b", ">": r"\b", "`": r"\A", "'": r"\z"}
 MAX_NEGATIONS = 8
 Test = Callable[[str], bool]
@@ -39,6 +40,8 @@ def is_range(pattern: str) -> bool:
 @functools.lru_cache(maxsize=1024)
 def regex(pattern: str) -> Test:
     """The test for a POSIX extended regex. It takes linear time, since the text may be any user's command line."""
+    if plain := _PLAIN.fullmatch(pattern):
+        return _plain_words(bool(plain[1]), tuple(plain[2].strip("()").split("|")), bool(plain[3]))
     parts, at, unnegated, last = [], 0, pattern.replace("[!", "[x"), pattern.rfind("]")
     while at < len(pattern):
         char = pattern[at]
@@ -53,6 +56,13 @@ def regex(pattern: str) -> Test:
             parts.append("{0" if pattern.startswith("{,", at) else char)
             at += 1
     return _compile_re2("".join(parts), pattern)
+
+
+def _plain_words(at_start: bool, words: tuple[str, ...], at_end: bool) -> Test:
+    """The test for a regex that only lists words, as most do. Loading RE2 would cost more than all the matching."""
+    if at_start:
+        return words.__contains__ if at_end else lambda text: text.startswith(words)
+    return (lambda text: text.endswith(words)) if at_end else lambda text: any(map(text.__contains__, words))
 
 
 @functools.lru_cache(maxsize=1024)
