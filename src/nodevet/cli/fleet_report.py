@@ -75,7 +75,7 @@ def _show(answer: FleetReport) -> None:
             )
             for each in answer.worst_nodes
         ]
-        output.table(("NODE", "LOST", "GPUS", "FAULTS", "MAIN CAUSE"), rows)
+        output.table(("NODE", "NODE TIME", "GPU TIME", "OUTAGES", "MAIN CAUSE"), rows)
 
 
 def _show_causes(answer: FleetReport) -> None:
@@ -88,7 +88,7 @@ def _show_causes(answer: FleetReport) -> None:
             rows += [(*_hours(each), counted(each.nodes, "node"), each.cause) for each in causes]
             rows.append((*_hours(total), "", f"= all {'planned' if planned else 'unplanned'}"))
     output.say("\nLost, by cause:")
-    output.table(("LOST", "GPUS", "ON", "CAUSE"), [*rows, (*_hours(answer.lost), "", "= total")])
+    output.table(("NODE TIME", "GPU TIME", "ON", "CAUSE"), [*rows, (*_hours(answer.lost), "", "= total")])
     if stranded := answer.lost.stranded_gpu_hours:
         output.say(f"If one bad GPU drains its whole node, as in Slurm, add {format_hours(stranded)} GPU-hours.")
 
