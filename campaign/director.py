@@ -27,6 +27,8 @@ def _play(rig, episode, dice):
         _await_return(rig)
     for lookalike in episode.lookalikes[:2]:
         _look_alike(rig, lookalike, dice)
+    if episode.two_nodes:
+        rig.site.jobs.start_on_two_nodes(rig)
     with contextlib.ExitStack() as lasting:
         _break_and_mend(rig, episode, dice, lasting)
     _await_return(rig)

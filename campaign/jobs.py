@@ -9,9 +9,11 @@ import time
 from agents import NODEVET
 
 from campaign.node import program
+from campaign.waiting import wait
 
 BODY = """#!/bin/sh
 echo "$(date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID began" >>runs
+: >"$SLURMD_NODENAME/began-$SLURM_JOB_ID"
 sleep "$1"
 [ ! -e "$SLURMD_NODENAME/broken" ] || [ "$3" ] ||
     { echo "$(date +%s.%N) $SLURMD_NODENAME $SLURM_JOB_ID hit" >>runs; exit 1; }
@@ -25,7 +27,7 @@ class Jobs:
         self._site, self._cluster, self._dice = site, site.cluster, dice
         self._body = program(site.cluster.folder / "job", BODY)
         self._old = [rig.name for rig in site.rigs if rig.old]  # 0.1.0 guards only one node of a job
-        self._has_pairs = len(site.rigs) - len(self._old) > 1
+        self._has_pairs = site.setup.nodes - site.setup.old > 1
 
     def _guard(self, node):
         """The start of a batch script. `node` is how its paths name the node."""
@@ -51,9 +53,14 @@ class Jobs:
         self._site.record.add("submitted", job=job, status=status, nodes=nodes)
         return job
 
-    def submit_to(self, rig, seconds=None):
+    def start_on_two_nodes(self, rig):
+        """Returns once a rank has begun on that node, which may be the job's first or its second."""
+        job = self.submit_to(rig, seconds=3, nodes=2)
+        wait((rig.folder / f"began-{job}").exists, "a job on two nodes to begin")
+
+    def submit_to(self, rig, **options):
         """A job for that node, ahead of the queue."""
-        return self.submit(f"--nodelist={rig.name}", "--nice=-10000", seconds=seconds)
+        return self.submit(f"--nodelist={rig.name}", "--nice=-10000", **options)
 
     def state(self, job):
         """Empty once it has ended."""

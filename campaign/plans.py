@@ -19,6 +19,7 @@ class Episode(NamedTuple):
     upset: Callable  # or a change
     early: bool = False  # the upset comes before the faults
     hold: Callable | None = None
+    two_nodes: bool = False  # a job on two nodes begins here first
 
 
 def _go_together(one, other):
@@ -81,7 +82,8 @@ def episodes(dice, rig, setup):
         upset, early = dice.choice(fitting or [(upsets.cut_off_hub, False)])
         hold = next(holding) if always_holds or dice.random() < 0.2 else None
         lookalike_kinds = [next(harmless) for _ in range(2 * len(chosen))]
-        yield Episode(lookalike_kinds, chosen, upset, early, None if hold in spared else hold)
+        two_nodes = dice.random() < setup.two_nodes and setup.nodes - setup.old > 1 and not rig.old
+        yield Episode(lookalike_kinds, chosen, upset, early, None if hold in spared else hold, two_nodes)
 
 
 def on_all_nodes(dice, setup):

@@ -9,7 +9,7 @@ class Setup(NamedTuple):
     nodes: int
     old: int  # of those, the last ones run 0.1.0
     database: str
-    two_nodes: float  # the share of jobs that take two nodes
+    two_nodes: float  # the share of jobs that take two nodes, and of episodes that begin with such a job
     only: list[str]
     sabotage: str | None
 
