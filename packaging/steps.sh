@@ -35,7 +35,7 @@ after_install() {
         fi
     done
     if [ -e /usr/local/bin/nodevet ] && ! [ /usr/local/bin/nodevet -ef /usr/bin/nodevet ]; then
-        say "/usr/local/bin/nodevet hides this package's command; remove it"
+        say "/usr/local/bin/nodevet hides this package's command; point it to /usr/bin/nodevet"
     fi
 }
 

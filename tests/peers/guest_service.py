@@ -16,7 +16,7 @@ WAIT = 240  # seconds; the processor is emulated
 CONFIG = "/etc/nodevet/nodevet.toml"
 JOB = "/run/job"  # while it exists, the node is not idle
 # As docs/start/install.md and docs/operate/agent.md have it.
-_INSTALL = f"""cd /mnt/share
+INSTALL_WHEELS = f"""cd /mnt/share
 python3 -m venv /opt/nodevet
 /opt/nodevet/bin/pip install --no-index --find-links wheels --upgrade pip
 /opt/nodevet/bin/pip install --no-index --find-links wheels nodevet
@@ -24,7 +24,7 @@ ln -s /opt/nodevet/bin/nodevet /usr/local/bin/
 mkdir -p /etc/nodevet
 nodevet init > {CONFIG}
 """
-_START = """nodevet doctor
+START = """nodevet doctor
 nodevet init --systemd > /etc/systemd/system/nodevet.service
 systemctl enable --now nodevet
 """
@@ -51,13 +51,16 @@ class ServiceGuest(Guest):
             options += "-blockdev", f"driver=file,node-name={name},filename={image.name}"
         super().__init__(folder, options=[*options, *(word for each in _DEVICES for word in ("-device", each))])
 
-    def install(self):
+    def make_wheels(self, source):
         pip = sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", self.share / "wheels"
-        subprocess.run([*pip, CHECKOUT, "pip"], check=True)
-        self.run(_INSTALL, timeout=900)
+        subprocess.run([*pip, source, "pip"], check=True)
+
+    def install(self):
+        self.make_wheels(CHECKOUT)
+        self.run(INSTALL_WHEELS, timeout=900)
         names = {*DEFAULTS, *tomllib.loads(self.run(f"cat {CONFIG}"))["checks"]} - {"kernel"}
         self.configure("quick", {"repair": _REPAIR} | {f"checks.{name}": QUICK for name in sorted(names)})
-        self.run(_START)
+        self.run(START)
 
     def configure(self, name, tables):
         self.write(f"/etc/nodevet/conf.d/{name}.toml", toml(tables))
