@@ -4,14 +4,16 @@ import contextlib
 import functools
 import os
 import pty
+import select
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from agents import Agent, toml
+from agents import toml, until
 from gpu.standin import StandIn
-from hubs import Hub
 from machine import Machine
+from manual.patient import PATIENCE, Agent, Hub
 
 from nodevet.api.client import Client
 from nodevet.api.endpoint import Endpoint
@@ -19,6 +21,7 @@ from nodevet.api.gate import SYSTEM_SOCKET
 from nodevet.api.hub_access import SYSTEM_SOCKET as HUB_SOCKET
 from nodevet.api.hub_access import FleetOptions
 from nodevet.api.hub_client import HubClient
+from nodevet.errors import NoAnswer
 
 NAME = "gpu017"
 HOME = Path("/srv")
@@ -44,10 +47,28 @@ class Node:
         script = f'{{ {command}\ns=$?; printf "\\0"; }} >{os.ttyname(terminal)} 2>&1 </dev/null; (exit "$s")\n'
         self._shell.stdin.write(script)
         self._shell.stdin.flush()
-        printed = b""
+        printed, deadline = b"", time.monotonic() + PATIENCE
         while b"\0" not in printed:
-            printed += os.read(screen, 65536)
+            assert time.monotonic() < deadline, f"`{command}` does not end, after printing {printed}"
+            if select.select([screen], [], [], 1)[0]:
+                printed += os.read(screen, 65536)
+            else:
+                assert self._shell.poll() is None, f"`{command}` ended the shell, after printing {printed}"
         return printed.partition(b"\0")[0].decode().replace("\r\n", "\n")
+
+    def becomes(self, state):
+        """Waits for an agent that the page's own commands have started."""
+
+        def arrived():
+            with contextlib.suppress(NoAnswer), Client(SYSTEM_SOCKET) as client:
+                return client.verdict().state == state
+
+        until(arrived, f"the state {state}")
+
+    def logs(self):
+        """The end of each log, for whoever looks into a failure."""
+        files = sorted([*HIDDEN.glob("*/*.log"), *HOME.glob("*.log")])
+        return "".join(f"--- {file}:\n{file.read_text(errors='replace')[-3000:]}" for file in files)
 
     def folder(self, name):
         """One that the page's commands don't see by chance."""
@@ -82,7 +103,7 @@ class Node:
         """A hub on the socket where `nodevet fleet` looks first, not yet started."""
         hub = Hub(self.folder("hub"))
         hub.socket = hub.options["endpoint"] = Path(HUB_SOCKET)
-        hub.client = HubClient(FleetOptions(endpoint=(Endpoint(HUB_SOCKET),)))
+        hub.client = HubClient(FleetOptions(endpoint=(Endpoint(HUB_SOCKET),)), timeout=PATIENCE)
         return self.stack.enter_context(contextlib.closing(hub))
 
     def other_agent(self, name):

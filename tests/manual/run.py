@@ -12,11 +12,12 @@ from manual.node import HIDDEN, HOME, NAME, Node
 from manual.page import ROOT, agrees, blocks
 from peers.sandbox import OWN_PROCESSES
 
-# The checkout may lie under a folder that gets hidden, so it is put back at the end.
+# The checkout may lie under a folder that gets hidden, so it is held as the working folder and put back at the end.
+# Root trusts no folder that others can write, and an overlay's top folder gets its mode from the umask.
 ISOLATE = f"""
-set -e; root=$1; shift
+set -e; root=$1; shift; umask 022; cd "$root"
 hostname {NAME}; ip link set lo up
-mount -t tmpfs -o mode=755 tmpfs /run; mkdir -p {HIDDEN}/checkout; mount --rbind "$root" {HIDDEN}/checkout
+mount -t tmpfs -o mode=755 tmpfs /run; mkdir -p {HIDDEN}/checkout; mount --no-canonicalize --rbind . {HIDDEN}/checkout
 for each in /etc /var/lib /var/log; do
     layer={HIDDEN}/layers$each; mkdir -p $layer/upper $layer/work
     mount -t overlay -o lowerdir=$each,upperdir=$layer/upper,workdir=$layer/work overlay $each
@@ -43,10 +44,9 @@ def play(page, node):
             yield block, [node.type(command) for command, _ in block.commands]
 
 
-def check(page, write):
+def check(page, node, write):
     """Returns how many commands printed something else than the page shows."""
-    os.umask(0o022)
-    wrong, updates, node = 0, [], Node()
+    wrong, updates = 0, []
     with node.stack:
         for block, outputs in play(page, node):
             text = ""
@@ -74,8 +74,14 @@ def main():
     options = parser.parse_args()
     if not options.inside:
         isolated = ["unshare", "--net", "--mount", "--uts", "--ipc", *OWN_PROCESSES, "sh", "-c", ISOLATE, "sh", ROOT]
-        os.execvp("unshare", [*isolated, sys.executable, __file__, *sys.argv[1:], "--inside"])
-    sys.exit(bool(check(options.page.resolve(), options.write)) and not options.write)
+        arguments = [options.page.resolve(), "--inside", *["--write"] * options.write]
+        os.execvp("unshare", [*isolated, sys.executable, ROOT / "tests/manual/run.py", *arguments])
+    node, failed = Node(), True
+    try:
+        failed = bool(check(options.page, node, options.write)) and not options.write
+    finally:
+        print(node.logs() if failed else "", end="")
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,6 @@
 
 def the_agent_runs(node):
     node.machine.write("/var/log/kern.log", "")
-    node.agent.check("kernel", "kernel_log", path="/var/log/kern.log", timeout="60s")
-    node.agent.check("mounts", "mount", timeout="60s")
+    node.agent.check("kernel", "kernel_log", path="/var/log/kern.log")
+    node.agent.check("mounts", "mount")
     node.agent.start().becomes("healthy")

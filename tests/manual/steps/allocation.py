@@ -2,11 +2,6 @@
 
 import shutil
 
-from agents import until
-
-from nodevet.api.client import Client, Unreachable
-from nodevet.api.gate import SYSTEM_SOCKET
-
 
 def a_node_with_gpus(node):
     assert node.gpus
@@ -20,14 +15,7 @@ def a_node_with_gpus(node):
 
 
 def the_agent_is_ready(node):
-    def ready():
-        try:
-            with Client(SYSTEM_SOCKET) as client:
-                return client.verdict().state == "healthy"
-        except Unreachable:
-            return False
-
-    until(ready, "the agent to start", timeout=60)
+    node.becomes("healthy")
 
 
 def the_gpu_is_mended(node):

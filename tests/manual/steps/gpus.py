@@ -3,5 +3,5 @@
 
 def a_row_cannot_be_remapped(node):
     node.gpus.set(3, remap_failed=1)
-    node.agent.check("gpu", "gpu", timeout="60s")
+    node.agent.check("gpu", "gpu")
     node.agent.start().becomes("unhealthy")

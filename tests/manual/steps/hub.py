@@ -12,7 +12,7 @@ def the_agent_connects(node):
         except NoAnswer:
             return None
 
-    until(hub_answers, "the hub to answer", timeout=90)
+    until(hub_answers, "the hub to answer")
     node.agent.switch()
     node.agent.start()
     node.hub.shows(gpu017="healthy")

@@ -5,6 +5,6 @@ from agents import until
 
 def eight_gpus(node):
     assert node.gpus
-    node.agent.check("gpu", "gpu", timeout="60s")
+    node.agent.check("gpu", "gpu")
     node.agent.start()
     until(node.agent.client.labels, "the labels")

@@ -8,7 +8,7 @@ from receivers import Receiver
 
 def an_agent_has_a_webhook(node):
     node.web = node.stack.enter_context(contextlib.closing(Receiver()))
-    node.agent.switch(timeout="60s")
+    node.agent.switch()
     node.agent.tables["notify"] = {"webhook": node.web.url, "group_for": "0.3s"}
     node.agent.start().becomes("healthy")
 

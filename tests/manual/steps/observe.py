@@ -8,7 +8,7 @@ def a_gpu_needs_a_reset(node):
     for number in (15, 16):
         node.hub.node(f"gpu0{number}")
     node.gpus.set(3, action=1)
-    node.agent.check("gpu", "gpu", timeout="100s")
+    node.agent.check("gpu", "gpu")
     node.hub.enrol(node.agent, "gpu017").start()
     until(lambda: node.agent.verdict().faults)
     node.hub.shows(gpu017="degraded")

@@ -6,7 +6,7 @@ SPEEDS = (640, 645, 635, 540)
 def one_gpu_is_slow(node):
     del node.gpus.gpus[len(SPEEDS) :]
     node.gpus.write()
-    node.agent.check("gpu", "gpu", timeout="100s")
+    node.agent.check("gpu", "gpu")
     gemm = {"name": "gemm", "unit": "TFLOP/s", "better": "higher"}
     node.agent.switch("bench", groups=["deep"]).finds(
         *(

@@ -14,7 +14,7 @@ def _break(node):
 
 
 def _repair_says(node, words):
-    until(lambda: words in node.agent.verdict().repair, f"repair to say {words!r}", 90)
+    until(lambda: words in node.agent.verdict().repair, f"repair to say {words!r}")
 
 
 def a_gpu_needs_a_reset_under_a_job(node):
@@ -23,7 +23,7 @@ def a_gpu_needs_a_reset_under_a_job(node):
     node.save("job", "")
     node.save("/etc/nodevet/no-jobs.sh", "#!/bin/sh\ntest -e /srv/job || exit 0\necho a job still runs; exit 1\n")
     node.machine.write("/var/log/kern.log", "")
-    node.agent.check("kernel", "kernel_log", path="/var/log/kern.log", timeout="60s")
+    node.agent.check("kernel", "kernel_log", path="/var/log/kern.log")
     node.agent.tables["repair"] = {"every": "0.2s"}
     node.agent.start().becomes("healthy")
     _break(node)
@@ -32,7 +32,7 @@ def a_gpu_needs_a_reset_under_a_job(node):
 
 def the_job_ends(node):
     Path("/srv/job").unlink()
-    until(lambda: node.agent.events("hold-end"), "the repair to end", 90)
+    until(lambda: node.agent.events("hold-end"), "the repair to end")
     node.agent.becomes("healthy")
 
 

@@ -5,7 +5,7 @@ XID = "NVRM: Xid (PCI:0000:3b:00): 119, Timeout after 6s of waiting for RPC resp
 
 def a_gpu_logs_xid_119(node):
     node.machine.write("/var/log/kern.log", "")
-    node.agent.check("kernel", "kernel_log", path="/var/log/kern.log", timeout="60s")
+    node.agent.check("kernel", "kernel_log", path="/var/log/kern.log")
     node.agent.start().becomes("healthy")
     with node.machine.path("/var/log/kern.log").open("a") as log:
         log.write(f"[86400.000000] {XID}\n")

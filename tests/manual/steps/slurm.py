@@ -41,7 +41,7 @@ def _shows(state, reason=""):
         found = _output("sinfo", "-h", "-N", "-O", "StateComplete:|,Reason:")
         return found.startswith(f"{state}|{reason}")
 
-    until(shown, f"Slurm to show {state}", 90)
+    until(shown, f"Slurm to show {state}")
 
 
 def _controller_listens():
@@ -53,7 +53,7 @@ def slurm_runs(node):
     """As tests/peers/slurm-sandbox does it, which gives the reasons."""
     folder = node.folder("slurm")
     subprocess.run(["ip", "address", "add", "127.0.0.2/8", "dev", "lo"], check=True)
-    for hidden in (CONF.parent, "/sys/fs/cgroup"):
+    for hidden in filter(os.path.isdir, (CONF.parent, "/sys/fs/cgroup")):
         subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", hidden], check=True)
     node.save("/etc/hosts", f"127.0.0.1 localhost {NAME}\n")
     node.save("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
@@ -64,9 +64,9 @@ def slurm_runs(node):
     Path("/run/munge").mkdir()
     seed = f"--seed-file={folder}/munge.seed"
     _start(node, "munged", "--foreground", f"--key-file={key}", seed, "--origin=127.0.0.1")
-    until(lambda: _output("munge", "--no-input"), "munged", 90)
+    until(lambda: _output("munge", "--no-input"), "munged")
     _start(node, "slurmctld", "-D", "-c")
-    until(_controller_listens, "slurmctld", 90)
+    until(_controller_listens, "slurmctld")
     _start(node, "slurmd", "-D")
     _shows("idle")
     node.agent.switch("scratch")
@@ -79,14 +79,15 @@ def the_agent_is_reloaded(node):
 
 def the_lines_are_in_slurm_conf(node):
     lines = nodevet("slurm", "install", "/etc/nodevet/hooks").stdout
-    CONF.write_text(CONF.read_text() + lines)
-    until(lambda: subprocess.run(["scontrol", "reconfigure"]).returncode == 0, "the reconfiguration", 90)
-    until(lambda: "nodevet-prolog" in _output("scontrol", "show", "config"), "the new configuration", 90)
+    with CONF.open("a") as conf:  # the agent's `sinfo` may be reading it
+        conf.write(lines)
+    until(lambda: subprocess.run(["scontrol", "reconfigure"]).returncode == 0, "the reconfiguration")
+    until(lambda: "nodevet-prolog" in _output("scontrol", "show", "config"), "the new configuration")
     _shows("idle")
 
 
 def the_node_is_drained(node):
-    _shows("idle+drain", "nodevet: operator")
+    _shows("idle+drain", "nodevet: operator: only a test [needs repair]")  # a hook would leave out the mark
 
 
 def the_node_is_resumed(node):

@@ -2,5 +2,5 @@
 
 
 def the_node_is_healthy(node):
-    node.agent.switch(timeout="60s")
+    node.agent.switch()
     node.agent.start().becomes("healthy")

@@ -32,7 +32,7 @@ def one_node_is_slow(node):
 
 def two_nodes_run_a_job(node):
     def obey(made_up, jobs):
-        until(lambda: made_up.ask() and made_up.orders, "the order", timeout=120)
+        until(lambda: made_up.ask() and made_up.orders, "the order")
         maintenance = Maintenance(datetime.now(UTC) + timedelta(hours=8))
         made_up.tell(state="pending", maintenance=maintenance, jobs=JobCount.of(jobs, "jobs in Slurm", kept_out=True))
         made_up.carry_out(made_up.orders.pop())

@@ -12,5 +12,5 @@ def a_drive_is_failing(node):
     tools = node.folder("tools")
     node.save(tools / "smartctl", f"#!/bin/sh\necho '{json.dumps(log(warning=4))}'; exit 8\n")
     node.type(f"PATH={tools}:$PATH")
-    node.agent.check("drives", "drive", timeout="60s")
+    node.agent.check("drives", "drive")
     node.agent.write()

@@ -14,7 +14,7 @@ def one_gpu_copies_slowly(node):
     node.save(tools / "nvbandwidth", f"#!/bin/sh\nexec cat {tools}/report\n")
     _report(node, [*SPEEDS[:3], 27.6, *SPEEDS[4:]])
     node.gpus.set_all(utilization=0)
-    node.agent.check("gpu", "gpu", timeout="60s")
+    node.agent.check("gpu", "gpu")
     node.agent.checks["nvbandwidth"] = {"kind": "nvbandwidth", "program": tools / "nvbandwidth"}
     node.agent.start().becomes("healthy")
 

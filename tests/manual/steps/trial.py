@@ -2,11 +2,6 @@
 
 import subprocess
 
-from agents import until
-
-from nodevet.api.client import Client, Unreachable
-from nodevet.api.gate import SYSTEM_SOCKET
-
 QUICK = (
     "kernel",
     "mounts",
@@ -21,17 +16,6 @@ QUICK = (
     "pcie",
     "gpu",
 )
-
-
-def _wait_for(*states):
-    def arrived():
-        try:
-            with Client(SYSTEM_SOCKET) as client:
-                return client.verdict().state in states
-        except Unreachable:
-            return False
-
-    until(arrived, f"one of {states}", timeout=60)
 
 
 def a_good_node(node):
@@ -52,8 +36,8 @@ def a_good_node(node):
 
 
 def the_node_is_healthy(node):
-    _wait_for("healthy")
+    node.becomes("healthy")
 
 
 def the_node_is_unhealthy(node):
-    _wait_for("unhealthy")
+    node.becomes("unhealthy")

@@ -10,7 +10,7 @@ def _outcomes(node):
 
 def a_gpu_needs_a_reset(node):
     node.gpus.set(3, action=1)
-    node.agent.check("gpu", "gpu", timeout="100s")
+    node.agent.check("gpu", "gpu")
     node.agent.start()
     until(lambda: node.agent.verdict().faults)
 
@@ -32,7 +32,7 @@ def a_mount_is_late_after_a_boot(node):
     node.gpus.set(3, action=0)
     node.machine.reboot()
     node.agent.options["boot_grace"] = "1h"
-    node.agent.check("scratch", "mount", path="/scratch", timeout="100s")
+    node.agent.check("scratch", "mount", path="/scratch")
     node.agent.start(settled=False)
     until(lambda: _outcomes(node) == {"gpu": "pass", "scratch": "fail"} and not node.agent.verdict().faults)
 
@@ -55,6 +55,6 @@ def a_node_is_silent(node):
 def a_fault_is_only_observed(node):
     del node.agent.checks["licence"]
     node.agent.options["boot_grace"] = "0s"
-    node.agent.check("scratch", "mount", path="/scratch", timeout="100s", mode="observe")
+    node.agent.check("scratch", "mount", path="/scratch", mode="observe")
     node.agent.reload()
     until(lambda: node.agent.verdict().faults)

@@ -10,7 +10,7 @@ def one_gpu_has_a_slow_link(node):
     program = node.folder("vendor") / "nvbandwidth"
     node.save(program, f"#!/bin/sh\ncat <<'END'\n{nvbandwidth(buses=buses, host_to_device_memcpy_ce=speeds)}END\n")
     node.machine.write("/proc/1/stat", "1 (init) S" + " 0" * 30)
-    node.agent.check("gpu", "gpu", timeout="60s")
+    node.agent.check("gpu", "gpu")
     node.agent.checks["nvbandwidth"] = {"kind": "nvbandwidth", "program": program}
     node.agent.start()
     until(lambda: node.agent.verdict().gpus, "the GPUs")

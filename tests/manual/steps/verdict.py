@@ -4,7 +4,7 @@ from agents import until
 
 
 def a_mount_is_missing(node):
-    node.agent.check("scratch", "mount", path="/scratch", type="lustre", every="30s", recover_after=3, timeout="100s")
+    node.agent.check("scratch", "mount", path="/scratch", type="lustre", every="30s", recover_after=3)
     node.agent.start()
     node.agent.becomes("unhealthy")
 
@@ -13,7 +13,7 @@ def a_gpu_was_taken_out(node):
     node.agent.stop()
     node.agent.checks.clear()
     assert node.gpus
-    node.agent.check("gpu", "gpu", timeout="100s")
+    node.agent.check("gpu", "gpu")
     node.agent.start()
     until(lambda: len(node.agent.verdict().gpus) == 8)
     node.agent.stop()

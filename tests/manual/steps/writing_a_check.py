@@ -11,4 +11,5 @@ def the_plug_in_is_installed(node):
     shutil.copy(ROOT / "examples/plug-in/nodevet_fans.py", folder)
     node.save(folder / "nodevet_fans-1.dist-info/METADATA", "Name: nodevet-fans\nVersion: 1\n")
     node.save(folder / "nodevet_fans-1.dist-info/entry_points.txt", "[nodevet.checks]\nfans = nodevet_fans:Fans\n")
+    node.save("conf.d/hidden.toml", {"checks.fans": {"timeout": "100s"}})
     node.type(f"export PYTHONPATH={folder}")
