@@ -25,7 +25,7 @@ parser.add_argument("--minutes", type=float, default=0, help="how long to go on;
 parser.add_argument("--nodes", type=int, help="how many; by default 8, and in the short form 4, which is its most")
 parser.add_argument("--old", type=int, default=0, metavar="N", help="so many of the nodes run 0.1.0")
 parser.add_argument("--database", choices=("sqlite", "postgres"), default="sqlite", help="the hub's")
-parser.add_argument("--two-nodes", type=float, default=0.1, metavar="SHARE", help="of jobs and episodes, on two nodes")
+parser.add_argument("--two-nodes", type=float, default=0.1, metavar="SHARE", help="of episodes under such a job")
 parser.add_argument("--only", nargs="+", default=(), metavar="KIND", help="of a group, draw only the kinds named")
 parser.add_argument("--sabotage", choices=SABOTAGE, help="break nodevet on purpose")
 parser.add_argument("--out", type=Path, help="the folder for the evidence; by default a new temporary one")

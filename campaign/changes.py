@@ -80,7 +80,7 @@ def reload(rig, dice, outage):
     """Several in a row. Each makes the checks anew, as it changes one of their options."""
     for _ in range(dice.randint(1, 3)):
         for check in ("probe", "scratch", "gpu"):
-            rig.node.checks[check]["every"] = f"{dice.randint(450, 550)}ms"
+            rig.node.checks[check]["every"] = f"{dice.randint(900, 1100)}ms"
         rig.node.reload()
     yield
 

@@ -57,7 +57,7 @@ def _break_and_mend(rig, episode, dice, lasting):
         rig.note("injected", kind=upset.__name__)
         (lasting if upset is upsets.operator_drain else brief).enter_context(upset(rig, dice, outage))
 
-    if repaired:
+    if repaired or dice.random() < 0.5:  # or each fault that returns would double its passes, up to 32
         rig.age()
     with contextlib.ExitStack() as brief:
         if episode.early:

@@ -47,11 +47,13 @@ def script_hang(rig, dice, serial, mended):
 
 
 def flapping(rig, dice, serial, mended):
-    for _ in range(dice.randint(3, 6)):
+    for _ in range(dice.randint(2, 4)):
         rig.node.probe.finds(_finding(serial))
-        time.sleep(dice.uniform(0.1, 0.8))
+        time.sleep(dice.uniform(0, 0.5))
+        rig.run_check("probe")
         rig.node.probe.mend()
-        time.sleep(dice.uniform(0.1, 0.8))
+        time.sleep(dice.uniform(0, 0.5))
+        rig.run_check("probe")
     # A clear that is already on its way would rightly resume the node, so let it pass before the fault stays.
     wait(lambda: f"fault-{serial}" not in {fault.code for fault in rig.run_check("probe").faults}, "a calm")
     rig.has_looked()  # or the last flap's drain may be on its way

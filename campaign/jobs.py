@@ -34,7 +34,7 @@ class Jobs:
         folder = self._cluster.folder
         clock = f"env LD_PRELOAD={self._site.shim} CAMPAIGN_NODES={folder}"  # the guard shares its node's
         # Without the configuration a guard can't find the agent's store, as an ordinary user's can't read it.
-        config = self._dice.choice([f"--config {folder}/{node}/nodevet.toml", ""])
+        config = self._dice.choice([f"--config {folder}/{node}/nodevet.toml", "", ""])
         # Nodes fail here every few seconds, so the usual cap of three requeues would soon be met.
         options = f"--endpoint {folder}/{node}/agent.sock --max-requeues 1000 {config}"
         return f". ./$SLURMD_NODENAME/guard.env; exec {clock} {NODEVET[0]} run {options}"
@@ -75,6 +75,6 @@ class Jobs:
         while not stop.is_set():
             queue = self.queue()
             if len(queue) - queue.count("BeginTime") < 2 * size:  # a requeued job must wait a while
-                wide = self._has_pairs and self._dice.random() < self._site.setup.two_nodes
+                wide = self._has_pairs and self._dice.random() < self._site.setup.two_nodes / 2
                 self.submit(nodes=2 if wide else 1, status=3 if wide and self._dice.random() < 0.1 else 0)
             time.sleep(0.7)

@@ -78,13 +78,13 @@ class Rig:
         for name in ("sinfo", "squeue"):
             (programs / name).symlink_to(shutil.which(name))
         node.options |= {"driver_root": self.folder / "driver", "volatile_state": False, "history_events": HISTORY}
-        node.checks["probe"] |= {"timeout": hang}
-        node.check("scratch", "mount", path="/scratch", options=["rw"], every="0.5s", timeout=hang)
-        node.check("gpu", "gpu", count=GPUS, every="0.5s")
+        node.checks["probe"] |= {"timeout": hang, "every": "1s"}
+        node.check("scratch", "mount", path="/scratch", options=["rw"], every="1s", timeout=hang)
+        node.check("gpu", "gpu", count=GPUS, every="1s")
         node.check("kernel", "kernel_log", path="/var/log/kern.log")
-        node.tables["slurm"] |= {"evict": True, "max_requeues": 1000, "bin_dir": programs, "every": "2s"}
+        node.tables["slurm"] |= {"evict": True, "max_requeues": 1000, "bin_dir": programs, "every": "3s"}
         node.tables["repair"] = {"every": "0.5s", "reset_command": [program(programs / "reset", RESET.format(**names))]}
-        node.tables["fleet"] = {"endpoint": self.folder / "hub.sock", "heartbeat": "0.5s"}
+        node.tables["fleet"] = {"endpoint": self.folder / "hub.sock", "heartbeat": "1s"}
         if not self.old:
             node.checks["probe"]["evict"] = True
             node.switch("burn", groups=["deep"], timeout="5m").does(TEST.format(**names))

@@ -9,7 +9,7 @@ class Setup(NamedTuple):
     nodes: int
     old: int  # of those, the last ones run 0.1.0
     database: str
-    two_nodes: float  # the share of jobs that take two nodes, and of episodes that begin with such a job
+    two_nodes: float  # the share of episodes that begin with a job on two nodes; half as many other jobs take two
     only: list[str]
     sabotage: str | None
 
