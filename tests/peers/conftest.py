@@ -6,7 +6,7 @@ from peers.kube import Kube
 from peers.sandbox import Sandbox
 from peers.slurm import RELEASES, Cluster, new_cluster
 
-SLOW = "test_ray", "test_slurm", "test_kube", "test_ft_launcher"
+SLOW = "test_manual", "test_ray", "test_slurm", "test_kube", "test_ft_launcher"
 
 
 def pytest_configure(config):
