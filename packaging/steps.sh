@@ -82,5 +82,8 @@ purge() {
     fi
     if ! runs_another_installation nodevet-hub.service; then
         rm -rf /var/lib/nodevet-hub || true
+        if systemd_runs; then
+            rm -f /run/nodevet/hub.sock /run/nodevet/hub.sock.lock
+        fi
     fi
 }
