@@ -3,7 +3,7 @@ import subprocess
 import time
 
 import pytest
-from agents import NODEVET, nodevet, until
+from agents import NODEVET, nodevet, patched, until
 from guards import own_process_table
 
 BROKEN = "nodevet: probe: it is broken"
@@ -128,6 +128,18 @@ def test_one_deadline_covers_a_frozen_agent_and_a_hung_controller(agent, slurm, 
     done = hook(agent, "prolog", "--timeout", "8")
     assert (done.returncode, "ran out of time" in done.stderr) == (1, True)
     assert time.monotonic() - began < 14  # a command alone may take 15
+
+
+@pytest.mark.parametrize("stuck", ["cli.slurm._load", "schedulers.slurm.hooks.judge"])
+@pytest.mark.parametrize("broken", [True, False])
+def test_a_prolog_that_runs_out_of_time_goes_by_the_last_verdict(agent, slurm, probe, stuck, broken):
+    agent.start()
+    if broken:
+        agent.client.report("the fan rattles")
+    agent.stop()
+    hang = patched(f"import time, nodevet.cli.slurm; nodevet.{stuck} = lambda *_: time.sleep(60)")
+    done = subprocess.run([*hang, *command(agent, "prolog", "--timeout=1")], env=ENV, capture_output=True, text=True)
+    assert (done.returncode, "ran out of time" in done.stderr) == (broken, True)
 
 
 @pytest.mark.parametrize("up", [True, False], ids=["agent", "no agent"])

@@ -12,6 +12,7 @@ import click
 from nodevet.agent.settings import AgentOptions, Settings, load_last_good
 from nodevet.api import last_verdict
 from nodevet.api.endpoint import Endpoint, discover
+from nodevet.api.gate import SYSTEM_SOCKET
 from nodevet.api.hub_client import HubClient
 from nodevet.cli import fast_slurm, options, wiring
 from nodevet.cli.hub_options import with_hub
@@ -115,6 +116,8 @@ def _add_hook(name: str, help: str) -> None:
 
 def _run(name: str, config: Path | None, endpoint: Endpoint | None, timeout: float) -> NoReturn:
     hook = Hook(name, fast_slurm.BEGAN, timeout, fast_slurm.reply)
+    if endpoint or not config:  # on a starved node, the time may be up before the configuration has been read
+        hook.start_from_last_verdict(endpoint.path if endpoint else SYSTEM_SOCKET)
     # A thread, as a signal's handler would not run while a read hangs.
     threading.Thread(target=_end_at_deadline, args=(hook,)).start()
     try:

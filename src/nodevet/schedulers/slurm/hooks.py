@@ -6,6 +6,7 @@ import fcntl
 import time
 from collections.abc import Iterator
 
+from nodevet.api import last_verdict
 from nodevet.api.gate import NO_ANSWER, NODE_AT_FAULT, REFUSED, Reply
 from nodevet.host import Host
 from nodevet.jobs import gate
@@ -35,8 +36,16 @@ class Hook:
         self._reply = reply
         self._socket = ""
 
+    def start_from_last_verdict(self, socket: str) -> None:
+        """If no agent has answered, the verdict that it left stands until the hook knows better."""
+        self._socket = socket
+        if not (self._reply and self._reply.answered):
+            left = last_verdict.read_all([socket]).values()
+            is_bad = any(drains.drain_reason(last.standing()) for last in left)
+            self.refuses = is_bad and not traces.is_withdrawn(socket)
+
     def run(self, settings: HookSettings, node: str) -> None:
-        self._socket = settings.endpoint.path
+        self.start_from_last_verdict(settings.endpoint.path)
         if traces.is_withdrawn(self._socket):
             self.refuses = False
             say("nodevet is withdrawn from this node, so this hook does nothing")
