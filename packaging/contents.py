@@ -48,8 +48,8 @@ def assemble(root: Path, python: str) -> dict[str, str]:
     options = "-q", "-j0", "--invalidation-mode=unchecked-hash", "-d", LIBRARIES
     subprocess.run([python, "-I", "-m", "compileall", *options, libraries], check=True)
     for shell, file in _COMPLETIONS.items():
-        command = root / PYTHON[1:], "-B", "-m", "nodevet", "init", "--completion", shell
-        write(root / "usr/share" / file, subprocess.check_output(command, text=True))
+        argv = root / PYTHON[1:], "-B", "-m", "nodevet", "init", "--completion", shell
+        write(root / "usr/share" / file, subprocess.check_output(argv, text=True))
 
     bundled = sorted(distributions(path=[str(libraries)]), key=lambda each: each.name.lower())
     write(root / "usr/share/doc/nodevet/copyright", licences.describe(bundled, libraries))

@@ -29,5 +29,5 @@ def describe(bundled: list[Distribution], folder: Path) -> str:
 def _licence_name(library: Distribution) -> str:
     metadata = library.metadata
     classified = [each.split(" :: ")[-1] for each in metadata.get_all("Classifier", []) if each.startswith("License")]
-    name = metadata.get("License-Expression") or ", ".join(classified) or metadata.get("License") or "see below"
-    return name.strip().splitlines()[0]
+    names = *metadata.get_all("License-Expression", []), ", ".join(classified), *metadata.get_all("License", [])
+    return next((name.strip().splitlines()[0] for name in names if name.strip()), "see below")

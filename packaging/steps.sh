@@ -22,6 +22,16 @@ agent_listens() {
     /usr/lib/nodevet/bin/python -c "import socket; socket.socket(socket.AF_UNIX).connect('$SOCKET')" 2>/dev/null
 }
 
+# True if an agent or a hub holds one of these locks, however it was started.
+is_locked() {
+    for lock; do
+        if [ -e "$lock" ] && ! flock --nonblock "$lock" true; then
+            return 0
+        fi
+    done
+    return 1
+}
+
 after_install() {
     if systemd_runs; then
         systemctl daemon-reload || true
@@ -73,14 +83,23 @@ after_remove() {
     fi
 }
 
+say_kept() {
+    [ ! -d "$1" ] || say "$1 is kept, as another installation may use it"
+}
+
 purge() {
-    if ! runs_another_installation nodevet.service && [ ! -e "$SOCKET" ]; then
+    if runs_another_installation nodevet.service || [ -e "$SOCKET" ] || is_locked /var/lib/nodevet/state.lock; then
+        say_kept /var/lib/nodevet
+    else
         rm -rf /var/lib/nodevet || true
         if systemd_runs; then
             rm -f "$SOCKET".*
         fi
     fi
-    if ! runs_another_installation nodevet-hub.service; then
+    if runs_another_installation nodevet-hub.service ||
+        is_locked /var/lib/nodevet-hub/hub.db.lock /run/nodevet/hub.sock.lock; then
+        say_kept /var/lib/nodevet-hub
+    else
         rm -rf /var/lib/nodevet-hub || true
         if systemd_runs; then
             rm -f /run/nodevet/hub.sock /run/nodevet/hub.sock.lock

@@ -171,3 +171,21 @@ def test_the_agent_and_the_hooks_work_and_removal_leaves_only_the_sites_files(de
         assert not [
             path for path in image.changed_files() if not path.startswith(("/etc/nodevet/", "/var/lib/nodevet/"))
         ]
+
+
+@pytest.mark.parametrize(
+    ("held", "kept"),
+    [
+        ("/tmp/other.lock", []),
+        ("/var/lib/nodevet/state.lock", ["nodevet"]),
+        ("/var/lib/nodevet-hub/hub.db.lock", ["nodevet-hub"]),
+        ("/run/nodevet/hub.sock.lock", ["nodevet-hub"]),  # a hub on PostgreSQL locks only its socket
+    ],
+)
+def test_a_purge_spares_the_data_of_a_service_that_was_started_by_hand(held, kept):
+    with Sandbox() as sandbox:
+        image = Image(sandbox)
+        image.path("/tmp/postrm").write_text(f"set -e\n{(CHECKOUT / 'packaging/steps.sh').read_text()}\npurge\n")
+        image.run("mkdir -p /run/nodevet /var/lib/nodevet{,-hub}; touch /var/lib/nodevet{/state,-hub/hub.db}.lock")
+        assert image.run(f"flock {held} sh /tmp/postrm").count("is kept") == len(kept)
+        assert [path.name for path in image.path("/var/lib").glob("nodevet*")] == kept
