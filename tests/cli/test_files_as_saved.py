@@ -31,7 +31,8 @@ FINDING = {"outcome": "fail", "subject": "fan:1", "device": {"uuid": "F7", "inde
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
-def test_certificates(tmp_path, save):
+def test_certificates(tmp_path, monkeypatch, save):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # as in conda's Python
     Authority(tmp_path).hub(["localhost"])
     for file in (*tmp_path.rglob("*.pem"), *tmp_path.rglob("*.crt")):
         file.write_bytes(save(file.read_text()))

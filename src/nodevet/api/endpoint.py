@@ -87,8 +87,12 @@ def tidy_copy(file: Path) -> Iterator[str]:
     if (tidy := tidy_pem(data)) == data and file.is_file():  # a pipe can be read only once
         yield str(file)
         return
-    with open(os.memfd_create("pem"), "wb", buffering=0) as copy:
+    import tempfile  # few commands need it
+
+    # Not `memfd_create`, which conda's Python lacks. This file has no name either, and only we can read it.
+    with tempfile.TemporaryFile(dir="/dev/shm") as copy:
         copy.write(tidy)
+        copy.flush()
         yield f"/proc/self/fd/{copy.fileno()}"
 
 
