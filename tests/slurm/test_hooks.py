@@ -142,6 +142,13 @@ def test_a_prolog_that_runs_out_of_time_goes_by_the_last_verdict(agent, slurm, p
     assert (done.returncode, "ran out of time" in done.stderr) == (broken, True)
 
 
+def test_a_bug_in_reading_the_last_verdict_refuses_no_job(agent, slurm, probe):
+    agent.start().stop()
+    bug = patched("from nodevet.api import last_verdict; last_verdict.read_all = lambda _: 1 / 0")
+    done = subprocess.run([*bug, *command(agent, "prolog")], env=ENV, capture_output=True, text=True)
+    assert (done.returncode, "the hook failed" in done.stderr) == (0, True)
+
+
 @pytest.mark.parametrize("up", [True, False], ids=["agent", "no agent"])
 def test_a_check_that_has_not_answered_is_no_pass(agent, slurm, probe, up):
     if up:

@@ -116,11 +116,11 @@ def _add_hook(name: str, help: str) -> None:
 
 def _run(name: str, config: Path | None, endpoint: Endpoint | None, timeout: float) -> NoReturn:
     hook = Hook(name, fast_slurm.BEGAN, timeout, fast_slurm.reply)
-    if endpoint or not config:  # on a starved node, the time may be up before the configuration has been read
-        hook.start_from_last_verdict(endpoint.path if endpoint else SYSTEM_SOCKET)
-    # A thread, as a signal's handler would not run while a read hangs.
-    threading.Thread(target=_end_at_deadline, args=(hook,)).start()
     try:
+        if endpoint or not config:  # on a starved node, the time may be up before the configuration has been read
+            hook.start_from_last_verdict(endpoint.path if endpoint else SYSTEM_SOCKET)
+        # A thread, as a signal's handler would not run while a read hangs.
+        threading.Thread(target=_end_at_deadline, args=(hook,)).start()
         settings = _hook_settings(config, endpoint)
         os.environ.setdefault("PATH", _PATH)
         for variable in _OF_THE_JOB:  # the checks are of the whole node
