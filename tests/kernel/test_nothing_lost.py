@@ -7,7 +7,7 @@ import signal
 import socket
 
 import pytest
-from agents import until
+from agents import patched, until
 from kernel_logs import NFS_LOST, XID_79, KernelLog
 
 
@@ -138,3 +138,22 @@ def test_a_gate_waits_for_the_end_of_a_backlog(agent, log):
     log.write(*map(lustre_lost, range(300)), *map(lustre_back, range(300)), *["an ordinary line"] * 20_000, XID_79)
     agent.process.send_signal(signal.SIGCONT)
     assert agent.cli("gate").returncode == 1
+
+
+def write_storm_and_fault(log):
+    log.write(*(f"Out of memory: Killed process {number} (python)" for number in range(20_000)), XID_79)
+
+
+def test_a_fresh_run_reads_past_a_storm_that_outlasts_a_plain_gates_wait(agent, log):
+    agent.start(prefix=patched("from nodevet.agent import runner; runner.CATCH_UP = 0"))
+    agent.process.send_signal(signal.SIGSTOP)
+    write_storm_and_fault(log)
+    agent.process.send_signal(signal.SIGCONT)
+    assert codes(agent) == ["xid-79"]
+
+
+def test_the_fallback_reads_past_a_storm_that_came_after_the_agents_death(agent, log):
+    agent.start().stop(signal.SIGKILL)
+    write_storm_and_fault(log)
+    done = agent.cli("run", "--config", agent.config, "--", "true")
+    assert done.returncode == 75 and "Xid 79" in done.stderr, done.stderr

@@ -188,6 +188,7 @@ class Agent:
                 for call in self.before_fresh_run.copy():
                     await call()
                 await self.pool.run(name for name in chosen if name in self.pool.runners)
+                await self.pool.read_backlogs(chosen, enough=lambda: not policy.may_start(self.ledger.verdict, ()))
                 if tests:
                     await self.tester.run_for_gate(tests, caller)
                 await self.current_verdict()

@@ -129,6 +129,7 @@ async def _run_quick(
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(within):
             await asyncio.gather(*(follow(*run) for run in runs.items()))
+            await pool.read_backlogs(runs)
     return overdue_checks(pool, ledger, runs, began)
 
 

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import logging
 import random
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 from nodevet import policy
@@ -24,6 +24,7 @@ SPACING = 0.1  # the least between the starts of a check's runs, however many as
 EVENT_SPACING = 0.005  # likewise, for a check that data or events can start
 STALL = 1.0  # seconds by which a timer is late when the agent has been stalled
 CATCH_UP = 4.0  # seconds that an answer may wait for results which are behind
+READ_BACKLOG = 20.0  # seconds for which a fresh run goes on reading a log; a storm may never end
 RELEASE = 5.0  # seconds that a check gets to let go
 log = logging.getLogger(__name__)
 
@@ -246,6 +247,15 @@ class CheckPool:
     async def run(self, names: Iterable[str]) -> None:
         for done in self.start(names).values():
             await done.wait()
+
+    async def read_backlogs(self, names: Collection[str], enough: Callable[[], bool] = lambda: False) -> None:
+        """Runs those of the checks again that stopped before their log's end. A fault's line may follow a storm."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(READ_BACKLOG):
+                while behind := [name for name, runner in self.runners.items() if name in names and runner.has_backlog]:
+                    if enough():
+                        return
+                    await self.run(behind)
 
     def start_idle(self, names: Iterable[str]) -> None:
         """Starts those of the checks that are not running already."""

@@ -45,6 +45,7 @@ class NvrxService(Service):
             async with asyncio.timeout(DEADLINE):
                 for done in runs.values():
                     await done.wait()
+                await agent.pool.read_backlogs(runs)
         gpus = await self._callers_gpus()
         await agent.holds.make_way(gpus)
         reply = self._reply(gpus, overdue_checks(agent.pool, agent.ledger, runs, now))
