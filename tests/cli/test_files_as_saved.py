@@ -85,6 +85,7 @@ def test_the_dates_of_a_table_of_kernel_lines(date):
 def test_a_date_that_may_be_either_of_two_days_is_not_guessed():
     assert parse_date("02/03/2026 13:05:00") is None
     assert parse_date("2026/03/02 12:05 AM UTC").hour == 0
+    assert parse_date("2026/03/02 10:00:00 GMT+0800").hour == 2
 
 
 @pytest.mark.parametrize(
@@ -107,3 +108,7 @@ def test_a_kubeconfig_that_cannot_be_used_says_why(tmp_path, data, cause):
     (file := tmp_path / "kubeconfig").write_bytes(data)
     with pytest.raises(KubernetesError, match=cause):
         ApiServer("gpu017", KubernetesOptions(kubeconfig=file))._new_client()
+
+
+def test_a_script_s_table_with_a_column_named_outcome_is_no_finding():
+    assert script_output.parse('"Test","Outcome"\n"fan","ok"\n') == []

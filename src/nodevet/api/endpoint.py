@@ -3,7 +3,6 @@
 import contextlib
 import os
 import ssl
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,12 +10,11 @@ from typing import Self
 from msgspec import Struct
 
 from nodevet.api import gate, last_good
+from nodevet.api.pem_files import load_authority, load_certificate, why_unloadable
 from nodevet.config import Document, decode
 from nodevet.errors import BadInput
-from nodevet.runtime.text import tidy_pem
 
 MAX_PATH = 107
-MAX_PEM = 16 << 20  # bytes
 
 
 @dataclass(frozen=True)
@@ -67,38 +65,6 @@ class Tls(Struct, frozen=True):
         except OSError as error:
             raise BadInput(f"cannot load {loading}: {why_unloadable(error)}") from None
         return context
-
-
-def load_authority(context: ssl.SSLContext, file: Path) -> None:
-    with tidy_copy(file) as copy:
-        context.load_verify_locations(copy)
-
-
-def load_certificate(context: ssl.SSLContext, cert: Path, key: Path) -> None:
-    with tidy_copy(cert) as cert_copy, tidy_copy(key) as key_copy:
-        context.load_cert_chain(cert_copy, key_copy, password=b"")  # never prompt
-
-
-@contextlib.contextmanager
-def tidy_copy(file: Path) -> Iterator[str]:
-    """The path of the file as OpenSSL takes it. `ssl` loads keys only from paths, so any copy is a file in memory."""
-    with file.open("rb") as original:
-        data = original.read(MAX_PEM)
-    if (tidy := tidy_pem(data)) == data and file.is_file():  # a pipe can be read only once
-        yield str(file)
-        return
-    import tempfile  # few commands need it
-
-    # Not `memfd_create`, which conda's Python lacks. This file has no name either, and only we can read it.
-    with tempfile.TemporaryFile(dir="/dev/shm") as copy:
-        copy.write(tidy)
-        copy.flush()
-        yield f"/proc/self/fd/{copy.fileno()}"
-
-
-def why_unloadable(error: OSError) -> str:
-    """Says why a certificate or a key can't be loaded. OpenSSL's own words would help nobody."""
-    return "not in PEM, encrypted, or not a pair" if isinstance(error, ssl.SSLError) else str(error.strerror)
 
 
 def configured(document: Document) -> Endpoint | None:

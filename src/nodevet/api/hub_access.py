@@ -10,7 +10,8 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from nodevet.api import gate
-from nodevet.api.endpoint import Endpoint, load_certificate, tidy_copy, why_unloadable
+from nodevet.api.endpoint import Endpoint
+from nodevet.api.pem_files import load_certificate, tidy_copy, why_unloadable
 from nodevet.config import Document, Duration, OptionError, Table, decode
 from nodevet.errors import BadInput
 from nodevet.runtime.text import decode_text

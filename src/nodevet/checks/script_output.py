@@ -14,7 +14,7 @@ from nodevet.model import Better, Device, Finding, Measurement, Outcome, Remedy,
 CODES = {Outcome.WARN: "script-warning", Outcome.FAIL: "script-failed"}
 MAX_BROKEN = 20  # pieces of JSON that may fail to parse before the rest is given up
 _JSON_LINE = re.compile(r"^[ \t]*(\{|\[\s*(\{|$))", re.MULTILINE)
-_OUTCOME = re.compile('"outcome"', re.IGNORECASE)
+_OUTCOME = re.compile(r'"outcome"|(?i:"outcome"\s*:)')  # "Outcome" alone may head a column of CSV
 _OBJECT = re.compile(r"(?:^|[\[,])[ \t]*(\{)", re.MULTILINE)
 # Go capitalises keys, and jq and Python write null for what is not set.
 _JSON = json.JSONDecoder(object_pairs_hook=lambda pairs: {k.lower(): value for k, value in pairs if value is not None})

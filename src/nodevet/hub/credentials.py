@@ -14,9 +14,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from nodevet.api.pem_files import tidy_pem
 from nodevet.errors import BadInput
 from nodevet.runtime.files import write_atomically
-from nodevet.runtime.text import decode_text, tidy_pem
+from nodevet.runtime.text import decode_text
 
 LASTS = timedelta(days=3650)
 _SINCE = datetime(1970, 1, 1, tzinfo=UTC)  # a node's clock may be wrong

@@ -11,11 +11,6 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
     return text
 
 
-def tidy_pem(data: bytes) -> bytes:
-    """Certificates and keys as OpenSSL takes them: with no indent, and no byte order mark from a joined file."""
-    return "".join(line.strip("\ufeff\xa0 \t") + "\n" for line in decode_text(data, "replace").splitlines()).encode()
-
-
 def decode_stream(pieces: Iterable[bytes], errors: str = "replace") -> Iterator[str]:
     """Like `decode_text`, for a file that is read in pieces."""
     texts: Iterator[str] = webencodings.iter_decode(pieces, webencodings.UTF8, errors)[0]

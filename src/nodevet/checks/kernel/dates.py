@@ -23,7 +23,7 @@ _MONTHS = {name: number for number, names in enumerate(_SPELLINGS, 1) for name i
 # Only the names that mean one thing: CST and IST are read as local time.
 _ZONES = {"UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
 _ZONES |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
-_ISO = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?) ?(Z$|[+-][\d:]+)?(\w*)")
+_ISO = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?) ?(?:(?:GMT|UTC)(?=[+-]))?(Z$|[+-][\d:]+)?(\w*)")
 _WORDY = re.compile(r"(?:([^\W\d]+)\.?|(\d+)[月월]) *(\d+) +(?:(\d{4}) )?(\d+):(\d+)(?::(\d+)(\.\d+)?)?(?: (\d{4}))?")
 # How spreadsheets and log stores write a table's dates. 02/03/2026 may be either of two days, so it is not among them.
 _CLOCK = r"[ ,@]+(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)\s?(?P<half>[AaPp][Mm]\b)?(?P<zone>.*)"

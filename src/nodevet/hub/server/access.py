@@ -11,7 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from nodevet.api.endpoint import load_authority, load_certificate, why_unloadable
+from nodevet.api.pem_files import load_authority, load_certificate, why_unloadable
 from nodevet.api.serving import callers
 from nodevet.api.serving.callers import Caller
 from nodevet.api.serving.connections import Connection, ConnectionTable
