@@ -15,7 +15,8 @@ def overdue_checks(pool: CheckPool, ledger: Ledger, names: Iterable[str], asked_
     return [
         runner.name
         for runner in map(pool.runners.get, names)
-        if runner and runner.busy and not _is_only_queued(runner, asked_at, took.get(runner.name, 0))
+        if runner and runner.busy and runner.result_from < asked_at  # else it has answered, and only runs again
+        if not _is_only_queued(runner, asked_at, took.get(runner.name, 0))
         if runner.check.severity is Severity.CRITICAL and not runner.check.fail_for
         if not (ledger.plan.observes(runner.name) or runner.name in silenced)
     ]

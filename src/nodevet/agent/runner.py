@@ -37,6 +37,7 @@ class CheckRunner:
         self.check = check
         self.suspended = False
         self.finished = 0.0  # when its latest run ended, by the loop's clock
+        self.result_from = 0.0  # when that run began
         self.overdue = False  # an operator's gate has given up on the run that is under way
         self._host = host
         self._ledger = ledger
@@ -115,8 +116,9 @@ class CheckRunner:
             (done, round), self._queued = self._queued, None
             self._free_at = loop.time() + min(EVENT_SPACING if _listens(self.check) else SPACING, self.check.every)
             try:
+                began = loop.time()
                 await self._run(round.new_round() if waited else round)
-                self.finished = loop.time()
+                self.result_from, self.finished = began, loop.time()
             finally:
                 self.overdue = False
                 done.set()
