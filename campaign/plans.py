@@ -1,5 +1,6 @@
 """Draws each node's episodes from the seed."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -72,6 +73,7 @@ def episodes(dice, rig, setup):
     upsetting = _allowed([*upsets.ALL, *changes.ALL], setup, spared)
     harmless = _deck(dice, _allowed([*lookalikes.ALL * 2, *storms.ALL], setup, spared))
     holding = _deck(dice, _allowed(holds.ALL, setup))
+    used = Counter()
     always_holds = any(hold.__name__ in setup.only for hold in holds.ALL)
     for first in _deck(dice, breaking):
         chosen, wanted = [first], 1 if rig.old else dice.choice([1, 1, 2, 3])
@@ -79,7 +81,9 @@ def episodes(dice, rig, setup):
             if len(chosen) < wanted and all(_go_together(other, each) for each in chosen):
                 chosen.append(other)
         fitting = [(upset, early) for upset in upsetting for early in (False, True) if _fits(chosen, upset, early)]
-        upset, early = dice.choice(fitting or [(upsets.cut_off_hub, False)])
+        dice.shuffle(fitting)
+        upset, early = min(fitting, key=lambda pair: used[pair[0]], default=(upsets.cut_off_hub, False))
+        used[upset] += 1  # the rarest goes first, as some fit only a few faults
         hold = next(holding) if always_holds or dice.random() < 0.2 else None
         lookalike_kinds = [next(harmless) for _ in range(2 * len(chosen))]
         two_nodes = dice.random() < setup.two_nodes and setup.nodes - setup.old > 1 and not rig.old
