@@ -8,6 +8,7 @@ from nodevet.policy.opening import MAX_FAULTS
 from nodevet.policy.spells import MAX_SPELLS
 
 LONG_LIVED = 2  # the first nodes, whose agents are never ended
+WATCHED = "hub", "n1", "n2"  # another agent may live as long by chance, but its lists were not filled beforehand
 SHORTEST = 10  # minutes; before half of that, the stores have not reached their limits
 # How much a median may rise: a share of itself, and an amount. Memory and stores are in KiB.
 ALLOWED = {"memory": (0.05, 0), "descriptors": (0, 3), "children": (0, 1), "store": (0.1, 16)}
@@ -34,7 +35,7 @@ def wear_in(rig):
 def medians(seen):
     """For each process that lived through both: its name, a measure, and that measure early and late."""
     seconds = seen.run.minutes * 60
-    for name in sorted({row.node for row in seen.noted("sample")}) if seen.run.minutes >= SHORTEST else ():
+    for name in WATCHED if seen.run.minutes >= SHORTEST else ():
         early, late = (
             [row for row in seen.noted("sample", name) if since < (row.time - seen.run.time) / seconds < until]
             for since, until in ((0.35, 0.5), (0.75, 1))
@@ -49,12 +50,15 @@ def medians(seen):
 def _median(rows, measure):
     if measure.endswith("_of_children"):  # not while a script runs
         rows = [row for row in rows if row.children == statistics.mode(each.children for each in rows)]
-    return statistics.median(vars(row)[measure] for row in rows)
+    values = sorted(vars(row)[measure] for row in rows)
+    if measure == "descriptors":  # each script that runs takes several, but only a leak raises the lower half
+        values = values[: len(values) // 2 + 1]
+    return statistics.median(values)
 
 
 def nothing_grew(seen):
     rows = list(medians(seen))
-    if seen.run.minutes >= SHORTEST and not {"n1", "n2", "hub"} <= {row[0] for row in rows}:
+    if seen.run.minutes >= SHORTEST and set(WATCHED) != {row[0] for row in rows}:
         yield "a process that should have lived through the soak did not"
     for name, measure, early, late in rows:
         share, amount = ALLOWED[measure]
