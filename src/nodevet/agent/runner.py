@@ -247,8 +247,14 @@ class CheckPool:
         return {name: self.runners[name].request(round) for name in names}
 
     async def run(self, names: Iterable[str]) -> None:
-        for done in self.start(names).values():
-            await done.wait()
+        """Waits for a fresh run of each check. If a reload cuts one short, it waits for a run of the new check."""
+        asked_at, waiting = asyncio.get_running_loop().time(), list(names)
+        while waiting:
+            for done in self.start(waiting).values():
+                await done.wait()
+            runners = (self.runners[name] for name in waiting if name in self.runners)
+            waiting = [each.name for each in runners if each.busy and not each.paused and each.result_from < asked_at]
+            waiting = [name for name in waiting if not self.runners[name].check.deep]
 
     async def read_backlogs(self, names: Collection[str], enough: Callable[[], bool] = lambda: False) -> None:
         """Runs those of the checks again that stopped before their log's end. A fault's line may follow a storm."""

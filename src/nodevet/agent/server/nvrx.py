@@ -40,15 +40,14 @@ class NvrxService(Service):
         await agent.pace(callers.CURRENT.get())
         await agent.holds.make_way(await self._callers_gpus())
         groups = named_groups(request.args, known_groups(agent.settings.checks))
-        runs = agent.pool.start(agent.pool.select(groups=groups))
+        names = agent.pool.select(groups=groups)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DEADLINE):
-                for done in runs.values():
-                    await done.wait()
-                await agent.pool.read_backlogs(runs)
+                await agent.pool.run(names)
+                await agent.pool.read_backlogs(names)
         gpus = await self._callers_gpus()
         await agent.holds.make_way(gpus)
-        reply = self._reply(gpus, overdue_checks(agent.pool, agent.ledger, runs, now))
+        reply = self._reply(gpus, overdue_checks(agent.pool, agent.ledger, names, now))
         if reply.success:
             agent.holds.note_admission(callers.CURRENT.get().pid, gpus)
         if now >= self._quiet_until:  # anyone may call, so not every call is logged
