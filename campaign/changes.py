@@ -88,7 +88,7 @@ def reload(rig, dice, outage):
 @contextlib.contextmanager
 def rename(rig, dice, outage):
     """The new names stay until the next rename."""
-    rig.node.renamed ^= {check for kind in outage.kinds for check in faults.CHECKS[kind]}
+    rig.node.renamed ^= {check for kind in outage.kinds for check in faults.CHECKS[kind]} - {"operator"}
     _load(rig, dice)
     yield
 
