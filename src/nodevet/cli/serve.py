@@ -25,7 +25,7 @@ from nodevet.cli import options, wiring
 from nodevet.cli.log import start_log
 from nodevet.config.files import Contents
 from nodevet.errors import BadInput
-from nodevet.runtime.memory import release_free_memory
+from nodevet.runtime.memory import release_free_memory, release_memory_after
 from nodevet.runtime.systemd import SystemdNotifier
 
 STOP_TIMEOUT = 9  # seconds after which a stop that is stuck ends the process; nothing stored is lost by that
@@ -135,6 +135,7 @@ async def _serve(
                 feature_file.keep_current(agent),
                 _reload_on_hangup(reloader, hangup, systemd),
                 reloader.keep_copy(),
+                release_memory_after(agent.ledger.next_change),
                 systemd.feed_watchdog(),
                 systemd.show_status(agent.ledger.verdicts()),
             )
